@@ -1,0 +1,65 @@
+# Everything that these targets install goes into .tools, with no root.
+SHELL := bash
+.SHELLFLAGS := -eu -o pipefail -c
+.DELETE_ON_ERROR:
+
+T := $(CURDIR)/.tools
+VENV := .tools/venv
+PYSRC := clients/python/src
+GOTEST ?=
+export PATH := $(T)/bin:$(PATH)
+
+.PHONY: build test test-go test-python test-tools check lint generate
+build: ## Write bin/sidecar.
+	CGO_ENABLED=0 go build -o bin/sidecar ./cmd/sidecar
+
+test: test-go test-python ## Run all tests. GOTEST=-race adds the race detector.
+
+test-go: test-tools
+	go test -timeout 30m $(GOTEST) ./...
+
+test-python: build test-tools
+	$(VENV)/bin/python -m pytest -q clients/python
+
+test-tools: $(VENV)/ready .tools/node/ready .tools/bin/grpcurl
+
+check: lint .tools/bin/buf .tools/proto/buf/validate/validate.proto ## Lint, and check the contract and the generated code.
+	buf lint proto
+	buf format --diff --exit-code proto
+	@before=$$(cat gen/*/*/* $(PYSRC)/toolsidecar/v1/*_pb2* | cksum); $(MAKE) -s generate; \
+	  [ "$$before" = "$$(cat gen/*/*/* $(PYSRC)/toolsidecar/v1/*_pb2* | cksum)" ] || { echo "The generated code was out of date."; exit 1; }
+	go mod tidy -diff
+	CGO_ENABLED=0 GOOS=darwin GOARCH=arm64 go build ./...
+
+lint: .tools/bin/golangci-lint $(VENV)/ready
+	golangci-lint run
+	$(VENV)/bin/ruff check .
+	$(VENV)/bin/ruff format --check .
+	cd clients/python && "$(T)/venv/bin/mypy"
+
+generate: .tools/bin/buf .tools/proto/buf/validate/validate.proto .tools/generate/ready ## Regenerate the Go and Python stubs.
+	buf format --write proto
+	buf generate
+	buf build proto --as-file-descriptor-set -o .tools/contract.binpb
+	.tools/generate/bin/python tools/generate_python.py .tools/contract.binpb $(PYSRC)
+
+.tools/bin/buf: tools/buf/go.mod
+	go build -C tools/buf -o "$(T)/bin/" github.com/bufbuild/buf/cmd/buf && touch $@
+
+.tools/bin/golangci-lint: tools/lint/go.mod
+	go build -C tools/lint -o "$(T)/bin/" github.com/golangci/golangci-lint/v2/cmd/golangci-lint && touch $@
+
+.tools/bin/grpcurl: tools/grpcurl/go.mod
+	go build -C tools/grpcurl -o "$(T)/bin/" github.com/fullstorydev/grpcurl/cmd/grpcurl && touch $@
+
+.tools/proto/buf/validate/validate.proto: tools/buf/go.mod
+	mkdir -p $(@D) && go run -C tools/buf ./validateproto >$@
+
+.tools/generate/ready: tools/requirements-generate.txt
+	python3 -m venv $(@D) && $(@D)/bin/pip install -q -r $< && touch $@
+
+$(VENV)/ready: tools/requirements-dev.txt
+	python3 -m venv $(@D) && $(@D)/bin/pip install -q -r $< && touch $@
+
+.tools/node/ready: tools/node/package.json tools/node/package-lock.json
+	mkdir -p $(@D) && cp $^ $(@D) && cd $(@D) && npm ci --ignore-scripts --no-audit --no-fund && touch ready

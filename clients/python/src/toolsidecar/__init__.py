@@ -1,0 +1,1 @@
+"""Run an LLM agent's tool calls through the toolsidecar binary."""
