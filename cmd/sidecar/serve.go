@@ -1,0 +1,99 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/toolsidecar/toolsidecar/internal/daemon"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// serveFlags are the flags of every command that starts a sidecar.
+type serveFlags struct {
+	daemon.Options
+	drain    time.Duration
+	logLevel string
+}
+
+func (f *serveFlags) add(cmd *cobra.Command, logLevel string) {
+	flags := cmd.Flags()
+	flags.StringVar(&f.ConfigFile, "config", os.Getenv("SIDECAR_CONFIG"), "YAML or JSON config `file` (default $SIDECAR_CONFIG)")
+	flags.StringVar(&f.Workspace, "workspace", "", "the `folder` that tools may touch (default: the current one)")
+	flags.StringVar(&f.StateDir, "state-dir", "", "the `folder` for the socket, tokens and journal (default $SIDECAR_STATE_DIR, or one per workspace)")
+	flags.StringArrayVar(&f.Listen, "listen", nil, "also listen on this `address`: HOST:PORT or unix://PATH; repeatable")
+	flags.StringVar(&f.AgentTokenFile, "agent-token-file", "", "read the agent's token from this `file`")
+	flags.StringVar(&f.OperatorTokenFile, "operator-token-file", "", "read the operator's token from this `file`")
+	flags.DurationVar(&f.drain, "drain", 10*time.Second, "how long running calls may take to finish at shutdown")
+	flags.StringVar(&f.logLevel, "log-level", logLevel, "debug, info, warn or error")
+}
+
+func (f *serveFlags) start(ctx context.Context) (*daemon.Daemon, error) {
+	var level slog.Level
+	if err := level.UnmarshalText([]byte(f.logLevel)); err != nil {
+		return nil, fmt.Errorf("--log-level: want debug, info, warn or error, not %q", f.logLevel)
+	}
+	f.Log = newLogger(level)
+	return daemon.Start(ctx, f.Options)
+}
+
+// stop drains the sidecar. A further signal cuts that short.
+func (f *serveFlags) stop(d *daemon.Daemon) error {
+	ctx, cancel := context.WithTimeout(context.Background(), f.drain)
+	defer cancel()
+	ctx, restore := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
+	defer restore()
+	return d.Stop(ctx)
+}
+
+func serveCommand() *cobra.Command {
+	var flags serveFlags
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Start the sidecar",
+		Example: `  sidecar serve
+  sidecar serve --config .mcp.json
+  sidecar serve --workspace ~/project --listen 127.0.0.1:7433`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			signals := make(chan os.Signal, 1)
+			signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+			d, err := flags.start(cmd.Context())
+			if err != nil {
+				return err
+			}
+			greet(d, flags.ConfigFile)
+			<-signals
+			return flags.stop(d)
+		},
+	}
+	flags.add(cmd, "info")
+	return cmd
+}
+
+func greet(d *daemon.Daemon, configFile string) {
+	fmt.Printf("sidecar %s is listening on %s\n  workspace  %s\n  state      %s\n",
+		tool.Version, strings.Join(d.Addresses, " and "), d.Workspace, d.Dir)
+	unasked := filepath.Join(d.Workspace, "sidecar.yaml")
+	if _, err := os.Stat(unasked); err == nil && configFile == "" {
+		fmt.Printf("  %s was left alone, since a config starts programs. To use it, pass --config.\n", unasked)
+	}
+	fmt.Printf("Try it:\n  grpcurl -plaintext -d '{\"tool\": \"list_dir\", \"arguments\": \"{}\"}' %s toolsidecar.v1.SidecarService/ExecuteTool\n",
+		shellQuote(d.Addresses[0]))
+}
+
+func shellQuote(s string) string {
+	if regexp.MustCompile(`^[\w/:.@%+=,-]+$`).MatchString(s) {
+		return s
+	}
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}

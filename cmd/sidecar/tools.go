@@ -1,0 +1,47 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"strings"
+	"text/tabwriter"
+
+	"github.com/spf13/cobra"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/server"
+)
+
+func toolsCommand() *cobra.Command {
+	return withClient(&cobra.Command{
+		Use:   "tools [QUERY...]",
+		Short: "List the tools, or search them",
+		Example: `  sidecar tools
+  sidecar tools read a file
+  sidecar tools --json`,
+	}, server.Agent, func(ctx context.Context, c *client, args []string) error {
+		all, request := &pb.ListToolsResponse{}, &pb.ListToolsRequest{Query: strings.Join(args, " ")}
+		for more := true; more; more = request.GetPageToken() != "" {
+			page, err := c.ListTools(ctx, request)
+			if err != nil {
+				return err
+			}
+			all.Tools, request.PageToken = append(all.Tools, page.GetTools()...), page.GetNextPageToken()
+		}
+		if c.json {
+			return printJSON(all)
+		}
+		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+		fmt.Fprintln(table, "NAME\tEFFECT\tDESCRIPTION")
+		for _, t := range all.GetTools() {
+			effect := "may write"
+			if t.GetReadOnly() {
+				effect = "reads"
+			}
+			summary, _, _ := strings.Cut(strings.TrimSpace(t.GetDescription()), "\n")
+			fmt.Fprintf(table, "%s\t%s\t%s\n", cell(t.GetName(), 128), effect, cell(summary, 70))
+		}
+		return table.Flush()
+	})
+}

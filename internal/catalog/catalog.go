@@ -1,0 +1,213 @@
+// Package catalog knows which tools exist, and which of them a name means.
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/arguments"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// Override is one entry of the config's "tools" block.
+type Override struct {
+	ReadOnly   *bool         `yaml:"read_only"`
+	Idempotent *bool         `yaml:"idempotent"`
+	Timeout    time.Duration `yaml:"timeout"`
+	Retry      tool.Retry    `yaml:"retry"`
+	Repeats    *tool.Limit   `yaml:"repeats"`
+	Disabled   *bool         `yaml:"disabled"`
+}
+
+// Overrides is the config's "tools" block, by pattern. Where two patterns set the same thing for a
+// tool, the one with more literal characters wins.
+type Overrides map[string]Override
+
+// An Entry is a registered tool with the operator's overrides applied. It never changes.
+type Entry struct {
+	Tool     tool.Tool
+	Spec     tool.Spec
+	Schema   *arguments.Schema
+	disabled bool
+}
+
+// Catalog is safe for concurrent use. Readers see a snapshot and take no lock.
+type Catalog struct {
+	mu        sync.Mutex
+	sources   map[sourceKey]*source
+	overrides Overrides
+	current   atomic.Pointer[snapshot]
+}
+
+type sourceKey struct{ name, id string }
+
+type source struct {
+	tool.Source
+	// declared holds the tools as they describe themselves, and entries the same with overrides.
+	declared, entries []*Entry
+}
+
+type snapshot struct {
+	// byHost holds the tools by name, the shared ones under "".
+	byHost map[string]map[string]*Entry
+	// sources is sorted by name.
+	sources []tool.Source
+	// stale is closed when a newer snapshot stands.
+	stale chan struct{}
+}
+
+// New makes an empty catalog.
+func New(overrides Overrides) *Catalog {
+	c := &Catalog{sources: map[sourceKey]*source{}, overrides: overrides}
+	c.current.Store(&snapshot{stale: make(chan struct{})})
+	return c
+}
+
+// Register implements tool.Registrar.
+func (c *Catalog) Register(s tool.Source) error {
+	next := &source{Source: s}
+	names := map[string]bool{}
+	for _, t := range s.Tools {
+		e := declare(t, s.Name)
+		if names[e.Spec.Name] || e.Spec.Name == "" {
+			return fmt.Errorf("the tool name %q is empty or stands twice", e.Spec.Name)
+		}
+		names[e.Spec.Name] = true
+		next.declared = append(next.declared, e)
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	key := sourceKey{s.Name, s.ID}
+	for otherKey, other := range c.sources {
+		if otherKey == key || other.Host != s.Host {
+			continue
+		}
+		for _, e := range other.declared {
+			if names[e.Spec.Name] {
+				return fmt.Errorf("the tool name %q is taken by the source %s", e.Spec.Name, other.Name)
+			}
+		}
+	}
+	next.entries = c.overrides.apply(next.declared)
+	c.sources[key] = next
+	c.publish()
+	return nil
+}
+
+// Unregister implements tool.Registrar.
+func (c *Catalog) Unregister(name, id string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.sources, sourceKey{name, id})
+	c.publish()
+}
+
+// SetOverrides replaces the operator's overrides.
+func (c *Catalog) SetOverrides(overrides Overrides) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.overrides = overrides
+	for _, s := range c.sources {
+		s.entries = overrides.apply(s.declared)
+	}
+	c.publish()
+}
+
+func declare(t tool.Tool, source string) *Entry {
+	spec := t.Spec()
+	if len(spec.Schema) == 0 {
+		spec.Schema = []byte(`{"type":"object"}`)
+	}
+	spec.Source = source
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %t %t",
+		source, spec.Name, spec.Description, arguments.Canonical(string(spec.Schema)), spec.ReadOnly, spec.Idempotent))
+	spec.Definition = hex.EncodeToString(sum[:16])
+	if source == tool.Builtin {
+		spec.Definition = tool.Builtin // A new release's wording must not cost the operator their grants.
+	}
+	return &Entry{Tool: t, Spec: spec, Schema: arguments.NewSchema(spec.Schema)}
+}
+
+func (o Overrides) apply(declared []*Entry) []*Entry {
+	literal := func(pattern string) int {
+		return len(pattern) - strings.Count(pattern, "*") - strings.Count(pattern, "?")
+	}
+	weakestFirst := slices.SortedFunc(maps.Keys(o), func(a, b string) int {
+		return cmp.Or(literal(a)-literal(b), len(b)-len(a), strings.Compare(a, b))
+	})
+	entries := make([]*Entry, len(declared))
+	for i, d := range declared {
+		e := *d
+		for _, pattern := range weakestFirst {
+			if over := o[pattern]; tool.Match(pattern, e.Spec.Name) {
+				e.Spec.ReadOnly = *cmp.Or(over.ReadOnly, &e.Spec.ReadOnly)
+				e.Spec.Idempotent = *cmp.Or(over.Idempotent, &e.Spec.Idempotent)
+				e.Spec.MaxTimeout = cmp.Or(over.Timeout, e.Spec.MaxTimeout)
+				e.Spec.Retry = over.Retry.Over(e.Spec.Retry)
+				e.Spec.Repeats = cmp.Or(over.Repeats, e.Spec.Repeats)
+				e.disabled = *cmp.Or(over.Disabled, &e.disabled)
+			}
+		}
+		entries[i] = &e
+	}
+	return entries
+}
+
+func (c *Catalog) publish() {
+	next := &snapshot{byHost: map[string]map[string]*Entry{}, stale: make(chan struct{})}
+	for _, s := range c.sources {
+		if next.byHost[s.Host] == nil {
+			next.byHost[s.Host] = map[string]*Entry{}
+		}
+		for _, e := range s.entries {
+			next.byHost[s.Host][e.Spec.Name] = e
+		}
+		next.sources = append(next.sources, s.Source)
+	}
+	slices.SortFunc(next.sources, func(a, b tool.Source) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	close(c.current.Swap(next).stale)
+}
+
+// Sources lists the sources by name. The channel is closed at the next change to the catalog.
+func (c *Catalog) Sources() ([]tool.Source, <-chan struct{}) {
+	s := c.current.Load()
+	return s.sources, s.stale
+}
+
+// Ready waits until no source is starting.
+func (c *Catalog) Ready(ctx context.Context) error {
+	for {
+		s := c.current.Load()
+		if !slices.ContainsFunc(s.sources, func(s tool.Source) bool { return s.State == tool.Starting }) {
+			return nil
+		}
+		select {
+		case <-s.stale:
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		}
+	}
+}
+
+// List returns the tools in the session's scope, by name.
+func (c *Catalog) List(session *tool.Session) []*Entry {
+	s := c.current.Load()
+	all := map[string]*Entry{}
+	maps.Copy(all, s.byHost[""])
+	maps.Copy(all, s.byHost[session.ToolHost])
+	maps.DeleteFunc(all, func(_ string, e *Entry) bool { return !e.inScope(session) })
+	return slices.SortedFunc(maps.Values(all), func(a, b *Entry) int { return cmp.Compare(a.Spec.Name, b.Spec.Name) })
+}
+
+func (e *Entry) inScope(session *tool.Session) bool {
+	return !e.disabled && session.Sees(e.Spec.Name)
+}

@@ -1,0 +1,208 @@
+// Package daemon puts a running sidecar together from the other packages, and takes it apart again.
+package daemon
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/catalog"
+	"github.com/toolsidecar/toolsidecar/internal/config"
+	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/server"
+	"github.com/toolsidecar/toolsidecar/internal/statedir"
+	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// Options are the flags of `sidecar serve`, and what a test replaces.
+type Options struct {
+	ConfigFile, Workspace, StateDir   string
+	AgentTokenFile, OperatorTokenFile string
+	Listen                            []string
+
+	Log *slog.Logger
+	// Now is the clock for records, rates and expiry. Nil means time.Now.
+	Now func() time.Time
+	// Tools are offered beside the built-in ones.
+	Tools []tool.Tool
+}
+
+// Daemon is a running sidecar.
+type Daemon struct {
+	// Addresses are those that it listens on, the state folder's socket first.
+	Addresses []string
+	Workspace string
+	Dir       statedir.Dir
+	Tokens    server.Tokens
+	Store     *store.Store
+
+	options Options
+	log     *slog.Logger
+	config  *config.Config
+	secrets *secret.Set
+	catalog *catalog.Catalog
+	chain   *interceptor.Chain
+	// handlers is filled in step by step, and the server is made of it last.
+	handlers server.Options
+	server   *server.Server
+	// life ends once the last call has its result. Work in the background ends with it.
+	life    context.Context
+	end     context.CancelFunc
+	workers sync.WaitGroup
+	closers []func() error
+}
+
+// Start returns once the sidecar listens. Health turns to SERVING when its MCP servers have started.
+func Start(ctx context.Context, o Options) (*Daemon, error) {
+	if o.Now == nil {
+		o.Now = time.Now
+	}
+	d := &Daemon{options: o, log: o.Log}
+	d.life, d.end = context.WithCancel(context.WithoutCancel(ctx))
+	for _, step := range []func() error{
+		d.readConfig,
+		d.takeState,
+		d.loadSecrets,
+		d.openStore,
+		d.linkChain,
+		d.addFileTools,
+		d.serve,
+	} {
+		if err := step(); err != nil {
+			return nil, errors.Join(err, d.close())
+		}
+	}
+	return d, nil
+}
+
+// onClose adds something to do at the end. The last that was added is done first.
+func (d *Daemon) onClose(f func() error) { d.closers = append(d.closers, f) }
+
+func (d *Daemon) readConfig() (err error) {
+	if d.Workspace, err = statedir.Workspace(d.options.Workspace); err != nil {
+		return err
+	}
+	d.config, err = d.loadConfig()
+	return err
+}
+
+func (d *Daemon) loadConfig() (*config.Config, error) {
+	c, warnings, err := config.Load(d.options.ConfigFile)
+	for _, warning := range warnings {
+		d.log.Warn(warning)
+	}
+	return c, err
+}
+
+func (d *Daemon) takeState() (err error) {
+	if d.Dir, err = statedir.Find(d.options.StateDir, d.Workspace); err != nil {
+		return err
+	}
+	lock, err := d.Dir.Lock()
+	if err != nil {
+		return err
+	}
+	d.onClose(lock.Close)
+	token := func(file, name string) (string, error) {
+		if file != "" {
+			return statedir.ReadLine(file)
+		}
+		return d.Dir.Token(name)
+	}
+	if d.Tokens.Agent, err = token(d.options.AgentTokenFile, statedir.AgentToken); err != nil {
+		return fmt.Errorf("agent token: %w", err)
+	}
+	if d.Tokens.Operator, err = token(d.options.OperatorTokenFile, statedir.OperatorToken); err != nil {
+		return fmt.Errorf("operator token: %w", err)
+	}
+	if d.Tokens.Agent == d.Tokens.Operator {
+		return errors.New("the agent's token is the same as the operator's, so an agent could approve its own calls; give each its own")
+	}
+	return nil
+}
+
+func (d *Daemon) openStore() (err error) {
+	d.Store, err = store.Open(d.life, store.Options{Settings: d.config.Store, Path: d.Dir.Path("sidecar.db"), Now: d.options.Now, Log: d.log})
+	if err == nil {
+		d.onClose(d.Store.Close)
+	}
+	return err
+}
+
+func (d *Daemon) linkChain() error {
+	d.catalog = catalog.New(d.config.Tools)
+	d.chain = interceptor.New(interceptor.Options{
+		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Workspace: d.Workspace, Now: d.options.Now, Log: d.log,
+	}, d.config.Chain)
+	d.handlers = server.Options{Chain: d.chain, Catalog: d.catalog, Store: d.Store, Tokens: d.Tokens, Log: d.log}
+	if len(d.options.Tools) == 0 {
+		return nil
+	}
+	return d.catalog.Register(tool.Source{Name: "embedded", Tools: d.options.Tools})
+}
+
+func (d *Daemon) serve() (err error) {
+	if d.server, err = server.New(d.handlers); err != nil {
+		return err
+	}
+	socket, err := d.Dir.Socket()
+	if err != nil {
+		return err
+	}
+	var listeners []net.Listener
+	for _, address := range append([]string{"unix://" + socket}, d.options.Listen...) {
+		if slices.Contains(d.Addresses, address) {
+			continue
+		}
+		l, err := server.Listen(d.life, address)
+		if err != nil {
+			return err
+		}
+		d.onClose(func() error { _ = l.Close(); return nil }) // The server has closed it, if it ever served.
+		listeners, d.Addresses = append(listeners, l), append(d.Addresses, server.Address(l))
+	}
+	if err := d.Dir.Write(statedir.AddressFile, d.Addresses[0]+"\n"); err != nil {
+		return err
+	}
+	d.onClose(func() error { _ = os.Remove(d.Dir.Path(statedir.AddressFile)); return nil })
+	for _, l := range listeners {
+		d.workers.Go(func() {
+			if err := d.server.Serve(l); err != nil && d.life.Err() == nil {
+				d.log.Error("a listener failed", "address", l.Addr(), "error", err)
+			}
+		})
+	}
+	d.workers.Go(func() {
+		if d.catalog.Ready(d.life) == nil {
+			d.server.SetServing()
+		}
+	})
+	return nil
+}
+
+// Stop lets running calls finish until ctx ends, cancels the rest, and then stops every child.
+func (d *Daemon) Stop(ctx context.Context) error {
+	d.server.Shutdown(func() {
+		d.chain.Stop(ctx)
+		d.end()
+	})
+	return d.close()
+}
+
+func (d *Daemon) close() error {
+	d.end()
+	d.workers.Wait()
+	var errs []error
+	for _, closer := range slices.Backward(d.closers) {
+		errs = append(errs, closer())
+	}
+	return errors.Join(errs...)
+}

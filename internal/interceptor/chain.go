@@ -1,0 +1,236 @@
+// Package interceptor is the one way to a tool: the list of stages that every call passes, from
+// whichever entrance it comes.
+package interceptor
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/toolsidecar/toolsidecar/internal/catalog"
+	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+type (
+	// A Handler takes a call to its result, which is never nil.
+	Handler func(context.Context, *tool.Call) *tool.Result
+	// A Stage is one step of the chain.
+	Stage func(ctx context.Context, call *tool.Call, next Handler) *tool.Result
+)
+
+type namedStage struct {
+	name string
+	run  Stage
+}
+
+func (c *Chain) stages() []namedStage {
+	return []namedStage{
+		{"journal", c.journal}, // outermost, so refusals are recorded too
+		{"present", c.present}, // inside journal, so only redacted text is stored
+		{"resolve", c.resolve},
+		{"arguments", c.arguments}, // before the gate, so policy judges what will run
+		{"gate", c.gate},
+		{"admit", c.admit}, // after every refusal, so only a dispatch spends anything
+		{"retry", c.retry}, // innermost, so a refusal is never retried
+	}
+}
+
+// maxNesting is how deep calls may invoke calls.
+const maxNesting = 8
+
+// Settings are the parts of the config that the chain reads for each call, and that may be reloaded.
+type Settings struct {
+	Retry   tool.Retry      `yaml:"retry"`
+	Breaker BreakerSettings `yaml:"breaker"`
+	Output  OutputSettings  `yaml:"output"`
+	// Repair lets faulty names and arguments with one faithful reading run.
+	Repair bool `yaml:"repair"`
+}
+
+// Defaults returns the settings of an empty config.
+func Defaults() Settings {
+	return Settings{
+		Breaker: BreakerSettings{Failures: 5, Cooldown: 10 * time.Second},
+		Output:  OutputSettings{MaxTextBytes: 40 << 10},
+		Repair:  true,
+	}
+}
+
+// Options is what a Chain needs.
+type Options struct {
+	Catalog *catalog.Catalog
+	Store   *store.Store
+	Secrets *secret.Set
+	// Workspace is the Root of a call that has no other.
+	Workspace string
+	Now       func() time.Time
+	Log       *slog.Logger
+	// Observers wrap the whole list, outermost first, for telemetry. They change nothing.
+	Observers []Stage
+}
+
+// Chain is safe for concurrent use.
+type Chain struct {
+	Options
+	settings atomic.Pointer[Settings]
+	run      Handler
+	check    Handler
+	running  registry
+	breakers breakers
+}
+
+// New links the stages.
+func New(o Options, s Settings) *Chain {
+	c := &Chain{Options: o}
+	c.Reload(s)
+	stages := c.stages()
+	c.run = c.link(stages, dispatch)
+	for _, observe := range slices.Backward(o.Observers) {
+		next := c.run
+		c.run = func(ctx context.Context, call *tool.Call) *tool.Result { return observe(ctx, call, next) }
+	}
+	changes := func(s namedStage) bool { return s.name == "journal" || s.name == "admit" || s.name == "retry" }
+	c.check = c.link(slices.DeleteFunc(stages, changes), func(context.Context, *tool.Call) *tool.Result {
+		return &tool.Result{Status: tool.OK, Output: tool.Output{Text: "The call would run."}}
+	})
+	return c
+}
+
+// Reload gives new settings to the calls that come from now on.
+func (c *Chain) Reload(s Settings) { c.settings.Store(&s) }
+
+// link joins stages into a handler. It stamps each failure with the stage that it came from, and
+// turns a stage's panic into a result, so that the stages around it still do their part.
+func (c *Chain) link(stages []namedStage, last Handler) Handler {
+	for _, stage := range slices.Backward(stages) {
+		next := last
+		last = func(ctx context.Context, call *tool.Call) (result *tool.Result) {
+			defer func() {
+				if p := recover(); p != nil {
+					result = c.panicked(call, p)
+				}
+				if result.Error != nil && result.Error.Stage == "" {
+					result.Error.Stage = stage.name
+				}
+			}()
+			return stage.run(ctx, call, next)
+		}
+	}
+	return last
+}
+
+// Run takes a call through the chain. It returns when the call has its result, which for a keyed
+// call that was dispatched may be long after ctx has ended.
+func (c *Chain) Run(ctx context.Context, request tool.Request) *tool.Result {
+	return c.start(ctx, c.newCall(request, nil))
+}
+
+// Check says what Run would resolve, repair and decide, and gives the redacted arguments that the
+// tool would get. It changes nothing.
+func (c *Chain) Check(ctx context.Context, request tool.Request) (*tool.Result, string) {
+	call := c.newCall(request, nil)
+	call.ExecutionID, stateOf(call).checking = "", true
+	result := c.check(ctx, call)
+	if call.Arguments == nil {
+		return result, ""
+	}
+	return result, c.shown(call)
+}
+
+// state is what the stages share about one call, and tools have no business with.
+type state struct {
+	settings *Settings
+	parent   *tool.Call
+	depth    int
+	checking bool
+	// children counts the calls that this one has invoked, and wrote says that one may have written.
+	children atomic.Int64
+	wrote    atomic.Bool
+	// detach stops the caller's leaving from cancelling the call.
+	detach func() bool
+
+	entry *catalog.Entry
+	claim store.Claim
+	// canonical and shownArguments are worked out at most once.
+	canonical, shownArguments string
+	// accepted says that the call has an open row from its batch, and begun that it may have one
+	// from admit. spent is set once admit has succeeded.
+	accepted, begun bool
+	spent           *store.Spend
+	// lostKey says that a twin took the key first, so the call should join it.
+	lostKey bool
+	// whole is the output, where the result holds only a part of it.
+	whole string
+}
+
+func stateOf(call *tool.Call) *state { return call.Chain.(*state) }
+
+func (c *Chain) newCall(request tool.Request, parent *tool.Call) *tool.Call {
+	st := &state{settings: c.settings.Load(), parent: parent}
+	call := &tool.Call{Request: request, ExecutionID: tool.ExecutionID(uuid.Must(uuid.NewV7()).String()), Start: c.Now(), Chain: st}
+	call.Root = cmp.Or(call.Root, c.Workspace)
+	call.Session.ID = cmp.Or(call.Session.ID, tool.DefaultSession)
+	if call.Progress == nil {
+		call.Progress = func(tool.Event) {}
+	}
+	if parent != nil {
+		call.Parent, st.depth = parent.ExecutionID, stateOf(parent).depth+1
+		st.claim.RootDigest = stateOf(parent).claim.RootDigest
+	}
+	call.Invoke = func(ctx context.Context, child tool.Child) *tool.Result { return c.invoke(ctx, call, child) }
+	return call
+}
+
+// start runs a call that has no parent, under a context that Interrupt and Stop can cancel.
+func (c *Chain) start(caller context.Context, call *tool.Call) *tool.Result {
+	ctx, cancel := context.WithCancelCause(context.WithoutCancel(caller))
+	defer cancel(nil)
+	call.Deadline, _ = caller.Deadline()
+	leave := func() { cancel(context.Cause(caller)) }
+	if caller.Err() != nil {
+		leave()
+	}
+	stateOf(call).detach = context.AfterFunc(caller, leave)
+	defer stateOf(call).detach()
+	defer c.running.add(call.Session.ID, call.Key.Name, cancel)()
+	return c.run(ctx, call)
+}
+
+func (c *Chain) invoke(ctx context.Context, parent *tool.Call, child tool.Child) *tool.Result {
+	st := stateOf(parent)
+	request := tool.Request{
+		Name:         child.Name,
+		RawArguments: child.RawArguments,
+		ID:           child.ID,
+		Key:          parent.Key.Child(strconv.FormatInt(st.children.Add(1)-1, 10)),
+		Session:      parent.Session,
+		ApprovalWait: child.ApprovalWait,
+		Root:         cmp.Or(child.Root, parent.Root),
+		Budget:       cmp.Or(child.Budget, parent.Budget),
+		Progress:     child.Progress,
+	}
+	if child.Only != nil {
+		request.Session = parent.Session.Narrow(child.Only)
+	}
+	if parent.Spec.Envelope {
+		request.Retry, request.Timeout = parent.Retry, parent.Timeout
+	}
+	call := c.newCall(request, parent)
+	call.Deadline, _ = ctx.Deadline()
+	if parent.Spec.Envelope {
+		call.Deadline = parent.Deadline
+	}
+	result := c.run(ctx, call)
+	if len(call.Dispatches) > 0 && call.MayWrite() || stateOf(call).wrote.Load() {
+		st.wrote.Store(true)
+	}
+	return result
+}

@@ -1,0 +1,34 @@
+package interceptor
+
+import (
+	"context"
+
+	"google.golang.org/grpc"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/wire"
+)
+
+// Unary mounts the chain on ExecuteTool. It ends in the dispatch to the tool, so that RPC's own
+// handler is never reached, and a server that lacks this interceptor runs nothing.
+func (c *Chain) Unary(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	r, ok := req.(*pb.ExecuteToolRequest)
+	if !ok {
+		return handler(ctx, req)
+	}
+	result := c.Run(ctx, tool.Request{
+		Name:         r.GetTool(),
+		RawArguments: r.GetArguments(),
+		ID:           tool.CallID(r.GetCallId()),
+		Key:          tool.Key{Name: r.GetIdempotencyKey()},
+		Session:      wire.FromSession(r.GetSession()),
+		Retry:        wire.FromRetry(r.GetRetry()),
+		Timeout:      r.GetTimeout().AsDuration(),
+		ApprovalWait: r.GetApprovalWait().AsDuration(),
+	})
+	if result.Fault != nil {
+		return nil, result.Fault
+	}
+	return &pb.ExecuteToolResponse{Result: wire.Result(result)}, nil
+}

@@ -1,0 +1,90 @@
+package interceptor
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+var (
+	errInterrupted = errors.New("it was interrupted")
+	errStopping    = errors.New("the sidecar is shutting down")
+)
+
+// registry holds the way to cancel each call and batch that is under way.
+type registry struct {
+	mu        sync.Mutex
+	bySession map[string]map[*ticket]struct{}
+	stopping  bool
+	all       sync.WaitGroup
+}
+
+type ticket struct {
+	key    string
+	cancel context.CancelCauseFunc
+}
+
+// add registers work, and returns the function that takes it off again.
+func (r *registry) add(session, key string, cancel context.CancelCauseFunc) (remove func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.stopping {
+		cancel(errStopping)
+		return func() {}
+	}
+	if r.bySession == nil {
+		r.bySession = map[string]map[*ticket]struct{}{}
+	}
+	if r.bySession[session] == nil {
+		r.bySession[session] = map[*ticket]struct{}{}
+	}
+	t := &ticket{key, cancel}
+	r.bySession[session][t] = struct{}{}
+	r.all.Add(1)
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		if delete(r.bySession[session], t); len(r.bySession[session]) == 0 {
+			delete(r.bySession, session)
+		}
+		r.all.Done()
+	}
+}
+
+// Stop skips new calls and waits for those under way. When ctx ends it cancels them, and returns
+// once each has its result.
+func (c *Chain) Stop(ctx context.Context) {
+	r := &c.running
+	r.mu.Lock()
+	r.stopping = true
+	r.mu.Unlock()
+	defer context.AfterFunc(ctx, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		for _, tickets := range r.bySession {
+			for t := range tickets {
+				t.cancel(errStopping)
+			}
+		}
+	})()
+	r.all.Wait()
+}
+
+// whyEnded gives the code and the words for the end of a call's context.
+func whyEnded(ctx context.Context) (code, why string) {
+	switch cause := context.Cause(ctx); {
+	case errors.Is(cause, errInterrupted):
+		return "interrupted", "it was interrupted."
+	case errors.Is(cause, errStopping):
+		return "sidecar_stopping", "the sidecar is shutting down."
+	case errors.Is(cause, context.DeadlineExceeded):
+		return "deadline_exceeded", "its caller's deadline passed."
+	default:
+		return "cancelled", "its caller went away."
+	}
+}
+
+// skipped is the result of a call whose context ended before it started.
+func skipped(ctx context.Context) *tool.Result { return tool.Skip(whyEnded(ctx)) }

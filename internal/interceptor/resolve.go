@@ -1,0 +1,24 @@
+package interceptor
+
+import (
+	"context"
+
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// resolve finds the tool among those in scope.
+func (c *Chain) resolve(ctx context.Context, call *tool.Call, next Handler) *tool.Result {
+	if ctx.Err() != nil {
+		return skipped(ctx)
+	}
+	st := stateOf(call)
+	if st.depth > maxNesting {
+		return tool.Refuse(tool.Errorf(tool.ResourceExhausted, "nesting_too_deep", "Calls may be nested %d deep, so this one did not run.", maxNesting))
+	}
+	entry, err := c.Catalog.Resolve(ctx, &call.Session, call.Name)
+	if err != nil {
+		return tool.Refuse(err)
+	}
+	st.entry, call.Tool, call.Spec, call.Repairs = entry, entry.Tool, &entry.Spec, nil
+	return next(ctx, call)
+}

@@ -1,0 +1,81 @@
+package server
+
+import (
+	"context"
+	"crypto/subtle"
+	"strings"
+
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/peer"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+)
+
+// Role is what a caller may do. Each role may do all that a lower one may.
+type Role int
+
+// The roles. The zero value is none, so an RPC that is missing from the table is refused.
+const (
+	Anyone Role = iota + 1
+	Agent
+	Operator
+)
+
+var roles = map[string]Role{
+	"/grpc.health.v1.Health/Check":                                   Anyone,
+	"/grpc.health.v1.Health/List":                                    Anyone,
+	"/grpc.health.v1.Health/Watch":                                   Anyone,
+	"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      Agent,
+	"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": Agent,
+
+	pb.SidecarService_ExecuteTool_FullMethodName: Agent,
+	pb.SidecarService_CheckTool_FullMethodName:   Agent,
+	pb.SidecarService_ListTools_FullMethodName:   Agent,
+	pb.SidecarService_GetCall_FullMethodName:     Agent,
+	pb.SidecarService_ListCalls_FullMethodName:   Agent,
+}
+
+// Tokens are the bearer tokens of the two roles.
+type Tokens struct{ Agent, Operator string }
+
+// RoleOf returns the role that the value of an Authorization header gives: Anyone if it is wrong.
+func (t Tokens) RoleOf(authorization string) Role {
+	scheme, token, _ := strings.Cut(authorization, " ")
+	is := func(want string) bool {
+		return want != "" && subtle.ConstantTimeCompare([]byte(strings.TrimSpace(token)), []byte(want)) == 1
+	}
+	switch {
+	case !strings.EqualFold(scheme, "bearer"):
+	case is(t.Operator):
+		return Operator
+	case is(t.Agent):
+		return Agent
+	}
+	return Anyone
+}
+
+func (t Tokens) authorize(ctx context.Context) (context.Context, error) {
+	method, _ := grpc.Method(ctx)
+	need, declared := roles[method]
+	if !declared {
+		return nil, fault(codes.PermissionDenied, "NO_ROLE", "%s has no declared role", method)
+	}
+	have := Anyone
+	if header := metadata.ValueFromIncomingContext(ctx, "authorization"); len(header) > 0 {
+		if have = t.RoleOf(header[0]); have == Anyone && need != Anyone {
+			return nil, fault(codes.Unauthenticated, "BAD_TOKEN", `the token is wrong; send "authorization: Bearer TOKEN" with the agent's or the operator's token`)
+		}
+	} else if p, ok := peer.FromContext(ctx); ok && p.LocalAddr != nil && p.LocalAddr.Network() == "unix" {
+		have = Agent
+	}
+	switch {
+	case have >= need:
+		return ctx, nil
+	case have == Anyone:
+		return nil, fault(codes.Unauthenticated, "TOKEN_REQUIRED", `over TCP, send "authorization: Bearer TOKEN" with the token in the state folder's agent.token`)
+	default:
+		return nil, fault(codes.PermissionDenied, "OPERATOR_REQUIRED", `this RPC is the operator's; send "authorization: Bearer TOKEN" with the token in the state folder's operator.token`)
+	}
+}

@@ -1,0 +1,60 @@
+package server
+
+import (
+	"context"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/wire"
+)
+
+func (s *service) GetCall(ctx context.Context, req *pb.GetCallRequest) (*pb.GetCallResponse, error) {
+	call, err := s.Store.Call(ctx, tool.ExecutionID(req.GetExecutionId()))
+	return &pb.GetCallResponse{Call: call}, err
+}
+
+func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.ListCallsResponse, error) {
+	position, err := pagePosition(req.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	filter := store.Filter{
+		Session:     req.GetSessionId(),
+		Tool:        req.GetTool(),
+		Parent:      tool.ExecutionID(req.GetParentExecutionId()),
+		Status:      req.GetStatus(),
+		Since:       wire.FromTime(req.GetSinceTime()),
+		NewestFirst: req.GetNewestFirst(),
+		After:       position,
+	}
+	p, newest := newPage[*pb.Call](req.GetPageSize(), 100), position
+	err = s.Store.Calls(ctx, filter, p.size+1, func(at int64, call *pb.Call) bool {
+		if !p.add(abridge(call)) {
+			return false
+		}
+		position, newest = at, max(newest, at)
+		return true
+	})
+	return &pb.ListCallsResponse{Calls: p.items, NextPageToken: p.next(position), FollowToken: pageToken(newest)}, err
+}
+
+// maxEcho bounds each text that a list or an event repeats.
+const maxEcho = 64 << 10
+
+func abridge(call *pb.Call) *pb.Call {
+	r := call.GetResult()
+	for _, s := range []*string{&call.Arguments, &call.RawArguments, &r.Text} {
+		if len(*s) > maxEcho {
+			*s, call.Abridged = text.Clip(*s, maxEcho), true
+		}
+	}
+	if len(r.GetOutputJson()) > maxEcho {
+		r.OutputJson, call.Abridged = "", true
+	}
+	if len(r.GetContent()) > 0 {
+		r.Content, call.Abridged = nil, true
+	}
+	return call
+}

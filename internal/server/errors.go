@@ -1,0 +1,81 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"google.golang.org/genproto/googleapis/rpc/errdetails"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/text"
+)
+
+var (
+	errPanic     = errors.New("an internal error (panic) ended the RPC; the sidecar's log has the stack")
+	errPageToken = errors.New("page_token is not one that this RPC returned")
+)
+
+// statuses gives the gRPC status of each error that a handler may return. Any other is INTERNAL.
+var statuses = []struct {
+	err    error
+	code   codes.Code
+	reason string
+}{
+	{store.ErrNotFound, codes.NotFound, "NOT_FOUND"},
+	{store.ErrKeyReused, codes.InvalidArgument, "IDEMPOTENCY_KEY_REUSED"},
+	{errPageToken, codes.InvalidArgument, "BAD_PAGE_TOKEN"},
+	{context.Canceled, codes.Canceled, "CANCELLED"},
+	{context.DeadlineExceeded, codes.DeadlineExceeded, "DEADLINE_EXCEEDED"},
+}
+
+func errorMapper() Middleware {
+	return Middleware{
+		func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+			resp, err := next(ctx, req)
+			return resp, toStatus(err)
+		},
+		func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+			return toStatus(next(srv, stream))
+		},
+	}
+}
+
+// toStatus gives every error a status with an ErrorInfo.
+func toStatus(err error) error {
+	if err == nil {
+		return nil
+	}
+	for _, s := range statuses {
+		if errors.Is(err, s.err) {
+			return fault(s.code, s.reason, "%v", err)
+		}
+	}
+	s, ok := status.FromError(err)
+	if !ok {
+		return fault(codes.Internal, "INTERNAL", "%v", err)
+	}
+	if slices.ContainsFunc(s.Details(), func(d any) bool { _, ok := d.(*errdetails.ErrorInfo); return ok }) {
+		return err
+	}
+	if s.Code() == codes.InvalidArgument {
+		return withInfo(s, "INVALID_FIELD")
+	}
+	return withInfo(s, "TRANSPORT")
+}
+
+func fault(code codes.Code, reason, format string, args ...any) error {
+	// The message travels in a trailer, which some clients limit to 8 KiB.
+	return withInfo(status.New(code, text.Clip(text.Valid(fmt.Sprintf(format, args...)), 1500)), reason)
+}
+
+func withInfo(s *status.Status, reason string) error {
+	if detailed, err := s.WithDetails(&errdetails.ErrorInfo{Domain: "toolsidecar", Reason: reason}); err == nil {
+		s = detailed
+	}
+	return s.Err()
+}

@@ -1,0 +1,39 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/wire"
+)
+
+// startupGrace is how long a list waits for servers that are starting. A slow one hides no other's tools.
+const startupGrace = 3 * time.Second
+
+func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.ListToolsResponse, error) {
+	position, err := pagePosition(req.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, startupGrace)
+	defer cancel()
+	_ = s.Catalog.Ready(ctx)
+	session := wire.FromSession(req.GetSession())
+	entries := s.Catalog.List(&session)
+	p := newPage[*pb.Tool](req.GetPageSize(), maxPageSize)
+	for position < int64(len(entries)) && p.add(wire.Tool(&entries[position].Spec)) {
+		position++
+	}
+	return &pb.ListToolsResponse{Tools: p.items, NextPageToken: p.next(position)}, nil
+}
+
+func (s *service) CheckTool(ctx context.Context, req *pb.CheckToolRequest) (*pb.CheckToolResponse, error) {
+	result, arguments := s.Chain.Check(ctx, tool.Request{
+		Name: req.GetTool(), RawArguments: req.GetArguments(), Session: wire.FromSession(req.GetSession()),
+	})
+	shown := text.Head(arguments, 1<<20)
+	return &pb.CheckToolResponse{Result: wire.Result(result), Arguments: shown, ArgumentsTruncated: len(shown) < len(arguments)}, nil
+}

@@ -1,0 +1,85 @@
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"fmt"
+	"strings"
+)
+
+// migrations[n] takes the schema from version n to n+1. A released entry is never edited.
+// Times are Unix microseconds, and a record is a message of the contract in protobuf's binary form.
+var migrations = []string{`
+CREATE TABLE calls (
+	seq       {serial},
+	id        TEXT NOT NULL UNIQUE,
+	session   TEXT NOT NULL,
+	parent    TEXT NOT NULL,
+	tool      TEXT NOT NULL,
+	status    INTEGER NOT NULL, -- 0 while the call is open
+	created   BIGINT NOT NULL,
+	owner     TEXT NOT NULL,    -- the sidecar that runs an open call
+	may_write INTEGER NOT NULL, -- an open call has started and may write
+	key       TEXT NOT NULL,    -- the key that the call holds
+	position  TEXT NOT NULL,
+	record    {bytes} NOT NULL
+);
+CREATE INDEX calls_by_session ON calls (session, seq);
+CREATE INDEX calls_open ON calls (owner) WHERE status = 0;
+CREATE TABLE outputs (
+	seq     {serial},
+	id      TEXT NOT NULL UNIQUE,
+	session TEXT NOT NULL,
+	created BIGINT NOT NULL,
+	data    {bytes} NOT NULL
+);
+CREATE TABLE keys (
+	session   TEXT NOT NULL,
+	key       TEXT NOT NULL,
+	position  TEXT NOT NULL,
+	digest    TEXT NOT NULL,
+	execution TEXT NOT NULL, -- empty for a batch's own key, and for one that is only closed
+	closed    INTEGER NOT NULL,
+	created   BIGINT NOT NULL,
+	PRIMARY KEY (session, key, position)
+) {clustered};
+CREATE INDEX keys_by_age ON keys (created);
+CREATE TABLE budgets (
+	session TEXT NOT NULL,
+	name    TEXT NOT NULL,
+	used    BIGINT NOT NULL,
+	updated BIGINT NOT NULL,
+	PRIMARY KEY (session, name)
+) {clustered};
+`}
+
+// migrate brings the schema up to date in one transaction. dialect fills in the words in braces.
+func migrate(ctx context.Context, tx *sql.Tx, dialect *strings.Replacer) error {
+	if _, err := tx.ExecContext(ctx, dialect.Replace(`CREATE TABLE IF NOT EXISTS meta (version INTEGER NOT NULL, digest_key {bytes} NOT NULL)`)); err != nil {
+		return err
+	}
+	var version int
+	if err := tx.QueryRowContext(ctx, `SELECT COALESCE(MAX(version), 0) FROM meta`).Scan(&version); err != nil {
+		return err
+	}
+	switch {
+	case version > len(migrations):
+		return fmt.Errorf("it has schema version %d, from a newer sidecar, and this one reads up to %d; upgrade the sidecar (the store was not changed)", version, len(migrations))
+	case version == len(migrations):
+		return tx.Commit()
+	case version == 0:
+		if _, err := tx.ExecContext(ctx, `INSERT INTO meta VALUES (0, $1)`, []byte(rand.Text())); err != nil {
+			return err
+		}
+	}
+	for _, step := range migrations[version:] {
+		if _, err := tx.ExecContext(ctx, dialect.Replace(step)); err != nil {
+			return err
+		}
+	}
+	if _, err := tx.ExecContext(ctx, `UPDATE meta SET version = $1`, len(migrations)); err != nil {
+		return err
+	}
+	return tx.Commit()
+}

@@ -1,0 +1,151 @@
+package tool
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"time"
+)
+
+// The limits on a call's arguments.
+const (
+	MaxArgumentBytes = 8 << 20
+	MaxArgumentDepth = 200
+)
+
+type (
+	// ExecutionID is the sidecar's own name for a call.
+	ExecutionID string
+	// CallID is the model provider's name for a call. It is not unique.
+	CallID string
+)
+
+// Key is an idempotency key, unique within a session. The zero Key is no key.
+type Key struct {
+	// Name is the key that the caller sent.
+	Name string
+	// Position is the place of a call in the batch or parent that was sent under Name, such as
+	// "#2#0". It is kept apart so that no caller's key can collide with a derived one.
+	Position string
+}
+
+// IsZero reports whether there is no key.
+func (k Key) IsZero() bool { return k.Name == "" }
+
+// String is the key as tools are told it.
+func (k Key) String() string { return k.Name + k.Position }
+
+// Child derives the key of the call at a position under k.
+func (k Key) Child(position string) Key {
+	if k.IsZero() {
+		return k
+	}
+	return Key{k.Name, k.Position + "#" + position}
+}
+
+// Request is a call as it arrives.
+type Request struct {
+	// Name and RawArguments are the model's text, and untrusted.
+	Name         string
+	RawArguments string
+	ID           CallID
+	Key          Key
+	Session      Session
+	Retry        Retry
+	Timeout      time.Duration
+	ApprovalWait time.Duration
+	// Root is the folder that tools may touch. Empty means the workspace.
+	Root string
+	// Budget, if set, is charged in place of the session's turn and session budgets.
+	Budget *Budget
+	// Progress, if set, receives events while the call runs. It must not block, and may be called
+	// from several goroutines.
+	Progress func(Event)
+}
+
+// Budget is a number of calls set aside for one piece of work, such as a build.
+type Budget struct {
+	Name  string
+	Calls int
+}
+
+// An Event is news of a call that has not ended.
+type Event struct {
+	// Text is a message, or a piece of a command's output.
+	Text string
+	// Escalation is set when the call starts to wait for approval.
+	Escalation *Escalation
+}
+
+// Call is a Request on its way through the chain, and holds all of that call's state.
+// Root and Progress are never empty in it. Tools read a Call and do not change it.
+type Call struct {
+	Request
+	ExecutionID ExecutionID
+	Parent      ExecutionID
+	Start       time.Time
+	// Deadline is when the caller stops listening, or zero.
+	Deadline time.Time
+	// Invoke runs a nested call through the whole chain.
+	Invoke func(context.Context, Child) *Result
+
+	// Set by the resolve stage.
+	Tool Tool
+	Spec *Spec
+	// Set by the arguments stage. Arguments is a JSON object that fits the schema.
+	Arguments json.RawMessage
+	Repairs   []Repair
+	Traits    Traits
+	// Grant is set by the gate if the call runs by the operator's approval.
+	Grant *Grant
+	// Attempt counts tries from 1, and MaxAttempts is how many there may be.
+	Attempt, MaxAttempts int
+	Dispatches           []Dispatch
+
+	// Chain is the chain's private state for this call.
+	Chain any
+}
+
+// Child is a nested call. It inherits its parent's session, scope and planning mode, never a grant.
+type Child struct {
+	Name         string
+	RawArguments string
+	ID           CallID
+	// Only, if not nil, narrows the parent's scope to these patterns.
+	Only []string
+	// Root and Budget replace the parent's, if set. They never come from a model.
+	Root         string
+	Budget       *Budget
+	ApprovalWait time.Duration
+	Progress     func(Event)
+}
+
+// MayWrite reports whether running the call could change anything.
+func (c *Call) MayWrite() bool {
+	return c.Spec == nil || !c.Spec.ReadOnly && !c.Traits.ReadOnly
+}
+
+// Decode reads the arguments into v. Numbers that go into an interface become json.Number.
+func (c *Call) Decode(v any) error {
+	dec := json.NewDecoder(bytes.NewReader(c.Arguments))
+	dec.UseNumber()
+	if err := dec.Decode(v); err != nil {
+		return Invalid("the arguments cannot be used: %v", err)
+	}
+	return nil
+}
+
+// Repair is one change that made a faulty call valid.
+type Repair struct {
+	Kind string
+	// Path is a JSON Pointer into the arguments.
+	Path   string
+	Detail string
+}
+
+// Dispatch is one try that reached the tool.
+type Dispatch struct {
+	Start    time.Time
+	Duration time.Duration
+	Error    *Error
+}

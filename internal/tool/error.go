@@ -1,0 +1,87 @@
+package tool
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+)
+
+// Category is the kind of a failure.
+type Category = pb.ErrorCategory
+
+// The categories. The first five may pass with time.
+const (
+	Network           = pb.ErrorCategory_ERROR_CATEGORY_NETWORK
+	Timeout           = pb.ErrorCategory_ERROR_CATEGORY_TIMEOUT
+	RateLimit         = pb.ErrorCategory_ERROR_CATEGORY_RATE_LIMIT
+	Unavailable       = pb.ErrorCategory_ERROR_CATEGORY_SERVICE_UNAVAILABLE
+	CircuitOpen       = pb.ErrorCategory_ERROR_CATEGORY_CIRCUIT_OPEN
+	Authentication    = pb.ErrorCategory_ERROR_CATEGORY_AUTHENTICATION
+	InvalidParameters = pb.ErrorCategory_ERROR_CATEGORY_INVALID_PARAMETERS
+	ToolNotFound      = pb.ErrorCategory_ERROR_CATEGORY_TOOL_NOT_FOUND
+	ResourceNotFound  = pb.ErrorCategory_ERROR_CATEGORY_RESOURCE_NOT_FOUND
+	PermissionDenied  = pb.ErrorCategory_ERROR_CATEGORY_PERMISSION_DENIED
+	PolicyViolation   = pb.ErrorCategory_ERROR_CATEGORY_POLICY_VIOLATION
+	PlanningViolation = pb.ErrorCategory_ERROR_CATEGORY_PLANNING_POLICY_VIOLATION
+	SandboxFailure    = pb.ErrorCategory_ERROR_CATEGORY_SANDBOX_FAILURE
+	ResourceExhausted = pb.ErrorCategory_ERROR_CATEGORY_RESOURCE_EXHAUSTED
+	Cancelled         = pb.ErrorCategory_ERROR_CATEGORY_CANCELLED
+	ExecutionError    = pb.ErrorCategory_ERROR_CATEGORY_EXECUTION_ERROR
+)
+
+// Transient reports whether a failure of this category may pass with time.
+func Transient(c Category) bool { return c >= Network && c <= CircuitOpen }
+
+// Delivery is what is known of a failed try. Both Lost and Unsent count against a circuit breaker.
+type Delivery int
+
+const (
+	// Answered means that the failure is the tool's own answer.
+	Answered Delivery = iota
+	// Lost means that the tool may have acted, and no answer came.
+	Lost
+	// Unsent means that the request provably never reached the tool. If that holds for every try,
+	// the call is refused and spends nothing.
+	Unsent
+)
+
+// Error is a failure that a model can read. The contract's ToolError describes its fields.
+type Error struct {
+	Category Category
+	Code     string
+	Message  string
+	// Retryable, as a tool sets it, is its word that repeating the call is safe.
+	Retryable   bool
+	Recoverable bool
+	RetryAfter  time.Duration
+	Stage       string
+	Suggestions []string
+
+	// The rest steers the retry stage and is not sent to the caller.
+	Delivery Delivery
+	// Final forbids another attempt, even where one would be safe.
+	Final bool
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Errorf makes a failure after which another call may work.
+func Errorf(category Category, code, format string, args ...any) *Error {
+	return &Error{Category: category, Code: code, Message: fmt.Sprintf(format, args...), Recoverable: true}
+}
+
+// Invalid reports arguments that the tool cannot use. The message should say what to send instead.
+func Invalid(format string, args ...any) *Error {
+	return Errorf(InvalidParameters, "invalid_arguments", format, args...)
+}
+
+// AsError returns a copy of the *Error in err's tree, or a plain execution error with err's text.
+func AsError(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		clone := *e
+		return &clone
+	}
+	return Errorf(ExecutionError, "tool_error", "%v", err)
+}

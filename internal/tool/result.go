@@ -1,0 +1,81 @@
+package tool
+
+import (
+	"cmp"
+	"fmt"
+	"time"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+)
+
+// Status is how a call ended.
+type Status = pb.CallStatus
+
+// The statuses. The contract describes them.
+const (
+	Open             = pb.CallStatus_CALL_STATUS_UNSPECIFIED
+	OK               = pb.CallStatus_CALL_STATUS_OK
+	Failed           = pb.CallStatus_CALL_STATUS_FAILED
+	Refused          = pb.CallStatus_CALL_STATUS_REFUSED
+	ApprovalRequired = pb.CallStatus_CALL_STATUS_APPROVAL_REQUIRED
+	Skipped          = pb.CallStatus_CALL_STATUS_SKIPPED
+	OutcomeUnknown   = pb.CallStatus_CALL_STATUS_OUTCOME_UNKNOWN
+)
+
+// Result is the one result of a call. The contract's ToolResult describes its fields.
+type Result struct {
+	ExecutionID ExecutionID
+	Parent      ExecutionID
+	CallID      CallID
+	Requested   string
+	Tool        string
+	Status      Status
+	Output
+	Error        *Error
+	Attempts     int
+	LastCategory Category
+	Repairs      []Repair
+	Escalation   *Escalation
+	Replayed     bool
+	Truncated    bool
+	Duration     time.Duration
+	Warnings     []string
+	// Fault is set for a programmer's mistake, which an RPC reports as a gRPC status.
+	Fault error
+}
+
+// Refuse is the result of a call that never ran.
+func Refuse(err *Error) *Result {
+	return &Result{Status: Refused, Error: err}
+}
+
+// Skip is the result of a call that was set aside. why completes "The call was skipped: ".
+func Skip(code, why string) *Result {
+	return &Result{Status: Skipped, Error: &Error{
+		Category: Cancelled, Code: code, Message: "The call was skipped: " + why, Retryable: true, Recoverable: true,
+	}}
+}
+
+// Explain words the result for the model: the output, after what went wrong if anything did.
+func (r *Result) Explain() string {
+	output := cmp.Or(r.Text, string(r.JSON))
+	var problem string
+	switch r.Status {
+	case OK:
+		return cmp.Or(output, fmt.Sprintf("%s succeeded with no text output.", r.Tool))
+	case Failed:
+		problem = fmt.Sprintf("%s failed: %s", r.Tool, r.Error.Message)
+		if r.Attempts > 1 {
+			problem = fmt.Sprintf("%s failed after %d attempts: %s", r.Tool, r.Attempts, r.Error.Message)
+		}
+	case OutcomeUnknown:
+		problem = fmt.Sprintf("The outcome of %s is unknown: %s\nIt may have taken effect. Check whether it did before you repeat the call.",
+			r.Tool, r.Error.Message)
+	default:
+		problem = r.Error.Message
+	}
+	if output == "" {
+		return problem
+	}
+	return problem + "\n\n" + output
+}

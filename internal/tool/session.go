@@ -1,0 +1,77 @@
+package tool
+
+import (
+	"slices"
+	"unicode/utf8"
+)
+
+// DefaultSession is the id of the session of a call that names none.
+const DefaultSession = "default"
+
+// Session is who calls, and what they may see.
+type Session struct {
+	ID        string
+	Turn      string
+	Planning  bool
+	Principal string
+	Labels    map[string]string
+	ToolHost  string
+	// Allowed holds lists of patterns. A tool in scope matches every list.
+	Allowed  [][]string
+	Disabled []string
+}
+
+// Sees reports whether the session's own patterns leave the tool in scope.
+func (s *Session) Sees(name string) bool {
+	for _, patterns := range s.Allowed {
+		if !MatchAny(patterns, name) {
+			return false
+		}
+	}
+	return !MatchAny(s.Disabled, name)
+}
+
+// Narrow returns the session with its scope cut down to the patterns.
+func (s *Session) Narrow(patterns []string) Session {
+	narrow := *s
+	narrow.Allowed = append(slices.Clip(s.Allowed), patterns)
+	return narrow
+}
+
+// MatchAny reports whether name matches one of the patterns.
+func MatchAny(patterns []string, name string) bool {
+	for _, pattern := range patterns {
+		if Match(pattern, name) {
+			return true
+		}
+	}
+	return false
+}
+
+// Match reports whether name matches a pattern in which "*" stands for any text and "?" for one
+// character. Unlike path.Match it has no malformed patterns, so a typo cannot switch a rule off
+// with an error that nobody reads.
+func Match(pattern, name string) bool {
+	p, n, star, resume := 0, 0, -1, 0
+	for n < len(name) {
+		switch {
+		case p < len(pattern) && pattern[p] == '*':
+			star, resume = p, n
+			p++
+		case p < len(pattern) && pattern[p] == '?':
+			_, size := utf8.DecodeRuneInString(name[n:])
+			p, n = p+1, n+size
+		case p < len(pattern) && pattern[p] == name[n]:
+			p, n = p+1, n+1
+		case star >= 0:
+			resume++
+			p, n = star+1, resume
+		default:
+			return false
+		}
+	}
+	for p < len(pattern) && pattern[p] == '*' {
+		p++
+	}
+	return p == len(pattern)
+}

@@ -1,0 +1,167 @@
+// Package tool is the vocabulary that every other package shares: what a tool is, what a call is,
+// and how a call can end.
+package tool
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"time"
+)
+
+// Version is the release of the sidecar.
+const Version = "0.1.0"
+
+// A Tool is something that a model can call.
+type Tool interface {
+	// Spec describes the tool. The catalog reads it once, when the tool is registered.
+	Spec() Spec
+	// Run makes one attempt, with arguments that fit the schema. It never retries, and it returns
+	// soon after ctx ends. An error that is no *Error becomes a plain execution error, or a lost
+	// answer if ctx has ended. Output that comes with an error is kept.
+	Run(ctx context.Context, call *Call) (Output, error)
+}
+
+// An Inspector is a Tool whose calls differ in what they need.
+type Inspector interface {
+	// Inspect runs before the gate, also for CheckTool, and so must change nothing. An error
+	// refuses the call before anybody is asked to approve it.
+	Inspect(call *Call) (Traits, error)
+}
+
+// Spec is what holds for every call of a tool.
+type Spec struct {
+	Name        string
+	Description string
+	// Schema is the JSON Schema of the arguments.
+	Schema     json.RawMessage
+	ReadOnly   bool
+	Idempotent bool
+	// Default is the verdict where neither a rule nor the policy's default gives one.
+	Default Verdict
+	// Timeout bounds each attempt unless the operator or the request says otherwise.
+	// Zero means DefaultTimeout.
+	Timeout time.Duration
+	// Cosmetic lists top-level arguments that are no part of a call's identity for a grant.
+	Cosmetic []string
+	// Upstream names the circuit breaker that guards the tool. Empty means none.
+	Upstream string
+	// Envelope marks a tool that does nothing but Invoke others. Its children are gated and
+	// charged in its place.
+	Envelope bool
+
+	// The catalog fills in the rest.
+
+	// Source is the Name of the Source that registered the tool.
+	Source string
+	// Definition is a digest of what the tool declared. A grant holds only while it is unchanged.
+	Definition string
+	// MaxTimeout is the operator's timeout for this tool, which a request may only shorten.
+	MaxTimeout time.Duration
+	// Retry and Repeats are the operator's overrides for this tool.
+	Retry   Retry
+	Repeats *Limit
+}
+
+// DefaultTimeout bounds an attempt for which nobody set a timeout.
+const DefaultTimeout = 2 * time.Minute
+
+// Traits is what holds for one call, beyond its tool's Spec.
+type Traits struct {
+	// ReadOnly and Idempotent add to the Spec's, as for an HTTP GET.
+	ReadOnly   bool
+	Idempotent bool
+	// LeavesGuard says which guard the call asks to leave. If it is set, the call reaches Run only
+	// with an operator's grant that covers leaving a guard, whatever the policy allows.
+	LeavesGuard string
+	// Ask is a reason to need approval whatever the policy allows, though no guard is left.
+	Ask string
+	// Bind joins the arguments in a grant's identity: a grant does not outlast a change in it.
+	Bind string
+	// Shell is set for a call that runs a command line.
+	Shell *Shell
+	// Poll marks a call that only waits for running work, and so is no loop however often it comes.
+	Poll bool
+	// Retry holds retry settings from the call's own arguments, which beat all others.
+	Retry Retry
+	// Timeout and Upstream replace the Spec's.
+	Timeout  time.Duration
+	Upstream string
+	// Secrets are literal credentials among the arguments, to be redacted wherever the call is
+	// stored or shown.
+	Secrets []string
+}
+
+// Shell is the command line of a call, for policy rules and grants on commands.
+type Shell struct {
+	Line string
+	// Opaque means that Line cannot be read as a POSIX or Bash command line, as with input to a
+	// running process or a line for another interpreter.
+	Opaque bool
+}
+
+// Output is what a tool gives back. The chain redacts it, bounds it and mends invalid UTF-8.
+type Output struct {
+	// Text is for the model. If it is empty the model is shown JSON.
+	Text    string
+	JSON    json.RawMessage
+	Content []Part
+	// Gist, if set, stands for the output when the chain looks for a loop. A tool sets it where Text
+	// or JSON hold clock readings that differ between calls with the same outcome.
+	Gist string
+}
+
+// A Part is output that is not plain text.
+type Part struct {
+	// Type is "image", "audio", "resource" or "resource_link".
+	Type     string
+	MIMEType string
+	Data     []byte
+	Text     string
+	URI      string
+}
+
+// Verdict is a decision about a call. The zero value refuses, and lower is stricter.
+type Verdict int
+
+// The verdicts, strictest first.
+const (
+	Deny Verdict = iota
+	Ask
+	Allow
+)
+
+var verdicts = [...]string{Deny: "deny", Ask: "ask", Allow: "allow"}
+
+func (v Verdict) String() string { return verdicts[v] }
+
+// UnmarshalText reads "allow", "ask" or "deny".
+func (v *Verdict) UnmarshalText(text []byte) error {
+	for i, name := range verdicts {
+		if name == string(text) {
+			*v = Verdict(i)
+			return nil
+		}
+	}
+	return fmt.Errorf("want allow, ask or deny, not %q", text)
+}
+
+// Func makes a Tool of a function whose arguments decode into A.
+func Func[A any](spec Spec, run func(ctx context.Context, call *Call, args A) (Output, error)) Tool {
+	return funcTool[A]{spec, run}
+}
+
+type funcTool[A any] struct {
+	spec Spec
+	run  func(context.Context, *Call, A) (Output, error)
+}
+
+func (f funcTool[A]) Spec() Spec { return f.spec }
+
+func (f funcTool[A]) Run(ctx context.Context, call *Call) (Output, error) {
+	var args A
+	if err := call.Decode(&args); err != nil {
+		return Output{}, err
+	}
+	return f.run(ctx, call, args)
+}

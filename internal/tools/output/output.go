@@ -1,0 +1,55 @@
+// Package output is the tool read_output, which reads what a result left out.
+package output
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+
+	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+const schema = `{"type":"object","properties":{
+"execution_id":{"type":"string","maxLength":128,"description":"The id that the truncated result names."},
+"offset":{"type":"integer","minimum":0,"default":0,"description":"The byte to start at, counted from 0."},
+"limit":{"type":"integer","minimum":1,"description":"The most bytes to return."}},
+"required":["execution_id"],"additionalProperties":false}`
+
+type args struct {
+	ExecutionID tool.ExecutionID `json:"execution_id"`
+	Offset      int              `json:"offset"`
+	Limit       int              `json:"limit"`
+}
+
+// Tool returns read_output. Each piece that it gives fits in maxText bytes, and so is not cut again.
+func Tool(s *store.Store, maxText int) tool.Tool {
+	spec := tool.Spec{
+		Name:        "read_output",
+		Description: "Read a part of the whole output of an earlier call whose result was truncated.",
+		Schema:      []byte(schema), ReadOnly: true, Default: tool.Allow,
+	}
+	return tool.Func(spec, func(ctx context.Context, call *tool.Call, a args) (tool.Output, error) {
+		whole, err := s.Output(ctx, call.Session.ID, a.ExecutionID)
+		if errors.Is(err, store.ErrNotFound) {
+			return tool.Output{}, tool.Errorf(tool.ResourceNotFound, "output_not_found",
+				"this session has no output %q: the id is wrong, or the output is too old to be kept", a.ExecutionID)
+		} else if err != nil {
+			return tool.Output{}, err
+		}
+		if a.Offset >= len(whole) {
+			return tool.Output{}, tool.Invalid("the output has %d bytes and offset is %d; use a smaller offset", len(whole), a.Offset)
+		}
+		const footer = 100
+		start := len(text.Head(whole, a.Offset))
+		piece := text.Head(whole[start:], max(min(cmp.Or(a.Limit, maxText), maxText-footer), 4))
+		end := start + len(piece)
+		out := tool.Output{Text: piece, JSON: fmt.Appendf(nil, `{"offset":%d,"next_offset":%d,"total_bytes":%d}`, start, end, len(whole))}
+		if end < len(whole) {
+			out.Text += fmt.Sprintf("\n[%d more bytes follow. Go on with offset %d.]", len(whole)-end, end)
+		}
+		return out, nil
+	})
+}

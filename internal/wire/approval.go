@@ -1,0 +1,57 @@
+package wire
+
+import (
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// Escalation writes an escalation, which may be nil.
+func Escalation(e *tool.Escalation) *pb.Escalation {
+	if e == nil {
+		return nil
+	}
+	return &pb.Escalation{
+		Id: e.ID,
+		Session: &pb.Session{
+			Id: e.Session.ID, TurnId: e.Session.Turn, Planning: e.Session.Planning,
+			Principal: e.Session.Principal, Labels: e.Session.Labels, ToolHostId: e.Session.ToolHost,
+		},
+		CallId:             string(e.CallID),
+		Tool:               e.Tool,
+		Arguments:          e.Arguments,
+		ArgumentsTruncated: e.ArgumentsTruncated,
+		Reason:             e.Reason,
+		LeavesGuard:        e.LeavesGuard,
+		State:              e.State,
+		CreateTime:         Time(e.Created),
+		ExpireTime:         Time(e.Expires),
+		DecideTime:         Time(e.Decided),
+		DecidedBy:          e.DecidedBy,
+		DecisionReason:     e.DecisionReason,
+		Scope:              e.Scope,
+	}
+}
+
+// FromEscalation reads an escalation, which may be nil.
+func FromEscalation(e *pb.Escalation) *tool.Escalation {
+	if e == nil {
+		return nil
+	}
+	return &tool.Escalation{
+		ID:                 e.GetId(),
+		Session:            FromSession(e.GetSession()),
+		CallID:             tool.CallID(e.GetCallId()),
+		Tool:               e.GetTool(),
+		Arguments:          e.GetArguments(),
+		ArgumentsTruncated: e.GetArgumentsTruncated(),
+		Reason:             e.GetReason(),
+		LeavesGuard:        e.GetLeavesGuard(),
+		State:              e.GetState(),
+		Created:            FromTime(e.GetCreateTime()),
+		Expires:            FromTime(e.GetExpireTime()),
+		Decided:            FromTime(e.GetDecideTime()),
+		DecidedBy:          e.GetDecidedBy(),
+		DecisionReason:     e.GetDecisionReason(),
+		Scope:              e.GetScope(),
+	}
+}

@@ -1,0 +1,178 @@
+// Package wire converts between the vocabulary of package tool and the messages of the contract.
+// The server sends these messages, and the store keeps them.
+package wire
+
+import (
+	"cmp"
+	"encoding/json"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// FromSession reads a session, which may be nil.
+func FromSession(s *pb.Session) tool.Session {
+	session := tool.Session{
+		ID:        cmp.Or(s.GetId(), tool.DefaultSession),
+		Turn:      s.GetTurnId(),
+		Planning:  s.GetPlanning(),
+		Principal: s.GetPrincipal(),
+		Labels:    s.GetLabels(),
+		ToolHost:  s.GetToolHostId(),
+		Disabled:  s.GetDisabledTools(),
+	}
+	if allowed := s.GetAllowedTools(); allowed != nil {
+		session.Allowed = [][]string{allowed.GetPatterns()}
+	}
+	return session
+}
+
+// FromRetry reads a request's retry settings, which may be nil.
+func FromRetry(r *pb.RetryPolicy) (retry tool.Retry) {
+	if n := r.GetMaxAttempts(); n != 0 {
+		retry.MaxAttempts = new(int(n))
+	}
+	if d := r.GetBaseDelay(); d != nil {
+		retry.BaseDelay = new(d.AsDuration())
+	}
+	if d := r.GetMaxDelay(); d != nil {
+		retry.MaxDelay = new(d.AsDuration())
+	}
+	if m := r.GetMultiplier(); m != 0 {
+		retry.Multiplier = &m
+	}
+	return retry
+}
+
+// Tool writes a tool's description.
+func Tool(s *tool.Spec) *pb.Tool {
+	return &pb.Tool{
+		Name: s.Name, Description: s.Description, InputSchemaJson: string(s.Schema),
+		ReadOnly: s.ReadOnly, Idempotent: s.Idempotent, Source: s.Source,
+	}
+}
+
+// Result writes a result.
+func Result(r *tool.Result) *pb.ToolResult {
+	return &pb.ToolResult{
+		ExecutionId:       string(r.ExecutionID),
+		ParentExecutionId: string(r.Parent),
+		CallId:            string(r.CallID),
+		RequestedTool:     r.Requested,
+		Tool:              r.Tool,
+		Status:            r.Status,
+		Text:              r.Text,
+		OutputJson:        string(r.JSON),
+		Content: Each(r.Content, func(p tool.Part) *pb.ContentPart {
+			return &pb.ContentPart{Type: p.Type, MimeType: p.MIMEType, Data: p.Data, Text: p.Text, Uri: p.URI}
+		}),
+		Error:             Error(r.Error),
+		Attempts:          int32(r.Attempts),
+		LastErrorCategory: r.LastCategory,
+		Repairs: Each(r.Repairs, func(r tool.Repair) *pb.Repair {
+			return &pb.Repair{Kind: r.Kind, Path: r.Path, Detail: r.Detail}
+		}),
+		Escalation: Escalation(r.Escalation),
+		Replayed:   r.Replayed,
+		Truncated:  r.Truncated,
+		Duration:   durationpb.New(r.Duration),
+		Warnings:   r.Warnings,
+	}
+}
+
+// FromResult reads a result.
+func FromResult(r *pb.ToolResult) *tool.Result {
+	return &tool.Result{
+		ExecutionID: tool.ExecutionID(r.GetExecutionId()),
+		Parent:      tool.ExecutionID(r.GetParentExecutionId()),
+		CallID:      tool.CallID(r.GetCallId()),
+		Requested:   r.GetRequestedTool(),
+		Tool:        r.GetTool(),
+		Status:      r.GetStatus(),
+		Output: tool.Output{
+			Text:    r.GetText(),
+			JSON:    json.RawMessage(r.GetOutputJson()),
+			Content: Each(r.GetContent(), FromPart),
+		},
+		Error:        FromError(r.GetError()),
+		Attempts:     int(r.GetAttempts()),
+		LastCategory: r.GetLastErrorCategory(),
+		Repairs: Each(r.GetRepairs(), func(r *pb.Repair) tool.Repair {
+			return tool.Repair{Kind: r.GetKind(), Path: r.GetPath(), Detail: r.GetDetail()}
+		}),
+		Escalation: FromEscalation(r.GetEscalation()),
+		Replayed:   r.GetReplayed(),
+		Truncated:  r.GetTruncated(),
+		Duration:   r.GetDuration().AsDuration(),
+		Warnings:   r.GetWarnings(),
+	}
+}
+
+// FromPart reads a part of a tool's output.
+func FromPart(p *pb.ContentPart) tool.Part {
+	return tool.Part{Type: p.GetType(), MIMEType: p.GetMimeType(), Data: p.GetData(), Text: p.GetText(), URI: p.GetUri()}
+}
+
+// Error writes a failure, which may be nil.
+func Error(e *tool.Error) *pb.ToolError {
+	if e == nil {
+		return nil
+	}
+	out := &pb.ToolError{
+		Category: e.Category, Code: e.Code, Message: e.Message, Retryable: e.Retryable,
+		Recoverable: e.Recoverable, Stage: e.Stage, Suggestions: e.Suggestions,
+	}
+	if e.RetryAfter > 0 {
+		out.RetryAfter = durationpb.New(e.RetryAfter)
+	}
+	return out
+}
+
+// FromError reads a failure, which may be nil.
+func FromError(e *pb.ToolError) *tool.Error {
+	if e == nil {
+		return nil
+	}
+	return &tool.Error{
+		Category: e.GetCategory(), Code: e.GetCode(), Message: e.GetMessage(), Retryable: e.GetRetryable(),
+		Recoverable: e.GetRecoverable(), RetryAfter: e.GetRetryAfter().AsDuration(), Stage: e.GetStage(),
+		Suggestions: e.GetSuggestions(),
+	}
+}
+
+// Dispatch writes one try.
+func Dispatch(d tool.Dispatch) *pb.Dispatch {
+	return &pb.Dispatch{StartTime: Time(d.Start), Duration: durationpb.New(d.Duration), Error: Error(d.Error)}
+}
+
+// Time writes a time, leaving the zero time unset.
+func Time(t time.Time) *timestamppb.Timestamp {
+	if t.IsZero() {
+		return nil
+	}
+	return timestamppb.New(t)
+}
+
+// FromTime reads a time, giving the zero time if it is unset.
+func FromTime(t *timestamppb.Timestamp) time.Time {
+	if t == nil {
+		return time.Time{}
+	}
+	return t.AsTime()
+}
+
+// Each converts every element of a slice.
+func Each[From, To any](from []From, convert func(From) To) []To {
+	if len(from) == 0 {
+		return nil
+	}
+	to := make([]To, len(from))
+	for i, v := range from {
+		to[i] = convert(v)
+	}
+	return to
+}
