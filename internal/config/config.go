@@ -7,6 +7,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/document"
+	"github.com/toolsidecar/toolsidecar/internal/egress"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 )
@@ -21,6 +22,8 @@ type Config struct {
 	Chain interceptor.Settings `yaml:",inline"`
 	Tools catalog.Overrides    `yaml:"tools"`
 	Store store.Settings       `yaml:"store"`
+
+	Egress egress.Settings `yaml:"egress"`
 }
 
 // Load reads the file at path. An empty path gives the defaults.

@@ -14,6 +14,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/config"
+	"github.com/toolsidecar/toolsidecar/internal/egress"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/server"
@@ -33,6 +34,8 @@ type Options struct {
 	Now func() time.Time
 	// Tools are offered beside the built-in ones.
 	Tools []tool.Tool
+	// Network is what the address guard resolves and dials with. The zero value is the real one.
+	Network egress.Network
 }
 
 // Daemon is a running sidecar.
@@ -48,6 +51,7 @@ type Daemon struct {
 	log     *slog.Logger
 	config  *config.Config
 	secrets *secret.Set
+	guard   *egress.Guard
 	catalog *catalog.Catalog
 	chain   *interceptor.Chain
 	// handlers is filled in step by step, and the server is made of it last.
@@ -71,6 +75,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.readConfig,
 		d.takeState,
 		d.loadSecrets,
+		d.raiseGuard,
 		d.openStore,
 		d.linkChain,
 		d.addFileTools,
