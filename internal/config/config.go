@@ -9,6 +9,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/document"
 	"github.com/toolsidecar/toolsidecar/internal/egress"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 )
 
@@ -23,7 +24,8 @@ type Config struct {
 	Tools catalog.Overrides    `yaml:"tools"`
 	Store store.Settings       `yaml:"store"`
 
-	Egress egress.Settings `yaml:"egress"`
+	Egress  egress.Settings `yaml:"egress"`
+	Secrets secret.Settings `yaml:"secrets"`
 }
 
 // Load reads the file at path. An empty path gives the defaults.

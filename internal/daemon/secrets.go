@@ -1,8 +1,23 @@
 package daemon
 
-import "github.com/toolsidecar/toolsidecar/internal/secret"
+import (
+	"log/slog"
 
+	"github.com/toolsidecar/toolsidecar/internal/config"
+	"github.com/toolsidecar/toolsidecar/internal/secret"
+)
+
+// loadSecrets comes before every step that hands the logger on, so that all logs are redacted.
 func (d *Daemon) loadSecrets() error {
 	d.secrets = secret.New(d.Tokens.Agent, d.Tokens.Operator)
+	d.log = slog.New(d.secrets.Handler(d.log.Handler()))
+	d.applySecrets(d.config)
 	return nil
+}
+
+func (d *Daemon) applySecrets(c *config.Config) {
+	d.secrets.Add(c.Egress.Proxy.Password())
+	for _, warning := range d.secrets.Load(c.Secrets) {
+		d.log.Warn(warning)
+	}
 }

@@ -57,6 +57,9 @@ func (h Host) MarshalText() ([]byte, error) { return []byte(h.text), nil }
 
 func (h Host) String() string { return h.text }
 
+// HasPort reports whether the pattern names a port.
+func (h Host) HasPort() bool { return h.port != 0 }
+
 // Match reports whether the pattern covers a name or an address, at a port. It looks nothing up.
 func (h Host) Match(host string, port uint16) bool {
 	if h.port != 0 && h.port != port {

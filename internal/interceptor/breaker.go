@@ -98,12 +98,17 @@ func (bs *breakers) allow(call *tool.Call) (report func(*tool.Error), refusal *t
 		case e == nil || e.Delivery == tool.Answered:
 			done(nil)
 		// One caller's short timeout must not shut the upstream off for all.
-		case !tool.Transient(e.Category), e.Category == tool.Timeout && (call.Timeout > 0 || timeLeft(call) < replyMargin):
+		case !tool.Transient(e.Category), e.Category == tool.Timeout && impatient(call):
 			done(errNeutral)
 		default:
 			done(e)
 		}
 	}, nil
+}
+
+// impatient reports whether the call's timeout was of its caller's or its model's choosing.
+func impatient(call *tool.Call) bool {
+	return call.Timeout > 0 || timeLeft(call) < replyMargin || call.Traits.Timeout > 0 && call.Traits.Timeout < call.Spec.Timeout
 }
 
 func (b *breaker) refusal() *tool.Error {

@@ -161,6 +161,8 @@ type state struct {
 	claim store.Claim
 	// canonical and shownArguments are worked out at most once.
 	canonical, shownArguments string
+	// guessed holds what look like credentials in the raw arguments, once somebody has asked.
+	guessed []string
 	// accepted says that the call has an open row from its batch, and begun that it may have one
 	// from admit. spent is set once admit has succeeded.
 	accepted, begun bool

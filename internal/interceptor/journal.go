@@ -170,7 +170,7 @@ func (c *Chain) record(call *tool.Call, result *tool.Result) *store.Record {
 		CreateTime:     wire.Time(call.Start),
 	}
 	if call.Arguments != nil && len(call.Repairs) > 0 && call.RawArguments != string(call.Arguments) {
-		r.RawArguments = text.Valid(c.Secrets.RedactArguments(call.RawArguments, call.Traits.Secrets...))
+		r.RawArguments = text.Valid(c.Secrets.RedactArguments(call.RawArguments, slices.Concat(call.Traits.Secrets, guessedLiterals(call))...))
 	}
 	if call.Grant != nil {
 		r.GrantId = call.Grant.ID
@@ -184,7 +184,7 @@ func (c *Chain) shown(call *tool.Call) string {
 		if len(call.RawArguments) > tool.MaxArgumentBytes {
 			return "[arguments over the size limit are not kept]"
 		}
-		return text.Valid(c.Secrets.RedactArguments(call.RawArguments))
+		return text.Valid(c.Secrets.RedactArguments(call.RawArguments, guessedLiterals(call)...))
 	}
 	st := stateOf(call)
 	if st.shownArguments == "" {

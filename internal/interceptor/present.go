@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -43,7 +44,24 @@ func (c *Chain) present(ctx context.Context, call *tool.Call, next Handler) *too
 }
 
 func (c *Chain) clean(call *tool.Call, s string) string {
-	return text.Valid(c.Secrets.Redact(s, call.Traits.Secrets...))
+	return text.Valid(c.Secrets.Redact(s, literals(call)...))
+}
+
+// literals lists the credentials in the call's own arguments. Its tool names them, once it has read
+// them; for a call that never got so far they are guessed.
+func literals(call *tool.Call) []string {
+	if call.Arguments != nil {
+		return call.Traits.Secrets
+	}
+	return guessedLiterals(call)
+}
+
+func guessedLiterals(call *tool.Call) []string {
+	st := stateOf(call)
+	if st.guessed == nil {
+		st.guessed = append([]string{}, secret.Literals(text.Head(call.RawArguments, tool.MaxArgumentBytes))...)
+	}
+	return st.guessed
 }
 
 // identify says in the result which call it belongs to.
@@ -73,7 +91,7 @@ func (c *Chain) dress(call *tool.Call, r *tool.Result) *tool.Result {
 		r.Error.Message, r.LastCategory = c.clean(call, r.Error.Message), r.Error.Category
 	}
 	if len(r.JSON) > 0 {
-		if cleaned := c.clean(call, string(r.JSON)); cleaned != string(r.JSON) {
+		if cleaned := text.Valid(c.Secrets.RedactJSON(string(r.JSON), call.Traits.Secrets...)); cleaned != string(r.JSON) {
 			if r.JSON = json.RawMessage(cleaned); !json.Valid(r.JSON) {
 				r.JSON, _ = json.Marshal(cleaned) // A secret stood outside a string.
 			}

@@ -33,7 +33,7 @@ var errTimeout = errors.New("the attempt timed out")
 // retry is the one layer that repeats a call. Each attempt is one dispatch.
 func (c *Chain) retry(ctx context.Context, call *tool.Call, next Handler) *tool.Result {
 	st := stateOf(call)
-	policy := call.Traits.Retry.Over(call.Retry).Over(call.Spec.Retry).Over(st.settings.Retry).Over(defaultRetry)
+	policy := call.Traits.Retry.Over(call.Retry).Over(call.Spec.Retry).Over(st.settings.Retry).Over(call.Spec.DefaultRetry).Over(defaultRetry)
 	call.MaxAttempts = min(*policy.MaxAttempts, tool.MaxAttempts)
 	var (
 		last     tool.Category
@@ -66,7 +66,8 @@ func (c *Chain) retry(ctx context.Context, call *tool.Call, next Handler) *tool.
 
 // repeatable reports whether the failure may pass with time and repeating the call is safe.
 func repeatable(call *tool.Call, e *tool.Error) bool {
-	safe := !call.MayWrite() || call.Spec.Idempotent || call.Traits.Idempotent || e.Retryable || e.Delivery == tool.Unsent
+	safe := !call.MayWrite() || call.Spec.Idempotent || call.Traits.Idempotent || e.Retryable ||
+		e.Delivery == tool.Unsent || e.Delivery == tool.Unreached
 	return tool.Transient(e.Category) && safe && !e.Final && !stateOf(call).wrote.Load()
 }
 

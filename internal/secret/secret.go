@@ -1,30 +1,172 @@
-// Package secret holds the values that must never reach a model, a log or the journal.
+// Package secret holds the values that must never reach a model, a log or the journal. It hands
+// them out only for the hosts that the operator named, and masks them everywhere else.
 package secret
 
-import "strings"
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"net/netip"
+	"net/url"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+
+	"github.com/toolsidecar/toolsidecar/internal/egress"
+)
 
 // Mask stands where a secret stood.
 const Mask = "[REDACTED]"
 
-// A Set redacts the secrets that it was made with.
-type Set struct{ values []string }
+// Settings is the config's "secrets" block, by name.
+type Settings map[string]Source
 
-// New makes a Set of the sidecar's own tokens.
-func New(tokens ...string) *Set { return &Set{tokens} }
-
-// Redact masks, in any text, each secret of the set and each of extra.
-func (s *Set) Redact(text string, extra ...string) string {
-	for _, values := range [][]string{s.values, extra} {
-		for _, value := range values {
-			if value != "" {
-				text = strings.ReplaceAll(text, value, Mask)
-			}
-		}
-	}
-	return text
+// Source is where a secret comes from, and where it may go.
+type Source struct {
+	// Env is the environment variable that holds it. Empty means the secret's own name.
+	Env   string       `yaml:"env"`
+	Hosts egress.Hosts `yaml:"hosts"`
 }
 
-// RedactArguments is Redact for a call's arguments, which may be malformed.
-func (s *Set) RedactArguments(arguments string, extra ...string) string {
-	return s.Redact(arguments, extra...)
+var namePattern = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
+
+// Validate checks the names.
+func (s Settings) Validate() error {
+	for _, name := range slices.Sorted(maps.Keys(s)) {
+		if !namePattern.MatchString(name) {
+			return fmt.Errorf("%q cannot name a secret; use letters, digits and underscores", name)
+		}
+	}
+	return nil
+}
+
+// Validate catches a value, or a ${NAME}, that stands where a name belongs.
+func (s Source) Validate() error {
+	if s.Env != "" && !namePattern.MatchString(s.Env) {
+		return errors.New("env takes the name of an environment variable, such as GITHUB_TOKEN, with no $ and not its value")
+	}
+	return nil
+}
+
+// A Set is safe for concurrent use.
+type Set struct {
+	mu      sync.Mutex
+	current atomic.Pointer[state]
+}
+
+// state never changes once it is published.
+type state struct {
+	named    map[string]named
+	envNames []string
+	needles  []needle
+}
+
+type named struct {
+	Source
+	value string
+}
+
+// New makes a Set that redacts the given values.
+func New(values ...string) *Set {
+	s := &Set{}
+	s.current.Store(&state{})
+	s.Add(values...)
+	return s
+}
+
+func (s *Set) change(edit func(*state)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	next := *s.current.Load()
+	next.needles, next.envNames = slices.Clone(next.needles), slices.Clone(next.envNames)
+	edit(&next)
+	slices.Sort(next.envNames)
+	next.needles, next.envNames = distinct(next.needles), slices.Compact(next.envNames)
+	s.current.Store(&next)
+}
+
+// Add redacts more values from now on, for good. They are the operator's, never a model's.
+func (s *Set) Add(values ...string) {
+	s.change(func(st *state) { st.needles = append(st.needles, needlesOf(values, false)...) })
+}
+
+// AddEnv is Add for the values of environment variables, which EnvNames then lists.
+func (s *Set) AddEnv(names ...string) {
+	s.change(func(st *state) {
+		for _, name := range names {
+			st.addEnv(name)
+		}
+	})
+}
+
+func (st *state) addEnv(name string) string {
+	// A value that was read from a file often ends in a line break.
+	value := strings.TrimSpace(os.Getenv(name))
+	st.envNames, st.needles = append(st.envNames, name), append(st.needles, needlesOf([]string{value}, false)...)
+	return value
+}
+
+// Load replaces the named secrets. One that is dropped can no longer be used, and is still redacted.
+func (s *Set) Load(settings Settings) (warnings []string) {
+	s.change(func(st *state) {
+		st.named = map[string]named{}
+		for _, name := range slices.Sorted(maps.Keys(settings)) {
+			n := named{Source: settings[name]}
+			n.Env = cmp.Or(n.Env, name)
+			switch n.value = st.addEnv(n.Env); {
+			case n.value == "":
+				warnings = append(warnings, fmt.Sprintf("secrets.%s: its environment variable is not set", name))
+			case len(n.value) < minLength:
+				warnings = append(warnings, fmt.Sprintf("secrets.%s: a value of under %d bytes is too short to be redacted", name, minLength))
+			}
+			st.named[name] = n
+		}
+	})
+	return warnings
+}
+
+// EnvNames lists the environment variables that hold secrets, which no child process should inherit.
+func (s *Set) EnvNames() []string { return slices.Clone(s.current.Load().envNames) }
+
+// Exists reports whether the name is configured and has a value.
+func (s *Set) Exists(name string) bool { return s.current.Load().named[name].value != "" }
+
+// Configured reports whether the name stands in the config.
+func (s *Set) Configured(name string) bool {
+	_, ok := s.current.Load().named[name]
+	return ok
+}
+
+// Resolve returns a secret's value for a request to the URL. The error is fit for a model.
+func (s *Set) Resolve(name string, to *url.URL) (string, error) {
+	all := s.current.Load().named
+	n, ok := all[name]
+	switch {
+	case !ok:
+		var usable []string
+		for _, other := range slices.Sorted(maps.Keys(all)) {
+			if all[other].Hosts.MatchURL(to) {
+				usable = append(usable, other)
+			}
+		}
+		// The name stays unsaid: a model may have put the credential itself in its place.
+		return "", fmt.Errorf("no secret of that name stands under secrets: in the sidecar's config (for %s it has: %s)",
+			to.Host, cmp.Or(strings.Join(usable, ", "), "none"))
+	case !n.Hosts.MatchURL(to):
+		return "", fmt.Errorf("the secret %s may not be sent to %s; its hosts are %v", name, to.Host, n.Hosts)
+	case to.Scheme != "https" && !isLoopback(to.Hostname()) && !slices.ContainsFunc(n.Hosts, func(h egress.Host) bool { return h.HasPort() && h.MatchURL(to) }):
+		return "", fmt.Errorf("the secret %s would travel unencrypted; use https, or have the operator list %s, with its port, among its hosts", name, egress.Address(to))
+	case n.value == "":
+		return "", fmt.Errorf("the secret %s has no value: its variable is not set in the sidecar's environment", name)
+	}
+	return n.value, nil
+}
+
+func isLoopback(host string) bool {
+	addr, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && addr.IsLoopback()
 }

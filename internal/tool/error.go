@@ -34,7 +34,7 @@ const (
 // Transient reports whether a failure of this category may pass with time.
 func Transient(c Category) bool { return c >= Network && c <= CircuitOpen }
 
-// Delivery is what is known of a failed try. Both Lost and Unsent count against a circuit breaker.
+// Delivery is what is known of a failed try. All but Answered count against a circuit breaker.
 type Delivery int
 
 const (
@@ -45,6 +45,9 @@ const (
 	// Unsent means that the request provably never reached the tool. If that holds for every try,
 	// the call is refused and spends nothing.
 	Unsent
+	// Unreached means that the tool ran, and provably did not reach the service behind it. Repeating
+	// is safe, and the call fails with the tool's own output.
+	Unreached
 )
 
 // Error is a failure that a model can read. The contract's ToolError describes its fields.

@@ -42,6 +42,8 @@ type Spec struct {
 	// Timeout bounds each attempt unless the operator or the request says otherwise.
 	// Zero means DefaultTimeout.
 	Timeout time.Duration
+	// DefaultRetry holds the retry settings that apply where nobody set others.
+	DefaultRetry Retry
 	// Cosmetic lists top-level arguments that are no part of a call's identity for a grant.
 	Cosmetic []string
 	// Upstream names the circuit breaker that guards the tool. Empty means none.

@@ -1,0 +1,115 @@
+package secret
+
+import (
+	"slices"
+	"strings"
+)
+
+// credentialEndings end the names of credentials, in lower case and with no "-" or "_". A bare
+// "token" is not among them: it is as often a page's, a model's or a currency's.
+var credentialEndings = []string{
+	"authorization", "cookie", "password", "passwd", "passphrase",
+	"apikey", "secretkey", "accesskey", "privatekey", "subscriptionkey",
+	"accesstoken", "refreshtoken", "authtoken", "apitoken", "privatetoken", "sessiontoken", "securitytoken", "bearertoken",
+	"clientsecret", "signaturesecret", "signingsecret", "webhooksecret", "apisecret",
+}
+
+// IsCredential reports whether a field, header or parameter of this name holds a credential,
+// whatever the tool.
+func IsCredential(name string) bool {
+	var buffer [16]byte // As long as the longest ending.
+	start := len(buffer)
+	for i := len(name) - 1; i >= 0 && start > 0; i-- {
+		if c := name[i]; c != '-' && c != '_' {
+			start--
+			buffer[start] = c | 0x20
+		}
+	}
+	folded := buffer[start:]
+	for _, ending := range credentialEndings {
+		if len(ending) <= len(folded) && string(folded[len(folded)-len(ending):]) == ending {
+			return true
+		}
+	}
+	return false
+}
+
+// MayBeCredential is IsCredential for where masking too much does little harm.
+func MayBeCredential(name string) bool {
+	lower := strings.ToLower(name)
+	paging := strings.Contains(lower, "page") || strings.Contains(lower, "next") || strings.Contains(lower, "continuation")
+	return IsCredential(name) || strings.HasSuffix(lower, "secret") || strings.HasSuffix(lower, "token") && !paging
+}
+
+// WithoutScheme lists a header's value and, for one such as "Bearer abc", the credential alone.
+func WithoutScheme(value string) []string {
+	if scheme, rest, ok := strings.Cut(value, " "); ok && slices.Contains([]string{"bearer", "basic", "token"}, strings.ToLower(scheme)) {
+		return []string{value, strings.TrimSpace(rest)}
+	}
+	return []string{value}
+}
+
+// Literals finds what look like credentials in argument text that no tool has read: JSON that may be
+// cut off, quoted twice or written as Python, and the URLs in it. It errs towards finding too much,
+// so it is not for a call that somebody is to approve.
+func Literals(text string) []string {
+	var found []string
+	hasAuth := strings.Contains(text, "auth")
+	for at := 0; len(found) < maxExtra; at++ {
+		i := strings.IndexAny(text[at:], ":=")
+		if i < 0 {
+			break
+		}
+		at += i
+		var value string
+		switch name := nameBefore(text[:at]); {
+		case strings.HasPrefix(text[at:], "://"):
+			value = passwordOf(text[at+len("://"):])
+		case MayBeCredential(name), hasAuth && name == "value":
+			value = valueAt(text[at+1:])
+			at += len(value)
+		}
+		if value != "" {
+			found = append(found, WithoutScheme(value)...)
+			if decoded, escaped := unquote(`"` + value + `"`); escaped {
+				found = append(found, decoded)
+			}
+		}
+	}
+	return found
+}
+
+func nameBefore(text string) string {
+	text = strings.TrimRight(text, "\"'\\ \t”’")
+	start := len(text)
+	for start > 0 && (isWordByte(text[start-1]) || text[start-1] == '-') {
+		start--
+	}
+	return text[start:]
+}
+
+// passwordOf reads the password in what follows a URL's "://".
+func passwordOf(rest string) string {
+	if end := strings.IndexAny(rest, "/?#\"' \n"); end >= 0 {
+		rest = rest[:end]
+	}
+	_, password, _ := strings.Cut(rest[:max(strings.LastIndexByte(rest, '@'), 0)], ":")
+	return password
+}
+
+// valueAt reads a quoted or bare value, as it is written.
+func valueAt(text string) string {
+	text = strings.TrimLeft(text, " \t\r\n")
+	for _, marks := range [][2]string{{`"`, `"`}, {`'`, `'`}, {`\"`, `\"`}, {`\\\"`, `\\\"`}, {"“", "”"}, {"‘", "’"}} {
+		if strings.HasPrefix(text, marks[0]) {
+			return text[len(marks[0]):closing(text, len(marks[0]), marks[1])]
+		}
+	}
+	if end := strings.IndexAny(text, ",{}[]&\"'\\)\r\n"); end >= 0 {
+		text = text[:end]
+	}
+	if text = strings.TrimSpace(text); slices.Contains([]string{"null", "none", "true", "false"}, strings.ToLower(text)) {
+		return ""
+	}
+	return text
+}

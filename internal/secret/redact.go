@@ -1,0 +1,152 @@
+package secret
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+const (
+	// minLength is the length under which masking a value would mask mostly other things.
+	minLength = 4
+	// distinctive is the length from which a value is not likely to turn up by chance.
+	distinctive = 8
+	// maxExtra and maxExtraBytes bound the work that one call's literal credentials can cause.
+	maxExtra      = 64
+	maxExtraBytes = 16 << 10
+)
+
+// A needle is one way to write a secret.
+type needle struct {
+	text string
+	// word is set where only a whole word counts, so that the password "pass" leaves "passed" alone.
+	word bool
+}
+
+func distinct(needles []needle) []needle {
+	slices.SortFunc(needles, func(a, b needle) int { return strings.Compare(a.text, b.text) })
+	return slices.Compact(needles)
+}
+
+// needlesOf lists the spellings of the values. literal says that they came from a call's arguments.
+func needlesOf(values []string, literal bool) []needle {
+	if literal {
+		values = values[:min(len(values), maxExtra)]
+	}
+	var needles []needle
+	for _, value := range values {
+		if len(value) < minLength {
+			continue
+		}
+		if literal {
+			value = value[:min(len(value), maxExtraBytes)]
+		}
+		for _, form := range escapedForms(value) {
+			needles = append(needles, needle{form, literal && len(value) < distinctive})
+		}
+		for _, form := range base64Forms(value) {
+			needles = append(needles, needle{text: form}, needle{text: url.QueryEscape(form)})
+		}
+	}
+	return distinct(needles)
+}
+
+var percentEscape = regexp.MustCompile(`%[0-9A-F]{2}`)
+
+// escapedForms gives the value as it is, and as the common encoders write it in a URL or in JSON.
+func escapedForms(value string) []string {
+	query := url.QueryEscape(value)
+	if query == value {
+		return []string{value}
+	}
+	strict := strings.ReplaceAll(query, "+", "%20")
+	forms := []string{
+		query, strict, url.PathEscape(value),
+		strings.ReplaceAll(strict, "%2F", "/"), // Python's quote
+		strings.NewReplacer("%21", "!", "%27", "'", "%28", "(", "%29", ")", "%2A", "*").Replace(strict), // JavaScript
+	}
+	for _, form := range forms {
+		forms = append(forms, percentEscape.ReplaceAllStringFunc(form, strings.ToLower))
+	}
+	plain := quote(value)
+	forHTML, _ := json.Marshal(value) // A string always marshals.
+	plain = plain[1 : len(plain)-1]
+	return append(forms, value, plain, strings.ReplaceAll(plain, "/", `\/`), string(forHTML[1:len(forHTML)-1]))
+}
+
+// base64Forms gives the value's own encodings, and what stays the same of them wherever the value
+// stands in a longer text, such as the "user:password" of a Basic header.
+func base64Forms(value string) []string {
+	var forms []string
+	for _, encoding := range []*base64.Encoding{base64.StdEncoding, base64.URLEncoding} {
+		for offset := range 3 {
+			encoded := encoding.EncodeToString(append(make([]byte, offset), value...))
+			first, end := (offset*8+5)/6, (offset+len(value))*8/6
+			if end-first >= distinctive {
+				forms = append(forms, encoded[first:end])
+			}
+		}
+		forms = append(forms, encoding.EncodeToString([]byte(value)))
+	}
+	return forms
+}
+
+func quote(s string) string {
+	quoted, _ := jsontext.AppendQuote(nil, s) // It mends invalid UTF-8, and only reports having done so.
+	return string(quoted)
+}
+
+// Redact masks, in any text, each secret of the set and each of extra, also where they are
+// base64-, URL- or JSON-encoded. It allocates nothing where there is no extra and nothing to mask.
+func (s *Set) Redact(text string, extra ...string) string {
+	if len(text) < minLength {
+		return text
+	}
+	return mask(text, s.current.Load().needles, needlesOf(extra, true))
+}
+
+// mask finds all matches before it replaces any, so that secrets which overlap leave no remains.
+func mask(text string, lists ...[]needle) string {
+	type span struct{ start, end int }
+	var spans []span
+	for _, needles := range lists {
+		for _, n := range needles {
+			for from := 0; ; {
+				i := strings.Index(text[from:], n.text)
+				if i < 0 {
+					break
+				}
+				start := from + i
+				from = start + len(n.text)
+				if !n.word || (start == 0 || !isWordByte(text[start-1])) && (from == len(text) || !isWordByte(text[from])) {
+					spans = append(spans, span{start, from})
+				}
+			}
+		}
+	}
+	if spans == nil {
+		return text
+	}
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	var b strings.Builder
+	done := 0
+	for _, s := range spans {
+		if s.start >= done {
+			b.WriteString(text[done:s.start])
+			b.WriteString(Mask)
+		}
+		done = max(done, s.end)
+	}
+	b.WriteString(text[done:])
+	return b.String()
+}
+
+func isWordByte(c byte) bool {
+	return c == '_' || '0' <= c && c <= '9' || 'a' <= c|0x20 && c|0x20 <= 'z'
+}
