@@ -1,52 +1,140 @@
+// Package arguments turns a model's argument text into a JSON object that fits a tool's schema. It
+// repairs a fault only where the text has one faithful reading, and refuses all else.
 package arguments
 
 import (
-	"bytes"
 	"encoding/json"
+	"errors"
 	"strings"
 	"sync"
 
-	"github.com/santhosh-tekuri/jsonschema/v6"
-
+	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// Schema is a tool's input schema, compiled on first use.
+// Schema is a JSON Schema, compiled on first use. It is safe for concurrent use.
 type Schema struct {
-	compiled func() (*jsonschema.Schema, error)
+	root      func() (*node, error)
+	signature func() string
 }
 
 // NewSchema never fails: a broken schema refuses the calls of its own tool.
 func NewSchema(source json.RawMessage) *Schema {
-	return &Schema{sync.OnceValues(func() (*jsonschema.Schema, error) {
-		doc, err := jsonschema.UnmarshalJSON(bytes.NewReader(source))
+	s := &Schema{root: sync.OnceValues(func() (*node, error) { return compile(source) })}
+	s.signature = sync.OnceValue(func() string {
+		root, err := s.root()
 		if err != nil {
-			return nil, err
+			return ""
 		}
-		c := jsonschema.NewCompiler()
-		c.UseLoader(jsonschema.SchemeURLLoader{})
-		if err := c.AddResource("tool:///schema", doc); err != nil {
-			return nil, err
-		}
-		return c.Compile("tool:///schema")
-	})}
+		return signature(root)
+	})
+	return s
 }
 
-// Read returns the arguments that the tool will be given.
-func (s *Schema) Read(raw string) (json.RawMessage, *tool.Error) {
-	schema, err := s.compiled()
+// Err says why the schema cannot be used, or returns nil.
+func (s *Schema) Err() error {
+	_, err := s.root()
+	return err
+}
+
+// Signature shows a model the parameters in one line. It is empty for a broken schema.
+func (s *Schema) Signature() string { return s.signature() }
+
+// Read returns the arguments that the tool will be given, and what was repaired on the way. Text
+// that needs no repair is returned byte for byte. Unless repair is set, any other is refused.
+func (s *Schema) Read(raw string, repair bool) (json.RawMessage, []tool.Repair, *tool.Error) {
+	root, err := s.root()
 	if err != nil {
-		return nil, tool.Errorf(tool.ExecutionError, "invalid_schema", "The tool's schema is broken, so it did not run: %v", err)
+		return nil, nil, tool.Errorf(tool.ExecutionError, "invalid_schema",
+			"The tool did not run, and no arguments will help, because its schema is broken: %s", text.Clip(err.Error(), 1000))
 	}
-	if raw == "" {
-		raw = "{}"
+	r := newReading(len(raw))
+	v := r.parseObject(raw, repair)
+	if r.fault == nil {
+		r.guard(func() {
+			if repair {
+				v = r.mend(root, v)
+			}
+			err = r.validate(root, v)
+		})
 	}
-	value, err := jsonschema.UnmarshalJSON(strings.NewReader(raw))
-	if _, ok := value.(map[string]any); err != nil || !ok {
-		return nil, tool.Invalid("The arguments are not a JSON object, so the tool did not run.")
+	switch {
+	case r.fault != nil:
+	case r.steps < 0:
+		r.refuse("arguments_too_complex", "the arguments are too complex to check against its schema. Send smaller or flatter ones.")
+	case err != nil:
+		r.refuse("invalid_arguments", "the arguments do not fit its schema.\n- %s", strings.Join(explain(err), "\n- "))
+	case r.changes == 0:
+		return json.RawMessage(raw), nil, nil
+	default:
+		if mended := r.encode(v, len(raw)); r.fault == nil {
+			return mended, r.listed(), nil
+		}
 	}
-	if err := schema.Validate(value); err != nil {
-		return nil, tool.Invalid("The arguments do not fit the schema, so the tool did not run: %v", err)
+	r.fault.Message += "\nParameters: " + s.Signature()
+	return nil, nil, r.fault
+}
+
+func (r *reading) parseObject(raw string, repair bool) any {
+	if r.checkSize(len(raw)); r.fault != nil {
+		return nil
 	}
-	return json.RawMessage(raw), nil
+	v := r.parse(raw, !repair)
+	if v == nil && repair && r.fault == nil {
+		r.note("empty_arguments", "read nothing as {}")
+		return object{}
+	}
+	if kindOf(v) != isObject {
+		r.refuse("invalid_arguments", "the arguments must be one JSON object, which is {} if there are none.")
+	}
+	return v
+}
+
+func (r *reading) checkSize(n int) {
+	if n > tool.MaxArgumentBytes {
+		r.refuse("arguments_too_large", "the arguments have %d bytes and the limit is %d MiB. Split the work into smaller calls.",
+			n, tool.MaxArgumentBytes>>20)
+	}
+}
+
+// encode holds repaired arguments to the limits, which escapes and added arrays may have passed.
+func (r *reading) encode(v any, sizeHint int) json.RawMessage {
+	if depthOf(v) > tool.MaxArgumentDepth {
+		r.tooDeep()
+	}
+	encoded := appendJSON(make([]byte, 0, sizeHint), v)
+	r.checkSize(len(encoded))
+	return encoded
+}
+
+// Validate checks any JSON value against the schema, and repairs nothing. The error names each bad
+// path and what was expected there.
+func (s *Schema) Validate(value json.RawMessage) error {
+	root, err := s.root()
+	if err != nil {
+		return errors.New("the schema is broken: " + text.Clip(err.Error(), 1000))
+	}
+	r := newReading(len(value))
+	v := r.parse(string(value), true)
+	if r.fault != nil || !json.Valid(value) {
+		return errors.New("the value is not JSON with distinct keys, at most 200 levels and numbers of at most 1000 digits")
+	}
+	if r.guard(func() { err = r.validate(root, v) }); r.steps < 0 {
+		return errTooComplex
+	}
+	if err != nil {
+		return errors.New(strings.Join(explain(err), "; "))
+	}
+	return nil
+}
+
+// Keys returns the top-level keys of argument text that may be malformed, or nil if it cannot be read.
+func Keys(raw string) (keys []string) {
+	r := newReading(len(raw))
+	if o, ok := r.parseObject(raw, true).(object); ok && r.fault == nil {
+		for _, m := range o {
+			keys = append(keys, m.key)
+		}
+	}
+	return keys
 }

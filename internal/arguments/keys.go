@@ -1,0 +1,93 @@
+package arguments
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/toolsidecar/toolsidecar/internal/text"
+)
+
+var wrapperKeys = []string{"arguments", "input", "properties", "parameters"}
+
+// mendKeys removes wrappers and respells keys. It does so even where an open schema accepts the
+// object, because the tool would ignore what it does not know. v is o, and is returned if nothing changes.
+func (r *reading) mendKeys(n *node, o object, v any) any {
+	k := &n.keys
+	if !k.listed && len(k.exact) == 0 {
+		return v
+	}
+	r.spend(len(o))
+	suspect := k.isWrapper(o) || slices.ContainsFunc(o, func(m member) bool { return k.meant(m.key) != nil })
+	if !suspect || k.free && r.fits(n, v) {
+		return v
+	}
+	return r.respellKeys(k, r.unwrap(k, o))
+}
+
+// meant returns the declared keys of which an undeclared key is another spelling.
+func (k *keys) meant(key string) []string {
+	if names := k.respell(key); names != nil && !k.declares(key) {
+		return names
+	}
+	return nil
+}
+
+// isWrapper is never true of a key that the tool has: {"arguments": {"name": "x"}} may then be a
+// call that lacks its own "name".
+func (k *keys) isWrapper(o object) bool {
+	return len(o) == 1 && !k.declares(o[0].key) && k.meant(o[0].key) == nil && slices.Contains(wrapperKeys, strings.ToLower(o[0].key))
+}
+
+// unwrap returns what the wrappers around o hold, if that is empty or has a key of the schema.
+func (r *reading) unwrap(k *keys, o object) object {
+	start, inner := r.outcome, o
+	for k.isWrapper(inner) {
+		key, value := inner[0].key, inner[0].value
+		if s, ok := value.(string); ok && strings.HasPrefix(strings.TrimLeft(s, " \t\r\n\"`json"), "{") {
+			decoded, fault := r.decode(s)
+			if value = decoded; fault != nil {
+				r.fault = fault
+			}
+		}
+		content, ok := value.(object)
+		if !ok {
+			break
+		}
+		r.note("wrapper", "removed the wrapper "+strconv.Quote(key))
+		inner = content
+	}
+	if len(inner) == 0 || slices.ContainsFunc(inner, func(m member) bool { return k.declares(m.key) || k.meant(m.key) != nil }) {
+		return inner
+	}
+	r.repairs, r.changes = start.repairs, start.changes
+	return o
+}
+
+func (r *reading) respellKeys(k *keys, o object) object {
+	out := slices.Clone(o)
+	holders := map[string]int{} // where each declared key stands in out
+	for i, m := range o {
+		if k.exact[m.key] {
+			holders[m.key] = i
+		}
+	}
+	for i, m := range o {
+		names := k.meant(m.key)
+		if names == nil {
+			continue
+		}
+		r.enterKey(names[0])
+		switch holder, taken := holders[names[0]]; {
+		case len(names) > 1:
+			r.refuse("ambiguous_arguments", "a key could mean %s or %q. Spell it exactly.", r.place(), slices.Max(names[1:]))
+		case !taken:
+			r.note("key_case", "respelled the key "+strconv.Quote(text.Clip(m.key, maxShownKey)))
+			out[i].key, holders[names[0]] = names[0], i
+		case !equal(out[holder].value, m.value):
+			r.refuse("ambiguous_arguments", "the key at %s stands twice, in two spellings with different values. Send it once.", r.place())
+		}
+		r.leave()
+	}
+	return out
+}
