@@ -1,0 +1,188 @@
+// Package limit bounds how much and how fast each session calls, and spots a session that is stuck
+// in a loop.
+package limit
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// Settings is the config's "limits" block. All but InFlight hold for each session.
+type Settings struct {
+	PerTurn    tool.Limit `yaml:"per_turn"`
+	PerSession tool.Limit `yaml:"per_session"`
+	PerSecond  tool.Limit `yaml:"per_second"`
+	PerMinute  tool.Limit `yaml:"per_minute"`
+	Repeats    tool.Limit `yaml:"repeats"`
+	// InFlight is how many calls may run at once in the whole sidecar.
+	InFlight int `yaml:"in_flight"`
+}
+
+// Defaults returns the settings of an empty config.
+func Defaults() Settings {
+	return Settings{PerTurn: 120, PerSession: tool.Unlimited, PerSecond: 100, PerMinute: tool.Unlimited, Repeats: 8, InFlight: 1024}
+}
+
+// Validate checks the ranges.
+func (s Settings) Validate() error {
+	if s.InFlight < 1 {
+		return errors.New("in_flight must be more than 0")
+	}
+	return nil
+}
+
+// The names of a session's own budgets. A turn's name is followed by its id.
+const (
+	SessionBudget = "session"
+	TurnBudget    = "turn:"
+)
+
+// Budgets lists what a call of the session is charged to.
+func (s Settings) Budgets(session *tool.Session) (budgets []tool.Budget) {
+	if s.PerSession != tool.Unlimited {
+		budgets = append(budgets, tool.Budget{Name: SessionBudget, Calls: int(s.PerSession)})
+	}
+	if s.PerTurn != tool.Unlimited && session.Turn != "" {
+		budgets = append(budgets, tool.Budget{Name: TurnBudget + session.Turn, Calls: int(s.PerTurn)})
+	}
+	return budgets
+}
+
+const (
+	// idleTime is how long a session stays in memory after its last call.
+	idleTime = 15 * time.Minute
+	// maxSessions is how many do at most, in each of two generations.
+	maxSessions = 100_000
+)
+
+// Sessions holds the rate windows and loop counts of the sessions that called lately.
+// The zero value is ready for concurrent use.
+type Sessions struct {
+	mu sync.Mutex
+	// A session that calls moves to young. Now and then old is dropped and young becomes old.
+	young, old map[string]*session
+	turned     time.Time
+}
+
+type session struct {
+	// starts holds the times of the calls in the longest window, oldest first.
+	starts []time.Time
+	streak streak
+}
+
+func (s *Sessions) get(id string, now time.Time) *session {
+	if idle := now.Sub(s.turned); idle > idleTime || len(s.young) >= maxSessions {
+		if s.old, s.young, s.turned = s.young, map[string]*session{}, now; idle > 2*idleTime {
+			s.old = nil
+		}
+	}
+	found := s.young[id]
+	if found == nil {
+		if found = s.old[id]; found == nil {
+			found = &session{}
+		}
+		delete(s.old, id)
+		s.young[id] = found
+	}
+	return found
+}
+
+// Len is the number of sessions in memory.
+func (s *Sessions) Len() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.young) + len(s.old)
+}
+
+// Excess says which rate a call would exceed, and when it no longer would.
+type Excess struct {
+	Limit  tool.Limit
+	Per    string
+	Within time.Duration
+}
+
+// CheckRate returns nil if the session may start a call now.
+func (s *Sessions) CheckRate(id string, limits Settings, now time.Time) *Excess {
+	return s.rate(id, limits, now, false)
+}
+
+// TakeRate is CheckRate, and counts the call if it may start.
+func (s *Sessions) TakeRate(id string, limits Settings, now time.Time) *Excess {
+	return s.rate(id, limits, now, true)
+}
+
+func (s *Sessions) rate(id string, limits Settings, now time.Time, take bool) (excess *Excess) {
+	if limits.PerSecond == tool.Unlimited && limits.PerMinute == tool.Unlimited {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	sess, longest := s.get(id, now), time.Second
+	for _, w := range [...]Excess{{limits.PerSecond, "second", time.Second}, {limits.PerMinute, "minute", time.Minute}} {
+		if w.Limit == tool.Unlimited {
+			continue
+		}
+		longest = w.Within
+		if len(sess.starts) < int(w.Limit) {
+			continue
+		}
+		if w.Limit > 0 {
+			w.Within -= now.Sub(sess.starts[len(sess.starts)-int(w.Limit)])
+		}
+		if w.Within > 0 && (excess == nil || w.Within > excess.Within) {
+			excess = new(w)
+		}
+	}
+	for len(sess.starts) > 0 && now.Sub(sess.starts[0]) >= longest {
+		sess.starts = sess.starts[1:]
+	}
+	if excess == nil && take {
+		sess.starts = append(sess.starts, now)
+	}
+	return excess
+}
+
+// ReturnRate takes back what TakeRate counted at that time, for a call that did not start after all.
+func (s *Sessions) ReturnRate(id string, at time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	sess := s.get(id, at)
+	if i := slices.IndexFunc(sess.starts, at.Equal); i >= 0 {
+		sess.starts = slices.Delete(sess.starts, i, i+1)
+	}
+}
+
+// streak is a run of the same call with the same outcome.
+type streak struct {
+	call, outcome uint64
+	length        int
+	// own is the tool's own limit, if it has one.
+	own *tool.Limit
+}
+
+// Looping reports whether the call has had the same outcome as often in a row as is allowed, and how
+// often that is.
+func (s *Sessions) Looping(id string, call uint64, limit tool.Limit, now time.Time) (int, bool) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	run := s.get(id, now).streak
+	if run.own != nil {
+		limit = *run.own
+	}
+	return run.length, run.call == call && limit != tool.Unlimited && run.length >= int(limit)
+}
+
+// Observe counts a call's outcome. own is the limit of the call's tool, if it has one.
+func (s *Sessions) Observe(id string, call, outcome uint64, own *tool.Limit, now time.Time) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	run := &s.get(id, now).streak
+	if run.call != call || run.outcome != outcome {
+		*run = streak{call: call, outcome: outcome}
+	}
+	run.length, run.own = run.length+1, own
+}
