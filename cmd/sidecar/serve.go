@@ -60,19 +60,22 @@ func serveCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Start the sidecar",
+		Long:  "Start the sidecar. SIGHUP reloads the config. SIGTERM lets running calls finish, and stops.",
 		Example: `  sidecar serve
   sidecar serve --config .mcp.json
   sidecar serve --workspace ~/project --listen 127.0.0.1:7433`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			signals := make(chan os.Signal, 1)
-			signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+			signals := make(chan os.Signal, 4)
+			signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 			d, err := flags.start(cmd.Context())
 			if err != nil {
 				return err
 			}
 			greet(d, flags.ConfigFile)
-			<-signals
+			for <-signals == syscall.SIGHUP {
+				_ = d.Reload() // It logs a failure.
+			}
 			return flags.stop(d)
 		},
 	}

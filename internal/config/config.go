@@ -4,6 +4,8 @@ package config
 import (
 	"fmt"
 	"path/filepath"
+	"reflect"
+	"slices"
 
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/document"
@@ -21,7 +23,7 @@ type Config struct {
 	SchemaURL string `yaml:"$schema"`
 
 	Chain interceptor.Settings `yaml:",inline"`
-	Tools catalog.Overrides    `yaml:"tools"`
+	Tools catalog.Overrides    `yaml:"tools" reload:"true"`
 	Store store.Settings       `yaml:"store"`
 
 	Egress  egress.Settings `yaml:"egress"`
@@ -44,4 +46,17 @@ func Load(path string) (c *Config, warnings []string, err error) {
 		return nil, warnings, fmt.Errorf("config: %w", err)
 	}
 	return c, warnings, nil
+}
+
+// NeedRestart lists the top-level keys that differ in next and that a reload does not take up.
+func (c *Config) NeedRestart(next *Config) (keys []string) {
+	live := document.Fields(reflect.TypeFor[interceptor.Settings]())
+	for key, field := range document.Fields(reflect.TypeFor[Config]()) {
+		value := func(c *Config) any { return reflect.ValueOf(c).Elem().FieldByIndex(field.Index).Interface() }
+		if _, ok := live[key]; !ok && field.Tag.Get("reload") == "" && !reflect.DeepEqual(value(c), value(next)) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys
 }

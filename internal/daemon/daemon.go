@@ -21,6 +21,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/statedir"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/batch"
 )
 
 // Options are the flags of `sidecar serve`, and what a test replaces.
@@ -62,6 +63,8 @@ type Daemon struct {
 	end     context.CancelFunc
 	workers sync.WaitGroup
 	closers []func() error
+	// onReload holds what else takes up a reloaded config.
+	onReload []func(*config.Config)
 }
 
 // Start returns once the sidecar listens. Health turns to SERVING when its MCP servers have started.
@@ -148,6 +151,9 @@ func (d *Daemon) linkChain() error {
 		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Workspace: d.Workspace, Now: d.options.Now, Log: d.log,
 	}, d.config.Chain)
 	d.handlers = server.Options{Chain: d.chain, Catalog: d.catalog, Store: d.Store, Tokens: d.Tokens, Log: d.log}
+	if err := d.catalog.Register(tool.Source{Name: tool.Builtin, ID: "batch", Tools: []tool.Tool{batch.Tool()}}); err != nil {
+		return err
+	}
 	if len(d.options.Tools) == 0 {
 		return nil
 	}

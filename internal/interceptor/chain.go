@@ -13,7 +13,10 @@ import (
 
 	"github.com/google/uuid"
 
+	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
+	"github.com/toolsidecar/toolsidecar/internal/limit"
+	"github.com/toolsidecar/toolsidecar/internal/policy"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -33,8 +36,10 @@ type namedStage struct {
 
 func (c *Chain) stages() []namedStage {
 	return []namedStage{
-		{"journal", c.journal}, // outermost, so refusals are recorded too
-		{"present", c.present}, // inside journal, so only redacted text is stored
+		{"journal", c.journal},   // outermost, so refusals are recorded too
+		{"present", c.present},   // inside journal, so only redacted text is stored
+		{"loop", c.loop},         // before resolve, so an invented name counts as a repeat
+		{"envelope", c.envelope}, // before resolve, so it opens whatever the scope; its children are checked
 		{"resolve", c.resolve},
 		{"arguments", c.arguments}, // before the gate, so policy judges what will run
 		{"gate", c.gate},
@@ -48,9 +53,12 @@ const maxNesting = 8
 
 // Settings are the parts of the config that the chain reads for each call, and that may be reloaded.
 type Settings struct {
-	Retry   tool.Retry      `yaml:"retry"`
-	Breaker BreakerSettings `yaml:"breaker"`
-	Output  OutputSettings  `yaml:"output"`
+	Limits   limit.Settings    `yaml:"limits"`
+	Policy   policy.Policy     `yaml:"policy"`
+	Approval approval.Settings `yaml:"approval"`
+	Retry    tool.Retry        `yaml:"retry"`
+	Breaker  BreakerSettings   `yaml:"breaker"`
+	Output   OutputSettings    `yaml:"output"`
 	// Repair lets faulty names and arguments with one faithful reading run.
 	Repair bool `yaml:"repair"`
 }
@@ -58,9 +66,11 @@ type Settings struct {
 // Defaults returns the settings of an empty config.
 func Defaults() Settings {
 	return Settings{
-		Breaker: BreakerSettings{Failures: 5, Cooldown: 10 * time.Second},
-		Output:  OutputSettings{MaxTextBytes: 40 << 10},
-		Repair:  true,
+		Limits:   limit.Defaults(),
+		Approval: approval.Defaults(),
+		Breaker:  BreakerSettings{Failures: 5, Cooldown: 10 * time.Second},
+		Output:   OutputSettings{MaxTextBytes: 40 << 10},
+		Repair:   true,
 	}
 }
 
@@ -85,11 +95,14 @@ type Chain struct {
 	check    Handler
 	running  registry
 	breakers breakers
+	sessions limit.Sessions
+	inFlight atomic.Int64
 }
 
 // New links the stages.
 func New(o Options, s Settings) *Chain {
 	c := &Chain{Options: o}
+	c.running.draining = make(chan struct{})
 	c.Reload(s)
 	stages := c.stages()
 	c.run = c.link(stages, dispatch)
@@ -137,20 +150,32 @@ func (c *Chain) Run(ctx context.Context, request tool.Request) *tool.Result {
 // tool would get. It changes nothing.
 func (c *Chain) Check(ctx context.Context, request tool.Request) (*tool.Result, string) {
 	call := c.newCall(request, nil)
-	call.ExecutionID, stateOf(call).checking = "", true
-	result := c.check(ctx, call)
+	result := c.dryRun(ctx, call)
 	if call.Arguments == nil {
 		return result, ""
 	}
 	return result, c.shown(call)
 }
 
+func (c *Chain) dryRun(ctx context.Context, call *tool.Call) *tool.Result {
+	call.ExecutionID, call.ApprovalWait, stateOf(call).checking = "", 0, true
+	return c.check(ctx, call)
+}
+
+// Sessions is the number of sessions that have state in memory.
+func (c *Chain) Sessions() int { return c.sessions.Len() }
+
 // state is what the stages share about one call, and tools have no business with.
 type state struct {
 	settings *Settings
-	parent   *tool.Call
+	arrived  time.Time
 	depth    int
 	checking bool
+	// nested says that a tool made the call, and lane is then that tool's call.
+	nested bool
+	lane   string
+	// batched says that the call is one of a batch or envelope, and expanded that it is an opened envelope.
+	batched, inEnvelope, expanded bool
 	// children counts the calls that this one has invoked, and wrote says that one may have written.
 	children atomic.Int64
 	wrote    atomic.Bool
@@ -167,8 +192,9 @@ type state struct {
 	// from admit. spent is set once admit has succeeded.
 	accepted, begun bool
 	spent           *store.Spend
-	// lostKey says that a twin took the key first, so the call should join it.
-	lostKey bool
+	// again sends the call through the chain once more, because it has waited for approval or lost
+	// a race for its key or its grant. The result that comes with it is dropped.
+	again bool
 	// whole is the output, where the result holds only a part of it.
 	whole string
 }
@@ -176,7 +202,7 @@ type state struct {
 func stateOf(call *tool.Call) *state { return call.Chain.(*state) }
 
 func (c *Chain) newCall(request tool.Request, parent *tool.Call) *tool.Call {
-	st := &state{settings: c.settings.Load(), parent: parent}
+	st := &state{settings: c.settings.Load(), arrived: time.Now()}
 	call := &tool.Call{Request: request, ExecutionID: tool.ExecutionID(uuid.Must(uuid.NewV7()).String()), Start: c.Now(), Chain: st}
 	call.Root = cmp.Or(call.Root, c.Workspace)
 	call.Session.ID = cmp.Or(call.Session.ID, tool.DefaultSession)
@@ -184,18 +210,25 @@ func (c *Chain) newCall(request tool.Request, parent *tool.Call) *tool.Call {
 		call.Progress = func(tool.Event) {}
 	}
 	if parent != nil {
-		call.Parent, st.depth = parent.ExecutionID, stateOf(parent).depth+1
-		st.claim.RootDigest = stateOf(parent).claim.RootDigest
+		above := stateOf(parent)
+		call.Parent, st.depth, st.nested, st.lane = parent.ExecutionID, above.depth+1, above.nested, above.lane
+		st.claim.RootDigest = above.claim.RootDigest
 	}
 	call.Invoke = func(ctx context.Context, child tool.Child) *tool.Result { return c.invoke(ctx, call, child) }
 	return call
 }
 
-// start runs a call that has no parent, under a context that Interrupt and Stop can cancel.
+// start runs a call under a context that Interrupt and Stop can cancel, and that a keyed call can
+// keep when its caller leaves. A call that a tool made lives and ends with that tool's.
 func (c *Chain) start(caller context.Context, call *tool.Call) *tool.Result {
+	if deadline, ok := caller.Deadline(); ok {
+		call.Deadline = deadline
+	}
+	if stateOf(call).nested {
+		return c.run(caller, call)
+	}
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(caller))
 	defer cancel(nil)
-	call.Deadline, _ = caller.Deadline()
 	leave := func() { cancel(context.Cause(caller)) }
 	if caller.Err() != nil {
 		leave()
@@ -222,17 +255,15 @@ func (c *Chain) invoke(ctx context.Context, parent *tool.Call, child tool.Child)
 	if child.Only != nil {
 		request.Session = parent.Session.Narrow(child.Only)
 	}
-	if parent.Spec.Envelope {
-		request.Retry, request.Timeout = parent.Retry, parent.Timeout
-	}
 	call := c.newCall(request, parent)
-	call.Deadline, _ = ctx.Deadline()
-	if parent.Spec.Envelope {
-		call.Deadline = parent.Deadline
-	}
-	result := c.run(ctx, call)
-	if len(call.Dispatches) > 0 && call.MayWrite() || stateOf(call).wrote.Load() {
+	stateOf(call).nested, stateOf(call).lane = true, "\x00"+string(parent.ExecutionID)
+	defer st.adopt(call)
+	return c.start(ctx, call)
+}
+
+// adopt notes what a child that has ended may have done.
+func (st *state) adopt(child *tool.Call) {
+	if len(child.Dispatches) > 0 && child.MayWrite() || stateOf(child).wrote.Load() {
 		st.wrote.Store(true)
 	}
-	return result
 }

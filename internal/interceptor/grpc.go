@@ -17,16 +17,9 @@ func (c *Chain) Unary(ctx context.Context, req any, _ *grpc.UnaryServerInfo, han
 	if !ok {
 		return handler(ctx, req)
 	}
-	result := c.Run(ctx, tool.Request{
-		Name:         r.GetTool(),
-		RawArguments: r.GetArguments(),
-		ID:           tool.CallID(r.GetCallId()),
-		Key:          tool.Key{Name: r.GetIdempotencyKey()},
-		Session:      wire.FromSession(r.GetSession()),
-		Retry:        wire.FromRetry(r.GetRetry()),
-		Timeout:      r.GetTimeout().AsDuration(),
-		ApprovalWait: r.GetApprovalWait().AsDuration(),
-	})
+	request := wire.FromOptions(r)
+	request.Name, request.RawArguments, request.ID = r.GetTool(), r.GetArguments(), tool.CallID(r.GetCallId())
+	result := c.Run(ctx, request)
 	if result.Fault != nil {
 		return nil, result.Fault
 	}

@@ -17,8 +17,10 @@ var (
 type registry struct {
 	mu        sync.Mutex
 	bySession map[string]map[*ticket]struct{}
-	stopping  bool
-	all       sync.WaitGroup
+	// draining is closed, and stopping set, when the sidecar starts to shut down.
+	draining chan struct{}
+	stopping bool
+	all      sync.WaitGroup
 }
 
 type ticket struct {
@@ -53,12 +55,29 @@ func (r *registry) add(session, key string, cancel context.CancelCauseFunc) (rem
 	}
 }
 
+// Interrupt cancels the session's calls and batches: those with the key or, without one, all.
+// A key is closed first, so that a call which is still on its way does not start either.
+func (c *Chain) Interrupt(ctx context.Context, session, key string) (err error) {
+	if key != "" {
+		err = c.Store.CloseKey(ctx, session, key)
+	}
+	c.running.mu.Lock()
+	defer c.running.mu.Unlock()
+	for t := range c.running.bySession[session] {
+		if key == "" || t.key == key {
+			t.cancel(errInterrupted)
+		}
+	}
+	return err
+}
+
 // Stop skips new calls and waits for those under way. When ctx ends it cancels them, and returns
 // once each has its result.
 func (c *Chain) Stop(ctx context.Context) {
 	r := &c.running
 	r.mu.Lock()
 	r.stopping = true
+	close(r.draining)
 	r.mu.Unlock()
 	defer context.AfterFunc(ctx, func() {
 		r.mu.Lock()
@@ -77,6 +96,8 @@ func whyEnded(ctx context.Context) (code, why string) {
 	switch cause := context.Cause(ctx); {
 	case errors.Is(cause, errInterrupted):
 		return "interrupted", "it was interrupted."
+	case errors.Is(cause, errBlocked):
+		return "earlier_call_pending", "an earlier call of its batch waits for approval."
 	case errors.Is(cause, errStopping):
 		return "sidecar_stopping", "the sidecar is shutting down."
 	case errors.Is(cause, context.DeadlineExceeded):

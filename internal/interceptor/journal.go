@@ -12,6 +12,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/batch"
 	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
@@ -29,10 +30,10 @@ func (c *Chain) journal(ctx context.Context, call *tool.Call, next Handler) *too
 		if result := c.replay(ctx, call); result != nil {
 			return result
 		}
-		st.lostKey = false
+		st.again, st.settings = false, c.settings.Load()
 		result := next(ctx, call)
 		// A call that was turned away may have lost its grant or the last of a budget to its own twin.
-		if !st.lostKey && (len(call.Dispatches) > 0 || !c.twinStarted(ctx, call)) {
+		if !st.again && (len(call.Dispatches) > 0 || !c.twinStarted(ctx, call)) {
 			return c.finish(ctx, call, result)
 		}
 	}
@@ -60,6 +61,9 @@ func (c *Chain) replay(ctx context.Context, call *tool.Call) *tool.Result {
 	for {
 		// A done context must not keep a batch's entry from its recorded result.
 		id, err := c.Store.Holder(context.WithoutCancel(ctx), call.Session.ID, st.claim)
+		if errors.Is(err, store.ErrKeyClosed) && batch.IsEnvelope(call.Name) {
+			return nil // Each child is replayed or skipped.
+		}
 		if refusal := keyRefusal(err); refusal != nil {
 			return end(refusal)
 		}
@@ -128,11 +132,14 @@ func (c *Chain) finish(ctx context.Context, call *tool.Call, result *tool.Result
 		record.Key = call.Key
 	case st.begun:
 		// The store may have committed a Begin that it reported as failed.
-		record.Refund = &store.Spend{Session: call.Session.ID, Claim: st.claim}
+		record.Refund = &store.Spend{Session: call.Session.ID, Claim: st.claim, Grant: record.Call.GetGrantId()}
 	}
 	crashpoint.Reach(crashpoint.BeforeResult)
+	if crashpoint.IntentOff() && st.spent != nil {
+		_ = c.Store.Begin(ctx, c.record(call, nil), st.spent, false) // As a sidecar would that records a key only afterwards.
+	}
 	var err error
-	if record.Open || !call.Key.IsZero() || st.parent != nil || st.children.Load() > 0 || len(call.Dispatches) > 0 && call.MayWrite() {
+	if record.Open || !call.Key.IsZero() || st.nested || st.batched || st.expanded || st.wrote.Load() || len(call.Dispatches) > 0 && call.MayWrite() {
 		err = c.Store.Finish(ctx, record)
 	} else {
 		err = c.Store.FinishLater(ctx, record)

@@ -28,8 +28,6 @@ const (
 	replyMargin = 50 * time.Millisecond
 )
 
-var errTimeout = errors.New("the attempt timed out")
-
 // retry is the one layer that repeats a call. Each attempt is one dispatch.
 func (c *Chain) retry(ctx context.Context, call *tool.Call, next Handler) *tool.Result {
 	st := stateOf(call)
@@ -139,12 +137,9 @@ func timeoutOf(call *tool.Call) time.Duration {
 
 // attempt dispatches once, and says in the error what is known of a failure.
 func (c *Chain) attempt(parent context.Context, call *tool.Call, next Handler) (result *tool.Result) {
-	ctx, timeout := parent, timeoutOf(call)
-	if !call.Spec.Envelope {
-		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(parent, timeout, errTimeout)
-		defer cancel()
-	}
+	timeout := timeoutOf(call)
+	ctx, cancel := context.WithTimeout(parent, timeout)
+	defer cancel()
 	start := c.Now()
 	defer func() {
 		if p := recover(); p != nil {

@@ -30,11 +30,21 @@ var roles = map[string]Role{
 	"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      Agent,
 	"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": Agent,
 
-	pb.SidecarService_ExecuteTool_FullMethodName: Agent,
-	pb.SidecarService_CheckTool_FullMethodName:   Agent,
-	pb.SidecarService_ListTools_FullMethodName:   Agent,
-	pb.SidecarService_GetCall_FullMethodName:     Agent,
-	pb.SidecarService_ListCalls_FullMethodName:   Agent,
+	pb.SidecarService_ExecuteTool_FullMethodName:   Agent,
+	pb.SidecarService_CheckTool_FullMethodName:     Agent,
+	pb.SidecarService_ListTools_FullMethodName:     Agent,
+	pb.SidecarService_GetCall_FullMethodName:       Agent,
+	pb.SidecarService_ListCalls_FullMethodName:     Agent,
+	pb.SidecarService_ExecuteBatch_FullMethodName:  Agent,
+	pb.SidecarService_Interrupt_FullMethodName:     Agent,
+	pb.SidecarService_CloseSession_FullMethodName:  Agent,
+	pb.SidecarService_GetEscalation_FullMethodName: Agent,
+
+	pb.SidecarService_ApproveEscalation_FullMethodName: Operator,
+	pb.SidecarService_ListEscalations_FullMethodName:   Operator,
+	pb.SidecarService_WatchEscalations_FullMethodName:  Operator,
+	pb.SidecarService_ListGrants_FullMethodName:        Operator,
+	pb.SidecarService_RevokeGrant_FullMethodName:       Operator,
 }
 
 // Tokens are the bearer tokens of the two roles.

@@ -11,12 +11,14 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 )
 
 var (
 	errPanic     = errors.New("an internal error (panic) ended the RPC; the sidecar's log has the stack")
+	errStopping  = errors.New("the sidecar is shutting down")
 	errPageToken = errors.New("page_token is not one that this RPC returned")
 )
 
@@ -28,6 +30,9 @@ var statuses = []struct {
 }{
 	{store.ErrNotFound, codes.NotFound, "NOT_FOUND"},
 	{store.ErrKeyReused, codes.InvalidArgument, "IDEMPOTENCY_KEY_REUSED"},
+	{approval.ErrInvalid, codes.InvalidArgument, "INVALID_DECISION"},
+	{approval.ErrDecided, codes.FailedPrecondition, "ESCALATION_NOT_PENDING"},
+	{errStopping, codes.Unavailable, "STOPPING"},
 	{errPageToken, codes.InvalidArgument, "BAD_PAGE_TOKEN"},
 	{context.Canceled, codes.Canceled, "CANCELLED"},
 	{context.DeadlineExceeded, codes.DeadlineExceeded, "DEADLINE_EXCEEDED"},

@@ -63,3 +63,24 @@ func pagePosition(token string) (int64, error) {
 	}
 	return position, nil
 }
+
+type pageRequest interface {
+	GetPageSize() int32
+	GetPageToken() string
+}
+
+// list answers a request with one page of what read yields from the store.
+func list[T any, M proto.Message](req pageRequest, convert func(T) M, read func(after int64, limit int, yield func(int64, T) bool) error) ([]M, string, error) {
+	position, err := pagePosition(req.GetPageToken())
+	if err != nil {
+		return nil, "", err
+	}
+	p := newPage[M](req.GetPageSize(), 100)
+	err = read(position, p.size+1, func(at int64, item T) bool {
+		if p.add(convert(item)) {
+			position = at
+		}
+		return !p.more
+	})
+	return p.items, p.next(position), err
+}

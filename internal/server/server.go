@@ -37,6 +37,8 @@ type Options struct {
 	Store   *store.Store
 	Tokens  Tokens
 	Log     *slog.Logger
+	// OnCloseSession holds what else ends with a session, such as its processes.
+	OnCloseSession []func(sessionID string)
 	// Observers see every RPC, inside logging and outside recovery.
 	Observers []Middleware
 }

@@ -97,3 +97,34 @@ func Equal[T comparable](t testing.TB, what string, got, want T) {
 		t.Errorf("%s is %v, want %v", what, got, want)
 	}
 }
+
+// Approve approves the escalation of a result, for one run unless edit says otherwise.
+func (s *Sidecar) Approve(result *pb.ToolResult, edit ...func(*pb.ApproveEscalationRequest)) *pb.ApproveEscalationResponse {
+	s.t.Helper()
+	Want(s.t, result, tool.ApprovalRequired)
+	return s.Decide(result.GetEscalation(), edit...)
+}
+
+// Decide is Approve for an escalation in hand.
+func (s *Sidecar) Decide(e *pb.Escalation, edit ...func(*pb.ApproveEscalationRequest)) *pb.ApproveEscalationResponse {
+	s.t.Helper()
+	request := &pb.ApproveEscalationRequest{EscalationId: e.GetId(), Decision: pb.ApprovalDecision_APPROVAL_DECISION_APPROVE}
+	for _, f := range edit {
+		f(request)
+	}
+	response, err := s.Operator.ApproveEscalation(context.Background(), request)
+	Must(s.t, err)
+	return response
+}
+
+// Pending waits until an escalation is pending, and returns the oldest.
+func (s *Sidecar) Pending() *pb.Escalation {
+	s.t.Helper()
+	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	defer cancel()
+	watch, err := s.Operator.WatchEscalations(ctx, &pb.WatchEscalationsRequest{})
+	Must(s.t, err)
+	event, err := watch.Recv()
+	Must(s.t, err)
+	return event.GetEscalation()
+}

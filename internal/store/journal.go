@@ -118,7 +118,7 @@ func (s *Store) Finish(ctx context.Context, r *Record) error {
 	err := s.finish(ctx, r, committed)
 	s.mu.Lock()
 	began := len(r.Call.GetDispatches()) > 0
-	if err != nil && !refused(err) && r.Open && (began || len(s.unsaved) < maxUnsaved) {
+	if err != nil && !Refused(err) && r.Open && (began || len(s.unsaved) < maxUnsaved) {
 		if !began {
 			r.Call.Arguments, r.Call.RawArguments, r.Call.Abridged = "", "", true
 		}
@@ -184,7 +184,7 @@ func (s *Store) saveUnsaved(ctx context.Context) error {
 	s.mu.Unlock()
 	var errs []error
 	for _, r := range records {
-		if err := s.finish(ctx, r, committed); err != nil && !refused(err) {
+		if err := s.finish(ctx, r, committed); err != nil && !Refused(err) {
 			if errs = append(errs, err); len(errs) == 3 {
 				break
 			}
@@ -222,7 +222,7 @@ func (s *Store) closeOrphan(c conn, id string) error {
 	// The update takes the row's lock.
 	err := c.one(`UPDATE calls SET owner = owner WHERE id = ? AND status = 0 RETURNING record, may_write, position`,
 		[]any{id}, &record, &mayWrite, &r.Key.Position)
-	if refused(err) {
+	if Refused(err) {
 		return nil
 	} else if err != nil {
 		return err
@@ -239,7 +239,7 @@ func (s *Store) closeOrphan(c conn, id string) error {
 	} else {
 		skipped := tool.Skip("sidecar_crashed", "the sidecar stopped before it ended. It changed nothing; send it again.")
 		result.Status, result.Error = skipped.Status, skipped.Error
-		r.Refund = &Spend{Session: r.Call.GetSessionId(), Claim: Claim{Key: r.Key}, OnceGrant: r.Call.GetGrantId()}
+		r.Refund = &Spend{Session: r.Call.GetSessionId(), Claim: Claim{Key: r.Key}, Grant: r.Call.GetGrantId()}
 	}
 	result.Error.Stage, result.LastCategory = "journal", result.Error.Category
 	result.Text = result.Explain()

@@ -19,6 +19,9 @@ var expiries = []string{
 	`DELETE FROM calls WHERE seq IN (SELECT seq FROM (SELECT seq, id, session, key, position, created FROM calls WHERE status <> 0 ORDER BY seq LIMIT 200) c
 		WHERE created < ? AND NOT EXISTS (SELECT 1 FROM keys k WHERE k.session = c.session AND k.key = c.key AND k.position = c.position AND k.execution = c.id))`,
 	`DELETE FROM budgets WHERE (session, name) IN (SELECT session, name FROM budgets WHERE updated < ? LIMIT 200)`,
+	`DELETE FROM grants WHERE seq IN (SELECT seq FROM grants WHERE CASE WHEN revoked = 1 OR spent_by <> '' THEN created ELSE expires END < ? LIMIT 200)`,
+	`DELETE FROM escalations WHERE opened IN (SELECT opened FROM escalations e WHERE state IN (2, 3, 4) AND expires < ?
+		AND NOT EXISTS (SELECT 1 FROM grants WHERE escalation = e.id) LIMIT 20)`,
 }
 
 // Prune drops what is older than the retention time. Then, while the store is over its size cap, it

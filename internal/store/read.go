@@ -49,7 +49,7 @@ func (s *Store) result(ctx context.Context, id tool.ExecutionID) (*tool.Result, 
 func (s *Store) Output(ctx context.Context, session string, id tool.ExecutionID) (string, error) {
 	var data []byte
 	err := s.db.reader(ctx).one(`SELECT data FROM outputs WHERE id = ? AND session = ?`, []any{column(string(id)), column(session)}, &data)
-	if !refused(err) {
+	if !Refused(err) {
 		return string(data), err
 	}
 	call, err := s.Call(ctx, id)

@@ -52,6 +52,40 @@ CREATE TABLE budgets (
 	updated BIGINT NOT NULL,
 	PRIMARY KEY (session, name)
 ) {clustered};
+CREATE TABLE changes (last BIGINT NOT NULL); -- numbers the changes to escalations
+INSERT INTO changes VALUES (0);
+CREATE TABLE escalations (
+	opened     BIGINT PRIMARY KEY, -- the change that made it
+	settled    BIGINT NOT NULL,    -- the change that ended it, or 0
+	id         TEXT NOT NULL UNIQUE,
+	session    TEXT NOT NULL,
+	principal  TEXT NOT NULL,
+	digest     TEXT NOT NULL,
+	definition TEXT NOT NULL,
+	state      INTEGER NOT NULL,   -- 1 pending, 2 approved, 3 denied, 4 expired
+	expires    BIGINT NOT NULL,
+	record     {bytes} NOT NULL,
+	arguments  {bytes} NOT NULL
+);
+CREATE INDEX escalations_by_call ON escalations (session, digest);
+CREATE INDEX escalations_by_change ON escalations (settled);
+CREATE INDEX escalations_by_state ON escalations (state, expires);
+CREATE TABLE grants (
+	seq        {serial},
+	id         TEXT NOT NULL UNIQUE,
+	escalation TEXT NOT NULL UNIQUE,
+	session    TEXT NOT NULL,
+	tool       TEXT NOT NULL,
+	scope      INTEGER NOT NULL, -- 1 once, 2 session, 3 always
+	digest     TEXT NOT NULL,
+	definition TEXT NOT NULL,
+	created    BIGINT NOT NULL,
+	expires    BIGINT NOT NULL,
+	revoked    INTEGER NOT NULL,
+	spent_by   TEXT NOT NULL,
+	record     {bytes} NOT NULL
+);
+CREATE INDEX grants_live ON grants (tool, session) WHERE revoked = 0 AND spent_by = '';
 `}
 
 // migrate brings the schema up to date in one transaction. dialect fills in the words in braces.

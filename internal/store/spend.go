@@ -35,8 +35,8 @@ type Spend struct {
 	Session string
 	Claim   Claim
 	Budgets []tool.Budget
-	// OnceGrant is the id of a grant for one run.
-	OnceGrant string
+	// Grant is the id of the grant that the call runs on. One for a single run is used up.
+	Grant string
 }
 
 // column makes a caller's text fit a TEXT column, which in PostgreSQL cannot hold a zero byte.
@@ -74,6 +74,18 @@ func holder(c conn, session string, claim Claim) (id tool.ExecutionID, rooted bo
 	return id, rooted, nil
 }
 
+// keyFree refuses unless a call may start under the claim.
+func keyFree(c conn, session string, claim Claim) (rooted bool, err error) {
+	if claim.Key.IsZero() {
+		return false, nil
+	}
+	taken, rooted, err := holder(c, session, claim)
+	if taken != "" {
+		return false, refusal{ErrKeyTaken}
+	}
+	return rooted, err
+}
+
 // Holder returns the call that was dispatched under the claimed key, or "" if the key is free.
 // It refuses with ErrKeyReused or ErrKeyClosed.
 func (s *Store) Holder(ctx context.Context, session string, claim Claim) (tool.ExecutionID, error) {
@@ -98,7 +110,7 @@ func checkBudgets(c conn, session string, budgets []tool.Budget) error {
 	for _, b := range budgets {
 		var used int
 		err := c.one(`SELECT used FROM budgets WHERE session = ? AND name = ?`, []any{column(session), column(b.Name)}, &used)
-		if err != nil && !refused(err) {
+		if err != nil && !Refused(err) {
 			return err
 		}
 		if used >= b.Calls {
@@ -111,17 +123,14 @@ func checkBudgets(c conn, session string, budgets []tool.Budget) error {
 // spend makes every check before the first change, as a refusal undoes nothing.
 func (s *Store) spend(c conn, id tool.ExecutionID, spend *Spend) error {
 	session, key, now := column(spend.Session), spend.Claim.Key, s.Now().UnixMicro()
-	rooted := true
-	if !key.IsZero() {
-		var taken tool.ExecutionID
-		var err error
-		if taken, rooted, err = holder(c, spend.Session, spend.Claim); err != nil {
-			return err
-		} else if taken != "" {
-			return refusal{ErrKeyTaken}
-		}
+	rooted, err := keyFree(c, spend.Session, spend.Claim)
+	if err == nil {
+		err = checkBudgets(c, spend.Session, spend.Budgets)
 	}
-	if err := checkBudgets(c, spend.Session, spend.Budgets); err != nil {
+	if err == nil && spend.Grant != "" {
+		err = s.useGrant(c, spend.Grant, id)
+	}
+	if err != nil {
 		return err
 	}
 	for _, b := range spend.Budgets {
@@ -148,6 +157,11 @@ func (s *Store) refund(c conn, id tool.ExecutionID, spend *Spend) error {
 	session, key := column(spend.Session), spend.Claim.Key
 	for _, b := range spend.Budgets {
 		if err := c.do(`UPDATE budgets SET used = used - 1 WHERE session = ? AND name = ? AND used > 0`, session, column(b.Name)); err != nil {
+			return err
+		}
+	}
+	if spend.Grant != "" {
+		if err := c.do(`UPDATE grants SET spent_by = '' WHERE id = ? AND spent_by = ?`, spend.Grant, string(id)); err != nil {
 			return err
 		}
 	}

@@ -204,7 +204,7 @@ func (s *sqlite) transact(group []*job) (err error) {
 		}
 	}()
 	for _, j := range group {
-		if j.err = j.op(c); j.err != nil && !refused(j.err) {
+		if j.err = j.op(c); j.err != nil && !Refused(j.err) {
 			return j.err
 		}
 	}

@@ -61,6 +61,9 @@ type Store struct {
 	// unsaved holds results that could not be written, until they can.
 	unsaved map[tool.ExecutionID]*Record
 
+	// changed is closed, and replaced, at each change to an escalation.
+	changed chan struct{}
+
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 }
@@ -95,7 +98,8 @@ type refusal struct{ error }
 
 func (r refusal) Unwrap() error { return r.error }
 
-func refused(err error) bool { return errors.As(err, new(refusal)) }
+// Refused reports whether an error is the store's answer, as opposed to a fault of the database.
+func Refused(err error) bool { return errors.As(err, new(refusal)) }
 
 // conn runs statements whose parameters are written "?".
 type conn struct {
@@ -164,7 +168,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Options: o, db: db, running: map[tool.ExecutionID]chan struct{}{}, unsaved: map[tool.ExecutionID]*Record{}}
+	s := &Store{Options: o, db: db, changed: make(chan struct{}), running: map[tool.ExecutionID]chan struct{}{}, unsaved: map[tool.ExecutionID]*Record{}}
 	if err := db.reader(ctx).one(`SELECT digest_key FROM meta`, nil, &s.digestKey); err != nil {
 		return nil, errors.Join(err, db.close())
 	}
@@ -173,6 +177,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.every(ctx, time.Second, "save results", s.saveUnsaved)
+	s.every(ctx, time.Second, "expire escalations", s.expire)
 	s.every(ctx, time.Minute, "prune", s.Prune)
 	return s, nil
 }

@@ -48,8 +48,7 @@ type Spec struct {
 	Cosmetic []string
 	// Upstream names the circuit breaker that guards the tool. Empty means none.
 	Upstream string
-	// Envelope marks a tool that does nothing but Invoke others. Its children are gated and
-	// charged in its place.
+	// Envelope marks the tool that only holds other calls. They are gated and charged in its place.
 	Envelope bool
 
 	// The catalog fills in the rest.

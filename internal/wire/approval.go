@@ -55,3 +55,32 @@ func FromEscalation(e *pb.Escalation) *tool.Escalation {
 		Scope:              e.GetScope(),
 	}
 }
+
+// Grant writes a grant, which may be nil. The identity of its call stays with the store.
+func Grant(g *tool.Grant) *pb.Grant {
+	if g == nil {
+		return nil
+	}
+	out := &pb.Grant{
+		Id: g.ID, EscalationId: g.EscalationID, Scope: g.Scope, SessionId: g.Session, Principal: g.Principal, Tool: g.Tool,
+		CreateTime: Time(g.Created), ExpireTime: Time(g.Expires), DecidedBy: g.DecidedBy,
+	}
+	if g.Reach.Widened() {
+		out.Reach = &pb.GrantReach{WholeTool: g.Reach.WholeTool, CommandPrefix: g.Reach.CommandPrefix, LeaveGuard: g.Reach.LeaveGuard}
+	}
+	return out
+}
+
+// FromGrant reads a grant.
+func FromGrant(g *pb.Grant) *tool.Grant {
+	return &tool.Grant{
+		ID: g.GetId(), EscalationID: g.GetEscalationId(), Scope: g.GetScope(), Session: g.GetSessionId(), Principal: g.GetPrincipal(),
+		Tool: g.GetTool(), Reach: FromReach(g.GetReach()), Created: FromTime(g.GetCreateTime()), Expires: FromTime(g.GetExpireTime()),
+		DecidedBy: g.GetDecidedBy(),
+	}
+}
+
+// FromReach reads a grant's reach, which may be nil.
+func FromReach(r *pb.GrantReach) tool.Reach {
+	return tool.Reach{WholeTool: r.GetWholeTool(), CommandPrefix: r.GetCommandPrefix(), LeaveGuard: r.GetLeaveGuard()}
+}

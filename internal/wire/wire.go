@@ -31,8 +31,27 @@ func FromSession(s *pb.Session) tool.Session {
 	return session
 }
 
-// FromRetry reads a request's retry settings, which may be nil.
-func FromRetry(r *pb.RetryPolicy) (retry tool.Retry) {
+// Options is a request with the fields that ExecuteTool and ExecuteBatch share.
+type Options interface {
+	GetIdempotencyKey() string
+	GetSession() *pb.Session
+	GetRetry() *pb.RetryPolicy
+	GetTimeout() *durationpb.Duration
+	GetApprovalWait() *durationpb.Duration
+}
+
+// FromOptions reads all of a request but the model's words.
+func FromOptions(o Options) tool.Request {
+	return tool.Request{
+		Key:          tool.Key{Name: o.GetIdempotencyKey()},
+		Session:      FromSession(o.GetSession()),
+		Retry:        fromRetry(o.GetRetry()),
+		Timeout:      o.GetTimeout().AsDuration(),
+		ApprovalWait: o.GetApprovalWait().AsDuration(),
+	}
+}
+
+func fromRetry(r *pb.RetryPolicy) (retry tool.Retry) {
 	if n := r.GetMaxAttempts(); n != 0 {
 		retry.MaxAttempts = new(int(n))
 	}

@@ -305,6 +305,113 @@ func (GrantScope) EnumDescriptor() ([]byte, []int) {
 	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{3}
 }
 
+type ApprovalDecision int32
+
+const (
+	ApprovalDecision_APPROVAL_DECISION_UNSPECIFIED ApprovalDecision = 0
+	ApprovalDecision_APPROVAL_DECISION_APPROVE     ApprovalDecision = 1
+	ApprovalDecision_APPROVAL_DECISION_DENY        ApprovalDecision = 2
+)
+
+// Enum value maps for ApprovalDecision.
+var (
+	ApprovalDecision_name = map[int32]string{
+		0: "APPROVAL_DECISION_UNSPECIFIED",
+		1: "APPROVAL_DECISION_APPROVE",
+		2: "APPROVAL_DECISION_DENY",
+	}
+	ApprovalDecision_value = map[string]int32{
+		"APPROVAL_DECISION_UNSPECIFIED": 0,
+		"APPROVAL_DECISION_APPROVE":     1,
+		"APPROVAL_DECISION_DENY":        2,
+	}
+)
+
+func (x ApprovalDecision) Enum() *ApprovalDecision {
+	p := new(ApprovalDecision)
+	*p = x
+	return p
+}
+
+func (x ApprovalDecision) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ApprovalDecision) Descriptor() protoreflect.EnumDescriptor {
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[4].Descriptor()
+}
+
+func (ApprovalDecision) Type() protoreflect.EnumType {
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[4]
+}
+
+func (x ApprovalDecision) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ApprovalDecision.Descriptor instead.
+func (ApprovalDecision) EnumDescriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{4}
+}
+
+// Which calls of a batch may run at the same time. Except under ALL, a call that is left waiting
+// for approval makes the later ones SKIPPED.
+type BatchConcurrency int32
+
+const (
+	// Sequential.
+	BatchConcurrency_BATCH_CONCURRENCY_UNSPECIFIED BatchConcurrency = 0
+	// One after the other.
+	BatchConcurrency_BATCH_CONCURRENCY_SEQUENTIAL BatchConcurrency = 1
+	// Neighbouring read-only calls overlap.
+	BatchConcurrency_BATCH_CONCURRENCY_READS BatchConcurrency = 2
+	// All start at once.
+	BatchConcurrency_BATCH_CONCURRENCY_ALL BatchConcurrency = 3
+)
+
+// Enum value maps for BatchConcurrency.
+var (
+	BatchConcurrency_name = map[int32]string{
+		0: "BATCH_CONCURRENCY_UNSPECIFIED",
+		1: "BATCH_CONCURRENCY_SEQUENTIAL",
+		2: "BATCH_CONCURRENCY_READS",
+		3: "BATCH_CONCURRENCY_ALL",
+	}
+	BatchConcurrency_value = map[string]int32{
+		"BATCH_CONCURRENCY_UNSPECIFIED": 0,
+		"BATCH_CONCURRENCY_SEQUENTIAL":  1,
+		"BATCH_CONCURRENCY_READS":       2,
+		"BATCH_CONCURRENCY_ALL":         3,
+	}
+)
+
+func (x BatchConcurrency) Enum() *BatchConcurrency {
+	p := new(BatchConcurrency)
+	*p = x
+	return p
+}
+
+func (x BatchConcurrency) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (BatchConcurrency) Descriptor() protoreflect.EnumDescriptor {
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[5].Descriptor()
+}
+
+func (BatchConcurrency) Type() protoreflect.EnumType {
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[5]
+}
+
+func (x BatchConcurrency) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use BatchConcurrency.Descriptor instead.
+func (BatchConcurrency) EnumDescriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{5}
+}
+
 // Who is calling, and what they may see. These fields can only narrow what the operator allows.
 type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2079,6 +2186,1357 @@ func (x *Escalation) GetArgumentsTruncated() bool {
 	return false
 }
 
+type GetEscalationRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	EscalationId  string                 `protobuf:"bytes,1,opt,name=escalation_id,json=escalationId,proto3" json:"escalation_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetEscalationRequest) Reset() {
+	*x = GetEscalationRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetEscalationRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetEscalationRequest) ProtoMessage() {}
+
+func (x *GetEscalationRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetEscalationRequest.ProtoReflect.Descriptor instead.
+func (*GetEscalationRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *GetEscalationRequest) GetEscalationId() string {
+	if x != nil {
+		return x.EscalationId
+	}
+	return ""
+}
+
+type GetEscalationResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Escalation    *Escalation            `protobuf:"bytes,1,opt,name=escalation,proto3" json:"escalation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetEscalationResponse) Reset() {
+	*x = GetEscalationResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetEscalationResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetEscalationResponse) ProtoMessage() {}
+
+func (x *GetEscalationResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetEscalationResponse.ProtoReflect.Descriptor instead.
+func (*GetEscalationResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *GetEscalationResponse) GetEscalation() *Escalation {
+	if x != nil {
+		return x.Escalation
+	}
+	return nil
+}
+
+type ApproveEscalationRequest struct {
+	state        protoimpl.MessageState `protogen:"open.v1"`
+	EscalationId string                 `protobuf:"bytes,1,opt,name=escalation_id,json=escalationId,proto3" json:"escalation_id,omitempty"`
+	Decision     ApprovalDecision       `protobuf:"varint,2,opt,name=decision,proto3,enum=toolsidecar.v1.ApprovalDecision" json:"decision,omitempty"`
+	// Unset: once.
+	Scope GrantScope `protobuf:"varint,3,opt,name=scope,proto3,enum=toolsidecar.v1.GrantScope" json:"scope,omitempty"`
+	// Recorded, and given to the model with a denial.
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Who decided, for the record. Unset: "operator".
+	DecidedBy string `protobuf:"bytes,5,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
+	// Widens a SESSION or ALWAYS grant. Unset: only the exact call.
+	Reach         *GrantReach `protobuf:"bytes,6,opt,name=reach,proto3" json:"reach,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ApproveEscalationRequest) Reset() {
+	*x = ApproveEscalationRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ApproveEscalationRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ApproveEscalationRequest) ProtoMessage() {}
+
+func (x *ApproveEscalationRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ApproveEscalationRequest.ProtoReflect.Descriptor instead.
+func (*ApproveEscalationRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{23}
+}
+
+func (x *ApproveEscalationRequest) GetEscalationId() string {
+	if x != nil {
+		return x.EscalationId
+	}
+	return ""
+}
+
+func (x *ApproveEscalationRequest) GetDecision() ApprovalDecision {
+	if x != nil {
+		return x.Decision
+	}
+	return ApprovalDecision_APPROVAL_DECISION_UNSPECIFIED
+}
+
+func (x *ApproveEscalationRequest) GetScope() GrantScope {
+	if x != nil {
+		return x.Scope
+	}
+	return GrantScope_GRANT_SCOPE_UNSPECIFIED
+}
+
+func (x *ApproveEscalationRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ApproveEscalationRequest) GetDecidedBy() string {
+	if x != nil {
+		return x.DecidedBy
+	}
+	return ""
+}
+
+func (x *ApproveEscalationRequest) GetReach() *GrantReach {
+	if x != nil {
+		return x.Reach
+	}
+	return nil
+}
+
+// How far a standing grant reaches beyond the exact call. Set whole_tool or command_prefix.
+type GrantReach struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Every call of the tool.
+	WholeTool bool `protobuf:"varint,1,opt,name=whole_tool,json=wholeTool,proto3" json:"whole_tool,omitempty"`
+	// Every line in which each simple command starts with these words, such as ["go", "test"].
+	CommandPrefix []string `protobuf:"bytes,2,rep,name=command_prefix,json=commandPrefix,proto3" json:"command_prefix,omitempty"`
+	// Also those of these calls that ask to leave the sandbox, the address guard or TLS checks.
+	LeaveGuard    bool `protobuf:"varint,3,opt,name=leave_guard,json=leaveGuard,proto3" json:"leave_guard,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GrantReach) Reset() {
+	*x = GrantReach{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GrantReach) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GrantReach) ProtoMessage() {}
+
+func (x *GrantReach) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GrantReach.ProtoReflect.Descriptor instead.
+func (*GrantReach) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{24}
+}
+
+func (x *GrantReach) GetWholeTool() bool {
+	if x != nil {
+		return x.WholeTool
+	}
+	return false
+}
+
+func (x *GrantReach) GetCommandPrefix() []string {
+	if x != nil {
+		return x.CommandPrefix
+	}
+	return nil
+}
+
+func (x *GrantReach) GetLeaveGuard() bool {
+	if x != nil {
+		return x.LeaveGuard
+	}
+	return false
+}
+
+type ApproveEscalationResponse struct {
+	state      protoimpl.MessageState `protogen:"open.v1"`
+	Escalation *Escalation            `protobuf:"bytes,1,opt,name=escalation,proto3" json:"escalation,omitempty"`
+	// Set for an approval.
+	Grant         *Grant `protobuf:"bytes,2,opt,name=grant,proto3" json:"grant,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ApproveEscalationResponse) Reset() {
+	*x = ApproveEscalationResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ApproveEscalationResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ApproveEscalationResponse) ProtoMessage() {}
+
+func (x *ApproveEscalationResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ApproveEscalationResponse.ProtoReflect.Descriptor instead.
+func (*ApproveEscalationResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{25}
+}
+
+func (x *ApproveEscalationResponse) GetEscalation() *Escalation {
+	if x != nil {
+		return x.Escalation
+	}
+	return nil
+}
+
+func (x *ApproveEscalationResponse) GetGrant() *Grant {
+	if x != nil {
+		return x.Grant
+	}
+	return nil
+}
+
+// An approval that calls can run on.
+type Grant struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Id    string                 `protobuf:"bytes,1,opt,name=id,proto3" json:"id,omitempty"`
+	// The escalation that shows the exact call.
+	EscalationId string     `protobuf:"bytes,2,opt,name=escalation_id,json=escalationId,proto3" json:"escalation_id,omitempty"`
+	Scope        GrantScope `protobuf:"varint,3,opt,name=scope,proto3,enum=toolsidecar.v1.GrantScope" json:"scope,omitempty"`
+	// The session and principal that asked. They do not bind an ALWAYS grant.
+	SessionId  string                 `protobuf:"bytes,4,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	Principal  string                 `protobuf:"bytes,5,opt,name=principal,proto3" json:"principal,omitempty"`
+	Tool       string                 `protobuf:"bytes,6,opt,name=tool,proto3" json:"tool,omitempty"`
+	Reach      *GrantReach            `protobuf:"bytes,7,opt,name=reach,proto3" json:"reach,omitempty"`
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// Set for a ONCE grant.
+	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	DecidedBy     string                 `protobuf:"bytes,10,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Grant) Reset() {
+	*x = Grant{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Grant) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Grant) ProtoMessage() {}
+
+func (x *Grant) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Grant.ProtoReflect.Descriptor instead.
+func (*Grant) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{26}
+}
+
+func (x *Grant) GetId() string {
+	if x != nil {
+		return x.Id
+	}
+	return ""
+}
+
+func (x *Grant) GetEscalationId() string {
+	if x != nil {
+		return x.EscalationId
+	}
+	return ""
+}
+
+func (x *Grant) GetScope() GrantScope {
+	if x != nil {
+		return x.Scope
+	}
+	return GrantScope_GRANT_SCOPE_UNSPECIFIED
+}
+
+func (x *Grant) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *Grant) GetPrincipal() string {
+	if x != nil {
+		return x.Principal
+	}
+	return ""
+}
+
+func (x *Grant) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *Grant) GetReach() *GrantReach {
+	if x != nil {
+		return x.Reach
+	}
+	return nil
+}
+
+func (x *Grant) GetCreateTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.CreateTime
+	}
+	return nil
+}
+
+func (x *Grant) GetExpireTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.ExpireTime
+	}
+	return nil
+}
+
+func (x *Grant) GetDecidedBy() string {
+	if x != nil {
+		return x.DecidedBy
+	}
+	return ""
+}
+
+type ListEscalationsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unset: all states.
+	State EscalationState `protobuf:"varint,1,opt,name=state,proto3,enum=toolsidecar.v1.EscalationState" json:"state,omitempty"`
+	// Empty: all sessions.
+	SessionId string `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// 100 by default and at most 1000. A page may be shorter, to stay under 4 MiB.
+	PageSize      int32  `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListEscalationsRequest) Reset() {
+	*x = ListEscalationsRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListEscalationsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListEscalationsRequest) ProtoMessage() {}
+
+func (x *ListEscalationsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListEscalationsRequest.ProtoReflect.Descriptor instead.
+func (*ListEscalationsRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{27}
+}
+
+func (x *ListEscalationsRequest) GetState() EscalationState {
+	if x != nil {
+		return x.State
+	}
+	return EscalationState_ESCALATION_STATE_UNSPECIFIED
+}
+
+func (x *ListEscalationsRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ListEscalationsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListEscalationsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListEscalationsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Escalations []*Escalation `protobuf:"bytes,1,rep,name=escalations,proto3" json:"escalations,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListEscalationsResponse) Reset() {
+	*x = ListEscalationsResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListEscalationsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListEscalationsResponse) ProtoMessage() {}
+
+func (x *ListEscalationsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListEscalationsResponse.ProtoReflect.Descriptor instead.
+func (*ListEscalationsResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{28}
+}
+
+func (x *ListEscalationsResponse) GetEscalations() []*Escalation {
+	if x != nil {
+		return x.Escalations
+	}
+	return nil
+}
+
+func (x *ListEscalationsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type WatchEscalationsRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchEscalationsRequest) Reset() {
+	*x = WatchEscalationsRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchEscalationsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchEscalationsRequest) ProtoMessage() {}
+
+func (x *WatchEscalationsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchEscalationsRequest.ProtoReflect.Descriptor instead.
+func (*WatchEscalationsRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{29}
+}
+
+type WatchEscalationsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The escalation as it stood after the change.
+	Escalation    *Escalation `protobuf:"bytes,1,opt,name=escalation,proto3" json:"escalation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WatchEscalationsResponse) Reset() {
+	*x = WatchEscalationsResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WatchEscalationsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WatchEscalationsResponse) ProtoMessage() {}
+
+func (x *WatchEscalationsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WatchEscalationsResponse.ProtoReflect.Descriptor instead.
+func (*WatchEscalationsResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{30}
+}
+
+func (x *WatchEscalationsResponse) GetEscalation() *Escalation {
+	if x != nil {
+		return x.Escalation
+	}
+	return nil
+}
+
+type ListGrantsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty: all sessions.
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// 100 by default and at most 1000.
+	PageSize      int32  `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListGrantsRequest) Reset() {
+	*x = ListGrantsRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListGrantsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListGrantsRequest) ProtoMessage() {}
+
+func (x *ListGrantsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListGrantsRequest.ProtoReflect.Descriptor instead.
+func (*ListGrantsRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{31}
+}
+
+func (x *ListGrantsRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *ListGrantsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListGrantsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListGrantsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Oldest first.
+	Grants []*Grant `protobuf:"bytes,1,rep,name=grants,proto3" json:"grants,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListGrantsResponse) Reset() {
+	*x = ListGrantsResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListGrantsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListGrantsResponse) ProtoMessage() {}
+
+func (x *ListGrantsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListGrantsResponse.ProtoReflect.Descriptor instead.
+func (*ListGrantsResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *ListGrantsResponse) GetGrants() []*Grant {
+	if x != nil {
+		return x.Grants
+	}
+	return nil
+}
+
+func (x *ListGrantsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
+type RevokeGrantRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	GrantId       string                 `protobuf:"bytes,1,opt,name=grant_id,json=grantId,proto3" json:"grant_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeGrantRequest) Reset() {
+	*x = RevokeGrantRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeGrantRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeGrantRequest) ProtoMessage() {}
+
+func (x *RevokeGrantRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeGrantRequest.ProtoReflect.Descriptor instead.
+func (*RevokeGrantRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *RevokeGrantRequest) GetGrantId() string {
+	if x != nil {
+		return x.GrantId
+	}
+	return ""
+}
+
+type RevokeGrantResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RevokeGrantResponse) Reset() {
+	*x = RevokeGrantResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RevokeGrantResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RevokeGrantResponse) ProtoMessage() {}
+
+func (x *RevokeGrantResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RevokeGrantResponse.ProtoReflect.Descriptor instead.
+func (*RevokeGrantResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{34}
+}
+
+// The fields that ExecuteToolRequest has too mean the same, for each call.
+type ExecuteBatchRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// An envelope ("tool_call" or "multi_tool_use.parallel") is replaced by the calls in it.
+	Calls       []*BatchCall     `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	Concurrency BatchConcurrency `protobuf:"varint,2,opt,name=concurrency,proto3,enum=toolsidecar.v1.BatchConcurrency" json:"concurrency,omitempty"`
+	// The same batch with the same key replays what is done and goes on with the rest.
+	IdempotencyKey string               `protobuf:"bytes,4,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	Session        *Session             `protobuf:"bytes,5,opt,name=session,proto3" json:"session,omitempty"`
+	Retry          *RetryPolicy         `protobuf:"bytes,6,opt,name=retry,proto3" json:"retry,omitempty"`
+	Timeout        *durationpb.Duration `protobuf:"bytes,7,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	ApprovalWait   *durationpb.Duration `protobuf:"bytes,8,opt,name=approval_wait,json=approvalWait,proto3" json:"approval_wait,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *ExecuteBatchRequest) Reset() {
+	*x = ExecuteBatchRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecuteBatchRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecuteBatchRequest) ProtoMessage() {}
+
+func (x *ExecuteBatchRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecuteBatchRequest.ProtoReflect.Descriptor instead.
+func (*ExecuteBatchRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *ExecuteBatchRequest) GetCalls() []*BatchCall {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+func (x *ExecuteBatchRequest) GetConcurrency() BatchConcurrency {
+	if x != nil {
+		return x.Concurrency
+	}
+	return BatchConcurrency_BATCH_CONCURRENCY_UNSPECIFIED
+}
+
+func (x *ExecuteBatchRequest) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
+func (x *ExecuteBatchRequest) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *ExecuteBatchRequest) GetRetry() *RetryPolicy {
+	if x != nil {
+		return x.Retry
+	}
+	return nil
+}
+
+func (x *ExecuteBatchRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *ExecuteBatchRequest) GetApprovalWait() *durationpb.Duration {
+	if x != nil {
+		return x.ApprovalWait
+	}
+	return nil
+}
+
+type BatchCall struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tool          string                 `protobuf:"bytes,1,opt,name=tool,proto3" json:"tool,omitempty"`
+	Arguments     string                 `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	CallId        string                 `protobuf:"bytes,3,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BatchCall) Reset() {
+	*x = BatchCall{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BatchCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BatchCall) ProtoMessage() {}
+
+func (x *BatchCall) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BatchCall.ProtoReflect.Descriptor instead.
+func (*BatchCall) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{36}
+}
+
+func (x *BatchCall) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *BatchCall) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
+func (x *BatchCall) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
+}
+
+type ExecuteBatchResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Event:
+	//
+	//	*ExecuteBatchResponse_Accepted
+	//	*ExecuteBatchResponse_Result
+	Event         isExecuteBatchResponse_Event `protobuf_oneof:"event"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ExecuteBatchResponse) Reset() {
+	*x = ExecuteBatchResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ExecuteBatchResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ExecuteBatchResponse) ProtoMessage() {}
+
+func (x *ExecuteBatchResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ExecuteBatchResponse.ProtoReflect.Descriptor instead.
+func (*ExecuteBatchResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{37}
+}
+
+func (x *ExecuteBatchResponse) GetEvent() isExecuteBatchResponse_Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *ExecuteBatchResponse) GetAccepted() *BatchAccepted {
+	if x != nil {
+		if x, ok := x.Event.(*ExecuteBatchResponse_Accepted); ok {
+			return x.Accepted
+		}
+	}
+	return nil
+}
+
+func (x *ExecuteBatchResponse) GetResult() *ToolResult {
+	if x != nil {
+		if x, ok := x.Event.(*ExecuteBatchResponse_Result); ok {
+			return x.Result
+		}
+	}
+	return nil
+}
+
+type isExecuteBatchResponse_Event interface {
+	isExecuteBatchResponse_Event()
+}
+
+type ExecuteBatchResponse_Accepted struct {
+	// Comes first, once every call is in the journal.
+	Accepted *BatchAccepted `protobuf:"bytes,1,opt,name=accepted,proto3,oneof"`
+}
+
+type ExecuteBatchResponse_Result struct {
+	// Comes once for each accepted call, in that order.
+	Result *ToolResult `protobuf:"bytes,2,opt,name=result,proto3,oneof"`
+}
+
+func (*ExecuteBatchResponse_Accepted) isExecuteBatchResponse_Event() {}
+
+func (*ExecuteBatchResponse_Result) isExecuteBatchResponse_Event() {}
+
+type BatchAccepted struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Calls         []*AcceptedCall        `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BatchAccepted) Reset() {
+	*x = BatchAccepted{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BatchAccepted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BatchAccepted) ProtoMessage() {}
+
+func (x *BatchAccepted) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BatchAccepted.ProtoReflect.Descriptor instead.
+func (*BatchAccepted) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{38}
+}
+
+func (x *BatchAccepted) GetCalls() []*AcceptedCall {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+type AcceptedCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The first call of an envelope keeps the envelope's id. The others get ids that are the same for
+	// the same request.
+	CallId string `protobuf:"bytes,1,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	// The id of the envelope that held the call, if one did.
+	ParentCallId string `protobuf:"bytes,2,opt,name=parent_call_id,json=parentCallId,proto3" json:"parent_call_id,omitempty"`
+	// The name and the arguments as the model wrote them.
+	Tool      string `protobuf:"bytes,3,opt,name=tool,proto3" json:"tool,omitempty"`
+	Arguments string `protobuf:"bytes,4,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	// The arguments were cut, to keep this message under 4 MiB.
+	ArgumentsTruncated bool `protobuf:"varint,5,opt,name=arguments_truncated,json=argumentsTruncated,proto3" json:"arguments_truncated,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
+}
+
+func (x *AcceptedCall) Reset() {
+	*x = AcceptedCall{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcceptedCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcceptedCall) ProtoMessage() {}
+
+func (x *AcceptedCall) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcceptedCall.ProtoReflect.Descriptor instead.
+func (*AcceptedCall) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{39}
+}
+
+func (x *AcceptedCall) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
+}
+
+func (x *AcceptedCall) GetParentCallId() string {
+	if x != nil {
+		return x.ParentCallId
+	}
+	return ""
+}
+
+func (x *AcceptedCall) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *AcceptedCall) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
+func (x *AcceptedCall) GetArgumentsTruncated() bool {
+	if x != nil {
+		return x.ArgumentsTruncated
+	}
+	return false
+}
+
+type InterruptRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means "default".
+	SessionId string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Unset: all of the session's calls. Set: the call or batch with this key, and no call starts
+	// under the key ever after, even if it has not arrived yet.
+	IdempotencyKey string `protobuf:"bytes,2,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
+}
+
+func (x *InterruptRequest) Reset() {
+	*x = InterruptRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InterruptRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InterruptRequest) ProtoMessage() {}
+
+func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InterruptRequest.ProtoReflect.Descriptor instead.
+func (*InterruptRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{40}
+}
+
+func (x *InterruptRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *InterruptRequest) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
+type InterruptResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InterruptResponse) Reset() {
+	*x = InterruptResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InterruptResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InterruptResponse) ProtoMessage() {}
+
+func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InterruptResponse.ProtoReflect.Descriptor instead.
+func (*InterruptResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{41}
+}
+
+type CloseSessionRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means "default".
+	SessionId     string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloseSessionRequest) Reset() {
+	*x = CloseSessionRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloseSessionRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloseSessionRequest) ProtoMessage() {}
+
+func (x *CloseSessionRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloseSessionRequest.ProtoReflect.Descriptor instead.
+func (*CloseSessionRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{42}
+}
+
+func (x *CloseSessionRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+type CloseSessionResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CloseSessionResponse) Reset() {
+	*x = CloseSessionResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CloseSessionResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CloseSessionResponse) ProtoMessage() {}
+
+func (x *CloseSessionResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CloseSessionResponse.ProtoReflect.Descriptor instead.
+func (*CloseSessionResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{43}
+}
+
 var File_toolsidecar_v1_sidecar_proto protoreflect.FileDescriptor
 
 const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
@@ -2253,7 +3711,112 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x0fdecision_reason\x18\f \x01(\tR\x0edecisionReason\x120\n" +
 	"\x05scope\x18\r \x01(\x0e2\x1a.toolsidecar.v1.GrantScopeR\x05scope\x12!\n" +
 	"\fleaves_guard\x18\x0e \x01(\bR\vleavesGuard\x12/\n" +
-	"\x13arguments_truncated\x18\x0f \x01(\bR\x12argumentsTruncated*\xcb\x01\n" +
+	"\x13arguments_truncated\x18\x0f \x01(\bR\x12argumentsTruncated\"G\n" +
+	"\x14GetEscalationRequest\x12/\n" +
+	"\rescalation_id\x18\x01 \x01(\tB\n" +
+	"\xbaH\ar\x05\x10\x01(\x80\x01R\fescalationId\"S\n" +
+	"\x15GetEscalationResponse\x12:\n" +
+	"\n" +
+	"escalation\x18\x01 \x01(\v2\x1a.toolsidecar.v1.EscalationR\n" +
+	"escalation\"\xcf\x02\n" +
+	"\x18ApproveEscalationRequest\x12/\n" +
+	"\rescalation_id\x18\x01 \x01(\tB\n" +
+	"\xbaH\ar\x05\x10\x01(\x80\x01R\fescalationId\x12I\n" +
+	"\bdecision\x18\x02 \x01(\x0e2 .toolsidecar.v1.ApprovalDecisionB\v\xbaH\b\xc8\x01\x01\x82\x01\x02\x10\x01R\bdecision\x12:\n" +
+	"\x05scope\x18\x03 \x01(\x0e2\x1a.toolsidecar.v1.GrantScopeB\b\xbaH\x05\x82\x01\x02\x10\x01R\x05scope\x12 \n" +
+	"\x06reason\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x06reason\x12'\n" +
+	"\n" +
+	"decided_by\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tdecidedBy\x120\n" +
+	"\x05reach\x18\x06 \x01(\v2\x1a.toolsidecar.v1.GrantReachR\x05reach\"\x86\x01\n" +
+	"\n" +
+	"GrantReach\x12\x1d\n" +
+	"\n" +
+	"whole_tool\x18\x01 \x01(\bR\twholeTool\x128\n" +
+	"\x0ecommand_prefix\x18\x02 \x03(\tB\x11\xbaH\x0e\x92\x01\v\x10 \"\ar\x05\x10\x01(\x80\bR\rcommandPrefix\x12\x1f\n" +
+	"\vleave_guard\x18\x03 \x01(\bR\n" +
+	"leaveGuard\"\x84\x01\n" +
+	"\x19ApproveEscalationResponse\x12:\n" +
+	"\n" +
+	"escalation\x18\x01 \x01(\v2\x1a.toolsidecar.v1.EscalationR\n" +
+	"escalation\x12+\n" +
+	"\x05grant\x18\x02 \x01(\v2\x15.toolsidecar.v1.GrantR\x05grant\"\x8a\x03\n" +
+	"\x05Grant\x12\x0e\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
+	"\rescalation_id\x18\x02 \x01(\tR\fescalationId\x120\n" +
+	"\x05scope\x18\x03 \x01(\x0e2\x1a.toolsidecar.v1.GrantScopeR\x05scope\x12\x1d\n" +
+	"\n" +
+	"session_id\x18\x04 \x01(\tR\tsessionId\x12\x1c\n" +
+	"\tprincipal\x18\x05 \x01(\tR\tprincipal\x12\x12\n" +
+	"\x04tool\x18\x06 \x01(\tR\x04tool\x120\n" +
+	"\x05reach\x18\a \x01(\v2\x1a.toolsidecar.v1.GrantReachR\x05reach\x12;\n" +
+	"\vcreate_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"createTime\x12;\n" +
+	"\vexpire_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"expireTime\x12\x1d\n" +
+	"\n" +
+	"decided_by\x18\n" +
+	" \x01(\tR\tdecidedBy\"\xd1\x01\n" +
+	"\x16ListEscalationsRequest\x12?\n" +
+	"\x05state\x18\x01 \x01(\x0e2\x1f.toolsidecar.v1.EscalationStateB\b\xbaH\x05\x82\x01\x02\x10\x01R\x05state\x12'\n" +
+	"\n" +
+	"session_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\x12$\n" +
+	"\tpage_size\x18\x03 \x01(\x05B\a\xbaH\x04\x1a\x02(\x00R\bpageSize\x12'\n" +
+	"\n" +
+	"page_token\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\tpageToken\"\x7f\n" +
+	"\x17ListEscalationsResponse\x12<\n" +
+	"\vescalations\x18\x01 \x03(\v2\x1a.toolsidecar.v1.EscalationR\vescalations\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x19\n" +
+	"\x17WatchEscalationsRequest\"V\n" +
+	"\x18WatchEscalationsResponse\x12:\n" +
+	"\n" +
+	"escalation\x18\x01 \x01(\v2\x1a.toolsidecar.v1.EscalationR\n" +
+	"escalation\"\x8b\x01\n" +
+	"\x11ListGrantsRequest\x12'\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\x12$\n" +
+	"\tpage_size\x18\x02 \x01(\x05B\a\xbaH\x04\x1a\x02(\x00R\bpageSize\x12'\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\tpageToken\"k\n" +
+	"\x12ListGrantsResponse\x12-\n" +
+	"\x06grants\x18\x01 \x03(\v2\x15.toolsidecar.v1.GrantR\x06grants\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\";\n" +
+	"\x12RevokeGrantRequest\x12%\n" +
+	"\bgrant_id\x18\x01 \x01(\tB\n" +
+	"\xbaH\ar\x05\x10\x01(\x80\x01R\agrantId\"\x15\n" +
+	"\x13RevokeGrantResponse\"\xc1\x03\n" +
+	"\x13ExecuteBatchRequest\x12:\n" +
+	"\x05calls\x18\x01 \x03(\v2\x19.toolsidecar.v1.BatchCallB\t\xbaH\x06\x92\x01\x03\x10\x80\x02R\x05calls\x12L\n" +
+	"\vconcurrency\x18\x02 \x01(\x0e2 .toolsidecar.v1.BatchConcurrencyB\b\xbaH\x05\x82\x01\x02\x10\x01R\vconcurrency\x121\n" +
+	"\x0fidempotency_key\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80\x04R\x0eidempotencyKey\x121\n" +
+	"\asession\x18\x05 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x121\n" +
+	"\x05retry\x18\x06 \x01(\v2\x1b.toolsidecar.v1.RetryPolicyR\x05retry\x12=\n" +
+	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\atimeout\x12H\n" +
+	"\rapproval_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWait\"a\n" +
+	"\tBatchCall\x12\x12\n" +
+	"\x04tool\x18\x01 \x01(\tR\x04tool\x12\x1c\n" +
+	"\targuments\x18\x02 \x01(\tR\targuments\x12\"\n" +
+	"\acall_id\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x06callId\"\x92\x01\n" +
+	"\x14ExecuteBatchResponse\x12;\n" +
+	"\baccepted\x18\x01 \x01(\v2\x1d.toolsidecar.v1.BatchAcceptedH\x00R\baccepted\x124\n" +
+	"\x06result\x18\x02 \x01(\v2\x1a.toolsidecar.v1.ToolResultH\x00R\x06resultB\a\n" +
+	"\x05event\"C\n" +
+	"\rBatchAccepted\x122\n" +
+	"\x05calls\x18\x01 \x03(\v2\x1c.toolsidecar.v1.AcceptedCallR\x05calls\"\xb0\x01\n" +
+	"\fAcceptedCall\x12\x17\n" +
+	"\acall_id\x18\x01 \x01(\tR\x06callId\x12$\n" +
+	"\x0eparent_call_id\x18\x02 \x01(\tR\fparentCallId\x12\x12\n" +
+	"\x04tool\x18\x03 \x01(\tR\x04tool\x12\x1c\n" +
+	"\targuments\x18\x04 \x01(\tR\targuments\x12/\n" +
+	"\x13arguments_truncated\x18\x05 \x01(\bR\x12argumentsTruncated\"n\n" +
+	"\x10InterruptRequest\x12'\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\x121\n" +
+	"\x0fidempotency_key\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80\x04R\x0eidempotencyKey\"\x13\n" +
+	"\x11InterruptResponse\">\n" +
+	"\x13CloseSessionRequest\x12'\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\"\x16\n" +
+	"\x14CloseSessionResponse*\xcb\x01\n" +
 	"\n" +
 	"CallStatus\x12\x1b\n" +
 	"\x17CALL_STATUS_UNSPECIFIED\x10\x00\x12\x12\n" +
@@ -2293,13 +3856,32 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x17GRANT_SCOPE_UNSPECIFIED\x10\x00\x12\x14\n" +
 	"\x10GRANT_SCOPE_ONCE\x10\x01\x12\x17\n" +
 	"\x13GRANT_SCOPE_SESSION\x10\x02\x12\x16\n" +
-	"\x12GRANT_SCOPE_ALWAYS\x10\x032\xaa\x03\n" +
+	"\x12GRANT_SCOPE_ALWAYS\x10\x03*p\n" +
+	"\x10ApprovalDecision\x12!\n" +
+	"\x1dAPPROVAL_DECISION_UNSPECIFIED\x10\x00\x12\x1d\n" +
+	"\x19APPROVAL_DECISION_APPROVE\x10\x01\x12\x1a\n" +
+	"\x16APPROVAL_DECISION_DENY\x10\x02*\x8f\x01\n" +
+	"\x10BatchConcurrency\x12!\n" +
+	"\x1dBATCH_CONCURRENCY_UNSPECIFIED\x10\x00\x12 \n" +
+	"\x1cBATCH_CONCURRENCY_SEQUENTIAL\x10\x01\x12\x1b\n" +
+	"\x17BATCH_CONCURRENCY_READS\x10\x02\x12\x19\n" +
+	"\x15BATCH_CONCURRENCY_ALL\x10\x032\xf6\t\n" +
 	"\x0eSidecarService\x12V\n" +
-	"\vExecuteTool\x12\".toolsidecar.v1.ExecuteToolRequest\x1a#.toolsidecar.v1.ExecuteToolResponse\x12P\n" +
+	"\vExecuteTool\x12\".toolsidecar.v1.ExecuteToolRequest\x1a#.toolsidecar.v1.ExecuteToolResponse\x12[\n" +
+	"\fExecuteBatch\x12#.toolsidecar.v1.ExecuteBatchRequest\x1a$.toolsidecar.v1.ExecuteBatchResponse0\x01\x12P\n" +
 	"\tCheckTool\x12 .toolsidecar.v1.CheckToolRequest\x1a!.toolsidecar.v1.CheckToolResponse\x12P\n" +
 	"\tListTools\x12 .toolsidecar.v1.ListToolsRequest\x1a!.toolsidecar.v1.ListToolsResponse\x12J\n" +
 	"\aGetCall\x12\x1e.toolsidecar.v1.GetCallRequest\x1a\x1f.toolsidecar.v1.GetCallResponse\x12P\n" +
-	"\tListCalls\x12 .toolsidecar.v1.ListCallsRequest\x1a!.toolsidecar.v1.ListCallsResponseBEZCgithub.com/toolsidecar/toolsidecar/gen/toolsidecar/v1;toolsidecarv1b\x06proto3"
+	"\tListCalls\x12 .toolsidecar.v1.ListCallsRequest\x1a!.toolsidecar.v1.ListCallsResponse\x12P\n" +
+	"\tInterrupt\x12 .toolsidecar.v1.InterruptRequest\x1a!.toolsidecar.v1.InterruptResponse\x12Y\n" +
+	"\fCloseSession\x12#.toolsidecar.v1.CloseSessionRequest\x1a$.toolsidecar.v1.CloseSessionResponse\x12\\\n" +
+	"\rGetEscalation\x12$.toolsidecar.v1.GetEscalationRequest\x1a%.toolsidecar.v1.GetEscalationResponse\x12h\n" +
+	"\x11ApproveEscalation\x12(.toolsidecar.v1.ApproveEscalationRequest\x1a).toolsidecar.v1.ApproveEscalationResponse\x12b\n" +
+	"\x0fListEscalations\x12&.toolsidecar.v1.ListEscalationsRequest\x1a'.toolsidecar.v1.ListEscalationsResponse\x12g\n" +
+	"\x10WatchEscalations\x12'.toolsidecar.v1.WatchEscalationsRequest\x1a(.toolsidecar.v1.WatchEscalationsResponse0\x01\x12S\n" +
+	"\n" +
+	"ListGrants\x12!.toolsidecar.v1.ListGrantsRequest\x1a\".toolsidecar.v1.ListGrantsResponse\x12V\n" +
+	"\vRevokeGrant\x12\".toolsidecar.v1.RevokeGrantRequest\x1a#.toolsidecar.v1.RevokeGrantResponseBEZCgithub.com/toolsidecar/toolsidecar/gen/toolsidecar/v1;toolsidecarv1b\x06proto3"
 
 var (
 	file_toolsidecar_v1_sidecar_proto_rawDescOnce sync.Once
@@ -2313,92 +3895,158 @@ func file_toolsidecar_v1_sidecar_proto_rawDescGZIP() []byte {
 	return file_toolsidecar_v1_sidecar_proto_rawDescData
 }
 
-var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 4)
-var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 22)
+var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
+var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
 var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
-	(CallStatus)(0),               // 0: toolsidecar.v1.CallStatus
-	(ErrorCategory)(0),            // 1: toolsidecar.v1.ErrorCategory
-	(EscalationState)(0),          // 2: toolsidecar.v1.EscalationState
-	(GrantScope)(0),               // 3: toolsidecar.v1.GrantScope
-	(*Session)(nil),               // 4: toolsidecar.v1.Session
-	(*ToolPatterns)(nil),          // 5: toolsidecar.v1.ToolPatterns
-	(*RetryPolicy)(nil),           // 6: toolsidecar.v1.RetryPolicy
-	(*ExecuteToolRequest)(nil),    // 7: toolsidecar.v1.ExecuteToolRequest
-	(*ExecuteToolResponse)(nil),   // 8: toolsidecar.v1.ExecuteToolResponse
-	(*ToolResult)(nil),            // 9: toolsidecar.v1.ToolResult
-	(*ContentPart)(nil),           // 10: toolsidecar.v1.ContentPart
-	(*ToolError)(nil),             // 11: toolsidecar.v1.ToolError
-	(*Repair)(nil),                // 12: toolsidecar.v1.Repair
-	(*CheckToolRequest)(nil),      // 13: toolsidecar.v1.CheckToolRequest
-	(*CheckToolResponse)(nil),     // 14: toolsidecar.v1.CheckToolResponse
-	(*ListToolsRequest)(nil),      // 15: toolsidecar.v1.ListToolsRequest
-	(*ListToolsResponse)(nil),     // 16: toolsidecar.v1.ListToolsResponse
-	(*Tool)(nil),                  // 17: toolsidecar.v1.Tool
-	(*Call)(nil),                  // 18: toolsidecar.v1.Call
-	(*Dispatch)(nil),              // 19: toolsidecar.v1.Dispatch
-	(*GetCallRequest)(nil),        // 20: toolsidecar.v1.GetCallRequest
-	(*GetCallResponse)(nil),       // 21: toolsidecar.v1.GetCallResponse
-	(*ListCallsRequest)(nil),      // 22: toolsidecar.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),     // 23: toolsidecar.v1.ListCallsResponse
-	(*Escalation)(nil),            // 24: toolsidecar.v1.Escalation
-	nil,                           // 25: toolsidecar.v1.Session.LabelsEntry
-	(*durationpb.Duration)(nil),   // 26: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil), // 27: google.protobuf.Timestamp
+	(CallStatus)(0),                   // 0: toolsidecar.v1.CallStatus
+	(ErrorCategory)(0),                // 1: toolsidecar.v1.ErrorCategory
+	(EscalationState)(0),              // 2: toolsidecar.v1.EscalationState
+	(GrantScope)(0),                   // 3: toolsidecar.v1.GrantScope
+	(ApprovalDecision)(0),             // 4: toolsidecar.v1.ApprovalDecision
+	(BatchConcurrency)(0),             // 5: toolsidecar.v1.BatchConcurrency
+	(*Session)(nil),                   // 6: toolsidecar.v1.Session
+	(*ToolPatterns)(nil),              // 7: toolsidecar.v1.ToolPatterns
+	(*RetryPolicy)(nil),               // 8: toolsidecar.v1.RetryPolicy
+	(*ExecuteToolRequest)(nil),        // 9: toolsidecar.v1.ExecuteToolRequest
+	(*ExecuteToolResponse)(nil),       // 10: toolsidecar.v1.ExecuteToolResponse
+	(*ToolResult)(nil),                // 11: toolsidecar.v1.ToolResult
+	(*ContentPart)(nil),               // 12: toolsidecar.v1.ContentPart
+	(*ToolError)(nil),                 // 13: toolsidecar.v1.ToolError
+	(*Repair)(nil),                    // 14: toolsidecar.v1.Repair
+	(*CheckToolRequest)(nil),          // 15: toolsidecar.v1.CheckToolRequest
+	(*CheckToolResponse)(nil),         // 16: toolsidecar.v1.CheckToolResponse
+	(*ListToolsRequest)(nil),          // 17: toolsidecar.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),         // 18: toolsidecar.v1.ListToolsResponse
+	(*Tool)(nil),                      // 19: toolsidecar.v1.Tool
+	(*Call)(nil),                      // 20: toolsidecar.v1.Call
+	(*Dispatch)(nil),                  // 21: toolsidecar.v1.Dispatch
+	(*GetCallRequest)(nil),            // 22: toolsidecar.v1.GetCallRequest
+	(*GetCallResponse)(nil),           // 23: toolsidecar.v1.GetCallResponse
+	(*ListCallsRequest)(nil),          // 24: toolsidecar.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),         // 25: toolsidecar.v1.ListCallsResponse
+	(*Escalation)(nil),                // 26: toolsidecar.v1.Escalation
+	(*GetEscalationRequest)(nil),      // 27: toolsidecar.v1.GetEscalationRequest
+	(*GetEscalationResponse)(nil),     // 28: toolsidecar.v1.GetEscalationResponse
+	(*ApproveEscalationRequest)(nil),  // 29: toolsidecar.v1.ApproveEscalationRequest
+	(*GrantReach)(nil),                // 30: toolsidecar.v1.GrantReach
+	(*ApproveEscalationResponse)(nil), // 31: toolsidecar.v1.ApproveEscalationResponse
+	(*Grant)(nil),                     // 32: toolsidecar.v1.Grant
+	(*ListEscalationsRequest)(nil),    // 33: toolsidecar.v1.ListEscalationsRequest
+	(*ListEscalationsResponse)(nil),   // 34: toolsidecar.v1.ListEscalationsResponse
+	(*WatchEscalationsRequest)(nil),   // 35: toolsidecar.v1.WatchEscalationsRequest
+	(*WatchEscalationsResponse)(nil),  // 36: toolsidecar.v1.WatchEscalationsResponse
+	(*ListGrantsRequest)(nil),         // 37: toolsidecar.v1.ListGrantsRequest
+	(*ListGrantsResponse)(nil),        // 38: toolsidecar.v1.ListGrantsResponse
+	(*RevokeGrantRequest)(nil),        // 39: toolsidecar.v1.RevokeGrantRequest
+	(*RevokeGrantResponse)(nil),       // 40: toolsidecar.v1.RevokeGrantResponse
+	(*ExecuteBatchRequest)(nil),       // 41: toolsidecar.v1.ExecuteBatchRequest
+	(*BatchCall)(nil),                 // 42: toolsidecar.v1.BatchCall
+	(*ExecuteBatchResponse)(nil),      // 43: toolsidecar.v1.ExecuteBatchResponse
+	(*BatchAccepted)(nil),             // 44: toolsidecar.v1.BatchAccepted
+	(*AcceptedCall)(nil),              // 45: toolsidecar.v1.AcceptedCall
+	(*InterruptRequest)(nil),          // 46: toolsidecar.v1.InterruptRequest
+	(*InterruptResponse)(nil),         // 47: toolsidecar.v1.InterruptResponse
+	(*CloseSessionRequest)(nil),       // 48: toolsidecar.v1.CloseSessionRequest
+	(*CloseSessionResponse)(nil),      // 49: toolsidecar.v1.CloseSessionResponse
+	nil,                               // 50: toolsidecar.v1.Session.LabelsEntry
+	(*durationpb.Duration)(nil),       // 51: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),     // 52: google.protobuf.Timestamp
 }
 var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
-	25, // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
-	5,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
-	26, // 2: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
-	26, // 3: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
-	4,  // 4: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
-	6,  // 5: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	26, // 6: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
-	26, // 7: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
-	9,  // 8: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	50, // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
+	7,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
+	51, // 2: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
+	51, // 3: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	6,  // 4: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
+	8,  // 5: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	51, // 6: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
+	51, // 7: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
+	11, // 8: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	0,  // 9: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
-	10, // 10: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
-	11, // 11: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
+	12, // 10: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
+	13, // 11: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
 	1,  // 12: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
-	12, // 13: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
-	24, // 14: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
-	26, // 15: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	14, // 13: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
+	26, // 14: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
+	51, // 15: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
 	1,  // 16: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	26, // 17: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
-	4,  // 18: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
-	9,  // 19: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
-	4,  // 20: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
-	17, // 21: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
-	9,  // 22: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
-	19, // 23: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	27, // 24: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	27, // 25: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	26, // 26: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
-	11, // 27: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
-	18, // 28: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
+	51, // 17: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	6,  // 18: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
+	11, // 19: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	6,  // 20: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
+	19, // 21: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
+	11, // 22: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
+	21, // 23: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
+	52, // 24: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	52, // 25: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	51, // 26: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	13, // 27: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
+	20, // 28: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
 	0,  // 29: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	27, // 30: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
-	18, // 31: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
-	4,  // 32: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
+	52, // 30: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	20, // 31: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
+	6,  // 32: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
 	2,  // 33: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	27, // 34: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	27, // 35: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	27, // 36: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	52, // 34: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	52, // 35: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	52, // 36: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
 	3,  // 37: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
-	7,  // 38: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	13, // 39: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	15, // 40: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	20, // 41: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	22, // 42: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	8,  // 43: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	14, // 44: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	16, // 45: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	21, // 46: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	23, // 47: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	43, // [43:48] is the sub-list for method output_type
-	38, // [38:43] is the sub-list for method input_type
-	38, // [38:38] is the sub-list for extension type_name
-	38, // [38:38] is the sub-list for extension extendee
-	0,  // [0:38] is the sub-list for field type_name
+	26, // 38: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	4,  // 39: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
+	3,  // 40: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
+	30, // 41: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
+	26, // 42: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	32, // 43: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
+	3,  // 44: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
+	30, // 45: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
+	52, // 46: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	52, // 47: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	2,  // 48: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
+	26, // 49: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	26, // 50: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	32, // 51: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
+	42, // 52: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	5,  // 53: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
+	6,  // 54: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
+	8,  // 55: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	51, // 56: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	51, // 57: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	44, // 58: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
+	11, // 59: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
+	45, // 60: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
+	9,  // 61: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	41, // 62: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	15, // 63: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	17, // 64: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	22, // 65: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	24, // 66: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	46, // 67: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	48, // 68: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	27, // 69: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	29, // 70: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	33, // 71: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	35, // 72: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	37, // 73: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	39, // 74: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	10, // 75: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	43, // 76: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	16, // 77: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	18, // 78: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	23, // 79: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	25, // 80: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	47, // 81: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	49, // 82: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	28, // 83: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	31, // 84: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	34, // 85: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	36, // 86: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	38, // 87: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	40, // 88: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	75, // [75:89] is the sub-list for method output_type
+	61, // [61:75] is the sub-list for method input_type
+	61, // [61:61] is the sub-list for extension type_name
+	61, // [61:61] is the sub-list for extension extendee
+	0,  // [0:61] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }
@@ -2406,13 +4054,17 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 	if File_toolsidecar_v1_sidecar_proto != nil {
 		return
 	}
+	file_toolsidecar_v1_sidecar_proto_msgTypes[37].OneofWrappers = []any{
+		(*ExecuteBatchResponse_Accepted)(nil),
+		(*ExecuteBatchResponse_Result)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolsidecar_v1_sidecar_proto_rawDesc), len(file_toolsidecar_v1_sidecar_proto_rawDesc)),
-			NumEnums:      4,
-			NumMessages:   22,
+			NumEnums:      6,
+			NumMessages:   45,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,11 +27,20 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	SidecarService_ExecuteTool_FullMethodName = "/toolsidecar.v1.SidecarService/ExecuteTool"
-	SidecarService_CheckTool_FullMethodName   = "/toolsidecar.v1.SidecarService/CheckTool"
-	SidecarService_ListTools_FullMethodName   = "/toolsidecar.v1.SidecarService/ListTools"
-	SidecarService_GetCall_FullMethodName     = "/toolsidecar.v1.SidecarService/GetCall"
-	SidecarService_ListCalls_FullMethodName   = "/toolsidecar.v1.SidecarService/ListCalls"
+	SidecarService_ExecuteTool_FullMethodName       = "/toolsidecar.v1.SidecarService/ExecuteTool"
+	SidecarService_ExecuteBatch_FullMethodName      = "/toolsidecar.v1.SidecarService/ExecuteBatch"
+	SidecarService_CheckTool_FullMethodName         = "/toolsidecar.v1.SidecarService/CheckTool"
+	SidecarService_ListTools_FullMethodName         = "/toolsidecar.v1.SidecarService/ListTools"
+	SidecarService_GetCall_FullMethodName           = "/toolsidecar.v1.SidecarService/GetCall"
+	SidecarService_ListCalls_FullMethodName         = "/toolsidecar.v1.SidecarService/ListCalls"
+	SidecarService_Interrupt_FullMethodName         = "/toolsidecar.v1.SidecarService/Interrupt"
+	SidecarService_CloseSession_FullMethodName      = "/toolsidecar.v1.SidecarService/CloseSession"
+	SidecarService_GetEscalation_FullMethodName     = "/toolsidecar.v1.SidecarService/GetEscalation"
+	SidecarService_ApproveEscalation_FullMethodName = "/toolsidecar.v1.SidecarService/ApproveEscalation"
+	SidecarService_ListEscalations_FullMethodName   = "/toolsidecar.v1.SidecarService/ListEscalations"
+	SidecarService_WatchEscalations_FullMethodName  = "/toolsidecar.v1.SidecarService/WatchEscalations"
+	SidecarService_ListGrants_FullMethodName        = "/toolsidecar.v1.SidecarService/ListGrants"
+	SidecarService_RevokeGrant_FullMethodName       = "/toolsidecar.v1.SidecarService/RevokeGrant"
 )
 
 // SidecarServiceClient is the client API for SidecarService service.
@@ -43,6 +52,8 @@ const (
 type SidecarServiceClient interface {
 	// Runs one call, exactly as the model wrote it, and returns its one result.
 	ExecuteTool(ctx context.Context, in *ExecuteToolRequest, opts ...grpc.CallOption) (*ExecuteToolResponse, error)
+	// Runs all the calls of one model message.
+	ExecuteBatch(ctx context.Context, in *ExecuteBatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExecuteBatchResponse], error)
 	// Says what ExecuteTool would resolve, repair and decide. It waits for no approval, creates no
 	// escalation and records nothing.
 	CheckTool(ctx context.Context, in *CheckToolRequest, opts ...grpc.CallOption) (*CheckToolResponse, error)
@@ -52,6 +63,24 @@ type SidecarServiceClient interface {
 	GetCall(ctx context.Context, in *GetCallRequest, opts ...grpc.CallOption) (*GetCallResponse, error)
 	// Lists recorded calls.
 	ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error)
+	// Cancels the calls that run, and skips those that have not started. Later calls work as usual.
+	Interrupt(ctx context.Context, in *InterruptRequest, opts ...grpc.CallOption) (*InterruptResponse, error)
+	// Interrupts a session, and ends its processes, pending escalations and grants. Its budgets, keys
+	// and denials stay.
+	CloseSession(ctx context.Context, in *CloseSessionRequest, opts ...grpc.CallOption) (*CloseSessionResponse, error)
+	// Reads one escalation, with its arguments whole.
+	GetEscalation(ctx context.Context, in *GetEscalationRequest, opts ...grpc.CallOption) (*GetEscalationResponse, error)
+	// Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
+	// decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
+	ApproveEscalation(ctx context.Context, in *ApproveEscalationRequest, opts ...grpc.CallOption) (*ApproveEscalationResponse, error)
+	// Operator. Lists escalations.
+	ListEscalations(ctx context.Context, in *ListEscalationsRequest, opts ...grpc.CallOption) (*ListEscalationsResponse, error)
+	// Operator. Sends the pending escalations, and then every change, with no gap.
+	WatchEscalations(ctx context.Context, in *WatchEscalationsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEscalationsResponse], error)
+	// Operator. Lists the grants that can still be used.
+	ListGrants(ctx context.Context, in *ListGrantsRequest, opts ...grpc.CallOption) (*ListGrantsResponse, error)
+	// Operator. Ends a grant.
+	RevokeGrant(ctx context.Context, in *RevokeGrantRequest, opts ...grpc.CallOption) (*RevokeGrantResponse, error)
 }
 
 type sidecarServiceClient struct {
@@ -71,6 +100,25 @@ func (c *sidecarServiceClient) ExecuteTool(ctx context.Context, in *ExecuteToolR
 	}
 	return out, nil
 }
+
+func (c *sidecarServiceClient) ExecuteBatch(ctx context.Context, in *ExecuteBatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExecuteBatchResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SidecarService_ServiceDesc.Streams[0], SidecarService_ExecuteBatch_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ExecuteBatchRequest, ExecuteBatchResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SidecarService_ExecuteBatchClient = grpc.ServerStreamingClient[ExecuteBatchResponse]
 
 func (c *sidecarServiceClient) CheckTool(ctx context.Context, in *CheckToolRequest, opts ...grpc.CallOption) (*CheckToolResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -112,6 +160,95 @@ func (c *sidecarServiceClient) ListCalls(ctx context.Context, in *ListCallsReque
 	return out, nil
 }
 
+func (c *sidecarServiceClient) Interrupt(ctx context.Context, in *InterruptRequest, opts ...grpc.CallOption) (*InterruptResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InterruptResponse)
+	err := c.cc.Invoke(ctx, SidecarService_Interrupt_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) CloseSession(ctx context.Context, in *CloseSessionRequest, opts ...grpc.CallOption) (*CloseSessionResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CloseSessionResponse)
+	err := c.cc.Invoke(ctx, SidecarService_CloseSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) GetEscalation(ctx context.Context, in *GetEscalationRequest, opts ...grpc.CallOption) (*GetEscalationResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetEscalationResponse)
+	err := c.cc.Invoke(ctx, SidecarService_GetEscalation_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) ApproveEscalation(ctx context.Context, in *ApproveEscalationRequest, opts ...grpc.CallOption) (*ApproveEscalationResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ApproveEscalationResponse)
+	err := c.cc.Invoke(ctx, SidecarService_ApproveEscalation_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) ListEscalations(ctx context.Context, in *ListEscalationsRequest, opts ...grpc.CallOption) (*ListEscalationsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListEscalationsResponse)
+	err := c.cc.Invoke(ctx, SidecarService_ListEscalations_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) WatchEscalations(ctx context.Context, in *WatchEscalationsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEscalationsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SidecarService_ServiceDesc.Streams[1], SidecarService_WatchEscalations_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[WatchEscalationsRequest, WatchEscalationsResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SidecarService_WatchEscalationsClient = grpc.ServerStreamingClient[WatchEscalationsResponse]
+
+func (c *sidecarServiceClient) ListGrants(ctx context.Context, in *ListGrantsRequest, opts ...grpc.CallOption) (*ListGrantsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListGrantsResponse)
+	err := c.cc.Invoke(ctx, SidecarService_ListGrants_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) RevokeGrant(ctx context.Context, in *RevokeGrantRequest, opts ...grpc.CallOption) (*RevokeGrantResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RevokeGrantResponse)
+	err := c.cc.Invoke(ctx, SidecarService_RevokeGrant_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // SidecarServiceServer is the server API for SidecarService service.
 // All implementations must embed UnimplementedSidecarServiceServer
 // for forward compatibility.
@@ -121,6 +258,8 @@ func (c *sidecarServiceClient) ListCalls(ctx context.Context, in *ListCallsReque
 type SidecarServiceServer interface {
 	// Runs one call, exactly as the model wrote it, and returns its one result.
 	ExecuteTool(context.Context, *ExecuteToolRequest) (*ExecuteToolResponse, error)
+	// Runs all the calls of one model message.
+	ExecuteBatch(*ExecuteBatchRequest, grpc.ServerStreamingServer[ExecuteBatchResponse]) error
 	// Says what ExecuteTool would resolve, repair and decide. It waits for no approval, creates no
 	// escalation and records nothing.
 	CheckTool(context.Context, *CheckToolRequest) (*CheckToolResponse, error)
@@ -130,6 +269,24 @@ type SidecarServiceServer interface {
 	GetCall(context.Context, *GetCallRequest) (*GetCallResponse, error)
 	// Lists recorded calls.
 	ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error)
+	// Cancels the calls that run, and skips those that have not started. Later calls work as usual.
+	Interrupt(context.Context, *InterruptRequest) (*InterruptResponse, error)
+	// Interrupts a session, and ends its processes, pending escalations and grants. Its budgets, keys
+	// and denials stay.
+	CloseSession(context.Context, *CloseSessionRequest) (*CloseSessionResponse, error)
+	// Reads one escalation, with its arguments whole.
+	GetEscalation(context.Context, *GetEscalationRequest) (*GetEscalationResponse, error)
+	// Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
+	// decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
+	ApproveEscalation(context.Context, *ApproveEscalationRequest) (*ApproveEscalationResponse, error)
+	// Operator. Lists escalations.
+	ListEscalations(context.Context, *ListEscalationsRequest) (*ListEscalationsResponse, error)
+	// Operator. Sends the pending escalations, and then every change, with no gap.
+	WatchEscalations(*WatchEscalationsRequest, grpc.ServerStreamingServer[WatchEscalationsResponse]) error
+	// Operator. Lists the grants that can still be used.
+	ListGrants(context.Context, *ListGrantsRequest) (*ListGrantsResponse, error)
+	// Operator. Ends a grant.
+	RevokeGrant(context.Context, *RevokeGrantRequest) (*RevokeGrantResponse, error)
 	mustEmbedUnimplementedSidecarServiceServer()
 }
 
@@ -143,6 +300,9 @@ type UnimplementedSidecarServiceServer struct{}
 func (UnimplementedSidecarServiceServer) ExecuteTool(context.Context, *ExecuteToolRequest) (*ExecuteToolResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ExecuteTool not implemented")
 }
+func (UnimplementedSidecarServiceServer) ExecuteBatch(*ExecuteBatchRequest, grpc.ServerStreamingServer[ExecuteBatchResponse]) error {
+	return status.Error(codes.Unimplemented, "method ExecuteBatch not implemented")
+}
 func (UnimplementedSidecarServiceServer) CheckTool(context.Context, *CheckToolRequest) (*CheckToolResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CheckTool not implemented")
 }
@@ -154,6 +314,30 @@ func (UnimplementedSidecarServiceServer) GetCall(context.Context, *GetCallReques
 }
 func (UnimplementedSidecarServiceServer) ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCalls not implemented")
+}
+func (UnimplementedSidecarServiceServer) Interrupt(context.Context, *InterruptRequest) (*InterruptResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Interrupt not implemented")
+}
+func (UnimplementedSidecarServiceServer) CloseSession(context.Context, *CloseSessionRequest) (*CloseSessionResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CloseSession not implemented")
+}
+func (UnimplementedSidecarServiceServer) GetEscalation(context.Context, *GetEscalationRequest) (*GetEscalationResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetEscalation not implemented")
+}
+func (UnimplementedSidecarServiceServer) ApproveEscalation(context.Context, *ApproveEscalationRequest) (*ApproveEscalationResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ApproveEscalation not implemented")
+}
+func (UnimplementedSidecarServiceServer) ListEscalations(context.Context, *ListEscalationsRequest) (*ListEscalationsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListEscalations not implemented")
+}
+func (UnimplementedSidecarServiceServer) WatchEscalations(*WatchEscalationsRequest, grpc.ServerStreamingServer[WatchEscalationsResponse]) error {
+	return status.Error(codes.Unimplemented, "method WatchEscalations not implemented")
+}
+func (UnimplementedSidecarServiceServer) ListGrants(context.Context, *ListGrantsRequest) (*ListGrantsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListGrants not implemented")
+}
+func (UnimplementedSidecarServiceServer) RevokeGrant(context.Context, *RevokeGrantRequest) (*RevokeGrantResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RevokeGrant not implemented")
 }
 func (UnimplementedSidecarServiceServer) mustEmbedUnimplementedSidecarServiceServer() {}
 func (UnimplementedSidecarServiceServer) testEmbeddedByValue()                        {}
@@ -193,6 +377,17 @@ func _SidecarService_ExecuteTool_Handler(srv interface{}, ctx context.Context, d
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _SidecarService_ExecuteBatch_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(ExecuteBatchRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(SidecarServiceServer).ExecuteBatch(m, &grpc.GenericServerStream[ExecuteBatchRequest, ExecuteBatchResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SidecarService_ExecuteBatchServer = grpc.ServerStreamingServer[ExecuteBatchResponse]
 
 func _SidecarService_CheckTool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CheckToolRequest)
@@ -266,6 +461,143 @@ func _SidecarService_ListCalls_Handler(srv interface{}, ctx context.Context, dec
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SidecarService_Interrupt_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InterruptRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).Interrupt(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_Interrupt_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).Interrupt(ctx, req.(*InterruptRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_CloseSession_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CloseSessionRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).CloseSession(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_CloseSession_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).CloseSession(ctx, req.(*CloseSessionRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_GetEscalation_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetEscalationRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).GetEscalation(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_GetEscalation_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).GetEscalation(ctx, req.(*GetEscalationRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_ApproveEscalation_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ApproveEscalationRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).ApproveEscalation(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_ApproveEscalation_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).ApproveEscalation(ctx, req.(*ApproveEscalationRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_ListEscalations_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListEscalationsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).ListEscalations(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_ListEscalations_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).ListEscalations(ctx, req.(*ListEscalationsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_WatchEscalations_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(WatchEscalationsRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(SidecarServiceServer).WatchEscalations(m, &grpc.GenericServerStream[WatchEscalationsRequest, WatchEscalationsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SidecarService_WatchEscalationsServer = grpc.ServerStreamingServer[WatchEscalationsResponse]
+
+func _SidecarService_ListGrants_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListGrantsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).ListGrants(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_ListGrants_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).ListGrants(ctx, req.(*ListGrantsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_RevokeGrant_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RevokeGrantRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).RevokeGrant(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_RevokeGrant_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).RevokeGrant(ctx, req.(*RevokeGrantRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // SidecarService_ServiceDesc is the grpc.ServiceDesc for SidecarService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -293,7 +625,46 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 			MethodName: "ListCalls",
 			Handler:    _SidecarService_ListCalls_Handler,
 		},
+		{
+			MethodName: "Interrupt",
+			Handler:    _SidecarService_Interrupt_Handler,
+		},
+		{
+			MethodName: "CloseSession",
+			Handler:    _SidecarService_CloseSession_Handler,
+		},
+		{
+			MethodName: "GetEscalation",
+			Handler:    _SidecarService_GetEscalation_Handler,
+		},
+		{
+			MethodName: "ApproveEscalation",
+			Handler:    _SidecarService_ApproveEscalation_Handler,
+		},
+		{
+			MethodName: "ListEscalations",
+			Handler:    _SidecarService_ListEscalations_Handler,
+		},
+		{
+			MethodName: "ListGrants",
+			Handler:    _SidecarService_ListGrants_Handler,
+		},
+		{
+			MethodName: "RevokeGrant",
+			Handler:    _SidecarService_RevokeGrant_Handler,
+		},
 	},
-	Streams:  []grpc.StreamDesc{},
+	Streams: []grpc.StreamDesc{
+		{
+			StreamName:    "ExecuteBatch",
+			Handler:       _SidecarService_ExecuteBatch_Handler,
+			ServerStreams: true,
+		},
+		{
+			StreamName:    "WatchEscalations",
+			Handler:       _SidecarService_WatchEscalations_Handler,
+			ServerStreams: true,
+		},
+	},
 	Metadata: "toolsidecar/v1/sidecar.proto",
 }

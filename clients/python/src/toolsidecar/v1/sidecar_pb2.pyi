@@ -163,6 +163,53 @@ GRANT_SCOPE_ALWAYS: GrantScope.ValueType  # 3
 """In every session, until revoked."""
 global___GrantScope = GrantScope
 
+class _ApprovalDecision:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ApprovalDecisionEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_ApprovalDecision.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    APPROVAL_DECISION_UNSPECIFIED: _ApprovalDecision.ValueType  # 0
+    APPROVAL_DECISION_APPROVE: _ApprovalDecision.ValueType  # 1
+    APPROVAL_DECISION_DENY: _ApprovalDecision.ValueType  # 2
+
+class ApprovalDecision(_ApprovalDecision, metaclass=_ApprovalDecisionEnumTypeWrapper): ...
+
+APPROVAL_DECISION_UNSPECIFIED: ApprovalDecision.ValueType  # 0
+APPROVAL_DECISION_APPROVE: ApprovalDecision.ValueType  # 1
+APPROVAL_DECISION_DENY: ApprovalDecision.ValueType  # 2
+global___ApprovalDecision = ApprovalDecision
+
+class _BatchConcurrency:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _BatchConcurrencyEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_BatchConcurrency.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    BATCH_CONCURRENCY_UNSPECIFIED: _BatchConcurrency.ValueType  # 0
+    """Sequential."""
+    BATCH_CONCURRENCY_SEQUENTIAL: _BatchConcurrency.ValueType  # 1
+    """One after the other."""
+    BATCH_CONCURRENCY_READS: _BatchConcurrency.ValueType  # 2
+    """Neighbouring read-only calls overlap."""
+    BATCH_CONCURRENCY_ALL: _BatchConcurrency.ValueType  # 3
+    """All start at once."""
+
+class BatchConcurrency(_BatchConcurrency, metaclass=_BatchConcurrencyEnumTypeWrapper):
+    """Which calls of a batch may run at the same time. Except under ALL, a call that is left waiting
+    for approval makes the later ones SKIPPED.
+    """
+
+BATCH_CONCURRENCY_UNSPECIFIED: BatchConcurrency.ValueType  # 0
+"""Sequential."""
+BATCH_CONCURRENCY_SEQUENTIAL: BatchConcurrency.ValueType  # 1
+"""One after the other."""
+BATCH_CONCURRENCY_READS: BatchConcurrency.ValueType  # 2
+"""Neighbouring read-only calls overlap."""
+BATCH_CONCURRENCY_ALL: BatchConcurrency.ValueType  # 3
+"""All start at once."""
+global___BatchConcurrency = BatchConcurrency
+
 @typing.final
 class Session(google.protobuf.message.Message):
     """Who is calling, and what they may see. These fields can only narrow what the operator allows."""
@@ -950,3 +997,521 @@ class Escalation(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "arguments_truncated", b"arguments_truncated", "call_id", b"call_id", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision_reason", b"decision_reason", "expire_time", b"expire_time", "id", b"id", "leaves_guard", b"leaves_guard", "reason", b"reason", "scope", b"scope", "session", b"session", "state", b"state", "tool", b"tool"]) -> None: ...
 
 global___Escalation = Escalation
+
+@typing.final
+class GetEscalationRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ESCALATION_ID_FIELD_NUMBER: builtins.int
+    escalation_id: builtins.str
+    def __init__(
+        self,
+        *,
+        escalation_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["escalation_id", b"escalation_id"]) -> None: ...
+
+global___GetEscalationRequest = GetEscalationRequest
+
+@typing.final
+class GetEscalationResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ESCALATION_FIELD_NUMBER: builtins.int
+    @property
+    def escalation(self) -> global___Escalation: ...
+    def __init__(
+        self,
+        *,
+        escalation: global___Escalation | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["escalation", b"escalation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["escalation", b"escalation"]) -> None: ...
+
+global___GetEscalationResponse = GetEscalationResponse
+
+@typing.final
+class ApproveEscalationRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ESCALATION_ID_FIELD_NUMBER: builtins.int
+    DECISION_FIELD_NUMBER: builtins.int
+    SCOPE_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    DECIDED_BY_FIELD_NUMBER: builtins.int
+    REACH_FIELD_NUMBER: builtins.int
+    escalation_id: builtins.str
+    decision: global___ApprovalDecision.ValueType
+    scope: global___GrantScope.ValueType
+    """Unset: once."""
+    reason: builtins.str
+    """Recorded, and given to the model with a denial."""
+    decided_by: builtins.str
+    """Who decided, for the record. Unset: "operator"."""
+    @property
+    def reach(self) -> global___GrantReach:
+        """Widens a SESSION or ALWAYS grant. Unset: only the exact call."""
+
+    def __init__(
+        self,
+        *,
+        escalation_id: builtins.str = ...,
+        decision: global___ApprovalDecision.ValueType = ...,
+        scope: global___GrantScope.ValueType = ...,
+        reason: builtins.str = ...,
+        decided_by: builtins.str = ...,
+        reach: global___GrantReach | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["reach", b"reach"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["decided_by", b"decided_by", "decision", b"decision", "escalation_id", b"escalation_id", "reach", b"reach", "reason", b"reason", "scope", b"scope"]) -> None: ...
+
+global___ApproveEscalationRequest = ApproveEscalationRequest
+
+@typing.final
+class GrantReach(google.protobuf.message.Message):
+    """How far a standing grant reaches beyond the exact call. Set whole_tool or command_prefix."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WHOLE_TOOL_FIELD_NUMBER: builtins.int
+    COMMAND_PREFIX_FIELD_NUMBER: builtins.int
+    LEAVE_GUARD_FIELD_NUMBER: builtins.int
+    whole_tool: builtins.bool
+    """Every call of the tool."""
+    leave_guard: builtins.bool
+    """Also those of these calls that ask to leave the sandbox, the address guard or TLS checks."""
+    @property
+    def command_prefix(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Every line in which each simple command starts with these words, such as ["go", "test"]."""
+
+    def __init__(
+        self,
+        *,
+        whole_tool: builtins.bool = ...,
+        command_prefix: collections.abc.Iterable[builtins.str] | None = ...,
+        leave_guard: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["command_prefix", b"command_prefix", "leave_guard", b"leave_guard", "whole_tool", b"whole_tool"]) -> None: ...
+
+global___GrantReach = GrantReach
+
+@typing.final
+class ApproveEscalationResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ESCALATION_FIELD_NUMBER: builtins.int
+    GRANT_FIELD_NUMBER: builtins.int
+    @property
+    def escalation(self) -> global___Escalation: ...
+    @property
+    def grant(self) -> global___Grant:
+        """Set for an approval."""
+
+    def __init__(
+        self,
+        *,
+        escalation: global___Escalation | None = ...,
+        grant: global___Grant | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["escalation", b"escalation", "grant", b"grant"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["escalation", b"escalation", "grant", b"grant"]) -> None: ...
+
+global___ApproveEscalationResponse = ApproveEscalationResponse
+
+@typing.final
+class Grant(google.protobuf.message.Message):
+    """An approval that calls can run on."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ID_FIELD_NUMBER: builtins.int
+    ESCALATION_ID_FIELD_NUMBER: builtins.int
+    SCOPE_FIELD_NUMBER: builtins.int
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    PRINCIPAL_FIELD_NUMBER: builtins.int
+    TOOL_FIELD_NUMBER: builtins.int
+    REACH_FIELD_NUMBER: builtins.int
+    CREATE_TIME_FIELD_NUMBER: builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: builtins.int
+    DECIDED_BY_FIELD_NUMBER: builtins.int
+    id: builtins.str
+    escalation_id: builtins.str
+    """The escalation that shows the exact call."""
+    scope: global___GrantScope.ValueType
+    session_id: builtins.str
+    """The session and principal that asked. They do not bind an ALWAYS grant."""
+    principal: builtins.str
+    tool: builtins.str
+    decided_by: builtins.str
+    @property
+    def reach(self) -> global___GrantReach: ...
+    @property
+    def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def expire_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Set for a ONCE grant."""
+
+    def __init__(
+        self,
+        *,
+        id: builtins.str = ...,
+        escalation_id: builtins.str = ...,
+        scope: global___GrantScope.ValueType = ...,
+        session_id: builtins.str = ...,
+        principal: builtins.str = ...,
+        tool: builtins.str = ...,
+        reach: global___GrantReach | None = ...,
+        create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        expire_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        decided_by: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["create_time", b"create_time", "expire_time", b"expire_time", "reach", b"reach"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["create_time", b"create_time", "decided_by", b"decided_by", "escalation_id", b"escalation_id", "expire_time", b"expire_time", "id", b"id", "principal", b"principal", "reach", b"reach", "scope", b"scope", "session_id", b"session_id", "tool", b"tool"]) -> None: ...
+
+global___Grant = Grant
+
+@typing.final
+class ListEscalationsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATE_FIELD_NUMBER: builtins.int
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    state: global___EscalationState.ValueType
+    """Unset: all states."""
+    session_id: builtins.str
+    """Empty: all sessions."""
+    page_size: builtins.int
+    """100 by default and at most 1000. A page may be shorter, to stay under 4 MiB."""
+    page_token: builtins.str
+    def __init__(
+        self,
+        *,
+        state: global___EscalationState.ValueType = ...,
+        session_id: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id", "state", b"state"]) -> None: ...
+
+global___ListEscalationsRequest = ListEscalationsRequest
+
+@typing.final
+class ListEscalationsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ESCALATIONS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    @property
+    def escalations(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Escalation]:
+        """Oldest first."""
+
+    def __init__(
+        self,
+        *,
+        escalations: collections.abc.Iterable[global___Escalation] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["escalations", b"escalations", "next_page_token", b"next_page_token"]) -> None: ...
+
+global___ListEscalationsResponse = ListEscalationsResponse
+
+@typing.final
+class WatchEscalationsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___WatchEscalationsRequest = WatchEscalationsRequest
+
+@typing.final
+class WatchEscalationsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ESCALATION_FIELD_NUMBER: builtins.int
+    @property
+    def escalation(self) -> global___Escalation:
+        """The escalation as it stood after the change."""
+
+    def __init__(
+        self,
+        *,
+        escalation: global___Escalation | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["escalation", b"escalation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["escalation", b"escalation"]) -> None: ...
+
+global___WatchEscalationsResponse = WatchEscalationsResponse
+
+@typing.final
+class ListGrantsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """Empty: all sessions."""
+    page_size: builtins.int
+    """100 by default and at most 1000."""
+    page_token: builtins.str
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "session_id", b"session_id"]) -> None: ...
+
+global___ListGrantsRequest = ListGrantsRequest
+
+@typing.final
+class ListGrantsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    GRANTS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    @property
+    def grants(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Grant]:
+        """Oldest first."""
+
+    def __init__(
+        self,
+        *,
+        grants: collections.abc.Iterable[global___Grant] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["grants", b"grants", "next_page_token", b"next_page_token"]) -> None: ...
+
+global___ListGrantsResponse = ListGrantsResponse
+
+@typing.final
+class RevokeGrantRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    GRANT_ID_FIELD_NUMBER: builtins.int
+    grant_id: builtins.str
+    def __init__(
+        self,
+        *,
+        grant_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["grant_id", b"grant_id"]) -> None: ...
+
+global___RevokeGrantRequest = RevokeGrantRequest
+
+@typing.final
+class RevokeGrantResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___RevokeGrantResponse = RevokeGrantResponse
+
+@typing.final
+class ExecuteBatchRequest(google.protobuf.message.Message):
+    """The fields that ExecuteToolRequest has too mean the same, for each call."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: builtins.int
+    CONCURRENCY_FIELD_NUMBER: builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: builtins.int
+    SESSION_FIELD_NUMBER: builtins.int
+    RETRY_FIELD_NUMBER: builtins.int
+    TIMEOUT_FIELD_NUMBER: builtins.int
+    APPROVAL_WAIT_FIELD_NUMBER: builtins.int
+    concurrency: global___BatchConcurrency.ValueType
+    idempotency_key: builtins.str
+    """The same batch with the same key replays what is done and goes on with the rest."""
+    @property
+    def calls(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___BatchCall]:
+        """An envelope ("tool_call" or "multi_tool_use.parallel") is replaced by the calls in it."""
+
+    @property
+    def session(self) -> global___Session: ...
+    @property
+    def retry(self) -> global___RetryPolicy: ...
+    @property
+    def timeout(self) -> google.protobuf.duration_pb2.Duration: ...
+    @property
+    def approval_wait(self) -> google.protobuf.duration_pb2.Duration: ...
+    def __init__(
+        self,
+        *,
+        calls: collections.abc.Iterable[global___BatchCall] | None = ...,
+        concurrency: global___BatchConcurrency.ValueType = ...,
+        idempotency_key: builtins.str = ...,
+        session: global___Session | None = ...,
+        retry: global___RetryPolicy | None = ...,
+        timeout: google.protobuf.duration_pb2.Duration | None = ...,
+        approval_wait: google.protobuf.duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "retry", b"retry", "session", b"session", "timeout", b"timeout"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "calls", b"calls", "concurrency", b"concurrency", "idempotency_key", b"idempotency_key", "retry", b"retry", "session", b"session", "timeout", b"timeout"]) -> None: ...
+
+global___ExecuteBatchRequest = ExecuteBatchRequest
+
+@typing.final
+class BatchCall(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOOL_FIELD_NUMBER: builtins.int
+    ARGUMENTS_FIELD_NUMBER: builtins.int
+    CALL_ID_FIELD_NUMBER: builtins.int
+    tool: builtins.str
+    arguments: builtins.str
+    call_id: builtins.str
+    def __init__(
+        self,
+        *,
+        tool: builtins.str = ...,
+        arguments: builtins.str = ...,
+        call_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call_id", b"call_id", "tool", b"tool"]) -> None: ...
+
+global___BatchCall = BatchCall
+
+@typing.final
+class ExecuteBatchResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ACCEPTED_FIELD_NUMBER: builtins.int
+    RESULT_FIELD_NUMBER: builtins.int
+    @property
+    def accepted(self) -> global___BatchAccepted:
+        """Comes first, once every call is in the journal."""
+
+    @property
+    def result(self) -> global___ToolResult:
+        """Comes once for each accepted call, in that order."""
+
+    def __init__(
+        self,
+        *,
+        accepted: global___BatchAccepted | None = ...,
+        result: global___ToolResult | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["accepted", b"accepted", "event", b"event", "result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["accepted", b"accepted", "event", b"event", "result", b"result"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["event", b"event"]) -> typing.Literal["accepted", "result"] | None: ...
+
+global___ExecuteBatchResponse = ExecuteBatchResponse
+
+@typing.final
+class BatchAccepted(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: builtins.int
+    @property
+    def calls(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___AcceptedCall]: ...
+    def __init__(
+        self,
+        *,
+        calls: collections.abc.Iterable[global___AcceptedCall] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls"]) -> None: ...
+
+global___BatchAccepted = BatchAccepted
+
+@typing.final
+class AcceptedCall(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_ID_FIELD_NUMBER: builtins.int
+    PARENT_CALL_ID_FIELD_NUMBER: builtins.int
+    TOOL_FIELD_NUMBER: builtins.int
+    ARGUMENTS_FIELD_NUMBER: builtins.int
+    ARGUMENTS_TRUNCATED_FIELD_NUMBER: builtins.int
+    call_id: builtins.str
+    """The first call of an envelope keeps the envelope's id. The others get ids that are the same for
+    the same request.
+    """
+    parent_call_id: builtins.str
+    """The id of the envelope that held the call, if one did."""
+    tool: builtins.str
+    """The name and the arguments as the model wrote them."""
+    arguments: builtins.str
+    arguments_truncated: builtins.bool
+    """The arguments were cut, to keep this message under 4 MiB."""
+    def __init__(
+        self,
+        *,
+        call_id: builtins.str = ...,
+        parent_call_id: builtins.str = ...,
+        tool: builtins.str = ...,
+        arguments: builtins.str = ...,
+        arguments_truncated: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "arguments_truncated", b"arguments_truncated", "call_id", b"call_id", "parent_call_id", b"parent_call_id", "tool", b"tool"]) -> None: ...
+
+global___AcceptedCall = AcceptedCall
+
+@typing.final
+class InterruptRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """Empty means "default"."""
+    idempotency_key: builtins.str
+    """Unset: all of the session's calls. Set: the call or batch with this key, and no call starts
+    under the key ever after, even if it has not arrived yet.
+    """
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        idempotency_key: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["idempotency_key", b"idempotency_key", "session_id", b"session_id"]) -> None: ...
+
+global___InterruptRequest = InterruptRequest
+
+@typing.final
+class InterruptResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___InterruptResponse = InterruptResponse
+
+@typing.final
+class CloseSessionRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """Empty means "default"."""
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["session_id", b"session_id"]) -> None: ...
+
+global___CloseSessionRequest = CloseSessionRequest
+
+@typing.final
+class CloseSessionResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___CloseSessionResponse = CloseSessionResponse

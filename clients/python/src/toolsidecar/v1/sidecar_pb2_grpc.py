@@ -41,6 +41,11 @@ class SidecarServiceStub(object):
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteToolRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteToolResponse.FromString,
                 _registered_method=True)
+        self.ExecuteBatch = channel.unary_stream(
+                '/toolsidecar.v1.SidecarService/ExecuteBatch',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteBatchRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteBatchResponse.FromString,
+                _registered_method=True)
         self.CheckTool = channel.unary_unary(
                 '/toolsidecar.v1.SidecarService/CheckTool',
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.CheckToolRequest.SerializeToString,
@@ -61,6 +66,46 @@ class SidecarServiceStub(object):
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListCallsRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListCallsResponse.FromString,
                 _registered_method=True)
+        self.Interrupt = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/Interrupt',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.InterruptRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.InterruptResponse.FromString,
+                _registered_method=True)
+        self.CloseSession = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/CloseSession',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.CloseSessionRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.CloseSessionResponse.FromString,
+                _registered_method=True)
+        self.GetEscalation = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/GetEscalation',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationResponse.FromString,
+                _registered_method=True)
+        self.ApproveEscalation = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/ApproveEscalation',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ApproveEscalationRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ApproveEscalationResponse.FromString,
+                _registered_method=True)
+        self.ListEscalations = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/ListEscalations',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListEscalationsRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListEscalationsResponse.FromString,
+                _registered_method=True)
+        self.WatchEscalations = channel.unary_stream(
+                '/toolsidecar.v1.SidecarService/WatchEscalations',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.WatchEscalationsRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.WatchEscalationsResponse.FromString,
+                _registered_method=True)
+        self.ListGrants = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/ListGrants',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListGrantsRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListGrantsResponse.FromString,
+                _registered_method=True)
+        self.RevokeGrant = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/RevokeGrant',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantResponse.FromString,
+                _registered_method=True)
 
 
 class SidecarServiceServicer(object):
@@ -70,6 +115,13 @@ class SidecarServiceServicer(object):
 
     def ExecuteTool(self, request, context):
         """Runs one call, exactly as the model wrote it, and returns its one result.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ExecuteBatch(self, request, context):
+        """Runs all the calls of one model message.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -104,6 +156,64 @@ class SidecarServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Interrupt(self, request, context):
+        """Cancels the calls that run, and skips those that have not started. Later calls work as usual.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def CloseSession(self, request, context):
+        """Interrupts a session, and ends its processes, pending escalations and grants. Its budgets, keys
+        and denials stay.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetEscalation(self, request, context):
+        """Reads one escalation, with its arguments whole.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ApproveEscalation(self, request, context):
+        """Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
+        decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListEscalations(self, request, context):
+        """Operator. Lists escalations.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def WatchEscalations(self, request, context):
+        """Operator. Sends the pending escalations, and then every change, with no gap.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListGrants(self, request, context):
+        """Operator. Lists the grants that can still be used.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RevokeGrant(self, request, context):
+        """Operator. Ends a grant.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SidecarServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -111,6 +221,11 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     servicer.ExecuteTool,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteToolRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteToolResponse.SerializeToString,
+            ),
+            'ExecuteBatch': grpc.unary_stream_rpc_method_handler(
+                    servicer.ExecuteBatch,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteBatchRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteBatchResponse.SerializeToString,
             ),
             'CheckTool': grpc.unary_unary_rpc_method_handler(
                     servicer.CheckTool,
@@ -131,6 +246,46 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     servicer.ListCalls,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListCallsRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListCallsResponse.SerializeToString,
+            ),
+            'Interrupt': grpc.unary_unary_rpc_method_handler(
+                    servicer.Interrupt,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.InterruptRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.InterruptResponse.SerializeToString,
+            ),
+            'CloseSession': grpc.unary_unary_rpc_method_handler(
+                    servicer.CloseSession,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.CloseSessionRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.CloseSessionResponse.SerializeToString,
+            ),
+            'GetEscalation': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetEscalation,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationResponse.SerializeToString,
+            ),
+            'ApproveEscalation': grpc.unary_unary_rpc_method_handler(
+                    servicer.ApproveEscalation,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ApproveEscalationRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ApproveEscalationResponse.SerializeToString,
+            ),
+            'ListEscalations': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListEscalations,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListEscalationsRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListEscalationsResponse.SerializeToString,
+            ),
+            'WatchEscalations': grpc.unary_stream_rpc_method_handler(
+                    servicer.WatchEscalations,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.WatchEscalationsRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.WatchEscalationsResponse.SerializeToString,
+            ),
+            'ListGrants': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListGrants,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListGrantsRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListGrantsResponse.SerializeToString,
+            ),
+            'RevokeGrant': grpc.unary_unary_rpc_method_handler(
+                    servicer.RevokeGrant,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -162,6 +317,33 @@ class SidecarService(object):
             '/toolsidecar.v1.SidecarService/ExecuteTool',
             toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteToolRequest.SerializeToString,
             toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteToolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ExecuteBatch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/ExecuteBatch',
+            toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteBatchRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteBatchResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -270,6 +452,222 @@ class SidecarService(object):
             '/toolsidecar.v1.SidecarService/ListCalls',
             toolsidecar_dot_v1_dot_sidecar__pb2.ListCallsRequest.SerializeToString,
             toolsidecar_dot_v1_dot_sidecar__pb2.ListCallsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Interrupt(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/Interrupt',
+            toolsidecar_dot_v1_dot_sidecar__pb2.InterruptRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.InterruptResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CloseSession(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/CloseSession',
+            toolsidecar_dot_v1_dot_sidecar__pb2.CloseSessionRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.CloseSessionResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetEscalation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/GetEscalation',
+            toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ApproveEscalation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/ApproveEscalation',
+            toolsidecar_dot_v1_dot_sidecar__pb2.ApproveEscalationRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.ApproveEscalationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListEscalations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/ListEscalations',
+            toolsidecar_dot_v1_dot_sidecar__pb2.ListEscalationsRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.ListEscalationsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def WatchEscalations(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/WatchEscalations',
+            toolsidecar_dot_v1_dot_sidecar__pb2.WatchEscalationsRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.WatchEscalationsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListGrants(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/ListGrants',
+            toolsidecar_dot_v1_dot_sidecar__pb2.ListGrantsRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.ListGrantsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RevokeGrant(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/RevokeGrant',
+            toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantResponse.FromString,
             options,
             channel_credentials,
             insecure,

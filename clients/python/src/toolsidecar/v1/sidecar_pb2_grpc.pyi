@@ -36,6 +36,12 @@ class SidecarServiceStub:
     ]
     """Runs one call, exactly as the model wrote it, and returns its one result."""
 
+    ExecuteBatch: grpc.UnaryStreamMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ExecuteBatchRequest,
+        toolsidecar.v1.sidecar_pb2.ExecuteBatchResponse,
+    ]
+    """Runs all the calls of one model message."""
+
     CheckTool: grpc.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.CheckToolRequest,
         toolsidecar.v1.sidecar_pb2.CheckToolResponse,
@@ -62,6 +68,58 @@ class SidecarServiceStub:
     ]
     """Lists recorded calls."""
 
+    Interrupt: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.InterruptRequest,
+        toolsidecar.v1.sidecar_pb2.InterruptResponse,
+    ]
+    """Cancels the calls that run, and skips those that have not started. Later calls work as usual."""
+
+    CloseSession: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.CloseSessionRequest,
+        toolsidecar.v1.sidecar_pb2.CloseSessionResponse,
+    ]
+    """Interrupts a session, and ends its processes, pending escalations and grants. Its budgets, keys
+    and denials stay.
+    """
+
+    GetEscalation: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.GetEscalationRequest,
+        toolsidecar.v1.sidecar_pb2.GetEscalationResponse,
+    ]
+    """Reads one escalation, with its arguments whole."""
+
+    ApproveEscalation: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ApproveEscalationRequest,
+        toolsidecar.v1.sidecar_pb2.ApproveEscalationResponse,
+    ]
+    """Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
+    decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
+    """
+
+    ListEscalations: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ListEscalationsRequest,
+        toolsidecar.v1.sidecar_pb2.ListEscalationsResponse,
+    ]
+    """Operator. Lists escalations."""
+
+    WatchEscalations: grpc.UnaryStreamMultiCallable[
+        toolsidecar.v1.sidecar_pb2.WatchEscalationsRequest,
+        toolsidecar.v1.sidecar_pb2.WatchEscalationsResponse,
+    ]
+    """Operator. Sends the pending escalations, and then every change, with no gap."""
+
+    ListGrants: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ListGrantsRequest,
+        toolsidecar.v1.sidecar_pb2.ListGrantsResponse,
+    ]
+    """Operator. Lists the grants that can still be used."""
+
+    RevokeGrant: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.RevokeGrantRequest,
+        toolsidecar.v1.sidecar_pb2.RevokeGrantResponse,
+    ]
+    """Operator. Ends a grant."""
+
 class SidecarServiceAsyncStub:
     """Runs tool calls for an agent. A Unix socket grants the agent role; TCP needs
     "authorization: Bearer TOKEN". RPCs marked "Operator" need the operator token on either.
@@ -72,6 +130,12 @@ class SidecarServiceAsyncStub:
         toolsidecar.v1.sidecar_pb2.ExecuteToolResponse,
     ]
     """Runs one call, exactly as the model wrote it, and returns its one result."""
+
+    ExecuteBatch: grpc.aio.UnaryStreamMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ExecuteBatchRequest,
+        toolsidecar.v1.sidecar_pb2.ExecuteBatchResponse,
+    ]
+    """Runs all the calls of one model message."""
 
     CheckTool: grpc.aio.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.CheckToolRequest,
@@ -99,6 +163,58 @@ class SidecarServiceAsyncStub:
     ]
     """Lists recorded calls."""
 
+    Interrupt: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.InterruptRequest,
+        toolsidecar.v1.sidecar_pb2.InterruptResponse,
+    ]
+    """Cancels the calls that run, and skips those that have not started. Later calls work as usual."""
+
+    CloseSession: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.CloseSessionRequest,
+        toolsidecar.v1.sidecar_pb2.CloseSessionResponse,
+    ]
+    """Interrupts a session, and ends its processes, pending escalations and grants. Its budgets, keys
+    and denials stay.
+    """
+
+    GetEscalation: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.GetEscalationRequest,
+        toolsidecar.v1.sidecar_pb2.GetEscalationResponse,
+    ]
+    """Reads one escalation, with its arguments whole."""
+
+    ApproveEscalation: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ApproveEscalationRequest,
+        toolsidecar.v1.sidecar_pb2.ApproveEscalationResponse,
+    ]
+    """Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
+    decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
+    """
+
+    ListEscalations: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ListEscalationsRequest,
+        toolsidecar.v1.sidecar_pb2.ListEscalationsResponse,
+    ]
+    """Operator. Lists escalations."""
+
+    WatchEscalations: grpc.aio.UnaryStreamMultiCallable[
+        toolsidecar.v1.sidecar_pb2.WatchEscalationsRequest,
+        toolsidecar.v1.sidecar_pb2.WatchEscalationsResponse,
+    ]
+    """Operator. Sends the pending escalations, and then every change, with no gap."""
+
+    ListGrants: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ListGrantsRequest,
+        toolsidecar.v1.sidecar_pb2.ListGrantsResponse,
+    ]
+    """Operator. Lists the grants that can still be used."""
+
+    RevokeGrant: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.RevokeGrantRequest,
+        toolsidecar.v1.sidecar_pb2.RevokeGrantResponse,
+    ]
+    """Operator. Ends a grant."""
+
 class SidecarServiceServicer(metaclass=abc.ABCMeta):
     """Runs tool calls for an agent. A Unix socket grants the agent role; TCP needs
     "authorization: Bearer TOKEN". RPCs marked "Operator" need the operator token on either.
@@ -111,6 +227,14 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolsidecar.v1.sidecar_pb2.ExecuteToolResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.ExecuteToolResponse]]:
         """Runs one call, exactly as the model wrote it, and returns its one result."""
+
+    @abc.abstractmethod
+    def ExecuteBatch(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.ExecuteBatchRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[toolsidecar.v1.sidecar_pb2.ExecuteBatchResponse], collections.abc.AsyncIterator[toolsidecar.v1.sidecar_pb2.ExecuteBatchResponse]]:
+        """Runs all the calls of one model message."""
 
     @abc.abstractmethod
     def CheckTool(
@@ -145,5 +269,73 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolsidecar.v1.sidecar_pb2.ListCallsResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.ListCallsResponse]]:
         """Lists recorded calls."""
+
+    @abc.abstractmethod
+    def Interrupt(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.InterruptRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.InterruptResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.InterruptResponse]]:
+        """Cancels the calls that run, and skips those that have not started. Later calls work as usual."""
+
+    @abc.abstractmethod
+    def CloseSession(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.CloseSessionRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.CloseSessionResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.CloseSessionResponse]]:
+        """Interrupts a session, and ends its processes, pending escalations and grants. Its budgets, keys
+        and denials stay.
+        """
+
+    @abc.abstractmethod
+    def GetEscalation(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.GetEscalationRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.GetEscalationResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.GetEscalationResponse]]:
+        """Reads one escalation, with its arguments whole."""
+
+    @abc.abstractmethod
+    def ApproveEscalation(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.ApproveEscalationRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.ApproveEscalationResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.ApproveEscalationResponse]]:
+        """Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
+        decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
+        """
+
+    @abc.abstractmethod
+    def ListEscalations(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.ListEscalationsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.ListEscalationsResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.ListEscalationsResponse]]:
+        """Operator. Lists escalations."""
+
+    @abc.abstractmethod
+    def WatchEscalations(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.WatchEscalationsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[toolsidecar.v1.sidecar_pb2.WatchEscalationsResponse], collections.abc.AsyncIterator[toolsidecar.v1.sidecar_pb2.WatchEscalationsResponse]]:
+        """Operator. Sends the pending escalations, and then every change, with no gap."""
+
+    @abc.abstractmethod
+    def ListGrants(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.ListGrantsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.ListGrantsResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.ListGrantsResponse]]:
+        """Operator. Lists the grants that can still be used."""
+
+    @abc.abstractmethod
+    def RevokeGrant(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.RevokeGrantRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.RevokeGrantResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.RevokeGrantResponse]]:
+        """Operator. Ends a grant."""
 
 def add_SidecarServiceServicer_to_server(servicer: SidecarServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
