@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"reflect"
 	"slices"
+	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/document"
@@ -13,6 +14,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
 )
 
 // Config is the whole file. Every key is optional.
@@ -21,6 +23,10 @@ type Config struct {
 	Path string `yaml:"-"`
 	// SchemaURL is for editors.
 	SchemaURL string `yaml:"$schema"`
+
+	MCPServers mcp.Servers `yaml:"mcpServers"`
+	// Servers is VS Code's name for the same block. Load moves it into MCPServers.
+	Servers mcp.Servers `yaml:"servers"`
 
 	Chain interceptor.Settings `yaml:",inline"`
 	Tools catalog.Overrides    `yaml:"tools" reload:"true"`
@@ -33,8 +39,9 @@ type Config struct {
 // Load reads the file at path. An empty path gives the defaults.
 func Load(path string) (c *Config, warnings []string, err error) {
 	c = &Config{
-		Chain: interceptor.Defaults(),
-		Store: store.Defaults(),
+		MCPServers: mcp.Servers{},
+		Chain:      interceptor.Defaults(),
+		Store:      store.Defaults(),
 	}
 	if path == "" {
 		return c, nil, nil
@@ -45,7 +52,21 @@ func Load(path string) (c *Config, warnings []string, err error) {
 	if err != nil {
 		return nil, warnings, fmt.Errorf("config: %w", err)
 	}
+	for name, server := range c.Servers {
+		if _, twice := c.MCPServers[name]; twice {
+			return nil, warnings, fmt.Errorf("config: %s: the server %q stands under both mcpServers and servers; keep one", path, name)
+		}
+		c.MCPServers[name] = server
+	}
+	c.Servers = nil
 	return c, warnings, nil
+}
+
+// ForeignKey lets the file of an MCP client load as it is. Those clients write their keys in camel
+// case, so a misspelt key of ours is still an error.
+func (*Config) ForeignKey(key string, nearMiss bool) bool {
+	known := []string{"inputs", "preferences", "projects", "theme", "locale", "scale", "features", "extensions"}
+	return slices.Contains(known, key) || !nearMiss && key != strings.ToLower(key)
 }
 
 // NeedRestart lists the top-level keys that differ in next and that a reload does not take up.

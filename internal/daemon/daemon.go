@@ -82,6 +82,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.openStore,
 		d.linkChain,
 		d.addFileTools,
+		d.startMCPServers,
 		d.serve,
 	} {
 		if err := step(); err != nil {

@@ -49,8 +49,12 @@ func (c *Chain) judge(ctx context.Context, call *tool.Call) (ask string, refusal
 	if call.Session.Planning && call.MayWrite() {
 		return "", c.planningRefusal(call)
 	}
+	byDefault := call.Spec.Default
+	if call.Spec.ReadOnly {
+		byDefault = tool.Allow // Also where only the operator's override says that it is.
+	}
 	decision := st.settings.Policy.Decide(policy.Input{
-		Tool: call.Spec.Name, Default: call.Spec.Default, Session: &call.Session, Shell: call.Traits.Shell,
+		Tool: call.Spec.Name, Default: byDefault, Session: &call.Session, Shell: call.Traits.Shell,
 		Args: func() map[string]any { return st.entry.Schema.WithDefaults(call.Arguments) },
 	})
 	for _, fault := range decision.Faults {

@@ -37,7 +37,7 @@ type Spec struct {
 	Schema     json.RawMessage
 	ReadOnly   bool
 	Idempotent bool
-	// Default is the verdict where neither a rule nor the policy's default gives one.
+	// Default is the verdict where the policy gives none. That of a read-only tool is always Allow.
 	Default Verdict
 	// Timeout bounds each attempt unless the operator or the request says otherwise.
 	// Zero means DefaultTimeout.

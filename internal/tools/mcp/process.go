@@ -1,0 +1,118 @@
+package mcp
+
+import (
+	"cmp"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/text"
+)
+
+// baseEnv is all that a server inherits of the sidecar's environment.
+var baseEnv = []string{
+	"PATH", "HOME", "USER", "LOGNAME", "SHELL", "TERM", "TMPDIR", "TZ", "LANG", "LC_ALL", "LC_CTYPE",
+	"XDG_CACHE_HOME", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS",
+}
+
+const (
+	stderrTail = 2 << 10
+	// stopGrace is how long a server has to exit at the end of its input, and again after SIGTERM.
+	stopGrace = time.Second
+)
+
+// process is a server's program, in a process group of its own.
+type process struct {
+	cmd           *exec.Cmd
+	stdin, stdout *os.File
+	// exited is closed once the program has ended and the rest of its group has been killed.
+	exited chan struct{}
+
+	mu     sync.Mutex
+	stderr string
+}
+
+func startProcess(s Server, workspace string) (*process, error) {
+	p := &process{cmd: exec.Command(s.Command, s.Args...), exited: make(chan struct{})} //nolint:noctx // stop ends it.
+	if p.cmd.Dir = cmp.Or(s.Cwd, workspace); !filepath.IsAbs(p.cmd.Dir) {
+		p.cmd.Dir = filepath.Join(workspace, s.Cwd)
+	}
+	p.cmd.Env = []string{}
+	for _, name := range baseEnv {
+		if value, ok := os.LookupEnv(name); ok {
+			p.cmd.Env = append(p.cmd.Env, name+"="+value)
+		}
+	}
+	for name, value := range s.Env {
+		p.cmd.Env = append(p.cmd.Env, name+"="+value)
+	}
+	childIn, stdin, err := os.Pipe()
+	if err != nil {
+		return nil, err
+	}
+	defer childIn.Close()
+	stdout, childOut, err := os.Pipe()
+	if err != nil {
+		stdin.Close()
+		return nil, err
+	}
+	defer childOut.Close()
+	p.stdin, p.stdout = stdin, stdout
+	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = childIn, childOut, p
+	p.cmd.SysProcAttr, p.cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, 200*time.Millisecond
+	if err := p.cmd.Start(); err != nil {
+		stdin.Close()
+		stdout.Close()
+		return nil, fmt.Errorf("it cannot be started: %w", err)
+	}
+	go func() {
+		_ = p.cmd.Wait() // ending words the state.
+		p.signal(syscall.SIGKILL)
+		// A grandchild that left the group may hold the pipe open for ever.
+		_ = stdout.SetReadDeadline(time.Now().Add(stopGrace))
+		close(p.exited)
+	}()
+	return p, nil
+}
+
+func (p *process) signal(sig syscall.Signal) { _ = syscall.Kill(-p.cmd.Process.Pid, sig) }
+
+var _ io.Writer = (*process)(nil)
+
+// Write keeps the tail of the program's standard error.
+func (p *process) Write(data []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.stderr = text.Tail(p.stderr+string(data), 4*stderrTail)
+	return len(data), nil
+}
+
+// explain adds the tail of standard error to a reason. redact comes before the cut.
+func (p *process) explain(reason string, redact func(string) string) string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if tail := strings.TrimSpace(text.Tail(redact(p.stderr), stderrTail)); tail != "" {
+		return reason + "; its standard error ends:\n" + text.Valid(tail)
+	}
+	return reason
+}
+
+// stop ends the program and its group, gently at first.
+func (p *process) stop() {
+	p.stdin.Close()
+	for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
+		select {
+		case <-p.exited:
+			return
+		case <-time.After(stopGrace):
+			p.signal(sig)
+		}
+	}
+	<-p.exited
+}

@@ -1,0 +1,110 @@
+package mcp
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// Servers is the config's "mcpServers" block, by name.
+type Servers map[string]Server
+
+// Server says how to reach one MCP server, in the words that MCP clients use.
+type Server struct {
+	Type    string            `yaml:"type"`
+	Command string            `yaml:"command"`
+	Args    []string          `yaml:"args"`
+	Env     map[string]string `yaml:"env"`
+	Cwd     string            `yaml:"cwd"`
+	URL     string            `yaml:"url"`
+	Headers map[string]string `yaml:"headers"`
+	// Timeout bounds each call, and StartupTimeout the time until the server has listed its tools.
+	Timeout        Seconds `yaml:"timeout"`
+	StartupTimeout Seconds `yaml:"startup_timeout"`
+	Disabled       bool    `yaml:"disabled"`
+}
+
+const defaultStartup = 30 * time.Second
+
+// Validate refuses a server that cannot be reached in exactly one way.
+func (s Server) Validate() error {
+	if (s.Command == "") == (s.URL == "") && !s.Disabled {
+		return errors.New("give either command or url")
+	}
+	return nil
+}
+
+// ForeignKey lets a file of another MCP client load as it is.
+func (Server) ForeignKey(key string, nearMiss bool) bool {
+	known := []string{"description", "name", "dev", "gallery", "version", "trust", "tools", "oauth", "auth", "enabled", "transport", "source", "icon", "sandbox"}
+	return slices.Contains(known, key) || !nearMiss && key != strings.ToLower(key)
+}
+
+// Seconds is a duration that may also be written as a bare number of seconds.
+type Seconds struct {
+	time.Duration
+	bare bool
+}
+
+// UnmarshalText reads "30s" or "30".
+func (s *Seconds) UnmarshalText(text []byte) (err error) {
+	n, err := strconv.ParseFloat(string(text), 64)
+	if s.bare = err == nil; s.bare {
+		s.Duration = time.Duration(min(n, 1e9) * float64(time.Second))
+	} else if s.Duration, err = time.ParseDuration(string(text)); err != nil {
+		return fmt.Errorf("want a number of seconds, or a duration such as 30s, not %q", text)
+	}
+	if s.Duration < 0 {
+		return fmt.Errorf("want a time that is not negative, not %q", text)
+	}
+	return nil
+}
+
+// Warning points out a number that may have been meant as milliseconds.
+func (s Seconds) Warning() string {
+	if !s.bare || s.Duration < 1000*time.Second {
+		return ""
+	}
+	return fmt.Sprintf("%.0f is read as seconds (%v); if milliseconds were meant, write %.0fms", s.Seconds(), s.Duration, s.Seconds())
+}
+
+var variable = regexp.MustCompile(`\$\{([^}]+)\}`)
+
+// expand fills in ${VAR}, ${VAR:-default}, and VS Code's ${env:VAR}, ${workspaceFolder} and ${userHome}.
+func (s Server) expand(workspace string) (_ Server, err error) {
+	fill := func(text string) string {
+		return variable.ReplaceAllStringFunc(text, func(match string) string {
+			name, fallback, hasFallback := strings.Cut(strings.TrimPrefix(match[2:len(match)-1], "env:"), ":-")
+			switch value, set := os.LookupEnv(name); {
+			case name == "workspaceFolder":
+				return workspace
+			case name == "userHome":
+				return os.Getenv("HOME")
+			case hasFallback:
+				return cmp.Or(value, fallback)
+			case set:
+				return value
+			}
+			err = fmt.Errorf("its config needs %s, which is not set in the sidecar's environment", match)
+			return ""
+		})
+	}
+	s.Command, s.Cwd, s.URL = fill(s.Command), fill(s.Cwd), fill(s.URL)
+	s.Args, s.Env, s.Headers = slices.Clone(s.Args), maps.Clone(s.Env), maps.Clone(s.Headers)
+	for i, arg := range s.Args {
+		s.Args[i] = fill(arg)
+	}
+	for _, values := range []map[string]string{s.Env, s.Headers} {
+		for key, value := range values {
+			values[key] = fill(value)
+		}
+	}
+	return s, err
+}

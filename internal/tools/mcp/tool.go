@@ -1,0 +1,163 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// KeyMeta is the key in a call's _meta under which a server is told the idempotency key.
+const KeyMeta = "toolsidecar/idempotency_key"
+
+type remoteTool struct {
+	upstream *upstream
+	// name is the server's own name for the tool.
+	name string
+	spec tool.Spec
+}
+
+func (t *remoteTool) Spec() tool.Spec { return t.spec }
+
+func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, error) {
+	p := params{Name: t.name, Arguments: jsontext.Value(call.Arguments)}
+	if !call.Key.IsZero() {
+		p.Meta = map[string]any{KeyMeta: call.Key.String()}
+	}
+	var result callResult
+	s, err := t.upstream.current(ctx)
+	if err == nil {
+		err = s.request(ctx, "tools/call", p, &result)
+	}
+	if err != nil {
+		return tool.Output{}, t.failure(ctx, err)
+	}
+	return result.output()
+}
+
+// failure says what is known of a call that got no result.
+func (t *remoteTool) failure(ctx context.Context, err error) error {
+	var e *tool.Error
+	answer, answered := errors.AsType[*jsonrpc.Error](err)
+	switch {
+	case errors.As(err, new(unsentError)):
+		e = tool.Errorf(tool.Unavailable, "server_down", "its server %s is down: %v", t.spec.Upstream, err)
+		e.Delivery = tool.Unsent
+	case answered && answer.Code == jsonrpc.CodeInvalidParams:
+		e = tool.Invalid("%s", answer.Message)
+	case answered:
+		e = tool.Errorf(tool.ExecutionError, "server_error", "%s (JSON-RPC error %d)", answer.Message, answer.Code)
+	case errors.Is(err, errMalformed):
+		e = tool.Errorf(tool.ExecutionError, "malformed_result", "the server %s replied, but %v", t.spec.Upstream, err)
+		e.Delivery = tool.Lost
+	case ctx.Err() != nil:
+		return ctx.Err()
+	default:
+		e = tool.Errorf(tool.Network, "connection_lost", "the connection to its server %s was lost: %v", t.spec.Upstream, err)
+		e.Delivery = tool.Lost
+	}
+	return e
+}
+
+type callResult struct {
+	ResultType string         `json:"resultType"`
+	Content    []content      `json:"content"`
+	Structured jsontext.Value `json:"structuredContent"`
+	IsError    bool           `json:"isError"`
+}
+
+type content struct {
+	Type     string   `json:"type"`
+	Text     string   `json:"text"`
+	Data     string   `json:"data"`
+	Blob     string   `json:"blob"`
+	MIMEType string   `json:"mimeType"`
+	URI      string   `json:"uri"`
+	Name     string   `json:"name"`
+	Resource *content `json:"resource"`
+}
+
+func (r *callResult) output() (out tool.Output, _ error) {
+	if r.ResultType == "input_required" {
+		return out, tool.Errorf(tool.ExecutionError, "input_required", "the server asks for input from a person or a model, which the sidecar does not give")
+	}
+	var lines []string
+	for _, c := range r.Content {
+		if c.Type == "text" {
+			lines = append(lines, c.Text)
+			continue
+		}
+		part, line := c.part()
+		out.Content, lines = append(out.Content, part), append(lines, line)
+	}
+	out.Text = strings.Join(lines, "\n")
+	if r.Structured.Kind() != 'n' {
+		out.JSON = json.RawMessage(r.Structured)
+	}
+	if !r.IsError {
+		return out, nil
+	}
+	if e := markedFailure(r.Structured); e != nil {
+		e.Message = cmp.Or(e.Message, out.Text, "it gave no reason")
+		return tool.Output{}, e
+	}
+	return tool.Output{Content: out.Content}, tool.Errorf(tool.ExecutionError, "tool_error", "%s", cmp.Or(out.Text, string(out.JSON), "it gave no reason"))
+}
+
+// part gives content that is not plain text, and what stands for it in the text.
+func (c content) part() (tool.Part, string) {
+	kind := c.Type
+	if c.Resource != nil {
+		c = *c.Resource
+	}
+	data, err := base64.StdEncoding.DecodeString(cmp.Or(c.Data, c.Blob))
+	part := tool.Part{Type: kind, MIMEType: c.MIMEType, Data: data, Text: cmp.Or(c.Text, c.Name), URI: c.URI}
+	label := strings.Join(strings.Fields(kind+" "+c.URI+" "+c.MIMEType), " ")
+	switch {
+	case err != nil:
+		part.Data = nil
+		return part, fmt.Sprintf("[%s, whose data is not base64]", label)
+	case len(data) > 0:
+		return part, fmt.Sprintf("[%s, %d bytes]", label, len(data))
+	}
+	return part, strings.TrimSuffix("["+label+"]\n"+part.Text, "\n")
+}
+
+// markedFailure reads the structured error with which a tool classifies its own failure.
+func markedFailure(structured jsontext.Value) *tool.Error {
+	var marked struct {
+		Error struct {
+			Category     string  `json:"category"`
+			Message      string  `json:"message"`
+			Retryable    bool    `json:"retryable"`
+			Recoverable  *bool   `json:"is_recoverable"`
+			RetryAfterMS float64 `json:"retry_after_ms"`
+		} `json:"error"`
+	}
+	if jsonv2.Unmarshal(structured, &marked, lenient) != nil {
+		return nil
+	}
+	m := marked.Error
+	for name, category := range pb.ErrorCategory_value {
+		name = strings.TrimPrefix(name, "ERROR_CATEGORY_")
+		if category != 0 && strings.EqualFold(strings.ReplaceAll(name, "_", ""), strings.ReplaceAll(m.Category, "_", "")) {
+			return &tool.Error{
+				Category: tool.Category(category), Code: "tool_error", Message: m.Message, Retryable: m.Retryable,
+				Recoverable: m.Recoverable == nil || *m.Recoverable,
+				RetryAfter:  time.Duration(min(max(m.RetryAfterMS, 0), 1e9) * float64(time.Millisecond)),
+			}
+		}
+	}
+	return nil
+}
