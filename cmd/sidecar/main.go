@@ -35,6 +35,10 @@ func main() {
 		toolsCommand(),
 		callCommand(),
 		historyCommand(),
+		approvalsCommand(),
+		approveCommand(),
+		denyCommand(),
+		grantsCommand(),
 		versionCommand(),
 	)
 	err := root.Execute()

@@ -1,0 +1,55 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/term"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/inbox"
+	"github.com/toolsidecar/toolsidecar/internal/server"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+func approvalsCommand() *cobra.Command {
+	var list bool
+	cmd := withClient(&cobra.Command{
+		Use:   "approvals",
+		Short: "Decide, one by one, on the calls that wait for the operator",
+		Long:  "Decide, one by one, on the calls that wait for the operator.\nWithout a terminal, or with --list or --json, it prints them and ends.",
+		Example: `  sidecar approvals
+  sidecar approvals --json`,
+		Args: cobra.NoArgs,
+	}, server.Operator, func(ctx context.Context, c *client, _ []string) error {
+		if !list && !c.json && term.IsTerminal(int(os.Stdin.Fd())) {
+			return inbox.Run(ctx, c, os.Stdin, os.Stdout, c.decide)
+		}
+		all, request := &pb.ListEscalationsResponse{}, &pb.ListEscalationsRequest{State: tool.Pending}
+		for more := true; more; more = request.GetPageToken() != "" {
+			page, err := c.ListEscalations(ctx, request)
+			if err != nil {
+				return err
+			}
+			all.Escalations, request.PageToken = append(all.Escalations, page.GetEscalations()...), page.GetNextPageToken()
+		}
+		for i, e := range all.GetEscalations() {
+			var err error
+			if all.Escalations[i], err = inbox.Whole(ctx, c, e); err != nil {
+				return err
+			}
+		}
+		if c.json {
+			return printJSON(all)
+		}
+		for _, e := range all.GetEscalations() {
+			fmt.Println(inbox.Describe(e))
+		}
+		fmt.Println(len(all.GetEscalations()), "pending")
+		return nil
+	})
+	cmd.Flags().BoolVar(&list, "list", false, "print the pending calls and end")
+	return cmd
+}

@@ -1,0 +1,92 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/server"
+	"github.com/toolsidecar/toolsidecar/internal/text"
+)
+
+const (
+	scopePrefix = "GRANT_SCOPE_"
+)
+
+func approveCommand() *cobra.Command {
+	request := &pb.ApproveEscalationRequest{Decision: pb.ApprovalDecision_APPROVAL_DECISION_APPROVE, Reach: &pb.GrantReach{}}
+	var scope, prefix string
+	cmd := decideCommand(&cobra.Command{
+		Use:   "approve ESCALATION_ID",
+		Short: "Approve a call that waits for the operator",
+		Example: `  sidecar approve esc-4kq2mzt7xw3hbn5d
+  sidecar approve esc-4kq2mzt7xw3hbn5d --scope session --whole-tool
+  sidecar approve esc-4kq2mzt7xw3hbn5d --scope always --prefix 'git push'`,
+		PreRunE: func(*cobra.Command, []string) error {
+			request.Reach.CommandPrefix = strings.Fields(prefix)
+			if request.Scope = pb.GrantScope(pb.GrantScope_value[scopePrefix+strings.ToUpper(scope)]); request.GetScope() == 0 {
+				return fmt.Errorf("--scope: want once, session or always, not %q", scope)
+			}
+			return nil
+		},
+	}, request)
+	flags := cmd.Flags()
+	flags.StringVar(&scope, "scope", "once", "once, session or always")
+	flags.BoolVar(&request.Reach.WholeTool, "whole-tool", false, "cover every call of the tool")
+	flags.StringVar(&prefix, "prefix", "", "cover every line whose commands all start with these `words`")
+	flags.BoolVar(&request.Reach.LeaveGuard, "leave-guard", false, "let a widened grant cover calls that leave the sandbox or another guard")
+	return cmd
+}
+
+func denyCommand() *cobra.Command {
+	return decideCommand(&cobra.Command{
+		Use:     "deny ESCALATION_ID",
+		Short:   "Deny a call that waits for the operator",
+		Example: `  sidecar deny esc-4kq2mzt7xw3hbn5d --reason 'Use the staging database.'`,
+	}, &pb.ApproveEscalationRequest{Decision: pb.ApprovalDecision_APPROVAL_DECISION_DENY})
+}
+
+func decideCommand(cmd *cobra.Command, request *pb.ApproveEscalationRequest) *cobra.Command {
+	cmd.Args = cobra.ExactArgs(1)
+	cmd.Flags().StringVar(&request.Reason, "reason", "", "why; the model reads the reason for a denial")
+	cmd.Flags().StringVar(&request.DecidedBy, "by", "", "who decides, for the record (default $USER)")
+	return withClient(cmd, server.Operator, func(ctx context.Context, c *client, args []string) error {
+		request.EscalationId = args[0]
+		return c.decide(ctx, request)
+	})
+}
+
+func (c *client) decide(ctx context.Context, request *pb.ApproveEscalationRequest) error {
+	request.DecidedBy = cmp.Or(request.GetDecidedBy(), os.Getenv("USER"))
+	response, err := c.ApproveEscalation(ctx, request)
+	switch e, g := response.GetEscalation(), response.GetGrant(); {
+	case err != nil:
+		return err
+	case c.json:
+		return printJSON(response)
+	case g == nil:
+		fmt.Printf("Denied %s.\n", e.GetTool())
+	default:
+		fmt.Printf("Approved %s: %s, %s (%s).\n", e.GetTool(), word(g.GetScope(), scopePrefix), reach(g), g.GetId())
+	}
+	return nil
+}
+
+func reach(g *pb.Grant) string {
+	covers := "this exact call"
+	switch r := g.GetReach(); {
+	case r.GetWholeTool():
+		covers = "any call"
+	case len(r.GetCommandPrefix()) > 0:
+		covers = text.VisibleLine(strings.Join(r.GetCommandPrefix(), " ")) + " …"
+	}
+	if g.GetReach().GetLeaveGuard() {
+		covers += ", outside guards too"
+	}
+	return covers
+}
