@@ -82,6 +82,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.openStore,
 		d.linkChain,
 		d.addFileTools,
+		d.addRemoteTrigger,
 		d.startMCPServers,
 		d.serve,
 	} {

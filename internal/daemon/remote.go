@@ -4,10 +4,17 @@ import (
 	"os"
 
 	"github.com/toolsidecar/toolsidecar/internal/egress"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/remote"
 )
 
 func (d *Daemon) raiseGuard() error {
 	d.guard = egress.New(d.config.Egress, os.Getenv(egress.AllowPrivateEnv), d.options.Network)
 	d.onClose(d.guard.Close)
 	return nil
+}
+
+func (d *Daemon) addRemoteTrigger() error {
+	trigger := remote.Tool(remote.Options{Guard: d.guard, Secrets: d.secrets, Now: d.options.Now, Log: d.log})
+	return d.catalog.Register(tool.Source{Name: tool.Builtin, ID: "remote", Tools: []tool.Tool{trigger}})
 }

@@ -29,7 +29,7 @@ type Trust struct {
 }
 
 // Transport returns a way to send HTTP requests past the guard. Connections are pooled, and shared
-// only among transports with the same Trust.
+// only among transports with the same Trust. A request that may write is never sent twice.
 func (g *Guard) Transport(trust Trust) http.RoundTripper {
 	t := transport{guard: g, trust: trust, key: poolKey{internal: trust.Internal, skipVerify: trust.SkipVerify}}
 	if trust.Roots != nil {
@@ -64,7 +64,7 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	return pool.RoundTrip(request)
+	return pool.RoundTrip(withoutReplay(request))
 }
 
 type pools struct {

@@ -1,0 +1,159 @@
+package remote
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/egress"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+var (
+	retriedByDefault = statuses{429, 500, 502, 503, 504}
+	// declined are the statuses by which a server says that it did not act.
+	declined = statuses{429, 503}
+)
+
+// harmlessToRepeat reports whether sending the request twice does no more than sending it once.
+func (x *exchange) harmlessToRepeat(call *tool.Call) bool {
+	return x.idempotent() || call.Spec.Idempotent
+}
+
+func (x *exchange) retriesStatus(call *tool.Call, status int) bool {
+	switch {
+	case x.Validation.ExpectedStatus.has(status), x.accepted && !x.harmlessToRepeat(call):
+		return false
+	case x.Retry != nil && x.Retry.RetryOnStatus != nil:
+		return x.Retry.RetryOnStatus.has(status)
+	case x.Retry != nil || x.harmlessToRepeat(call):
+		return retriedByDefault.has(status)
+	}
+	return declined.has(status)
+}
+
+// judge gives the failure, if any, of an exchange whose response came whole.
+func (x *exchange) judge(ctx context.Context, call *tool.Call, r *report) *tool.Error {
+	invalid := x.validate(ctx, r)
+	status, expected := r.StatusCode, x.Validation.ExpectedStatus
+	retried := x.retriesStatus(call, status)
+	if expected.has(status) || status < 400 && len(expected) == 0 && !retried {
+		return invalid
+	}
+	e := statusFailure(status)
+	e.Message = "the server answered " + strings.TrimSpace(fmt.Sprintf("%d %s", status, r.StatusText))
+	if len(expected) > 0 {
+		e.Message += fmt.Sprintf(", and expected_status is %v", expected)
+	}
+	e.Message += "."
+	e.Retryable, e.Final = retried, !retried
+	e.RetryAfter = retryAfter(x.response.Header, x.start.Add(x.elapsed))
+	if retried && call.MaxAttempts > 1 {
+		if !tool.Transient(e.Category) {
+			e.Category = tool.Unavailable // The call says that this status passes with time.
+		}
+		if call.Attempt == call.MaxAttempts {
+			e.Code = "retry_exhausted"
+		}
+	}
+	return e
+}
+
+func statusFailure(status int) *tool.Error {
+	e := &tool.Error{Category: tool.ExecutionError, Code: "unexpected_status", Recoverable: true}
+	switch {
+	case status == http.StatusUnauthorized:
+		e.Category, e.Code = tool.Authentication, "auth_failed"
+	case status == http.StatusForbidden:
+		e.Category, e.Code = tool.PermissionDenied, "forbidden"
+	case status == http.StatusNotFound:
+		e.Category, e.Code = tool.ResourceNotFound, "not_found"
+	case status == http.StatusRequestEntityTooLarge:
+		e.Category, e.Code = tool.ResourceExhausted, "body_too_large"
+	case status == http.StatusTooManyRequests:
+		e.Category, e.Code = tool.RateLimit, "rate_limited"
+	case status >= 500:
+		e.Category, e.Code = tool.Unavailable, "server_error"
+	}
+	return e
+}
+
+// retryAfter reads the header as seconds or as a date, and gives 0 for anything else.
+func retryAfter(header http.Header, now time.Time) time.Duration {
+	const longest = 365 * 24 * 60 * 60
+	value := header.Get("Retry-After")
+	if s, err := strconv.ParseFloat(value, 64); err == nil && s > 0 {
+		return seconds(min(s, longest))
+	}
+	if date, err := http.ParseTime(value); err == nil {
+		return max(date.Sub(now), 0)
+	}
+	return 0
+}
+
+func cancelledUnsent() *tool.Error {
+	e := tool.Errorf(tool.Cancelled, "cancelled", "it was cancelled before its request was sent.")
+	e.Delivery = tool.Unsent
+	return e
+}
+
+// transportFailure says why no whole response came, and what is known of the request.
+func (x *exchange) transportFailure(ctx context.Context, call *tool.Call) *tool.Error {
+	cause, host := egress.Cause(x.err), x.url.Host
+	if x.left {
+		host = "the host that " + host + " redirected to"
+	}
+	e := tool.Errorf(tool.Network, "connection_error", "the connection to %s failed: %v.", host, cause)
+	e.Delivery = tool.Unreached
+	if x.connected.Load() {
+		e.Delivery, e.Final = tool.Lost, !x.harmlessToRepeat(call)
+	}
+	blocked, isBlocked := errors.AsType[*egress.BlockedError](x.err)
+	dns, isDNS := errors.AsType[*net.DNSError](x.err)
+	timeout, isNet := errors.AsType[net.Error](x.err)
+	switch {
+	case isBlocked && x.redirects == 0:
+		e = refusedByGuard(blocked)
+		e.Delivery = tool.Unsent
+	case isBlocked:
+		e = tool.Errorf(tool.PolicyViolation, "ssrf_blocked", "the server answered with a redirect, and %v.", blocked)
+	case errors.Is(x.err, errRedirect):
+		e = tool.Errorf(tool.ExecutionError, "unexpected_status", "%v.", cause)
+	case errors.Is(x.err, egress.ErrTooLarge):
+		e = tool.Errorf(tool.ResourceExhausted, "body_too_large",
+			"the server answered %d with a body over the limit of %d MiB. Ask it for less.", x.response.StatusCode, maxBodyBytes>>20)
+	case isDNS && ctx.Err() == nil:
+		e.Code, e.Message, e.Final = "dns_failure", fmt.Sprintf("the name %s does not resolve: %s.", dns.Name, dns.Err), dns.IsNotFound
+	case ctx.Err() != nil, isNet && timeout.Timeout():
+		e.Category, e.Code = tool.Timeout, "timeout"
+		e.Message = fmt.Sprintf("%s gave no whole answer within %v.", host, x.elapsed.Round(100*time.Millisecond))
+		if x.Retry != nil && x.Retry.RetryOnTimeout != nil {
+			e.Retryable, e.Final = *x.Retry.RetryOnTimeout, !*x.Retry.RetryOnTimeout
+		}
+	case isTLS(x.err, x.connected.Load()):
+		// The host is up, and one call's CA bundle must not open the circuit for all.
+		e = tool.Errorf(tool.Network, "ssl_error", "TLS with %s failed: %v. For a private CA, give ca_bundle_path.", host, cause)
+		e.Final = true
+	}
+	if x.accepted && !x.harmlessToRepeat(call) {
+		e.Message += " The request itself had arrived, so it may have taken effect."
+		e.Final = true
+	}
+	return e
+}
+
+// isTLS reports whether the handshake failed, so that the server took no request.
+func isTLS(err error, connected bool) bool {
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "remote error" {
+		// An alert from the server. Under TLS 1.3 the one for a client certificate comes after the handshake.
+		return !connected || strings.Contains(op.Err.Error(), "certificate")
+	}
+	return !connected && (errors.As(err, new(*tls.CertificateVerificationError)) || errors.As(err, new(tls.RecordHeaderError)) ||
+		errors.Is(err, http.ErrSchemeMismatch))
+}

@@ -1,0 +1,93 @@
+// Package remote is the tool remote_trigger: one HTTP request, past the address guard. It makes one
+// attempt at a time, and says in each failure whether the chain may make another.
+package remote
+
+import (
+	_ "embed"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/egress"
+	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+//go:embed schema.json
+var schema []byte
+
+// Options is what the tool needs.
+type Options struct {
+	Guard   *egress.Guard
+	Secrets *secret.Set
+	// Now is the clock by which tokens expire.
+	Now func() time.Time
+	Log *slog.Logger
+}
+
+// Tool returns remote_trigger.
+func Tool(o Options) tool.Tool { return &trigger{Options: o} }
+
+type trigger struct {
+	Options
+	tokens tokens
+}
+
+func (*trigger) Spec() tool.Spec {
+	return tool.Spec{
+		Name: "remote_trigger",
+		Description: "Send an HTTP request to a webhook or REST API, with authentication, retries and checks on the response. " +
+			"The method is POST unless you set another.",
+		Schema:  schema,
+		Default: tool.Ask,
+		Timeout: 30 * time.Second,
+		DefaultRetry: tool.Retry{
+			BaseDelay: new(time.Second), MaxDelay: new(time.Minute), Jitter: new(false), CapRetryAfter: true,
+		},
+		Cosmetic: []string{"connection_pool_size"},
+	}
+}
+
+// Inspect refuses what is sure to fail, so that nobody is asked to approve it.
+func (t *trigger) Inspect(call *tool.Call) (tool.Traits, error) {
+	var a args
+	if err := call.Decode(&a); err != nil {
+		return tool.Traits{Secrets: secret.Literals(string(call.Arguments))}, err
+	}
+	traits := tool.Traits{Secrets: a.literals()}
+	p, err := t.plan(call, &a)
+	if err != nil {
+		return traits, err
+	}
+	traits.ReadOnly, traits.Idempotent = p.reads(), p.idempotent()
+	traits.Retry, traits.Timeout = a.Retry.policy(), seconds(a.Timeout)
+	traits.Upstream = origin(p.url)
+	traits.LeavesGuard, traits.Bind = p.leaves(), p.bind()
+	return traits, nil
+}
+
+// leaves says which guards the request leaves, in words for the operator.
+func (p *plan) leaves() string {
+	var guards []string
+	if p.trust.Internal {
+		guards = append(guards, "the address guard (allow_internal)")
+	}
+	if p.trust.SkipVerify {
+		guards = append(guards, "TLS certificate checks (verify_ssl: false)")
+	}
+	if guards == nil {
+		return ""
+	}
+	return fmt.Sprintf("%s for %s", strings.Join(guards, " and "), origin(p.url))
+}
+
+func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
+
+func invalidConfig(format string, args ...any) *tool.Error {
+	return tool.Errorf(tool.InvalidParameters, "invalid_config", format, args...)
+}
+
+func authFailed(format string, args ...any) *tool.Error {
+	return tool.Errorf(tool.Authentication, "auth_failed", format, args...)
+}

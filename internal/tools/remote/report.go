@@ -1,0 +1,166 @@
+package remote
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"mime"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/text/encoding/htmlindex"
+
+	"github.com/toolsidecar/toolsidecar/internal/egress"
+	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// report is the tool's output_json.
+type report struct {
+	Success          bool                       `json:"success"`
+	StatusCode       int                        `json:"status_code"`
+	StatusText       string                     `json:"status_text"`
+	Timestamp        time.Time                  `json:"timestamp"`
+	ElapsedMS        float64                    `json:"elapsed_ms"`
+	Headers          map[string]string          `json:"headers"`
+	Body             any                        `json:"body"`
+	Extracted        map[string]json.RawMessage `json:"extracted"`
+	ValidationPassed bool                       `json:"validation_passed"`
+	ValidationErrors []string                   `json:"validation_errors"`
+	RetryCount       int                        `json:"retry_count"`
+	Error            *reportedError             `json:"error"`
+
+	// content is the body as redacted text, and parsed says that it is JSON.
+	content string
+	parsed  bool
+	redact  func(string) string
+}
+
+type reportedError struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
+// report redacts the response before anything reads it, so that neither a schema nor a path can be
+// used to probe a secret that the server echoed.
+func (t *trigger) report(call *tool.Call, x *exchange) *report {
+	r := &report{
+		Timestamp: x.start.UTC(), ElapsedMS: float64(x.elapsed.Microseconds()) / 1000, RetryCount: call.Attempt - 1,
+		Headers: map[string]string{}, ValidationErrors: []string{},
+		redact: func(s string) string { return t.Secrets.Redact(s, x.hidden...) },
+	}
+	if x.response != nil && (x.err == nil || errors.Is(x.err, egress.ErrTooLarge) || errors.Is(x.err, errRedirect)) {
+		r.StatusCode, r.StatusText = x.response.StatusCode, http.StatusText(x.response.StatusCode)
+		for name, values := range x.response.Header {
+			r.Headers[name] = r.redact(strings.Join(values, ", "))
+		}
+	}
+	if x.response != nil && x.err == nil {
+		mediaType, content, isText := decode(x.response.Header.Get("Content-Type"), x.received)
+		start := strings.TrimLeft(content, " \t\r\n")
+		looksLikeJSON := isJSON(mediaType) || strings.HasPrefix(start, "{") || strings.HasPrefix(start, "[")
+		switch {
+		case !isText:
+			r.content = fmt.Sprintf("[%d bytes of binary data]", len(x.received))
+		case looksLikeJSON && json.Valid([]byte(content)):
+			r.content = t.Secrets.RedactJSON(content, x.hidden...)
+			r.parsed = r.content == content || json.Valid([]byte(r.content))
+		default:
+			r.content = r.redact(content)
+		}
+		if r.Body = r.content; r.parsed {
+			r.Body = json.RawMessage(r.content)
+		}
+	}
+	r.extract(x.ExtractFields)
+	return r
+}
+
+func isJSON(mediaType string) bool {
+	return strings.HasSuffix(mediaType, "/json") || strings.HasSuffix(mediaType, "+json")
+}
+
+// decode gives a body as UTF-8 text, by the character set that its Content-Type names.
+func decode(contentType string, body []byte) (mediaType, content string, isText bool) {
+	mediaType, params, _ := mime.ParseMediaType(contentType) // A malformed one says nothing.
+	if encoding, err := htmlindex.Get(params["charset"]); err == nil {
+		if decoded, err := encoding.NewDecoder().Bytes(body); err == nil {
+			body = decoded
+		}
+	}
+	if bytes.IndexByte(body, 0) >= 0 {
+		return mediaType, "", false
+	}
+	return mediaType, strings.TrimPrefix(text.Valid(string(body)), "\uFEFF"), true
+}
+
+// extract fills in the fields at the dotted paths, until they are as large as a body may be.
+func (r *report) extract(paths []string) {
+	r.Extracted = map[string]json.RawMessage{}
+	room := maxBodyBytes
+	for _, path := range paths {
+		var value json.RawMessage
+		if r.parsed {
+			value = lookUp(r.content, strings.Split(path, "."))
+		}
+		if len(value) > room {
+			value = fmt.Appendf(nil, `"[left out: the extracted fields are over the limit of %d MiB]"`, maxBodyBytes>>20)
+		}
+		r.Extracted[path], room = value, room-len(value)
+	}
+}
+
+// lookUp returns the value at a path of names and indexes, exactly as it was written, or nil.
+func lookUp(document string, path []string) json.RawMessage {
+	dec := jsontext.NewDecoder(strings.NewReader(document), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	for _, step := range path {
+		open, err := dec.ReadToken()
+		kind := open.Kind()
+		if err != nil || kind != '{' && kind != '[' {
+			return nil
+		}
+		for i := 0; ; i++ {
+			if next := dec.PeekKind(); next == '}' || next == ']' {
+				return nil
+			}
+			name := strconv.Itoa(i)
+			if kind == '{' {
+				token, err := dec.ReadToken()
+				if err != nil {
+					return nil
+				}
+				name = token.String()
+			}
+			if name == step {
+				break
+			}
+			if dec.SkipValue() != nil {
+				return nil
+			}
+		}
+	}
+	value, _ := dec.ReadValue() // It is nil on an error.
+	return json.RawMessage(value)
+}
+
+// output finishes the report with the attempt's failure, which may be nil.
+func (r *report) output(e *tool.Error) (tool.Output, error) {
+	var failure error
+	gist := fmt.Sprintf("%d %x", r.StatusCode, sha256.Sum256([]byte(r.content)))
+	if r.Success = e == nil; e != nil {
+		e.Message = r.redact(e.Message)
+		r.Error, failure, gist = &reportedError{e.Code, e.Message}, e, gist+" "+e.Code
+	}
+	var encoded bytes.Buffer
+	enc := json.NewEncoder(&encoded)
+	enc.SetEscapeHTML(false)
+	if err := enc.Encode(r); err != nil {
+		return tool.Output{}, err
+	}
+	return tool.Output{JSON: bytes.TrimSpace(encoded.Bytes()), Gist: gist}, failure
+}
