@@ -38,6 +38,8 @@ type Entry struct {
 	Spec     tool.Spec
 	Schema   *arguments.Schema
 	disabled bool
+	// server and own are the parts of a name such as mcp__SERVER__OWN. Any other name is all own.
+	server, own string
 }
 
 // Catalog is safe for concurrent use. Readers see a snapshot and take no lock.
@@ -57,8 +59,8 @@ type source struct {
 }
 
 type snapshot struct {
-	// byHost holds the tools by name, the shared ones under "".
-	byHost map[string]map[string]*Entry
+	// shelves holds the tools by host, the shared ones under "".
+	shelves map[string]*shelf
 	// sources is sorted by name.
 	sources []tool.Source
 	// stale is closed when a newer snapshot stands.
@@ -77,7 +79,7 @@ func (c *Catalog) Register(s tool.Source) error {
 	next := &source{Source: s}
 	names := map[string]bool{}
 	for _, t := range s.Tools {
-		e := declare(t, s.Name)
+		e := declare(t, &s)
 		if names[e.Spec.Name] || e.Spec.Name == "" {
 			return fmt.Errorf("the tool name %q is empty or stands twice", e.Spec.Name)
 		}
@@ -98,8 +100,12 @@ func (c *Catalog) Register(s tool.Source) error {
 		}
 	}
 	next.entries = c.overrides.apply(next.declared)
+	changed := []string{s.Host}
+	if old := c.sources[key]; old != nil {
+		changed = append(changed, old.Host)
+	}
 	c.sources[key] = next
-	c.publish()
+	c.publish(func(host string) bool { return slices.Contains(changed, host) })
 	return nil
 }
 
@@ -107,8 +113,10 @@ func (c *Catalog) Register(s tool.Source) error {
 func (c *Catalog) Unregister(name, id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.sources, sourceKey{name, id})
-	c.publish()
+	if old := c.sources[sourceKey{name, id}]; old != nil {
+		delete(c.sources, sourceKey{name, id})
+		c.publish(func(host string) bool { return host == old.Host })
+	}
 }
 
 // SetOverrides replaces the operator's overrides.
@@ -119,11 +127,11 @@ func (c *Catalog) SetOverrides(overrides Overrides) {
 	for _, s := range c.sources {
 		s.entries = overrides.apply(s.declared)
 	}
-	c.publish()
+	c.publish(func(string) bool { return true })
 }
 
-func declare(t tool.Tool, source string) *Entry {
-	spec := t.Spec()
+func declare(t tool.Tool, from *tool.Source) *Entry {
+	spec, source := t.Spec(), from.Name
 	if len(spec.Schema) == 0 {
 		spec.Schema = []byte(`{"type":"object"}`)
 	}
@@ -134,7 +142,11 @@ func declare(t tool.Tool, source string) *Entry {
 	if source == tool.Builtin {
 		spec.Definition = tool.Builtin // A new release's wording must not cost the operator their grants.
 	}
-	return &Entry{Tool: t, Spec: spec, Schema: arguments.NewSchema(spec.Schema)}
+	e := &Entry{Tool: t, Spec: spec, Schema: arguments.NewSchema(spec.Schema)}
+	if e.server, e.own = splitName(spec.Name); from.Prefix != "" && strings.HasPrefix(spec.Name, from.Prefix) {
+		e.server, e.own = serverOf(from.Prefix), spec.Name[len(from.Prefix):]
+	}
+	return e
 }
 
 func (o Overrides) apply(declared []*Entry) []*Entry {
@@ -162,16 +174,22 @@ func (o Overrides) apply(declared []*Entry) []*Entry {
 	return entries
 }
 
-func (c *Catalog) publish() {
-	next := &snapshot{byHost: map[string]map[string]*Entry{}, stale: make(chan struct{})}
+// publish makes a new snapshot. The shelves of hosts that have not changed are kept, with their indexes.
+func (c *Catalog) publish(changed func(host string) bool) {
+	last := c.current.Load()
+	next := &snapshot{shelves: map[string]*shelf{}, stale: make(chan struct{})}
 	for _, s := range c.sources {
-		if next.byHost[s.Host] == nil {
-			next.byHost[s.Host] = map[string]*Entry{}
+		next.sources = append(next.sources, s.Source)
+		if !changed(s.Host) {
+			next.shelves[s.Host] = last.shelves[s.Host]
+			continue
+		}
+		if next.shelves[s.Host] == nil {
+			next.shelves[s.Host] = newShelf()
 		}
 		for _, e := range s.entries {
-			next.byHost[s.Host][e.Spec.Name] = e
+			next.shelves[s.Host].byName[e.Spec.Name] = e
 		}
-		next.sources = append(next.sources, s.Source)
 	}
 	slices.SortFunc(next.sources, func(a, b tool.Source) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
 	close(c.current.Swap(next).stale)
@@ -200,14 +218,16 @@ func (c *Catalog) Ready(ctx context.Context) error {
 
 // List returns the tools in the session's scope, by name.
 func (c *Catalog) List(session *tool.Session) []*Entry {
-	s := c.current.Load()
 	all := map[string]*Entry{}
-	maps.Copy(all, s.byHost[""])
-	maps.Copy(all, s.byHost[session.ToolHost])
+	for _, shelf := range slices.Backward(c.current.Load().view(session).shelves) {
+		maps.Copy(all, shelf.byName)
+	}
 	maps.DeleteFunc(all, func(_ string, e *Entry) bool { return !e.inScope(session) })
-	return slices.SortedFunc(maps.Values(all), func(a, b *Entry) int { return cmp.Compare(a.Spec.Name, b.Spec.Name) })
+	return slices.SortedFunc(maps.Values(all), byName)
 }
 
 func (e *Entry) inScope(session *tool.Session) bool {
 	return !e.disabled && session.Sees(e.Spec.Name)
 }
+
+func byName(a, b *Entry) int { return cmp.Compare(a.Spec.Name, b.Spec.Name) }

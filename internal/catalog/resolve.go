@@ -3,54 +3,210 @@ package catalog
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// Resolve finds the tool that a name means in the session's scope. If the answer may depend on a
-// source that is still starting, it waits for that source.
-func (c *Catalog) Resolve(ctx context.Context, session *tool.Session, name string) (*Entry, *tool.Error) {
+// Resolve finds the tool that a request's name means in its session's scope, and lists what was
+// repaired to get there. Unless repair is set, only an exact name is found. If the answer may depend
+// on a source that is still starting, it waits for that source.
+func (c *Catalog) Resolve(ctx context.Context, request *tool.Request, repair bool) (*Entry, []tool.Repair, *tool.Error) {
+	session := &request.Session
 	for {
 		s := c.current.Load()
-		if e := cmp.Or(s.byHost[session.ToolHost][name], s.byHost[""][name]); e != nil {
-			if !e.inScope(session) {
-				return nil, notAvailable(name)
-			}
-			return e, nil
+		if e := s.exact(session, request.Name); e != nil && e.inScope(session) {
+			return e, nil, nil
 		}
-		owner := s.owner(name)
-		if owner != nil && !session.Sees(name) {
-			return nil, notAvailable(name)
+		v := s.view(session)
+		l := v.lookUp(request.Name)
+		source := v.awaited(l, repair)
+		if source == nil {
+			return v.decide(request, l, repair)
 		}
-		if owner == nil || owner.State == tool.Up {
-			return nil, tool.Errorf(tool.ToolNotFound, "tool_not_found", "There is no tool named %q.", text.Clip(name, 200))
-		}
-		if owner.State == tool.Starting {
+		if source.State == tool.Starting {
 			select {
 			case <-s.stale:
 				continue
 			case <-ctx.Done():
 			}
 		}
-		err := tool.Errorf(tool.Unavailable, "server_down", "%q did not run: its server %s is down: %s",
-			text.Clip(name, 200), owner.Name, cmp.Or(owner.Reason, "it is still starting"))
+		err := tool.Errorf(tool.Unavailable, "server_down", "%s did not run: its server %s is down: %s",
+			quote(request.Name), source.Name, cmp.Or(source.Reason, "it is still starting"))
 		err.Retryable = true
-		return nil, err
+		return nil, nil, err
 	}
 }
 
-// owner returns the source with the longest prefix that the name has.
-func (s *snapshot) owner(name string) (owner *tool.Source) {
-	for i, source := range s.sources {
-		if source.Prefix != "" && strings.HasPrefix(name, source.Prefix) && (owner == nil || len(source.Prefix) > len(owner.Prefix)) {
-			owner = &s.sources[i]
+// A lookup is all that a name could stand for.
+type lookup struct {
+	name  string
+	forms []form
+	// hits holds each tool once, in scope or not.
+	hits []hit
+	// exact means that there is one hit, and that a form is its very name.
+	exact bool
+}
+
+type hit struct {
+	match
+	form *form
+}
+
+func (v view) lookUp(name string) *lookup {
+	l := &lookup{name: name, forms: forms(name)}
+	if e := v.exact(v.session, name); e != nil {
+		l.hits, l.exact = []hit{{match{entry: e}, &l.forms[0]}}, true
+		return l
+	}
+	seen := map[*Entry]bool{}
+	for i := range l.forms {
+		f := &l.forms[i]
+		if e := v.exact(v.session, f.name); e != nil && len(l.hits) == 0 {
+			l.hits, l.exact = []hit{{match{entry: e}, f}}, true
+			return l
+		}
+		for _, shelf := range v.shelves {
+			for _, m := range shelf.spellings()[fold(f.name)] {
+				if !seen[m.entry] && !v.shadowed(m.entry) {
+					seen[m.entry], l.hits = true, append(l.hits, hit{m, f})
+				}
+			}
+		}
+	}
+	return l
+}
+
+// awaited returns a source that is not up and without which the name cannot be settled, or nil.
+func (v view) awaited(l *lookup, repair bool) *tool.Source {
+	if l.exact || !slices.ContainsFunc(v.sources, func(s tool.Source) bool { return s.State != tool.Up }) {
+		return nil
+	}
+	bare := l.forms[len(l.forms)-1].name
+	if owner := v.owner(bare); owner != nil {
+		listed := slices.ContainsFunc(l.hits, func(h hit) bool { return strings.HasPrefix(h.entry.Spec.Name, owner.Prefix) })
+		hidden := !mayShow(v.session, owner.Prefix) || strings.HasPrefix(bare, owner.Prefix) && !v.session.Sees(bare)
+		if owner.State == tool.Up || owner.State == tool.Down && listed || hidden {
+			return nil
+		}
+		return owner
+	}
+	if server, _ := splitName(bare); server != "" || bare == "" || !repair {
+		return nil
+	}
+	// Any server may turn out to have a tool of this name.
+	for i, s := range v.sources {
+		if s.State == tool.Starting && v.reaches(&s) && mayShow(v.session, s.Prefix) {
+			return &v.sources[i]
+		}
+	}
+	return nil
+}
+
+func (v view) reaches(s *tool.Source) bool { return s.Host == "" || s.Host == v.session.ToolHost }
+
+// owner returns the source whose prefix the name has: as it is written if possible, and then the longest.
+func (v view) owner(name string) (owner *tool.Source) {
+	for _, has := range []func(name, prefix string) bool{strings.HasPrefix, claims} {
+		for i, s := range v.sources {
+			if s.Prefix != "" && v.reaches(&s) && (owner == nil || len(s.Prefix) > len(owner.Prefix)) && has(name, s.Prefix) {
+				owner = &v.sources[i]
+			}
+		}
+		if owner != nil {
+			break
 		}
 	}
 	return owner
 }
 
-func notAvailable(name string) *tool.Error {
-	return tool.Errorf(tool.ToolNotFound, "tool_not_available", "The tool %q is not available in this session.", text.Clip(name, 200))
+// mayShow is false only if no name with the prefix can be in the session's scope.
+func mayShow(session *tool.Session, prefix string) bool {
+	admits := func(pattern string) bool {
+		i := strings.IndexAny(pattern, "*?")
+		return strings.HasPrefix(pattern, prefix) || i >= 0 && strings.HasPrefix(prefix, pattern[:i])
+	}
+	covers := func(pattern string) bool { return strings.HasSuffix(pattern, "*") && tool.Match(pattern, prefix) }
+	return !slices.ContainsFunc(session.Disabled, covers) &&
+		!slices.ContainsFunc(session.Allowed, func(patterns []string) bool { return !slices.ContainsFunc(patterns, admits) })
 }
+
+func (v view) decide(request *tool.Request, l *lookup, repair bool) (*Entry, []tool.Repair, *tool.Error) {
+	var in, out []hit
+	for _, h := range l.hits {
+		if h.entry.inScope(v.session) {
+			in = append(in, h)
+		} else {
+			out = append(out, h)
+		}
+	}
+	name := quote(l.name)
+	code, problem := "tool_not_found", fmt.Sprintf("There is no tool named %s, so nothing ran.", name)
+	switch {
+	case len(in) > 1:
+		code, problem = "tool_ambiguous", fmt.Sprintf("The name %s could mean several tools, so nothing ran.", name)
+	case len(in) == 1 && !slices.ContainsFunc(out, func(h hit) bool { return v.rivals(h, in[0]) }):
+		if repair {
+			return in[0].entry, in[0].repairs(), nil
+		}
+	case len(out) > 0 || v.withheld(l.name):
+		code, problem = "tool_not_available", fmt.Sprintf("The tool %s is not available in this session, so nothing ran.", name)
+	case l.forms[0].name == "" && len(l.name) <= maxNameBytes:
+		problem = "The call has no tool name, so nothing ran."
+	}
+	err := tool.Errorf(tool.ToolNotFound, code, "%s", problem)
+	suggested := v.suggest(l, in, request.RawArguments)
+	for _, e := range suggested {
+		err.Suggestions = append(err.Suggestions, e.Spec.Name)
+	}
+	err.Message += advice(suggested)
+	return nil, nil, err
+}
+
+// withheld reports whether the name would be out of scope, on a source that has not listed its tools.
+func (v view) withheld(name string) bool {
+	if v.session.Sees(name) {
+		return false
+	}
+	owner := v.owner(name)
+	return owner != nil && owner.State != tool.Up
+}
+
+// rivals reports whether a tool out of scope is as likely meant as the one in scope, so that running
+// the latter would swap it for a sibling. One that is merely not among the allowed tools was never
+// shown to the model, and counts only if the name is closer to it. One that was disabled always counts.
+func (v view) rivals(out, in hit) bool {
+	return in.short && !out.short || out.entry.disabled || tool.MatchAny(v.session.Disabled, out.entry.Spec.Name)
+}
+
+func (h hit) repairs() []tool.Repair {
+	name, repairs := h.entry.Spec.Name, slices.Clip(h.form.repairs)
+	switch {
+	case h.short:
+		return append(repairs, tool.Repair{Kind: "name_missing_prefix", Detail: "completed the name to " + name})
+	case strings.EqualFold(name, h.form.name) && name != h.form.name:
+		return append(repairs, tool.Repair{Kind: "name_case", Detail: "respelled the name as " + name})
+	case name != h.form.name:
+		return append(repairs, tool.Repair{Kind: "name_separator", Detail: "respelled the name as " + name})
+	}
+	return repairs
+}
+
+func advice(suggested []*Entry) string {
+	if len(suggested) == 0 {
+		return " Call one of the tools that you were given, by its exact name."
+	}
+	names := make([]string, len(suggested))
+	for i, e := range suggested {
+		names[i] = e.Spec.Name
+	}
+	best := suggested[0]
+	summary, _, _ := strings.Cut(strings.TrimSpace(best.Spec.Description), "\n")
+	return fmt.Sprintf(" Did you mean %s? Use the exact name.\n%s: %s\nParameters: %s",
+		strings.Join(names, " or "), best.Spec.Name, text.Clip(summary, 300), best.Schema.Signature())
+}
+
+func quote(name string) string { return fmt.Sprintf("%q", text.Clip(name, 200)) }

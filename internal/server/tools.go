@@ -2,9 +2,11 @@ package server
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/wire"
@@ -22,7 +24,12 @@ func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.
 	defer cancel()
 	_ = s.Catalog.Ready(ctx)
 	session := wire.FromSession(req.GetSession())
-	entries := s.Catalog.List(&session)
+	var entries []*catalog.Entry
+	if query := strings.TrimSpace(req.GetQuery()); query != "" {
+		entries = s.Catalog.Search(&session, query)
+	} else {
+		entries = s.Catalog.List(&session)
+	}
 	p := newPage[*pb.Tool](req.GetPageSize(), maxPageSize)
 	for position < int64(len(entries)) && p.add(wire.Tool(&entries[position].Spec)) {
 		position++
