@@ -12,6 +12,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/document"
 	"github.com/toolsidecar/toolsidecar/internal/egress"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
@@ -34,6 +35,8 @@ type Config struct {
 
 	Egress  egress.Settings `yaml:"egress"`
 	Secrets secret.Settings `yaml:"secrets"`
+
+	Sandbox sandbox.Settings `yaml:"sandbox"`
 }
 
 // Load reads the file at path. An empty path gives the defaults.
@@ -42,6 +45,7 @@ func Load(path string) (c *Config, warnings []string, err error) {
 		MCPServers: mcp.Servers{},
 		Chain:      interceptor.Defaults(),
 		Store:      store.Defaults(),
+		Sandbox:    sandbox.Defaults(),
 	}
 	if path == "" {
 		return c, nil, nil

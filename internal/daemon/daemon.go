@@ -16,6 +16,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/config"
 	"github.com/toolsidecar/toolsidecar/internal/egress"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/server"
 	"github.com/toolsidecar/toolsidecar/internal/statedir"
@@ -47,6 +48,7 @@ type Daemon struct {
 	Dir       statedir.Dir
 	Tokens    server.Tokens
 	Store     *store.Store
+	Sandbox   *sandbox.Sandbox
 
 	options Options
 	log     *slog.Logger
@@ -81,6 +83,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.raiseGuard,
 		d.openStore,
 		d.linkChain,
+		d.addShellTools,
 		d.addFileTools,
 		d.addRemoteTrigger,
 		d.startMCPServers,

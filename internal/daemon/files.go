@@ -7,7 +7,6 @@ import (
 )
 
 func (d *Daemon) addFileTools() error {
-	hidden := []string{string(d.Dir), d.options.AgentTokenFile, d.options.OperatorTokenFile}
-	tools := append(files.Tools(hidden), output.Tool(d.Store, d.config.Chain.Output.MaxTextBytes))
+	tools := append(files.Tools(d.Sandbox), output.Tool(d.Store, d.config.Chain.Output.MaxTextBytes))
 	return d.catalog.Register(tool.Source{Name: tool.Builtin, ID: "files", Tools: tools})
 }

@@ -39,6 +39,16 @@ func Tail(s string, n int) string {
 	return s[i:]
 }
 
+// SplitPartial cuts off the end of p if that is the start of a character whose rest is yet to come.
+func SplitPartial(p []byte) (whole, partial []byte) {
+	for i := len(p) - 1; i >= max(len(p)-utf8.UTFMax+1, 0); i-- {
+		if utf8.RuneStart(p[i]) && !utf8.FullRune(p[i:]) {
+			return p[:i], p[i:]
+		}
+	}
+	return p, nil
+}
+
 // Clip returns s cut to at most n bytes, the last of which are an ellipsis if it was cut.
 func Clip(s string, n int) string {
 	const ellipsis = "…"

@@ -7,81 +7,186 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 
+	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// Tools returns the file tools. They act as if the hidden paths were not to be had.
-func Tools(hidden []string) []tool.Tool {
-	var w workspace
-	for _, path := range hidden {
-		if path == "" {
+// Tools returns the file tools. They keep to the sandbox's hidden and read-only paths, whatever its tier.
+func Tools(box *sandbox.Sandbox) []tool.Tool {
+	w := &workspace{sandbox: box}
+	return []tool.Tool{
+		tool.Func(readFileSpec, w.readFile), tool.Func(listDirSpec, w.listDir),
+		tool.Func(writeFileSpec, w.writeFile), tool.Func(applyPatchSpec, w.applyPatch),
+	}
+}
+
+type workspace struct {
+	sandbox *sandbox.Sandbox
+	// writing keeps two patches to one file from losing one's changes.
+	writing sync.Mutex
+}
+
+// tree is a call's root, with the rules that hold in it.
+type tree struct {
+	root string
+	view *sandbox.View
+}
+
+func (w *workspace) tree(call *tool.Call) tree { return tree{call.Root, w.sandbox.View(call.Root)} }
+
+func (t tree) absolute(path string) string {
+	if filepath.IsAbs(path) {
+		return path
+	}
+	return t.root + "/" + path
+}
+
+// resolve follows the links in the model's path, and checks where it ends.
+func (t tree) resolve(path string, need sandbox.Access) (string, error) {
+	if strings.ContainsRune(path, 0) {
+		return "", tool.Invalid("the path %q holds a NUL byte", path)
+	}
+	if strings.HasPrefix(path, "~/") {
+		return "", t.outside(path)
+	}
+	resolved := sandbox.Resolve(t.absolute(path))
+	return resolved, t.check(path, resolved, need)
+}
+
+func (t tree) outside(path string) error {
+	return tool.Errorf(tool.PermissionDenied, "outside_workspace", "%q is outside the workspace %s; use a path inside it", path, t.root)
+}
+
+func (t tree) check(path, resolved string, need sandbox.Access) error {
+	switch access := t.view.Access(resolved); {
+	case access >= need:
+		return nil
+	case access == sandbox.Outside:
+		return t.outside(path)
+	case access == sandbox.Hidden:
+		return tool.Errorf(tool.PermissionDenied, "hidden_path", "%q is hidden from tools, since it may hold credentials or the sidecar's state", path)
+	default:
+		return tool.Errorf(tool.PermissionDenied, "read_only_path",
+			"%q is read-only for tools, since it decides what runs outside the sandbox. Ask the user to change it, or use exec_command with require_escalated", path)
+	}
+}
+
+var errMoved = errors.New("it is a loop of symbolic links, or was replaced while it was opened")
+
+// openFolder opens a resolved folder. os.Root keeps it inside the root; going one name at a time
+// keeps a link that a command lays meanwhile from leading to something hidden there. If made is not
+// nil, missing folders are made and listed in it.
+func (t tree) openFolder(path string, made *[]string) (*os.Root, error) {
+	dir, err := os.OpenRoot(t.root)
+	at := t.root
+	for name := range strings.SplitSeq(path[len(t.root):], "/") {
+		if err != nil || name == "" {
 			continue
 		}
-		if path, err := filepath.Abs(path); err == nil {
-			w.hidden = append(w.hidden, realPath(path))
+		if at = filepath.Join(at, name); made != nil && dir.Mkdir(name, 0o777) == nil {
+			*made = append(*made, at)
 		}
+		parent := dir
+		dir, err = openBelow(parent, name)
+		parent.Close()
 	}
-	return []tool.Tool{tool.Func(readFileSpec, w.readFile), tool.Func(listDirSpec, w.listDir)}
+	return dir, err
 }
 
-type workspace struct{ hidden []string }
-
-// realPath resolves the symbolic links in as much of the path as exists.
-func realPath(path string) string {
-	if resolved, err := filepath.EvalSymlinks(path); err == nil {
-		return resolved
-	}
-	if dir := filepath.Dir(path); dir != path {
-		return filepath.Join(realPath(dir), filepath.Base(path))
-	}
-	return path
-}
-
-func within(dir, path string) bool {
-	return path == dir || strings.HasPrefix(path, strings.TrimSuffix(dir, "/")+"/")
-}
-
-func (w workspace) hides(path string) bool {
-	for _, dir := range w.hidden {
-		if within(dir, path) {
-			return true
-		}
-	}
-	return false
-}
-
-// open opens the call's root, and gives the model's path relative to it. The checks here give clear
-// errors; os.Root is what confines.
-func (w workspace) open(call *tool.Call, path string) (*os.Root, string, error) {
-	full := path
-	if !filepath.IsAbs(path) {
-		full = filepath.Join(call.Root, path)
-	}
-	full = realPath(filepath.Clean(full))
-	if !within(call.Root, full) {
-		return nil, "", tool.Errorf(tool.PermissionDenied, "outside_workspace", "%q is outside the workspace %s; use a path inside it", path, call.Root)
-	}
-	if w.hides(full) {
-		return nil, "", tool.Errorf(tool.PermissionDenied, "hidden_path", "%q is hidden from tools", path)
-	}
-	relative, err := filepath.Rel(call.Root, full)
+func openBelow(parent *os.Root, name string) (*os.Root, error) {
+	want, err := parent.Lstat(name)
 	if err != nil {
-		return nil, "", err
+		return nil, err
 	}
-	root, err := os.OpenRoot(call.Root)
-	return root, relative, err
+	if !want.IsDir() {
+		return nil, syscall.ENOTDIR
+	}
+	dir, err := parent.OpenRoot(name)
+	if err != nil {
+		return nil, err
+	}
+	if got, err := dir.Stat("."); err != nil || !os.SameFile(want, got) {
+		dir.Close()
+		return nil, errMoved
+	}
+	return dir, nil
+}
+
+// lstat describes a resolved path.
+func (t tree) lstat(resolved string) (fs.FileInfo, error) {
+	if resolved == t.root {
+		return os.Lstat(resolved)
+	}
+	dir, err := t.openFolder(filepath.Dir(resolved), nil)
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	return dir.Lstat(filepath.Base(resolved))
+}
+
+// regular refuses what is not a plain file.
+func regular(path string, info fs.FileInfo) error {
+	switch {
+	case info.IsDir():
+		return tool.Invalid("%q is a folder, not a file; list_dir shows what is in it", path)
+	case info.Mode()&fs.ModeSymlink != 0:
+		return explain(path, errMoved)
+	case !info.Mode().IsRegular():
+		return tool.Invalid("%q is a pipe, socket or device, not a file", path)
+	}
+	return nil
+}
+
+// openFile opens a plain file for reading. path is the model's name for it.
+func (t tree) openFile(path, resolved string) (*os.File, fs.FileInfo, error) {
+	want, err := t.lstat(resolved)
+	if err != nil {
+		return nil, nil, explain(path, err)
+	}
+	if err := regular(path, want); err != nil {
+		return nil, nil, err
+	}
+	dir, err := t.openFolder(filepath.Dir(resolved), nil)
+	if err != nil {
+		return nil, nil, explain(path, err)
+	}
+	defer dir.Close()
+	for range 10 { // An editor may be saving it by rename just now.
+		if want, err = dir.Lstat(filepath.Base(resolved)); err != nil {
+			break
+		}
+		var f *os.File
+		// Without O_NONBLOCK, a named pipe that took its place would wait for a writer.
+		if f, err = dir.OpenFile(filepath.Base(resolved), os.O_RDONLY|syscall.O_NONBLOCK, 0); err != nil {
+			break
+		}
+		if got, err := f.Stat(); err == nil && os.SameFile(want, got) && got.Mode().IsRegular() {
+			return f, got, nil
+		}
+		f.Close()
+		err = errMoved
+	}
+	return nil, nil, explain(path, err)
 }
 
 // explain words an error of the file system for the model.
 func explain(path string, err error) error {
+	errno, isErrno := errors.AsType[syscall.Errno](err)
 	switch {
-	case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
+	case errors.Is(err, fs.ErrNotExist):
 		return tool.Errorf(tool.ResourceNotFound, "not_found", "%q does not exist; list_dir shows what does", path)
-	case errors.Is(err, fs.ErrPermission):
-		return tool.Errorf(tool.PermissionDenied, "permission_denied", "%q may not be opened", path)
-	default:
-		return err
+	case errno == syscall.ENOTDIR:
+		return tool.Errorf(tool.ResourceNotFound, "not_found", "%q does not exist: a part of that path is not a folder", path)
+	case errors.Is(err, fs.ErrPermission), errno == syscall.EROFS:
+		return tool.Errorf(tool.PermissionDenied, "permission_denied", "%q may not be used: %v", path, errno)
+	case errno == syscall.ENOSPC, errno == syscall.EDQUOT:
+		return tool.Errorf(tool.ResourceExhausted, "disk_full", "%q cannot be written: %v", path, errno)
+	case isErrno:
+		err = errno
 	}
+	return tool.Errorf(tool.ExecutionError, "file_error", "%q cannot be used: %v", path, err)
 }

@@ -5,9 +5,11 @@ import (
 	"context"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"strings"
 
+	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -30,40 +32,56 @@ type listDirArgs struct {
 	Depth int    `json:"depth"`
 }
 
-func (w workspace) listDir(ctx context.Context, call *tool.Call, a listDirArgs) (tool.Output, error) {
-	root, top, err := w.open(call, a.Path)
+func (w *workspace) listDir(ctx context.Context, call *tool.Call, a listDirArgs) (tool.Output, error) {
+	t := w.tree(call)
+	top, err := t.resolve(a.Path, sandbox.ReadOnly)
 	if err != nil {
 		return tool.Output{}, err
 	}
-	defer root.Close()
-	var lines []string
-	err = fs.WalkDir(root.FS(), top, func(path string, entry fs.DirEntry, err error) error {
+	if info, err := t.lstat(top); err == nil && info.Mode().IsRegular() {
+		return tool.Output{}, tool.Invalid("%q is a file; use read_file", a.Path)
+	}
+	dir, err := t.openFolder(top, nil)
+	if err != nil {
+		return tool.Output{}, explain(a.Path, err)
+	}
+	defer dir.Close()
+	l := listing{view: t.view, top: top}
+	if err := l.add(ctx, dir, "", max(a.Depth, 1)); err != nil {
+		return tool.Output{}, cmp.Or(ctx.Err(), explain(a.Path, err))
+	}
+	if len(l.lines) > maxEntries {
+		l.lines[maxEntries] = fmt.Sprintf("[Stopped at %d entries. List a subfolder, or use a smaller depth.]", maxEntries)
+	}
+	return tool.Output{Text: cmp.Or(strings.Join(l.lines, "\n"), "[The folder is empty.]")}, nil
+}
+
+type listing struct {
+	view  *sandbox.View
+	top   string
+	lines []string
+}
+
+// add lists a folder, and stops one entry past the limit.
+func (l *listing) add(ctx context.Context, dir *os.Root, prefix string, depth int) error {
+	entries, err := fs.ReadDir(dir.FS(), ".")
+	for _, entry := range entries {
+		name := prefix + entry.Name()
 		switch {
-		case path == top && err != nil:
-			return explain(a.Path, err)
-		case path == top && !entry.IsDir():
-			return tool.Invalid("%q is a file; use read_file", a.Path)
-		case path == top || err != nil:
+		case len(l.lines) > maxEntries || ctx.Err() != nil:
 			return ctx.Err()
-		case len(lines) == maxEntries:
-			lines = append(lines, fmt.Sprintf("[Stopped at %d entries. List a subfolder, or use a smaller depth.]", maxEntries))
-			return fs.SkipAll
+		case l.view.Access(filepath.Join(l.top, name)) == sandbox.Hidden:
+			continue
+		case entry.IsDir():
+			name += "/"
 		}
-		name, _ := filepath.Rel(top, path)
-		hidden, line := w.hides(filepath.Join(call.Root, path)), text.VisibleLine(name)
-		if entry.IsDir() {
-			line += "/"
+		l.lines = append(l.lines, text.VisibleLine(name))
+		if entry.IsDir() && depth > 1 && entry.Name() != ".git" {
+			if below, err := openBelow(dir, entry.Name()); err == nil {
+				_ = l.add(ctx, below, name, depth-1) // A folder that cannot be read is listed without its files.
+				below.Close()
+			}
 		}
-		if !hidden {
-			lines = append(lines, line)
-		}
-		if entry.IsDir() && (hidden || entry.Name() == ".git" || strings.Count(name, "/")+1 >= a.Depth) {
-			return fs.SkipDir
-		}
-		return ctx.Err()
-	})
-	if err != nil {
-		return tool.Output{}, err
 	}
-	return tool.Output{Text: cmp.Or(strings.Join(lines, "\n"), "[The folder is empty.]")}, nil
+	return cmp.Or(err, ctx.Err())
 }

@@ -8,13 +8,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"syscall"
 
 	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
+	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -41,35 +41,29 @@ type readFileArgs struct {
 	Limit  int    `json:"limit"`
 }
 
-func (w workspace) readFile(ctx context.Context, call *tool.Call, a readFileArgs) (tool.Output, error) {
-	root, path, err := w.open(call, a.Path)
+func (w *workspace) readFile(ctx context.Context, call *tool.Call, a readFileArgs) (tool.Output, error) {
+	t := w.tree(call)
+	resolved, err := t.resolve(a.Path, sandbox.ReadOnly)
 	if err != nil {
 		return tool.Output{}, err
 	}
-	defer root.Close()
-	// Without O_NONBLOCK, opening a named pipe would wait for a writer.
-	f, err := root.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	f, info, err := t.openFile(a.Path, resolved)
 	if err != nil {
-		return tool.Output{}, explain(a.Path, err)
+		return tool.Output{}, err
 	}
 	defer f.Close()
-	info, err := f.Stat()
-	switch {
-	case err != nil:
-		return tool.Output{}, err
-	case info.IsDir():
-		return tool.Output{}, tool.Invalid("%q is a folder; use list_dir", a.Path)
-	case !info.Mode().IsRegular():
-		return tool.Output{}, tool.Invalid("%q is a pipe, socket or device, not a file", a.Path)
-	case info.Size() == 0:
-		return tool.Output{Text: "[The file is empty.]"}, nil
-	}
 	r := bufio.NewReader(transform.NewReader(f, unicode.BOMOverride(encoding.Nop.NewDecoder())))
 	if start, _ := r.Peek(4096); bytes.IndexByte(start, 0) >= 0 {
 		return tool.Output{}, tool.Invalid("%q is a binary file of %d bytes, not text", a.Path, info.Size())
 	}
 	text, err := readLines(ctx, r, a.Path, max(a.Offset, 1), cmp.Or(a.Limit, defaultLines))
-	return tool.Output{Text: text}, err
+	if err != nil {
+		return tool.Output{}, err
+	}
+	if isLegacy([]byte(text)) {
+		text, _ = charmap.Windows1252.NewDecoder().String(text) // Every byte has a meaning in it.
+	}
+	return tool.Output{Text: cmp.Or(text, "[The file is empty.]")}, nil
 }
 
 func readLines(ctx context.Context, r *bufio.Reader, path string, offset, limit int) (string, error) {

@@ -1,0 +1,160 @@
+package sandbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/toolsidecar/toolsidecar/internal/egress"
+	"github.com/toolsidecar/toolsidecar/internal/sandbox/helper"
+)
+
+// Command is a program to start. The Sandbox does what it is told: asking the operator is the caller's job.
+type Command struct {
+	// Commands with the same Session and Root share a temp folder and a loopback.
+	Session string
+	// Root is the folder that the command may write to, and Dir where it starts. Both are resolved.
+	Root, Dir string
+	// Args starts with the program's absolute path.
+	Args []string
+	// Env is added to the environment, as NAME=VALUE.
+	Env []string
+	// TTY gives the command a terminal. Without one its input is empty.
+	TTY bool
+	// Outside runs the command unconfined.
+	Outside bool
+	Extra   Permissions
+	// Ports are added to NetworkSettings.Ports.
+	Ports []int
+	// Output gets what the command and its children print. It must not block.
+	Output io.Writer
+}
+
+// Permissions widen the sandbox for one command.
+type Permissions struct {
+	// Read and Write hold resolved paths.
+	Read, Write []string
+	Hosts       egress.Hosts
+}
+
+// ErrTooMany is the cause of a refusal to start one command more.
+var ErrTooMany = errors.New("too many commands are running")
+
+// Openable resolves a path that a command under root asks for, or says why no grant can open it.
+func (s *Sandbox) Openable(root, path string, write bool) (string, error) {
+	resolved := Resolve(s.absolute(root, path))
+	for _, r := range s.fixed().own {
+		if Within(r.path, resolved) && (write || r.effect == hide) && (!Within(r.path, root) || !Within(root, resolved)) {
+			return "", fmt.Errorf("%q belongs to the sidecar, and cannot be opened to a command", path)
+		}
+	}
+	if write && (Within("/proc", resolved) || Within("/sys", resolved) || resolved == "/") {
+		return "", fmt.Errorf("writing to %q would undo the sandbox; name a narrower path, or ask for require_escalated", path)
+	}
+	if !exists(resolved) {
+		return "", fmt.Errorf("%q does not exist; name the folder that will hold it", path)
+	}
+	return resolved, nil
+}
+
+// Start returns once the command runs. If it fails, the command has not run. ctx bounds only the start.
+// Where the tier is None or Off, every command runs unconfined.
+func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
+	status := s.Status()
+	if status.Err != nil {
+		return nil, status.Err
+	}
+	p := newProcess(c.Output)
+	if p.Tier = status.Tier; c.Outside && p.Tier != Off {
+		p.Tier = None
+	}
+	job := &helper.Job{Path: c.Args[0], Args: slices.Clone(c.Args), Dir: c.Dir, TTY: c.TTY}
+	job.Args[0] = filepath.Base(job.Path)
+	sp, err := s.enter(spaceKey{c.Session, c.Root})
+	if err != nil {
+		return nil, err
+	}
+	defer sp.mu.Unlock()
+	k, err := sp.keeper(ctx, p.Tier)
+	if err != nil {
+		return nil, err
+	}
+	env := s.environment(p.Tier.Confines())
+	if p.Tier.Confines() {
+		if job.Confinement, err = s.confine(ctx, sp, k, p, c, env); err != nil {
+			return nil, err
+		}
+	}
+	env["PWD"] = c.Dir
+	for _, entry := range c.Env {
+		name, value, _ := strings.Cut(entry, "=")
+		env[name] = value
+	}
+	job.Env = env.list()
+	if err := k.start(ctx, p, job); err != nil {
+		return nil, err
+	}
+	return p, nil
+}
+
+// confine works out a command's rules from what is on disk at this moment, and adds to its environment.
+func (s *Sandbox) confine(ctx context.Context, sp *space, k *keeper, p *Process, c Command, env environment) (*helper.Confinement, error) {
+	gitIgnore, err := s.makeHome()
+	if err != nil {
+		return nil, err
+	}
+	if exists(filepath.Join(c.Root, "Cargo.toml")) || exists(filepath.Join(c.Dir, "Cargo.toml")) {
+		s.seedCargo()
+	}
+	found := s.survey(c.Root)
+	if err := errors.Join(s.markHidden(found.envFiles), os.MkdirAll(sp.temp, 0o700), os.MkdirAll(s.home, 0o700)); err != nil {
+		return nil, err
+	}
+	if p.Tier == Full {
+		completeGitDirs(c.Root, found.gitDirs)
+		p.tidy = func() {
+			for _, name := range removeRedirects(c.Root, found.gitDirs) {
+				p.note("The sandbox removed %s, which would give git other hooks and another config.", name)
+			}
+		}
+	}
+	confinement, temp := s.rulesFor(c.Root, found.rules, c.Extra).confinement(p.Tier, sp.temp, s.fixed().links)
+	env["TMPDIR"] = temp
+	if covers := ignoreCovers(confinement, c.Root); covers != "" {
+		confinement.GitIgnore = gitIgnore + "\n" + covers
+		env.addGitConfig("core.excludesFile", helper.GitIgnorePath)
+	}
+	p.hosts = slices.Concat(s.o.Network.Allow, c.Extra.Hosts)
+	if p.Tier == Full {
+		confinement.MaxTasks = uint64(s.o.MaxProcesses) * tasksPerProcess
+	} else {
+		confinement.Bind = slices.Concat(s.o.Network.Ports, c.Ports)
+		confinement.Connect = slices.Clone(confinement.Bind)
+		if len(p.hosts)+len(confinement.Bind) == 0 {
+			return confinement, nil // With no port open, seccomp can refuse sockets altogether.
+		}
+		if s.Status().abi < helper.ABIPorts {
+			confinement.Bind, confinement.Connect = nil, nil
+			p.note("The command had no network at all: the landlock tier needs Linux 6.7 to open a part of it.")
+			return confinement, nil
+		}
+	}
+	if k.proxy == nil {
+		if k.proxy, err = startProxy(ctx, k, s.o.Dial); err != nil {
+			return nil, fmt.Errorf("start the proxy: %w", err)
+		}
+	}
+	if p.Tier == Landlock {
+		confinement.Connect = append(confinement.Connect, k.proxy.port)
+	}
+	k.proxy.announce(p, env)
+	return confinement, nil
+}
+
+// tasksPerProcess turns the cap on processes into one on threads, which the kernel counts.
+const tasksPerProcess = 16

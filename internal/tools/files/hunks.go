@@ -1,0 +1,216 @@
+package files
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+func (h *hunk) old() (lines []string) {
+	for _, l := range h.lines {
+		if l.op != '+' {
+			lines = append(lines, l.text)
+		}
+	}
+	return lines
+}
+
+// A placer finds where hunks belong in a file.
+type placer struct {
+	ctx   context.Context
+	lines []line
+}
+
+// fits lists the first few places from a line on at which the old lines stand. It overlooks spaces
+// at the ends of lines only if that is the one way to find any. Indentation always counts.
+func (p placer) fits(h *hunk, from int) (places []int) {
+	old := h.old()
+	if h.atEnd {
+		from = max(from, len(p.lines)-len(old))
+	}
+	for _, loose := range []bool{false, true} {
+		for at := from; at+len(old) <= len(p.lines) && len(places) < 5 && (at%1024 != 0 || p.ctx.Err() == nil); at++ {
+			if p.standAt(old, at, loose) {
+				places = append(places, at)
+			}
+		}
+		if len(places) > 0 {
+			break
+		}
+	}
+	return places
+}
+
+func (p placer) standAt(old []string, at int, loose bool) bool {
+	return at >= 0 && at+len(old) <= len(p.lines) && slices.EqualFunc(p.lines[at:at+len(old)], old, func(l line, want string) bool {
+		return l.text == want || loose && strings.TrimRight(text.Valid(l.text), " \t\r") == strings.TrimRight(want, " \t\r")
+	})
+}
+
+// afterAnchors gives the line after the hunk's last anchor, or the anchor that is missing. An anchor
+// may lie before from, since two hunks may be in one function.
+func (p placer) afterAnchors(h *hunk, from int) (at int, missing string) {
+	find := func(anchor string, start int) int {
+		for _, match := range []func(line) bool{
+			func(l line) bool { return strings.TrimSpace(l.text) == anchor },
+			func(l line) bool { return strings.Contains(l.text, anchor) },
+		} {
+			if i := slices.IndexFunc(p.lines[start:], match); i >= 0 {
+				return start + i + 1
+			}
+		}
+		return -1
+	}
+	for _, at = range []int{from, 0} {
+		missing = ""
+		for _, anchor := range h.anchors {
+			if at = find(anchor, at); at < 0 {
+				missing = anchor
+				break
+			}
+		}
+		if missing == "" {
+			return at, ""
+		}
+	}
+	return 0, missing
+}
+
+// candidates lists where a hunk may go, after the line from. Line numbers and anchors decide between
+// equal places.
+func (p placer) candidates(h *hunk, from, drift int) []int {
+	old := h.old()
+	after, missing := p.afterAnchors(h, from)
+	switch {
+	case missing != "":
+		return nil
+	case len(old) == 0 && h.start >= 0:
+		return []int{min(max(h.start+drift, from), len(p.lines))}
+	case len(old) == 0 && len(h.anchors) > 0 && !h.atEnd:
+		return []int{max(after, from)}
+	case len(old) == 0:
+		return []int{len(p.lines)}
+	case len(h.anchors) > 0:
+		places := p.fits(h, max(after, from))
+		if after > from && p.standAt(old, after-1, false) { // The hunk repeats its anchor.
+			return []int{after - 1}
+		}
+		return places[:min(len(places), 1)]
+	}
+	for _, at := range []int{h.start - 1 + drift, h.start - 1} {
+		if h.start > 0 && at >= from && p.standAt(old, at, false) {
+			return []int{at}
+		}
+	}
+	return p.fits(h, from)
+}
+
+// canPlace reports whether the hunks all have a place after the line from.
+func (p placer) canPlace(hunks []*hunk, from int) bool {
+	for _, h := range hunks {
+		places := p.candidates(h, from, 0)
+		if len(places) == 0 {
+			return false
+		}
+		from = places[0] + len(h.old())
+	}
+	return true
+}
+
+// apply changes the document. A hunk that fits in two places is refused, unless the hunks after it
+// leave it only the first.
+func (d *document) apply(ctx context.Context, path string, hunks []*hunk) error {
+	p := placer{ctx, d.lines}
+	var lines []line
+	from, drift := 0, 0
+	for i, h := range hunks {
+		places := p.candidates(h, from, drift)
+		switch {
+		case ctx.Err() != nil:
+			return tool.Errorf(tool.Timeout, "patch_unfinished", "the call ended while hunk %d of %s was looked for. Nothing was changed.", i+1, path)
+		case len(places) == 0:
+			return tool.Errorf(tool.InvalidParameters, "patch_mismatch", "hunk %d of %s does not match, so nothing was changed. %s", i+1, path, p.nearest(h, from))
+		case len(places) > 1 && p.canPlace(hunks[i+1:], places[1]+len(h.old())):
+			return tool.Errorf(tool.InvalidParameters, "patch_ambiguous", "hunk %d of %s matches at line %d and at line %d, so nothing was changed. "+
+				`Add unchanged lines around it, or put a line from above it after "@@".`, i+1, path, places[0]+1, places[1]+1)
+		}
+		if h.start > 0 && len(h.old()) > 0 {
+			drift = places[0] - (h.start - 1)
+		}
+		lines, from = append(lines, d.lines[from:places[0]]...), places[0]
+		for _, l := range h.lines {
+			switch l.op {
+			case '+':
+				lines = append(lines, line{text: l.text})
+			case ' ':
+				lines = append(lines, d.lines[from])
+				from++
+			default:
+				from++
+			}
+		}
+		if h.oldUnfinished || h.newUnfinished {
+			d.unfinished = h.newUnfinished
+		}
+	}
+	d.lines = append(lines, d.lines[from:]...)
+	return nil
+}
+
+const shownLines = 30
+
+// nearest shows the part of the file that is most like the hunk.
+func (p placer) nearest(h *hunk, from int) string {
+	old := h.old()
+	if _, missing := p.afterAnchors(h, from); missing != "" {
+		return fmt.Sprintf(`No line holds %q, the text after "@@".`, text.Clip(missing, 200))
+	}
+	if len(p.lines) == 0 {
+		return "The file is empty."
+	}
+	if places := p.fits(h, 0); len(places) > 0 {
+		return fmt.Sprintf(`Its lines are at line %d, before the hunk or "@@" line that it follows. Give hunks in the file's order.`, places[0]+1)
+	}
+	// The start and end that two lines share is a cheap measure of their likeness.
+	sample := old[:min(len(old), shownLines)]
+	best, bestScore := 0, -1
+	for at := range p.lines {
+		score := 0
+		for i := range min(len(sample), len(p.lines)-at) {
+			score += likeness(strings.TrimSpace(p.lines[at+i].text), strings.TrimSpace(sample[i]))
+		}
+		if score > bestScore {
+			best, bestScore = at, score
+		}
+	}
+	differs := 0
+	for differs < len(old)-1 && p.standAt(old[differs:differs+1], best+differs, true) {
+		differs++
+	}
+	var b strings.Builder
+	fmt.Fprintf(&b, "The patch expects %q at line %d. The nearest lines in the file:", text.Clip(old[differs], 200), best+differs+1)
+	first := max(best-2, best+differs-shownLines/2, 0)
+	for at := first; at < min(best+len(old)+2, first+shownLines, len(p.lines)); at++ {
+		fmt.Fprintf(&b, "\n%5d | %s", at+1, text.Clip(p.lines[at].text, 200))
+	}
+	return b.String()
+}
+
+// likeness is from 0 to 100.
+func likeness(a, b string) int {
+	if a == "" && b == "" {
+		return 30
+	}
+	n, shared := min(len(a), len(b)), 0
+	for shared < n && a[shared] == b[shared] {
+		shared++
+	}
+	for end := 1; shared < n && a[len(a)-end] == b[len(b)-end]; end++ {
+		shared++
+	}
+	return 100 * shared / max(len(a), len(b))
+}

@@ -1,0 +1,195 @@
+package files
+
+import (
+	"context"
+	"io"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/toolsidecar/toolsidecar/internal/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// The most that one patch changes.
+const (
+	maxPatchedFiles = 500
+	maxPatchedBytes = 32 << 20
+)
+
+var applyPatchSpec = tool.Spec{
+	Name: "apply_patch",
+	Description: `Add, change, move or delete files in the workspace. All of the patch applies, or none. input is a unified diff, or:
+*** Begin Patch
+*** Add File: PATH
++each line
+*** Update File: PATH
+*** Move to: PATH (optional)
+@@ a line above the change, such as a function's first (optional)
+ unchanged line
+-old line
++new line
+*** Delete File: PATH
+*** End Patch`,
+	Schema: []byte(`{"type":"object","properties":{
+"input":{"type":"string","minLength":1,"description":"The patch. Give about three unchanged lines around each change."}},
+"required":["input"],"additionalProperties":false}`),
+	Default: tool.Allow,
+}
+
+type applyPatchArgs struct {
+	Input string `json:"input"`
+}
+
+// A draft is the files as a patch leaves them, before any is written.
+type draft struct {
+	tree
+	changes []*change
+	read    int64
+}
+
+func (w *workspace) applyPatch(ctx context.Context, call *tool.Call, a applyPatchArgs) (tool.Output, error) {
+	edits, err := parsePatch(a.Input)
+	if err != nil {
+		return tool.Output{}, err
+	}
+	if len(edits) > maxPatchedFiles {
+		return tool.Output{}, tool.Invalid("the patch names %d files and the limit is %d; split it", len(edits), maxPatchedFiles)
+	}
+	w.writing.Lock()
+	defer w.writing.Unlock()
+	d := draft{tree: w.tree(call)}
+	summary := []string{"Applied the patch:"}
+	for _, e := range edits {
+		line, err := d.edit(ctx, e)
+		if err != nil {
+			return tool.Output{}, err
+		}
+		summary = append(summary, line)
+	}
+	if err := d.commit(slices.DeleteFunc(d.changes, func(c *change) bool { return c.old == nil && !c.exists })); err != nil {
+		return tool.Output{}, err
+	}
+	return tool.Output{Text: strings.Join(summary, "\n")}, nil
+}
+
+// file gives the change for where a path leads or, with itself set, for a link that the path names.
+func (d *draft) file(path string, itself bool) (*change, error) {
+	resolved, err := d.resolve(path, sandbox.Writable)
+	if dir, name := filepath.Split(d.absolute(path)); itself && !strings.ContainsRune(path, 0) && (err == nil || !sandbox.Within(d.root, resolved)) {
+		resolved = filepath.Join(sandbox.Resolve(dir), name)
+		err = d.check(path, resolved, sandbox.Writable)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if i := slices.IndexFunc(d.changes, func(c *change) bool { return c.resolved == resolved }); i >= 0 {
+		return d.changes[i], nil
+	}
+	c, err := d.change(path, resolved)
+	if err != nil {
+		return nil, err
+	}
+	if c.old != nil && (c.old.IsDir() || !itself) {
+		if err := regular(path, c.old); err != nil {
+			return nil, err
+		}
+	}
+	d.changes = append(d.changes, c)
+	return c, nil
+}
+
+func (d *draft) document(c *change) (*document, error) {
+	if c.content == nil {
+		f, info, err := d.openFile(c.path, c.resolved)
+		if err != nil {
+			return nil, err
+		}
+		defer f.Close()
+		if d.read += info.Size(); d.read > maxPatchedBytes {
+			return nil, tool.Invalid("%q has %d bytes, and the files of one patch may have %d MiB in all; use exec_command", c.path, info.Size(), maxPatchedBytes>>20)
+		}
+		if c.content, err = io.ReadAll(io.LimitReader(f, 2*maxPatchedBytes)); err != nil {
+			return nil, explain(c.path, err)
+		}
+	}
+	return parseDocument(c.path, c.content)
+}
+
+// edit applies one file's part to the draft, and gives its line of the summary.
+func (d *draft) edit(ctx context.Context, e *edit) (string, error) {
+	if e.either {
+		if resolved, err := d.resolve(e.to, sandbox.Writable); err == nil {
+			if _, err := d.lstat(resolved); err == nil {
+				e.from = e.to
+			}
+		}
+		e.to = e.from
+	}
+	if e.from == "" {
+		c, err := d.vacant(e.to)
+		if err != nil {
+			return "", err
+		}
+		c.exists, c.content = true, []byte{}
+		return "A " + e.to, d.rewrite(ctx, c, e)
+	}
+	c, err := d.file(e.from, e.to == "" && len(e.hunks) == 0)
+	switch {
+	case err != nil:
+		return "", err
+	case !c.exists:
+		return "", tool.Errorf(tool.ResourceNotFound, "not_found", "%q does not exist, so nothing was changed; list_dir shows what does", e.from)
+	case e.to != "" || len(e.hunks) > 0:
+		if err := d.rewrite(ctx, c, e); err != nil {
+			return "", err
+		}
+	}
+	if e.to == "" && len(e.hunks) > 0 && len(c.content) > len("\uFEFF") {
+		return "", tool.Errorf(tool.InvalidParameters, "patch_mismatch", "%q has more lines than the patch deletes, so nothing was changed", e.from)
+	}
+	if e.to != "" && sandbox.Resolve(d.absolute(e.to)) == c.resolved {
+		return "M " + e.from, nil
+	}
+	name, err := d.file(e.from, true)
+	if err != nil {
+		return "", err
+	}
+	if name != c {
+		return "", tool.Invalid("%q is a symbolic link; use exec_command to move or delete it", e.from)
+	}
+	if c.exists = false; e.to == "" {
+		return "D " + e.from, nil
+	}
+	to, err := d.vacant(e.to)
+	if err != nil {
+		return "", err
+	}
+	to.exists, to.content, to.like, to.executable = true, c.content, c.like, c.executable
+	return "R " + e.from + " -> " + e.to, nil
+}
+
+func (d *draft) vacant(path string) (*change, error) {
+	c, err := d.file(path, false)
+	if err == nil && c.exists {
+		err = tool.Errorf(tool.InvalidParameters, "already_exists", "%q already exists, so nothing was changed. Update it, delete it earlier in the patch, or use write_file", path)
+	}
+	return c, err
+}
+
+func (d *draft) rewrite(ctx context.Context, c *change, e *edit) error {
+	if e.executable != nil {
+		c.executable = e.executable
+	}
+	doc, err := d.document(c)
+	if len(e.hunks) == 0 && c.content != nil {
+		return nil // A binary file can be moved.
+	}
+	if err == nil {
+		err = doc.apply(ctx, c.path, e.hunks)
+	}
+	if err == nil {
+		c.content, err = doc.bytes(c.path)
+	}
+	return err
+}

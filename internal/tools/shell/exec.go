@@ -1,0 +1,255 @@
+package shell
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/egress"
+	"github.com/toolsidecar/toolsidecar/internal/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+const (
+	execYield = 10 * time.Second
+	// maxLineBytes is what Linux takes as one argument.
+	maxLineBytes = 128<<10 - 1
+)
+
+type execCommand struct{ *Shell }
+
+// sandbox_permissions has no enum, since it is read in any letter case.
+func (execCommand) Spec() tool.Spec {
+	return tool.Spec{
+		Name: "exec_command",
+		Description: "Run a shell command in a sandbox, and return its output and exit code. It can write to the workspace and $TMPDIR, " +
+			"and has no network but for hosts that the operator allows. A command that is still running after yield_time_ms " +
+			"returns a session_id for write_stdin.",
+		Schema: []byte(`{"type":"object","properties":{
+"cmd":{"type":"string","minLength":1,"description":"The command line."},
+"workdir":{"type":"string","maxLength":4096,"description":"The folder to run in. Default: the workspace."},
+"tty":{"type":"boolean","default":false,"description":"Give the command a terminal, so that write_stdin can send it input. Otherwise its input is empty."},
+"shell":{"type":"string","maxLength":4096,"description":"The program that is given -c and cmd. Default: bash, or else sh."},
+"login":{"type":"boolean","default":false,"description":"Start it as a login shell."},
+"yield_time_ms":{"type":"integer","minimum":0,"default":10000,"description":"How long to wait for the command to end, up to an hour."},
+"max_output_tokens":{"type":"integer","minimum":1,"description":"Cut the middle out of longer output."},
+"sandbox_permissions":{"type":"string","maxLength":100,"default":"use_default","description":"use_default; with_additional_permissions, which adds additional_permissions; or require_escalated (also bypass_sandbox), which runs outside the sandbox. All but use_default need the operator's approval."},
+"additional_permissions":{"type":"object","properties":{
+"fs_read":{"type":"array","maxItems":32,"items":{"type":"string","minLength":1,"maxLength":4096},"description":"Paths to read."},
+"fs_write":{"type":"array","maxItems":32,"items":{"type":"string","minLength":1,"maxLength":4096},"description":"Paths to write to."},
+"network":{"type":"array","maxItems":32,"items":{"type":"string","minLength":1,"maxLength":300},"description":"Hosts to reach, such as example.com or *.example.com."}},
+"additionalProperties":false},
+"justification":{"type":"string","description":"Why the command needs more than the sandbox allows. The operator reads it."}},
+"required":["cmd"],"additionalProperties":false}`),
+		Default:  tool.Allow,
+		Cosmetic: []string{"justification", "yield_time_ms", "max_output_tokens"},
+	}
+}
+
+type execArgs struct {
+	waiting
+	Cmd         string `json:"cmd"`
+	Workdir     string `json:"workdir"`
+	TTY         bool   `json:"tty"`
+	Shell       string `json:"shell"`
+	Login       bool   `json:"login"`
+	Permissions string `json:"sandbox_permissions"`
+	Additional  struct {
+		Read    []string `json:"fs_read"`
+		Write   []string `json:"fs_write"`
+		Network []string `json:"network"`
+	} `json:"additional_permissions"`
+}
+
+// plan reads a call as the command to start, and what the gate must know of it.
+func (e execCommand) plan(call *tool.Call) (a execArgs, c sandbox.Command, traits tool.Traits, err error) {
+	if err := call.Decode(&a); err != nil {
+		return a, c, traits, err
+	}
+	switch {
+	case strings.ContainsRune(a.Cmd, 0):
+		return a, c, traits, tool.Invalid(`cmd holds a NUL byte, which no command line can; write it as $'\0' or use printf`)
+	case len(a.Cmd) > maxLineBytes:
+		return a, c, traits, tool.Invalid("cmd has %d bytes and the limit is %d; put long content in a file with write_file", len(a.Cmd), maxLineBytes)
+	}
+	c = sandbox.Command{Session: call.Session.ID, Root: call.Root, TTY: a.TTY}
+	if traits.LeavesGuard, err = e.readPermissions(a, &c); err != nil {
+		return a, c, traits, err
+	}
+	if c.Dir, err = workdir(a.Workdir, c, e.sandbox.Status().Tier); err != nil {
+		return a, c, traits, err
+	}
+	shell, readable, err := findShell(a.Shell, c.Dir)
+	if err != nil {
+		return a, c, traits, err
+	}
+	if c.Args = []string{shell, "-c", a.Cmd}; a.Login {
+		c.Args = []string{shell, "-l", "-c", a.Cmd}
+	}
+	if strings.HasPrefix(a.Cmd, "-") || strings.HasPrefix(a.Cmd, "+") {
+		c.Args[len(c.Args)-1] = " " + a.Cmd // Or the shell would take it for an option.
+	}
+	traits.Shell, traits.Timeout = &tool.Shell{Line: a.Cmd, Opaque: !readable}, a.yield(execYield)+startAllowance
+	// A link in the workspace can be laid anew between the approval and the run.
+	traits.Bind = fmt.Sprintf("%q %q %q", c.Dir, c.Extra.Read, c.Extra.Write)
+	if e.sandbox.Status().Tier == sandbox.None {
+		traits.LeavesGuard = "This machine has no sandbox, so the command would run unconfined."
+	} else if path := e.sandbox.Unguarded(c.Root, c.Extra); path != "" && !c.Outside {
+		traits.Ask = fmt.Sprintf("The sandbox's landlock tier cannot keep the command from %s, which lies in a folder that it may write to.", path)
+	}
+	return a, c, traits, nil
+}
+
+// readPermissions fills in how far the command goes beyond the sandbox, and words that for the operator.
+func (e execCommand) readPermissions(a execArgs, c *sandbox.Command) (leaves string, err error) {
+	asksMore := len(a.Additional.Read)+len(a.Additional.Write)+len(a.Additional.Network) > 0
+	switch strings.ToLower(a.Permissions) {
+	case "require_escalated", "bypass_sandbox":
+		c.Outside = true
+		return "The command asks to run outside the sandbox.", nil
+	case "", "use_default":
+		if asksMore {
+			return "", tool.Invalid(`additional_permissions needs "sandbox_permissions": "with_additional_permissions"; add that, or leave it out`)
+		}
+		return "", nil
+	case "with_additional_permissions":
+		if !asksMore {
+			return "", tool.Invalid("with_additional_permissions needs additional_permissions with fs_read, fs_write or network in it")
+		}
+	default:
+		return "", tool.Invalid("sandbox_permissions is %q; use use_default, with_additional_permissions or require_escalated", a.Permissions)
+	}
+	var wishes []string
+	for _, kind := range []struct {
+		verb  string
+		paths []string
+		to    *[]string
+	}{{"read", a.Additional.Read, &c.Extra.Read}, {"write to", a.Additional.Write, &c.Extra.Write}} {
+		for _, path := range kind.paths {
+			resolved, err := e.sandbox.Openable(c.Root, path, kind.to == &c.Extra.Write)
+			if err != nil {
+				return "", tool.Invalid("additional_permissions: %v", err)
+			}
+			*kind.to, wishes = append(*kind.to, resolved), append(wishes, kind.verb+" "+text.VisibleLine(resolved))
+		}
+	}
+	for _, name := range a.Additional.Network {
+		var host egress.Host
+		if err := host.UnmarshalText([]byte(name)); err != nil {
+			return "", tool.Invalid("additional_permissions.network: %v", err)
+		}
+		c.Extra.Hosts, wishes = append(c.Extra.Hosts, host), append(wishes, "reach "+host.String())
+	}
+	return "The command asks to widen the sandbox: " + strings.Join(wishes, ", ") + ".", nil
+}
+
+func workdir(path string, c sandbox.Command, tier sandbox.Tier) (string, error) {
+	if path == "" {
+		return c.Root, nil
+	}
+	dir := path
+	if !filepath.IsAbs(dir) {
+		dir = c.Root + "/" + dir
+	}
+	dir = sandbox.Resolve(dir)
+	inside := slices.ContainsFunc(slices.Concat([]string{c.Root}, c.Extra.Read, c.Extra.Write), func(open string) bool { return sandbox.Within(open, dir) })
+	if !inside && !c.Outside && tier.Confines() {
+		return "", tool.Errorf(tool.PermissionDenied, "outside_workspace", "workdir %q is outside the workspace %s; use a folder inside it", path, c.Root)
+	}
+	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+		return "", tool.Errorf(tool.ResourceNotFound, "not_found", "workdir %q is not a folder; list_dir shows those that exist", path)
+	}
+	return dir, nil
+}
+
+// systemShell finds a shell where no command can have put one.
+func systemShell(name string) string {
+	for _, dir := range []string{"/bin", "/usr/bin", "/usr/local/bin", "/run/current-system/sw/bin"} {
+		if path, err := exec.LookPath(filepath.Join(dir, name)); err == nil {
+			return path
+		}
+	}
+	return ""
+}
+
+var defaultShell = sync.OnceValue(func() string { return cmp.Or(systemShell("bash"), "/bin/sh") })
+
+// findShell gives the shell's path, and whether policy can read the lines that it runs.
+func findShell(name, dir string) (path string, readable bool, err error) {
+	if name == "" {
+		return defaultShell(), true, nil
+	}
+	if base := filepath.Base(name); slices.Contains([]string{"bash", "sh", "dash"}, base) {
+		if path := systemShell(base); path != "" && (name == base || name == "/bin/"+base || name == "/usr/bin/"+base) {
+			return path, true, nil
+		}
+	}
+	if path = name; strings.Contains(name, "/") && !filepath.IsAbs(name) {
+		path = filepath.Join(dir, name)
+	}
+	if path, err = exec.LookPath(path); err != nil {
+		return "", false, tool.Invalid("the shell %q is not installed; leave shell out to use %s", name, defaultShell())
+	}
+	return path, false, nil
+}
+
+func (e execCommand) Inspect(call *tool.Call) (tool.Traits, error) {
+	_, _, traits, err := e.plan(call)
+	return traits, err
+}
+
+func (e execCommand) Run(ctx context.Context, call *tool.Call) (tool.Output, error) {
+	a, plan, traits, err := e.plan(call)
+	if err == nil && (traits.Bind != call.Traits.Bind || traits.Ask != call.Traits.Ask) {
+		err = tool.Invalid("a path in the call changed while the call waited; send it again")
+	}
+	if err != nil {
+		return tool.Output{}, unsent(tool.AsError(err))
+	}
+	c := newCommand(call, a.TTY)
+	plan.Output = c.output
+	switch c.Process, err = e.sandbox.Start(ctx, plan); {
+	case errors.Is(err, sandbox.ErrTooMany):
+		return tool.Output{}, unsent(tool.Errorf(tool.ResourceExhausted, "too_many_commands", `%v. Wait for one with write_stdin, or stop one with chars "\u0003".`, err))
+	case err != nil:
+		return tool.Output{}, unsent(tool.Errorf(tool.SandboxFailure, "start_failed", "the command could not be started: %v", err))
+	}
+	c.turn <- struct{}{}
+	defer func() { <-c.turn }()
+	if !wait(ctx, c.Exited(), a.yield(execYield)) {
+		c.Kill()
+		wait(context.WithoutCancel(ctx), c.Gone(), killPatience)
+		return e.report(c, a.waiting), ctx.Err()
+	}
+	return e.report(c, a.waiting), nil
+}
+
+// killPatience is how long a call waits for a command that it has killed.
+const killPatience = 5 * time.Second
+
+func unsent(err *tool.Error) *tool.Error {
+	err.Delivery, err.Final = tool.Unsent, true
+	return err
+}
+
+// wait reports false if ctx ended first.
+func wait(ctx context.Context, done <-chan struct{}, limit time.Duration) bool {
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	select {
+	case <-done:
+	case <-timer.C:
+	case <-ctx.Done():
+		return closed(done)
+	}
+	return true
+}
