@@ -33,8 +33,8 @@ type Config struct {
 	Tools catalog.Overrides    `yaml:"tools" reload:"true"`
 	Store store.Settings       `yaml:"store"`
 
-	Egress  egress.Settings `yaml:"egress"`
-	Secrets secret.Settings `yaml:"secrets"`
+	Egress  egress.Settings `yaml:"egress" reload:"true"`
+	Secrets secret.Settings `yaml:"secrets" reload:"true"`
 
 	Sandbox sandbox.Settings `yaml:"sandbox"`
 }

@@ -3,6 +3,7 @@ package daemon
 import (
 	"os"
 
+	"github.com/toolsidecar/toolsidecar/internal/config"
 	"github.com/toolsidecar/toolsidecar/internal/egress"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/remote"
@@ -11,6 +12,7 @@ import (
 func (d *Daemon) raiseGuard() error {
 	d.guard = egress.New(d.config.Egress, os.Getenv(egress.AllowPrivateEnv), d.options.Network)
 	d.onClose(d.guard.Close)
+	d.onReload = append(d.onReload, func(c *config.Config) { d.guard.Reload(c.Egress) })
 	return nil
 }
 

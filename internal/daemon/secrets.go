@@ -12,6 +12,7 @@ func (d *Daemon) loadSecrets() error {
 	d.secrets = secret.New(d.Tokens.Agent, d.Tokens.Operator)
 	d.log = slog.New(d.secrets.Handler(d.log.Handler()))
 	d.applySecrets(d.config)
+	d.onReload = append(d.onReload, d.applySecrets)
 	return nil
 }
 

@@ -87,7 +87,7 @@ func (t *trigger) authorizeBasic(p *plan) error {
 			return err
 		}
 	}
-	p.hidden = append(p.hidden, basic(username, password))
+	p.hidden = append([]string{basic(username, password)}, p.hidden...)
 	return p.setHeader("Authorization", "Basic "+basic(username, password))
 }
 

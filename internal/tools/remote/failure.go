@@ -39,8 +39,8 @@ func (x *exchange) retriesStatus(call *tool.Call, status int) bool {
 }
 
 // judge gives the failure, if any, of an exchange whose response came whole.
-func (x *exchange) judge(ctx context.Context, call *tool.Call, r *report) *tool.Error {
-	invalid := x.validate(ctx, r)
+func (x *exchange) judge(call *tool.Call, r *report) *tool.Error {
+	invalid := x.validate(r)
 	status, expected := r.StatusCode, x.Validation.ExpectedStatus
 	retried := x.retriesStatus(call, status)
 	if expected.has(status) || status < 400 && len(expected) == 0 && !retried {

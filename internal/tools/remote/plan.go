@@ -20,6 +20,7 @@ import (
 	"golang.org/x/net/http/httpguts"
 	"golang.org/x/oauth2/clientcredentials"
 
+	"github.com/toolsidecar/toolsidecar/internal/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/egress"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -43,7 +44,7 @@ type plan struct {
 	// hidden holds the call's literal credentials, and those that were derived or fetched.
 	hidden []string
 
-	schema       *responseSchema
+	schema       *arguments.Schema
 	signatureKey string
 }
 

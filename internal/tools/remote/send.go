@@ -77,7 +77,7 @@ func (t *trigger) Run(ctx context.Context, call *tool.Call) (tool.Output, error)
 		if p.oauth != nil && r.StatusCode == http.StatusUnauthorized {
 			t.tokens.forget(p)
 		}
-		return r.output(x.judge(ctx, call, r))
+		return r.output(x.judge(call, r))
 	case !errors.Is(ctx.Err(), context.Canceled):
 		return r.output(x.transportFailure(ctx, call))
 	case x.connected.Load() || x.redirects > 0:
