@@ -39,6 +39,7 @@ func main() {
 		approveCommand(),
 		denyCommand(),
 		grantsCommand(),
+		policyCommand(),
 		versionCommand(),
 	)
 	err := root.Execute()

@@ -1,0 +1,38 @@
+package daemon
+
+import (
+	"context"
+	"errors"
+	"os"
+
+	"github.com/toolsidecar/toolsidecar/internal/config"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// Scratch runs f with a sidecar that has the config's tools and policy, and a state of its own that
+// is thrown away afterwards. Its MCP servers have started or failed by then.
+func Scratch(ctx context.Context, o Options, f func(*Daemon) error) error {
+	dir, err := os.MkdirTemp("", "sidecar")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	o.StateDir = dir
+	d, err := Start(ctx, o)
+	if err != nil {
+		return err
+	}
+	if err = d.catalog.Ready(ctx); err == nil {
+		err = f(d)
+	}
+	return errors.Join(err, d.Stop(ctx))
+}
+
+// Config is the config that the sidecar started with.
+func (d *Daemon) Config() *config.Config { return d.config }
+
+// Check says what would become of a call.
+func (d *Daemon) Check(ctx context.Context, request tool.Request) *tool.Result {
+	result, _ := d.chain.Check(ctx, request)
+	return result
+}
