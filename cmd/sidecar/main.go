@@ -31,6 +31,7 @@ func main() {
 	}
 	root.AddCommand(
 		serveCommand(),
+		runCommand(),
 		addressCommand(),
 		toolsCommand(),
 		callCommand(),

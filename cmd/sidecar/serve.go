@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"log/slog"
 	"os"
 	"os/signal"
@@ -57,6 +58,7 @@ func (f *serveFlags) stop(d *daemon.Daemon) error {
 
 func serveCommand() *cobra.Command {
 	var flags serveFlags
+	var tied bool
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Start the sidecar",
@@ -68,6 +70,13 @@ func serveCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			signals := make(chan os.Signal, 4)
 			signal.Notify(signals, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+			if tied {
+				signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE) // The reader of the log may be the process that has ended.
+				go func() {
+					_, _ = io.Copy(io.Discard, os.Stdin)
+					signals <- syscall.SIGTERM
+				}()
+			}
 			d, err := flags.start(cmd.Context())
 			if err != nil {
 				return err
@@ -80,6 +89,7 @@ func serveCommand() *cobra.Command {
 		},
 	}
 	flags.add(cmd, "info")
+	cmd.Flags().BoolVar(&tied, "stop-with-stdin", false, "stop when standard input closes, so as not to outlive the program that holds its other end")
 	return cmd
 }
 

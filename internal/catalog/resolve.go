@@ -18,6 +18,9 @@ func (c *Catalog) Resolve(ctx context.Context, request *tool.Request, repair boo
 	session := &request.Session
 	for {
 		s := c.current.Load()
+		if session.ToolHost != "" && s.shelves[session.ToolHost] == nil {
+			return nil, nil, unknownHost(request.Name)
+		}
 		if e := s.exact(session, request.Name); e != nil && e.inScope(session) {
 			return e, nil, nil
 		}
@@ -39,6 +42,14 @@ func (c *Catalog) Resolve(ctx context.Context, request *tool.Request, repair boo
 		err.Retryable = true
 		return nil, nil, err
 	}
+}
+
+// unknownHost refuses whatever the name is, since the host may have shadowed any tool.
+func unknownHost(name string) *tool.Error {
+	err := tool.Errorf(tool.Unavailable, "tool_host_unknown",
+		"%s did not run: the program that offers this session's tools (tool_host_id) has not registered them. Try again later.", quote(name))
+	err.Retryable = true
+	return err
 }
 
 // A lookup is all that a name could stand for.

@@ -84,6 +84,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.openStore,
 		d.linkChain,
 		d.addShellTools,
+		d.acceptHosts,
 		d.addFileTools,
 		d.addRemoteTrigger,
 		d.startMCPServers,

@@ -33,6 +33,7 @@ var roles = map[string]Role{
 	pb.SidecarService_ExecuteTool_FullMethodName:   Agent,
 	pb.SidecarService_CheckTool_FullMethodName:     Agent,
 	pb.SidecarService_ListTools_FullMethodName:     Agent,
+	pb.SidecarService_ServeTools_FullMethodName:    Agent,
 	pb.SidecarService_GetCall_FullMethodName:       Agent,
 	pb.SidecarService_ListCalls_FullMethodName:     Agent,
 	pb.SidecarService_ExecuteBatch_FullMethodName:  Agent,

@@ -14,6 +14,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tools/hosted"
 )
 
 var (
@@ -32,6 +33,10 @@ var statuses = []struct {
 	{store.ErrKeyReused, codes.InvalidArgument, "IDEMPOTENCY_KEY_REUSED"},
 	{approval.ErrInvalid, codes.InvalidArgument, "INVALID_DECISION"},
 	{approval.ErrDecided, codes.FailedPrecondition, "ESCALATION_NOT_PENDING"},
+	{hosted.ErrInvalid, codes.InvalidArgument, "INVALID_REGISTRATION"},
+	{hosted.ErrTaken, codes.AlreadyExists, "TOOL_NAME_TAKEN"},
+	{hosted.ErrReplaced, codes.Aborted, "TOOL_HOST_REPLACED"},
+	{hosted.ErrTooMany, codes.ResourceExhausted, "TOO_MANY_TOOL_HOSTS"},
 	{errStopping, codes.Unavailable, "STOPPING"},
 	{errPageToken, codes.InvalidArgument, "BAD_PAGE_TOKEN"},
 	{context.Canceled, codes.Canceled, "CANCELLED"},

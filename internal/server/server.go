@@ -25,6 +25,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/tools/hosted"
 )
 
 // MaxMessageBytes is the size of the largest message that the server takes.
@@ -35,6 +36,7 @@ type Options struct {
 	Chain   *interceptor.Chain
 	Catalog *catalog.Catalog
 	Store   *store.Store
+	Hosts   *hosted.Hosts
 	Tokens  Tokens
 	Log     *slog.Logger
 	// OnCloseSession holds what else ends with a session, such as its processes.

@@ -425,7 +425,8 @@ type Session struct {
 	Principal string `protobuf:"bytes,4,opt,name=principal,proto3" json:"principal,omitempty"`
 	// Free-form facts for policy conditions.
 	Labels map[string]string `protobuf:"bytes,5,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// Adds the tools that were offered under this id through ServeTools.
+	// Adds the tools that were offered under this id through ServeTools. While the sidecar knows no
+	// such host, as after a restart, it refuses every call: any tool might be one that the host shadows.
 	ToolHostId string `protobuf:"bytes,6,opt,name=tool_host_id,json=toolHostId,proto3" json:"tool_host_id,omitempty"`
 	// Unset: all tools. Set and empty: none.
 	AllowedTools *ToolPatterns `protobuf:"bytes,7,opt,name=allowed_tools,json=allowedTools,proto3" json:"allowed_tools,omitempty"`
@@ -3537,6 +3538,608 @@ func (*CloseSessionResponse) Descriptor() ([]byte, []int) {
 	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{43}
 }
 
+type ServeToolsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Message:
+	//
+	//	*ServeToolsRequest_Registration
+	//	*ServeToolsRequest_Result
+	Message       isServeToolsRequest_Message `protobuf_oneof:"message"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServeToolsRequest) Reset() {
+	*x = ServeToolsRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServeToolsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServeToolsRequest) ProtoMessage() {}
+
+func (x *ServeToolsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServeToolsRequest.ProtoReflect.Descriptor instead.
+func (*ServeToolsRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *ServeToolsRequest) GetMessage() isServeToolsRequest_Message {
+	if x != nil {
+		return x.Message
+	}
+	return nil
+}
+
+func (x *ServeToolsRequest) GetRegistration() *ToolRegistration {
+	if x != nil {
+		if x, ok := x.Message.(*ServeToolsRequest_Registration); ok {
+			return x.Registration
+		}
+	}
+	return nil
+}
+
+func (x *ServeToolsRequest) GetResult() *HostedResult {
+	if x != nil {
+		if x, ok := x.Message.(*ServeToolsRequest_Result); ok {
+			return x.Result
+		}
+	}
+	return nil
+}
+
+type isServeToolsRequest_Message interface {
+	isServeToolsRequest_Message()
+}
+
+type ServeToolsRequest_Registration struct {
+	// Comes first. A later one replaces the stream's tools. One that is refused ends the stream, with
+	// ALREADY_EXISTS if a name is taken.
+	Registration *ToolRegistration `protobuf:"bytes,1,opt,name=registration,proto3,oneof"`
+}
+
+type ServeToolsRequest_Result struct {
+	// Answers a call. Results may come in any order.
+	Result *HostedResult `protobuf:"bytes,2,opt,name=result,proto3,oneof"`
+}
+
+func (*ServeToolsRequest_Registration) isServeToolsRequest_Message() {}
+
+func (*ServeToolsRequest_Result) isServeToolsRequest_Message() {}
+
+type ToolRegistration struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// If set, only sessions with this tool_host_id see the tools, and there they shadow others of the
+	// same name. An older stream with the id ends with ABORTED. If empty, all sessions see them.
+	ToolHostId    string        `protobuf:"bytes,1,opt,name=tool_host_id,json=toolHostId,proto3" json:"tool_host_id,omitempty"`
+	Tools         []*HostedTool `protobuf:"bytes,2,rep,name=tools,proto3" json:"tools,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolRegistration) Reset() {
+	*x = ToolRegistration{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolRegistration) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolRegistration) ProtoMessage() {}
+
+func (x *ToolRegistration) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolRegistration.ProtoReflect.Descriptor instead.
+func (*ToolRegistration) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{45}
+}
+
+func (x *ToolRegistration) GetToolHostId() string {
+	if x != nil {
+		return x.ToolHostId
+	}
+	return ""
+}
+
+func (x *ToolRegistration) GetTools() []*HostedTool {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+type HostedTool struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Description string                 `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	// The JSON Schema of the arguments. Empty: any object.
+	InputSchemaJson string `protobuf:"bytes,3,opt,name=input_schema_json,json=inputSchemaJson,proto3" json:"input_schema_json,omitempty"`
+	// The tool changes nothing.
+	ReadOnly bool `protobuf:"varint,4,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	// Running it twice has the effect of running it once.
+	Idempotent bool `protobuf:"varint,5,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
+	// Each call needs the operator's approval, even where the policy allows it.
+	NeedsApproval bool `protobuf:"varint,6,opt,name=needs_approval,json=needsApproval,proto3" json:"needs_approval,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostedTool) Reset() {
+	*x = HostedTool{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostedTool) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostedTool) ProtoMessage() {}
+
+func (x *HostedTool) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostedTool.ProtoReflect.Descriptor instead.
+func (*HostedTool) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{46}
+}
+
+func (x *HostedTool) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *HostedTool) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *HostedTool) GetInputSchemaJson() string {
+	if x != nil {
+		return x.InputSchemaJson
+	}
+	return ""
+}
+
+func (x *HostedTool) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+func (x *HostedTool) GetIdempotent() bool {
+	if x != nil {
+		return x.Idempotent
+	}
+	return false
+}
+
+func (x *HostedTool) GetNeedsApproval() bool {
+	if x != nil {
+		return x.NeedsApproval
+	}
+	return false
+}
+
+type HostedResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The call's dispatch_id.
+	DispatchId uint64 `protobuf:"varint,1,opt,name=dispatch_id,json=dispatchId,proto3" json:"dispatch_id,omitempty"`
+	// What to give the model. If it is empty the model is given output_json.
+	Text       string         `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	OutputJson string         `protobuf:"bytes,3,opt,name=output_json,json=outputJson,proto3" json:"output_json,omitempty"`
+	Content    []*ContentPart `protobuf:"bytes,4,rep,name=content,proto3" json:"content,omitempty"`
+	// Set if the call failed. Its category, code, message, retryable and retry_after are read. Here
+	// retryable is the host's word that repeating the call is safe.
+	Error         *ToolError `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostedResult) Reset() {
+	*x = HostedResult{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostedResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostedResult) ProtoMessage() {}
+
+func (x *HostedResult) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostedResult.ProtoReflect.Descriptor instead.
+func (*HostedResult) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{47}
+}
+
+func (x *HostedResult) GetDispatchId() uint64 {
+	if x != nil {
+		return x.DispatchId
+	}
+	return 0
+}
+
+func (x *HostedResult) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *HostedResult) GetOutputJson() string {
+	if x != nil {
+		return x.OutputJson
+	}
+	return ""
+}
+
+func (x *HostedResult) GetContent() []*ContentPart {
+	if x != nil {
+		return x.Content
+	}
+	return nil
+}
+
+func (x *HostedResult) GetError() *ToolError {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+type ServeToolsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Types that are valid to be assigned to Event:
+	//
+	//	*ServeToolsResponse_Registered
+	//	*ServeToolsResponse_Call
+	//	*ServeToolsResponse_Cancel
+	Event         isServeToolsResponse_Event `protobuf_oneof:"event"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ServeToolsResponse) Reset() {
+	*x = ServeToolsResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ServeToolsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ServeToolsResponse) ProtoMessage() {}
+
+func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ServeToolsResponse.ProtoReflect.Descriptor instead.
+func (*ServeToolsResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{48}
+}
+
+func (x *ServeToolsResponse) GetEvent() isServeToolsResponse_Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *ServeToolsResponse) GetRegistered() *ToolsRegistered {
+	if x != nil {
+		if x, ok := x.Event.(*ServeToolsResponse_Registered); ok {
+			return x.Registered
+		}
+	}
+	return nil
+}
+
+func (x *ServeToolsResponse) GetCall() *HostedCall {
+	if x != nil {
+		if x, ok := x.Event.(*ServeToolsResponse_Call); ok {
+			return x.Call
+		}
+	}
+	return nil
+}
+
+func (x *ServeToolsResponse) GetCancel() *HostedCancel {
+	if x != nil {
+		if x, ok := x.Event.(*ServeToolsResponse_Cancel); ok {
+			return x.Cancel
+		}
+	}
+	return nil
+}
+
+type isServeToolsResponse_Event interface {
+	isServeToolsResponse_Event()
+}
+
+type ServeToolsResponse_Registered struct {
+	// Comes once for each registration, when sessions can call its tools.
+	Registered *ToolsRegistered `protobuf:"bytes,1,opt,name=registered,proto3,oneof"`
+}
+
+type ServeToolsResponse_Call struct {
+	Call *HostedCall `protobuf:"bytes,2,opt,name=call,proto3,oneof"`
+}
+
+type ServeToolsResponse_Cancel struct {
+	Cancel *HostedCancel `protobuf:"bytes,3,opt,name=cancel,proto3,oneof"`
+}
+
+func (*ServeToolsResponse_Registered) isServeToolsResponse_Event() {}
+
+func (*ServeToolsResponse_Call) isServeToolsResponse_Event() {}
+
+func (*ServeToolsResponse_Cancel) isServeToolsResponse_Event() {}
+
+type ToolsRegistered struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ToolsRegistered) Reset() {
+	*x = ToolsRegistered{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ToolsRegistered) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ToolsRegistered) ProtoMessage() {}
+
+func (x *ToolsRegistered) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ToolsRegistered.ProtoReflect.Descriptor instead.
+func (*ToolsRegistered) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{49}
+}
+
+// One attempt at a call that has passed the gate.
+type HostedCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Unique within the stream.
+	DispatchId uint64 `protobuf:"varint,1,opt,name=dispatch_id,json=dispatchId,proto3" json:"dispatch_id,omitempty"`
+	Tool       string `protobuf:"bytes,2,opt,name=tool,proto3" json:"tool,omitempty"`
+	// A JSON object that fits the tool's schema.
+	Arguments   string `protobuf:"bytes,3,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	ExecutionId string `protobuf:"bytes,4,opt,name=execution_id,json=executionId,proto3" json:"execution_id,omitempty"`
+	CallId      string `protobuf:"bytes,5,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	// The same in each attempt. For a call in a batch it is the batch's key and "#POSITION".
+	IdempotencyKey string `protobuf:"bytes,6,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	// The session that calls, without its tool scope.
+	Session *Session `protobuf:"bytes,7,opt,name=session,proto3" json:"session,omitempty"`
+	// Counts from 1.
+	Attempt int32 `protobuf:"varint,8,opt,name=attempt,proto3" json:"attempt,omitempty"`
+	// How long the sidecar will wait for the result.
+	Timeout       *durationpb.Duration `protobuf:"bytes,9,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostedCall) Reset() {
+	*x = HostedCall{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostedCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostedCall) ProtoMessage() {}
+
+func (x *HostedCall) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostedCall.ProtoReflect.Descriptor instead.
+func (*HostedCall) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *HostedCall) GetDispatchId() uint64 {
+	if x != nil {
+		return x.DispatchId
+	}
+	return 0
+}
+
+func (x *HostedCall) GetTool() string {
+	if x != nil {
+		return x.Tool
+	}
+	return ""
+}
+
+func (x *HostedCall) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
+func (x *HostedCall) GetExecutionId() string {
+	if x != nil {
+		return x.ExecutionId
+	}
+	return ""
+}
+
+func (x *HostedCall) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
+}
+
+func (x *HostedCall) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
+func (x *HostedCall) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *HostedCall) GetAttempt() int32 {
+	if x != nil {
+		return x.Attempt
+	}
+	return 0
+}
+
+func (x *HostedCall) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+// The call was interrupted or timed out. The host should stop it, and need not answer.
+type HostedCancel struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	DispatchId    uint64                 `protobuf:"varint,1,opt,name=dispatch_id,json=dispatchId,proto3" json:"dispatch_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostedCancel) Reset() {
+	*x = HostedCancel{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostedCancel) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostedCancel) ProtoMessage() {}
+
+func (x *HostedCancel) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostedCancel.ProtoReflect.Descriptor instead.
+func (*HostedCancel) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *HostedCancel) GetDispatchId() uint64 {
+	if x != nil {
+		return x.DispatchId
+	}
+	return 0
+}
+
 var File_toolsidecar_v1_sidecar_proto protoreflect.FileDescriptor
 
 const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
@@ -3816,7 +4419,56 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x13CloseSessionRequest\x12'\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\"\x16\n" +
-	"\x14CloseSessionResponse*\xcb\x01\n" +
+	"\x14CloseSessionResponse\"\x9e\x01\n" +
+	"\x11ServeToolsRequest\x12F\n" +
+	"\fregistration\x18\x01 \x01(\v2 .toolsidecar.v1.ToolRegistrationH\x00R\fregistration\x126\n" +
+	"\x06result\x18\x02 \x01(\v2\x1c.toolsidecar.v1.HostedResultH\x00R\x06resultB\t\n" +
+	"\amessage\"{\n" +
+	"\x10ToolRegistration\x12*\n" +
+	"\ftool_host_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\n" +
+	"toolHostId\x12;\n" +
+	"\x05tools\x18\x02 \x03(\v2\x1a.toolsidecar.v1.HostedToolB\t\xbaH\x06\x92\x01\x03\x10\x90NR\x05tools\"\x88\x02\n" +
+	"\n" +
+	"HostedTool\x122\n" +
+	"\x04name\x18\x01 \x01(\tB\x1e\xbaH\x1br\x192\x17^[A-Za-z0-9_.-]{1,128}$R\x04name\x12+\n" +
+	"\vdescription\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\vdescription\x125\n" +
+	"\x11input_schema_json\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80@R\x0finputSchemaJson\x12\x1b\n" +
+	"\tread_only\x18\x04 \x01(\bR\breadOnly\x12\x1e\n" +
+	"\n" +
+	"idempotent\x18\x05 \x01(\bR\n" +
+	"idempotent\x12%\n" +
+	"\x0eneeds_approval\x18\x06 \x01(\bR\rneedsApproval\"\xcc\x01\n" +
+	"\fHostedResult\x12\x1f\n" +
+	"\vdispatch_id\x18\x01 \x01(\x04R\n" +
+	"dispatchId\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1f\n" +
+	"\voutput_json\x18\x03 \x01(\tR\n" +
+	"outputJson\x125\n" +
+	"\acontent\x18\x04 \x03(\v2\x1b.toolsidecar.v1.ContentPartR\acontent\x12/\n" +
+	"\x05error\x18\x05 \x01(\v2\x19.toolsidecar.v1.ToolErrorR\x05error\"\xca\x01\n" +
+	"\x12ServeToolsResponse\x12A\n" +
+	"\n" +
+	"registered\x18\x01 \x01(\v2\x1f.toolsidecar.v1.ToolsRegisteredH\x00R\n" +
+	"registered\x120\n" +
+	"\x04call\x18\x02 \x01(\v2\x1a.toolsidecar.v1.HostedCallH\x00R\x04call\x126\n" +
+	"\x06cancel\x18\x03 \x01(\v2\x1c.toolsidecar.v1.HostedCancelH\x00R\x06cancelB\a\n" +
+	"\x05event\"\x11\n" +
+	"\x0fToolsRegistered\"\xc6\x02\n" +
+	"\n" +
+	"HostedCall\x12\x1f\n" +
+	"\vdispatch_id\x18\x01 \x01(\x04R\n" +
+	"dispatchId\x12\x12\n" +
+	"\x04tool\x18\x02 \x01(\tR\x04tool\x12\x1c\n" +
+	"\targuments\x18\x03 \x01(\tR\targuments\x12!\n" +
+	"\fexecution_id\x18\x04 \x01(\tR\vexecutionId\x12\x17\n" +
+	"\acall_id\x18\x05 \x01(\tR\x06callId\x12'\n" +
+	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\x121\n" +
+	"\asession\x18\a \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x12\x18\n" +
+	"\aattempt\x18\b \x01(\x05R\aattempt\x123\n" +
+	"\atimeout\x18\t \x01(\v2\x19.google.protobuf.DurationR\atimeout\"/\n" +
+	"\fHostedCancel\x12\x1f\n" +
+	"\vdispatch_id\x18\x01 \x01(\x04R\n" +
+	"dispatchId*\xcb\x01\n" +
 	"\n" +
 	"CallStatus\x12\x1b\n" +
 	"\x17CALL_STATUS_UNSPECIFIED\x10\x00\x12\x12\n" +
@@ -3865,12 +4517,15 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x1dBATCH_CONCURRENCY_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cBATCH_CONCURRENCY_SEQUENTIAL\x10\x01\x12\x1b\n" +
 	"\x17BATCH_CONCURRENCY_READS\x10\x02\x12\x19\n" +
-	"\x15BATCH_CONCURRENCY_ALL\x10\x032\xf6\t\n" +
+	"\x15BATCH_CONCURRENCY_ALL\x10\x032\xcf\n" +
+	"\n" +
 	"\x0eSidecarService\x12V\n" +
 	"\vExecuteTool\x12\".toolsidecar.v1.ExecuteToolRequest\x1a#.toolsidecar.v1.ExecuteToolResponse\x12[\n" +
 	"\fExecuteBatch\x12#.toolsidecar.v1.ExecuteBatchRequest\x1a$.toolsidecar.v1.ExecuteBatchResponse0\x01\x12P\n" +
 	"\tCheckTool\x12 .toolsidecar.v1.CheckToolRequest\x1a!.toolsidecar.v1.CheckToolResponse\x12P\n" +
-	"\tListTools\x12 .toolsidecar.v1.ListToolsRequest\x1a!.toolsidecar.v1.ListToolsResponse\x12J\n" +
+	"\tListTools\x12 .toolsidecar.v1.ListToolsRequest\x1a!.toolsidecar.v1.ListToolsResponse\x12W\n" +
+	"\n" +
+	"ServeTools\x12!.toolsidecar.v1.ServeToolsRequest\x1a\".toolsidecar.v1.ServeToolsResponse(\x010\x01\x12J\n" +
 	"\aGetCall\x12\x1e.toolsidecar.v1.GetCallRequest\x1a\x1f.toolsidecar.v1.GetCallResponse\x12P\n" +
 	"\tListCalls\x12 .toolsidecar.v1.ListCallsRequest\x1a!.toolsidecar.v1.ListCallsResponse\x12P\n" +
 	"\tInterrupt\x12 .toolsidecar.v1.InterruptRequest\x1a!.toolsidecar.v1.InterruptResponse\x12Y\n" +
@@ -3896,7 +4551,7 @@ func file_toolsidecar_v1_sidecar_proto_rawDescGZIP() []byte {
 }
 
 var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 45)
+var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 53)
 var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(CallStatus)(0),                   // 0: toolsidecar.v1.CallStatus
 	(ErrorCategory)(0),                // 1: toolsidecar.v1.ErrorCategory
@@ -3948,19 +4603,27 @@ var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(*InterruptResponse)(nil),         // 47: toolsidecar.v1.InterruptResponse
 	(*CloseSessionRequest)(nil),       // 48: toolsidecar.v1.CloseSessionRequest
 	(*CloseSessionResponse)(nil),      // 49: toolsidecar.v1.CloseSessionResponse
-	nil,                               // 50: toolsidecar.v1.Session.LabelsEntry
-	(*durationpb.Duration)(nil),       // 51: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),     // 52: google.protobuf.Timestamp
+	(*ServeToolsRequest)(nil),         // 50: toolsidecar.v1.ServeToolsRequest
+	(*ToolRegistration)(nil),          // 51: toolsidecar.v1.ToolRegistration
+	(*HostedTool)(nil),                // 52: toolsidecar.v1.HostedTool
+	(*HostedResult)(nil),              // 53: toolsidecar.v1.HostedResult
+	(*ServeToolsResponse)(nil),        // 54: toolsidecar.v1.ServeToolsResponse
+	(*ToolsRegistered)(nil),           // 55: toolsidecar.v1.ToolsRegistered
+	(*HostedCall)(nil),                // 56: toolsidecar.v1.HostedCall
+	(*HostedCancel)(nil),              // 57: toolsidecar.v1.HostedCancel
+	nil,                               // 58: toolsidecar.v1.Session.LabelsEntry
+	(*durationpb.Duration)(nil),       // 59: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),     // 60: google.protobuf.Timestamp
 }
 var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
-	50, // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
+	58, // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
 	7,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
-	51, // 2: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
-	51, // 3: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	59, // 2: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
+	59, // 3: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
 	6,  // 4: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
 	8,  // 5: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	51, // 6: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
-	51, // 7: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
+	59, // 6: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
+	59, // 7: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
 	11, // 8: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	0,  // 9: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
 	12, // 10: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
@@ -3968,28 +4631,28 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	1,  // 12: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
 	14, // 13: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
 	26, // 14: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
-	51, // 15: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	59, // 15: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
 	1,  // 16: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	51, // 17: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	59, // 17: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
 	6,  // 18: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
 	11, // 19: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	6,  // 20: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
 	19, // 21: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
 	11, // 22: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
 	21, // 23: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	52, // 24: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	52, // 25: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	51, // 26: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	60, // 24: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	60, // 25: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	59, // 26: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
 	13, // 27: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
 	20, // 28: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
 	0,  // 29: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	52, // 30: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	60, // 30: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
 	20, // 31: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
 	6,  // 32: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
 	2,  // 33: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	52, // 34: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	52, // 35: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	52, // 36: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	60, // 34: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	60, // 35: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	60, // 36: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
 	3,  // 37: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
 	26, // 38: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
 	4,  // 39: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
@@ -3999,8 +4662,8 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	32, // 43: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
 	3,  // 44: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
 	30, // 45: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	52, // 46: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	52, // 47: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	60, // 46: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	60, // 47: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
 	2,  // 48: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
 	26, // 49: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
 	26, // 50: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
@@ -4009,44 +4672,56 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	5,  // 53: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
 	6,  // 54: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
 	8,  // 55: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	51, // 56: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	51, // 57: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	59, // 56: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	59, // 57: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
 	44, // 58: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
 	11, // 59: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
 	45, // 60: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
-	9,  // 61: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	41, // 62: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	15, // 63: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	17, // 64: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	22, // 65: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	24, // 66: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	46, // 67: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	48, // 68: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	27, // 69: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	29, // 70: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	33, // 71: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	35, // 72: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	37, // 73: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	39, // 74: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	10, // 75: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	43, // 76: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	16, // 77: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	18, // 78: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	23, // 79: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	25, // 80: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	47, // 81: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	49, // 82: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	28, // 83: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	31, // 84: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	34, // 85: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	36, // 86: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	38, // 87: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	40, // 88: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	75, // [75:89] is the sub-list for method output_type
-	61, // [61:75] is the sub-list for method input_type
-	61, // [61:61] is the sub-list for extension type_name
-	61, // [61:61] is the sub-list for extension extendee
-	0,  // [0:61] is the sub-list for field type_name
+	51, // 61: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
+	53, // 62: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
+	52, // 63: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
+	12, // 64: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
+	13, // 65: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
+	55, // 66: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
+	56, // 67: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
+	57, // 68: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
+	6,  // 69: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
+	59, // 70: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	9,  // 71: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	41, // 72: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	15, // 73: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	17, // 74: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	50, // 75: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	22, // 76: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	24, // 77: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	46, // 78: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	48, // 79: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	27, // 80: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	29, // 81: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	33, // 82: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	35, // 83: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	37, // 84: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	39, // 85: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	10, // 86: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	43, // 87: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	16, // 88: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	18, // 89: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	54, // 90: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	23, // 91: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	25, // 92: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	47, // 93: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	49, // 94: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	28, // 95: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	31, // 96: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	34, // 97: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	36, // 98: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	38, // 99: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	40, // 100: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	86, // [86:101] is the sub-list for method output_type
+	71, // [71:86] is the sub-list for method input_type
+	71, // [71:71] is the sub-list for extension type_name
+	71, // [71:71] is the sub-list for extension extendee
+	0,  // [0:71] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }
@@ -4058,13 +4733,22 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 		(*ExecuteBatchResponse_Accepted)(nil),
 		(*ExecuteBatchResponse_Result)(nil),
 	}
+	file_toolsidecar_v1_sidecar_proto_msgTypes[44].OneofWrappers = []any{
+		(*ServeToolsRequest_Registration)(nil),
+		(*ServeToolsRequest_Result)(nil),
+	}
+	file_toolsidecar_v1_sidecar_proto_msgTypes[48].OneofWrappers = []any{
+		(*ServeToolsResponse_Registered)(nil),
+		(*ServeToolsResponse_Call)(nil),
+		(*ServeToolsResponse_Cancel)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolsidecar_v1_sidecar_proto_rawDesc), len(file_toolsidecar_v1_sidecar_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   45,
+			NumMessages:   53,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

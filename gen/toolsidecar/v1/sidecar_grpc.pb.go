@@ -31,6 +31,7 @@ const (
 	SidecarService_ExecuteBatch_FullMethodName      = "/toolsidecar.v1.SidecarService/ExecuteBatch"
 	SidecarService_CheckTool_FullMethodName         = "/toolsidecar.v1.SidecarService/CheckTool"
 	SidecarService_ListTools_FullMethodName         = "/toolsidecar.v1.SidecarService/ListTools"
+	SidecarService_ServeTools_FullMethodName        = "/toolsidecar.v1.SidecarService/ServeTools"
 	SidecarService_GetCall_FullMethodName           = "/toolsidecar.v1.SidecarService/GetCall"
 	SidecarService_ListCalls_FullMethodName         = "/toolsidecar.v1.SidecarService/ListCalls"
 	SidecarService_Interrupt_FullMethodName         = "/toolsidecar.v1.SidecarService/Interrupt"
@@ -59,6 +60,9 @@ type SidecarServiceClient interface {
 	CheckTool(ctx context.Context, in *CheckToolRequest, opts ...grpc.CallOption) (*CheckToolResponse, error)
 	// Lists the tools in a session's scope.
 	ListTools(ctx context.Context, in *ListToolsRequest, opts ...grpc.CallOption) (*ListToolsResponse, error)
+	// Offers the caller's own functions as tools, and carries their calls. If the stream ends, running
+	// calls that may write are OUTCOME_UNKNOWN, and new ones are refused as SERVICE_UNAVAILABLE.
+	ServeTools(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ServeToolsRequest, ServeToolsResponse], error)
 	// Reads the record of one call, with its arguments whole.
 	GetCall(ctx context.Context, in *GetCallRequest, opts ...grpc.CallOption) (*GetCallResponse, error)
 	// Lists recorded calls.
@@ -140,6 +144,19 @@ func (c *sidecarServiceClient) ListTools(ctx context.Context, in *ListToolsReque
 	return out, nil
 }
 
+func (c *sidecarServiceClient) ServeTools(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ServeToolsRequest, ServeToolsResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SidecarService_ServiceDesc.Streams[1], SidecarService_ServeTools_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[ServeToolsRequest, ServeToolsResponse]{ClientStream: stream}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SidecarService_ServeToolsClient = grpc.BidiStreamingClient[ServeToolsRequest, ServeToolsResponse]
+
 func (c *sidecarServiceClient) GetCall(ctx context.Context, in *GetCallRequest, opts ...grpc.CallOption) (*GetCallResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetCallResponse)
@@ -212,7 +229,7 @@ func (c *sidecarServiceClient) ListEscalations(ctx context.Context, in *ListEsca
 
 func (c *sidecarServiceClient) WatchEscalations(ctx context.Context, in *WatchEscalationsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEscalationsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SidecarService_ServiceDesc.Streams[1], SidecarService_WatchEscalations_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SidecarService_ServiceDesc.Streams[2], SidecarService_WatchEscalations_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -265,6 +282,9 @@ type SidecarServiceServer interface {
 	CheckTool(context.Context, *CheckToolRequest) (*CheckToolResponse, error)
 	// Lists the tools in a session's scope.
 	ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error)
+	// Offers the caller's own functions as tools, and carries their calls. If the stream ends, running
+	// calls that may write are OUTCOME_UNKNOWN, and new ones are refused as SERVICE_UNAVAILABLE.
+	ServeTools(grpc.BidiStreamingServer[ServeToolsRequest, ServeToolsResponse]) error
 	// Reads the record of one call, with its arguments whole.
 	GetCall(context.Context, *GetCallRequest) (*GetCallResponse, error)
 	// Lists recorded calls.
@@ -308,6 +328,9 @@ func (UnimplementedSidecarServiceServer) CheckTool(context.Context, *CheckToolRe
 }
 func (UnimplementedSidecarServiceServer) ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTools not implemented")
+}
+func (UnimplementedSidecarServiceServer) ServeTools(grpc.BidiStreamingServer[ServeToolsRequest, ServeToolsResponse]) error {
+	return status.Error(codes.Unimplemented, "method ServeTools not implemented")
 }
 func (UnimplementedSidecarServiceServer) GetCall(context.Context, *GetCallRequest) (*GetCallResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetCall not implemented")
@@ -424,6 +447,13 @@ func _SidecarService_ListTools_Handler(srv interface{}, ctx context.Context, dec
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _SidecarService_ServeTools_Handler(srv interface{}, stream grpc.ServerStream) error {
+	return srv.(SidecarServiceServer).ServeTools(&grpc.GenericServerStream[ServeToolsRequest, ServeToolsResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SidecarService_ServeToolsServer = grpc.BidiStreamingServer[ServeToolsRequest, ServeToolsResponse]
 
 func _SidecarService_GetCall_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetCallRequest)
@@ -659,6 +689,12 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 			StreamName:    "ExecuteBatch",
 			Handler:       _SidecarService_ExecuteBatch_Handler,
 			ServerStreams: true,
+		},
+		{
+			StreamName:    "ServeTools",
+			Handler:       _SidecarService_ServeTools_Handler,
+			ServerStreams: true,
+			ClientStreams: true,
 		},
 		{
 			StreamName:    "WatchEscalations",

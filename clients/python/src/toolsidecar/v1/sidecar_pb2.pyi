@@ -249,7 +249,9 @@ class Session(google.protobuf.message.Message):
     principal: builtins.str
     """The end user for whom the agent acts. One principal cannot spend another's approval."""
     tool_host_id: builtins.str
-    """Adds the tools that were offered under this id through ServeTools."""
+    """Adds the tools that were offered under this id through ServeTools. While the sidecar knows no
+    such host, as after a restart, it refuses every call: any tool might be one that the host shadows.
+    """
     @property
     def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """Free-form facts for policy conditions."""
@@ -1515,3 +1517,230 @@ class CloseSessionResponse(google.protobuf.message.Message):
     ) -> None: ...
 
 global___CloseSessionResponse = CloseSessionResponse
+
+@typing.final
+class ServeToolsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REGISTRATION_FIELD_NUMBER: builtins.int
+    RESULT_FIELD_NUMBER: builtins.int
+    @property
+    def registration(self) -> global___ToolRegistration:
+        """Comes first. A later one replaces the stream's tools. One that is refused ends the stream, with
+        ALREADY_EXISTS if a name is taken.
+        """
+
+    @property
+    def result(self) -> global___HostedResult:
+        """Answers a call. Results may come in any order."""
+
+    def __init__(
+        self,
+        *,
+        registration: global___ToolRegistration | None = ...,
+        result: global___HostedResult | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["message", b"message", "registration", b"registration", "result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["message", b"message", "registration", b"registration", "result", b"result"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["message", b"message"]) -> typing.Literal["registration", "result"] | None: ...
+
+global___ServeToolsRequest = ServeToolsRequest
+
+@typing.final
+class ToolRegistration(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOOL_HOST_ID_FIELD_NUMBER: builtins.int
+    TOOLS_FIELD_NUMBER: builtins.int
+    tool_host_id: builtins.str
+    """If set, only sessions with this tool_host_id see the tools, and there they shadow others of the
+    same name. An older stream with the id ends with ABORTED. If empty, all sessions see them.
+    """
+    @property
+    def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___HostedTool]: ...
+    def __init__(
+        self,
+        *,
+        tool_host_id: builtins.str = ...,
+        tools: collections.abc.Iterable[global___HostedTool] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["tool_host_id", b"tool_host_id", "tools", b"tools"]) -> None: ...
+
+global___ToolRegistration = ToolRegistration
+
+@typing.final
+class HostedTool(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    DESCRIPTION_FIELD_NUMBER: builtins.int
+    INPUT_SCHEMA_JSON_FIELD_NUMBER: builtins.int
+    READ_ONLY_FIELD_NUMBER: builtins.int
+    IDEMPOTENT_FIELD_NUMBER: builtins.int
+    NEEDS_APPROVAL_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    description: builtins.str
+    input_schema_json: builtins.str
+    """The JSON Schema of the arguments. Empty: any object."""
+    read_only: builtins.bool
+    """The tool changes nothing."""
+    idempotent: builtins.bool
+    """Running it twice has the effect of running it once."""
+    needs_approval: builtins.bool
+    """Each call needs the operator's approval, even where the policy allows it."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        description: builtins.str = ...,
+        input_schema_json: builtins.str = ...,
+        read_only: builtins.bool = ...,
+        idempotent: builtins.bool = ...,
+        needs_approval: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["description", b"description", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "needs_approval", b"needs_approval", "read_only", b"read_only"]) -> None: ...
+
+global___HostedTool = HostedTool
+
+@typing.final
+class HostedResult(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DISPATCH_ID_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    OUTPUT_JSON_FIELD_NUMBER: builtins.int
+    CONTENT_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    dispatch_id: builtins.int
+    """The call's dispatch_id."""
+    text: builtins.str
+    """What to give the model. If it is empty the model is given output_json."""
+    output_json: builtins.str
+    @property
+    def content(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ContentPart]: ...
+    @property
+    def error(self) -> global___ToolError:
+        """Set if the call failed. Its category, code, message, retryable and retry_after are read. Here
+        retryable is the host's word that repeating the call is safe.
+        """
+
+    def __init__(
+        self,
+        *,
+        dispatch_id: builtins.int = ...,
+        text: builtins.str = ...,
+        output_json: builtins.str = ...,
+        content: collections.abc.Iterable[global___ContentPart] | None = ...,
+        error: global___ToolError | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["error", b"error"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["content", b"content", "dispatch_id", b"dispatch_id", "error", b"error", "output_json", b"output_json", "text", b"text"]) -> None: ...
+
+global___HostedResult = HostedResult
+
+@typing.final
+class ServeToolsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REGISTERED_FIELD_NUMBER: builtins.int
+    CALL_FIELD_NUMBER: builtins.int
+    CANCEL_FIELD_NUMBER: builtins.int
+    @property
+    def registered(self) -> global___ToolsRegistered:
+        """Comes once for each registration, when sessions can call its tools."""
+
+    @property
+    def call(self) -> global___HostedCall: ...
+    @property
+    def cancel(self) -> global___HostedCancel: ...
+    def __init__(
+        self,
+        *,
+        registered: global___ToolsRegistered | None = ...,
+        call: global___HostedCall | None = ...,
+        cancel: global___HostedCancel | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["call", b"call", "cancel", b"cancel", "event", b"event", "registered", b"registered"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "cancel", b"cancel", "event", b"event", "registered", b"registered"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["event", b"event"]) -> typing.Literal["registered", "call", "cancel"] | None: ...
+
+global___ServeToolsResponse = ServeToolsResponse
+
+@typing.final
+class ToolsRegistered(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ToolsRegistered = ToolsRegistered
+
+@typing.final
+class HostedCall(google.protobuf.message.Message):
+    """One attempt at a call that has passed the gate."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DISPATCH_ID_FIELD_NUMBER: builtins.int
+    TOOL_FIELD_NUMBER: builtins.int
+    ARGUMENTS_FIELD_NUMBER: builtins.int
+    EXECUTION_ID_FIELD_NUMBER: builtins.int
+    CALL_ID_FIELD_NUMBER: builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: builtins.int
+    SESSION_FIELD_NUMBER: builtins.int
+    ATTEMPT_FIELD_NUMBER: builtins.int
+    TIMEOUT_FIELD_NUMBER: builtins.int
+    dispatch_id: builtins.int
+    """Unique within the stream."""
+    tool: builtins.str
+    arguments: builtins.str
+    """A JSON object that fits the tool's schema."""
+    execution_id: builtins.str
+    call_id: builtins.str
+    idempotency_key: builtins.str
+    """The same in each attempt. For a call in a batch it is the batch's key and "#POSITION"."""
+    attempt: builtins.int
+    """Counts from 1."""
+    @property
+    def session(self) -> global___Session:
+        """The session that calls, without its tool scope."""
+
+    @property
+    def timeout(self) -> google.protobuf.duration_pb2.Duration:
+        """How long the sidecar will wait for the result."""
+
+    def __init__(
+        self,
+        *,
+        dispatch_id: builtins.int = ...,
+        tool: builtins.str = ...,
+        arguments: builtins.str = ...,
+        execution_id: builtins.str = ...,
+        call_id: builtins.str = ...,
+        idempotency_key: builtins.str = ...,
+        session: global___Session | None = ...,
+        attempt: builtins.int = ...,
+        timeout: google.protobuf.duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["session", b"session", "timeout", b"timeout"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "attempt", b"attempt", "call_id", b"call_id", "dispatch_id", b"dispatch_id", "execution_id", b"execution_id", "idempotency_key", b"idempotency_key", "session", b"session", "timeout", b"timeout", "tool", b"tool"]) -> None: ...
+
+global___HostedCall = HostedCall
+
+@typing.final
+class HostedCancel(google.protobuf.message.Message):
+    """The call was interrupted or timed out. The host should stop it, and need not answer."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DISPATCH_ID_FIELD_NUMBER: builtins.int
+    dispatch_id: builtins.int
+    def __init__(
+        self,
+        *,
+        dispatch_id: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dispatch_id", b"dispatch_id"]) -> None: ...
+
+global___HostedCancel = HostedCancel

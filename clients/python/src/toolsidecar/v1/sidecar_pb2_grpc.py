@@ -56,6 +56,11 @@ class SidecarServiceStub(object):
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListToolsRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListToolsResponse.FromString,
                 _registered_method=True)
+        self.ServeTools = channel.stream_stream(
+                '/toolsidecar.v1.SidecarService/ServeTools',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ServeToolsRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ServeToolsResponse.FromString,
+                _registered_method=True)
         self.GetCall = channel.unary_unary(
                 '/toolsidecar.v1.SidecarService/GetCall',
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetCallRequest.SerializeToString,
@@ -137,6 +142,14 @@ class SidecarServiceServicer(object):
 
     def ListTools(self, request, context):
         """Lists the tools in a session's scope.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ServeTools(self, request_iterator, context):
+        """Offers the caller's own functions as tools, and carries their calls. If the stream ends, running
+        calls that may write are OUTCOME_UNKNOWN, and new ones are refused as SERVICE_UNAVAILABLE.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -236,6 +249,11 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     servicer.ListTools,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListToolsRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListToolsResponse.SerializeToString,
+            ),
+            'ServeTools': grpc.stream_stream_rpc_method_handler(
+                    servicer.ServeTools,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ServeToolsRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ServeToolsResponse.SerializeToString,
             ),
             'GetCall': grpc.unary_unary_rpc_method_handler(
                     servicer.GetCall,
@@ -398,6 +416,33 @@ class SidecarService(object):
             '/toolsidecar.v1.SidecarService/ListTools',
             toolsidecar_dot_v1_dot_sidecar__pb2.ListToolsRequest.SerializeToString,
             toolsidecar_dot_v1_dot_sidecar__pb2.ListToolsResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ServeTools(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/toolsidecar.v1.SidecarService/ServeTools',
+            toolsidecar_dot_v1_dot_sidecar__pb2.ServeToolsRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.ServeToolsResponse.FromString,
             options,
             channel_credentials,
             insecure,

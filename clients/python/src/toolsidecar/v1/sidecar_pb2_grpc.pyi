@@ -56,6 +56,14 @@ class SidecarServiceStub:
     ]
     """Lists the tools in a session's scope."""
 
+    ServeTools: grpc.StreamStreamMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ServeToolsRequest,
+        toolsidecar.v1.sidecar_pb2.ServeToolsResponse,
+    ]
+    """Offers the caller's own functions as tools, and carries their calls. If the stream ends, running
+    calls that may write are OUTCOME_UNKNOWN, and new ones are refused as SERVICE_UNAVAILABLE.
+    """
+
     GetCall: grpc.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.GetCallRequest,
         toolsidecar.v1.sidecar_pb2.GetCallResponse,
@@ -150,6 +158,14 @@ class SidecarServiceAsyncStub:
         toolsidecar.v1.sidecar_pb2.ListToolsResponse,
     ]
     """Lists the tools in a session's scope."""
+
+    ServeTools: grpc.aio.StreamStreamMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ServeToolsRequest,
+        toolsidecar.v1.sidecar_pb2.ServeToolsResponse,
+    ]
+    """Offers the caller's own functions as tools, and carries their calls. If the stream ends, running
+    calls that may write are OUTCOME_UNKNOWN, and new ones are refused as SERVICE_UNAVAILABLE.
+    """
 
     GetCall: grpc.aio.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.GetCallRequest,
@@ -253,6 +269,16 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolsidecar.v1.sidecar_pb2.ListToolsResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.ListToolsResponse]]:
         """Lists the tools in a session's scope."""
+
+    @abc.abstractmethod
+    def ServeTools(
+        self,
+        request_iterator: _MaybeAsyncIterator[toolsidecar.v1.sidecar_pb2.ServeToolsRequest],
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[toolsidecar.v1.sidecar_pb2.ServeToolsResponse], collections.abc.AsyncIterator[toolsidecar.v1.sidecar_pb2.ServeToolsResponse]]:
+        """Offers the caller's own functions as tools, and carries their calls. If the stream ends, running
+        calls that may write are OUTCOME_UNKNOWN, and new ones are refused as SERVICE_UNAVAILABLE.
+        """
 
     @abc.abstractmethod
     def GetCall(

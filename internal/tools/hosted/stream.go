@@ -1,0 +1,148 @@
+package hosted
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+)
+
+// A Transport is the sidecar's end of a ServeTools stream. Recv fails once Serve has returned.
+type Transport interface {
+	Send(*pb.ServeToolsResponse) error
+	Recv() (*pb.ServeToolsRequest, error)
+}
+
+// A stream is the state of one host's connection.
+type stream struct {
+	// hostID and registered are guarded by the lock of Hosts.
+	hostID     string
+	registered bool
+
+	// calls has no buffer, so a call that was not taken from it has provably not been sent.
+	calls chan *pb.HostedCall
+	done  chan struct{}
+	end   func()
+
+	mu      sync.Mutex
+	lastID  uint64
+	waiting map[uint64]chan *pb.HostedResult
+	// cancelled holds what the host has yet to be told, so that ending a call never waits for the host.
+	cancelled []uint64
+	wake      chan struct{}
+}
+
+func newStream() *stream {
+	s := &stream{
+		calls: make(chan *pb.HostedCall), done: make(chan struct{}),
+		waiting: map[uint64]chan *pb.HostedResult{}, wake: make(chan struct{}, 1),
+	}
+	s.end = sync.OnceFunc(func() { close(s.done) })
+	return s
+}
+
+func (s *stream) ended() bool {
+	select {
+	case <-s.done:
+		return true
+	default:
+		return false
+	}
+}
+
+// Serve runs a stream until the host ends it, a message is refused, or ctx ends.
+func (h *Hosts) Serve(ctx context.Context, t Transport) error {
+	s, err := h.open()
+	if err != nil {
+		return err
+	}
+	defer h.close(s)
+	registrations, failed := make(chan *pb.ToolRegistration), make(chan error, 1)
+	go func() { failed <- s.receive(t, registrations) }()
+	for err == nil {
+		select {
+		case r := <-registrations:
+			if err = h.register(s, r); err == nil {
+				err = t.Send(&pb.ServeToolsResponse{Event: &pb.ServeToolsResponse_Registered{Registered: &pb.ToolsRegistered{}}})
+			}
+		case call := <-s.calls:
+			err = t.Send(&pb.ServeToolsResponse{Event: &pb.ServeToolsResponse_Call{Call: call}})
+		case <-s.wake:
+			err = s.sendCancellations(t)
+		case err = <-failed:
+		case <-s.done:
+			err = ErrReplaced
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
+	}
+	if errors.Is(err, io.EOF) {
+		return nil
+	}
+	return err
+}
+
+func (s *stream) receive(t Transport, registrations chan<- *pb.ToolRegistration) error {
+	for {
+		message, err := t.Recv()
+		switch {
+		case err != nil:
+			return err
+		case message.GetResult() != nil:
+			// A result that nobody waits for is that of a cancelled call.
+			if answer := s.take(message.GetResult().GetDispatchId()); answer != nil {
+				answer <- message.GetResult()
+			}
+		case message.GetRegistration() != nil:
+			select {
+			case registrations <- message.GetRegistration():
+			case <-s.done:
+				return ErrReplaced
+			}
+		default:
+			return fmt.Errorf("%w: it has neither a registration nor a result", ErrInvalid)
+		}
+	}
+}
+
+func (s *stream) sendCancellations(t Transport) error {
+	s.mu.Lock()
+	ids := s.cancelled
+	s.cancelled = nil
+	s.mu.Unlock()
+	for _, id := range ids {
+		if err := t.Send(&pb.ServeToolsResponse{Event: &pb.ServeToolsResponse_Cancel{Cancel: &pb.HostedCancel{DispatchId: id}}}); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *stream) expect() (uint64, <-chan *pb.HostedResult) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.lastID++
+	s.waiting[s.lastID] = make(chan *pb.HostedResult, 1)
+	return s.lastID, s.waiting[s.lastID]
+}
+
+func (s *stream) take(id uint64) chan<- *pb.HostedResult {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	answer := s.waiting[id]
+	delete(s.waiting, id)
+	return answer
+}
+
+func (s *stream) cancel(id uint64) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.cancelled = append(s.cancelled, id)
+	select {
+	case s.wake <- struct{}{}:
+	default:
+	}
+}
