@@ -22,7 +22,7 @@ type newRoot struct {
 
 // enterNewRoot leaves the command a root that holds only the mounts. The files that it opens are
 // closed by the exec.
-func enterNewRoot(c *Confinement) error {
+func enterNewRoot(c *Confinement, tty bool) error {
 	trees := make([]int, len(c.Mounts))
 	for i, m := range c.Mounts {
 		var err error
@@ -54,7 +54,7 @@ func enterNewRoot(c *Confinement) error {
 	for i, m := range c.Mounts {
 		switch {
 		case m.Kind == Devices:
-			err = root.devices(c.GitIgnore)
+			err = root.devices(c.GitIgnore, tty)
 		case m.Kind == Empty:
 			err = root.cover(m.Path)
 		case m.Kind == Folder:
@@ -228,7 +228,7 @@ func (r *newRoot) cover(path string) error {
 
 var deviceFiles = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
 
-func (r *newRoot) devices(gitIgnore string) error {
+func (r *newRoot) devices(gitIgnore string, tty bool) error {
 	attach := func(path string) func(int, error) error {
 		return func(tree int, err error) error {
 			if err != nil {
@@ -251,6 +251,9 @@ func (r *newRoot) devices(gitIgnore string) error {
 		if err := attach(path)(cloneTree(unix.AT_FDCWD, path, unix.MOUNT_ATTR_RDONLY)); !errors.Is(err, unix.ENOENT) {
 			errs = append(errs, err)
 		}
+	}
+	if terminal, err := os.Readlink("/proc/self/fd/0"); tty && err == nil { // Programs look for its name in /dev.
+		_ = attach("/dev/console")(cloneTree(unix.AT_FDCWD, terminal, unix.MOUNT_ATTR_RDONLY))
 	}
 	for _, link := range []Link{{"ptmx", "pts/ptmx"}, {"fd", "/proc/self/fd"}, {"stdin", "fd/0"}, {"stdout", "fd/1"}, {"stderr", "fd/2"}} {
 		errs = append(errs, unix.Symlinkat(link.Target, r.fd, "dev/"+link.Path))

@@ -85,7 +85,7 @@ func prepareLauncher() { _ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }
 // confine puts the rules on the calling thread, for good.
 func confine(c *Confinement, tty bool) error {
 	if c.Isolated {
-		if err := enterNewRoot(c); err != nil {
+		if err := enterNewRoot(c, tty); err != nil {
 			return err
 		}
 	}

@@ -256,14 +256,15 @@ func (p *parser) diff() error {
 		}
 		p.at++
 	}
-	if !p.atNames() {
-		return nil
-	}
-	if from, to := withoutPrefixes(fileName(p.peek(0)[4:]), fileName(p.peek(1)[4:])); !renamed {
+	hasHunks := p.atNames()
+	if from, to := withoutPrefixes(fileName(strings.TrimPrefix(p.peek(0), "--- ")), fileName(strings.TrimPrefix(p.peek(1), "+++ "))); hasHunks && !renamed {
 		e.from, e.to, e.either = from, to, from != "" && to != "" && from != to
 	}
 	if e.from == "" && e.to == "" {
 		return p.fail("it names no file")
+	}
+	if !hasHunks {
+		return nil
 	}
 	for p.at += 2; strings.HasPrefix(p.peek(0), "@@"); {
 		header, _ := p.marker("@@")
