@@ -1,0 +1,80 @@
+package config_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/toolsidecar/toolsidecar/internal/config"
+	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+)
+
+func TestMistakesAreReportedWithTheirPlace(t *testing.T) {
+	for file, words := range map[string][]string{
+		"limits:\n  per_trun: 3":                                        {"c.yaml:2:3", `"per_trun"`, `"per_turn"`},
+		"policies: {}":                                                  {"c.yaml:1:1", `"policy"`},
+		"mcpServer: {}":                                                 {`"mcpServers"`},
+		"mcpServers: {a: {comand: x}}":                                  {"1:18", `"command"`},
+		"mcpServers: {a: {args: [x]}}":                                  {"mcpServers.a", "command or url"},
+		"limits: {per_turn: -1}":                                        {"1:20", "unlimited"},
+		"retry: {max_attempts: 11}":                                     {"1 to 10"},
+		"retry: {base_delay: 200}":                                      {"1:21", "with a unit"},
+		"repair: true\nrepair: false":                                   {"2:1", "line 1"},
+		"repair: true\n---\nrepair: false":                              {"second YAML document"},
+		"limits:\n\tper_turn: 3":                                        {"line 2", "tabs"},
+		"# caf\xe9":                                                     {"line 1", "UTF-8"},
+		"policy: {rules: [{tools: [a]}]}":                               {"policy.rules[0]", "decision"},
+		"policy: {rules: [{tools: a, decision: deny}]}":                 {"1:26", "a list"},
+		"policy:\n  rules:\n  - {when: 'arg.x', decision: deny}":        {"3:12", "undeclared reference to 'arg'"},
+		"policy: {rules: [{when: 'tool', decision: deny}]}":             {"true or false"},
+		"policy: {rules: [{when: 'session.principle', decision: ask}]}": {"principal"},
+		"{\n  // a comment\n  \"limits\": {\"repeat\": 1}\n}":           {"3:14", `"repeats"`},
+	} {
+		_, _, err := config.Load(st.WriteFile(t, "c.yaml", file))
+		for _, word := range words {
+			if err == nil || !strings.Contains(err.Error(), word) {
+				t.Errorf("%q: the error lacks %q: %v", file, word, err)
+			}
+		}
+	}
+}
+
+func TestFilesLoadHoweverTheyWereSaved(t *testing.T) {
+	utf16 := func(order unicode.Endianness, bom unicode.BOMPolicy) func(string) string {
+		return func(s string) string { out, _ := unicode.UTF16(order, bom).NewEncoder().String(s); return out }
+	}
+	for name, file := range map[string]string{
+		"c.yaml": "mcpServers:\n  a: &a\n    command: \"é😀\"\n    timeout: 30\n  b: {<<: *a}\n",
+		"c.json": "// servers\n{\n\t\"mcpServers\": {\"b\": {\"command\": \"é\\ud83d\\ude00\", /* s */ \"timeout\": 30,},},\n} // end",
+	} {
+		for way, save := range map[string]func(string) string{
+			"clean":            func(s string) string { return s },
+			"BOM and CRLF":     func(s string) string { return "\uFEFF" + strings.ReplaceAll(s, "\n", "\r\n") },
+			"UTF-16":           utf16(unicode.LittleEndian, unicode.UseBOM),
+			"UTF-16 BE no BOM": utf16(unicode.BigEndian, unicode.IgnoreBOM),
+		} {
+			c, warnings, err := config.Load(st.WriteFile(t, name, save(file)))
+			if err != nil || len(warnings) > 0 || c.MCPServers["b"].Command != "é😀" || c.MCPServers["b"].Timeout.Duration != 30*time.Second {
+				t.Errorf("%s, %s: %v %v %+v", name, way, err, warnings, c)
+			}
+		}
+	}
+}
+
+func TestOtherClientsFilesLoadWithWarnings(t *testing.T) {
+	for file, warning := range map[string]string{
+		`{"globalShortcut": "", "mcpServers": {"a": {"command": "x"}}}`:                   "globalShortcut",
+		`{"inputs": [], "servers": {"a": {"type": "stdio", "command": "x"}}}`:             "inputs",
+		`{"mcpServers": {"a": {"command": "x", "autoApprove": ["y"], "disabled": true}}}`: "autoApprove",
+		`{"mcpServers": {"a": {"command": "x", "timeout": 60000}}}`:                       "60000ms",
+	} {
+		c, warnings, err := config.Load(st.WriteFile(t, "mcp.json", file))
+		st.Must(t, err)
+		st.Equal(t, "the command", c.MCPServers["a"].Command, "x")
+		if len(warnings) != 1 || !strings.Contains(warnings[0], warning) {
+			t.Errorf("%s: the warnings are %q", file, warnings)
+		}
+	}
+}

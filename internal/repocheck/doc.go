@@ -1,0 +1,2 @@
+// Package repocheck holds the repository's own rules, as tests.
+package repocheck

@@ -1,0 +1,92 @@
+package repocheck
+
+import (
+	"os/exec"
+	"strings"
+	"testing"
+
+	"github.com/toolsidecar/toolsidecar/internal/sidecartest"
+)
+
+const module = "github.com/toolsidecar/toolsidecar/"
+
+// layers go from the inside out. A package may import from its own layer and those before it.
+var layers = [][]string{
+	{"gen", "internal/text", "internal/spelling", "internal/crashpoint"},
+	{"internal/tool"},
+	{
+		"internal/wire", "internal/document", "internal/statedir", "internal/arguments", "internal/policy", "internal/limit",
+		"internal/approval", "internal/store", "internal/sandbox", "internal/egress", "internal/secret", "internal/llm",
+		"internal/policytest", "internal/inbox",
+	},
+	{"internal/tools", "internal/build"},
+	{"internal/catalog"},
+	{"internal/interceptor"},
+	{"internal/server", "internal/mcpserver", "internal/console", "internal/telemetry", "clients/go"},
+	{"internal/config"},
+	{"internal/daemon"},
+	{"cmd", "examples", "internal/doctor"},
+	{"internal/sidecartest", "internal/crashtest", "internal/repocheck", "internal/bench"},
+}
+
+func under(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
+
+func layerOf(path string) int {
+	for i, dirs := range layers {
+		for _, dir := range dirs {
+			if under(path, dir) {
+				return i
+			}
+		}
+	}
+	return -1
+}
+
+// wrongWay says why an import is not allowed, or returns "".
+func wrongWay(from, to string) string {
+	switch {
+	case strings.HasSuffix(from, "test") && layerOf(from) >= 0:
+		return "" // A package of test support.
+	case layerOf(from) < 0 || layerOf(to) < 0:
+		return "one of them has no layer; add it to the list"
+	case layerOf(to) > layerOf(from):
+		return "imports point inward"
+	case from == "internal/tool" && !under(to, "gen"):
+		return "the vocabulary imports only the contract"
+	}
+	return ""
+}
+
+func TestImportsPointInward(t *testing.T) {
+	cmd := exec.CommandContext(t.Context(), "go", "list", "-f", `{{.ImportPath}} {{join .Imports " "}}`, "./...")
+	cmd.Dir = sidecartest.Root()
+	out, err := cmd.Output()
+	sidecartest.Must(t, err)
+	for line := range strings.Lines(string(out)) {
+		paths := strings.Fields(line)
+		from := strings.TrimPrefix(paths[0], module)
+		for _, path := range paths[1:] {
+			if to, ours := strings.CutPrefix(path, module); ours && wrongWay(from, to) != "" {
+				t.Errorf("%s imports %s: %s", from, to, wrongWay(from, to))
+			}
+			if path == "google.golang.org/grpc" && (under(from, "internal/policy") || under(from, "internal/limit") || under(from, "internal/approval")) {
+				t.Errorf("%s decides, and must not know gRPC", from)
+			}
+		}
+	}
+}
+
+func TestImportRuleCatchesTheWrongDirection(t *testing.T) {
+	for _, pair := range [][2]string{
+		{"internal/tools/files", "internal/interceptor"},
+		{"internal/tools/mcp", "internal/catalog"},
+		{"internal/interceptor", "internal/server"},
+		{"internal/policy", "internal/config"},
+		{"internal/tool", "internal/text"},
+		{"internal/unlisted", "internal/tool"},
+	} {
+		if wrongWay(pair[0], pair[1]) == "" {
+			t.Errorf("%s may import %s", pair[0], pair[1])
+		}
+	}
+}
