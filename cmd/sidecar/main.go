@@ -41,6 +41,7 @@ func main() {
 		denyCommand(),
 		grantsCommand(),
 		policyCommand(),
+		healthCommand(),
 		versionCommand(),
 	)
 	err := root.Execute()

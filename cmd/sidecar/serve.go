@@ -32,6 +32,10 @@ func (f *serveFlags) add(cmd *cobra.Command, logLevel string) {
 	flags.StringVar(&f.Workspace, "workspace", "", "the `folder` that tools may touch (default: the current one)")
 	flags.StringVar(&f.StateDir, "state-dir", "", "the `folder` for the socket, tokens and journal (default $SIDECAR_STATE_DIR, or one per workspace)")
 	flags.StringArrayVar(&f.Listen, "listen", nil, "also listen on this `address`: HOST:PORT or unix://PATH; repeatable")
+	flags.StringVar(&f.HTTP, "http", "", "serve the console, /mcp, /metrics and /healthz on this `address` (HOST:PORT)")
+	flags.StringVar(&f.TLS.Cert, "tls-cert", "", "secure every TCP address with the certificate in this PEM `file`")
+	flags.StringVar(&f.TLS.Key, "tls-key", "", "the PEM `file` with that certificate's key")
+	flags.StringVar(&f.TLS.ClientCA, "tls-client-ca", "", "admit only clients with a certificate from the CA in this PEM `file`")
 	flags.StringVar(&f.AgentTokenFile, "agent-token-file", "", "read the agent's token from this `file`")
 	flags.StringVar(&f.OperatorTokenFile, "operator-token-file", "", "read the operator's token from this `file`")
 	flags.DurationVar(&f.drain, "drain", 10*time.Second, "how long running calls may take to finish at shutdown")
@@ -96,6 +100,9 @@ func serveCommand() *cobra.Command {
 func greet(d *daemon.Daemon, configFile string) {
 	fmt.Printf("sidecar %s is listening on %s\n  workspace  %s\n  state      %s\n",
 		tool.Version, strings.Join(d.Addresses, " and "), d.Workspace, d.Dir)
+	if d.URL != "" {
+		fmt.Printf("  http       %s\n", d.URL)
+	}
 	unasked := filepath.Join(d.Workspace, "sidecar.yaml")
 	if _, err := os.Stat(unasked); err == nil && configFile == "" {
 		fmt.Printf("  %s was left alone, since a config starts programs. To use it, pass --config.\n", unasked)

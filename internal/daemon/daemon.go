@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"net/http"
 	"os"
 	"slices"
 	"sync"
@@ -30,10 +31,14 @@ type Options struct {
 	ConfigFile, Workspace, StateDir   string
 	AgentTokenFile, OperatorTokenFile string
 	Listen                            []string
+	HTTP                              string
+	TLS                               server.TLSFiles
 
 	Log *slog.Logger
 	// Now is the clock for records, rates and expiry. Nil means time.Now.
 	Now func() time.Time
+	// EditConfig changes the config each time that it has been read.
+	EditConfig func(*config.Config)
 	// Tools are offered beside the built-in ones.
 	Tools []tool.Tool
 	// Network is what the address guard resolves and dials with. The zero value is the real one.
@@ -44,6 +49,8 @@ type Options struct {
 type Daemon struct {
 	// Addresses are those that it listens on, the state folder's socket first.
 	Addresses []string
+	// URL is the base of the --http address, or empty.
+	URL       string
 	Workspace string
 	Dir       statedir.Dir
 	Tokens    server.Tokens
@@ -58,8 +65,10 @@ type Daemon struct {
 	catalog *catalog.Catalog
 	chain   *interceptor.Chain
 	// handlers is filled in step by step, and the server is made of it last.
-	handlers server.Options
-	server   *server.Server
+	handlers     server.Options
+	server       *server.Server
+	mux          *http.ServeMux
+	httpListener net.Listener
 	// life ends once the last call has its result. Work in the background ends with it.
 	life    context.Context
 	end     context.CancelFunc
@@ -82,6 +91,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.loadSecrets,
 		d.raiseGuard,
 		d.openStore,
+		d.listenHTTP,
 		d.linkChain,
 		d.addShellTools,
 		d.acceptHosts,
@@ -89,6 +99,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.addRemoteTrigger,
 		d.startMCPServers,
 		d.serve,
+		d.serveHTTP,
 	} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, d.close())
@@ -112,6 +123,9 @@ func (d *Daemon) loadConfig() (*config.Config, error) {
 	c, warnings, err := config.Load(d.options.ConfigFile)
 	for _, warning := range warnings {
 		d.log.Warn(warning)
+	}
+	if err == nil && d.options.EditConfig != nil {
+		d.options.EditConfig(c)
 	}
 	return c, err
 }
@@ -179,7 +193,7 @@ func (d *Daemon) serve() (err error) {
 		if slices.Contains(d.Addresses, address) {
 			continue
 		}
-		l, err := server.Listen(d.life, address)
+		l, err := server.Listen(d.life, address, d.options.TLS)
 		if err != nil {
 			return err
 		}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"crypto/tls"
 	"fmt"
 	"io/fs"
 	"net"
@@ -11,17 +12,29 @@ import (
 	"time"
 )
 
-// Listen opens "unix://PATH" or a TCP address on loopback.
-func Listen(ctx context.Context, address string) (net.Listener, error) {
+// Listen opens "unix://PATH" or a TCP address, for gRPC.
+func Listen(ctx context.Context, address string, files TLSFiles) (net.Listener, error) {
 	if path, ok := strings.CutPrefix(address, "unix:"); ok {
 		return listenUnix(ctx, strings.TrimPrefix(path, "//"))
 	}
+	return ListenTCP(ctx, address, files, "h2")
+}
+
+// ListenTCP opens HOST:PORT, with TLS for the protocol if there are files. Beyond loopback there must be.
+func ListenTCP(ctx context.Context, address string, files TLSFiles, protocol string) (net.Listener, error) {
 	addr, err := net.ResolveTCPAddr("tcp", strings.TrimPrefix(address, "tcp://"))
 	if err != nil {
-		return nil, fmt.Errorf("listen on %q: want HOST:PORT or unix://PATH: %w", address, err)
+		return nil, fmt.Errorf("listen on %q: want HOST:PORT: %w", address, err)
+	}
+	if files != (TLSFiles{}) {
+		config, err := files.config(protocol)
+		if err != nil {
+			return nil, err
+		}
+		return tls.Listen("tcp", addr.String(), config)
 	}
 	if !addr.IP.IsLoopback() {
-		return nil, fmt.Errorf("listen on %s: an address beyond loopback needs TLS; use 127.0.0.1:%d", address, addr.Port)
+		return nil, fmt.Errorf("listen on %s: an address beyond loopback needs TLS; pass --tls-cert and --tls-key, or use 127.0.0.1:%d", address, addr.Port)
 	}
 	return new(net.ListenConfig).Listen(ctx, "tcp", addr.String())
 }
