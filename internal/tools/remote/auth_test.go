@@ -119,7 +119,7 @@ func TestCredentialsDoNotFollowARedirectToAnotherOrigin(t *testing.T) {
 			http.Redirect(w, req, to+"?"+req.URL.RawQuery, http.StatusTemporaryRedirect)
 		}
 	})
-	r.Internet.Serve("sub.api.example.com", r.recorded(answer))
+	r.Serve("sub.api.example.com", r.recorded(answer))
 	for _, fields := range []string{
 		`"auth":{"type":"bearer","token":"hunter22"}`, `"auth":{"type":"api_key","key":"X-Custom","value":"hunter22"}`,
 		`"auth":{"type":"api_key","key":"k","in":"query","value":"hunter22"}`, `"headers":{"X-Anything":"hunter22"}`,
@@ -174,7 +174,7 @@ func TestPlantedSecretIsFoundNowhere(t *testing.T) {
 	run("remote_trigger", arguments("http://me:"+url.QueryEscape(literal)+"@api.example.com", ""))
 	run("remote_trigger", arguments("/", `"headers":{"Authorization":"Bearer `+literal+`"}`))
 	run("echo", fmt.Sprintf(`{"a":%q,"b":%q}`, named, r.Tokens.Operator))
-	r.Sidecar.Stop()
+	r.Stop()
 	st.Equal(t, "a query in the log", strings.Contains(r.Logs(), "private=query"), false)
 	st.Equal(t, "a URL in the log", strings.Contains(r.Logs(), "http://api.example.com/"), true)
 	st.Equal(t, "the operator's token is shown", strings.Contains(shown.String(), r.Tokens.Operator), false)

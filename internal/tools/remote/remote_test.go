@@ -53,7 +53,7 @@ type report struct {
 func start(t *testing.T, config string, handler http.HandlerFunc) *rig {
 	t.Helper()
 	r := &rig{t: t, Internet: st.NewInternet(t)}
-	r.secure = r.Internet.Serve("api.example.com", r.recorded(handler))
+	r.secure = r.Serve("api.example.com", r.recorded(handler))
 	r.Sidecar = st.Start(t, st.Config("policy: {default: allow}\nretry: {base_delay: 1ms}\n"+config), r.Option())
 	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: r.secure.Certificate().Raw})
 	st.Must(t, os.WriteFile(filepath.Join(r.Workspace, "ca.pem"), append([]byte("\uFEFF"), certificate...), 0o600))
