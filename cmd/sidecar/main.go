@@ -42,6 +42,7 @@ func main() {
 		grantsCommand(),
 		policyCommand(),
 		healthCommand(),
+		wasmCommand(),
 		versionCommand(),
 	)
 	err := root.Execute()

@@ -136,8 +136,8 @@ func declare(t tool.Tool, from *tool.Source) *Entry {
 		spec.Schema = []byte(`{"type":"object"}`)
 	}
 	spec.Source = source
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %t %t",
-		source, spec.Name, spec.Description, arguments.Canonical(string(spec.Schema)), spec.ReadOnly, spec.Idempotent))
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %t %t%s",
+		source, spec.Name, spec.Description, arguments.Canonical(string(spec.Schema)), spec.ReadOnly, spec.Idempotent, spec.Definition))
 	spec.Definition = hex.EncodeToString(sum[:16])
 	if source == tool.Builtin {
 		spec.Definition = tool.Builtin // A new release's wording must not cost the operator their grants.

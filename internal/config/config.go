@@ -16,6 +16,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
+	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
 
 // Config is the whole file. Every key is optional.
@@ -37,6 +38,7 @@ type Config struct {
 	Secrets secret.Settings `yaml:"secrets" reload:"true"`
 
 	Sandbox sandbox.Settings `yaml:"sandbox"`
+	WASM    wasm.Settings    `yaml:"wasm"`
 }
 
 // Load reads the file at path. An empty path gives the defaults.
@@ -46,6 +48,7 @@ func Load(path string) (c *Config, warnings []string, err error) {
 		Chain:      interceptor.Defaults(),
 		Store:      store.Defaults(),
 		Sandbox:    sandbox.Defaults(),
+		WASM:       wasm.Defaults(),
 	}
 	if path == "" {
 		return c, nil, nil

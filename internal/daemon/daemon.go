@@ -24,6 +24,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/batch"
+	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
 
 // Options are the flags of `sidecar serve`, and what a test replaces.
@@ -56,6 +57,7 @@ type Daemon struct {
 	Tokens    server.Tokens
 	Store     *store.Store
 	Sandbox   *sandbox.Sandbox
+	WASM      *wasm.Manager
 
 	options Options
 	log     *slog.Logger
@@ -97,7 +99,9 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.acceptHosts,
 		d.addFileTools,
 		d.addRemoteTrigger,
+		d.addWASMTools,
 		d.startMCPServers,
+		d.loadWASMTools,
 		d.serve,
 		d.serveHTTP,
 	} {

@@ -3,6 +3,7 @@ package egress
 import (
 	"compress/zlib"
 	"errors"
+	"fmt"
 	"io"
 	"net/http"
 	"net/url"
@@ -21,6 +22,19 @@ func DropTransportHeaders(header http.Header) {
 	} {
 		header.Del(name)
 	}
+}
+
+// EscapeQuery encodes the spaces and non-ASCII text of a query, as a browser does and net/http does not.
+func EscapeQuery(query string) string {
+	var b strings.Builder
+	for _, c := range []byte(query) {
+		if c <= ' ' || c > '~' || c == '"' || c == '<' || c == '>' {
+			fmt.Fprintf(&b, "%%%02X", c)
+		} else {
+			b.WriteByte(c)
+		}
+	}
+	return b.String()
 }
 
 // ReadBody reads and closes a response's body, of at most limit bytes after decompression. It gives

@@ -41,11 +41,14 @@ var roles = map[string]Role{
 	pb.SidecarService_CloseSession_FullMethodName:  Agent,
 	pb.SidecarService_GetEscalation_FullMethodName: Agent,
 
-	pb.SidecarService_ApproveEscalation_FullMethodName: Operator,
-	pb.SidecarService_ListEscalations_FullMethodName:   Operator,
-	pb.SidecarService_WatchEscalations_FullMethodName:  Operator,
-	pb.SidecarService_ListGrants_FullMethodName:        Operator,
-	pb.SidecarService_RevokeGrant_FullMethodName:       Operator,
+	pb.SidecarService_ApproveEscalation_FullMethodName:  Operator,
+	pb.SidecarService_ListEscalations_FullMethodName:    Operator,
+	pb.SidecarService_WatchEscalations_FullMethodName:   Operator,
+	pb.SidecarService_ListGrants_FullMethodName:         Operator,
+	pb.SidecarService_InstallTool_FullMethodName:        Operator,
+	pb.SidecarService_RemoveTool_FullMethodName:         Operator,
+	pb.SidecarService_ListInstalledTools_FullMethodName: Operator,
+	pb.SidecarService_RevokeGrant_FullMethodName:        Operator,
 }
 
 // Tokens are the bearer tokens of the two roles.

@@ -15,6 +15,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tools/hosted"
+	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
 
 var (
@@ -37,6 +38,10 @@ var statuses = []struct {
 	{hosted.ErrTaken, codes.AlreadyExists, "TOOL_NAME_TAKEN"},
 	{hosted.ErrReplaced, codes.Aborted, "TOOL_HOST_REPLACED"},
 	{hosted.ErrTooMany, codes.ResourceExhausted, "TOO_MANY_TOOL_HOSTS"},
+	{wasm.ErrInvalid, codes.InvalidArgument, "INVALID_WASM_TOOL"},
+	{wasm.ErrNameTaken, codes.AlreadyExists, "TOOL_NAME_TAKEN"},
+	{wasm.ErrNotFound, codes.NotFound, "NOT_FOUND"},
+	{wasm.ErrTooMany, codes.ResourceExhausted, "TOO_MANY_TOOLS"},
 	{errStopping, codes.Unavailable, "STOPPING"},
 	{errPageToken, codes.InvalidArgument, "BAD_PAGE_TOKEN"},
 	{context.Canceled, codes.Canceled, "CANCELLED"},

@@ -26,6 +26,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/tools/hosted"
+	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
 
 // MaxMessageBytes is the size of the largest message that the server takes.
@@ -36,6 +37,7 @@ type Options struct {
 	Chain   *interceptor.Chain
 	Catalog *catalog.Catalog
 	Store   *store.Store
+	WASM    *wasm.Manager
 	Hosts   *hosted.Hosts
 	Tokens  Tokens
 	Log     *slog.Logger

@@ -56,6 +56,7 @@ type Spec struct {
 	// Source is the Name of the Source that registered the tool.
 	Source string
 	// Definition is a digest of what the tool declared. A grant holds only while it is unchanged.
+	// What a tool itself puts here, such as a digest of its code, becomes a part of it.
 	Definition string
 	// MaxTimeout is the operator's timeout for this tool, which a request may only shorten.
 	MaxTimeout time.Duration

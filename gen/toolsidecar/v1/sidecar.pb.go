@@ -4140,6 +4140,418 @@ func (x *HostedCancel) GetDispatchId() uint64 {
 	return 0
 }
 
+type InstallToolRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A letter, then up to 63 letters, digits, "_" or "-".
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// A component or core module of at most 30 MiB, for the world "sandboxed-tool".
+	Wasm []byte `protobuf:"bytes,2,opt,name=wasm,proto3" json:"wasm,omitempty"`
+	// The text of a capabilities file. Empty grants nothing.
+	CapabilitiesJson string `protobuf:"bytes,3,opt,name=capabilities_json,json=capabilitiesJson,proto3" json:"capabilities_json,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
+}
+
+func (x *InstallToolRequest) Reset() {
+	*x = InstallToolRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InstallToolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InstallToolRequest) ProtoMessage() {}
+
+func (x *InstallToolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InstallToolRequest.ProtoReflect.Descriptor instead.
+func (*InstallToolRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{52}
+}
+
+func (x *InstallToolRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *InstallToolRequest) GetWasm() []byte {
+	if x != nil {
+		return x.Wasm
+	}
+	return nil
+}
+
+func (x *InstallToolRequest) GetCapabilitiesJson() string {
+	if x != nil {
+		return x.CapabilitiesJson
+	}
+	return ""
+}
+
+type InstallToolResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Tool  *InstalledTool         `protobuf:"bytes,1,opt,name=tool,proto3" json:"tool,omitempty"`
+	// There was a WASM tool of this name before.
+	Replaced      bool `protobuf:"varint,2,opt,name=replaced,proto3" json:"replaced,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InstallToolResponse) Reset() {
+	*x = InstallToolResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InstallToolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InstallToolResponse) ProtoMessage() {}
+
+func (x *InstallToolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InstallToolResponse.ProtoReflect.Descriptor instead.
+func (*InstallToolResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{53}
+}
+
+func (x *InstallToolResponse) GetTool() *InstalledTool {
+	if x != nil {
+		return x.Tool
+	}
+	return nil
+}
+
+func (x *InstallToolResponse) GetReplaced() bool {
+	if x != nil {
+		return x.Replaced
+	}
+	return false
+}
+
+type InstalledTool struct {
+	state            protoimpl.MessageState `protogen:"open.v1"`
+	Name             string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Description      string                 `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	InputSchemaJson  string                 `protobuf:"bytes,3,opt,name=input_schema_json,json=inputSchemaJson,proto3" json:"input_schema_json,omitempty"`
+	CapabilitiesJson string                 `protobuf:"bytes,4,opt,name=capabilities_json,json=capabilitiesJson,proto3" json:"capabilities_json,omitempty"`
+	// The capabilities let it change nothing.
+	ReadOnly bool `protobuf:"varint,5,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	// The file's digest, in hex.
+	Sha256    string   `protobuf:"bytes,6,opt,name=sha256,proto3" json:"sha256,omitempty"`
+	SizeBytes int64    `protobuf:"varint,7,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
+	Warnings  []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// Why a file in the tools folder did not load. Only the name is set with it.
+	Error         string `protobuf:"bytes,9,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *InstalledTool) Reset() {
+	*x = InstalledTool{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *InstalledTool) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*InstalledTool) ProtoMessage() {}
+
+func (x *InstalledTool) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use InstalledTool.ProtoReflect.Descriptor instead.
+func (*InstalledTool) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{54}
+}
+
+func (x *InstalledTool) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *InstalledTool) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *InstalledTool) GetInputSchemaJson() string {
+	if x != nil {
+		return x.InputSchemaJson
+	}
+	return ""
+}
+
+func (x *InstalledTool) GetCapabilitiesJson() string {
+	if x != nil {
+		return x.CapabilitiesJson
+	}
+	return ""
+}
+
+func (x *InstalledTool) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+func (x *InstalledTool) GetSha256() string {
+	if x != nil {
+		return x.Sha256
+	}
+	return ""
+}
+
+func (x *InstalledTool) GetSizeBytes() int64 {
+	if x != nil {
+		return x.SizeBytes
+	}
+	return 0
+}
+
+func (x *InstalledTool) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+func (x *InstalledTool) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+type RemoveToolRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Name          string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveToolRequest) Reset() {
+	*x = RemoveToolRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveToolRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveToolRequest) ProtoMessage() {}
+
+func (x *RemoveToolRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveToolRequest.ProtoReflect.Descriptor instead.
+func (*RemoveToolRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{55}
+}
+
+func (x *RemoveToolRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+type RemoveToolResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RemoveToolResponse) Reset() {
+	*x = RemoveToolResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RemoveToolResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RemoveToolResponse) ProtoMessage() {}
+
+func (x *RemoveToolResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RemoveToolResponse.ProtoReflect.Descriptor instead.
+func (*RemoveToolResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{56}
+}
+
+type ListInstalledToolsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// 1000 by default and at most.
+	PageSize      int32  `protobuf:"varint,1,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken     string `protobuf:"bytes,2,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListInstalledToolsRequest) Reset() {
+	*x = ListInstalledToolsRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListInstalledToolsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListInstalledToolsRequest) ProtoMessage() {}
+
+func (x *ListInstalledToolsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListInstalledToolsRequest.ProtoReflect.Descriptor instead.
+func (*ListInstalledToolsRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{57}
+}
+
+func (x *ListInstalledToolsRequest) GetPageSize() int32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListInstalledToolsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+type ListInstalledToolsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Tools         []*InstalledTool       `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
+	NextPageToken string                 `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListInstalledToolsResponse) Reset() {
+	*x = ListInstalledToolsResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListInstalledToolsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListInstalledToolsResponse) ProtoMessage() {}
+
+func (x *ListInstalledToolsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListInstalledToolsResponse.ProtoReflect.Descriptor instead.
+func (*ListInstalledToolsResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{58}
+}
+
+func (x *ListInstalledToolsResponse) GetTools() []*InstalledTool {
+	if x != nil {
+		return x.Tools
+	}
+	return nil
+}
+
+func (x *ListInstalledToolsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 var File_toolsidecar_v1_sidecar_proto protoreflect.FileDescriptor
 
 const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
@@ -4468,7 +4880,36 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\atimeout\x18\t \x01(\v2\x19.google.protobuf.DurationR\atimeout\"/\n" +
 	"\fHostedCancel\x12\x1f\n" +
 	"\vdispatch_id\x18\x01 \x01(\x04R\n" +
-	"dispatchId*\xcb\x01\n" +
+	"dispatchId\"t\n" +
+	"\x12InstallToolRequest\x12\x1d\n" +
+	"\x04name\x18\x01 \x01(\tB\t\xbaH\x06r\x04\x10\x01(@R\x04name\x12\x12\n" +
+	"\x04wasm\x18\x02 \x01(\fR\x04wasm\x12+\n" +
+	"\x11capabilities_json\x18\x03 \x01(\tR\x10capabilitiesJson\"d\n" +
+	"\x13InstallToolResponse\x121\n" +
+	"\x04tool\x18\x01 \x01(\v2\x1d.toolsidecar.v1.InstalledToolR\x04tool\x12\x1a\n" +
+	"\breplaced\x18\x02 \x01(\bR\breplaced\"\xa4\x02\n" +
+	"\rInstalledTool\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
+	"\vdescription\x18\x02 \x01(\tR\vdescription\x12*\n" +
+	"\x11input_schema_json\x18\x03 \x01(\tR\x0finputSchemaJson\x12+\n" +
+	"\x11capabilities_json\x18\x04 \x01(\tR\x10capabilitiesJson\x12\x1b\n" +
+	"\tread_only\x18\x05 \x01(\bR\breadOnly\x12\x16\n" +
+	"\x06sha256\x18\x06 \x01(\tR\x06sha256\x12\x1d\n" +
+	"\n" +
+	"size_bytes\x18\a \x01(\x03R\tsizeBytes\x12\x1a\n" +
+	"\bwarnings\x18\b \x03(\tR\bwarnings\x12\x14\n" +
+	"\x05error\x18\t \x01(\tR\x05error\"3\n" +
+	"\x11RemoveToolRequest\x12\x1e\n" +
+	"\x04name\x18\x01 \x01(\tB\n" +
+	"\xbaH\ar\x05\x10\x01(\x80\x02R\x04name\"\x14\n" +
+	"\x12RemoveToolResponse\"j\n" +
+	"\x19ListInstalledToolsRequest\x12$\n" +
+	"\tpage_size\x18\x01 \x01(\x05B\a\xbaH\x04\x1a\x02(\x00R\bpageSize\x12'\n" +
+	"\n" +
+	"page_token\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\tpageToken\"y\n" +
+	"\x1aListInstalledToolsResponse\x123\n" +
+	"\x05tools\x18\x01 \x03(\v2\x1d.toolsidecar.v1.InstalledToolR\x05tools\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken*\xcb\x01\n" +
 	"\n" +
 	"CallStatus\x12\x1b\n" +
 	"\x17CALL_STATUS_UNSPECIFIED\x10\x00\x12\x12\n" +
@@ -4517,8 +4958,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x1dBATCH_CONCURRENCY_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cBATCH_CONCURRENCY_SEQUENTIAL\x10\x01\x12\x1b\n" +
 	"\x17BATCH_CONCURRENCY_READS\x10\x02\x12\x19\n" +
-	"\x15BATCH_CONCURRENCY_ALL\x10\x032\xcf\n" +
-	"\n" +
+	"\x15BATCH_CONCURRENCY_ALL\x10\x032\xe9\f\n" +
 	"\x0eSidecarService\x12V\n" +
 	"\vExecuteTool\x12\".toolsidecar.v1.ExecuteToolRequest\x1a#.toolsidecar.v1.ExecuteToolResponse\x12[\n" +
 	"\fExecuteBatch\x12#.toolsidecar.v1.ExecuteBatchRequest\x1a$.toolsidecar.v1.ExecuteBatchResponse0\x01\x12P\n" +
@@ -4536,7 +4976,11 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x10WatchEscalations\x12'.toolsidecar.v1.WatchEscalationsRequest\x1a(.toolsidecar.v1.WatchEscalationsResponse0\x01\x12S\n" +
 	"\n" +
 	"ListGrants\x12!.toolsidecar.v1.ListGrantsRequest\x1a\".toolsidecar.v1.ListGrantsResponse\x12V\n" +
-	"\vRevokeGrant\x12\".toolsidecar.v1.RevokeGrantRequest\x1a#.toolsidecar.v1.RevokeGrantResponseBEZCgithub.com/toolsidecar/toolsidecar/gen/toolsidecar/v1;toolsidecarv1b\x06proto3"
+	"\vRevokeGrant\x12\".toolsidecar.v1.RevokeGrantRequest\x1a#.toolsidecar.v1.RevokeGrantResponse\x12V\n" +
+	"\vInstallTool\x12\".toolsidecar.v1.InstallToolRequest\x1a#.toolsidecar.v1.InstallToolResponse\x12S\n" +
+	"\n" +
+	"RemoveTool\x12!.toolsidecar.v1.RemoveToolRequest\x1a\".toolsidecar.v1.RemoveToolResponse\x12k\n" +
+	"\x12ListInstalledTools\x12).toolsidecar.v1.ListInstalledToolsRequest\x1a*.toolsidecar.v1.ListInstalledToolsResponseBEZCgithub.com/toolsidecar/toolsidecar/gen/toolsidecar/v1;toolsidecarv1b\x06proto3"
 
 var (
 	file_toolsidecar_v1_sidecar_proto_rawDescOnce sync.Once
@@ -4551,79 +4995,86 @@ func file_toolsidecar_v1_sidecar_proto_rawDescGZIP() []byte {
 }
 
 var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 53)
+var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
 var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
-	(CallStatus)(0),                   // 0: toolsidecar.v1.CallStatus
-	(ErrorCategory)(0),                // 1: toolsidecar.v1.ErrorCategory
-	(EscalationState)(0),              // 2: toolsidecar.v1.EscalationState
-	(GrantScope)(0),                   // 3: toolsidecar.v1.GrantScope
-	(ApprovalDecision)(0),             // 4: toolsidecar.v1.ApprovalDecision
-	(BatchConcurrency)(0),             // 5: toolsidecar.v1.BatchConcurrency
-	(*Session)(nil),                   // 6: toolsidecar.v1.Session
-	(*ToolPatterns)(nil),              // 7: toolsidecar.v1.ToolPatterns
-	(*RetryPolicy)(nil),               // 8: toolsidecar.v1.RetryPolicy
-	(*ExecuteToolRequest)(nil),        // 9: toolsidecar.v1.ExecuteToolRequest
-	(*ExecuteToolResponse)(nil),       // 10: toolsidecar.v1.ExecuteToolResponse
-	(*ToolResult)(nil),                // 11: toolsidecar.v1.ToolResult
-	(*ContentPart)(nil),               // 12: toolsidecar.v1.ContentPart
-	(*ToolError)(nil),                 // 13: toolsidecar.v1.ToolError
-	(*Repair)(nil),                    // 14: toolsidecar.v1.Repair
-	(*CheckToolRequest)(nil),          // 15: toolsidecar.v1.CheckToolRequest
-	(*CheckToolResponse)(nil),         // 16: toolsidecar.v1.CheckToolResponse
-	(*ListToolsRequest)(nil),          // 17: toolsidecar.v1.ListToolsRequest
-	(*ListToolsResponse)(nil),         // 18: toolsidecar.v1.ListToolsResponse
-	(*Tool)(nil),                      // 19: toolsidecar.v1.Tool
-	(*Call)(nil),                      // 20: toolsidecar.v1.Call
-	(*Dispatch)(nil),                  // 21: toolsidecar.v1.Dispatch
-	(*GetCallRequest)(nil),            // 22: toolsidecar.v1.GetCallRequest
-	(*GetCallResponse)(nil),           // 23: toolsidecar.v1.GetCallResponse
-	(*ListCallsRequest)(nil),          // 24: toolsidecar.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),         // 25: toolsidecar.v1.ListCallsResponse
-	(*Escalation)(nil),                // 26: toolsidecar.v1.Escalation
-	(*GetEscalationRequest)(nil),      // 27: toolsidecar.v1.GetEscalationRequest
-	(*GetEscalationResponse)(nil),     // 28: toolsidecar.v1.GetEscalationResponse
-	(*ApproveEscalationRequest)(nil),  // 29: toolsidecar.v1.ApproveEscalationRequest
-	(*GrantReach)(nil),                // 30: toolsidecar.v1.GrantReach
-	(*ApproveEscalationResponse)(nil), // 31: toolsidecar.v1.ApproveEscalationResponse
-	(*Grant)(nil),                     // 32: toolsidecar.v1.Grant
-	(*ListEscalationsRequest)(nil),    // 33: toolsidecar.v1.ListEscalationsRequest
-	(*ListEscalationsResponse)(nil),   // 34: toolsidecar.v1.ListEscalationsResponse
-	(*WatchEscalationsRequest)(nil),   // 35: toolsidecar.v1.WatchEscalationsRequest
-	(*WatchEscalationsResponse)(nil),  // 36: toolsidecar.v1.WatchEscalationsResponse
-	(*ListGrantsRequest)(nil),         // 37: toolsidecar.v1.ListGrantsRequest
-	(*ListGrantsResponse)(nil),        // 38: toolsidecar.v1.ListGrantsResponse
-	(*RevokeGrantRequest)(nil),        // 39: toolsidecar.v1.RevokeGrantRequest
-	(*RevokeGrantResponse)(nil),       // 40: toolsidecar.v1.RevokeGrantResponse
-	(*ExecuteBatchRequest)(nil),       // 41: toolsidecar.v1.ExecuteBatchRequest
-	(*BatchCall)(nil),                 // 42: toolsidecar.v1.BatchCall
-	(*ExecuteBatchResponse)(nil),      // 43: toolsidecar.v1.ExecuteBatchResponse
-	(*BatchAccepted)(nil),             // 44: toolsidecar.v1.BatchAccepted
-	(*AcceptedCall)(nil),              // 45: toolsidecar.v1.AcceptedCall
-	(*InterruptRequest)(nil),          // 46: toolsidecar.v1.InterruptRequest
-	(*InterruptResponse)(nil),         // 47: toolsidecar.v1.InterruptResponse
-	(*CloseSessionRequest)(nil),       // 48: toolsidecar.v1.CloseSessionRequest
-	(*CloseSessionResponse)(nil),      // 49: toolsidecar.v1.CloseSessionResponse
-	(*ServeToolsRequest)(nil),         // 50: toolsidecar.v1.ServeToolsRequest
-	(*ToolRegistration)(nil),          // 51: toolsidecar.v1.ToolRegistration
-	(*HostedTool)(nil),                // 52: toolsidecar.v1.HostedTool
-	(*HostedResult)(nil),              // 53: toolsidecar.v1.HostedResult
-	(*ServeToolsResponse)(nil),        // 54: toolsidecar.v1.ServeToolsResponse
-	(*ToolsRegistered)(nil),           // 55: toolsidecar.v1.ToolsRegistered
-	(*HostedCall)(nil),                // 56: toolsidecar.v1.HostedCall
-	(*HostedCancel)(nil),              // 57: toolsidecar.v1.HostedCancel
-	nil,                               // 58: toolsidecar.v1.Session.LabelsEntry
-	(*durationpb.Duration)(nil),       // 59: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),     // 60: google.protobuf.Timestamp
+	(CallStatus)(0),                    // 0: toolsidecar.v1.CallStatus
+	(ErrorCategory)(0),                 // 1: toolsidecar.v1.ErrorCategory
+	(EscalationState)(0),               // 2: toolsidecar.v1.EscalationState
+	(GrantScope)(0),                    // 3: toolsidecar.v1.GrantScope
+	(ApprovalDecision)(0),              // 4: toolsidecar.v1.ApprovalDecision
+	(BatchConcurrency)(0),              // 5: toolsidecar.v1.BatchConcurrency
+	(*Session)(nil),                    // 6: toolsidecar.v1.Session
+	(*ToolPatterns)(nil),               // 7: toolsidecar.v1.ToolPatterns
+	(*RetryPolicy)(nil),                // 8: toolsidecar.v1.RetryPolicy
+	(*ExecuteToolRequest)(nil),         // 9: toolsidecar.v1.ExecuteToolRequest
+	(*ExecuteToolResponse)(nil),        // 10: toolsidecar.v1.ExecuteToolResponse
+	(*ToolResult)(nil),                 // 11: toolsidecar.v1.ToolResult
+	(*ContentPart)(nil),                // 12: toolsidecar.v1.ContentPart
+	(*ToolError)(nil),                  // 13: toolsidecar.v1.ToolError
+	(*Repair)(nil),                     // 14: toolsidecar.v1.Repair
+	(*CheckToolRequest)(nil),           // 15: toolsidecar.v1.CheckToolRequest
+	(*CheckToolResponse)(nil),          // 16: toolsidecar.v1.CheckToolResponse
+	(*ListToolsRequest)(nil),           // 17: toolsidecar.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),          // 18: toolsidecar.v1.ListToolsResponse
+	(*Tool)(nil),                       // 19: toolsidecar.v1.Tool
+	(*Call)(nil),                       // 20: toolsidecar.v1.Call
+	(*Dispatch)(nil),                   // 21: toolsidecar.v1.Dispatch
+	(*GetCallRequest)(nil),             // 22: toolsidecar.v1.GetCallRequest
+	(*GetCallResponse)(nil),            // 23: toolsidecar.v1.GetCallResponse
+	(*ListCallsRequest)(nil),           // 24: toolsidecar.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),          // 25: toolsidecar.v1.ListCallsResponse
+	(*Escalation)(nil),                 // 26: toolsidecar.v1.Escalation
+	(*GetEscalationRequest)(nil),       // 27: toolsidecar.v1.GetEscalationRequest
+	(*GetEscalationResponse)(nil),      // 28: toolsidecar.v1.GetEscalationResponse
+	(*ApproveEscalationRequest)(nil),   // 29: toolsidecar.v1.ApproveEscalationRequest
+	(*GrantReach)(nil),                 // 30: toolsidecar.v1.GrantReach
+	(*ApproveEscalationResponse)(nil),  // 31: toolsidecar.v1.ApproveEscalationResponse
+	(*Grant)(nil),                      // 32: toolsidecar.v1.Grant
+	(*ListEscalationsRequest)(nil),     // 33: toolsidecar.v1.ListEscalationsRequest
+	(*ListEscalationsResponse)(nil),    // 34: toolsidecar.v1.ListEscalationsResponse
+	(*WatchEscalationsRequest)(nil),    // 35: toolsidecar.v1.WatchEscalationsRequest
+	(*WatchEscalationsResponse)(nil),   // 36: toolsidecar.v1.WatchEscalationsResponse
+	(*ListGrantsRequest)(nil),          // 37: toolsidecar.v1.ListGrantsRequest
+	(*ListGrantsResponse)(nil),         // 38: toolsidecar.v1.ListGrantsResponse
+	(*RevokeGrantRequest)(nil),         // 39: toolsidecar.v1.RevokeGrantRequest
+	(*RevokeGrantResponse)(nil),        // 40: toolsidecar.v1.RevokeGrantResponse
+	(*ExecuteBatchRequest)(nil),        // 41: toolsidecar.v1.ExecuteBatchRequest
+	(*BatchCall)(nil),                  // 42: toolsidecar.v1.BatchCall
+	(*ExecuteBatchResponse)(nil),       // 43: toolsidecar.v1.ExecuteBatchResponse
+	(*BatchAccepted)(nil),              // 44: toolsidecar.v1.BatchAccepted
+	(*AcceptedCall)(nil),               // 45: toolsidecar.v1.AcceptedCall
+	(*InterruptRequest)(nil),           // 46: toolsidecar.v1.InterruptRequest
+	(*InterruptResponse)(nil),          // 47: toolsidecar.v1.InterruptResponse
+	(*CloseSessionRequest)(nil),        // 48: toolsidecar.v1.CloseSessionRequest
+	(*CloseSessionResponse)(nil),       // 49: toolsidecar.v1.CloseSessionResponse
+	(*ServeToolsRequest)(nil),          // 50: toolsidecar.v1.ServeToolsRequest
+	(*ToolRegistration)(nil),           // 51: toolsidecar.v1.ToolRegistration
+	(*HostedTool)(nil),                 // 52: toolsidecar.v1.HostedTool
+	(*HostedResult)(nil),               // 53: toolsidecar.v1.HostedResult
+	(*ServeToolsResponse)(nil),         // 54: toolsidecar.v1.ServeToolsResponse
+	(*ToolsRegistered)(nil),            // 55: toolsidecar.v1.ToolsRegistered
+	(*HostedCall)(nil),                 // 56: toolsidecar.v1.HostedCall
+	(*HostedCancel)(nil),               // 57: toolsidecar.v1.HostedCancel
+	(*InstallToolRequest)(nil),         // 58: toolsidecar.v1.InstallToolRequest
+	(*InstallToolResponse)(nil),        // 59: toolsidecar.v1.InstallToolResponse
+	(*InstalledTool)(nil),              // 60: toolsidecar.v1.InstalledTool
+	(*RemoveToolRequest)(nil),          // 61: toolsidecar.v1.RemoveToolRequest
+	(*RemoveToolResponse)(nil),         // 62: toolsidecar.v1.RemoveToolResponse
+	(*ListInstalledToolsRequest)(nil),  // 63: toolsidecar.v1.ListInstalledToolsRequest
+	(*ListInstalledToolsResponse)(nil), // 64: toolsidecar.v1.ListInstalledToolsResponse
+	nil,                                // 65: toolsidecar.v1.Session.LabelsEntry
+	(*durationpb.Duration)(nil),        // 66: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 67: google.protobuf.Timestamp
 }
 var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
-	58, // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
+	65, // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
 	7,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
-	59, // 2: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
-	59, // 3: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	66, // 2: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
+	66, // 3: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
 	6,  // 4: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
 	8,  // 5: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	59, // 6: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
-	59, // 7: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
+	66, // 6: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
+	66, // 7: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
 	11, // 8: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	0,  // 9: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
 	12, // 10: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
@@ -4631,28 +5082,28 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	1,  // 12: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
 	14, // 13: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
 	26, // 14: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
-	59, // 15: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	66, // 15: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
 	1,  // 16: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	59, // 17: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	66, // 17: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
 	6,  // 18: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
 	11, // 19: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	6,  // 20: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
 	19, // 21: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
 	11, // 22: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
 	21, // 23: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	60, // 24: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	60, // 25: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	59, // 26: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	67, // 24: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	67, // 25: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	66, // 26: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
 	13, // 27: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
 	20, // 28: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
 	0,  // 29: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	60, // 30: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	67, // 30: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
 	20, // 31: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
 	6,  // 32: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
 	2,  // 33: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	60, // 34: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	60, // 35: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	60, // 36: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	67, // 34: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	67, // 35: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	67, // 36: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
 	3,  // 37: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
 	26, // 38: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
 	4,  // 39: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
@@ -4662,8 +5113,8 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	32, // 43: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
 	3,  // 44: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
 	30, // 45: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	60, // 46: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	60, // 47: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	67, // 46: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	67, // 47: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
 	2,  // 48: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
 	26, // 49: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
 	26, // 50: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
@@ -4672,8 +5123,8 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	5,  // 53: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
 	6,  // 54: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
 	8,  // 55: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	59, // 56: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	59, // 57: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	66, // 56: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	66, // 57: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
 	44, // 58: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
 	11, // 59: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
 	45, // 60: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
@@ -4686,42 +5137,50 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	56, // 67: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
 	57, // 68: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
 	6,  // 69: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
-	59, // 70: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
-	9,  // 71: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	41, // 72: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	15, // 73: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	17, // 74: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	50, // 75: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
-	22, // 76: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	24, // 77: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	46, // 78: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	48, // 79: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	27, // 80: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	29, // 81: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	33, // 82: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	35, // 83: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	37, // 84: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	39, // 85: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	10, // 86: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	43, // 87: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	16, // 88: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	18, // 89: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	54, // 90: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
-	23, // 91: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	25, // 92: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	47, // 93: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	49, // 94: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	28, // 95: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	31, // 96: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	34, // 97: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	36, // 98: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	38, // 99: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	40, // 100: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	86, // [86:101] is the sub-list for method output_type
-	71, // [71:86] is the sub-list for method input_type
-	71, // [71:71] is the sub-list for extension type_name
-	71, // [71:71] is the sub-list for extension extendee
-	0,  // [0:71] is the sub-list for field type_name
+	66, // 70: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	60, // 71: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
+	60, // 72: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
+	9,  // 73: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	41, // 74: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	15, // 75: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	17, // 76: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	50, // 77: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	22, // 78: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	24, // 79: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	46, // 80: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	48, // 81: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	27, // 82: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	29, // 83: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	33, // 84: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	35, // 85: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	37, // 86: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	39, // 87: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	58, // 88: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
+	61, // 89: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
+	63, // 90: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
+	10, // 91: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	43, // 92: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	16, // 93: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	18, // 94: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	54, // 95: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	23, // 96: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	25, // 97: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	47, // 98: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	49, // 99: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	28, // 100: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	31, // 101: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	34, // 102: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	36, // 103: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	38, // 104: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	40, // 105: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	59, // 106: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
+	62, // 107: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
+	64, // 108: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
+	91, // [91:109] is the sub-list for method output_type
+	73, // [73:91] is the sub-list for method input_type
+	73, // [73:73] is the sub-list for extension type_name
+	73, // [73:73] is the sub-list for extension extendee
+	0,  // [0:73] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }
@@ -4748,7 +5207,7 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolsidecar_v1_sidecar_proto_rawDesc), len(file_toolsidecar_v1_sidecar_proto_rawDesc)),
 			NumEnums:      6,
-			NumMessages:   53,
+			NumMessages:   60,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -27,21 +27,24 @@ import (
 const _ = grpc.SupportPackageIsVersion9
 
 const (
-	SidecarService_ExecuteTool_FullMethodName       = "/toolsidecar.v1.SidecarService/ExecuteTool"
-	SidecarService_ExecuteBatch_FullMethodName      = "/toolsidecar.v1.SidecarService/ExecuteBatch"
-	SidecarService_CheckTool_FullMethodName         = "/toolsidecar.v1.SidecarService/CheckTool"
-	SidecarService_ListTools_FullMethodName         = "/toolsidecar.v1.SidecarService/ListTools"
-	SidecarService_ServeTools_FullMethodName        = "/toolsidecar.v1.SidecarService/ServeTools"
-	SidecarService_GetCall_FullMethodName           = "/toolsidecar.v1.SidecarService/GetCall"
-	SidecarService_ListCalls_FullMethodName         = "/toolsidecar.v1.SidecarService/ListCalls"
-	SidecarService_Interrupt_FullMethodName         = "/toolsidecar.v1.SidecarService/Interrupt"
-	SidecarService_CloseSession_FullMethodName      = "/toolsidecar.v1.SidecarService/CloseSession"
-	SidecarService_GetEscalation_FullMethodName     = "/toolsidecar.v1.SidecarService/GetEscalation"
-	SidecarService_ApproveEscalation_FullMethodName = "/toolsidecar.v1.SidecarService/ApproveEscalation"
-	SidecarService_ListEscalations_FullMethodName   = "/toolsidecar.v1.SidecarService/ListEscalations"
-	SidecarService_WatchEscalations_FullMethodName  = "/toolsidecar.v1.SidecarService/WatchEscalations"
-	SidecarService_ListGrants_FullMethodName        = "/toolsidecar.v1.SidecarService/ListGrants"
-	SidecarService_RevokeGrant_FullMethodName       = "/toolsidecar.v1.SidecarService/RevokeGrant"
+	SidecarService_ExecuteTool_FullMethodName        = "/toolsidecar.v1.SidecarService/ExecuteTool"
+	SidecarService_ExecuteBatch_FullMethodName       = "/toolsidecar.v1.SidecarService/ExecuteBatch"
+	SidecarService_CheckTool_FullMethodName          = "/toolsidecar.v1.SidecarService/CheckTool"
+	SidecarService_ListTools_FullMethodName          = "/toolsidecar.v1.SidecarService/ListTools"
+	SidecarService_ServeTools_FullMethodName         = "/toolsidecar.v1.SidecarService/ServeTools"
+	SidecarService_GetCall_FullMethodName            = "/toolsidecar.v1.SidecarService/GetCall"
+	SidecarService_ListCalls_FullMethodName          = "/toolsidecar.v1.SidecarService/ListCalls"
+	SidecarService_Interrupt_FullMethodName          = "/toolsidecar.v1.SidecarService/Interrupt"
+	SidecarService_CloseSession_FullMethodName       = "/toolsidecar.v1.SidecarService/CloseSession"
+	SidecarService_GetEscalation_FullMethodName      = "/toolsidecar.v1.SidecarService/GetEscalation"
+	SidecarService_ApproveEscalation_FullMethodName  = "/toolsidecar.v1.SidecarService/ApproveEscalation"
+	SidecarService_ListEscalations_FullMethodName    = "/toolsidecar.v1.SidecarService/ListEscalations"
+	SidecarService_WatchEscalations_FullMethodName   = "/toolsidecar.v1.SidecarService/WatchEscalations"
+	SidecarService_ListGrants_FullMethodName         = "/toolsidecar.v1.SidecarService/ListGrants"
+	SidecarService_RevokeGrant_FullMethodName        = "/toolsidecar.v1.SidecarService/RevokeGrant"
+	SidecarService_InstallTool_FullMethodName        = "/toolsidecar.v1.SidecarService/InstallTool"
+	SidecarService_RemoveTool_FullMethodName         = "/toolsidecar.v1.SidecarService/RemoveTool"
+	SidecarService_ListInstalledTools_FullMethodName = "/toolsidecar.v1.SidecarService/ListInstalledTools"
 )
 
 // SidecarServiceClient is the client API for SidecarService service.
@@ -85,6 +88,14 @@ type SidecarServiceClient interface {
 	ListGrants(ctx context.Context, in *ListGrantsRequest, opts ...grpc.CallOption) (*ListGrantsResponse, error)
 	// Operator. Ends a grant.
 	RevokeGrant(ctx context.Context, in *RevokeGrantRequest, opts ...grpc.CallOption) (*RevokeGrantResponse, error)
+	// Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
+	// still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
+	// another source's tool ALREADY_EXISTS; neither changes anything.
+	InstallTool(ctx context.Context, in *InstallToolRequest, opts ...grpc.CallOption) (*InstallToolResponse, error)
+	// Operator. Removes a WASM tool and its files. Calls that are running go on to their end.
+	RemoveTool(ctx context.Context, in *RemoveToolRequest, opts ...grpc.CallOption) (*RemoveToolResponse, error)
+	// Operator. Lists the WASM tools with their capabilities, and the files that did not load.
+	ListInstalledTools(ctx context.Context, in *ListInstalledToolsRequest, opts ...grpc.CallOption) (*ListInstalledToolsResponse, error)
 }
 
 type sidecarServiceClient struct {
@@ -266,6 +277,36 @@ func (c *sidecarServiceClient) RevokeGrant(ctx context.Context, in *RevokeGrantR
 	return out, nil
 }
 
+func (c *sidecarServiceClient) InstallTool(ctx context.Context, in *InstallToolRequest, opts ...grpc.CallOption) (*InstallToolResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(InstallToolResponse)
+	err := c.cc.Invoke(ctx, SidecarService_InstallTool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) RemoveTool(ctx context.Context, in *RemoveToolRequest, opts ...grpc.CallOption) (*RemoveToolResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RemoveToolResponse)
+	err := c.cc.Invoke(ctx, SidecarService_RemoveTool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) ListInstalledTools(ctx context.Context, in *ListInstalledToolsRequest, opts ...grpc.CallOption) (*ListInstalledToolsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListInstalledToolsResponse)
+	err := c.cc.Invoke(ctx, SidecarService_ListInstalledTools_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 // SidecarServiceServer is the server API for SidecarService service.
 // All implementations must embed UnimplementedSidecarServiceServer
 // for forward compatibility.
@@ -307,6 +348,14 @@ type SidecarServiceServer interface {
 	ListGrants(context.Context, *ListGrantsRequest) (*ListGrantsResponse, error)
 	// Operator. Ends a grant.
 	RevokeGrant(context.Context, *RevokeGrantRequest) (*RevokeGrantResponse, error)
+	// Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
+	// still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
+	// another source's tool ALREADY_EXISTS; neither changes anything.
+	InstallTool(context.Context, *InstallToolRequest) (*InstallToolResponse, error)
+	// Operator. Removes a WASM tool and its files. Calls that are running go on to their end.
+	RemoveTool(context.Context, *RemoveToolRequest) (*RemoveToolResponse, error)
+	// Operator. Lists the WASM tools with their capabilities, and the files that did not load.
+	ListInstalledTools(context.Context, *ListInstalledToolsRequest) (*ListInstalledToolsResponse, error)
 	mustEmbedUnimplementedSidecarServiceServer()
 }
 
@@ -361,6 +410,15 @@ func (UnimplementedSidecarServiceServer) ListGrants(context.Context, *ListGrants
 }
 func (UnimplementedSidecarServiceServer) RevokeGrant(context.Context, *RevokeGrantRequest) (*RevokeGrantResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeGrant not implemented")
+}
+func (UnimplementedSidecarServiceServer) InstallTool(context.Context, *InstallToolRequest) (*InstallToolResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method InstallTool not implemented")
+}
+func (UnimplementedSidecarServiceServer) RemoveTool(context.Context, *RemoveToolRequest) (*RemoveToolResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RemoveTool not implemented")
+}
+func (UnimplementedSidecarServiceServer) ListInstalledTools(context.Context, *ListInstalledToolsRequest) (*ListInstalledToolsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListInstalledTools not implemented")
 }
 func (UnimplementedSidecarServiceServer) mustEmbedUnimplementedSidecarServiceServer() {}
 func (UnimplementedSidecarServiceServer) testEmbeddedByValue()                        {}
@@ -628,6 +686,60 @@ func _SidecarService_RevokeGrant_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SidecarService_InstallTool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(InstallToolRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).InstallTool(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_InstallTool_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).InstallTool(ctx, req.(*InstallToolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_RemoveTool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RemoveToolRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).RemoveTool(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_RemoveTool_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).RemoveTool(ctx, req.(*RemoveToolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_ListInstalledTools_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListInstalledToolsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).ListInstalledTools(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_ListInstalledTools_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).ListInstalledTools(ctx, req.(*ListInstalledToolsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 // SidecarService_ServiceDesc is the grpc.ServiceDesc for SidecarService service.
 // It's only intended for direct use with grpc.RegisterService,
 // and not to be introspected or modified (even as a copy)
@@ -682,6 +794,18 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeGrant",
 			Handler:    _SidecarService_RevokeGrant_Handler,
+		},
+		{
+			MethodName: "InstallTool",
+			Handler:    _SidecarService_InstallTool_Handler,
+		},
+		{
+			MethodName: "RemoveTool",
+			Handler:    _SidecarService_RemoveTool_Handler,
+		},
+		{
+			MethodName: "ListInstalledTools",
+			Handler:    _SidecarService_ListInstalledTools_Handler,
 		},
 	},
 	Streams: []grpc.StreamDesc{

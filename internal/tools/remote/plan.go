@@ -100,7 +100,7 @@ func (t *trigger) target(p *plan, field, raw string) (*url.URL, error) {
 	case u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "":
 		return nil, invalidURL("%s must start with http:// or https:// and a host.", field)
 	}
-	u.RawQuery = escapeQuery(u.RawQuery)
+	u.RawQuery = egress.EscapeQuery(u.RawQuery)
 	address := egress.Address(u)
 	p.trust.Internal = p.trust.Internal || p.AllowInternal && !t.Guard.Lists(address)
 	err = t.Guard.Check(address, p.AllowInternal)
@@ -119,19 +119,6 @@ func refusedByGuard(blocked *egress.BlockedError) *tool.Error {
 		advice = "To ask the operator for it, send the call again with allow_internal: true."
 	}
 	return tool.Errorf(tool.PolicyViolation, "ssrf_blocked", "%v. %s", blocked, advice)
-}
-
-// escapeQuery encodes the spaces and non-ASCII text of a query, as a browser does and net/http does not.
-func escapeQuery(query string) string {
-	var b strings.Builder
-	for _, c := range []byte(query) {
-		if c <= ' ' || c > '~' || c == '"' || c == '<' || c == '>' {
-			fmt.Fprintf(&b, "%%%02X", c)
-		} else {
-			b.WriteByte(c)
-		}
-	}
-	return b.String()
 }
 
 // addQuery leaves the URL's own query as it was written, since it may be signed.

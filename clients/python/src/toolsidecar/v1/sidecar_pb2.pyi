@@ -1744,3 +1744,154 @@ class HostedCancel(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["dispatch_id", b"dispatch_id"]) -> None: ...
 
 global___HostedCancel = HostedCancel
+
+@typing.final
+class InstallToolRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    WASM_FIELD_NUMBER: builtins.int
+    CAPABILITIES_JSON_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """A letter, then up to 63 letters, digits, "_" or "-"."""
+    wasm: builtins.bytes
+    """A component or core module of at most 30 MiB, for the world "sandboxed-tool"."""
+    capabilities_json: builtins.str
+    """The text of a capabilities file. Empty grants nothing."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        wasm: builtins.bytes = ...,
+        capabilities_json: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["capabilities_json", b"capabilities_json", "name", b"name", "wasm", b"wasm"]) -> None: ...
+
+global___InstallToolRequest = InstallToolRequest
+
+@typing.final
+class InstallToolResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOOL_FIELD_NUMBER: builtins.int
+    REPLACED_FIELD_NUMBER: builtins.int
+    replaced: builtins.bool
+    """There was a WASM tool of this name before."""
+    @property
+    def tool(self) -> global___InstalledTool: ...
+    def __init__(
+        self,
+        *,
+        tool: global___InstalledTool | None = ...,
+        replaced: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["tool", b"tool"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["replaced", b"replaced", "tool", b"tool"]) -> None: ...
+
+global___InstallToolResponse = InstallToolResponse
+
+@typing.final
+class InstalledTool(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    DESCRIPTION_FIELD_NUMBER: builtins.int
+    INPUT_SCHEMA_JSON_FIELD_NUMBER: builtins.int
+    CAPABILITIES_JSON_FIELD_NUMBER: builtins.int
+    READ_ONLY_FIELD_NUMBER: builtins.int
+    SHA256_FIELD_NUMBER: builtins.int
+    SIZE_BYTES_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    description: builtins.str
+    input_schema_json: builtins.str
+    capabilities_json: builtins.str
+    read_only: builtins.bool
+    """The capabilities let it change nothing."""
+    sha256: builtins.str
+    """The file's digest, in hex."""
+    size_bytes: builtins.int
+    error: builtins.str
+    """Why a file in the tools folder did not load. Only the name is set with it."""
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        description: builtins.str = ...,
+        input_schema_json: builtins.str = ...,
+        capabilities_json: builtins.str = ...,
+        read_only: builtins.bool = ...,
+        sha256: builtins.str = ...,
+        size_bytes: builtins.int = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
+        error: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["capabilities_json", b"capabilities_json", "description", b"description", "error", b"error", "input_schema_json", b"input_schema_json", "name", b"name", "read_only", b"read_only", "sha256", b"sha256", "size_bytes", b"size_bytes", "warnings", b"warnings"]) -> None: ...
+
+global___InstalledTool = InstalledTool
+
+@typing.final
+class RemoveToolRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+
+global___RemoveToolRequest = RemoveToolRequest
+
+@typing.final
+class RemoveToolResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___RemoveToolResponse = RemoveToolResponse
+
+@typing.final
+class ListInstalledToolsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    page_size: builtins.int
+    """1000 by default and at most."""
+    page_token: builtins.str
+    def __init__(
+        self,
+        *,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token"]) -> None: ...
+
+global___ListInstalledToolsRequest = ListInstalledToolsRequest
+
+@typing.final
+class ListInstalledToolsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TOOLS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    @property
+    def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___InstalledTool]: ...
+    def __init__(
+        self,
+        *,
+        tools: collections.abc.Iterable[global___InstalledTool] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "tools", b"tools"]) -> None: ...
+
+global___ListInstalledToolsResponse = ListInstalledToolsResponse

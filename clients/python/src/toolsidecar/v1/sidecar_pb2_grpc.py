@@ -111,6 +111,21 @@ class SidecarServiceStub(object):
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantResponse.FromString,
                 _registered_method=True)
+        self.InstallTool = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/InstallTool',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.InstallToolRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.InstallToolResponse.FromString,
+                _registered_method=True)
+        self.RemoveTool = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/RemoveTool',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.RemoveToolRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.RemoveToolResponse.FromString,
+                _registered_method=True)
+        self.ListInstalledTools = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/ListInstalledTools',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListInstalledToolsRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListInstalledToolsResponse.FromString,
+                _registered_method=True)
 
 
 class SidecarServiceServicer(object):
@@ -227,6 +242,29 @@ class SidecarServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def InstallTool(self, request, context):
+        """Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
+        still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
+        another source's tool ALREADY_EXISTS; neither changes anything.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def RemoveTool(self, request, context):
+        """Operator. Removes a WASM tool and its files. Calls that are running go on to their end.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListInstalledTools(self, request, context):
+        """Operator. Lists the WASM tools with their capabilities, and the files that did not load.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_SidecarServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -304,6 +342,21 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     servicer.RevokeGrant,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantResponse.SerializeToString,
+            ),
+            'InstallTool': grpc.unary_unary_rpc_method_handler(
+                    servicer.InstallTool,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.InstallToolRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.InstallToolResponse.SerializeToString,
+            ),
+            'RemoveTool': grpc.unary_unary_rpc_method_handler(
+                    servicer.RemoveTool,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.RemoveToolRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.RemoveToolResponse.SerializeToString,
+            ),
+            'ListInstalledTools': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListInstalledTools,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListInstalledToolsRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListInstalledToolsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -713,6 +766,87 @@ class SidecarService(object):
             '/toolsidecar.v1.SidecarService/RevokeGrant',
             toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantRequest.SerializeToString,
             toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def InstallTool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/InstallTool',
+            toolsidecar_dot_v1_dot_sidecar__pb2.InstallToolRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.InstallToolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def RemoveTool(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/RemoveTool',
+            toolsidecar_dot_v1_dot_sidecar__pb2.RemoveToolRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.RemoveToolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListInstalledTools(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/ListInstalledTools',
+            toolsidecar_dot_v1_dot_sidecar__pb2.ListInstalledToolsRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.ListInstalledToolsResponse.FromString,
             options,
             channel_credentials,
             insecure,

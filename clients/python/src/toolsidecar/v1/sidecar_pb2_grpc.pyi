@@ -128,6 +128,27 @@ class SidecarServiceStub:
     ]
     """Operator. Ends a grant."""
 
+    InstallTool: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.InstallToolRequest,
+        toolsidecar.v1.sidecar_pb2.InstallToolResponse,
+    ]
+    """Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
+    still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
+    another source's tool ALREADY_EXISTS; neither changes anything.
+    """
+
+    RemoveTool: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.RemoveToolRequest,
+        toolsidecar.v1.sidecar_pb2.RemoveToolResponse,
+    ]
+    """Operator. Removes a WASM tool and its files. Calls that are running go on to their end."""
+
+    ListInstalledTools: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ListInstalledToolsRequest,
+        toolsidecar.v1.sidecar_pb2.ListInstalledToolsResponse,
+    ]
+    """Operator. Lists the WASM tools with their capabilities, and the files that did not load."""
+
 class SidecarServiceAsyncStub:
     """Runs tool calls for an agent. A Unix socket grants the agent role; TCP needs
     "authorization: Bearer TOKEN". RPCs marked "Operator" need the operator token on either.
@@ -230,6 +251,27 @@ class SidecarServiceAsyncStub:
         toolsidecar.v1.sidecar_pb2.RevokeGrantResponse,
     ]
     """Operator. Ends a grant."""
+
+    InstallTool: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.InstallToolRequest,
+        toolsidecar.v1.sidecar_pb2.InstallToolResponse,
+    ]
+    """Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
+    still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
+    another source's tool ALREADY_EXISTS; neither changes anything.
+    """
+
+    RemoveTool: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.RemoveToolRequest,
+        toolsidecar.v1.sidecar_pb2.RemoveToolResponse,
+    ]
+    """Operator. Removes a WASM tool and its files. Calls that are running go on to their end."""
+
+    ListInstalledTools: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ListInstalledToolsRequest,
+        toolsidecar.v1.sidecar_pb2.ListInstalledToolsResponse,
+    ]
+    """Operator. Lists the WASM tools with their capabilities, and the files that did not load."""
 
 class SidecarServiceServicer(metaclass=abc.ABCMeta):
     """Runs tool calls for an agent. A Unix socket grants the agent role; TCP needs
@@ -363,5 +405,32 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolsidecar.v1.sidecar_pb2.RevokeGrantResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.RevokeGrantResponse]]:
         """Operator. Ends a grant."""
+
+    @abc.abstractmethod
+    def InstallTool(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.InstallToolRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.InstallToolResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.InstallToolResponse]]:
+        """Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
+        still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
+        another source's tool ALREADY_EXISTS; neither changes anything.
+        """
+
+    @abc.abstractmethod
+    def RemoveTool(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.RemoveToolRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.RemoveToolResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.RemoveToolResponse]]:
+        """Operator. Removes a WASM tool and its files. Calls that are running go on to their end."""
+
+    @abc.abstractmethod
+    def ListInstalledTools(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.ListInstalledToolsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.ListInstalledToolsResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.ListInstalledToolsResponse]]:
+        """Operator. Lists the WASM tools with their capabilities, and the files that did not load."""
 
 def add_SidecarServiceServicer_to_server(servicer: SidecarServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...
