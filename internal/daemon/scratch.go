@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/toolsidecar/toolsidecar/internal/config"
+	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -17,7 +18,7 @@ func Scratch(ctx context.Context, o Options, f func(*Daemon) error) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	o.StateDir = dir
+	o.StateDir, o.EditConfig = dir, func(c *config.Config) { c.Store.URL = store.URL{} }
 	d, err := Start(ctx, o)
 	if err != nil {
 		return err

@@ -17,7 +17,7 @@ func (d *Daemon) loadSecrets() error {
 }
 
 func (d *Daemon) applySecrets(c *config.Config) {
-	d.secrets.Add(c.Egress.Proxy.Password())
+	d.secrets.Add(c.Egress.Proxy.Password(), c.Store.URL.Password())
 	for _, warning := range d.secrets.Load(c.Secrets) {
 		d.log.Warn(warning)
 	}

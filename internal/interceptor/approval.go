@@ -94,8 +94,12 @@ func (c *Chain) question(call *tool.Call) store.Question {
 		Session: call.Session.ID, Principal: call.Session.Principal, Tool: call.Spec.Name, Definition: call.Spec.Definition,
 		LeavesGuard: call.Traits.LeavesGuard != "", Line: policy.ReadLine(call.Traits.Shell),
 	}
-	// The same words mean another thing under another root, and so in another workspace.
-	need.Digest = c.Store.Digest("grant", call.Spec.Name, arguments.Canonical(identity), call.Traits.Bind, call.Root, strconv.FormatBool(need.LeavesGuard))
+	// The same words mean another thing in a build's folder. The workspace counts as one on every machine.
+	root := call.Root
+	if root == c.Workspace {
+		root = ""
+	}
+	need.Digest = c.Store.Digest("grant", call.Spec.Name, arguments.Canonical(identity), call.Traits.Bind, root, strconv.FormatBool(need.LeavesGuard))
 	return store.Question{
 		Session: need.Session, Principal: need.Principal, Tool: need.Tool, Digest: need.Digest, Definition: need.Definition, Covers: need.CoveredBy,
 	}

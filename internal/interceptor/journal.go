@@ -151,7 +151,7 @@ func (c *Chain) finish(ctx context.Context, call *tool.Call, result *tool.Result
 		}
 	}
 	if err != nil {
-		warning := "This result is not in the journal yet, and a crash would lose it: " + c.Secrets.Redact(err.Error())
+		warning := store.UnsavedWarning + " The cause: " + c.Secrets.Redact(err.Error())
 		result.Warnings = append(slices.Clip(result.Warnings), warning)
 	}
 	if c.Log.Enabled(ctx, slog.LevelDebug) {

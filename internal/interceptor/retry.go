@@ -56,7 +56,7 @@ func (c *Chain) retry(ctx context.Context, call *tool.Call, next Handler) *tool.
 		last, previous = result.Error.Category, result
 		mayHave = mayHave || result.Error.Delivery == tool.Lost && (call.MayWrite() || st.wrote.Load())
 		if call.Attempt >= call.MaxAttempts || !repeatable(call, result.Error) ||
-			!wait(ctx, call, backoff(policy, call.Attempt, result.Error.RetryAfter)) {
+			!wait(ctx, call, backoff(policy, call.Attempt, result.Error.RetryAfter)) || call.MayWrite() && !c.Store.Owns(call.ExecutionID) {
 			return conclude(ctx, call, result, mayHave)
 		}
 	}

@@ -42,6 +42,7 @@ var statuses = []struct {
 	{wasm.ErrNameTaken, codes.AlreadyExists, "TOOL_NAME_TAKEN"},
 	{wasm.ErrNotFound, codes.NotFound, "NOT_FOUND"},
 	{wasm.ErrTooMany, codes.ResourceExhausted, "TOO_MANY_TOOLS"},
+	{store.ErrUnavailable, codes.Unavailable, "STORE_UNAVAILABLE"},
 	{errStopping, codes.Unavailable, "STOPPING"},
 	{errPageToken, codes.InvalidArgument, "BAD_PAGE_TOKEN"},
 	{context.Canceled, codes.Canceled, "CANCELLED"},

@@ -81,6 +81,9 @@ func Start(t testing.TB, options ...Option) *Sidecar {
 		Log:        slog.New(slog.NewTextHandler(logWriter{s}, &slog.HandlerOptions{Level: slog.LevelDebug})),
 		Now:        s.Now,
 	}
+	if server := os.Getenv(PostgresVariable); server != "" {
+		OnPostgres(NewSchema(t, server))(s)
+	}
 	Tools(s.standardTools()...)(s)
 	for _, option := range options {
 		option(s)

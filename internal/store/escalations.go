@@ -119,7 +119,10 @@ func (s *Store) changeApprovals(ctx context.Context, op func(conn) error) error 
 		if err := op(c); err != nil {
 			return err
 		}
-		return c.one(`SELECT last FROM changes`, nil, &after)
+		if err := c.one(`SELECT last FROM changes`, nil, &after); err != nil || after == before || !c.shared {
+			return err
+		}
+		return c.do(`NOTIFY ` + channel)
 	})
 	if err == nil && after != before {
 		s.wake()

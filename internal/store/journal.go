@@ -10,7 +10,6 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
 // ErrTakenOver means that the call was closed by another sidecar, whose result stands.
@@ -39,14 +38,14 @@ type Record struct {
 func (r *Record) id() tool.ExecutionID { return tool.ExecutionID(r.Call.GetResult().GetExecutionId()) }
 
 // put writes the call's row, unless that is closed. It returns false then.
-func (s *Store) put(c conn, r *Record, record []byte, mayWrite bool) (bool, error) {
+func put(c conn, r *Record, record []byte, owner string, mayWrite bool) (bool, error) {
 	result := r.Call.GetResult()
 	n, err := c.exec(`INSERT INTO calls (id, session, parent, tool, status, created, owner, may_write, key, position, record)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
-		ON CONFLICT (id) DO UPDATE SET tool = excluded.tool, status = excluded.status, may_write = excluded.may_write,
+		ON CONFLICT (id) DO UPDATE SET tool = excluded.tool, status = excluded.status, owner = excluded.owner, may_write = excluded.may_write,
 			key = excluded.key, position = excluded.position, record = excluded.record WHERE calls.status = 0`,
 		result.GetExecutionId(), column(r.Call.GetSessionId()), result.GetParentExecutionId(), result.GetTool(),
-		int64(result.GetStatus()), r.Call.GetCreateTime().AsTime().UnixMicro(), "", flag(mayWrite),
+		int64(result.GetStatus()), r.Call.GetCreateTime().AsTime().UnixMicro(), owner, flag(mayWrite),
 		column(r.Key.Name), r.Key.Position, record)
 	return n > 0, err
 }
@@ -61,10 +60,14 @@ func flag(b bool) int64 {
 // Accept records calls that have not started, so that each gets a result even after a crash.
 func (s *Store) Accept(ctx context.Context, records []*Record) error {
 	return s.db.write(ctx, committed, func(c conn) error {
+		owner, err := s.holdLease(c)
+		if err != nil {
+			return err
+		}
 		for _, r := range records {
 			record, err := proto.Marshal(r.Call)
 			if err == nil {
-				_, err = s.put(c, r, record, false)
+				_, err = put(c, r, record, owner, false)
 			}
 			if err != nil {
 				return err
@@ -93,23 +96,35 @@ func (s *Store) Begin(ctx context.Context, r *Record, spend *Spend, mayWrite boo
 	}
 	s.mu.Lock()
 	if s.running[r.id()] == nil {
-		s.running[r.id()] = make(chan struct{})
+		s.running[r.id()] = &begun{done: make(chan struct{})}
 	}
+	mine := s.running[r.id()]
 	s.mu.Unlock()
 	d := committed
 	if mayWrite {
 		d = synced
 	}
-	return s.db.write(ctx, d, func(c conn) error {
+	var owner string
+	err = s.db.write(ctx, d, func(c conn) (err error) {
+		if owner, err = s.holdLease(c); err != nil {
+			return err
+		}
 		if err := s.spend(c, r.id(), spend); err != nil {
 			return err
 		}
-		open, err := s.put(c, r, record, mayWrite)
+		open, err := put(c, r, record, owner, mayWrite)
 		if err == nil && !open {
 			return ErrTakenOver
 		}
 		return err
 	})
+	s.mu.Lock()
+	mine.owner = owner
+	s.mu.Unlock()
+	if err == nil && !s.Owns(r.id()) {
+		return errNoLease
+	}
+	return err
 }
 
 // Finish commits a call's result. If that fails for an open call, the store keeps the result in
@@ -133,8 +148,8 @@ func (s *Store) Finish(ctx context.Context, r *Record) error {
 func (s *Store) Leave(id tool.ExecutionID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if done := s.running[id]; done != nil {
-		close(done)
+	if call := s.running[id]; call != nil {
+		close(call.done)
 		delete(s.running, id)
 	}
 }
@@ -161,7 +176,7 @@ func (s *Store) close(c conn, r *Record, record []byte) error {
 	if r.Refund != nil {
 		row.Key = tool.Key{}
 	}
-	if open, err := s.put(c, &row, record, false); err != nil {
+	if open, err := put(c, &row, record, "", false); err != nil {
 		return err
 	} else if !open {
 		return refusal{ErrTakenOver}
@@ -195,57 +210,4 @@ func (s *Store) saveUnsaved(ctx context.Context) error {
 		s.mu.Unlock()
 	}
 	return errors.Join(errs...)
-}
-
-// closeOrphans gives a result to each call whose sidecar died first.
-func (s *Store) closeOrphans(ctx context.Context) error {
-	var ids []string
-	var id string
-	err := s.db.reader(ctx).each(`SELECT id FROM calls WHERE status = 0`, nil, []any{&id}, func() error {
-		ids = append(ids, id)
-		return nil
-	})
-	for _, id := range ids {
-		if err == nil {
-			err = s.db.write(ctx, committed, func(c conn) error { return s.closeOrphan(c, id) })
-		}
-	}
-	return err
-}
-
-func (s *Store) closeOrphan(c conn, id string) error {
-	var (
-		r        = Record{Call: &pb.Call{}}
-		record   []byte
-		mayWrite int64
-	)
-	// The update takes the row's lock.
-	err := c.one(`UPDATE calls SET owner = owner WHERE id = ? AND status = 0 RETURNING record, may_write, position`,
-		[]any{id}, &record, &mayWrite, &r.Key.Position)
-	if Refused(err) {
-		return nil
-	} else if err != nil {
-		return err
-	}
-	if err := proto.Unmarshal(record, r.Call); err != nil {
-		return err
-	}
-	r.Key.Name = r.Call.GetIdempotencyKey()[:len(r.Call.GetIdempotencyKey())-len(r.Key.Position)]
-	result := wire.FromResult(r.Call.GetResult())
-	result.Attempts = 1
-	if mayWrite != 0 {
-		result.Status = tool.OutcomeUnknown
-		result.Error = tool.Errorf(tool.Unavailable, "sidecar_crashed", "the sidecar stopped while the call was running.")
-	} else {
-		skipped := tool.Skip("sidecar_crashed", "the sidecar stopped before it ended. It changed nothing; send it again.")
-		result.Status, result.Error = skipped.Status, skipped.Error
-		r.Refund = &Spend{Session: r.Call.GetSessionId(), Claim: Claim{Key: r.Key}, Grant: r.Call.GetGrantId()}
-	}
-	result.Error.Stage, result.LastCategory = "journal", result.Error.Category
-	result.Text = result.Explain()
-	r.Call.Result = wire.Result(result)
-	if record, err = proto.Marshal(r.Call); err != nil {
-		return err
-	}
-	return s.close(c, &r, record)
 }

@@ -13,9 +13,12 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
+// UnsavedWarning goes with a result that is only in memory.
+const UnsavedWarning = "This result is not in the journal yet, and a crash would lose it."
+
 // Call returns the record of a call.
 func (s *Store) Call(ctx context.Context, id tool.ExecutionID) (*pb.Call, error) {
-	s.db.settle(ctx)
+	s.db.settle()
 	return s.call(ctx, id)
 }
 
@@ -27,7 +30,9 @@ func (s *Store) inMemory(id tool.ExecutionID) *Record {
 
 func (s *Store) call(ctx context.Context, id tool.ExecutionID) (*pb.Call, error) {
 	if r := s.inMemory(id); r != nil {
-		return proto.CloneOf(r.Call), nil
+		call := proto.CloneOf(r.Call)
+		call.Result.Warnings = append(call.Result.Warnings, UnsavedWarning)
+		return call, nil
 	}
 	var record []byte
 	if err := s.db.reader(ctx).one(`SELECT record FROM calls WHERE id = ?`, []any{column(string(id))}, &record); err != nil {
@@ -75,7 +80,7 @@ type Filter struct {
 
 // Calls gives yield each matching call and its position, until yield returns false or limit is reached.
 func (s *Store) Calls(ctx context.Context, f Filter, limit int, yield func(position int64, call *pb.Call) bool) error {
-	s.db.settle(ctx)
+	s.db.settle()
 	query, order, args := `SELECT seq, record FROM calls WHERE seq > ?`, ` ORDER BY seq LIMIT ?`, []any{f.After}
 	if f.NewestFirst {
 		query, order = `SELECT seq, record FROM calls WHERE seq < ?`, ` ORDER BY seq DESC LIMIT ?`

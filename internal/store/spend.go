@@ -79,6 +79,9 @@ func keyFree(c conn, session string, claim Claim) (rooted bool, err error) {
 	if claim.Key.IsZero() {
 		return false, nil
 	}
+	if err := c.lock("key", session, claim.Key.Name); err != nil {
+		return false, err
+	}
 	taken, rooted, err := holder(c, session, claim)
 	if taken != "" {
 		return false, refusal{ErrKeyTaken}
@@ -96,6 +99,9 @@ func (s *Store) Holder(ctx context.Context, session string, claim Claim) (tool.E
 // CloseKey makes sure that no call starts under the key from now on.
 func (s *Store) CloseKey(ctx context.Context, session, key string) error {
 	return s.db.write(ctx, synced, func(c conn) error {
+		if err := c.lock("key", session, key); err != nil {
+			return err
+		}
 		return c.do(`INSERT INTO keys VALUES (?, ?, '', '', '', 1, ?) ON CONFLICT (session, key, position) DO UPDATE SET closed = 1`,
 			column(session), column(key), s.Now().UnixMicro())
 	})
@@ -124,6 +130,9 @@ func checkBudgets(c conn, session string, budgets []tool.Budget) error {
 func (s *Store) spend(c conn, id tool.ExecutionID, spend *Spend) error {
 	session, key, now := column(spend.Session), spend.Claim.Key, s.Now().UnixMicro()
 	rooted, err := keyFree(c, spend.Session, spend.Claim)
+	if err == nil && len(spend.Budgets) > 0 {
+		err = c.lock("budgets", spend.Session, "")
+	}
 	if err == nil {
 		err = checkBudgets(c, spend.Session, spend.Budgets)
 	}
@@ -177,10 +186,15 @@ func (s *Store) refund(c conn, id tool.ExecutionID, spend *Spend) error {
 func (s *Store) Await(ctx context.Context, id tool.ExecutionID) (*tool.Result, error) {
 	for {
 		s.mu.Lock()
-		done := s.running[id]
+		call := s.running[id]
 		s.mu.Unlock()
-		var poll <-chan time.Time
-		if done == nil {
+		var (
+			done <-chan struct{}
+			poll <-chan time.Time
+		)
+		if call != nil {
+			done = call.done
+		} else {
 			result, err := s.result(ctx, id)
 			if err != nil || result.Status != tool.Open {
 				return result, err

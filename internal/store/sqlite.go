@@ -10,40 +10,17 @@ import (
 	"os"
 	"strings"
 	"sync"
-	"time"
 
 	_ "modernc.org/sqlite" // The database/sql driver.
 )
 
-const (
-	// maxGroup is the most writes in one transaction, and the length of the queue.
-	maxGroup = 512
-	// linger is how long deferred writes wait for company.
-	linger = 10 * time.Millisecond
-)
-
 var sqliteDialect = strings.NewReplacer("{serial}", "INTEGER PRIMARY KEY", "{bytes}", "BLOB", "{clustered}", "WITHOUT ROWID")
 
-// sqlite has one writer, which commits all the writes that wait in one transaction.
+// sqlite is the backend of a sidecar that is alone. All its writes go through one committer.
 type sqlite struct {
-	log             *slog.Logger
-	readers, writer *statements
-	queue           chan *job
-	// urgent wakes the writer for a write that somebody waits for.
-	urgent chan struct{}
-	// some wakes it for the first deferred write, so that the others cost no switch of goroutine.
-	some    chan struct{}
-	quit    chan struct{}
-	done    sync.WaitGroup
-	syncing bool
-	failing bool
-}
-
-type job struct {
-	durability durability
-	op         func(conn) error
-	err        error
-	done       chan struct{}
+	*committer
+	readers, writer *prepared
+	syncing         bool
 }
 
 func openSQLite(ctx context.Context, path string, log *slog.Logger) (_ *sqlite, err error) {
@@ -58,23 +35,19 @@ func openSQLite(ctx context.Context, path string, log *slog.Logger) (_ *sqlite, 
 		return nil, err
 	}
 	f.Close()
-	open := func(conns int, pragmas ...string) *statements {
+	open := func(conns int, pragmas ...string) *prepared {
 		query := url.Values{"_pragma": append(pragmas, "busy_timeout(5000)"), "_txlock": {"immediate"}}
 		db, _ := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String()) // Fails only for an unknown driver.
 		db.SetMaxOpenConns(conns)
 		db.SetMaxIdleConns(conns)
-		return &statements{db: db}
+		return &prepared{db: db}
 	}
 	s := &sqlite{
-		log:     log,
 		writer:  open(1, "journal_mode(WAL)", "synchronous(FULL)", "journal_size_limit(16777216)", "wal_autocheckpoint(4000)"),
 		readers: open(4, "query_only(1)"),
-		queue:   make(chan *job, maxGroup),
-		urgent:  make(chan struct{}, 1),
-		some:    make(chan struct{}, 1),
-		quit:    make(chan struct{}),
 		syncing: true,
 	}
+	s.committer = startCommitter(log, s.transact)
 	tx, err := s.writer.db.BeginTx(ctx, nil)
 	if err == nil {
 		err = migrate(ctx, tx, sqliteDialect)
@@ -83,132 +56,42 @@ func openSQLite(ctx context.Context, path string, log *slog.Logger) (_ *sqlite, 
 	if err != nil {
 		return nil, errors.Join(err, s.close())
 	}
-	s.done.Go(s.run)
 	return s, nil
 }
 
 func (s *sqlite) reader(ctx context.Context) conn {
 	// Reads are short, and a context that can end costs the driver a goroutine for each.
-	return s.readers.conn(context.WithoutCancel(ctx))
+	return conn{ctx: context.WithoutCancel(ctx), db: s.readers}
 }
 
-var errClosed = errors.New("the store is closed")
-
-// write does not heed ctx: a caller that gave up could not know whether its write was made.
 func (s *sqlite) write(_ context.Context, d durability, op func(conn) error) error {
-	j := &job{durability: d, op: op}
-	if d != deferred {
-		j.done = make(chan struct{})
-	}
-	select {
-	case s.queue <- j:
-	case <-s.quit:
-		return errClosed
-	}
-	if d == deferred && len(s.queue) < maxGroup/2 {
-		nudge(s.some)
-		return nil
-	}
-	nudge(s.urgent)
-	if d == deferred {
-		return nil
-	}
-	select {
-	case <-j.done:
-		return j.err
-	case <-s.quit:
-		return errClosed
-	}
+	return s.submit(d, op)
 }
 
-func nudge(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
-func (s *sqlite) settle(ctx context.Context) {
-	_ = s.write(ctx, committed, func(conn) error { return nil }) // A lost deferred write is logged.
-}
-
-func (s *sqlite) run() {
-	for stopping := false; !stopping; {
-		select {
-		case <-s.urgent:
-		case <-s.some:
-			select {
-			case <-s.urgent:
-			case <-time.After(linger):
-			}
-		case <-s.quit:
-			stopping = true
-		}
-		group := make([]*job, len(s.queue))
-		for i := range group {
-			group[i] = <-s.queue
-		}
-		if len(group) > 0 {
-			s.commit(group)
-		}
-	}
-}
-
-func (s *sqlite) commit(group []*job) {
-	err := s.transact(group)
-	if err != nil && len(group) > 1 {
-		// One write's fault, such as its size, must not fail its neighbours.
-		for i := range group {
-			s.commit(group[i : i+1])
-		}
-		return
-	}
-	if err != nil && !s.failing {
-		s.log.Error("the journal cannot be written", "error", err)
-	}
-	s.failing = err != nil
-	for _, j := range group {
-		if err != nil {
-			j.err = err
-		}
-		if j.done != nil {
-			close(j.done)
-		}
-	}
-}
-
-func (s *sqlite) transact(group []*job) (err error) {
-	c := s.writer.conn(context.Background())
-	syncing := false
-	for _, j := range group {
-		syncing = syncing || j.durability == synced
-	}
+func (s *sqlite) transact(d durability, op func(conn) error) (err error) {
+	c := conn{ctx: context.Background(), db: s.writer}
 	// SQLite applies this pragma when it is compiled, so it cannot be a prepared statement. A synced
 	// group sets it even if it seems set, in case the pool has replaced the connection.
-	if syncing || s.syncing {
+	if d == synced || s.syncing {
 		level := "NORMAL"
-		if syncing {
+		if d == synced {
 			level = "FULL"
 		}
 		if _, err := s.writer.db.ExecContext(c.ctx, "PRAGMA synchronous = "+level); err != nil {
 			return err
 		}
-		s.syncing = syncing
+		s.syncing = d == synced
 	}
 	if err := c.do("BEGIN IMMEDIATE"); err != nil {
 		return err
 	}
-	defer func() {
-		if err != nil {
-			_ = c.do("ROLLBACK") // SQLite may have rolled back already.
-		}
-	}()
-	for _, j := range group {
-		if j.err = j.op(c); j.err != nil && !Refused(j.err) {
-			return j.err
-		}
+	if err = op(c); err == nil {
+		err = c.do("COMMIT")
 	}
-	return c.do("COMMIT")
+	if err != nil {
+		_ = c.do("ROLLBACK") // SQLite may have rolled back already.
+	}
+	return err
 }
 
 func (s *sqlite) size(ctx context.Context) (n int64, err error) {
@@ -217,26 +100,39 @@ func (s *sqlite) size(ctx context.Context) (n int64, err error) {
 }
 
 func (s *sqlite) close() error {
-	close(s.quit)
-	s.done.Wait()
+	s.stop()
 	return errors.Join(s.readers.db.Close(), s.writer.db.Close())
 }
 
-// statements prepares each query once.
-type statements struct {
+// prepared compiles each query once.
+type prepared struct {
 	db    *sql.DB
 	cache sync.Map
 }
 
-func (s *statements) conn(ctx context.Context) conn {
-	return conn{ctx, func(query string) (*sql.Stmt, error) {
-		if stmt, ok := s.cache.Load(query); ok {
-			return stmt.(*sql.Stmt), nil
-		}
-		stmt, err := s.db.PrepareContext(ctx, query) //nolint:sqlclosecheck // Closed with the database.
-		if err == nil {
-			s.cache.Store(query, stmt)
-		}
-		return stmt, err
-	}}
+func (p *prepared) statement(ctx context.Context, query string) (*sql.Stmt, error) {
+	if stmt, ok := p.cache.Load(query); ok {
+		return stmt.(*sql.Stmt), nil
+	}
+	stmt, err := p.db.PrepareContext(ctx, query)
+	if err == nil {
+		p.cache.Store(query, stmt)
+	}
+	return stmt, err
+}
+
+func (p *prepared) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	stmt, err := p.statement(ctx, query) //nolint:sqlclosecheck // Closed with the database.
+	if err != nil {
+		return nil, err
+	}
+	return stmt.ExecContext(ctx, args...)
+}
+
+func (p *prepared) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	stmt, err := p.statement(ctx, query) //nolint:sqlclosecheck // Closed with the database.
+	if err != nil {
+		return nil, err
+	}
+	return stmt.QueryContext(ctx, args...)
 }

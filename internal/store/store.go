@@ -5,8 +5,8 @@ package store
 import (
 	"context"
 	"crypto/hmac"
+	"crypto/rand"
 	"crypto/sha256"
-	"database/sql"
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
@@ -23,19 +23,28 @@ var ErrNotFound = errors.New("not found")
 
 // Settings is the config's "store" block.
 type Settings struct {
+	// URL names a PostgreSQL database that sidecars share. Without one the store is a SQLite file.
+	URL URL `yaml:"url"`
+	// Lease is how long a sidecar may be silent before its peers close its calls.
+	Lease time.Duration `yaml:"lease"`
 	// Retention is how long calls and keys are kept.
 	Retention time.Duration `yaml:"retention"`
-	// MaxMB is the size past which old outputs are dropped early.
+	// MaxMB is the size past which old outputs are dropped early, in SQLite.
 	MaxMB int64 `yaml:"max_mb"`
 }
 
 // Defaults returns the settings of an empty config.
-func Defaults() Settings { return Settings{Retention: 720 * time.Hour, MaxMB: 1024} }
+func Defaults() Settings {
+	return Settings{Retention: 720 * time.Hour, MaxMB: 1024, Lease: 15 * time.Second}
+}
 
 // Validate checks the ranges.
 func (s Settings) Validate() error {
 	if s.Retention <= 0 || s.MaxMB <= 0 {
 		return errors.New("retention and max_mb must be more than 0")
+	}
+	if s.Lease < time.Second {
+		return errors.New("lease must be at least 1s")
 	}
 	return nil
 }
@@ -54,10 +63,16 @@ type Store struct {
 	Options
 	db        backend
 	digestKey []byte
+	// lone is the owner of the open calls of a sidecar that needs no lease.
+	lone string
+	// lease is nil for a sidecar that is alone.
+	lease *lease
+	// orphans says that the calls of the last crash are still open.
+	orphans bool
 
 	mu sync.Mutex
-	// running holds a channel for each call that this process admitted and has not finished.
-	running map[tool.ExecutionID]chan struct{}
+	// running holds each call that this process admitted and has not finished.
+	running map[tool.ExecutionID]*begun
 	// unsaved holds results that could not be written, until they can.
 	unsaved map[tool.ExecutionID]*Record
 
@@ -68,118 +83,58 @@ type Store struct {
 	workers sync.WaitGroup
 }
 
-// durability says what a write survives once it has returned.
-type durability int
-
-const (
-	// deferred returns at once. The write follows within milliseconds, and before the next settle ends.
-	deferred durability = iota
-	// committed survives a crash of the process.
-	committed
-	// synced survives a loss of power.
-	synced
-)
-
-// A backend is a database that speaks the SQL of this package.
-type backend interface {
-	// write runs op in a transaction, perhaps more than once. An op that returns a refusal must not
-	// have changed anything; after any other error its changes are undone.
-	write(ctx context.Context, d durability, op func(conn) error) error
-	// settle waits for the deferred writes made so far.
-	settle(ctx context.Context)
-	reader(ctx context.Context) conn
-	// size is the number of bytes that records take up.
-	size(ctx context.Context) (int64, error)
-	close() error
+// begun is a call between Begin and Finish.
+type begun struct {
+	done  chan struct{}
+	owner string
 }
 
-// A refusal is an op's answer, as opposed to a fault of the database.
-type refusal struct{ error }
-
-func (r refusal) Unwrap() error { return r.error }
-
-// Refused reports whether an error is the store's answer, as opposed to a fault of the database.
-func Refused(err error) bool { return errors.As(err, new(refusal)) }
-
-// conn runs statements whose parameters are written "?".
-type conn struct {
-	ctx     context.Context
-	prepare func(query string) (*sql.Stmt, error)
-}
-
-// exec returns the number of rows that changed.
-func (c conn) exec(query string, args ...any) (int64, error) {
-	stmt, err := c.prepare(query)
-	if err != nil {
-		return 0, err
+// Open opens the store, creating or migrating it. It closes the calls that a crash left open: at
+// once in SQLite, and in PostgreSQL when their sidecar's lease runs out.
+func Open(ctx context.Context, o Options) (_ *Store, err error) {
+	s := &Store{Options: o, lone: rand.Text(), changed: make(chan struct{}), running: map[tool.ExecutionID]*begun{}, unsaved: map[tool.ExecutionID]*Record{}}
+	var shared *postgres
+	if o.URL.IsZero() {
+		s.db, err = openSQLite(ctx, o.Path, o.Log)
+	} else {
+		shared, err = openPostgres(ctx, o.Settings, o.Log)
+		s.db = shared
 	}
-	result, err := stmt.ExecContext(c.ctx, args...)
-	if err != nil {
-		return 0, err
-	}
-	return result.RowsAffected()
-}
-
-func (c conn) do(query string, args ...any) error {
-	_, err := c.exec(query, args...)
-	return err
-}
-
-// errEnough ends each early, without an error.
-var errEnough = errors.New("enough rows")
-
-// each scans every row into dest, and then calls row.
-func (c conn) each(query string, args, dest []any, row func() error) error {
-	stmt, err := c.prepare(query)
-	if err != nil {
-		return err
-	}
-	rows, err := stmt.QueryContext(c.ctx, args...)
-	if err != nil {
-		return err
-	}
-	defer rows.Close()
-	for rows.Next() {
-		if err := rows.Scan(dest...); err != nil {
-			return err
-		}
-		if err := row(); errors.Is(err, errEnough) {
-			return nil
-		} else if err != nil {
-			return err
-		}
-	}
-	return rows.Err()
-}
-
-// one scans the first row into dest, or refuses with ErrNotFound.
-func (c conn) one(query string, args []any, dest ...any) error {
-	found := false
-	err := c.each(query, args, dest, func() error { found = true; return errEnough })
-	if err == nil && !found {
-		return refusal{ErrNotFound}
-	}
-	return err
-}
-
-// Open opens the store, creating or migrating it, and closes the calls that a crash left open.
-func Open(ctx context.Context, o Options) (*Store, error) {
-	db, err := openSQLite(ctx, o.Path, o.Log)
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Options: o, db: db, changed: make(chan struct{}), running: map[tool.ExecutionID]chan struct{}{}, unsaved: map[tool.ExecutionID]*Record{}}
-	if err := db.reader(ctx).one(`SELECT digest_key FROM meta`, nil, &s.digestKey); err != nil {
-		return nil, errors.Join(err, db.close())
+	err = s.db.reader(ctx).one(`SELECT digest_key FROM meta`, nil, &s.digestKey)
+	if err == nil && shared != nil {
+		s.lease, err = takeLease(ctx, shared, o.Lease)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.db.close())
 	}
 	if err := s.closeOrphans(ctx); err != nil {
-		return nil, errors.Join(err, db.close())
+		s.Log.Warn("the store cannot yet close the calls that a crash left open", "error", err)
+		s.orphans = true
 	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	s.every(ctx, time.Second, "save results", s.saveUnsaved)
+	s.every(ctx, time.Second, "save results", s.catchUp)
 	s.every(ctx, time.Second, "expire escalations", s.expire)
 	s.every(ctx, time.Minute, "prune", s.Prune)
+	if shared != nil {
+		s.every(ctx, min(o.Lease/5, time.Second), "reach the database", s.lease.renew)
+		s.every(ctx, o.Lease/5, "close the calls of dead sidecars", s.reap)
+		s.workers.Go(func() { shared.listen(ctx, s.wake) })
+	}
 	return s, nil
+}
+
+// catchUp writes what could not be written earlier.
+func (s *Store) catchUp(ctx context.Context) error {
+	if s.orphans {
+		if err := s.closeOrphans(ctx); err != nil {
+			return err
+		}
+		s.orphans = false
+	}
+	return s.saveUnsaved(ctx)
 }
 
 func (s *Store) every(ctx context.Context, period time.Duration, name string, chore func(context.Context) error) {
@@ -207,7 +162,13 @@ func (s *Store) Close() error {
 	s.workers.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	return errors.Join(s.saveUnsaved(ctx), s.db.close())
+	if err := s.saveUnsaved(ctx); err != nil {
+		s.Log.Error("some results never reached the journal, and will read as unknown", "error", err)
+	}
+	if s.lease != nil {
+		s.lease.release(ctx)
+	}
+	return s.db.close()
 }
 
 // Digest is a keyed hash of the parts. Unlike a plain hash, it does not let someone who sees it

@@ -1,0 +1,20 @@
+package interceptor_test
+
+import (
+	"os"
+	"os/exec"
+	"strings"
+	"testing"
+
+	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+)
+
+// The tests of this package are the contract of a store. The size cap is SQLite's alone.
+func TestSameSuitePassesOnPostgreSQL(t *testing.T) {
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.skip=OnPostgreSQL|SizeCap")
+	cmd.Env = append(os.Environ(), st.PostgresVariable+"="+st.StartPostgres(t).URL)
+	out, err := cmd.CombinedOutput()
+	if err != nil || !strings.Contains(string(out), "--- PASS: TestRepeatedKeyRunsToolOnce") {
+		t.Fatalf("%v\n%s", err, out)
+	}
+}

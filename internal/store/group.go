@@ -1,0 +1,148 @@
+package store
+
+import (
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+)
+
+const (
+	// maxGroup is the most writes in one transaction, and the length of the queue.
+	maxGroup = 512
+	// linger is how long deferred writes wait for company.
+	linger = 10 * time.Millisecond
+)
+
+var errClosed = errors.New("the store is closed")
+
+// A committer has one goroutine, which commits all the writes that wait in one transaction.
+type committer struct {
+	log *slog.Logger
+	// transact runs op in a transaction, which it commits unless op fails.
+	transact func(d durability, op func(conn) error) error
+	queue    chan *job
+	// urgent wakes the goroutine for a write that somebody waits for. some wakes it for the first
+	// deferred write, so that the others cost no switch of goroutine.
+	urgent, some chan struct{}
+	quit, ended  chan struct{}
+	stopOnce     sync.Once
+	failing      bool
+}
+
+type job struct {
+	durability durability
+	op         func(conn) error
+	err        error
+	done       chan struct{}
+}
+
+func startCommitter(log *slog.Logger, transact func(durability, func(conn) error) error) *committer {
+	c := &committer{
+		log: log, transact: transact, queue: make(chan *job, maxGroup),
+		urgent: make(chan struct{}, 1), some: make(chan struct{}, 1), quit: make(chan struct{}), ended: make(chan struct{}),
+	}
+	go c.run()
+	return c
+}
+
+// submit takes no context: a caller that gave up could not know whether its write was made.
+func (c *committer) submit(d durability, op func(conn) error) error {
+	j := &job{durability: d, op: op}
+	if d != deferred {
+		j.done = make(chan struct{})
+	}
+	select {
+	case c.queue <- j:
+	case <-c.ended:
+		return errClosed
+	}
+	if d == deferred && len(c.queue) < maxGroup/2 {
+		nudge(c.some)
+		return nil
+	}
+	nudge(c.urgent)
+	if d == deferred {
+		return nil
+	}
+	select {
+	case <-j.done:
+		return j.err
+	case <-c.ended:
+		return errClosed
+	}
+}
+
+func nudge(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+func (c *committer) settle() {
+	_ = c.submit(committed, func(conn) error { return nil }) // A lost deferred write is logged.
+}
+
+// stop commits what is in the queue.
+func (c *committer) stop() {
+	c.stopOnce.Do(func() { close(c.quit) })
+	<-c.ended
+}
+
+func (c *committer) run() {
+	defer close(c.ended)
+	for stopping := false; !stopping; {
+		select {
+		case <-c.urgent:
+		case <-c.some:
+			select {
+			case <-c.urgent:
+			case <-time.After(linger):
+			}
+		case <-c.quit:
+			stopping = true
+		}
+		group := make([]*job, len(c.queue))
+		for i := range group {
+			group[i] = <-c.queue
+		}
+		if len(group) > 0 {
+			c.commit(group)
+		}
+	}
+}
+
+func (c *committer) commit(group []*job) {
+	most := deferred
+	for _, j := range group {
+		most = max(most, j.durability)
+	}
+	err := c.transact(most, func(tx conn) error {
+		for _, j := range group {
+			if j.err = j.op(tx); j.err != nil && !Refused(j.err) {
+				return j.err
+			}
+		}
+		return nil
+	})
+	if err != nil && len(group) > 1 {
+		// One write's fault, such as its size, must not fail its neighbours.
+		for i := range group {
+			c.commit(group[i : i+1])
+		}
+		return
+	}
+	if err != nil && !c.failing {
+		c.log.Error("the journal cannot be written", "error", err)
+	}
+	c.failing = err != nil
+	for _, j := range group {
+		if err != nil {
+			j.err = err
+		}
+		if j.done != nil {
+			close(j.done)
+		}
+	}
+}
