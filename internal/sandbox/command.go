@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -84,7 +85,7 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	env := s.environment(p.Tier.Confines())
+	env := maps.Clone(s.environments[p.Tier.Confines()]())
 	if p.Tier.Confines() {
 		if job.Confinement, err = s.confine(ctx, sp, k, p, c, env); err != nil {
 			return nil, err

@@ -10,10 +10,10 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/sandbox/helper"
 )
 
-// confinement turns sorted rules into what a launcher applies, and says where the command will find
+// confinement turns sorted rules into what a helper applies, and says where the command will find
 // the temp folder.
 func (rs rules) confinement(tier Tier, temp string, links []helper.Link) (_ *helper.Confinement, tempPath string) {
-	c := &helper.Confinement{Isolated: tier == Full, Stage: temp}
+	c := &helper.Confinement{Isolated: tier == Full}
 	tempPath = temp
 	if c.Isolated && rs.at("/tmp") < ReadOnly {
 		tempPath = "/tmp"
@@ -55,9 +55,26 @@ func (rs rules) confinement(tier Tier, temp string, links []helper.Link) (_ *hel
 	c.Pins = slices.Compact(c.Pins)
 	slices.Reverse(c.Pins)
 	if c.Isolated {
+		c.Base, c.Mounts = rs.splitBase(c.Mounts)
 		c.Links = slices.DeleteFunc(slices.Clone(links), func(l helper.Link) bool { return rs.above(l.Path) >= ReadOnly })
 	}
 	return c, tempPath
+}
+
+// splitBase picks the mounts that may be made before the command is known: the devices and the
+// toolchains, unless they lie in another mount. Whatever protects a path waits for the dispatch,
+// since a file that is saved by rename loses its mount.
+func (rs rules) splitBase(mounts []helper.Mount) (base, rest []helper.Mount) {
+	for _, m := range mounts {
+		fixed := m.Kind == helper.Devices || m.Kind == helper.Read && m.Path != "/" && rs.above(m.Path) == Outside &&
+			slices.ContainsFunc(rs, func(r rule) bool { return r.path == m.Path && r.effect == toolchain })
+		if fixed && !slices.ContainsFunc(rest, func(outer helper.Mount) bool { return Within(outer.Path, m.Path) }) {
+			base = append(base, m)
+		} else {
+			rest = append(rest, m)
+		}
+	}
+	return base, rest
 }
 
 // renamable lists the path and the folders above it, as far as a command could rename them.

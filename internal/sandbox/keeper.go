@@ -180,7 +180,7 @@ func (k *keeper) ask(ctx context.Context, op helper.Op, value uint32) (reply, er
 	return reply{}, errKeeperEnded
 }
 
-// start hands a job to the launcher that waits, and returns once that has become the command.
+// start hands a job to the helper, and returns once the command runs.
 func (k *keeper) start(ctx context.Context, p *Process, job *helper.Job) error {
 	conn, theirs, err := socketPair()
 	if err != nil {
@@ -224,7 +224,7 @@ func (k *keeper) start(ctx context.Context, p *Process, job *helper.Job) error {
 	if string(answer) == helper.Confined {
 		return nil
 	}
-	return cmp.Or(ctx.Err(), errors.New(cmp.Or(strings.TrimPrefix(string(answer), helper.Confined), "the launcher ended before the command started")))
+	return cmp.Or(ctx.Err(), errors.New(cmp.Or(strings.TrimPrefix(string(answer), helper.Confined), "the helper ended before the command started")))
 }
 
 func (k *keeper) running() int {

@@ -40,6 +40,8 @@ type Sandbox struct {
 	fixed          func() *fixedRules
 	makeHome       func() (gitIgnore string, err error)
 	seedCargo      func()
+	// environments has that of confined commands (true) and that of the others.
+	environments map[bool]func() environment
 
 	mu     sync.Mutex
 	spaces map[spaceKey]*space
@@ -58,6 +60,10 @@ func New(o Options) (*Sandbox, error) {
 	s.status = sync.OnceValue(func() Status { return Probe(o.Mode, o.Dir) })
 	s.fixed = sync.OnceValue(s.findFixedRules)
 	s.makeHome = sync.OnceValues(s.furnishHome)
+	s.environments = map[bool]func() environment{}
+	for _, confined := range []bool{false, true} {
+		s.environments[confined] = sync.OnceValue(func() environment { return s.environment(confined) })
+	}
 	s.seedCargo = sync.OnceFunc(s.linkCrates)
 	if err := RemoveAll(s.tempBase()); err != nil { // A crash leaves these behind.
 		o.Log.Warn("old temp folders of commands cannot be removed", "error", err)

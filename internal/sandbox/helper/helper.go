@@ -1,11 +1,11 @@
 // Package helper is the code that runs when the sidecar's binary is executed again to start commands.
 //
 // A keeper owns the processes of one session and ends them when its socket closes, as it does when
-// the sidecar dies. It holds one launcher ready, which confines itself and becomes the next command.
+// the sidecar dies. With namespaces it starts each command itself. Without them it holds one launcher
+// ready, which confines itself and becomes the next command.
 //
 // Both are entered from this package's init, so any binary that links the sandbox can be its own
-// helper, a test binary included. Go initialises a package as soon as its imports allow, in the order
-// of their names; every import added here lets more of the binary's other inits run first.
+// helper, a test binary included. It imports little, so most of the binary's other inits never run.
 package helper
 
 import (

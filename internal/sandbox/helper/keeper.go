@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 )
@@ -26,6 +27,9 @@ type keeper struct {
 	lifetime     time.Duration
 	null         *os.File
 
+	// cell is ready for the next isolated command.
+	cell atomic.Pointer[cell]
+
 	mu sync.Mutex
 	// spare is the launcher that waits on spareSocket, or zero.
 	spare, spareSocket int
@@ -39,6 +43,8 @@ type keeper struct {
 type command struct {
 	id     uint32
 	exited bool
+	// mounts is the mount namespace of an isolated command.
+	mounts *os.File
 }
 
 // processID tells a process from a later one with the same pid.
@@ -65,9 +71,6 @@ func keep(args []string) error {
 	if err := prepareKeeper(k.isolated); err != nil {
 		return err
 	}
-	if err := k.forkSpare(); err != nil {
-		return err
-	}
 	k.tell(Message{Op: Ready})
 	go k.reap()
 	for {
@@ -91,7 +94,11 @@ func (k *keeper) tell(m Message, fds ...int) { _ = send(controlFD, m, fds...) }
 func (k *keeper) handle(m Message, fds []int) {
 	switch m.Op {
 	case Start:
-		k.start(m.ID, fds)
+		if k.isolated {
+			go k.startIsolated(m.ID, fds)
+		} else {
+			k.startLauncher(m.ID, fds)
+		}
 	case Signal:
 		for pid, c := range k.commands {
 			if c.id == m.ID {
@@ -122,18 +129,34 @@ func (k *keeper) forkSpare() error {
 	pid, err := syscall.ForkExec(Executable(), []string{launcherName}, &syscall.ProcAttr{
 		Env:   []string{"GOMAXPROCS=1"},
 		Files: []uintptr{null, null, null, uintptr(pair[1])},
-		Sys:   launcherAttributes(k.isolated),
+		Sys:   &syscall.SysProcAttr{Setsid: true},
 	})
 	if err != nil {
 		_ = syscall.Close(pair[0])
 		return fmt.Errorf("start a launcher: %w", err)
 	}
 	k.spare, k.spareSocket = pid, pair[0]
+	return nil
+}
+
+// adopt notes a command that has started.
+func (k *keeper) adopt(pid int, c *command) {
+	k.commands[pid] = c
 	select {
 	case k.forked <- struct{}{}:
 	default:
 	}
-	return nil
+	if k.seen == nil {
+		k.seen = map[processID]time.Time{}
+		time.AfterFunc(sweepEvery, k.sweep)
+	}
+}
+
+func (k *keeper) forget(pid int) {
+	if mounts := k.commands[pid].mounts; mounts != nil {
+		go mounts.Close() // Taking mounts down is slow.
+	}
+	delete(k.commands, pid)
 }
 
 func (k *keeper) dropSpare() {
@@ -141,7 +164,7 @@ func (k *keeper) dropSpare() {
 	k.spare = 0
 }
 
-func (k *keeper) start(id uint32, fds []int) {
+func (k *keeper) startLauncher(id uint32, fds []int) {
 	var err error
 	for range 2 { // A command may have killed the launcher that waited.
 		if k.spare == 0 {
@@ -153,7 +176,7 @@ func (k *keeper) start(id uint32, fds []int) {
 		err = send(k.spareSocket, Message{Op: Start}, fds...)
 		k.dropSpare()
 		if err == nil {
-			k.commands[pid] = &command{id: id}
+			k.adopt(pid, &command{id: id})
 			break
 		}
 	}
@@ -162,12 +185,8 @@ func (k *keeper) start(id uint32, fds []int) {
 	}
 	CloseAll(fds)
 	if err != nil {
-		k.tell(Message{Exited, id, 127})
+		k.tell(Message{Exited, id, notStarted})
 		return
-	}
-	if k.seen == nil {
-		k.seen = map[processID]time.Time{}
-		time.AfterFunc(sweepEvery, k.sweep)
 	}
 	_ = k.forkSpare() // The next start tries again, and reports.
 }
@@ -196,8 +215,8 @@ func (k *keeper) reap() {
 			if groupLives(pid) {
 				k.tell(Message{Left, c.id, uint32(code)})
 			} else {
-				delete(k.commands, pid)
 				k.tell(Message{Exited, c.id, uint32(code)})
+				k.forget(pid)
 			}
 		}
 		k.forgetEnded()
@@ -210,8 +229,8 @@ func groupLives(pid int) bool { return syscall.Kill(-pid, 0) == nil }
 func (k *keeper) forgetEnded() {
 	for pid, c := range k.commands {
 		if c.exited && !groupLives(pid) {
-			delete(k.commands, pid)
 			k.tell(Message{Op: Gone, ID: c.id})
+			k.forget(pid)
 		}
 	}
 }
@@ -239,12 +258,12 @@ func (k *keeper) descendants() []process {
 	return family(processes(), func(p process) bool { return p.parent == self && p.pid != k.spare })
 }
 
-// signal reaches a command's process group. SIGKILL also reaches what has left the group, unless it
-// has both started a session and lost its parent.
+// signal reaches a command's process group. SIGKILL also reaches what has left the group, unless,
+// without namespaces, it has both started a session and lost its parent.
 func (k *keeper) signal(leader int, sig syscall.Signal) {
 	var strays []process
 	if sig == syscall.SIGKILL {
-		strays = family(k.descendants(), func(p process) bool { return p.session == leader })
+		strays = family(k.descendants(), func(p process) bool { return p.session == leader || k.commands[leader].started(p.pid) })
 	}
 	_ = syscall.Kill(-leader, sig)
 	kill(strays)

@@ -3,6 +3,7 @@ package helper
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -36,7 +37,7 @@ type ruleset struct {
 	handled uint64
 }
 
-func applyLandlock(c *Confinement, tty bool) error {
+func applyLandlock(c *Confinement, terminal int) error {
 	abi := LandlockABI()
 	attr := unix.LandlockRulesetAttr{Handled_access_fs: unix.LANDLOCK_ACCESS_FS_REFER - 1}
 	if abi >= abiRefer {
@@ -59,13 +60,14 @@ func applyLandlock(c *Confinement, tty bool) error {
 	if errno != 0 {
 		return errno
 	}
+	defer unix.Close(int(fd))
 	r := ruleset{fd, attr.Handled_access_fs}
 	write := r.handled &^ (unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK)
 	var errs []error
 	if c.Isolated {
 		errs = append(errs, r.allowPath("/", readAccess))
 	}
-	for _, m := range c.Mounts {
+	for _, m := range slices.Concat(c.Base, c.Mounts) {
 		switch {
 		case m.Kind == Write, m.Kind == Devices && c.Isolated:
 			errs = append(errs, r.allowPath(m.Path, write))
@@ -80,8 +82,8 @@ func applyLandlock(c *Confinement, tty bool) error {
 			}
 		}
 	}
-	if tty { // So that /dev/stdout can be opened.
-		errs = append(errs, r.allow(0, write))
+	if terminal >= 0 { // So that /dev/stdout can be opened.
+		errs = append(errs, r.allow(terminal, write))
 	}
 	errs = append(errs, r.allowPorts(c.Connect, unix.LANDLOCK_ACCESS_NET_CONNECT_TCP), r.allowPorts(c.Bind, unix.LANDLOCK_ACCESS_NET_BIND_TCP))
 	if err := errors.Join(errs...); err != nil {

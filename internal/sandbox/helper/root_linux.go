@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
+	"strconv"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -20,11 +22,14 @@ type newRoot struct {
 	scratch []int
 }
 
-// enterNewRoot leaves the command a root that holds only the mounts. The files that it opens are
-// closed by the exec.
-func enterNewRoot(c *Confinement, tty bool) error {
-	trees := make([]int, len(c.Mounts))
-	for i, m := range c.Mounts {
+// mount adds to the root. The root itself lies on top of the old one, where no path leads to it.
+func (r *newRoot) mount(mounts []Mount, pins []string) error {
+	if len(mounts) == 0 {
+		return nil
+	}
+	trees := slices.Repeat([]int{-1}, len(mounts))
+	defer CloseAll(trees)
+	for i, m := range mounts {
 		var err error
 		switch source := cmp.Or(m.Source, m.Path); m.Kind {
 		case Read:
@@ -32,56 +37,76 @@ func enterNewRoot(c *Confinement, tty bool) error {
 		case Write:
 			trees[i], err = cloneTree(unix.AT_FDCWD, source, deviceAttribute(source))
 		}
-		if errors.Is(err, unix.ENOENT) {
-			trees[i] = -1 // It has been deleted since.
-		} else if err != nil {
+		if err != nil && !errors.Is(err, unix.ENOENT) { // It may have been deleted since.
 			return fmt.Errorf("mount %s: %w", m.Path, err)
 		}
 	}
-	for _, path := range c.Pins {
+	for _, path := range pins {
 		if err := pin(path); err != nil && !errors.Is(err, unix.ENOENT) {
 			return fmt.Errorf("pin %s: %w", path, err)
 		}
 	}
-	var root newRoot
 	var err error
-	if root.fd, err = root.tmpfs(); err == nil {
-		err = unix.MoveMount(root.fd, "", unix.AT_FDCWD, c.Stage, unix.MOVE_MOUNT_F_EMPTY_PATH)
+	if r.scratch == nil {
+		if r.fd, err = r.tmpfs(); err == nil {
+			err = unix.MoveMount(r.fd, "", unix.AT_FDCWD, "/", unix.MOVE_MOUNT_F_EMPTY_PATH)
+		}
+		if err != nil {
+			return fmt.Errorf("mount a new root: %w", err)
+		}
 	}
-	if err != nil {
-		return fmt.Errorf("mount a new root: %w", err)
-	}
-	for i, m := range c.Mounts {
+	for i, m := range mounts {
 		switch {
 		case m.Kind == Devices:
-			err = root.devices(c.GitIgnore, tty)
+			err = r.devices()
 		case m.Kind == Empty:
-			err = root.cover(m.Path)
+			err = r.cover(m.Path)
 		case m.Kind == Folder:
-			if trees[i], err = root.tmpfs(); err == nil {
-				err = root.attach(trees[i], m.Path)
-			}
+			err = r.attachTmpfs(m.Path)
 		case trees[i] >= 0:
-			err = root.attach(trees[i], m.Path)
+			err = r.attach(trees[i], m.Path)
 		}
 		if err != nil {
 			return fmt.Errorf("mount %s: %w", m.Path, err)
 		}
+		if m.Path == "/" { // It takes the place of the root, and is read-only already.
+			r.fd, r.scratch, trees[i] = trees[i], append(r.scratch, trees[i]), -1
+		}
+	}
+	return nil
+}
+
+// enter completes the root, and leaves the calling thread no other.
+func (r *newRoot) enter(c *Confinement, terminal int) error {
+	if err := r.mount(c.Mounts, c.Pins); err != nil {
+		return err
+	}
+	if c.GitIgnore != "" {
+		if err := r.writeFile(GitIgnorePath, c.GitIgnore); err != nil {
+			return fmt.Errorf("write %s: %w", GitIgnorePath, err)
+		}
+	}
+	if path, err := os.Readlink("/proc/self/fd/" + strconv.Itoa(terminal)); err == nil { // Programs look for its name in /dev.
+		if tree, err := cloneTree(unix.AT_FDCWD, path, unix.MOUNT_ATTR_RDONLY); err == nil {
+			_ = r.attach(tree, "/dev/console")
+			_ = unix.Close(tree)
+		}
 	}
 	for _, link := range c.Links {
 		dir, name := split(link.Path)
-		if parent, err := root.makePath(dir, true); err == nil {
+		if parent, err := r.makePath(dir, true); err == nil {
 			_ = unix.Symlinkat(link.Target, parent, name) // It is there already if its folder was mounted.
+			_ = unix.Close(parent)
 		}
 	}
-	for _, fd := range root.scratch {
+	for _, fd := range r.scratch {
 		if err := unix.MountSetattr(fd, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_RDONLY}); err != nil {
 			return fmt.Errorf("make the new root read-only: %w", err)
 		}
 	}
 	// The old tree stays in the namespace, for the pins. Nothing leads to it: the command has no
 	// capability to chroot again, and Landlock keeps it from other processes' /proc/PID/root.
-	if err := unix.Fchdir(root.fd); err != nil {
+	if err := unix.Fchdir(r.fd); err != nil {
 		return os.NewSyscallError("fchdir", err)
 	}
 	return os.NewSyscallError("chroot", unix.Chroot("."))
@@ -121,8 +146,12 @@ func cloneTree(dir int, path string, attributes uint64) (int, error) {
 	if err != nil {
 		return -1, err
 	}
-	return tree, unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE,
-		&unix.MountAttr{Attr_set: attributes | unix.MOUNT_ATTR_NOSUID, Propagation: unix.MS_PRIVATE})
+	attr := unix.MountAttr{Attr_set: attributes | unix.MOUNT_ATTR_NOSUID, Propagation: unix.MS_PRIVATE}
+	if err := unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH|unix.AT_RECURSIVE, &attr); err != nil {
+		_ = unix.Close(tree)
+		return -1, err
+	}
+	return tree, nil
 }
 
 func moveMount(tree, target int) error {
@@ -170,6 +199,14 @@ func (r *newRoot) tmpfs() (int, error) {
 	return fd, err
 }
 
+func (r *newRoot) attachTmpfs(path string) error {
+	tree, err := r.tmpfs()
+	if err != nil {
+		return err
+	}
+	return r.attach(tree, path)
+}
+
 // makePath opens a path in the new root, and creates what is missing of it.
 func (r *newRoot) makePath(path string, dir bool) (int, error) {
 	fd, err := openPath(r.fd, "."+path, 0)
@@ -199,9 +236,6 @@ func (r *newRoot) attach(tree int, path string) error {
 		return err
 	}
 	defer unix.Close(target)
-	if path == "/" {
-		r.fd = tree
-	}
 	return moveMount(tree, target)
 }
 
@@ -228,32 +262,29 @@ func (r *newRoot) cover(path string) error {
 
 var deviceFiles = []string{"/dev/null", "/dev/zero", "/dev/full", "/dev/random", "/dev/urandom", "/dev/tty"}
 
-func (r *newRoot) devices(gitIgnore string, tty bool) error {
+func (r *newRoot) devices() error {
 	attach := func(path string) func(int, error) error {
 		return func(tree int, err error) error {
 			if err != nil {
 				return err
 			}
+			defer unix.Close(tree)
 			return r.attach(tree, path)
 		}
 	}
-	if err := attach("/dev")(r.tmpfs()); err != nil {
+	if err := r.attachTmpfs("/dev"); err != nil {
 		return err
 	}
 	errs := []error{
 		attach("/dev/shm")(newMount("tmpfs", unix.MOUNT_ATTR_NODEV, "mode=1777", "size=1g")),
 		attach("/dev/pts")(newMount("devpts", unix.MOUNT_ATTR_NOEXEC, "ptmxmode=666", "mode=620")),
 		r.writeFile(emptyFile, ""),
-		r.writeFile(GitIgnorePath, gitIgnore),
 	}
 	for _, path := range deviceFiles {
 		// A read-only mount still lets a device be written to, and keeps root from changing its mode.
 		if err := attach(path)(cloneTree(unix.AT_FDCWD, path, unix.MOUNT_ATTR_RDONLY)); !errors.Is(err, unix.ENOENT) {
 			errs = append(errs, err)
 		}
-	}
-	if terminal, err := os.Readlink("/proc/self/fd/0"); tty && err == nil { // Programs look for its name in /dev.
-		_ = attach("/dev/console")(cloneTree(unix.AT_FDCWD, terminal, unix.MOUNT_ATTR_RDONLY))
 	}
 	for _, link := range []Link{{"ptmx", "pts/ptmx"}, {"fd", "/proc/self/fd"}, {"stdin", "fd/0"}, {"stdout", "fd/1"}, {"stderr", "fd/2"}} {
 		errs = append(errs, unix.Symlinkat(link.Target, r.fd, "dev/"+link.Path))

@@ -27,15 +27,8 @@ func KeeperAttributes(isolated bool) *syscall.SysProcAttr {
 		Cloneflags:  unix.CLONE_NEWUSER | unix.CLONE_NEWNS | unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWIPC,
 		UidMappings: []syscall.SysProcIDMap{{ContainerID: os.Geteuid(), HostID: os.Geteuid(), Size: 1}},
 		GidMappings: []syscall.SysProcIDMap{{ContainerID: os.Getegid(), HostID: os.Getegid(), Size: 1}},
-		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SYS_CHROOT, unix.CAP_SETPCAP},
+		AmbientCaps: []uintptr{unix.CAP_SYS_ADMIN, unix.CAP_NET_ADMIN, unix.CAP_SYS_CHROOT},
 	}
-}
-
-func launcherAttributes(isolated bool) *syscall.SysProcAttr {
-	if isolated {
-		return &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNS}
-	}
-	return &syscall.SysProcAttr{Setsid: true}
 }
 
 func prepareKeeper(isolated bool) error {
@@ -53,7 +46,9 @@ func prepareKeeper(isolated bool) error {
 		var byDefault [4]uint64
 		_, _, _ = unix.RawSyscall6(unix.SYS_RT_SIGACTION, uintptr(sig), uintptr(unsafe.Pointer(&byDefault)), 0, 8, 0, 0)
 	}
-	_ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0)
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return os.NewSyscallError("forbid tracing", err)
+	}
 	if !isolated {
 		return os.NewSyscallError("become a subreaper", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
 	}
@@ -80,30 +75,22 @@ func loopbackUp() error {
 	return unix.IoctlIfreq(fd, unix.SIOCSIFFLAGS, request)
 }
 
-func prepareLauncher() { _ = unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0) }
-
-// confine puts the rules on the calling thread, for good.
-func confine(c *Confinement, tty bool) error {
-	if c.Isolated {
-		if err := enterNewRoot(c, tty); err != nil {
-			return err
-		}
-	}
-	if c.MaxTasks > 0 {
-		_ = unix.Setrlimit(unix.RLIMIT_NPROC, &unix.Rlimit{Cur: c.MaxTasks, Max: c.MaxTasks}) // A lower limit stays.
-	}
+// restrictCalls is the first half of confining the calling thread.
+func restrictCalls(c *Confinement) error {
 	if err := unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0); err != nil {
 		return os.NewSyscallError("set no_new_privs", err)
 	}
-	if err := applyLandlock(c, tty); err != nil {
+	return os.NewSyscallError("seccomp", applySeccomp(c))
+}
+
+// restrictFiles is the second half, after which the thread can mount nothing more.
+func restrictFiles(c *Confinement, terminal int) error {
+	if err := applyLandlock(c, terminal); err != nil {
 		return fmt.Errorf("landlock: %w", err)
 	}
 	// Under no_new_privs an exec gives back no capability, not even to root.
 	var none [2]unix.CapUserData
-	if err := unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]); err != nil {
-		return os.NewSyscallError("drop capabilities", err)
-	}
-	return os.NewSyscallError("seccomp", applySeccomp(c))
+	return os.NewSyscallError("drop capabilities", unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &none[0]))
 }
 
 // processes lists the live processes that /proc shows.

@@ -22,8 +22,6 @@ func KeeperAttributes(bool) *syscall.SysProcAttr { return &syscall.SysProcAttr{S
 // LandlockABI is the version of the kernel's Landlock, or zero if it has none.
 func LandlockABI() int { return 0 }
 
-func launcherAttributes(bool) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
-
 func prepareKeeper(isolated bool) error {
 	if isolated {
 		return errNoSandbox
@@ -31,9 +29,15 @@ func prepareKeeper(isolated bool) error {
 	return nil
 }
 
-func prepareLauncher() {}
+type cell struct{}
 
-func confine(*Confinement, bool) error { return errNoSandbox }
+func (*keeper) startIsolated(uint32, []int) {}
+
+func (*command) started(int) bool { return false }
+
+func restrictCalls(*Confinement) error { return errNoSandbox }
+
+func restrictFiles(*Confinement, int) error { return errNoSandbox }
 
 // processes lists none, so a keeper knows its commands only by their process groups.
 func processes() []process { return nil }

@@ -230,7 +230,7 @@ func BenchmarkTrue(b *testing.B) {
 	write(b, config, "{sandbox: {mode: full}, limits: {repeats: unlimited, per_second: unlimited}}")
 	s := serve(b, exec.CommandContext(b.Context(), st.Binary(b), "serve", "--workspace", workspace, "--config", config), st.ShortDir(b))
 	s.execute(b, line("true"))
-	// Calls come back to back, so each also pays for starting the next one's launcher.
+	// Calls come back to back, so each also pays for clearing up after the last.
 	const run = 20
 	var ours, theirs time.Duration
 	for b.Loop() {

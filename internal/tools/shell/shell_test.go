@@ -173,7 +173,7 @@ func TestTempIsPerSessionAndHomeLasts(t *testing.T) {
 
 func TestInterruptAndTimeoutKillTheCommand(t *testing.T) {
 	s := start(t, "")
-	result := s.Go("exec_command", line("echo begun; setsid flock lock sleep 600; echo never"))
+	result := s.Go("exec_command", line("echo begun; (setsid flock lock sleep 600 &); sleep 600"))
 	st.Eventually(t, "it runs", func() bool { return held(s.Workspace + "/lock") })
 	_, err := s.Client.Interrupt(t.Context(), &pb.InterruptRequest{SessionId: tool.DefaultSession})
 	st.Must(t, err)
@@ -262,6 +262,24 @@ func TestAdditionalPermissionsOpenOnlyWhatWasApproved(t *testing.T) {
 	st.Want(t, s.Execute("exec_command", arguments), tool.OK, "Exit code 0")
 	st.Equal(t, "the copy", content(writable+"/f"), "shown")
 	succeed(t, s, "! touch out/next")
+}
+
+func TestReadingEverythingStillHidesTheState(t *testing.T) {
+	s := start(t, "sandbox: {read: [/]}")
+	shown := t.TempDir() + "/f"
+	write(t, shown, "shown")
+	for range 2 {
+		st.Equal(t, "output", succeed(t, s, "touch f $TMPDIR/f && ! touch "+shown+" 2>/dev/null && ls "+string(s.Dir)+" && cat "+shown), "sandbox\nshown")
+	}
+}
+
+func TestCommandsInheritNoFilesOrMountsOfEarlierOnes(t *testing.T) {
+	s := start(t, "")
+	first := succeed(t, s, "ls /proc/self/fd; wc -l </proc/mounts")
+	for range 50 {
+		st.Equal(t, "files and mounts", succeed(t, s, "ls /proc/self/fd; wc -l </proc/mounts"), first)
+	}
+	st.Equal(t, "the files of ls", strings.HasPrefix(first, "0\n1\n2\n3\n") && strings.Count(first, "\n") == 5, true)
 }
 
 func TestInputIsNoWayRoundTheGate(t *testing.T) {
