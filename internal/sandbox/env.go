@@ -165,7 +165,7 @@ func (s *Sandbox) furnishHome() (gitIgnore string, err error) {
 	// Reading its config runs nothing. Without git, or without an identity, there is none to pass on.
 	out, _ := exec.CommandContext(ctx, "git", "-C", s.o.Workspace, "config", "--show-scope", "--null", "--get-regexp",
 		`^(user\.(name|email)|init\.defaultbranch|core\.excludesfile)$`).Output()
-	config := ""
+	var config strings.Builder
 	ignoreFile := filepath.Join(cmp.Or(os.Getenv("XDG_CONFIG_HOME"), filepath.Join(s.userHome, ".config")), "git", "ignore")
 	for fields := strings.Split(string(out), "\x00"); len(fields) >= 2; fields = fields[2:] {
 		key, value, _ := strings.Cut(fields[1], "\n")
@@ -175,14 +175,14 @@ func (s *Sandbox) furnishHome() (gitIgnore string, err error) {
 		case section == "core":
 			ignoreFile = s.absolute(s.userHome, value)
 		default:
-			config += "[" + section + "]\n\t" + name + " = " + gitQuote(value) + "\n"
+			config.WriteString("[" + section + "]\n\t" + name + " = " + gitQuote(value) + "\n")
 		}
 	}
 	gitIgnore = string(readSmall(ignoreFile, 64<<10))
 	// Commands own this folder, and may have laid links or pipes in it.
 	inRoot(s.home, filepath.Join(s.home, ".config", "git"), func(home *os.Root, dir string) {
 		_ = home.MkdirAll(dir, 0o700)
-		for name, content := range map[string]string{"config": config, "ignore": gitIgnore} {
+		for name, content := range map[string]string{"config": config.String(), "ignore": gitIgnore} {
 			_ = home.Remove(filepath.Join(dir, name))
 			_ = home.WriteFile(filepath.Join(dir, name), []byte(content), 0o600)
 		}

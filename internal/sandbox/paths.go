@@ -3,6 +3,7 @@ package sandbox
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -100,7 +101,7 @@ func (s *Sandbox) toolchains() []string {
 	for _, path := range toolchainPaths {
 		paths = append(paths, filepath.Join(s.userHome, path))
 	}
-	for _, name := range append(toolchainVariables, certificateVariables...) { //nolint:gocritic // The literal has no spare room.
+	for _, name := range slices.Concat(toolchainVariables, certificateVariables) {
 		paths = append(paths, os.Getenv(name))
 	}
 	for _, dir := range filepath.SplitList(os.Getenv("PATH")) {

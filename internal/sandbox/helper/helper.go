@@ -122,7 +122,7 @@ func CloseAll(fds []int) {
 
 func send(fd int, m Message, fds ...int) error {
 	for {
-		if err := syscall.Sendmsg(fd, m.Encode(), Rights(fds...), nil, 0); err != syscall.EINTR { //nolint:errorlint // A bare errno.
+		if err := syscall.Sendmsg(fd, m.Encode(), Rights(fds...), nil, 0); err != syscall.EINTR {
 			return err
 		}
 	}
@@ -132,7 +132,7 @@ func receive(fd int) (Message, []int, error) {
 	data, control := make([]byte, MessageSize), make([]byte, syscall.CmsgSpace(3*4))
 	for {
 		n, controlLen, _, _, err := syscall.Recvmsg(fd, data, control, syscall.MSG_WAITALL)
-		if err == syscall.EINTR { //nolint:errorlint // A bare errno.
+		if err == syscall.EINTR {
 			continue
 		}
 		if err != nil || n < MessageSize {

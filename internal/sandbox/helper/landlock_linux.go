@@ -98,7 +98,7 @@ func applyLandlock(c *Confinement, terminal int) error {
 func (r ruleset) allowPath(path string, access uint64) error {
 	fd, err := openPath(unix.AT_FDCWD, path, 0)
 	if err != nil {
-		return nil //nolint:nilerr // What cannot be opened stays forbidden.
+		return nil // What cannot be opened stays forbidden.
 	}
 	defer unix.Close(fd)
 	if err := r.allow(fd, access); err != nil {
