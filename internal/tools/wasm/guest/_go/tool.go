@@ -3,7 +3,7 @@ package main
 import (
 	"errors"
 
-	"tool/sidecar"
+	"wasmtool/sidecar"
 )
 
 // description tells a model what the tool is for.
