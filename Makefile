@@ -9,11 +9,14 @@ PYSRC := clients/python/src
 GOTEST ?=
 export PATH := $(T)/bin:$(PATH)
 
-.PHONY: crash build test test-go test-python test-tools check lint generate
+.PHONY: bench crash build test test-go test-python test-tools check lint generate
 build: ## Write bin/sidecar.
 	CGO_ENABLED=0 go build -o bin/sidecar ./cmd/sidecar
 
 test: test-go test-python ## Run all tests. GOTEST=-race adds the race detector.
+
+bench: test-tools ## Measure the real binary. SOAK=1m shortens the mixed load.
+	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./internal/bench -soak $(or $(SOAK),10m)
 
 crash: ## Kill the real binary 1,000 times under keyed traffic.
 	go test -v -count=1 -timeout 2h ./internal/crashtest -rounds 1000
