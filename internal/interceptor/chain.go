@@ -255,6 +255,9 @@ func (c *Chain) invoke(ctx context.Context, parent *tool.Call, child tool.Child)
 	if child.Only != nil {
 		request.Session = parent.Session.Narrow(child.Only)
 	}
+	if child.Root != "" {
+		request.Session.ToolHost = "" // A caller's own write_file knows nothing of the root.
+	}
 	call := c.newCall(request, parent)
 	stateOf(call).nested, stateOf(call).lane = true, "\x00"+string(parent.ExecutionID)
 	defer st.adopt(call)

@@ -38,6 +38,7 @@ var roles = map[string]Role{
 	pb.SidecarService_ListCalls_FullMethodName:     Agent,
 	pb.SidecarService_ExecuteBatch_FullMethodName:  Agent,
 	pb.SidecarService_Interrupt_FullMethodName:     Agent,
+	pb.SidecarService_StreamBuild_FullMethodName:   Agent,
 	pb.SidecarService_CloseSession_FullMethodName:  Agent,
 	pb.SidecarService_GetEscalation_FullMethodName: Agent,
 

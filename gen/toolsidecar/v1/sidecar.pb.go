@@ -412,6 +412,206 @@ func (BatchConcurrency) EnumDescriptor() ([]byte, []int) {
 	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{5}
 }
 
+// What is built.
+type SoftwareType int32
+
+const (
+	SoftwareType_SOFTWARE_TYPE_UNSPECIFIED SoftwareType = 0
+	// A tool for the agent, in Rust or Go. It is registered when it is done.
+	SoftwareType_SOFTWARE_TYPE_WASM_TOOL  SoftwareType = 1
+	SoftwareType_SOFTWARE_TYPE_CLI_BINARY SoftwareType = 2
+	SoftwareType_SOFTWARE_TYPE_LIBRARY    SoftwareType = 3
+	SoftwareType_SOFTWARE_TYPE_SCRIPT     SoftwareType = 4
+	// An HTTP server that listens on the port in the variable PORT. Not in Bash.
+	SoftwareType_SOFTWARE_TYPE_WEB_SERVICE SoftwareType = 5
+)
+
+// Enum value maps for SoftwareType.
+var (
+	SoftwareType_name = map[int32]string{
+		0: "SOFTWARE_TYPE_UNSPECIFIED",
+		1: "SOFTWARE_TYPE_WASM_TOOL",
+		2: "SOFTWARE_TYPE_CLI_BINARY",
+		3: "SOFTWARE_TYPE_LIBRARY",
+		4: "SOFTWARE_TYPE_SCRIPT",
+		5: "SOFTWARE_TYPE_WEB_SERVICE",
+	}
+	SoftwareType_value = map[string]int32{
+		"SOFTWARE_TYPE_UNSPECIFIED": 0,
+		"SOFTWARE_TYPE_WASM_TOOL":   1,
+		"SOFTWARE_TYPE_CLI_BINARY":  2,
+		"SOFTWARE_TYPE_LIBRARY":     3,
+		"SOFTWARE_TYPE_SCRIPT":      4,
+		"SOFTWARE_TYPE_WEB_SERVICE": 5,
+	}
+)
+
+func (x SoftwareType) Enum() *SoftwareType {
+	p := new(SoftwareType)
+	*p = x
+	return p
+}
+
+func (x SoftwareType) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (SoftwareType) Descriptor() protoreflect.EnumDescriptor {
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[6].Descriptor()
+}
+
+func (SoftwareType) Type() protoreflect.EnumType {
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[6]
+}
+
+func (x SoftwareType) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use SoftwareType.Descriptor instead.
+func (SoftwareType) EnumDescriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{6}
+}
+
+// What it is written in.
+type Language int32
+
+const (
+	Language_LANGUAGE_UNSPECIFIED Language = 0
+	Language_LANGUAGE_RUST        Language = 1
+	Language_LANGUAGE_PYTHON      Language = 2
+	Language_LANGUAGE_TYPESCRIPT  Language = 3
+	Language_LANGUAGE_JAVASCRIPT  Language = 4
+	Language_LANGUAGE_GO          Language = 5
+	Language_LANGUAGE_BASH        Language = 6
+)
+
+// Enum value maps for Language.
+var (
+	Language_name = map[int32]string{
+		0: "LANGUAGE_UNSPECIFIED",
+		1: "LANGUAGE_RUST",
+		2: "LANGUAGE_PYTHON",
+		3: "LANGUAGE_TYPESCRIPT",
+		4: "LANGUAGE_JAVASCRIPT",
+		5: "LANGUAGE_GO",
+		6: "LANGUAGE_BASH",
+	}
+	Language_value = map[string]int32{
+		"LANGUAGE_UNSPECIFIED": 0,
+		"LANGUAGE_RUST":        1,
+		"LANGUAGE_PYTHON":      2,
+		"LANGUAGE_TYPESCRIPT":  3,
+		"LANGUAGE_JAVASCRIPT":  4,
+		"LANGUAGE_GO":          5,
+		"LANGUAGE_BASH":        6,
+	}
+)
+
+func (x Language) Enum() *Language {
+	p := new(Language)
+	*p = x
+	return p
+}
+
+func (x Language) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (Language) Descriptor() protoreflect.EnumDescriptor {
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[7].Descriptor()
+}
+
+func (Language) Type() protoreflect.EnumType {
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[7]
+}
+
+func (x Language) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use Language.Descriptor instead.
+func (Language) EnumDescriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{7}
+}
+
+// What a build is doing. A failed check leads to FIXING, and from there to BUILDING again.
+type BuildPhase int32
+
+const (
+	BuildPhase_BUILD_PHASE_UNSPECIFIED  BuildPhase = 0
+	BuildPhase_BUILD_PHASE_ANALYZING    BuildPhase = 1
+	BuildPhase_BUILD_PHASE_SCAFFOLDING  BuildPhase = 2
+	BuildPhase_BUILD_PHASE_IMPLEMENTING BuildPhase = 3
+	BuildPhase_BUILD_PHASE_BUILDING     BuildPhase = 4
+	BuildPhase_BUILD_PHASE_TESTING      BuildPhase = 5
+	BuildPhase_BUILD_PHASE_FIXING       BuildPhase = 6
+	BuildPhase_BUILD_PHASE_VALIDATING   BuildPhase = 7
+	BuildPhase_BUILD_PHASE_REGISTERING  BuildPhase = 8
+	BuildPhase_BUILD_PHASE_PACKAGING    BuildPhase = 9
+	BuildPhase_BUILD_PHASE_COMPLETE     BuildPhase = 10
+	BuildPhase_BUILD_PHASE_FAILED       BuildPhase = 11
+)
+
+// Enum value maps for BuildPhase.
+var (
+	BuildPhase_name = map[int32]string{
+		0:  "BUILD_PHASE_UNSPECIFIED",
+		1:  "BUILD_PHASE_ANALYZING",
+		2:  "BUILD_PHASE_SCAFFOLDING",
+		3:  "BUILD_PHASE_IMPLEMENTING",
+		4:  "BUILD_PHASE_BUILDING",
+		5:  "BUILD_PHASE_TESTING",
+		6:  "BUILD_PHASE_FIXING",
+		7:  "BUILD_PHASE_VALIDATING",
+		8:  "BUILD_PHASE_REGISTERING",
+		9:  "BUILD_PHASE_PACKAGING",
+		10: "BUILD_PHASE_COMPLETE",
+		11: "BUILD_PHASE_FAILED",
+	}
+	BuildPhase_value = map[string]int32{
+		"BUILD_PHASE_UNSPECIFIED":  0,
+		"BUILD_PHASE_ANALYZING":    1,
+		"BUILD_PHASE_SCAFFOLDING":  2,
+		"BUILD_PHASE_IMPLEMENTING": 3,
+		"BUILD_PHASE_BUILDING":     4,
+		"BUILD_PHASE_TESTING":      5,
+		"BUILD_PHASE_FIXING":       6,
+		"BUILD_PHASE_VALIDATING":   7,
+		"BUILD_PHASE_REGISTERING":  8,
+		"BUILD_PHASE_PACKAGING":    9,
+		"BUILD_PHASE_COMPLETE":     10,
+		"BUILD_PHASE_FAILED":       11,
+	}
+)
+
+func (x BuildPhase) Enum() *BuildPhase {
+	p := new(BuildPhase)
+	*p = x
+	return p
+}
+
+func (x BuildPhase) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (BuildPhase) Descriptor() protoreflect.EnumDescriptor {
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[8].Descriptor()
+}
+
+func (BuildPhase) Type() protoreflect.EnumType {
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[8]
+}
+
+func (x BuildPhase) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use BuildPhase.Descriptor instead.
+func (BuildPhase) EnumDescriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{8}
+}
+
 // Who is calling, and what they may see. These fields can only narrow what the operator allows.
 type Session struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4552,6 +4752,827 @@ func (x *ListInstalledToolsResponse) GetNextPageToken() string {
 	return ""
 }
 
+// What the software must be and do.
+type BuildRequirement struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Cut down to letters, digits, "_" and "-". A WASM tool is registered under it.
+	Name        string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	Description string `protobuf:"bytes,2,opt,name=description,proto3" json:"description,omitempty"`
+	// Unset: a WASM tool or, in a language that cannot make one, a script.
+	SoftwareType SoftwareType `protobuf:"varint,3,opt,name=software_type,json=softwareType,proto3,enum=toolsidecar.v1.SoftwareType" json:"software_type,omitempty"`
+	// Unset: one that is installed and suits the type.
+	Language   Language `protobuf:"varint,4,opt,name=language,proto3,enum=toolsidecar.v1.Language" json:"language,omitempty"`
+	InputSpec  string   `protobuf:"bytes,5,opt,name=input_spec,json=inputSpec,proto3" json:"input_spec,omitempty"`
+	OutputSpec string   `protobuf:"bytes,6,opt,name=output_spec,json=outputSpec,proto3" json:"output_spec,omitempty"`
+	// Packages that the model is told to use.
+	Dependencies []string `protobuf:"bytes,7,rep,name=dependencies,proto3" json:"dependencies,omitempty"`
+	// For a WASM tool: the JSON text of its capabilities file.
+	Capabilities  string `protobuf:"bytes,8,opt,name=capabilities,proto3" json:"capabilities,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BuildRequirement) Reset() {
+	*x = BuildRequirement{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BuildRequirement) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BuildRequirement) ProtoMessage() {}
+
+func (x *BuildRequirement) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BuildRequirement.ProtoReflect.Descriptor instead.
+func (*BuildRequirement) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{59}
+}
+
+func (x *BuildRequirement) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *BuildRequirement) GetDescription() string {
+	if x != nil {
+		return x.Description
+	}
+	return ""
+}
+
+func (x *BuildRequirement) GetSoftwareType() SoftwareType {
+	if x != nil {
+		return x.SoftwareType
+	}
+	return SoftwareType_SOFTWARE_TYPE_UNSPECIFIED
+}
+
+func (x *BuildRequirement) GetLanguage() Language {
+	if x != nil {
+		return x.Language
+	}
+	return Language_LANGUAGE_UNSPECIFIED
+}
+
+func (x *BuildRequirement) GetInputSpec() string {
+	if x != nil {
+		return x.InputSpec
+	}
+	return ""
+}
+
+func (x *BuildRequirement) GetOutputSpec() string {
+	if x != nil {
+		return x.OutputSpec
+	}
+	return ""
+}
+
+func (x *BuildRequirement) GetDependencies() []string {
+	if x != nil {
+		return x.Dependencies
+	}
+	return nil
+}
+
+func (x *BuildRequirement) GetCapabilities() string {
+	if x != nil {
+		return x.Capabilities
+	}
+	return ""
+}
+
+// Goes on with an earlier build, in its own folder.
+type BuildRepair struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	BuildId string                 `protobuf:"bytes,1,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	// What is wrong. Empty: the checks run first, and the model is asked only if one fails.
+	Error         string `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BuildRepair) Reset() {
+	*x = BuildRepair{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BuildRepair) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BuildRepair) ProtoMessage() {}
+
+func (x *BuildRepair) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BuildRepair.ProtoReflect.Descriptor instead.
+func (*BuildRepair) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{60}
+}
+
+func (x *BuildRepair) GetBuildId() string {
+	if x != nil {
+		return x.BuildId
+	}
+	return ""
+}
+
+func (x *BuildRepair) GetError() string {
+	if x != nil {
+		return x.Error
+	}
+	return ""
+}
+
+type StreamBuildRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// All but source_dir need a model under "builder" in the config, or are FAILED_PRECONDITION.
+	//
+	// Types that are valid to be assigned to Input:
+	//
+	//	*StreamBuildRequest_Description
+	//	*StreamBuildRequest_Requirement
+	//	*StreamBuildRequest_SourceDir
+	//	*StreamBuildRequest_Repair
+	Input isStreamBuildRequest_Input `protobuf_oneof:"input"`
+	// These three override what the input says or implies.
+	Name         string       `protobuf:"bytes,5,opt,name=name,proto3" json:"name,omitempty"`
+	SoftwareType SoftwareType `protobuf:"varint,6,opt,name=software_type,json=softwareType,proto3,enum=toolsidecar.v1.SoftwareType" json:"software_type,omitempty"`
+	Language     Language     `protobuf:"varint,7,opt,name=language,proto3,enum=toolsidecar.v1.Language" json:"language,omitempty"`
+	Session      *Session     `protobuf:"bytes,8,opt,name=session,proto3" json:"session,omitempty"`
+	// With a key the build goes on when its caller leaves, and the same request gets the events so
+	// far and then the rest. Without one, leaving stops it.
+	IdempotencyKey string `protobuf:"bytes,9,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	// How long to wait for the operator, each time that the build or a step of it needs approval.
+	ApprovalWait  *durationpb.Duration `protobuf:"bytes,10,opt,name=approval_wait,json=approvalWait,proto3" json:"approval_wait,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamBuildRequest) Reset() {
+	*x = StreamBuildRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamBuildRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamBuildRequest) ProtoMessage() {}
+
+func (x *StreamBuildRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamBuildRequest.ProtoReflect.Descriptor instead.
+func (*StreamBuildRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{61}
+}
+
+func (x *StreamBuildRequest) GetInput() isStreamBuildRequest_Input {
+	if x != nil {
+		return x.Input
+	}
+	return nil
+}
+
+func (x *StreamBuildRequest) GetDescription() string {
+	if x != nil {
+		if x, ok := x.Input.(*StreamBuildRequest_Description); ok {
+			return x.Description
+		}
+	}
+	return ""
+}
+
+func (x *StreamBuildRequest) GetRequirement() *BuildRequirement {
+	if x != nil {
+		if x, ok := x.Input.(*StreamBuildRequest_Requirement); ok {
+			return x.Requirement
+		}
+	}
+	return nil
+}
+
+func (x *StreamBuildRequest) GetSourceDir() string {
+	if x != nil {
+		if x, ok := x.Input.(*StreamBuildRequest_SourceDir); ok {
+			return x.SourceDir
+		}
+	}
+	return ""
+}
+
+func (x *StreamBuildRequest) GetRepair() *BuildRepair {
+	if x != nil {
+		if x, ok := x.Input.(*StreamBuildRequest_Repair); ok {
+			return x.Repair
+		}
+	}
+	return nil
+}
+
+func (x *StreamBuildRequest) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *StreamBuildRequest) GetSoftwareType() SoftwareType {
+	if x != nil {
+		return x.SoftwareType
+	}
+	return SoftwareType_SOFTWARE_TYPE_UNSPECIFIED
+}
+
+func (x *StreamBuildRequest) GetLanguage() Language {
+	if x != nil {
+		return x.Language
+	}
+	return Language_LANGUAGE_UNSPECIFIED
+}
+
+func (x *StreamBuildRequest) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *StreamBuildRequest) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
+func (x *StreamBuildRequest) GetApprovalWait() *durationpb.Duration {
+	if x != nil {
+		return x.ApprovalWait
+	}
+	return nil
+}
+
+type isStreamBuildRequest_Input interface {
+	isStreamBuildRequest_Input()
+}
+
+type StreamBuildRequest_Description struct {
+	// What to build, in words.
+	Description string `protobuf:"bytes,1,opt,name=description,proto3,oneof"`
+}
+
+type StreamBuildRequest_Requirement struct {
+	Requirement *BuildRequirement `protobuf:"bytes,2,opt,name=requirement,proto3,oneof"`
+}
+
+type StreamBuildRequest_SourceDir struct {
+	// A project in the workspace. A copy of it is built, tested, validated and registered.
+	SourceDir string `protobuf:"bytes,3,opt,name=source_dir,json=sourceDir,proto3,oneof"`
+}
+
+type StreamBuildRequest_Repair struct {
+	Repair *BuildRepair `protobuf:"bytes,4,opt,name=repair,proto3,oneof"`
+}
+
+func (*StreamBuildRequest_Description) isStreamBuildRequest_Input() {}
+
+func (*StreamBuildRequest_Requirement) isStreamBuildRequest_Input() {}
+
+func (*StreamBuildRequest_SourceDir) isStreamBuildRequest_Input() {}
+
+func (*StreamBuildRequest_Repair) isStreamBuildRequest_Input() {}
+
+type StreamBuildResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Counts a build's events from 1, the same for every reader. It is 0 for an escalation that comes
+	// before the build has started.
+	Sequence int64 `protobuf:"varint,1,opt,name=sequence,proto3" json:"sequence,omitempty"`
+	// Types that are valid to be assigned to Event:
+	//
+	//	*StreamBuildResponse_Started
+	//	*StreamBuildResponse_Log
+	//	*StreamBuildResponse_Escalation
+	//	*StreamBuildResponse_Result
+	Event         isStreamBuildResponse_Event `protobuf_oneof:"event"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *StreamBuildResponse) Reset() {
+	*x = StreamBuildResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *StreamBuildResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*StreamBuildResponse) ProtoMessage() {}
+
+func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use StreamBuildResponse.ProtoReflect.Descriptor instead.
+func (*StreamBuildResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{62}
+}
+
+func (x *StreamBuildResponse) GetSequence() int64 {
+	if x != nil {
+		return x.Sequence
+	}
+	return 0
+}
+
+func (x *StreamBuildResponse) GetEvent() isStreamBuildResponse_Event {
+	if x != nil {
+		return x.Event
+	}
+	return nil
+}
+
+func (x *StreamBuildResponse) GetStarted() *BuildStarted {
+	if x != nil {
+		if x, ok := x.Event.(*StreamBuildResponse_Started); ok {
+			return x.Started
+		}
+	}
+	return nil
+}
+
+func (x *StreamBuildResponse) GetLog() *BuildLog {
+	if x != nil {
+		if x, ok := x.Event.(*StreamBuildResponse_Log); ok {
+			return x.Log
+		}
+	}
+	return nil
+}
+
+func (x *StreamBuildResponse) GetEscalation() *Escalation {
+	if x != nil {
+		if x, ok := x.Event.(*StreamBuildResponse_Escalation); ok {
+			return x.Escalation
+		}
+	}
+	return nil
+}
+
+func (x *StreamBuildResponse) GetResult() *BuildResult {
+	if x != nil {
+		if x, ok := x.Event.(*StreamBuildResponse_Result); ok {
+			return x.Result
+		}
+	}
+	return nil
+}
+
+type isStreamBuildResponse_Event interface {
+	isStreamBuildResponse_Event()
+}
+
+type StreamBuildResponse_Started struct {
+	Started *BuildStarted `protobuf:"bytes,2,opt,name=started,proto3,oneof"`
+}
+
+type StreamBuildResponse_Log struct {
+	Log *BuildLog `protobuf:"bytes,3,opt,name=log,proto3,oneof"`
+}
+
+type StreamBuildResponse_Escalation struct {
+	// The build, or a step of it, needs approval.
+	Escalation *Escalation `protobuf:"bytes,4,opt,name=escalation,proto3,oneof"`
+}
+
+type StreamBuildResponse_Result struct {
+	// Always the last event.
+	Result *BuildResult `protobuf:"bytes,5,opt,name=result,proto3,oneof"`
+}
+
+func (*StreamBuildResponse_Started) isStreamBuildResponse_Event() {}
+
+func (*StreamBuildResponse_Log) isStreamBuildResponse_Event() {}
+
+func (*StreamBuildResponse_Escalation) isStreamBuildResponse_Event() {}
+
+func (*StreamBuildResponse_Result) isStreamBuildResponse_Event() {}
+
+type BuildStarted struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	BuildId       string                 `protobuf:"bytes,1,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BuildStarted) Reset() {
+	*x = BuildStarted{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BuildStarted) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BuildStarted) ProtoMessage() {}
+
+func (x *BuildStarted) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BuildStarted.ProtoReflect.Descriptor instead.
+func (*BuildStarted) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{63}
+}
+
+func (x *BuildStarted) GetBuildId() string {
+	if x != nil {
+		return x.BuildId
+	}
+	return ""
+}
+
+type BuildLog struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Time    *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=time,proto3" json:"time,omitempty"`
+	Phase   BuildPhase             `protobuf:"varint,2,opt,name=phase,proto3,enum=toolsidecar.v1.BuildPhase" json:"phase,omitempty"`
+	Message string                 `protobuf:"bytes,3,opt,name=message,proto3" json:"message,omitempty"`
+	Details string                 `protobuf:"bytes,4,opt,name=details,proto3" json:"details,omitempty"`
+	// The message is lines that a command printed.
+	Output        bool `protobuf:"varint,5,opt,name=output,proto3" json:"output,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BuildLog) Reset() {
+	*x = BuildLog{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BuildLog) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BuildLog) ProtoMessage() {}
+
+func (x *BuildLog) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BuildLog.ProtoReflect.Descriptor instead.
+func (*BuildLog) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{64}
+}
+
+func (x *BuildLog) GetTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.Time
+	}
+	return nil
+}
+
+func (x *BuildLog) GetPhase() BuildPhase {
+	if x != nil {
+		return x.Phase
+	}
+	return BuildPhase_BUILD_PHASE_UNSPECIFIED
+}
+
+func (x *BuildLog) GetMessage() string {
+	if x != nil {
+		return x.Message
+	}
+	return ""
+}
+
+func (x *BuildLog) GetDetails() string {
+	if x != nil {
+		return x.Details
+	}
+	return ""
+}
+
+func (x *BuildLog) GetOutput() bool {
+	if x != nil {
+		return x.Output
+	}
+	return false
+}
+
+type BuildResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// APPROVAL_REQUIRED with a build_id means that the tool is built, and waits to be registered.
+	Status CallStatus `protobuf:"varint,1,opt,name=status,proto3,enum=toolsidecar.v1.CallStatus" json:"status,omitempty"`
+	// Set unless the status is OK.
+	Error      *ToolError  `protobuf:"bytes,2,opt,name=error,proto3" json:"error,omitempty"`
+	Escalation *Escalation `protobuf:"bytes,3,opt,name=escalation,proto3" json:"escalation,omitempty"`
+	// Empty if the build never started.
+	BuildId     string            `protobuf:"bytes,4,opt,name=build_id,json=buildId,proto3" json:"build_id,omitempty"`
+	Requirement *BuildRequirement `protobuf:"bytes,5,opt,name=requirement,proto3" json:"requirement,omitempty"`
+	// An absolute path on the sidecar's machine. Set only once every check has passed.
+	ArtifactPath string `protobuf:"bytes,6,opt,name=artifact_path,json=artifactPath,proto3" json:"artifact_path,omitempty"`
+	// The last 500 log events that are not output.
+	Logs      []*BuildLog            `protobuf:"bytes,7,rep,name=logs,proto3" json:"logs,omitempty"`
+	StartTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
+	EndTime   *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=end_time,json=endTime,proto3" json:"end_time,omitempty"`
+	// The model's turns, not counting the analysis.
+	Iterations int32 `protobuf:"varint,10,opt,name=iterations,proto3" json:"iterations,omitempty"`
+	// Counted from the test runner's output, in the sidecar's last run of it.
+	TestsPassed        int32    `protobuf:"varint,11,opt,name=tests_passed,json=testsPassed,proto3" json:"tests_passed,omitempty"`
+	TestsFailed        int32    `protobuf:"varint,12,opt,name=tests_failed,json=testsFailed,proto3" json:"tests_failed,omitempty"`
+	ValidationWarnings []string `protobuf:"bytes,13,rep,name=validation_warnings,json=validationWarnings,proto3" json:"validation_warnings,omitempty"`
+	// The WASM tool can be called under the requirement's name.
+	Registered bool        `protobuf:"varint,14,opt,name=registered,proto3" json:"registered,omitempty"`
+	TokenUsage *TokenUsage `protobuf:"bytes,15,opt,name=token_usage,json=tokenUsage,proto3" json:"token_usage,omitempty"`
+	// The settings that switched a check off: "run_tests", "validate_wasm".
+	SkippedChecks []string `protobuf:"bytes,16,rep,name=skipped_checks,json=skippedChecks,proto3" json:"skipped_checks,omitempty"`
+	// The id of the build_software call, for GetCall.
+	ExecutionId string `protobuf:"bytes,17,opt,name=execution_id,json=executionId,proto3" json:"execution_id,omitempty"`
+	// This is the recorded result of an earlier request with the same key.
+	Replayed      bool `protobuf:"varint,18,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BuildResult) Reset() {
+	*x = BuildResult{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BuildResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BuildResult) ProtoMessage() {}
+
+func (x *BuildResult) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BuildResult.ProtoReflect.Descriptor instead.
+func (*BuildResult) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{65}
+}
+
+func (x *BuildResult) GetStatus() CallStatus {
+	if x != nil {
+		return x.Status
+	}
+	return CallStatus_CALL_STATUS_UNSPECIFIED
+}
+
+func (x *BuildResult) GetError() *ToolError {
+	if x != nil {
+		return x.Error
+	}
+	return nil
+}
+
+func (x *BuildResult) GetEscalation() *Escalation {
+	if x != nil {
+		return x.Escalation
+	}
+	return nil
+}
+
+func (x *BuildResult) GetBuildId() string {
+	if x != nil {
+		return x.BuildId
+	}
+	return ""
+}
+
+func (x *BuildResult) GetRequirement() *BuildRequirement {
+	if x != nil {
+		return x.Requirement
+	}
+	return nil
+}
+
+func (x *BuildResult) GetArtifactPath() string {
+	if x != nil {
+		return x.ArtifactPath
+	}
+	return ""
+}
+
+func (x *BuildResult) GetLogs() []*BuildLog {
+	if x != nil {
+		return x.Logs
+	}
+	return nil
+}
+
+func (x *BuildResult) GetStartTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.StartTime
+	}
+	return nil
+}
+
+func (x *BuildResult) GetEndTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.EndTime
+	}
+	return nil
+}
+
+func (x *BuildResult) GetIterations() int32 {
+	if x != nil {
+		return x.Iterations
+	}
+	return 0
+}
+
+func (x *BuildResult) GetTestsPassed() int32 {
+	if x != nil {
+		return x.TestsPassed
+	}
+	return 0
+}
+
+func (x *BuildResult) GetTestsFailed() int32 {
+	if x != nil {
+		return x.TestsFailed
+	}
+	return 0
+}
+
+func (x *BuildResult) GetValidationWarnings() []string {
+	if x != nil {
+		return x.ValidationWarnings
+	}
+	return nil
+}
+
+func (x *BuildResult) GetRegistered() bool {
+	if x != nil {
+		return x.Registered
+	}
+	return false
+}
+
+func (x *BuildResult) GetTokenUsage() *TokenUsage {
+	if x != nil {
+		return x.TokenUsage
+	}
+	return nil
+}
+
+func (x *BuildResult) GetSkippedChecks() []string {
+	if x != nil {
+		return x.SkippedChecks
+	}
+	return nil
+}
+
+func (x *BuildResult) GetExecutionId() string {
+	if x != nil {
+		return x.ExecutionId
+	}
+	return ""
+}
+
+func (x *BuildResult) GetReplayed() bool {
+	if x != nil {
+		return x.Replayed
+	}
+	return false
+}
+
+// What the model's server counted.
+type TokenUsage struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	InputTokens   int64                  `protobuf:"varint,1,opt,name=input_tokens,json=inputTokens,proto3" json:"input_tokens,omitempty"`
+	OutputTokens  int64                  `protobuf:"varint,2,opt,name=output_tokens,json=outputTokens,proto3" json:"output_tokens,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *TokenUsage) Reset() {
+	*x = TokenUsage{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *TokenUsage) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*TokenUsage) ProtoMessage() {}
+
+func (x *TokenUsage) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use TokenUsage.ProtoReflect.Descriptor instead.
+func (*TokenUsage) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{66}
+}
+
+func (x *TokenUsage) GetInputTokens() int64 {
+	if x != nil {
+		return x.InputTokens
+	}
+	return 0
+}
+
+func (x *TokenUsage) GetOutputTokens() int64 {
+	if x != nil {
+		return x.OutputTokens
+	}
+	return 0
+}
+
 var File_toolsidecar_v1_sidecar_proto protoreflect.FileDescriptor
 
 const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
@@ -4909,7 +5930,85 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"page_token\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\tpageToken\"y\n" +
 	"\x1aListInstalledToolsResponse\x123\n" +
 	"\x05tools\x18\x01 \x03(\v2\x1d.toolsidecar.v1.InstalledToolR\x05tools\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken*\xcb\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xa4\x03\n" +
+	"\x10BuildRequirement\x12\x1c\n" +
+	"\x04name\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\x04name\x12+\n" +
+	"\vdescription\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\vdescription\x12K\n" +
+	"\rsoftware_type\x18\x03 \x01(\x0e2\x1c.toolsidecar.v1.SoftwareTypeB\b\xbaH\x05\x82\x01\x02\x10\x01R\fsoftwareType\x12>\n" +
+	"\blanguage\x18\x04 \x01(\x0e2\x18.toolsidecar.v1.LanguageB\b\xbaH\x05\x82\x01\x02\x10\x01R\blanguage\x12(\n" +
+	"\n" +
+	"input_spec\x18\x05 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\tinputSpec\x12*\n" +
+	"\voutput_spec\x18\x06 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\n" +
+	"outputSpec\x123\n" +
+	"\fdependencies\x18\a \x03(\tB\x0f\xbaH\f\x92\x01\t\x10d\"\x05r\x03(\x80\x02R\fdependencies\x12-\n" +
+	"\fcapabilities\x18\b \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x01R\fcapabilities\"T\n" +
+	"\vBuildRepair\x12$\n" +
+	"\bbuild_id\x18\x01 \x01(\tB\t\xbaH\x06r\x04\x10\x01(@R\abuildId\x12\x1f\n" +
+	"\x05error\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05error\"\xda\x04\n" +
+	"\x12StreamBuildRequest\x12/\n" +
+	"\vdescription\x18\x01 \x01(\tB\v\xbaH\br\x06\x10\x01(\x80\x80\x04H\x00R\vdescription\x12D\n" +
+	"\vrequirement\x18\x02 \x01(\v2 .toolsidecar.v1.BuildRequirementH\x00R\vrequirement\x12+\n" +
+	"\n" +
+	"source_dir\x18\x03 \x01(\tB\n" +
+	"\xbaH\ar\x05\x10\x01(\x80 H\x00R\tsourceDir\x125\n" +
+	"\x06repair\x18\x04 \x01(\v2\x1b.toolsidecar.v1.BuildRepairH\x00R\x06repair\x12\x1c\n" +
+	"\x04name\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\x04name\x12K\n" +
+	"\rsoftware_type\x18\x06 \x01(\x0e2\x1c.toolsidecar.v1.SoftwareTypeB\b\xbaH\x05\x82\x01\x02\x10\x01R\fsoftwareType\x12>\n" +
+	"\blanguage\x18\a \x01(\x0e2\x18.toolsidecar.v1.LanguageB\b\xbaH\x05\x82\x01\x02\x10\x01R\blanguage\x121\n" +
+	"\asession\x18\b \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x121\n" +
+	"\x0fidempotency_key\x18\t \x01(\tB\b\xbaH\x05r\x03(\x80\x04R\x0eidempotencyKey\x12H\n" +
+	"\rapproval_wait\x18\n" +
+	" \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWaitB\x0e\n" +
+	"\x05input\x12\x05\xbaH\x02\b\x01\"\x97\x02\n" +
+	"\x13StreamBuildResponse\x12\x1a\n" +
+	"\bsequence\x18\x01 \x01(\x03R\bsequence\x128\n" +
+	"\astarted\x18\x02 \x01(\v2\x1c.toolsidecar.v1.BuildStartedH\x00R\astarted\x12,\n" +
+	"\x03log\x18\x03 \x01(\v2\x18.toolsidecar.v1.BuildLogH\x00R\x03log\x12<\n" +
+	"\n" +
+	"escalation\x18\x04 \x01(\v2\x1a.toolsidecar.v1.EscalationH\x00R\n" +
+	"escalation\x125\n" +
+	"\x06result\x18\x05 \x01(\v2\x1b.toolsidecar.v1.BuildResultH\x00R\x06resultB\a\n" +
+	"\x05event\")\n" +
+	"\fBuildStarted\x12\x19\n" +
+	"\bbuild_id\x18\x01 \x01(\tR\abuildId\"\xb8\x01\n" +
+	"\bBuildLog\x12.\n" +
+	"\x04time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\x04time\x120\n" +
+	"\x05phase\x18\x02 \x01(\x0e2\x1a.toolsidecar.v1.BuildPhaseR\x05phase\x12\x18\n" +
+	"\amessage\x18\x03 \x01(\tR\amessage\x12\x18\n" +
+	"\adetails\x18\x04 \x01(\tR\adetails\x12\x16\n" +
+	"\x06output\x18\x05 \x01(\bR\x06output\"\xac\x06\n" +
+	"\vBuildResult\x122\n" +
+	"\x06status\x18\x01 \x01(\x0e2\x1a.toolsidecar.v1.CallStatusR\x06status\x12/\n" +
+	"\x05error\x18\x02 \x01(\v2\x19.toolsidecar.v1.ToolErrorR\x05error\x12:\n" +
+	"\n" +
+	"escalation\x18\x03 \x01(\v2\x1a.toolsidecar.v1.EscalationR\n" +
+	"escalation\x12\x19\n" +
+	"\bbuild_id\x18\x04 \x01(\tR\abuildId\x12B\n" +
+	"\vrequirement\x18\x05 \x01(\v2 .toolsidecar.v1.BuildRequirementR\vrequirement\x12#\n" +
+	"\rartifact_path\x18\x06 \x01(\tR\fartifactPath\x12,\n" +
+	"\x04logs\x18\a \x03(\v2\x18.toolsidecar.v1.BuildLogR\x04logs\x129\n" +
+	"\n" +
+	"start_time\x18\b \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
+	"\bend_time\x18\t \x01(\v2\x1a.google.protobuf.TimestampR\aendTime\x12\x1e\n" +
+	"\n" +
+	"iterations\x18\n" +
+	" \x01(\x05R\n" +
+	"iterations\x12!\n" +
+	"\ftests_passed\x18\v \x01(\x05R\vtestsPassed\x12!\n" +
+	"\ftests_failed\x18\f \x01(\x05R\vtestsFailed\x12/\n" +
+	"\x13validation_warnings\x18\r \x03(\tR\x12validationWarnings\x12\x1e\n" +
+	"\n" +
+	"registered\x18\x0e \x01(\bR\n" +
+	"registered\x12;\n" +
+	"\vtoken_usage\x18\x0f \x01(\v2\x1a.toolsidecar.v1.TokenUsageR\n" +
+	"tokenUsage\x12%\n" +
+	"\x0eskipped_checks\x18\x10 \x03(\tR\rskippedChecks\x12!\n" +
+	"\fexecution_id\x18\x11 \x01(\tR\vexecutionId\x12\x1a\n" +
+	"\breplayed\x18\x12 \x01(\bR\breplayed\"T\n" +
+	"\n" +
+	"TokenUsage\x12!\n" +
+	"\finput_tokens\x18\x01 \x01(\x03R\vinputTokens\x12#\n" +
+	"\routput_tokens\x18\x02 \x01(\x03R\foutputTokens*\xcb\x01\n" +
 	"\n" +
 	"CallStatus\x12\x1b\n" +
 	"\x17CALL_STATUS_UNSPECIFIED\x10\x00\x12\x12\n" +
@@ -4958,7 +6057,37 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x1dBATCH_CONCURRENCY_UNSPECIFIED\x10\x00\x12 \n" +
 	"\x1cBATCH_CONCURRENCY_SEQUENTIAL\x10\x01\x12\x1b\n" +
 	"\x17BATCH_CONCURRENCY_READS\x10\x02\x12\x19\n" +
-	"\x15BATCH_CONCURRENCY_ALL\x10\x032\xe9\f\n" +
+	"\x15BATCH_CONCURRENCY_ALL\x10\x03*\xbc\x01\n" +
+	"\fSoftwareType\x12\x1d\n" +
+	"\x19SOFTWARE_TYPE_UNSPECIFIED\x10\x00\x12\x1b\n" +
+	"\x17SOFTWARE_TYPE_WASM_TOOL\x10\x01\x12\x1c\n" +
+	"\x18SOFTWARE_TYPE_CLI_BINARY\x10\x02\x12\x19\n" +
+	"\x15SOFTWARE_TYPE_LIBRARY\x10\x03\x12\x18\n" +
+	"\x14SOFTWARE_TYPE_SCRIPT\x10\x04\x12\x1d\n" +
+	"\x19SOFTWARE_TYPE_WEB_SERVICE\x10\x05*\xa2\x01\n" +
+	"\bLanguage\x12\x18\n" +
+	"\x14LANGUAGE_UNSPECIFIED\x10\x00\x12\x11\n" +
+	"\rLANGUAGE_RUST\x10\x01\x12\x13\n" +
+	"\x0fLANGUAGE_PYTHON\x10\x02\x12\x17\n" +
+	"\x13LANGUAGE_TYPESCRIPT\x10\x03\x12\x17\n" +
+	"\x13LANGUAGE_JAVASCRIPT\x10\x04\x12\x0f\n" +
+	"\vLANGUAGE_GO\x10\x05\x12\x11\n" +
+	"\rLANGUAGE_BASH\x10\x06*\xd0\x02\n" +
+	"\n" +
+	"BuildPhase\x12\x1b\n" +
+	"\x17BUILD_PHASE_UNSPECIFIED\x10\x00\x12\x19\n" +
+	"\x15BUILD_PHASE_ANALYZING\x10\x01\x12\x1b\n" +
+	"\x17BUILD_PHASE_SCAFFOLDING\x10\x02\x12\x1c\n" +
+	"\x18BUILD_PHASE_IMPLEMENTING\x10\x03\x12\x18\n" +
+	"\x14BUILD_PHASE_BUILDING\x10\x04\x12\x17\n" +
+	"\x13BUILD_PHASE_TESTING\x10\x05\x12\x16\n" +
+	"\x12BUILD_PHASE_FIXING\x10\x06\x12\x1a\n" +
+	"\x16BUILD_PHASE_VALIDATING\x10\a\x12\x1b\n" +
+	"\x17BUILD_PHASE_REGISTERING\x10\b\x12\x19\n" +
+	"\x15BUILD_PHASE_PACKAGING\x10\t\x12\x18\n" +
+	"\x14BUILD_PHASE_COMPLETE\x10\n" +
+	"\x12\x16\n" +
+	"\x12BUILD_PHASE_FAILED\x10\v2\xc3\r\n" +
 	"\x0eSidecarService\x12V\n" +
 	"\vExecuteTool\x12\".toolsidecar.v1.ExecuteToolRequest\x1a#.toolsidecar.v1.ExecuteToolResponse\x12[\n" +
 	"\fExecuteBatch\x12#.toolsidecar.v1.ExecuteBatchRequest\x1a$.toolsidecar.v1.ExecuteBatchResponse0\x01\x12P\n" +
@@ -4970,7 +6099,8 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\tListCalls\x12 .toolsidecar.v1.ListCallsRequest\x1a!.toolsidecar.v1.ListCallsResponse\x12P\n" +
 	"\tInterrupt\x12 .toolsidecar.v1.InterruptRequest\x1a!.toolsidecar.v1.InterruptResponse\x12Y\n" +
 	"\fCloseSession\x12#.toolsidecar.v1.CloseSessionRequest\x1a$.toolsidecar.v1.CloseSessionResponse\x12\\\n" +
-	"\rGetEscalation\x12$.toolsidecar.v1.GetEscalationRequest\x1a%.toolsidecar.v1.GetEscalationResponse\x12h\n" +
+	"\rGetEscalation\x12$.toolsidecar.v1.GetEscalationRequest\x1a%.toolsidecar.v1.GetEscalationResponse\x12X\n" +
+	"\vStreamBuild\x12\".toolsidecar.v1.StreamBuildRequest\x1a#.toolsidecar.v1.StreamBuildResponse0\x01\x12h\n" +
 	"\x11ApproveEscalation\x12(.toolsidecar.v1.ApproveEscalationRequest\x1a).toolsidecar.v1.ApproveEscalationResponse\x12b\n" +
 	"\x0fListEscalations\x12&.toolsidecar.v1.ListEscalationsRequest\x1a'.toolsidecar.v1.ListEscalationsResponse\x12g\n" +
 	"\x10WatchEscalations\x12'.toolsidecar.v1.WatchEscalationsRequest\x1a(.toolsidecar.v1.WatchEscalationsResponse0\x01\x12S\n" +
@@ -4994,8 +6124,8 @@ func file_toolsidecar_v1_sidecar_proto_rawDescGZIP() []byte {
 	return file_toolsidecar_v1_sidecar_proto_rawDescData
 }
 
-var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 6)
-var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 60)
+var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 9)
+var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 68)
 var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(CallStatus)(0),                    // 0: toolsidecar.v1.CallStatus
 	(ErrorCategory)(0),                 // 1: toolsidecar.v1.ErrorCategory
@@ -5003,184 +6133,219 @@ var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(GrantScope)(0),                    // 3: toolsidecar.v1.GrantScope
 	(ApprovalDecision)(0),              // 4: toolsidecar.v1.ApprovalDecision
 	(BatchConcurrency)(0),              // 5: toolsidecar.v1.BatchConcurrency
-	(*Session)(nil),                    // 6: toolsidecar.v1.Session
-	(*ToolPatterns)(nil),               // 7: toolsidecar.v1.ToolPatterns
-	(*RetryPolicy)(nil),                // 8: toolsidecar.v1.RetryPolicy
-	(*ExecuteToolRequest)(nil),         // 9: toolsidecar.v1.ExecuteToolRequest
-	(*ExecuteToolResponse)(nil),        // 10: toolsidecar.v1.ExecuteToolResponse
-	(*ToolResult)(nil),                 // 11: toolsidecar.v1.ToolResult
-	(*ContentPart)(nil),                // 12: toolsidecar.v1.ContentPart
-	(*ToolError)(nil),                  // 13: toolsidecar.v1.ToolError
-	(*Repair)(nil),                     // 14: toolsidecar.v1.Repair
-	(*CheckToolRequest)(nil),           // 15: toolsidecar.v1.CheckToolRequest
-	(*CheckToolResponse)(nil),          // 16: toolsidecar.v1.CheckToolResponse
-	(*ListToolsRequest)(nil),           // 17: toolsidecar.v1.ListToolsRequest
-	(*ListToolsResponse)(nil),          // 18: toolsidecar.v1.ListToolsResponse
-	(*Tool)(nil),                       // 19: toolsidecar.v1.Tool
-	(*Call)(nil),                       // 20: toolsidecar.v1.Call
-	(*Dispatch)(nil),                   // 21: toolsidecar.v1.Dispatch
-	(*GetCallRequest)(nil),             // 22: toolsidecar.v1.GetCallRequest
-	(*GetCallResponse)(nil),            // 23: toolsidecar.v1.GetCallResponse
-	(*ListCallsRequest)(nil),           // 24: toolsidecar.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),          // 25: toolsidecar.v1.ListCallsResponse
-	(*Escalation)(nil),                 // 26: toolsidecar.v1.Escalation
-	(*GetEscalationRequest)(nil),       // 27: toolsidecar.v1.GetEscalationRequest
-	(*GetEscalationResponse)(nil),      // 28: toolsidecar.v1.GetEscalationResponse
-	(*ApproveEscalationRequest)(nil),   // 29: toolsidecar.v1.ApproveEscalationRequest
-	(*GrantReach)(nil),                 // 30: toolsidecar.v1.GrantReach
-	(*ApproveEscalationResponse)(nil),  // 31: toolsidecar.v1.ApproveEscalationResponse
-	(*Grant)(nil),                      // 32: toolsidecar.v1.Grant
-	(*ListEscalationsRequest)(nil),     // 33: toolsidecar.v1.ListEscalationsRequest
-	(*ListEscalationsResponse)(nil),    // 34: toolsidecar.v1.ListEscalationsResponse
-	(*WatchEscalationsRequest)(nil),    // 35: toolsidecar.v1.WatchEscalationsRequest
-	(*WatchEscalationsResponse)(nil),   // 36: toolsidecar.v1.WatchEscalationsResponse
-	(*ListGrantsRequest)(nil),          // 37: toolsidecar.v1.ListGrantsRequest
-	(*ListGrantsResponse)(nil),         // 38: toolsidecar.v1.ListGrantsResponse
-	(*RevokeGrantRequest)(nil),         // 39: toolsidecar.v1.RevokeGrantRequest
-	(*RevokeGrantResponse)(nil),        // 40: toolsidecar.v1.RevokeGrantResponse
-	(*ExecuteBatchRequest)(nil),        // 41: toolsidecar.v1.ExecuteBatchRequest
-	(*BatchCall)(nil),                  // 42: toolsidecar.v1.BatchCall
-	(*ExecuteBatchResponse)(nil),       // 43: toolsidecar.v1.ExecuteBatchResponse
-	(*BatchAccepted)(nil),              // 44: toolsidecar.v1.BatchAccepted
-	(*AcceptedCall)(nil),               // 45: toolsidecar.v1.AcceptedCall
-	(*InterruptRequest)(nil),           // 46: toolsidecar.v1.InterruptRequest
-	(*InterruptResponse)(nil),          // 47: toolsidecar.v1.InterruptResponse
-	(*CloseSessionRequest)(nil),        // 48: toolsidecar.v1.CloseSessionRequest
-	(*CloseSessionResponse)(nil),       // 49: toolsidecar.v1.CloseSessionResponse
-	(*ServeToolsRequest)(nil),          // 50: toolsidecar.v1.ServeToolsRequest
-	(*ToolRegistration)(nil),           // 51: toolsidecar.v1.ToolRegistration
-	(*HostedTool)(nil),                 // 52: toolsidecar.v1.HostedTool
-	(*HostedResult)(nil),               // 53: toolsidecar.v1.HostedResult
-	(*ServeToolsResponse)(nil),         // 54: toolsidecar.v1.ServeToolsResponse
-	(*ToolsRegistered)(nil),            // 55: toolsidecar.v1.ToolsRegistered
-	(*HostedCall)(nil),                 // 56: toolsidecar.v1.HostedCall
-	(*HostedCancel)(nil),               // 57: toolsidecar.v1.HostedCancel
-	(*InstallToolRequest)(nil),         // 58: toolsidecar.v1.InstallToolRequest
-	(*InstallToolResponse)(nil),        // 59: toolsidecar.v1.InstallToolResponse
-	(*InstalledTool)(nil),              // 60: toolsidecar.v1.InstalledTool
-	(*RemoveToolRequest)(nil),          // 61: toolsidecar.v1.RemoveToolRequest
-	(*RemoveToolResponse)(nil),         // 62: toolsidecar.v1.RemoveToolResponse
-	(*ListInstalledToolsRequest)(nil),  // 63: toolsidecar.v1.ListInstalledToolsRequest
-	(*ListInstalledToolsResponse)(nil), // 64: toolsidecar.v1.ListInstalledToolsResponse
-	nil,                                // 65: toolsidecar.v1.Session.LabelsEntry
-	(*durationpb.Duration)(nil),        // 66: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 67: google.protobuf.Timestamp
+	(SoftwareType)(0),                  // 6: toolsidecar.v1.SoftwareType
+	(Language)(0),                      // 7: toolsidecar.v1.Language
+	(BuildPhase)(0),                    // 8: toolsidecar.v1.BuildPhase
+	(*Session)(nil),                    // 9: toolsidecar.v1.Session
+	(*ToolPatterns)(nil),               // 10: toolsidecar.v1.ToolPatterns
+	(*RetryPolicy)(nil),                // 11: toolsidecar.v1.RetryPolicy
+	(*ExecuteToolRequest)(nil),         // 12: toolsidecar.v1.ExecuteToolRequest
+	(*ExecuteToolResponse)(nil),        // 13: toolsidecar.v1.ExecuteToolResponse
+	(*ToolResult)(nil),                 // 14: toolsidecar.v1.ToolResult
+	(*ContentPart)(nil),                // 15: toolsidecar.v1.ContentPart
+	(*ToolError)(nil),                  // 16: toolsidecar.v1.ToolError
+	(*Repair)(nil),                     // 17: toolsidecar.v1.Repair
+	(*CheckToolRequest)(nil),           // 18: toolsidecar.v1.CheckToolRequest
+	(*CheckToolResponse)(nil),          // 19: toolsidecar.v1.CheckToolResponse
+	(*ListToolsRequest)(nil),           // 20: toolsidecar.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),          // 21: toolsidecar.v1.ListToolsResponse
+	(*Tool)(nil),                       // 22: toolsidecar.v1.Tool
+	(*Call)(nil),                       // 23: toolsidecar.v1.Call
+	(*Dispatch)(nil),                   // 24: toolsidecar.v1.Dispatch
+	(*GetCallRequest)(nil),             // 25: toolsidecar.v1.GetCallRequest
+	(*GetCallResponse)(nil),            // 26: toolsidecar.v1.GetCallResponse
+	(*ListCallsRequest)(nil),           // 27: toolsidecar.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),          // 28: toolsidecar.v1.ListCallsResponse
+	(*Escalation)(nil),                 // 29: toolsidecar.v1.Escalation
+	(*GetEscalationRequest)(nil),       // 30: toolsidecar.v1.GetEscalationRequest
+	(*GetEscalationResponse)(nil),      // 31: toolsidecar.v1.GetEscalationResponse
+	(*ApproveEscalationRequest)(nil),   // 32: toolsidecar.v1.ApproveEscalationRequest
+	(*GrantReach)(nil),                 // 33: toolsidecar.v1.GrantReach
+	(*ApproveEscalationResponse)(nil),  // 34: toolsidecar.v1.ApproveEscalationResponse
+	(*Grant)(nil),                      // 35: toolsidecar.v1.Grant
+	(*ListEscalationsRequest)(nil),     // 36: toolsidecar.v1.ListEscalationsRequest
+	(*ListEscalationsResponse)(nil),    // 37: toolsidecar.v1.ListEscalationsResponse
+	(*WatchEscalationsRequest)(nil),    // 38: toolsidecar.v1.WatchEscalationsRequest
+	(*WatchEscalationsResponse)(nil),   // 39: toolsidecar.v1.WatchEscalationsResponse
+	(*ListGrantsRequest)(nil),          // 40: toolsidecar.v1.ListGrantsRequest
+	(*ListGrantsResponse)(nil),         // 41: toolsidecar.v1.ListGrantsResponse
+	(*RevokeGrantRequest)(nil),         // 42: toolsidecar.v1.RevokeGrantRequest
+	(*RevokeGrantResponse)(nil),        // 43: toolsidecar.v1.RevokeGrantResponse
+	(*ExecuteBatchRequest)(nil),        // 44: toolsidecar.v1.ExecuteBatchRequest
+	(*BatchCall)(nil),                  // 45: toolsidecar.v1.BatchCall
+	(*ExecuteBatchResponse)(nil),       // 46: toolsidecar.v1.ExecuteBatchResponse
+	(*BatchAccepted)(nil),              // 47: toolsidecar.v1.BatchAccepted
+	(*AcceptedCall)(nil),               // 48: toolsidecar.v1.AcceptedCall
+	(*InterruptRequest)(nil),           // 49: toolsidecar.v1.InterruptRequest
+	(*InterruptResponse)(nil),          // 50: toolsidecar.v1.InterruptResponse
+	(*CloseSessionRequest)(nil),        // 51: toolsidecar.v1.CloseSessionRequest
+	(*CloseSessionResponse)(nil),       // 52: toolsidecar.v1.CloseSessionResponse
+	(*ServeToolsRequest)(nil),          // 53: toolsidecar.v1.ServeToolsRequest
+	(*ToolRegistration)(nil),           // 54: toolsidecar.v1.ToolRegistration
+	(*HostedTool)(nil),                 // 55: toolsidecar.v1.HostedTool
+	(*HostedResult)(nil),               // 56: toolsidecar.v1.HostedResult
+	(*ServeToolsResponse)(nil),         // 57: toolsidecar.v1.ServeToolsResponse
+	(*ToolsRegistered)(nil),            // 58: toolsidecar.v1.ToolsRegistered
+	(*HostedCall)(nil),                 // 59: toolsidecar.v1.HostedCall
+	(*HostedCancel)(nil),               // 60: toolsidecar.v1.HostedCancel
+	(*InstallToolRequest)(nil),         // 61: toolsidecar.v1.InstallToolRequest
+	(*InstallToolResponse)(nil),        // 62: toolsidecar.v1.InstallToolResponse
+	(*InstalledTool)(nil),              // 63: toolsidecar.v1.InstalledTool
+	(*RemoveToolRequest)(nil),          // 64: toolsidecar.v1.RemoveToolRequest
+	(*RemoveToolResponse)(nil),         // 65: toolsidecar.v1.RemoveToolResponse
+	(*ListInstalledToolsRequest)(nil),  // 66: toolsidecar.v1.ListInstalledToolsRequest
+	(*ListInstalledToolsResponse)(nil), // 67: toolsidecar.v1.ListInstalledToolsResponse
+	(*BuildRequirement)(nil),           // 68: toolsidecar.v1.BuildRequirement
+	(*BuildRepair)(nil),                // 69: toolsidecar.v1.BuildRepair
+	(*StreamBuildRequest)(nil),         // 70: toolsidecar.v1.StreamBuildRequest
+	(*StreamBuildResponse)(nil),        // 71: toolsidecar.v1.StreamBuildResponse
+	(*BuildStarted)(nil),               // 72: toolsidecar.v1.BuildStarted
+	(*BuildLog)(nil),                   // 73: toolsidecar.v1.BuildLog
+	(*BuildResult)(nil),                // 74: toolsidecar.v1.BuildResult
+	(*TokenUsage)(nil),                 // 75: toolsidecar.v1.TokenUsage
+	nil,                                // 76: toolsidecar.v1.Session.LabelsEntry
+	(*durationpb.Duration)(nil),        // 77: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 78: google.protobuf.Timestamp
 }
 var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
-	65, // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
-	7,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
-	66, // 2: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
-	66, // 3: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
-	6,  // 4: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
-	8,  // 5: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	66, // 6: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
-	66, // 7: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
-	11, // 8: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
-	0,  // 9: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
-	12, // 10: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
-	13, // 11: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
-	1,  // 12: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
-	14, // 13: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
-	26, // 14: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
-	66, // 15: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
-	1,  // 16: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	66, // 17: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
-	6,  // 18: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
-	11, // 19: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
-	6,  // 20: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
-	19, // 21: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
-	11, // 22: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
-	21, // 23: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	67, // 24: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	67, // 25: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	66, // 26: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
-	13, // 27: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
-	20, // 28: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
-	0,  // 29: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	67, // 30: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
-	20, // 31: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
-	6,  // 32: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
-	2,  // 33: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	67, // 34: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	67, // 35: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	67, // 36: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
-	3,  // 37: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
-	26, // 38: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	4,  // 39: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
-	3,  // 40: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
-	30, // 41: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
-	26, // 42: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	32, // 43: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
-	3,  // 44: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
-	30, // 45: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	67, // 46: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	67, // 47: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
-	2,  // 48: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
-	26, // 49: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
-	26, // 50: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	32, // 51: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
-	42, // 52: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
-	5,  // 53: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
-	6,  // 54: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
-	8,  // 55: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	66, // 56: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	66, // 57: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
-	44, // 58: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
-	11, // 59: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
-	45, // 60: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
-	51, // 61: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
-	53, // 62: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
-	52, // 63: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
-	12, // 64: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
-	13, // 65: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
-	55, // 66: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
-	56, // 67: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
-	57, // 68: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
-	6,  // 69: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
-	66, // 70: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
-	60, // 71: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
-	60, // 72: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
-	9,  // 73: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	41, // 74: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	15, // 75: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	17, // 76: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	50, // 77: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
-	22, // 78: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	24, // 79: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	46, // 80: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	48, // 81: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	27, // 82: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	29, // 83: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	33, // 84: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	35, // 85: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	37, // 86: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	39, // 87: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	58, // 88: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
-	61, // 89: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
-	63, // 90: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
-	10, // 91: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	43, // 92: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	16, // 93: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	18, // 94: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	54, // 95: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
-	23, // 96: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	25, // 97: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	47, // 98: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	49, // 99: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	28, // 100: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	31, // 101: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	34, // 102: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	36, // 103: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	38, // 104: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	40, // 105: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	59, // 106: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
-	62, // 107: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
-	64, // 108: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
-	91, // [91:109] is the sub-list for method output_type
-	73, // [73:91] is the sub-list for method input_type
-	73, // [73:73] is the sub-list for extension type_name
-	73, // [73:73] is the sub-list for extension extendee
-	0,  // [0:73] is the sub-list for field type_name
+	76,  // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
+	10,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
+	77,  // 2: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
+	77,  // 3: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	9,   // 4: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
+	11,  // 5: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	77,  // 6: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
+	77,  // 7: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
+	14,  // 8: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	0,   // 9: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
+	15,  // 10: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
+	16,  // 11: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
+	1,   // 12: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
+	17,  // 13: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
+	29,  // 14: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
+	77,  // 15: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	1,   // 16: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
+	77,  // 17: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	9,   // 18: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
+	14,  // 19: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	9,   // 20: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
+	22,  // 21: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
+	14,  // 22: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
+	24,  // 23: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
+	78,  // 24: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	78,  // 25: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	77,  // 26: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	16,  // 27: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
+	23,  // 28: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
+	0,   // 29: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
+	78,  // 30: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	23,  // 31: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
+	9,   // 32: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
+	2,   // 33: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
+	78,  // 34: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	78,  // 35: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	78,  // 36: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	3,   // 37: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
+	29,  // 38: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	4,   // 39: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
+	3,   // 40: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
+	33,  // 41: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
+	29,  // 42: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	35,  // 43: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
+	3,   // 44: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
+	33,  // 45: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
+	78,  // 46: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	78,  // 47: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	2,   // 48: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
+	29,  // 49: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	29,  // 50: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	35,  // 51: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
+	45,  // 52: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	5,   // 53: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
+	9,   // 54: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
+	11,  // 55: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	77,  // 56: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	77,  // 57: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	47,  // 58: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
+	14,  // 59: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
+	48,  // 60: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
+	54,  // 61: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
+	56,  // 62: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
+	55,  // 63: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
+	15,  // 64: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
+	16,  // 65: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
+	58,  // 66: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
+	59,  // 67: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
+	60,  // 68: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
+	9,   // 69: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
+	77,  // 70: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	63,  // 71: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
+	63,  // 72: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
+	6,   // 73: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
+	7,   // 74: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
+	68,  // 75: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	69,  // 76: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
+	6,   // 77: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
+	7,   // 78: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
+	9,   // 79: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
+	77,  // 80: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
+	72,  // 81: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
+	73,  // 82: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
+	29,  // 83: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	74,  // 84: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
+	78,  // 85: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
+	8,   // 86: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
+	0,   // 87: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
+	16,  // 88: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
+	29,  // 89: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
+	68,  // 90: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	73,  // 91: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
+	78,  // 92: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
+	78,  // 93: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
+	75,  // 94: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
+	12,  // 95: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	44,  // 96: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	18,  // 97: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	20,  // 98: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	53,  // 99: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	25,  // 100: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	27,  // 101: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	49,  // 102: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	51,  // 103: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	30,  // 104: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	70,  // 105: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
+	32,  // 106: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	36,  // 107: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	38,  // 108: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	40,  // 109: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	42,  // 110: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	61,  // 111: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
+	64,  // 112: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
+	66,  // 113: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
+	13,  // 114: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	46,  // 115: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	19,  // 116: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	21,  // 117: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	57,  // 118: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	26,  // 119: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	28,  // 120: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	50,  // 121: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	52,  // 122: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	31,  // 123: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	71,  // 124: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
+	34,  // 125: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	37,  // 126: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	39,  // 127: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	41,  // 128: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	43,  // 129: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	62,  // 130: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
+	65,  // 131: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
+	67,  // 132: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
+	114, // [114:133] is the sub-list for method output_type
+	95,  // [95:114] is the sub-list for method input_type
+	95,  // [95:95] is the sub-list for extension type_name
+	95,  // [95:95] is the sub-list for extension extendee
+	0,   // [0:95] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }
@@ -5201,13 +6366,25 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 		(*ServeToolsResponse_Call)(nil),
 		(*ServeToolsResponse_Cancel)(nil),
 	}
+	file_toolsidecar_v1_sidecar_proto_msgTypes[61].OneofWrappers = []any{
+		(*StreamBuildRequest_Description)(nil),
+		(*StreamBuildRequest_Requirement)(nil),
+		(*StreamBuildRequest_SourceDir)(nil),
+		(*StreamBuildRequest_Repair)(nil),
+	}
+	file_toolsidecar_v1_sidecar_proto_msgTypes[62].OneofWrappers = []any{
+		(*StreamBuildResponse_Started)(nil),
+		(*StreamBuildResponse_Log)(nil),
+		(*StreamBuildResponse_Escalation)(nil),
+		(*StreamBuildResponse_Result)(nil),
+	}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolsidecar_v1_sidecar_proto_rawDesc), len(file_toolsidecar_v1_sidecar_proto_rawDesc)),
-			NumEnums:      6,
-			NumMessages:   60,
+			NumEnums:      9,
+			NumMessages:   68,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

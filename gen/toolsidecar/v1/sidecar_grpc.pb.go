@@ -37,6 +37,7 @@ const (
 	SidecarService_Interrupt_FullMethodName          = "/toolsidecar.v1.SidecarService/Interrupt"
 	SidecarService_CloseSession_FullMethodName       = "/toolsidecar.v1.SidecarService/CloseSession"
 	SidecarService_GetEscalation_FullMethodName      = "/toolsidecar.v1.SidecarService/GetEscalation"
+	SidecarService_StreamBuild_FullMethodName        = "/toolsidecar.v1.SidecarService/StreamBuild"
 	SidecarService_ApproveEscalation_FullMethodName  = "/toolsidecar.v1.SidecarService/ApproveEscalation"
 	SidecarService_ListEscalations_FullMethodName    = "/toolsidecar.v1.SidecarService/ListEscalations"
 	SidecarService_WatchEscalations_FullMethodName   = "/toolsidecar.v1.SidecarService/WatchEscalations"
@@ -77,6 +78,9 @@ type SidecarServiceClient interface {
 	CloseSession(ctx context.Context, in *CloseSessionRequest, opts ...grpc.CallOption) (*CloseSessionResponse, error)
 	// Reads one escalation, with its arguments whole.
 	GetEscalation(ctx context.Context, in *GetEscalationRequest, opts ...grpc.CallOption) (*GetEscalationResponse, error)
+	// Builds software and verifies it. It passes the gate as the tool build_software, whose default is
+	// to ask.
+	StreamBuild(ctx context.Context, in *StreamBuildRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StreamBuildResponse], error)
 	// Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
 	// decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
 	ApproveEscalation(ctx context.Context, in *ApproveEscalationRequest, opts ...grpc.CallOption) (*ApproveEscalationResponse, error)
@@ -218,6 +222,25 @@ func (c *sidecarServiceClient) GetEscalation(ctx context.Context, in *GetEscalat
 	return out, nil
 }
 
+func (c *sidecarServiceClient) StreamBuild(ctx context.Context, in *StreamBuildRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StreamBuildResponse], error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	stream, err := c.cc.NewStream(ctx, &SidecarService_ServiceDesc.Streams[2], SidecarService_StreamBuild_FullMethodName, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	x := &grpc.GenericClientStream[StreamBuildRequest, StreamBuildResponse]{ClientStream: stream}
+	if err := x.ClientStream.SendMsg(in); err != nil {
+		return nil, err
+	}
+	if err := x.ClientStream.CloseSend(); err != nil {
+		return nil, err
+	}
+	return x, nil
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SidecarService_StreamBuildClient = grpc.ServerStreamingClient[StreamBuildResponse]
+
 func (c *sidecarServiceClient) ApproveEscalation(ctx context.Context, in *ApproveEscalationRequest, opts ...grpc.CallOption) (*ApproveEscalationResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ApproveEscalationResponse)
@@ -240,7 +263,7 @@ func (c *sidecarServiceClient) ListEscalations(ctx context.Context, in *ListEsca
 
 func (c *sidecarServiceClient) WatchEscalations(ctx context.Context, in *WatchEscalationsRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[WatchEscalationsResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
-	stream, err := c.cc.NewStream(ctx, &SidecarService_ServiceDesc.Streams[2], SidecarService_WatchEscalations_FullMethodName, cOpts...)
+	stream, err := c.cc.NewStream(ctx, &SidecarService_ServiceDesc.Streams[3], SidecarService_WatchEscalations_FullMethodName, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -337,6 +360,9 @@ type SidecarServiceServer interface {
 	CloseSession(context.Context, *CloseSessionRequest) (*CloseSessionResponse, error)
 	// Reads one escalation, with its arguments whole.
 	GetEscalation(context.Context, *GetEscalationRequest) (*GetEscalationResponse, error)
+	// Builds software and verifies it. It passes the gate as the tool build_software, whose default is
+	// to ask.
+	StreamBuild(*StreamBuildRequest, grpc.ServerStreamingServer[StreamBuildResponse]) error
 	// Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
 	// decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
 	ApproveEscalation(context.Context, *ApproveEscalationRequest) (*ApproveEscalationResponse, error)
@@ -395,6 +421,9 @@ func (UnimplementedSidecarServiceServer) CloseSession(context.Context, *CloseSes
 }
 func (UnimplementedSidecarServiceServer) GetEscalation(context.Context, *GetEscalationRequest) (*GetEscalationResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetEscalation not implemented")
+}
+func (UnimplementedSidecarServiceServer) StreamBuild(*StreamBuildRequest, grpc.ServerStreamingServer[StreamBuildResponse]) error {
+	return status.Error(codes.Unimplemented, "method StreamBuild not implemented")
 }
 func (UnimplementedSidecarServiceServer) ApproveEscalation(context.Context, *ApproveEscalationRequest) (*ApproveEscalationResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ApproveEscalation not implemented")
@@ -602,6 +631,17 @@ func _SidecarService_GetEscalation_Handler(srv interface{}, ctx context.Context,
 	}
 	return interceptor(ctx, in, info, handler)
 }
+
+func _SidecarService_StreamBuild_Handler(srv interface{}, stream grpc.ServerStream) error {
+	m := new(StreamBuildRequest)
+	if err := stream.RecvMsg(m); err != nil {
+		return err
+	}
+	return srv.(SidecarServiceServer).StreamBuild(m, &grpc.GenericServerStream[StreamBuildRequest, StreamBuildResponse]{ServerStream: stream})
+}
+
+// This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
+type SidecarService_StreamBuildServer = grpc.ServerStreamingServer[StreamBuildResponse]
 
 func _SidecarService_ApproveEscalation_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ApproveEscalationRequest)
@@ -819,6 +859,11 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 			Handler:       _SidecarService_ServeTools_Handler,
 			ServerStreams: true,
 			ClientStreams: true,
+		},
+		{
+			StreamName:    "StreamBuild",
+			Handler:       _SidecarService_StreamBuild_Handler,
+			ServerStreams: true,
 		},
 		{
 			StreamName:    "WatchEscalations",

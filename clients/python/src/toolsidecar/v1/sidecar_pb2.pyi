@@ -210,6 +210,96 @@ BATCH_CONCURRENCY_ALL: BatchConcurrency.ValueType  # 3
 """All start at once."""
 global___BatchConcurrency = BatchConcurrency
 
+class _SoftwareType:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _SoftwareTypeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_SoftwareType.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    SOFTWARE_TYPE_UNSPECIFIED: _SoftwareType.ValueType  # 0
+    SOFTWARE_TYPE_WASM_TOOL: _SoftwareType.ValueType  # 1
+    """A tool for the agent, in Rust or Go. It is registered when it is done."""
+    SOFTWARE_TYPE_CLI_BINARY: _SoftwareType.ValueType  # 2
+    SOFTWARE_TYPE_LIBRARY: _SoftwareType.ValueType  # 3
+    SOFTWARE_TYPE_SCRIPT: _SoftwareType.ValueType  # 4
+    SOFTWARE_TYPE_WEB_SERVICE: _SoftwareType.ValueType  # 5
+    """An HTTP server that listens on the port in the variable PORT. Not in Bash."""
+
+class SoftwareType(_SoftwareType, metaclass=_SoftwareTypeEnumTypeWrapper):
+    """What is built."""
+
+SOFTWARE_TYPE_UNSPECIFIED: SoftwareType.ValueType  # 0
+SOFTWARE_TYPE_WASM_TOOL: SoftwareType.ValueType  # 1
+"""A tool for the agent, in Rust or Go. It is registered when it is done."""
+SOFTWARE_TYPE_CLI_BINARY: SoftwareType.ValueType  # 2
+SOFTWARE_TYPE_LIBRARY: SoftwareType.ValueType  # 3
+SOFTWARE_TYPE_SCRIPT: SoftwareType.ValueType  # 4
+SOFTWARE_TYPE_WEB_SERVICE: SoftwareType.ValueType  # 5
+"""An HTTP server that listens on the port in the variable PORT. Not in Bash."""
+global___SoftwareType = SoftwareType
+
+class _Language:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _LanguageEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_Language.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    LANGUAGE_UNSPECIFIED: _Language.ValueType  # 0
+    LANGUAGE_RUST: _Language.ValueType  # 1
+    LANGUAGE_PYTHON: _Language.ValueType  # 2
+    LANGUAGE_TYPESCRIPT: _Language.ValueType  # 3
+    LANGUAGE_JAVASCRIPT: _Language.ValueType  # 4
+    LANGUAGE_GO: _Language.ValueType  # 5
+    LANGUAGE_BASH: _Language.ValueType  # 6
+
+class Language(_Language, metaclass=_LanguageEnumTypeWrapper):
+    """What it is written in."""
+
+LANGUAGE_UNSPECIFIED: Language.ValueType  # 0
+LANGUAGE_RUST: Language.ValueType  # 1
+LANGUAGE_PYTHON: Language.ValueType  # 2
+LANGUAGE_TYPESCRIPT: Language.ValueType  # 3
+LANGUAGE_JAVASCRIPT: Language.ValueType  # 4
+LANGUAGE_GO: Language.ValueType  # 5
+LANGUAGE_BASH: Language.ValueType  # 6
+global___Language = Language
+
+class _BuildPhase:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _BuildPhaseEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_BuildPhase.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    BUILD_PHASE_UNSPECIFIED: _BuildPhase.ValueType  # 0
+    BUILD_PHASE_ANALYZING: _BuildPhase.ValueType  # 1
+    BUILD_PHASE_SCAFFOLDING: _BuildPhase.ValueType  # 2
+    BUILD_PHASE_IMPLEMENTING: _BuildPhase.ValueType  # 3
+    BUILD_PHASE_BUILDING: _BuildPhase.ValueType  # 4
+    BUILD_PHASE_TESTING: _BuildPhase.ValueType  # 5
+    BUILD_PHASE_FIXING: _BuildPhase.ValueType  # 6
+    BUILD_PHASE_VALIDATING: _BuildPhase.ValueType  # 7
+    BUILD_PHASE_REGISTERING: _BuildPhase.ValueType  # 8
+    BUILD_PHASE_PACKAGING: _BuildPhase.ValueType  # 9
+    BUILD_PHASE_COMPLETE: _BuildPhase.ValueType  # 10
+    BUILD_PHASE_FAILED: _BuildPhase.ValueType  # 11
+
+class BuildPhase(_BuildPhase, metaclass=_BuildPhaseEnumTypeWrapper):
+    """What a build is doing. A failed check leads to FIXING, and from there to BUILDING again."""
+
+BUILD_PHASE_UNSPECIFIED: BuildPhase.ValueType  # 0
+BUILD_PHASE_ANALYZING: BuildPhase.ValueType  # 1
+BUILD_PHASE_SCAFFOLDING: BuildPhase.ValueType  # 2
+BUILD_PHASE_IMPLEMENTING: BuildPhase.ValueType  # 3
+BUILD_PHASE_BUILDING: BuildPhase.ValueType  # 4
+BUILD_PHASE_TESTING: BuildPhase.ValueType  # 5
+BUILD_PHASE_FIXING: BuildPhase.ValueType  # 6
+BUILD_PHASE_VALIDATING: BuildPhase.ValueType  # 7
+BUILD_PHASE_REGISTERING: BuildPhase.ValueType  # 8
+BUILD_PHASE_PACKAGING: BuildPhase.ValueType  # 9
+BUILD_PHASE_COMPLETE: BuildPhase.ValueType  # 10
+BUILD_PHASE_FAILED: BuildPhase.ValueType  # 11
+global___BuildPhase = BuildPhase
+
 @typing.final
 class Session(google.protobuf.message.Message):
     """Who is calling, and what they may see. These fields can only narrow what the operator allows."""
@@ -1895,3 +1985,320 @@ class ListInstalledToolsResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "tools", b"tools"]) -> None: ...
 
 global___ListInstalledToolsResponse = ListInstalledToolsResponse
+
+@typing.final
+class BuildRequirement(google.protobuf.message.Message):
+    """What the software must be and do."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    DESCRIPTION_FIELD_NUMBER: builtins.int
+    SOFTWARE_TYPE_FIELD_NUMBER: builtins.int
+    LANGUAGE_FIELD_NUMBER: builtins.int
+    INPUT_SPEC_FIELD_NUMBER: builtins.int
+    OUTPUT_SPEC_FIELD_NUMBER: builtins.int
+    DEPENDENCIES_FIELD_NUMBER: builtins.int
+    CAPABILITIES_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """Cut down to letters, digits, "_" and "-". A WASM tool is registered under it."""
+    description: builtins.str
+    software_type: global___SoftwareType.ValueType
+    """Unset: a WASM tool or, in a language that cannot make one, a script."""
+    language: global___Language.ValueType
+    """Unset: one that is installed and suits the type."""
+    input_spec: builtins.str
+    output_spec: builtins.str
+    capabilities: builtins.str
+    """For a WASM tool: the JSON text of its capabilities file."""
+    @property
+    def dependencies(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Packages that the model is told to use."""
+
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        description: builtins.str = ...,
+        software_type: global___SoftwareType.ValueType = ...,
+        language: global___Language.ValueType = ...,
+        input_spec: builtins.str = ...,
+        output_spec: builtins.str = ...,
+        dependencies: collections.abc.Iterable[builtins.str] | None = ...,
+        capabilities: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["capabilities", b"capabilities", "dependencies", b"dependencies", "description", b"description", "input_spec", b"input_spec", "language", b"language", "name", b"name", "output_spec", b"output_spec", "software_type", b"software_type"]) -> None: ...
+
+global___BuildRequirement = BuildRequirement
+
+@typing.final
+class BuildRepair(google.protobuf.message.Message):
+    """Goes on with an earlier build, in its own folder."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BUILD_ID_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    build_id: builtins.str
+    error: builtins.str
+    """What is wrong. Empty: the checks run first, and the model is asked only if one fails."""
+    def __init__(
+        self,
+        *,
+        build_id: builtins.str = ...,
+        error: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["build_id", b"build_id", "error", b"error"]) -> None: ...
+
+global___BuildRepair = BuildRepair
+
+@typing.final
+class StreamBuildRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DESCRIPTION_FIELD_NUMBER: builtins.int
+    REQUIREMENT_FIELD_NUMBER: builtins.int
+    SOURCE_DIR_FIELD_NUMBER: builtins.int
+    REPAIR_FIELD_NUMBER: builtins.int
+    NAME_FIELD_NUMBER: builtins.int
+    SOFTWARE_TYPE_FIELD_NUMBER: builtins.int
+    LANGUAGE_FIELD_NUMBER: builtins.int
+    SESSION_FIELD_NUMBER: builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: builtins.int
+    APPROVAL_WAIT_FIELD_NUMBER: builtins.int
+    description: builtins.str
+    """What to build, in words."""
+    source_dir: builtins.str
+    """A project in the workspace. A copy of it is built, tested, validated and registered."""
+    name: builtins.str
+    """These three override what the input says or implies."""
+    software_type: global___SoftwareType.ValueType
+    language: global___Language.ValueType
+    idempotency_key: builtins.str
+    """With a key the build goes on when its caller leaves, and the same request gets the events so
+    far and then the rest. Without one, leaving stops it.
+    """
+    @property
+    def requirement(self) -> global___BuildRequirement: ...
+    @property
+    def repair(self) -> global___BuildRepair: ...
+    @property
+    def session(self) -> global___Session: ...
+    @property
+    def approval_wait(self) -> google.protobuf.duration_pb2.Duration:
+        """How long to wait for the operator, each time that the build or a step of it needs approval."""
+
+    def __init__(
+        self,
+        *,
+        description: builtins.str = ...,
+        requirement: global___BuildRequirement | None = ...,
+        source_dir: builtins.str = ...,
+        repair: global___BuildRepair | None = ...,
+        name: builtins.str = ...,
+        software_type: global___SoftwareType.ValueType = ...,
+        language: global___Language.ValueType = ...,
+        session: global___Session | None = ...,
+        idempotency_key: builtins.str = ...,
+        approval_wait: google.protobuf.duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "description", b"description", "input", b"input", "repair", b"repair", "requirement", b"requirement", "session", b"session", "source_dir", b"source_dir"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "description", b"description", "idempotency_key", b"idempotency_key", "input", b"input", "language", b"language", "name", b"name", "repair", b"repair", "requirement", b"requirement", "session", b"session", "software_type", b"software_type", "source_dir", b"source_dir"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["input", b"input"]) -> typing.Literal["description", "requirement", "source_dir", "repair"] | None: ...
+
+global___StreamBuildRequest = StreamBuildRequest
+
+@typing.final
+class StreamBuildResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SEQUENCE_FIELD_NUMBER: builtins.int
+    STARTED_FIELD_NUMBER: builtins.int
+    LOG_FIELD_NUMBER: builtins.int
+    ESCALATION_FIELD_NUMBER: builtins.int
+    RESULT_FIELD_NUMBER: builtins.int
+    sequence: builtins.int
+    """Counts a build's events from 1, the same for every reader. It is 0 for an escalation that comes
+    before the build has started.
+    """
+    @property
+    def started(self) -> global___BuildStarted: ...
+    @property
+    def log(self) -> global___BuildLog: ...
+    @property
+    def escalation(self) -> global___Escalation:
+        """The build, or a step of it, needs approval."""
+
+    @property
+    def result(self) -> global___BuildResult:
+        """Always the last event."""
+
+    def __init__(
+        self,
+        *,
+        sequence: builtins.int = ...,
+        started: global___BuildStarted | None = ...,
+        log: global___BuildLog | None = ...,
+        escalation: global___Escalation | None = ...,
+        result: global___BuildResult | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["escalation", b"escalation", "event", b"event", "log", b"log", "result", b"result", "started", b"started"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["escalation", b"escalation", "event", b"event", "log", b"log", "result", b"result", "sequence", b"sequence", "started", b"started"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["event", b"event"]) -> typing.Literal["started", "log", "escalation", "result"] | None: ...
+
+global___StreamBuildResponse = StreamBuildResponse
+
+@typing.final
+class BuildStarted(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    BUILD_ID_FIELD_NUMBER: builtins.int
+    build_id: builtins.str
+    def __init__(
+        self,
+        *,
+        build_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["build_id", b"build_id"]) -> None: ...
+
+global___BuildStarted = BuildStarted
+
+@typing.final
+class BuildLog(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TIME_FIELD_NUMBER: builtins.int
+    PHASE_FIELD_NUMBER: builtins.int
+    MESSAGE_FIELD_NUMBER: builtins.int
+    DETAILS_FIELD_NUMBER: builtins.int
+    OUTPUT_FIELD_NUMBER: builtins.int
+    phase: global___BuildPhase.ValueType
+    message: builtins.str
+    details: builtins.str
+    output: builtins.bool
+    """The message is lines that a command printed."""
+    @property
+    def time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        phase: global___BuildPhase.ValueType = ...,
+        message: builtins.str = ...,
+        details: builtins.str = ...,
+        output: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["time", b"time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["details", b"details", "message", b"message", "output", b"output", "phase", b"phase", "time", b"time"]) -> None: ...
+
+global___BuildLog = BuildLog
+
+@typing.final
+class BuildResult(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    STATUS_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    ESCALATION_FIELD_NUMBER: builtins.int
+    BUILD_ID_FIELD_NUMBER: builtins.int
+    REQUIREMENT_FIELD_NUMBER: builtins.int
+    ARTIFACT_PATH_FIELD_NUMBER: builtins.int
+    LOGS_FIELD_NUMBER: builtins.int
+    START_TIME_FIELD_NUMBER: builtins.int
+    END_TIME_FIELD_NUMBER: builtins.int
+    ITERATIONS_FIELD_NUMBER: builtins.int
+    TESTS_PASSED_FIELD_NUMBER: builtins.int
+    TESTS_FAILED_FIELD_NUMBER: builtins.int
+    VALIDATION_WARNINGS_FIELD_NUMBER: builtins.int
+    REGISTERED_FIELD_NUMBER: builtins.int
+    TOKEN_USAGE_FIELD_NUMBER: builtins.int
+    SKIPPED_CHECKS_FIELD_NUMBER: builtins.int
+    EXECUTION_ID_FIELD_NUMBER: builtins.int
+    REPLAYED_FIELD_NUMBER: builtins.int
+    status: global___CallStatus.ValueType
+    """APPROVAL_REQUIRED with a build_id means that the tool is built, and waits to be registered."""
+    build_id: builtins.str
+    """Empty if the build never started."""
+    artifact_path: builtins.str
+    """An absolute path on the sidecar's machine. Set only once every check has passed."""
+    iterations: builtins.int
+    """The model's turns, not counting the analysis."""
+    tests_passed: builtins.int
+    """Counted from the test runner's output, in the sidecar's last run of it."""
+    tests_failed: builtins.int
+    registered: builtins.bool
+    """The WASM tool can be called under the requirement's name."""
+    execution_id: builtins.str
+    """The id of the build_software call, for GetCall."""
+    replayed: builtins.bool
+    """This is the recorded result of an earlier request with the same key."""
+    @property
+    def error(self) -> global___ToolError:
+        """Set unless the status is OK."""
+
+    @property
+    def escalation(self) -> global___Escalation: ...
+    @property
+    def requirement(self) -> global___BuildRequirement: ...
+    @property
+    def logs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___BuildLog]:
+        """The last 500 log events that are not output."""
+
+    @property
+    def start_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def end_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def validation_warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]: ...
+    @property
+    def token_usage(self) -> global___TokenUsage: ...
+    @property
+    def skipped_checks(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The settings that switched a check off: "run_tests", "validate_wasm"."""
+
+    def __init__(
+        self,
+        *,
+        status: global___CallStatus.ValueType = ...,
+        error: global___ToolError | None = ...,
+        escalation: global___Escalation | None = ...,
+        build_id: builtins.str = ...,
+        requirement: global___BuildRequirement | None = ...,
+        artifact_path: builtins.str = ...,
+        logs: collections.abc.Iterable[global___BuildLog] | None = ...,
+        start_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        end_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        iterations: builtins.int = ...,
+        tests_passed: builtins.int = ...,
+        tests_failed: builtins.int = ...,
+        validation_warnings: collections.abc.Iterable[builtins.str] | None = ...,
+        registered: builtins.bool = ...,
+        token_usage: global___TokenUsage | None = ...,
+        skipped_checks: collections.abc.Iterable[builtins.str] | None = ...,
+        execution_id: builtins.str = ...,
+        replayed: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["end_time", b"end_time", "error", b"error", "escalation", b"escalation", "requirement", b"requirement", "start_time", b"start_time", "token_usage", b"token_usage"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["artifact_path", b"artifact_path", "build_id", b"build_id", "end_time", b"end_time", "error", b"error", "escalation", b"escalation", "execution_id", b"execution_id", "iterations", b"iterations", "logs", b"logs", "registered", b"registered", "replayed", b"replayed", "requirement", b"requirement", "skipped_checks", b"skipped_checks", "start_time", b"start_time", "status", b"status", "tests_failed", b"tests_failed", "tests_passed", b"tests_passed", "token_usage", b"token_usage", "validation_warnings", b"validation_warnings"]) -> None: ...
+
+global___BuildResult = BuildResult
+
+@typing.final
+class TokenUsage(google.protobuf.message.Message):
+    """What the model's server counted."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    INPUT_TOKENS_FIELD_NUMBER: builtins.int
+    OUTPUT_TOKENS_FIELD_NUMBER: builtins.int
+    input_tokens: builtins.int
+    output_tokens: builtins.int
+    def __init__(
+        self,
+        *,
+        input_tokens: builtins.int = ...,
+        output_tokens: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["input_tokens", b"input_tokens", "output_tokens", b"output_tokens"]) -> None: ...
+
+global___TokenUsage = TokenUsage

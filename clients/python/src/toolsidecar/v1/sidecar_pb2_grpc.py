@@ -86,6 +86,11 @@ class SidecarServiceStub(object):
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationResponse.FromString,
                 _registered_method=True)
+        self.StreamBuild = channel.unary_stream(
+                '/toolsidecar.v1.SidecarService/StreamBuild',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.StreamBuildRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.StreamBuildResponse.FromString,
+                _registered_method=True)
         self.ApproveEscalation = channel.unary_unary(
                 '/toolsidecar.v1.SidecarService/ApproveEscalation',
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ApproveEscalationRequest.SerializeToString,
@@ -206,6 +211,14 @@ class SidecarServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def StreamBuild(self, request, context):
+        """Builds software and verifies it. It passes the gate as the tool build_software, whose default is
+        to ask.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ApproveEscalation(self, request, context):
         """Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
         decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
@@ -317,6 +330,11 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     servicer.GetEscalation,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationResponse.SerializeToString,
+            ),
+            'StreamBuild': grpc.unary_stream_rpc_method_handler(
+                    servicer.StreamBuild,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.StreamBuildRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.StreamBuildResponse.SerializeToString,
             ),
             'ApproveEscalation': grpc.unary_unary_rpc_method_handler(
                     servicer.ApproveEscalation,
@@ -631,6 +649,33 @@ class SidecarService(object):
             '/toolsidecar.v1.SidecarService/GetEscalation',
             toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationRequest.SerializeToString,
             toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def StreamBuild(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/StreamBuild',
+            toolsidecar_dot_v1_dot_sidecar__pb2.StreamBuildRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.StreamBuildResponse.FromString,
             options,
             channel_credentials,
             insecure,

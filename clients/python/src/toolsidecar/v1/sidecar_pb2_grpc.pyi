@@ -96,6 +96,14 @@ class SidecarServiceStub:
     ]
     """Reads one escalation, with its arguments whole."""
 
+    StreamBuild: grpc.UnaryStreamMultiCallable[
+        toolsidecar.v1.sidecar_pb2.StreamBuildRequest,
+        toolsidecar.v1.sidecar_pb2.StreamBuildResponse,
+    ]
+    """Builds software and verifies it. It passes the gate as the tool build_software, whose default is
+    to ask.
+    """
+
     ApproveEscalation: grpc.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.ApproveEscalationRequest,
         toolsidecar.v1.sidecar_pb2.ApproveEscalationResponse,
@@ -219,6 +227,14 @@ class SidecarServiceAsyncStub:
         toolsidecar.v1.sidecar_pb2.GetEscalationResponse,
     ]
     """Reads one escalation, with its arguments whole."""
+
+    StreamBuild: grpc.aio.UnaryStreamMultiCallable[
+        toolsidecar.v1.sidecar_pb2.StreamBuildRequest,
+        toolsidecar.v1.sidecar_pb2.StreamBuildResponse,
+    ]
+    """Builds software and verifies it. It passes the gate as the tool build_software, whose default is
+    to ask.
+    """
 
     ApproveEscalation: grpc.aio.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.ApproveEscalationRequest,
@@ -363,6 +379,16 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolsidecar.v1.sidecar_pb2.GetEscalationResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.GetEscalationResponse]]:
         """Reads one escalation, with its arguments whole."""
+
+    @abc.abstractmethod
+    def StreamBuild(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.StreamBuildRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[collections.abc.Iterator[toolsidecar.v1.sidecar_pb2.StreamBuildResponse], collections.abc.AsyncIterator[toolsidecar.v1.sidecar_pb2.StreamBuildResponse]]:
+        """Builds software and verifies it. It passes the gate as the tool build_software, whose default is
+        to ask.
+        """
 
     @abc.abstractmethod
     def ApproveEscalation(
