@@ -9,7 +9,7 @@ PYSRC := clients/python/src
 GOTEST ?=
 export PATH := $(T)/bin:$(PATH)
 
-.PHONY: bench crash build test test-go test-python test-tools check lint generate
+.PHONY: rust-wasm bench crash build test test-go test-python test-tools check lint generate
 build: ## Write bin/sidecar.
 	CGO_ENABLED=0 go build -o bin/sidecar ./cmd/sidecar
 
@@ -27,7 +27,7 @@ test-go: test-tools
 test-python: build test-tools
 	$(VENV)/bin/python -m pytest -q clients/python
 
-test-tools: $(VENV)/ready .tools/node/ready .tools/bin/grpcurl
+test-tools: $(VENV)/ready .tools/node/ready .tools/bin/grpcurl .tools/bin/jco
 
 check: lint .tools/bin/buf .tools/proto/buf/validate/validate.proto ## Lint, and check the contract and the generated code.
 	buf lint proto
@@ -69,3 +69,12 @@ $(VENV)/ready: tools/requirements-dev.txt
 
 .tools/node/ready: tools/node/package.json tools/node/package-lock.json
 	mkdir -p $(@D) && cp $^ $(@D) && cd $(@D) && npm ci --ignore-scripts --no-audit --no-fund && touch ready
+
+.tools/bin/jco: tools/jco/package.json tools/jco/package-lock.json
+	mkdir -p $(@D) .tools/jco && cp $^ .tools/jco && cd .tools/jco && npm ci --ignore-scripts --no-audit --no-fund
+	ln -sf ../jco/node_modules/.bin/jco $@ && touch $@
+
+rust-wasm: .tools/rust/ready ## Install a Rust for the WASM tests, where rustup cannot add its target. Needs micromamba.
+
+.tools/rust/ready:
+	micromamba create -y -q -p "$(T)/rust" -c conda-forge rust=1.96 rust-std-wasm32-unknown-unknown=1.96 && touch $@
