@@ -79,7 +79,7 @@ func (in *instance) name(address, size uint64) string {
 func (in *instance) log(level uint32, message []byte) {
 	levels := []slog.Level{slog.LevelDebug - 4, slog.LevelDebug, slog.LevelInfo, slog.LevelWarn, slog.LevelError}
 	if level >= uint32(len(levels)) {
-		panic(guestFault(fmt.Sprintf("it logged at the level %d, which there is not", level)))
+		panic(guestError(fmt.Sprintf("it logged at the level %d, which there is not", level)))
 	}
 	if in.logs++; in.logs > maxLogs+1 {
 		return

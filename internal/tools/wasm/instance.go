@@ -53,7 +53,7 @@ type instance struct {
 type instanceKey struct{}
 
 // A hostFunction takes its arguments from the stack, and leaves its result there. It panics with a
-// guestFault to end the call.
+// guestError to end the call.
 type hostFunction func(in *instance, stack []uint64)
 
 // Call implements api.GoModuleFunction.
@@ -61,10 +61,10 @@ func (f hostFunction) Call(ctx context.Context, _ api.Module, stack []uint64) {
 	f(ctx.Value(instanceKey{}).(*instance), stack)
 }
 
-// A guestFault is a tool's breach of the ABI or of a limit.
-type guestFault string
+// A guestError is a tool's breach of the ABI or of a limit.
+type guestError string
 
-func (f guestFault) Error() string { return string(f) }
+func (f guestError) Error() string { return string(f) }
 
 // ended carries the error of a call into the guest out through the host's own code.
 type ended struct{ error }
@@ -92,7 +92,7 @@ func (in *instance) run(work func()) (err error) {
 	defer func() {
 		switch p := recover().(type) {
 		case nil:
-		case guestFault:
+		case guestError:
 			err = p
 		case ended:
 			err = in.explain(p.error)
@@ -109,7 +109,7 @@ func (in *instance) run(work func()) (err error) {
 
 // explain words why the guest stopped.
 func (in *instance) explain(err error) error {
-	if fault, ok := errors.AsType[guestFault](err); ok {
+	if fault, ok := errors.AsType[guestError](err); ok {
 		return fault
 	}
 	exit, exited := errors.AsType[*sys.ExitError](err)
@@ -146,7 +146,7 @@ func (in *instance) enter(f api.Function, args ...uint64) uint64 {
 func (in *instance) view(address, size uint64) []byte {
 	data, ok := in.module.Memory().Read(uint32(address), uint32(size))
 	if !ok {
-		panic(guestFault(fmt.Sprintf("it gave a bad pointer: %d bytes at %#x are outside its memory", uint32(size), uint32(address))))
+		panic(guestError(fmt.Sprintf("it gave a bad pointer: %d bytes at %#x are outside its memory", uint32(size), uint32(address))))
 	}
 	return data
 }
@@ -163,7 +163,7 @@ func (in *instance) word(address, offset uint64) uint64 {
 func (in *instance) textAt(address, limit uint64, what string) string {
 	data := in.view(in.word(address, 0), in.word(address, 4))
 	if uint64(len(data)) > limit {
-		panic(guestFault(fmt.Sprintf("%s has %d bytes, and the limit is %d KiB", what, len(data), limit>>10)))
+		panic(guestError(fmt.Sprintf("%s has %d bytes, and the limit is %d KiB", what, len(data), limit>>10)))
 	}
 	return text.Valid(string(data))
 }
@@ -179,7 +179,7 @@ func (in *instance) put(address uint64, words ...uint64) {
 // alloc has the guest set memory aside.
 func (in *instance) alloc(align, size uint64) uint64 {
 	if in.reentered {
-		panic(guestFault("its cabi_realloc called the host"))
+		panic(guestError("its cabi_realloc called the host"))
 	}
 	if in.realloc == nil {
 		in.realloc = in.module.ExportedFunction("cabi_realloc")

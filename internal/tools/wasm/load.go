@@ -208,7 +208,7 @@ func (t *Tool) link(ctx context.Context) error {
 		case strings.HasPrefix(from, "wasi:"):
 			if run = wasiFunction(unversioned, name, signature(f)); run == nil {
 				run = func(*instance, []uint64) {
-					panic(guestFault("it called " + name + " from " + from + ", which tools do not have"))
+					panic(guestError("it called " + name + " from " + from + ", which tools do not have"))
 				}
 				unserved = append(unserved, unversioned)
 			}

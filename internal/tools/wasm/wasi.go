@@ -85,7 +85,7 @@ func putLast(index int, words ...uint64) hostFunction {
 func putCase(index int) hostFunction { return putLast(index, 0) }
 
 func exit(_ *instance, s []uint64) {
-	panic(guestFault(fmt.Sprintf("it exited with the status %d instead of answering", uint32(s[0]))))
+	panic(guestError(fmt.Sprintf("it exited with the status %d instead of answering", uint32(s[0]))))
 }
 
 func write(in *instance, s []uint64) {
@@ -106,7 +106,7 @@ func (in *instance) until(pollable uint64) time.Duration {
 
 func poll(in *instance, s []uint64) {
 	if n := uint32(s[1]); n == 0 || n > maxWASIList {
-		panic(guestFault(fmt.Sprintf("it polled %d things", n)))
+		panic(guestError(fmt.Sprintf("it polled %d things", n)))
 	}
 	handles := make([]uint64, uint32(s[1]))
 	for i := range handles {
@@ -127,7 +127,7 @@ func poll(in *instance, s []uint64) {
 
 func randomBytes(in *instance, s []uint64) {
 	if s[0] > maxWASIList {
-		panic(guestFault(fmt.Sprintf("it asked for more than %d random bytes at once", maxWASIList)))
+		panic(guestError(fmt.Sprintf("it asked for more than %d random bytes at once", maxWASIList)))
 	}
 	list := in.alloc(1, s[0])
 	in.random(in.view(list, s[0]))
