@@ -32,6 +32,7 @@ func main() {
 	root.AddCommand(
 		serveCommand(),
 		runCommand(),
+		mcpCommand(),
 		addressCommand(),
 		toolsCommand(),
 		callCommand(),

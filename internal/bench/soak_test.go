@@ -70,7 +70,7 @@ func BenchmarkSoak(b *testing.B) {
 		response.Body.Close()
 		st.Must(b, err)
 		for name := range gauges {
-			value, err := strconv.ParseFloat(string(regexp.MustCompile(`(?m)^`+name+` (\S+)`).FindSubmatch(metrics)[1]), 64)
+			value, err := strconv.ParseFloat(string(regexp.MustCompile(`(?m)^` + name + ` (\S+)`).FindSubmatch(metrics)[1]), 64)
 			st.Must(b, err)
 			gauges[name] = append(gauges[name], value)
 		}

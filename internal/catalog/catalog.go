@@ -47,6 +47,7 @@ type Catalog struct {
 	mu        sync.Mutex
 	sources   map[sourceKey]*source
 	overrides Overrides
+	created   time.Time
 	current   atomic.Pointer[snapshot]
 }
 
@@ -69,7 +70,7 @@ type snapshot struct {
 
 // New makes an empty catalog.
 func New(overrides Overrides) *Catalog {
-	c := &Catalog{sources: map[sourceKey]*source{}, overrides: overrides}
+	c := &Catalog{sources: map[sourceKey]*source{}, overrides: overrides, created: time.Now()}
 	c.current.Store(&snapshot{stale: make(chan struct{})})
 	return c
 }
@@ -199,6 +200,14 @@ func (c *Catalog) publish(changed func(host string) bool) {
 func (c *Catalog) Sources() ([]tool.Source, <-chan struct{}) {
 	s := c.current.Load()
 	return s.sources, s.stale
+}
+
+// Settle is Ready for a list of tools. It waits only during the catalog's first seconds, so that a
+// slow source hides no other's tools.
+func (c *Catalog) Settle(ctx context.Context) {
+	ctx, cancel := context.WithDeadline(ctx, c.created.Add(5*time.Second))
+	defer cancel()
+	_ = c.Ready(ctx)
 }
 
 // Ready waits until no source is starting.

@@ -1,10 +1,60 @@
 package daemon
 
-import "github.com/toolsidecar/toolsidecar/internal/tools/mcp"
+import (
+	"math"
+	"strings"
+
+	"github.com/toolsidecar/toolsidecar/internal/mcpserver"
+	"github.com/toolsidecar/toolsidecar/internal/server"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
+)
 
 func (d *Daemon) startMCPServers() error {
+	if len(d.config.MCPServers) > 0 {
+		d.workers.Go(d.revokeOutdatedGrants)
+	}
 	d.workers.Go(mcp.Start(d.life, d.config.MCPServers, mcp.Options{
-		Registrar: d.catalog, Workspace: d.Workspace, Log: d.log, Redact: func(s string) string { return d.secrets.Redact(s) },
+		Registrar: d.catalog, Workspace: d.Workspace, Log: d.log, AddSecret: d.secrets.Add,
+		Redact: func(s string) string { return d.secrets.Redact(s) },
 	}))
+	if d.URL != "" {
+		handler := mcpserver.NewHandler(d.life, mcpserver.Local{Chain: d.chain, Catalog: d.catalog}, func(authorization string) bool {
+			return d.Tokens.RoleOf(authorization) >= server.Agent
+		})
+		d.mux.Handle("/mcp", handler)
+		d.workers.Go(handler.Wait)
+	}
 	return nil
+}
+
+// revokeOutdatedGrants ends the grants for an MCP tool whose definition has changed. The gate would
+// not honour them anyway; this takes them off the operator's list, and keeps them off if it changes back.
+func (d *Daemon) revokeOutdatedGrants() {
+	for {
+		_, changed := d.catalog.Sources()
+		definitions := map[string]string{}
+		for _, e := range d.catalog.List(&tool.Session{}) {
+			if strings.HasPrefix(e.Spec.Source, "mcp:") {
+				definitions[e.Spec.Name] = e.Spec.Definition
+			}
+		}
+		var outdated []*tool.Grant
+		_ = d.Store.Grants(d.life, "", 0, math.MaxInt32, func(_ int64, g *tool.Grant) bool {
+			if now, listed := definitions[g.Tool]; listed && now != g.Definition {
+				outdated = append(outdated, g)
+			}
+			return true
+		})
+		for _, g := range outdated {
+			if d.Store.Revoke(d.life, g.ID) == nil {
+				d.log.Warn("a grant was revoked, because its tool's definition has changed", "grant", g.ID, "tool", g.Tool)
+			}
+		}
+		select {
+		case <-changed:
+		case <-d.life.Done():
+			return
+		}
+	}
 }

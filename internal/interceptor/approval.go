@@ -59,7 +59,7 @@ func (c *Chain) approve(ctx context.Context, call *tool.Call, reason string) *to
 
 // await reports whether the wait for e ended in something that the gate must look at.
 func (c *Chain) await(ctx context.Context, call *tool.Call, q store.Question, e *tool.Escalation, changed <-chan struct{}, patience time.Duration) bool {
-	call.Progress(tool.Event{Text: "Waiting for the operator. To approve: sidecar approve " + e.ID, Escalation: e})
+	call.Progress(tool.Waiting(e))
 	timer := time.NewTimer(patience)
 	defer timer.Stop()
 	for {

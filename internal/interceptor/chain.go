@@ -206,8 +206,11 @@ func (c *Chain) newCall(request tool.Request, parent *tool.Call) *tool.Call {
 	call := &tool.Call{Request: request, ExecutionID: tool.ExecutionID(uuid.Must(uuid.NewV7()).String()), Start: c.Now(), Chain: st}
 	call.Root = cmp.Or(call.Root, c.Workspace)
 	call.Session.ID = cmp.Or(call.Session.ID, tool.DefaultSession)
-	if call.Progress == nil {
-		call.Progress = func(tool.Event) {}
+	call.Progress = func(e tool.Event) {
+		if request.Progress != nil {
+			e.Text = c.clean(call, e.Text)
+			request.Progress(e)
+		}
 	}
 	if parent != nil {
 		above := stateOf(parent)

@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"strings"
-	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
@@ -12,17 +11,12 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
-// startupGrace is how long a list waits for servers that are starting. A slow one hides no other's tools.
-const startupGrace = 3 * time.Second
-
 func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.ListToolsResponse, error) {
 	position, err := pagePosition(req.GetPageToken())
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, startupGrace)
-	defer cancel()
-	_ = s.Catalog.Ready(ctx)
+	s.Catalog.Settle(ctx)
 	session := wire.FromSession(req.GetSession())
 	var entries []*catalog.Entry
 	if query := strings.TrimSpace(req.GetQuery()); query != "" {

@@ -29,6 +29,9 @@ const (
 // maxSocketPath is the longest socket path that both Linux and macOS take.
 const maxSocketPath = 103
 
+// ErrTaken means that a process holds the state folder.
+var ErrTaken = errors.New("another sidecar is already running")
+
 // Dir is the absolute path of a state folder.
 type Dir string
 
@@ -110,7 +113,7 @@ func (d Dir) Lock() (*os.File, error) {
 			return nil, fmt.Errorf("lock the state folder %s: %w", d, err)
 		}
 		pid, _ := os.ReadFile(d.Path(lockFile))
-		return nil, fmt.Errorf("another sidecar (pid %s) is already running on the state folder %s; use it, stop it, or pass another --state-dir", pid, d)
+		return nil, fmt.Errorf("%w (pid %s) on the state folder %s; use it, stop it, or pass another --state-dir", ErrTaken, pid, d)
 	}
 	// The pid serves only the message above, so a full disk need not stop the start.
 	_ = f.Truncate(0)

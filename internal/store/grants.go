@@ -65,13 +65,6 @@ func (s *Store) Revoke(ctx context.Context, id string) error {
 	})
 }
 
-// RevokeOutdated ends the grants for a tool that were given for another definition of it.
-func (s *Store) RevokeOutdated(ctx context.Context, name, definition string) error {
-	return s.db.write(ctx, deferred, func(c conn) error {
-		return c.do(`UPDATE grants SET revoked = 1 WHERE tool = ? AND definition <> ?`, name, definition)
-	})
-}
-
 // useGrant checks that a grant is live, and spends it if it is for one run.
 func (s *Store) useGrant(c conn, grant string, id tool.ExecutionID) error {
 	n, err := c.exec(`UPDATE grants SET spent_by = CASE scope WHEN 1 THEN ? ELSE '' END WHERE id = ? AND `+live, string(id), grant, s.Now().UnixMicro())

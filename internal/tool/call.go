@@ -77,6 +77,11 @@ type Event struct {
 	Escalation *Escalation
 }
 
+// Waiting is the event of a call that starts to wait for approval.
+func Waiting(e *Escalation) Event {
+	return Event{Text: "Waiting for the operator. To approve: sidecar approve " + e.ID, Escalation: e}
+}
+
 // Call is a Request on its way through the chain, and holds all of that call's state.
 // Root and Progress are never empty in it. Tools read a Call and do not change it.
 type Call struct {

@@ -30,6 +30,8 @@ type Options struct {
 	// Workspace is the folder in which servers start.
 	Workspace string
 	Redact    func(string) string
+	// AddSecret is given the values that variables bring into headers.
+	AddSecret func(...string)
 	Log       *slog.Logger
 }
 
@@ -107,8 +109,8 @@ func (u *upstream) serve(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-s.conn.done:
-			return s.conn.err
+		case <-s.ended():
+			return s.cause()
 		case <-s.changed:
 			listing, cancel := context.WithTimeout(ctx, patience)
 			if err := u.refresh(listing, s); err != nil {

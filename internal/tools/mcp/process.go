@@ -3,7 +3,6 @@ package mcp
 import (
 	"cmp"
 	"fmt"
-	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -14,6 +13,10 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/text"
 )
+
+// ParentVariable tells a server the workspace of the sidecar that started it, so that `sidecar mcp`
+// in a sidecar's own config does not call itself for ever.
+const ParentVariable = "SIDECAR_PARENT"
 
 // baseEnv is all that a server inherits of the sidecar's environment.
 var baseEnv = []string{
@@ -30,6 +33,7 @@ const (
 // process is a server's program, in a process group of its own.
 type process struct {
 	cmd           *exec.Cmd
+	group         int
 	stdin, stdout *os.File
 	// exited is closed once the program has ended and the rest of its group has been killed.
 	exited chan struct{}
@@ -43,7 +47,7 @@ func startProcess(s Server, workspace string) (*process, error) {
 	if p.cmd.Dir = cmp.Or(s.Cwd, workspace); !filepath.IsAbs(p.cmd.Dir) {
 		p.cmd.Dir = filepath.Join(workspace, s.Cwd)
 	}
-	p.cmd.Env = []string{}
+	p.cmd.Env = []string{ParentVariable + "=" + workspace}
 	for _, name := range baseEnv {
 		if value, ok := os.LookupEnv(name); ok {
 			p.cmd.Env = append(p.cmd.Env, name+"="+value)
@@ -65,15 +69,19 @@ func startProcess(s Server, workspace string) (*process, error) {
 	defer childOut.Close()
 	p.stdin, p.stdout = stdin, stdout
 	p.cmd.Stdin, p.cmd.Stdout, p.cmd.Stderr = childIn, childOut, p
-	p.cmd.SysProcAttr, p.cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, 200*time.Millisecond
+	group, release := startWatchdog()
+	p.cmd.SysProcAttr, p.cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true, Pgid: group}, 200*time.Millisecond
 	if err := p.cmd.Start(); err != nil {
+		release()
 		stdin.Close()
 		stdout.Close()
 		return nil, fmt.Errorf("it cannot be started: %w", err)
 	}
+	p.group = cmp.Or(group, p.cmd.Process.Pid)
 	go func() {
-		_ = p.cmd.Wait() // ending words the state.
+		_ = p.cmd.Wait() // The state stays in cmd.
 		p.signal(syscall.SIGKILL)
+		release()
 		// A grandchild that left the group may hold the pipe open for ever.
 		_ = stdout.SetReadDeadline(time.Now().Add(stopGrace))
 		close(p.exited)
@@ -81,9 +89,25 @@ func startProcess(s Server, workspace string) (*process, error) {
 	return p, nil
 }
 
-func (p *process) signal(sig syscall.Signal) { _ = syscall.Kill(-p.cmd.Process.Pid, sig) }
+// startWatchdog starts a new process group with a shell that kills that group when its input ends,
+// which it does even if the sidecar is killed. Where there is no shell, the group is 0.
+func startWatchdog() (group int, release func()) {
+	cmd := exec.Command("/bin/sh", "-c", `trap '' TERM INT HUP; read -r _; kill -s KILL 0`) //nolint:noctx // release ends it.
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = "/", []string{}, &syscall.SysProcAttr{Setpgid: true}
+	input, err := cmd.StdinPipe()
+	if err != nil || cmd.Start() != nil {
+		return 0, func() {}
+	}
+	return cmd.Process.Pid, func() {
+		input.Close()
+		_ = cmd.Wait() // It ends by a signal.
+	}
+}
 
-var _ io.Writer = (*process)(nil)
+func (p *process) signal(sig syscall.Signal) {
+	_ = syscall.Kill(-p.group, sig)
+	_ = p.cmd.Process.Signal(sig) // In case it has left the group.
+}
 
 // Write keeps the tail of the program's standard error.
 func (p *process) Write(data []byte) (int, error) {

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"maps"
 
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -16,74 +15,36 @@ import (
 )
 
 const (
-	// lastHandshakeVersion is the last revision of the protocol that starts with "initialize".
-	lastHandshakeVersion = "2025-11-25"
-	maxTools             = 10_000
+	// maxMessageBytes is the size of the largest message that a server may send.
+	maxMessageBytes = 32 << 20
+	maxTools        = 10_000
 )
+
+var (
+	errMalformed  = errors.New("its answer does not follow the protocol")
+	errTooLarge   = fmt.Errorf("it sent a message past the limit of %d MiB", maxMessageBytes>>20)
+	errSlowStart  = errors.New("it did not answer within its startup_timeout")
+	errNeedsInput = tool.Errorf(tool.ExecutionError, "input_required", "the server asks for input from a person or a model, which the sidecar does not give")
+)
+
+// unsentError marks a request that provably never reached the server.
+type unsentError struct{ error }
+
+// lenient reads what servers really write.
+var lenient = jsonv2.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
 
 var implementation = &sdk.Implementation{Name: "toolsidecar", Version: tool.Version}
 
-// session is one life of a server.
-type session struct {
-	conn   *stdio
-	client *sdk.ClientSession
-	// meta is what each request carries, in the revisions that have no handshake.
-	meta map[string]any
-	// changed gets a value when the server's tools have changed.
-	changed chan struct{}
-}
-
-// connect opens with "initialize", and only if the server refuses that with "server/discover". The
-// other way round, many older servers would crash or never answer.
-func (u *upstream) connect(ctx context.Context) (*session, error) {
-	settings, err := u.settings.expand(u.Workspace)
-	if err != nil {
-		return nil, err
-	}
-	if settings.Command == "" {
-		return nil, errors.New("it has a url, and only stdio servers are supported")
-	}
-	s, err := u.open(ctx, settings, lastHandshakeVersion)
-	if errors.As(err, new(*jsonrpc.Error)) {
-		return u.open(ctx, settings, "")
-	}
-	return s, err
-}
-
-func (u *upstream) open(ctx context.Context, settings Server, version string) (*session, error) {
-	p, err := startProcess(settings, u.Workspace)
-	if err != nil {
-		return nil, err
-	}
-	s := &session{conn: newStdio(p, u.Redact), changed: make(chan struct{}, 1)}
-	client := sdk.NewClient(implementation, &sdk.ClientOptions{
-		Capabilities: &sdk.ClientCapabilities{},
-		ToolListChangedHandler: func(context.Context, *sdk.ToolListChangedRequest) {
-			select {
-			case s.changed <- struct{}{}:
-			default:
-			}
-		},
-	})
-	if s.client, err = client.Connect(ctx, s.conn, &sdk.ClientSessionOptions{ProtocolVersion: version}); err != nil {
-		s.conn.Close()
-		switch {
-		case ctx.Err() != nil:
-			return nil, errors.New(p.explain("it did not answer within its startup_timeout", u.Redact))
-		case errors.As(err, new(*jsonrpc.Error)):
-			return nil, err
-		}
-		return nil, s.conn.err
-	}
-	if version := s.client.InitializeResult().ProtocolVersion; version > lastHandshakeVersion {
-		s.meta = map[string]any{sdk.MetaKeyProtocolVersion: version, sdk.MetaKeyClientInfo: implementation, sdk.MetaKeyClientCapabilities: struct{}{}}
-	}
-	return s, nil
-}
-
-func (s *session) close() {
-	s.conn.Close()
-	_ = s.client.Close() // Its connection is gone already.
+// A link is an open connection to a server.
+type link interface {
+	// request makes a tools/list or tools/call request, and returns its result as the server wrote
+	// it. The error is a *jsonrpc.Error if the server answered with one.
+	request(ctx context.Context, method string, p params) (json.RawMessage, error)
+	// ended is closed when the connection has ended, and cause then says why.
+	ended() <-chan struct{}
+	cause() error
+	// close returns once nothing of the connection is left.
+	close()
 }
 
 type params struct {
@@ -93,18 +54,55 @@ type params struct {
 	Meta      map[string]any `json:"_meta,omitempty"`
 }
 
-func (s *session) request(ctx context.Context, method string, p params, result any) error {
-	if p.Meta == nil {
-		p.Meta = s.meta
-	} else {
-		maps.Copy(p.Meta, s.meta)
-	}
-	// Marshal takes the line breaks out of the arguments, and leaves their numbers as they are.
-	encoded, err := jsonv2.Marshal(p, lenient, jsontext.PreserveRawStrings(true))
+// ending is how a link tells of its end.
+type ending struct {
+	done chan struct{}
+	err  error
+}
+
+func newEnding() ending                  { return ending{done: make(chan struct{})} }
+func (e *ending) ended() <-chan struct{} { return e.done }
+func (e *ending) cause() error           { return e.err }
+
+func (e *ending) end(err error) {
+	e.err = err
+	close(e.done)
+}
+
+// session is one life of a server.
+type session struct {
+	link
+	// changed gets a value when the server's tools have changed.
+	changed chan struct{}
+}
+
+func (u *upstream) connect(ctx context.Context) (*session, error) {
+	settings, err := u.settings.expand(u.Workspace, u.AddSecret)
+	u.AddSecret = func(...string) {} // The environment does not change, so once is enough.
 	if err != nil {
-		return unsentError{err}
+		return nil, err
 	}
-	raw, err := s.conn.request(ctx, method, encoded)
+	s := &session{changed: make(chan struct{}, 1)}
+	// With no capability and no handler, the SDK answers a request for input or sampling with an error.
+	client := sdk.NewClient(implementation, &sdk.ClientOptions{
+		Capabilities: &sdk.ClientCapabilities{},
+		ToolListChangedHandler: func(context.Context, *sdk.ToolListChangedRequest) {
+			select {
+			case s.changed <- struct{}{}:
+			default:
+			}
+		},
+	})
+	if settings.URL != "" {
+		s.link, err = dial(ctx, settings, client)
+	} else {
+		s.link, err = u.launch(ctx, settings, client)
+	}
+	return s, err
+}
+
+func (s *session) decode(ctx context.Context, method string, p params, result any) error {
+	raw, err := s.request(ctx, method, p)
 	if err != nil {
 		return err
 	}
@@ -114,7 +112,10 @@ func (s *session) request(ctx context.Context, method string, p params, result a
 	return nil
 }
 
-var errMalformed = errors.New("its answer does not follow the protocol")
+type toolPage struct {
+	Tools      []jsontext.Value `json:"tools"`
+	NextCursor string           `json:"nextCursor"`
+}
 
 type definition struct {
 	Name        string          `json:"name"`
@@ -132,11 +133,8 @@ func (s *session) list(ctx context.Context, skip func(error)) ([]definition, err
 	cursors, names := map[string]bool{}, map[string]bool{}
 	for cursor := ""; !cursors[cursor]; {
 		cursors[cursor] = true
-		var page struct {
-			Tools      []jsontext.Value `json:"tools"`
-			NextCursor string           `json:"nextCursor"`
-		}
-		err := s.request(ctx, "tools/list", params{Cursor: cursor}, &page)
+		var page toolPage
+		err := s.decode(ctx, "tools/list", params{Cursor: cursor}, &page)
 		if e, ok := errors.AsType[*jsonrpc.Error](err); ok && e.Code == jsonrpc.CodeMethodNotFound {
 			break // A server of prompts or resources only.
 		} else if err != nil {

@@ -1,7 +1,6 @@
 package mcp
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -37,6 +36,9 @@ const defaultStartup = 30 * time.Second
 func (s Server) Validate() error {
 	if (s.Command == "") == (s.URL == "") && !s.Disabled {
 		return errors.New("give either command or url")
+	}
+	if types := []string{"", "stdio", "local", "http", "streamable-http", "streamableHttp", "sse"}; !slices.Contains(types, s.Type) {
+		return fmt.Errorf("type: want stdio, http or sse, not %q", s.Type)
 	}
 	return nil
 }
@@ -75,10 +77,14 @@ func (s Seconds) Warning() string {
 	return fmt.Sprintf("%.0f is read as seconds (%v); if milliseconds were meant, write %.0fms", s.Seconds(), s.Duration, s.Seconds())
 }
 
-var variable = regexp.MustCompile(`\$\{([^}]+)\}`)
+var (
+	variable         = regexp.MustCompile(`\$\{([^}]+)\}`)
+	credentialHeader = regexp.MustCompile(`(?i)auth|token|key|secret|cookie`)
+)
 
 // expand fills in ${VAR}, ${VAR:-default}, and VS Code's ${env:VAR}, ${workspaceFolder} and ${userHome}.
-func (s Server) expand(workspace string) (_ Server, err error) {
+func (s Server) expand(workspace string, addSecret func(...string)) (_ Server, err error) {
+	var filled []string
 	fill := func(text string) string {
 		return variable.ReplaceAllStringFunc(text, func(match string) string {
 			name, fallback, hasFallback := strings.Cut(strings.TrimPrefix(match[2:len(match)-1], "env:"), ":-")
@@ -87,9 +93,10 @@ func (s Server) expand(workspace string) (_ Server, err error) {
 				return workspace
 			case name == "userHome":
 				return os.Getenv("HOME")
-			case hasFallback:
-				return cmp.Or(value, fallback)
+			case hasFallback && value == "":
+				return fallback
 			case set:
+				filled = append(filled, value)
 				return value
 			}
 			err = fmt.Errorf("its config needs %s, which is not set in the sidecar's environment", match)
@@ -101,9 +108,13 @@ func (s Server) expand(workspace string) (_ Server, err error) {
 	for i, arg := range s.Args {
 		s.Args[i] = fill(arg)
 	}
-	for _, values := range []map[string]string{s.Env, s.Headers} {
-		for key, value := range values {
-			values[key] = fill(value)
+	for name, value := range s.Env {
+		s.Env[name] = fill(value)
+	}
+	for name, value := range s.Headers {
+		filled = nil
+		if s.Headers[name] = fill(value); credentialHeader.MatchString(name) {
+			addSecret(filled...)
 		}
 	}
 	return s, err

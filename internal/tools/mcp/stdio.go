@@ -8,8 +8,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	jsonv2 "github.com/go-json-experiment/json"
@@ -19,17 +21,11 @@ import (
 )
 
 const (
-	// maxMessageBytes is the longest line that a server may write.
-	maxMessageBytes = 32 << 20
+	// lastHandshakeVersion is the last revision of the protocol that starts with "initialize".
+	lastHandshakeVersion = "2025-11-25"
 	// firstOwnID keeps our request ids apart from the SDK's, which count from 1.
 	firstOwnID = 1 << 30
 )
-
-// lenient reads what servers really write.
-var lenient = jsonv2.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
-
-// unsentError marks a request that provably never reached the server.
-type unsentError struct{ error }
 
 // stdio is a connection to a server's standard input and output. The SDK speaks the protocol over
 // it, but tool lists and calls go through request: the SDK would read their numbers as float64.
@@ -39,17 +35,29 @@ type stdio struct {
 	// writing is held while a message is being written.
 	writing  chan struct{}
 	incoming chan jsonrpc.Message
-	// done is closed when the connection has ended, and err then says why.
-	done    chan struct{}
-	err     error
-	closing chan struct{}
-	once    sync.Once
-	workers sync.WaitGroup
+	ending
+	client *sdk.ClientSession
+	// meta is what each request carries, in the revisions that have no handshake.
+	meta map[string]any
+	// answered says that the server has sent the SDK a message.
+	answered atomic.Bool
+	closing  chan struct{}
+	once     sync.Once
+	workers  sync.WaitGroup
 
 	pendingMu sync.Mutex
 	pending   map[int64]chan *message
 	requests  int64
 }
+
+type ownRequest struct {
+	Version string `json:"jsonrpc"`
+	ID      int64  `json:"id"`
+	Method  string `json:"method"`
+	Params  params `json:"params"`
+}
+
+var verbatim = jsonv2.JoinOptions(lenient, jsontext.PreserveRawStrings(true))
 
 type message struct {
 	ID     jsontext.Value `json:"id"`
@@ -61,13 +69,33 @@ type message struct {
 	} `json:"error"`
 }
 
-func newStdio(p *process, redact func(string) string) *stdio {
-	c := &stdio{
-		process: p, redact: redact, writing: make(chan struct{}, 1), incoming: make(chan jsonrpc.Message),
-		done: make(chan struct{}), closing: make(chan struct{}), pending: map[int64]chan *message{},
+// launch starts a server and opens with "initialize". Only if that is refused does it start again
+// with "server/discover": the other way round, many older servers would crash or never answer.
+func (u *upstream) launch(ctx context.Context, settings Server, client *sdk.Client) (_ link, err error) {
+	for _, version := range []string{lastHandshakeVersion, ""} {
+		c := &stdio{
+			redact: u.Redact, writing: make(chan struct{}, 1), incoming: make(chan jsonrpc.Message),
+			ending: newEnding(), closing: make(chan struct{}), pending: map[int64]chan *message{},
+		}
+		if c.process, err = startProcess(settings, u.Workspace); err != nil {
+			return nil, err
+		}
+		c.workers.Go(c.read)
+		if c.client, err = client.Connect(ctx, c, &sdk.ClientSessionOptions{ProtocolVersion: version}); err == nil {
+			if version := c.client.InitializeResult().ProtocolVersion; version > lastHandshakeVersion {
+				c.meta = map[string]any{sdk.MetaKeyProtocolVersion: version, sdk.MetaKeyClientInfo: implementation, sdk.MetaKeyClientCapabilities: struct{}{}}
+			}
+			return c, nil
+		}
+		c.Close()
+		switch {
+		case ctx.Err() != nil:
+			return nil, errors.New(c.explain(errSlowStart.Error(), u.Redact))
+		case !c.answered.Load():
+			return nil, c.err
+		}
 	}
-	c.workers.Go(c.read)
-	return c
+	return nil, fmt.Errorf("no session could be opened: %w", err)
 }
 
 func (c *stdio) read() {
@@ -78,12 +106,11 @@ func (c *stdio) read() {
 	}
 	c.stdout.Close()
 	c.stop()
-	reason := fmt.Sprintf("its process ended (%v)", c.cmd.ProcessState)
 	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		reason = fmt.Sprintf("it wrote a message past the limit of %d MiB", maxMessageBytes>>20)
+		c.end(errTooLarge)
+		return
 	}
-	c.err = errors.New(c.explain(reason, c.redact))
-	close(c.done)
+	c.end(errors.New(c.explain(fmt.Sprintf("its process ended (%v)", c.cmd.ProcessState), c.redact)))
 }
 
 // route hands a line to whoever waits for it. A line that is no JSON-RPC message is a log line.
@@ -103,6 +130,7 @@ func (c *stdio) route(line []byte) {
 		return
 	}
 	if decoded, err := jsonrpc.DecodeMessage(bytes.Clone(line)); err == nil {
+		c.answered.Store(true)
 		select {
 		case c.incoming <- decoded:
 		case <-c.closing:
@@ -110,9 +138,12 @@ func (c *stdio) route(line []byte) {
 	}
 }
 
-// request sends a request and returns its result as the server wrote it. The error is a
-// *jsonrpc.Error if the server answered with one.
-func (c *stdio) request(ctx context.Context, method string, params json.RawMessage) (json.RawMessage, error) {
+func (c *stdio) request(ctx context.Context, method string, p params) (json.RawMessage, error) {
+	if p.Meta == nil {
+		p.Meta = c.meta
+	} else {
+		maps.Copy(p.Meta, c.meta)
+	}
 	reply := make(chan *message, 1)
 	c.pendingMu.Lock()
 	id := firstOwnID + c.requests
@@ -123,7 +154,12 @@ func (c *stdio) request(ctx context.Context, method string, params json.RawMessa
 		defer c.pendingMu.Unlock()
 		delete(c.pending, id)
 	}()
-	if err := c.send(ctx, fmt.Appendf(nil, `{"jsonrpc":"2.0","id":%d,"method":%q,"params":%s}`, id, method, []byte(params))); err != nil {
+	// Marshal takes the line breaks out of the arguments, and leaves their numbers as they are.
+	line, err := jsonv2.Marshal(&ownRequest{"2.0", id, method, p}, verbatim)
+	if err == nil {
+		err = c.send(ctx, line)
+	}
+	if err != nil {
 		return nil, unsentError{err}
 	}
 	var m *message
@@ -206,6 +242,11 @@ func (c *stdio) Write(ctx context.Context, m jsonrpc.Message) error {
 		return err
 	}
 	return c.send(ctx, line)
+}
+
+func (c *stdio) close() {
+	c.Close()
+	_ = c.client.Close() // Its connection is gone already.
 }
 
 // Close returns once the server's processes are gone.

@@ -7,6 +7,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"net/http"
 	"strings"
 	"time"
 
@@ -38,7 +39,7 @@ func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, err
 	var result callResult
 	s, err := t.upstream.current(ctx)
 	if err == nil {
-		err = s.request(ctx, "tools/call", p, &result)
+		err = s.decode(ctx, "tools/call", p, &result)
 	}
 	if err != nil {
 		return tool.Output{}, t.failure(ctx, err)
@@ -50,7 +51,15 @@ func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, err
 func (t *remoteTool) failure(ctx context.Context, err error) error {
 	var e *tool.Error
 	answer, answered := errors.AsType[*jsonrpc.Error](err)
+	away, wasTurnedAway := errors.AsType[turnedAway](err)
 	switch {
+	case errors.Is(err, errNeedsInput):
+		return err
+	case wasTurnedAway && away.status == http.StatusTooManyRequests:
+		e = tool.Errorf(tool.RateLimit, "rate_limited", "its server %s is busy: %v", t.spec.Upstream, err)
+		e.Retryable, e.RetryAfter = true, away.retryAfter
+	case wasTurnedAway:
+		e = tool.Errorf(tool.Authentication, "auth_failed", "its server %s does not accept the sidecar's credentials: %v", t.spec.Upstream, err)
 	case errors.As(err, new(unsentError)):
 		e = tool.Errorf(tool.Unavailable, "server_down", "its server %s is down: %v", t.spec.Upstream, err)
 		e.Delivery = tool.Unsent
@@ -65,7 +74,7 @@ func (t *remoteTool) failure(ctx context.Context, err error) error {
 		return ctx.Err()
 	default:
 		e = tool.Errorf(tool.Network, "connection_lost", "the connection to its server %s was lost: %v", t.spec.Upstream, err)
-		e.Delivery = tool.Lost
+		e.Delivery, e.Final = tool.Lost, errors.Is(err, errTooLarge)
 	}
 	return e
 }
@@ -90,7 +99,7 @@ type content struct {
 
 func (r *callResult) output() (out tool.Output, _ error) {
 	if r.ResultType == "input_required" {
-		return out, tool.Errorf(tool.ExecutionError, "input_required", "the server asks for input from a person or a model, which the sidecar does not give")
+		return out, errNeedsInput
 	}
 	var lines []string
 	for _, c := range r.Content {

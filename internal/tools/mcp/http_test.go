@@ -1,0 +1,111 @@
+package mcp_test
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"strings"
+	"sync/atomic"
+	"testing"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// webServer is a real MCP server on loopback that wants a token.
+type webServer struct {
+	*httptest.Server
+	mcp     *sdk.Server
+	runs    atomic.Int64
+	handler atomic.Pointer[http.Handler]
+	// status, if set, is the answer to the next tool call.
+	status atomic.Int64
+}
+
+func (w *webServer) add(name string) {
+	w.mcp.AddTool(&sdk.Tool{Name: name, InputSchema: json.RawMessage(`{"type":"object","properties":{"id":{"maximum":9007199254740993}}}`)},
+		func(_ context.Context, r *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
+			w.runs.Add(1)
+			var a struct{ Bytes int }
+			if err := json.Unmarshal(r.Params.Arguments, &a); err != nil {
+				return nil, err
+			}
+			words := r.Session.InitializeParams().ProtocolVersion + strings.Repeat("x", a.Bytes) + " token-of-the-wiki"
+			return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: words}}, StructuredContent: r.Params.Arguments}, nil
+		})
+}
+
+func startWeb(t *testing.T, version string, handler func(func(*http.Request) *sdk.Server) http.Handler) (*webServer, *st.Sidecar) {
+	w := &webServer{mcp: sdk.NewServer(&sdk.Implementation{Name: "web"}, &sdk.ServerOptions{SupportedProtocolVersions: []string{version}})}
+	w.add("echo")
+	w.handler.Store(new(handler(func(*http.Request) *sdk.Server { return w.mcp })))
+	w.Server = httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Authorization") != "Bearer token-of-the-wiki" {
+			rw.WriteHeader(http.StatusUnauthorized)
+		} else if status := w.status.Swap(0); status != 0 {
+			rw.WriteHeader(int(status))
+		} else {
+			(*w.handler.Load()).ServeHTTP(rw, r)
+		}
+	}))
+	t.Cleanup(w.Close)
+	t.Setenv("WIKI_TOKEN", "token-of-the-wiki")
+	return w, st.Start(t, st.Config(fmt.Sprintf("mcpServers:\n  web: {url: %[1]q, headers: {Authorization: 'Bearer ${WIKI_TOKEN}'}}\n  bare: {url: %[1]q}\n", w.URL+"/mcp?key=hush")+allow))
+}
+
+func streamable(o sdk.StreamableHTTPOptions) func(func(*http.Request) *sdk.Server) http.Handler {
+	return func(get func(*http.Request) *sdk.Server) http.Handler { return sdk.NewStreamableHTTPHandler(get, &o) }
+}
+
+func sse(get func(*http.Request) *sdk.Server) http.Handler { return sdk.NewSSEHandler(get, nil) }
+
+func TestEveryRevisionAndTransportWorks(t *testing.T) {
+	check := func(name, version string, handler func(func(*http.Request) *sdk.Server) http.Handler) {
+		t.Run(name+" "+version, func(t *testing.T) {
+			w, s := startWeb(t, version, handler)
+			r := s.Execute("mcp__web__echo", `{"id":9007199254740993}`)
+			st.Want(t, r, tool.OK, "[REDACTED]")
+			st.Equal(t, "output", r.GetOutputJson(), `{"id":9007199254740993}`)
+			st.Equal(t, "the schema", strings.Contains(listed(t, s)["mcp__web__echo"].GetInputSchemaJson(), "9007199254740993"), true)
+			st.Want(t, s.Execute("mcp__bare__echo", "{}"), tool.Refused, "down", "Unauthorized")
+			st.Eventually(t, "a new tool is listed", func() bool { w.add("added"); return listed(t, s)["mcp__web__added"] != nil })
+		})
+	}
+	for _, version := range sdk.SupportedProtocolVersions() {
+		check("streamable", version, streamable(sdk.StreamableHTTPOptions{Stateless: version >= "2026-07-28"}))
+	}
+	check("JSON replies", "2025-11-25", streamable(sdk.StreamableHTTPOptions{JSONResponse: true}))
+	check("SSE", "2024-11-05", sse)
+}
+
+func TestWriteOverHTTPIsRepeatedOnlyIfItProvablyDidNotRun(t *testing.T) {
+	w, s := startWeb(t, "2026-07-28", streamable(sdk.StreamableHTTPOptions{Stateless: true}))
+	st.Want(t, s.Execute("mcp__web__echo", "{}"), tool.OK, "2026-07-28")
+	for status, want := range map[int64]tool.Status{429: tool.OK, 502: tool.OutcomeUnknown, 403: tool.Failed} {
+		w.status.Store(status)
+		st.Want(t, s.Execute("mcp__web__echo", "{}", st.Attempts(3)), want)
+	}
+	st.Want(t, s.Execute("mcp__web__echo", `{"bytes":34000000}`), tool.OutcomeUnknown, "limit of 32 MiB")
+	st.Equal(t, "runs", w.runs.Load(), 3)
+	w.Listener.Close()
+	w.CloseClientConnections()
+	st.Eventually(t, "a call is refused", func() bool { return s.Execute("mcp__web__echo", "{}", st.Attempts(1)).GetStatus() == tool.Refused })
+	r := s.Execute("mcp__web__echo", "{}", st.Attempts(1))
+	st.Want(t, r, tool.Refused, "down")
+	st.Equal(t, "the URL's query is shown", strings.Contains(r.GetText()+s.Logs(), "hush"), false)
+}
+
+func TestForgottenSessionIsOpenedAgain(t *testing.T) {
+	w, s := startWeb(t, "2025-11-25", streamable(sdk.StreamableHTTPOptions{}))
+	w.handler.Store(new(streamable(sdk.StreamableHTTPOptions{})(func(*http.Request) *sdk.Server { return w.mcp })))
+	st.Eventually(t, "the call runs", func() bool {
+		r := s.Execute("mcp__web__echo", "{}")
+		st.Equal(t, "the outcome is unknown", r.GetStatus() == tool.OutcomeUnknown, false)
+		return r.GetStatus() == tool.OK
+	})
+	st.Equal(t, "runs", w.runs.Load(), 1)
+}
