@@ -36,6 +36,7 @@ func main() {
 		addressCommand(),
 		toolsCommand(),
 		callCommand(),
+		buildCommand(),
 		historyCommand(),
 		approvalsCommand(),
 		approveCommand(),

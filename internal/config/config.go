@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/toolsidecar/toolsidecar/internal/build"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/document"
 	"github.com/toolsidecar/toolsidecar/internal/egress"
@@ -38,6 +39,7 @@ type Config struct {
 	Secrets secret.Settings `yaml:"secrets" reload:"true"`
 
 	Sandbox sandbox.Settings `yaml:"sandbox"`
+	Builder build.Settings   `yaml:"builder"`
 	WASM    wasm.Settings    `yaml:"wasm"`
 }
 
@@ -48,6 +50,7 @@ func Load(path string) (c *Config, warnings []string, err error) {
 		Chain:      interceptor.Defaults(),
 		Store:      store.Defaults(),
 		Sandbox:    sandbox.Defaults(),
+		Builder:    build.Defaults(),
 		WASM:       wasm.Defaults(),
 	}
 	if path == "" {

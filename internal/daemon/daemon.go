@@ -13,6 +13,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/toolsidecar/toolsidecar/internal/build"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/config"
 	"github.com/toolsidecar/toolsidecar/internal/egress"
@@ -57,6 +58,7 @@ type Daemon struct {
 	Tokens    server.Tokens
 	Store     *store.Store
 	Sandbox   *sandbox.Sandbox
+	Builder   *build.Builder
 	WASM      *wasm.Manager
 
 	options Options
@@ -100,6 +102,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.addFileTools,
 		d.addRemoteTrigger,
 		d.addWASMTools,
+		d.addBuilder,
 		d.startMCPServers,
 		d.loadWASMTools,
 		d.serve,

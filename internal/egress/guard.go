@@ -127,16 +127,21 @@ func (g *Guard) DialContext(ctx context.Context, network, address string) (net.C
 	if !strings.HasPrefix(network, "tcp") {
 		return nil, fmt.Errorf("the address guard dials only TCP, not %q", network)
 	}
+	return g.Dial(ctx, address, false)
+}
+
+// Dial is DialContext for TCP. granted says that the operator lets this address be an internal one.
+func (g *Guard) Dial(ctx context.Context, address string, granted bool) (net.Conn, error) {
 	ctx, cancel := context.WithTimeout(ctx, dialTimeout)
 	defer cancel()
 	r := g.rules.Load()
-	switch proxied, err := r.proxied(ctx, address, false); {
+	switch proxied, err := r.proxied(ctx, address, granted); {
 	case err != nil:
 		return nil, err
 	case proxied:
 		return r.tunnel(ctx, address)
 	}
-	return r.dial(ctx, address, false)
+	return r.dial(ctx, address, granted)
 }
 
 // literal returns the addresses of a host that needs no look-up, and refuses the names that nothing opens.

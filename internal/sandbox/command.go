@@ -30,6 +30,8 @@ type Command struct {
 	// Outside runs the command unconfined.
 	Outside bool
 	Extra   Permissions
+	// Registries are hosts from the user's own settings. Unlike others, they may be internal.
+	Registries egress.Hosts
 	// Ports are added to NetworkSettings.Ports.
 	Ports []int
 	// Output gets what the command and its children print. It must not block.
@@ -130,7 +132,10 @@ func (s *Sandbox) confine(ctx context.Context, sp *space, k *keeper, p *Process,
 		confinement.GitIgnore = gitIgnore + "\n" + covers
 		env.addGitConfig("core.excludesFile", helper.GitIgnorePath)
 	}
-	p.hosts = slices.Concat(s.o.Network.Allow, c.Extra.Hosts)
+	p.hosts, p.registries = slices.Concat(c.Extra.Hosts, c.Registries), c.Registries
+	if c.Root == s.o.Workspace { // A build has no share in the workspace's network.
+		p.hosts = append(p.hosts, s.o.Network.Allow...)
+	}
 	if p.Tier == Full {
 		confinement.MaxTasks = uint64(s.o.MaxProcesses) * tasksPerProcess
 	} else {
@@ -146,7 +151,7 @@ func (s *Sandbox) confine(ctx context.Context, sp *space, k *keeper, p *Process,
 		}
 	}
 	if k.proxy == nil {
-		if k.proxy, err = startProxy(ctx, k, s.o.Dial); err != nil {
+		if k.proxy, err = startProxy(ctx, k, s.o.Guard); err != nil {
 			return nil, fmt.Errorf("start the proxy: %w", err)
 		}
 	}

@@ -128,6 +128,21 @@ func (s *Sandbox) cargoHome() string {
 	return cmp.Or(os.Getenv("CARGO_HOME"), filepath.Join(s.userHome, ".cargo"))
 }
 
+// CargoSources gives the tables of the user's cargo config that name mirrors, without any password.
+func (s *Sandbox) CargoSources() string {
+	var sources strings.Builder
+	inSource := false
+	for line := range strings.Lines(string(readSmall(filepath.Join(s.cargoHome(), "config.toml"), 1<<20))) {
+		if header := strings.TrimSpace(line); strings.HasPrefix(header, "[") {
+			inSource = strings.HasPrefix(header, "[source.")
+		}
+		if inSource && !strings.Contains(line, "@") {
+			sources.WriteString(line)
+		}
+	}
+	return sources.String()
+}
+
 // linkCrates shows the user's downloaded crates in the private HOME, where cargo can add to them.
 // Without that, cargo only has more to download, so errors are dropped.
 func (s *Sandbox) linkCrates() {
@@ -136,6 +151,10 @@ func (s *Sandbox) linkCrates() {
 		return
 	}
 	defer home.Close()
+	if sources := s.CargoSources(); sources != "" {
+		_, _ = home.MkdirAll(".cargo", 0o755), home.Remove(".cargo/config.toml")
+		_ = home.WriteFile(".cargo/config.toml", []byte(sources), 0o644)
+	}
 	for _, part := range []string{"registry/cache", "registry/index"} {
 		_ = fs.WalkDir(os.DirFS(s.cargoHome()), part, func(path string, entry fs.DirEntry, _ error) error {
 			switch source, name := filepath.Join(s.cargoHome(), path), filepath.Join(".cargo", path); {

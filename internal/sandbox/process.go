@@ -33,8 +33,8 @@ type Process struct {
 	keeper *keeper
 	id     uint32
 	// token is its name at the proxy, and hosts what it may reach there.
-	token string
-	hosts egress.Hosts
+	token             string
+	hosts, registries egress.Hosts
 	// tidy is run when the command exits, and again when its last child has.
 	tidy func()
 

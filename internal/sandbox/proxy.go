@@ -37,14 +37,14 @@ var loopbackNames = []string{"localhost", "127.0.0.1", "::1"}
 // was granted to one is not open to the next.
 type proxy struct {
 	keeper *keeper
-	guard  func(ctx context.Context, network, address string) (net.Conn, error)
+	guard  *egress.Guard
 	port   int
 	server *http.Server
 	cancel context.CancelFunc
 	served sync.WaitGroup
 }
 
-func startProxy(ctx context.Context, k *keeper, guard func(context.Context, string, string) (net.Conn, error)) (*proxy, error) {
+func startProxy(ctx context.Context, k *keeper, guard *egress.Guard) (*proxy, error) {
 	socket, err := k.socket(ctx, syscall.AF_INET)
 	if err != nil {
 		return nil, err
@@ -174,7 +174,7 @@ func (x *proxy) dial(ctx context.Context, p *Process, address string) (net.Conn,
 		p.note("%s%s.", RefusedHost, shown)
 		return nil, http.StatusForbidden, fmt.Errorf("the sandbox does not allow %s", shown)
 	}
-	conn, err := x.guard(ctx, "tcp", address)
+	conn, err := x.guard.Dial(ctx, address, p.registries.MatchURL(target))
 	if blocked, ok := errors.AsType[*egress.BlockedError](err); ok {
 		p.note("The address guard refused %s: %v", shown, blocked)
 		return nil, http.StatusForbidden, err
@@ -191,8 +191,17 @@ func (x *proxy) dialInside(ctx context.Context, target *url.URL) net.Conn {
 	if err != nil || !x.keeper.isolated || int(port) == x.port {
 		return nil
 	}
-	hosts := []string{target.Hostname()}
-	if hosts[0] == "localhost" {
+	return x.keeper.dialLoopback(ctx, target.Hostname(), int(port))
+}
+
+// Dial connects to a port of the command's loopback, or returns nil if nothing listens there.
+func (p *Process) Dial(ctx context.Context, port int) net.Conn {
+	return p.keeper.dialLoopback(ctx, "localhost", port)
+}
+
+func (k *keeper) dialLoopback(ctx context.Context, name string, port int) net.Conn {
+	hosts := []string{name}
+	if name == "localhost" {
 		hosts = loopbackNames[1:]
 	}
 	for _, host := range hosts {
@@ -200,19 +209,19 @@ func (x *proxy) dialInside(ctx context.Context, target *url.URL) net.Conn {
 		if err != nil || !addr.IsLoopback() {
 			return nil
 		}
-		family, to := uint32(syscall.AF_INET6), syscall.Sockaddr(&syscall.SockaddrInet6{Port: int(port), Addr: addr.As16()})
+		family, to := uint32(syscall.AF_INET6), syscall.Sockaddr(&syscall.SockaddrInet6{Port: port, Addr: addr.As16()})
 		if addr.Is4() {
-			family, to = syscall.AF_INET, &syscall.SockaddrInet4{Port: int(port), Addr: addr.As4()}
+			family, to = syscall.AF_INET, &syscall.SockaddrInet4{Port: port, Addr: addr.As4()}
 		}
-		if conn := x.connect(ctx, family, to); conn != nil {
+		if conn := k.connect(ctx, family, to); conn != nil {
 			return conn
 		}
 	}
 	return nil
 }
 
-func (x *proxy) connect(ctx context.Context, family uint32, to syscall.Sockaddr) net.Conn {
-	socket, err := x.keeper.socket(ctx, family)
+func (k *keeper) connect(ctx context.Context, family uint32, to syscall.Sockaddr) net.Conn {
+	socket, err := k.socket(ctx, family)
 	if err != nil {
 		return nil
 	}

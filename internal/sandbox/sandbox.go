@@ -3,16 +3,16 @@
 package sandbox
 
 import (
-	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"net"
 	"os"
 	"path/filepath"
 	"sync"
+
+	"github.com/toolsidecar/toolsidecar/internal/egress"
 )
 
 // Options is what a Sandbox needs.
@@ -24,8 +24,7 @@ type Options struct {
 	Dir string
 	// Hidden and ReadOnly are the sidecar's own files. No grant opens them.
 	Hidden, ReadOnly []string
-	// Dial is the address guard.
-	Dial func(ctx context.Context, network, address string) (net.Conn, error)
+	Guard            *egress.Guard
 	// Redact masks the sidecar's secrets. A variable that holds one is given to no command.
 	Redact func(string) string
 	Log    *slog.Logger
@@ -76,6 +75,9 @@ func New(o Options) (*Sandbox, error) {
 
 // Status gives the tier in force.
 func (s *Sandbox) Status() Status { return s.status() }
+
+// Path resolves a path of the config: absolute, from "~", or relative to the workspace.
+func (s *Sandbox) Path(path string) string { return Resolve(s.absolute(s.o.Workspace, path)) }
 
 func (s *Sandbox) tempBase() string { return filepath.Join(s.o.Dir, "tmp") }
 

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/toolsidecar/toolsidecar/internal/approval"
+	"github.com/toolsidecar/toolsidecar/internal/build"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tools/hosted"
@@ -43,6 +44,7 @@ var statuses = []struct {
 	{wasm.ErrNotFound, codes.NotFound, "NOT_FOUND"},
 	{wasm.ErrTooMany, codes.ResourceExhausted, "TOO_MANY_TOOLS"},
 	{store.ErrUnavailable, codes.Unavailable, "STORE_UNAVAILABLE"},
+	{build.ErrNoModel, codes.FailedPrecondition, "MODEL_NOT_CONFIGURED"},
 	{errStopping, codes.Unavailable, "STOPPING"},
 	{errPageToken, codes.InvalidArgument, "BAD_PAGE_TOKEN"},
 	{context.Canceled, codes.Canceled, "CANCELLED"},

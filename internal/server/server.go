@@ -22,6 +22,7 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/build"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/store"
@@ -38,6 +39,7 @@ type Options struct {
 	Catalog *catalog.Catalog
 	Store   *store.Store
 	WASM    *wasm.Manager
+	Builder *build.Builder
 	Hosts   *hosted.Hosts
 	Tokens  Tokens
 	Log     *slog.Logger

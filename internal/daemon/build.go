@@ -1,0 +1,26 @@
+package daemon
+
+import (
+	"github.com/toolsidecar/toolsidecar/internal/build"
+	"github.com/toolsidecar/toolsidecar/internal/catalog"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/wire"
+)
+
+func (d *Daemon) addBuilder() error {
+	if name := d.config.Builder.Model.KeyEnv(); name != "" {
+		d.secrets.AddEnv(name)
+	}
+	d.Builder = build.New(build.Options{
+		Settings: d.config.Builder, Dir: d.Dir.Path("build-records"), Sandbox: d.Sandbox, WASM: d.WASM, Redact: d.secrets.Redact, Now: d.options.Now,
+		Tools: func(session *tool.Session) []*tool.Spec {
+			return wire.Each(d.catalog.List(session), func(e *catalog.Entry) *tool.Spec { return &e.Spec })
+		},
+		Sources: func() []tool.Source {
+			sources, _ := d.catalog.Sources()
+			return sources
+		},
+	})
+	d.handlers.Builder = d.Builder
+	return d.catalog.Register(tool.Source{Name: tool.Builtin, ID: "build", Tools: []tool.Tool{d.Builder}})
+}

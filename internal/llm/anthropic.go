@@ -1,0 +1,99 @@
+package llm
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+)
+
+const anthropicMaxTokens = 16384
+
+type message struct {
+	Content    []json.RawMessage `json:"content"`
+	StopReason string            `json:"stop_reason"`
+	Usage      struct {
+		Input      int64 `json:"input_tokens"`
+		CacheWrite int64 `json:"cache_creation_input_tokens"`
+		CacheRead  int64 `json:"cache_read_input_tokens"`
+		Output     int64 `json:"output_tokens"`
+	} `json:"usage"`
+}
+
+func (c *Client) message(ctx context.Context, r Request) (*Reply, error) {
+	header := http.Header{"Anthropic-Version": {"2023-06-01"}}
+	if c.key != "" {
+		header.Set("X-Api-Key", c.key)
+	}
+	var answer message
+	if err := c.post(ctx, r, c.endpoint("/v1/messages", "/v1"), header, c.messageRequest(r), func(data []byte) error {
+		answer = message{}
+		if err := json.Unmarshal(data, &answer); err != nil || answer.Content != nil || answer.StopReason != "" {
+			return err
+		}
+		return errors.New("no message")
+	}); err != nil {
+		return nil, err
+	}
+	reply := &Reply{
+		Cut:         answer.StopReason == "max_tokens" || answer.StopReason == "model_context_window_exceeded",
+		InputTokens: answer.Usage.Input + answer.Usage.CacheWrite + answer.Usage.CacheRead, OutputTokens: answer.Usage.Output,
+	}
+	// Thinking goes back exactly as it came, since its signature is checked.
+	var kept []json.RawMessage
+	said := 0
+	for i, raw := range answer.Content {
+		var block struct {
+			Type, Text, ID, Name string
+			Input                json.RawMessage
+		}
+		switch err := json.Unmarshal(raw, &block); {
+		case err != nil, block.Type == "text" && strings.TrimSpace(block.Text) == "": // The server refuses its own blank text.
+			continue
+		case block.Type == "tool_use" && reply.Cut && i == len(answer.Content)-1:
+			continue
+		case block.Type == "tool_use":
+			reply.Calls, said = append(reply.Calls, Call{block.ID, block.Name, string(block.Input)}), len(kept)+1
+		case block.Type == "text":
+			reply.Text, said = reply.Text+block.Text, len(kept)+1
+		}
+		kept = append(kept, raw)
+	}
+	if answer.StopReason == "refusal" {
+		return nil, refused(reply.Text)
+	}
+	if said > 0 { // A message may neither be empty nor end in thinking.
+		reply.echo = marshal(object{"role": "assistant", "content": kept[:said]})
+	}
+	return reply, nil
+}
+
+func (c *Client) messageRequest(r Request) object {
+	var messages []any
+	user := []object{{"type": "text", "text": r.Prompt}}
+	for _, turn := range r.Turns {
+		if turn.echo != nil {
+			messages, user = append(messages, object{"role": "user", "content": user}, turn.echo), nil
+		}
+		for i, result := range turn.Results {
+			user = append(user, object{"type": "tool_result", "tool_use_id": turn.Calls[i].ID, "content": result.Text, "is_error": result.Failed})
+		}
+		if turn.Note != "" {
+			user = append(user, object{"type": "text", "text": turn.Note})
+		}
+	}
+	body := object{
+		"model": c.Model, "max_tokens": cmp.Or(c.MaxTokens, anthropicMaxTokens), "system": r.System,
+		"messages": append(messages, object{"role": "user", "content": user}),
+	}
+	var tools []object
+	for _, spec := range r.Tools {
+		tools = append(tools, object{"name": spec.Name, "description": spec.Description, "input_schema": spec.Schema})
+	}
+	if tools != nil {
+		body["tools"] = tools
+	}
+	return body
+}

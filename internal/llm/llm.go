@@ -1,0 +1,155 @@
+// Package llm talks to a language model that can call tools, through OpenAI's chat completions or
+// Anthropic's messages.
+package llm
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// Settings name a model. They are part of the config's "builder" block.
+type Settings struct {
+	// Provider is "openai", which is also the default, or "anthropic".
+	Provider string `yaml:"provider"`
+	BaseURL  string `yaml:"base_url"`
+	Model    string `yaml:"model"`
+	// APIKeyEnv names the variable that holds the key.
+	APIKeyEnv string `yaml:"api_key_env"`
+	// MaxTokens bounds one reply. Zero leaves it to an OpenAI server, and is 16384 for Anthropic.
+	MaxTokens int `yaml:"max_tokens"`
+}
+
+type provider struct{ baseURL, keyEnv string }
+
+var providers = map[string]provider{
+	"openai":    {"https://api.openai.com/v1", "OPENAI_API_KEY"},
+	"anthropic": {"https://api.anthropic.com", "ANTHROPIC_API_KEY"},
+}
+
+func (s Settings) provider() provider { return providers[cmp.Or(s.Provider, "openai")] }
+
+// Check finds what is wrong with the settings as they are written.
+func (s Settings) Check() error {
+	u, err := url.Parse(s.BaseURL)
+	switch {
+	case s.provider() == provider{}:
+		return fmt.Errorf("provider must be openai or anthropic, not %q; Ollama, vLLM and llama.cpp are openai with a base_url", s.Provider)
+	case s.BaseURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https"):
+		return errors.New("base_url must be an http or https URL, such as http://127.0.0.1:11434/v1")
+	case s.MaxTokens < 0:
+		return errors.New("max_tokens may not be negative")
+	}
+	return nil
+}
+
+// KeyEnv names the variable that holds the key, if any. The provider's usual one is sent only to the
+// provider's own server.
+func (s Settings) KeyEnv() string {
+	if s.APIKeyEnv == "" && s.Model != "" && s.official() {
+		return s.provider().keyEnv
+	}
+	return s.APIKeyEnv
+}
+
+func (s Settings) official() bool {
+	bare := func(base string) string { return strings.TrimSuffix(strings.TrimSuffix(base, "/"), "/v1") }
+	return s.BaseURL == "" || bare(s.BaseURL) == bare(s.provider().baseURL)
+}
+
+// Client is safe for concurrent use.
+type Client struct {
+	Settings
+	key string
+}
+
+// New makes a client, or names the setting that is missing. It sends nothing.
+func New(s Settings) (*Client, error) {
+	if s.Model == "" {
+		return nil, errors.New("no model is configured: set builder.model in the sidecar's config, with builder.provider and builder.base_url if they apply")
+	}
+	key := strings.TrimSpace(os.Getenv(s.KeyEnv()))
+	if key == "" && s.KeyEnv() != "" {
+		return nil, fmt.Errorf("the model has no key: the variable %s (builder.api_key_env) is not set in the sidecar's environment", s.KeyEnv())
+	}
+	return &Client{s, key}, nil
+}
+
+// Request is a conversation so far.
+type Request struct {
+	System string
+	// Prompt is the first message, and Turns all that followed.
+	Prompt string
+	Turns  []*Turn
+	Tools  []*tool.Spec
+	// Retrying, if set, is told why the request is about to be sent again.
+	Retrying func(why string)
+}
+
+// A Turn is a reply and the answer to it.
+type Turn struct {
+	*Reply
+	// Results has one entry for each of the reply's calls.
+	Results []Result
+	// Note is what the model is told besides.
+	Note string
+}
+
+// Reply is one message of the model's.
+type Reply struct {
+	Text  string
+	Calls []Call
+	// Cut says that the reply met the token limit. A call that it cut short is not among Calls.
+	Cut bool
+	// InputTokens and OutputTokens are the server's counts.
+	InputTokens, OutputTokens int64
+
+	// echo is the reply as the server must be sent it again, with its thinking. It is nil for an empty one.
+	echo json.RawMessage
+}
+
+// Call is a tool call, in the model's own words.
+type Call struct{ ID, Name, Arguments string }
+
+// Result is the answer to a Call.
+type Result struct {
+	Text   string
+	Failed bool
+}
+
+// Size is about how many bytes the turn adds to a request.
+func (t *Turn) Size() int {
+	size := len(t.echo) + len(t.Note)
+	for _, r := range t.Results {
+		size += len(r.Text)
+	}
+	return size
+}
+
+// Complete asks for the next reply, and tries again after failures that may pass. Unless ctx has
+// ended, an error is a *tool.Error.
+func (c *Client) Complete(ctx context.Context, r Request) (*Reply, error) {
+	if c.Provider == "anthropic" {
+		return c.message(ctx, r)
+	}
+	return c.chatCompletion(ctx, r)
+}
+
+func refused(why string) error {
+	return tool.Errorf(tool.ExecutionError, "model_refused", "the model refused: %s", cmp.Or(why, "it gave no reason"))
+}
+
+type object = map[string]any
+
+// marshal encodes values that cannot fail to be encoded.
+func marshal(v any) json.RawMessage {
+	data, _ := json.Marshal(v)
+	return data
+}

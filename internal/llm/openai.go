@@ -1,0 +1,136 @@
+package llm
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"strings"
+)
+
+type completion struct {
+	Choices []struct {
+		FinishReason string `json:"finish_reason"`
+		Message      struct {
+			Content   json.RawMessage `json:"content"`
+			Refusal   string          `json:"refusal"`
+			Reasoning string          `json:"reasoning_content"`
+			ToolCalls []struct {
+				ID       string `json:"id"`
+				Function struct {
+					Name      string          `json:"name"`
+					Arguments json.RawMessage `json:"arguments"`
+				} `json:"function"`
+				// Extra is where some servers keep a signature that they want back.
+				Extra json.RawMessage `json:"extra_content"`
+			} `json:"tool_calls"`
+		} `json:"message"`
+	} `json:"choices"`
+	Usage struct {
+		Prompt     int64 `json:"prompt_tokens"`
+		Completion int64 `json:"completion_tokens"`
+	} `json:"usage"`
+}
+
+func (c *Client) chatCompletion(ctx context.Context, r Request) (*Reply, error) {
+	header := http.Header{}
+	if c.key != "" {
+		header.Set("Authorization", "Bearer "+c.key)
+	}
+	var answer completion
+	if err := c.post(ctx, r, c.endpoint("/chat/completions"), header, c.chatRequest(r), func(data []byte) error {
+		answer = completion{}
+		if err := json.Unmarshal(data, &answer); err != nil || len(answer.Choices) > 0 {
+			return err
+		}
+		return errors.New("no choices")
+	}); err != nil {
+		return nil, err
+	}
+	choice := answer.Choices[0]
+	message := choice.Message
+	if message.Refusal != "" || choice.FinishReason == "content_filter" {
+		return nil, refused(cmp.Or(message.Refusal, "its server's content filter stopped the reply"))
+	}
+	reply := &Reply{Text: visibleText(message.Content), Cut: choice.FinishReason == "length", InputTokens: answer.Usage.Prompt, OutputTokens: answer.Usage.Completion}
+	if n := len(message.ToolCalls); reply.Cut && n > 0 {
+		message.ToolCalls = message.ToolCalls[:n-1]
+	}
+	var calls []object
+	for _, call := range message.ToolCalls {
+		var arguments string
+		if json.Unmarshal(call.Function.Arguments, &arguments) != nil {
+			arguments = string(call.Function.Arguments) // Some servers send the object itself.
+		}
+		id := cmp.Or(call.ID, rand.Text()[:9])
+		reply.Calls = append(reply.Calls, Call{id, call.Function.Name, arguments})
+		if !json.Valid([]byte(arguments)) { // Servers that parse the history refuse it otherwise.
+			arguments = string(marshal(object{"malformed_arguments": arguments}))
+		}
+		echo := object{"id": id, "type": "function", "function": object{"name": cmp.Or(call.Function.Name, "unnamed"), "arguments": arguments}}
+		if call.Extra != nil {
+			echo["extra_content"] = call.Extra
+		}
+		calls = append(calls, echo)
+	}
+	// Some chat templates insist that the roles take turns, so even an empty reply is sent back.
+	echo := object{"role": "assistant", "content": cmp.Or(reply.Text, "(no reply)")}
+	if calls != nil {
+		echo["content"], echo["tool_calls"] = reply.Text, calls
+		if message.Reasoning != "" {
+			echo["reasoning_content"] = message.Reasoning
+		}
+	}
+	reply.echo = marshal(echo)
+	return reply, nil
+}
+
+// visibleText reads content that is text or a list of parts, without the thinking that local models put first.
+func visibleText(content json.RawMessage) string {
+	var parts []struct{ Text string }
+	var all strings.Builder
+	var s string
+	if json.Unmarshal(content, &s) != nil && json.Unmarshal(content, &parts) == nil {
+		for _, part := range parts {
+			all.WriteString(part.Text)
+		}
+		s = all.String()
+	}
+	if s = strings.TrimSpace(s); strings.HasPrefix(s, "<think>") {
+		_, s, _ = strings.Cut(s, "</think>")
+	}
+	return strings.TrimSpace(s)
+}
+
+func (c *Client) chatRequest(r Request) object {
+	messages := []any{object{"role": "system", "content": r.System}, object{"role": "user", "content": r.Prompt}}
+	for _, turn := range r.Turns {
+		messages = append(messages, turn.echo)
+		for i, result := range turn.Results {
+			if i == len(turn.Results)-1 && turn.Note != "" { // Some servers take no user message after a tool's.
+				result.Text += "\n\n" + turn.Note
+			}
+			messages = append(messages, object{"role": "tool", "tool_call_id": turn.Calls[i].ID, "content": result.Text})
+		}
+		if len(turn.Results) == 0 {
+			messages = append(messages, object{"role": "user", "content": turn.Note})
+		}
+	}
+	body := object{"model": c.Model, "messages": messages}
+	var tools []object
+	for _, spec := range r.Tools {
+		tools = append(tools, object{"type": "function", "function": object{"name": spec.Name, "description": spec.Description, "parameters": spec.Schema}})
+	}
+	if tools != nil {
+		body["tools"] = tools
+	}
+	// OpenAI's reasoning models refuse the old name, and many other servers know no other.
+	if c.MaxTokens > 0 && c.official() {
+		body["max_completion_tokens"] = c.MaxTokens
+	} else if c.MaxTokens > 0 {
+		body["max_tokens"] = c.MaxTokens
+	}
+	return body
+}
