@@ -9,7 +9,7 @@ PYSRC := clients/python/src
 GOTEST ?=
 export PATH := $(T)/bin:$(PATH)
 
-.PHONY: rust-wasm bench crash build test test-go test-python test-tools check lint generate
+.PHONY: demo dist rust-wasm bench crash build test test-go test-python test-tools check lint generate
 build: ## Write bin/sidecar.
 	CGO_ENABLED=0 go build -o bin/sidecar ./cmd/sidecar
 
@@ -26,6 +26,12 @@ test-go: test-tools
 
 test-python: build test-tools
 	$(VENV)/bin/python -m pytest -q clients/python
+
+demo: build .tools/demo/ready ## Show a scripted agent's faulty calls. It needs no API key.
+	@SIDECAR_BINARY=bin/sidecar PYTHONPATH=$(PYSRC) .tools/demo/bin/python examples/demo.py
+
+dist: $(VENV)/ready ## Write static binaries, and wheels that carry them, to dist/.
+	tools/dist.sh "$(T)/venv/bin/python" dist
 
 test-tools: $(VENV)/ready .tools/node/ready .tools/bin/grpcurl .tools/bin/jco
 
@@ -63,6 +69,9 @@ generate: .tools/bin/buf .tools/proto/buf/validate/validate.proto .tools/generat
 
 .tools/generate/ready: tools/requirements-generate.txt
 	python3 -m venv $(@D) && $(@D)/bin/pip install -q -r $< && touch $@
+
+.tools/demo/ready: tools/requirements-dev.txt
+	python3 -m venv $(@D) && $(@D)/bin/pip install -q -c $< grpcio protobuf && touch $@
 
 $(VENV)/ready: tools/requirements-dev.txt
 	python3 -m venv $(@D) && $(@D)/bin/pip install -q -r $< && touch $@

@@ -20,10 +20,10 @@ func addressCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}, server.Anyone, func(_ context.Context, c *client, _ []string) error {
 		if !c.json {
-			fmt.Println(c.address)
+			fmt.Println(c.Address())
 			return nil
 		}
-		dir, _ := statedir.Find(c.stateDir, c.workspace) // Empty if there is none.
-		return json.NewEncoder(os.Stdout).Encode(map[string]string{"address": c.address, "state_dir": string(dir)})
+		dir, _ := statedir.Find(c.options.StateDir, c.options.Workspace) // Empty if there is none.
+		return json.NewEncoder(os.Stdout).Encode(map[string]string{"address": c.Address(), "state_dir": string(dir)})
 	})
 }

@@ -17,7 +17,7 @@ func healthCommand() *cobra.Command {
 		Example: "  until sidecar health; do sleep 1; done",
 		Args:    cobra.NoArgs,
 	}, server.Anyone, func(ctx context.Context, c *client, _ []string) error {
-		response, err := grpc_health_v1.NewHealthClient(c.conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
+		response, err := grpc_health_v1.NewHealthClient(c.Conn()).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
 		if err != nil {
 			return err
 		}

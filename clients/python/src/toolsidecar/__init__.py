@@ -1,1 +1,31 @@
-"""Run an LLM agent's tool calls through the toolsidecar binary."""
+"""Run an LLM agent's tool calls through the toolsidecar binary.
+
+The generated stubs are in `toolsidecar.v1`, and the framework adapters in `toolsidecar.adapters`.
+"""
+
+from ._client import AsyncSidecar, Sidecar
+from ._errors import SidecarError, SidecarUnavailable, ToolError
+from ._functions import CallContext, current_call
+from ._messages import Format, Turn
+from ._results import Call, Decision, Result, Status
+from ._session import AsyncSession, Session
+from ._webhook import verify_signature
+
+__all__ = [
+    "AsyncSession",
+    "AsyncSidecar",
+    "Call",
+    "CallContext",
+    "Decision",
+    "Format",
+    "Result",
+    "Session",
+    "Sidecar",
+    "SidecarError",
+    "SidecarUnavailable",
+    "Status",
+    "ToolError",
+    "Turn",
+    "current_call",
+    "verify_signature",
+]

@@ -1,0 +1,123 @@
+package toolsidecar
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/google/jsonschema-go/jsonschema"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/text"
+)
+
+// Tool describes a function. The contract's HostedTool describes its fields.
+type Tool struct {
+	Name, Description string
+	// Schema replaces the one that is inferred from the function's argument.
+	Schema                              json.RawMessage
+	ReadOnly, Idempotent, NeedsApproval bool
+}
+
+// Error is a function's failure with a category. Any other error is an EXECUTION_ERROR.
+type Error struct {
+	Category      pb.ErrorCategory
+	Code, Message string
+	// Retryable is the function's word that repeating the call is safe.
+	Retryable  bool
+	RetryAfter time.Duration
+}
+
+func (e *Error) Error() string { return e.Message }
+
+type function struct {
+	spec *pb.HostedTool
+	run  func(context.Context, string) (any, error)
+}
+
+// Register offers run to the client's sessions, in place of any earlier tool of that name.
+//
+// A is a struct, whose fields are required unless they are omitempty or omitzero, and are described
+// by their jsonschema tags. A string result is the model's text, and any other is sent as JSON.
+// run gets the values of the context that was passed to Execute, and may be called concurrently.
+func Register[A, R any](c *Client, t Tool, run func(context.Context, A) (R, error)) error {
+	if valid, _ := regexp.MatchString(`^[A-Za-z0-9_-]{1,64}$`, t.Name); !valid {
+		return fmt.Errorf("providers refuse the tool name %q; use 1 to 64 of A-Za-z0-9_-", t.Name)
+	}
+	var schema any = t.Schema
+	if t.Schema == nil {
+		inferred, err := jsonschema.For[A](nil)
+		if err != nil {
+			return fmt.Errorf("tool %s: %w", t.Name, err)
+		}
+		if inferred.Type != "object" {
+			return fmt.Errorf("tool %s: its argument must be a struct or a map, or it needs a Schema", t.Name)
+		}
+		schema = inferred
+	}
+	encoded, err := json.Marshal(schema)
+	if err != nil {
+		return fmt.Errorf("tool %s: %w", t.Name, err)
+	}
+	c.host.add(&function{
+		spec: &pb.HostedTool{
+			Name: t.Name, Description: t.Description, InputSchemaJson: string(encoded),
+			ReadOnly: t.ReadOnly, Idempotent: t.Idempotent, NeedsApproval: t.NeedsApproval,
+		},
+		run: func(ctx context.Context, arguments string) (any, error) {
+			var args A
+			decoder := json.NewDecoder(strings.NewReader(arguments))
+			decoder.UseNumber()
+			if err := decoder.Decode(&args); err != nil {
+				return nil, &Error{Category: pb.ErrorCategory_ERROR_CATEGORY_INVALID_PARAMETERS, Code: "invalid_arguments", Message: err.Error()}
+			}
+			return run(ctx, args)
+		},
+	})
+	return nil
+}
+
+type callKey struct{}
+
+// CallFrom returns the call that a function serves, with its session and idempotency key, or nil.
+func CallFrom(ctx context.Context) *pb.HostedCall {
+	call, _ := ctx.Value(callKey{}).(*pb.HostedCall)
+	return call
+}
+
+func (f *function) serve(ctx context.Context, call *pb.HostedCall) (result *pb.HostedResult) {
+	defer func() {
+		if p := recover(); p != nil {
+			result = failure(&Error{Code: "panic", Message: fmt.Sprint("panic: ", p)})
+		}
+	}()
+	value, err := f.run(context.WithValue(ctx, callKey{}, call), call.GetArguments())
+	if err != nil {
+		return failure(err)
+	}
+	if s, ok := value.(string); ok {
+		return &pb.HostedResult{Text: text.Valid(s)}
+	}
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(value); err != nil { // The function has run, so this is no failure.
+		return &pb.HostedResult{Text: text.Valid("The call succeeded, and its output is not JSON: " + err.Error())}
+	}
+	return &pb.HostedResult{OutputJson: text.Valid(strings.TrimSpace(encoded.String()))}
+}
+
+func failure(err error) *pb.HostedResult {
+	e, _ := errors.AsType[*Error](err)
+	e = cmp.Or(e, &Error{})
+	return &pb.HostedResult{Error: &pb.ToolError{
+		Category: e.Category, Code: text.Valid(e.Code), Message: text.Valid(text.Clip(err.Error(), 8<<10)),
+		Retryable: e.Retryable, RetryAfter: durationpb.New(e.RetryAfter),
+	}}
+}

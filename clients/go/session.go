@@ -1,0 +1,219 @@
+package toolsidecar
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"slices"
+	"time"
+	"unicode/utf8"
+
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/durationpb"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/text"
+)
+
+// SessionOptions describe a session. The contract's Session describes the fields that it has too.
+type SessionOptions struct {
+	// ID defaults to a new one.
+	ID, Turn, Principal string
+	Planning            bool
+	Labels              map[string]string
+	// Tools holds the patterns of the tools in scope. Nil means the client's functions and the MCP
+	// tools. Builtins adds to them: "*" stands for all that the sidecar has.
+	Tools, Builtins, Disabled []string
+	// ApprovalWait is how long a call waits for the operator. Zero means until its context ends, and
+	// a negative one that it returns APPROVAL_REQUIRED at once.
+	ApprovalWait time.Duration
+	// OnEscalation is called once before a call waits, and may decide with an operator's client. By
+	// default the command that approves is printed on standard error.
+	OnEscalation func(context.Context, *pb.Escalation) error
+}
+
+// Session is one conversation's calls, budgets, keys and approvals. It is safe for concurrent use.
+type Session struct {
+	client *Client
+	o      SessionOptions
+}
+
+// Session makes no RPC.
+func (c *Client) Session(o SessionOptions) *Session {
+	o.ID = cmp.Or(o.ID, rand.Text())
+	if o.OnEscalation == nil {
+		o.OnEscalation = func(_ context.Context, e *pb.Escalation) error {
+			fmt.Fprintf(os.Stderr, "%s is waiting for approval. To approve it: sidecar approve %s\n", e.GetTool(), e.GetId())
+			return nil
+		}
+	}
+	return &Session{c, o}
+}
+
+// ID names the session in other RPCs, and lets another process go on with it.
+func (s *Session) ID() string { return s.o.ID }
+
+func (s *Session) message() *pb.Session {
+	patterns := s.o.Tools
+	if patterns == nil {
+		functions, _ := s.client.host.current()
+		patterns = append(slices.Collect(maps.Keys(functions)), "mcp__*")
+	}
+	return &pb.Session{
+		Id: s.o.ID, TurnId: s.o.Turn, Planning: s.o.Planning, Principal: s.o.Principal, Labels: s.o.Labels, ToolHostId: s.client.host.id,
+		AllowedTools: &pb.ToolPatterns{Patterns: slices.Concat(patterns, s.o.Builtins)}, DisabledTools: s.o.Disabled,
+	}
+}
+
+// Tools lists the tools in scope, or those that match a query that is not empty, best first.
+func (s *Session) Tools(ctx context.Context, query string) (tools []*pb.Tool, err error) {
+	request := &pb.ListToolsRequest{Session: s.message(), Query: query}
+	for more := true; more && err == nil; more = request.GetPageToken() != "" {
+		err = s.client.persist(ctx, func() (bool, error) {
+			page, err := s.client.ListTools(ctx, request)
+			if err == nil {
+				tools, request.PageToken = append(tools, page.GetTools()...), page.GetNextPageToken()
+			}
+			return false, err
+		})
+	}
+	return tools, err
+}
+
+// Call is a call as the model wrote it.
+type Call struct {
+	Tool, Arguments, ID string
+	// Key is unique within the session. Empty means a new one.
+	Key string
+	// Timeout bounds each attempt, and Retry overrides the configured settings.
+	Timeout time.Duration
+	Retry   *pb.RetryPolicy
+}
+
+// Execute runs one call. Whatever the model caused is in the result; an error is the program's
+// mistake, a sidecar that stays away, or the end of ctx, which interrupts the call.
+func (s *Session) Execute(ctx context.Context, call Call) (*pb.ToolResult, error) {
+	request := &pb.ExecuteToolRequest{
+		Tool: call.Tool, Arguments: call.Arguments, CallId: text.Head(text.Valid(call.ID), 1<<16), IdempotencyKey: cmp.Or(call.Key, rand.Text()),
+		Session: s.message(), Timeout: durationpb.New(call.Timeout), Retry: call.Retry,
+	}
+	switch {
+	case !utf8.ValidString(call.Tool) || !utf8.ValidString(call.Arguments):
+		return refusal(request, "call_not_encodable", "the call is not valid UTF-8."), nil
+	case proto.Size(request) > maxMessageBytes-1024:
+		return refusal(request, "arguments_too_large", "the call is too large; arguments may have 8 MiB. Split the work into smaller calls."), nil
+	}
+	results, err := s.run(ctx, request.GetIdempotencyKey(), func(wait *durationpb.Duration) ([]*pb.ToolResult, error) {
+		request.ApprovalWait = wait
+		response, err := s.client.ExecuteTool(ctx, request)
+		return []*pb.ToolResult{response.GetResult()}, err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return results[0], nil
+}
+
+func refusal(request *pb.ExecuteToolRequest, code, why string) *pb.ToolResult {
+	const category = pb.ErrorCategory_ERROR_CATEGORY_INVALID_PARAMETERS
+	message := "The tool did not run: " + why
+	return &pb.ToolResult{
+		CallId: request.GetCallId(), RequestedTool: text.Valid(text.Clip(request.GetTool(), 512)),
+		Status: pb.CallStatus_CALL_STATUS_REFUSED, Text: message, Attempts: 1, LastErrorCategory: category,
+		Error: &pb.ToolError{Category: category, Code: code, Message: message, Recoverable: true, Stage: "client"},
+	}
+}
+
+// ExecuteBatch runs the calls of one model message as Execute runs one, and returns the calls that
+// were accepted with a result for each. It sets the session, and the key if there is none, on a copy of batch.
+func (s *Session) ExecuteBatch(ctx context.Context, batch *pb.ExecuteBatchRequest) ([]*pb.AcceptedCall, []*pb.ToolResult, error) {
+	request := proto.CloneOf(batch)
+	request.Session, request.IdempotencyKey = s.message(), cmp.Or(batch.GetIdempotencyKey(), rand.Text())
+	var accepted []*pb.AcceptedCall
+	results, err := s.run(ctx, request.GetIdempotencyKey(), func(wait *durationpb.Duration) (results []*pb.ToolResult, _ error) {
+		request.ApprovalWait = wait
+		stream, err := s.client.SidecarServiceClient.ExecuteBatch(ctx, request)
+		for err == nil {
+			var event *pb.ExecuteBatchResponse
+			if event, err = stream.Recv(); event.GetAccepted() != nil {
+				accepted = event.GetAccepted().GetCalls()
+			} else if event.GetResult() != nil {
+				results = append(results, event.GetResult())
+			}
+		}
+		if errors.Is(err, io.EOF) {
+			err = nil
+		}
+		return results, err
+	})
+	return accepted, results, err
+}
+
+func (s *Session) run(ctx context.Context, key string, send func(wait *durationpb.Duration) ([]*pb.ToolResult, error)) (results []*pb.ToolResult, err error) {
+	defer s.client.host.serving(ctx, s.o.ID, key)()
+	defer func() {
+		if deadline, ok := ctx.Deadline(); err != nil && (ctx.Err() != nil || ok && time.Until(deadline) <= 0) {
+			<-ctx.Done()
+			s.interrupt(ctx, key)
+			results, err = nil, ctx.Err()
+		}
+	}()
+	start, wait, told := time.Now(), time.Duration(0), map[string]bool{}
+	for {
+		err = s.client.persist(ctx, func() (again bool, err error) {
+			results, err = send(durationpb.New(wait))
+			return err == nil && slices.ContainsFunc(results, s.restarted), err
+		})
+		if err != nil {
+			return nil, err
+		}
+		pending := slices.DeleteFunc(slices.Clone(results), func(r *pb.ToolResult) bool { return r.GetStatus() != pb.CallStatus_CALL_STATUS_APPROVAL_REQUIRED })
+		if wait = time.Hour; s.o.ApprovalWait != 0 {
+			wait = min(wait, s.o.ApprovalWait-time.Since(start))
+		}
+		// The sidecar ends a wait just before the deadline, so that the result still arrives.
+		deadline, ok := ctx.Deadline()
+		if len(pending) == 0 || wait <= 0 || ok && len(told) > 0 && time.Until(deadline) < 100*time.Millisecond {
+			return results, nil
+		}
+		for _, r := range pending {
+			if e := r.GetEscalation(); !told[e.GetId()] {
+				told[e.GetId()] = true
+				if err := s.o.OnEscalation(ctx, e); err != nil {
+					return nil, err
+				}
+			}
+		}
+	}
+}
+
+// interrupt may fail only where the sidecar is gone, and the call with it.
+func (s *Session) interrupt(ctx context.Context, key string) {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
+	defer cancel()
+	_, _ = s.client.Interrupt(ctx, &pb.InterruptRequest{SessionId: s.o.ID, IdempotencyKey: key})
+}
+
+// restarted reports whether a call did not run only because the sidecar or the host's stream went down.
+func (s *Session) restarted(r *pb.ToolResult) bool {
+	if r.GetStatus() != pb.CallStatus_CALL_STATUS_REFUSED && r.GetStatus() != pb.CallStatus_CALL_STATUS_SKIPPED {
+		return false
+	}
+	functions, _ := s.client.host.current()
+	code := r.GetError().GetCode()
+	return code == "tool_host_gone" && functions[r.GetTool()] != nil ||
+		code == "tool_host_unknown" || code == "sidecar_stopping" || code == "sidecar_crashed"
+}
+
+// Close ends the session's calls, processes, pending escalations and grants.
+func (s *Session) Close(ctx context.Context) error {
+	return s.client.persist(ctx, func() (bool, error) {
+		_, err := s.client.CloseSession(ctx, &pb.CloseSessionRequest{SessionId: s.o.ID})
+		return false, err
+	})
+}

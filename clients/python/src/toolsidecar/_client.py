@@ -1,0 +1,240 @@
+"""The entry points: start or find a sidecar, offer functions, and open sessions."""
+
+from __future__ import annotations
+
+import math
+import sys
+import uuid
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast, overload
+
+from . import _calls
+from ._connection import Connection
+from ._endpoint import StrPath, discover
+from ._errors import SidecarError
+from ._functions import make_function
+from ._process import Process
+from ._results import Decision
+from ._session import AsyncSession, Session
+from ._threads import off_loop
+from .v1 import sidecar_pb2 as pb
+from .v1.sidecar_pb2_grpc import SidecarServiceStub
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+F = TypeVar("F", bound=Callable[..., Any])
+S = TypeVar("S", Session, AsyncSession)
+
+
+class _Base(Generic[S]):
+    _session_class: ClassVar[type]
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    @classmethod
+    def start(
+        cls,
+        config: StrPath | Mapping[str, Any] | None = None,
+        *,
+        workspace: StrPath | None = None,
+        state_dir: StrPath | None = None,
+        binary: StrPath | None = None,
+        reconnect_timeout: float = 30,
+    ) -> Self:
+        """Start a sidecar that ends with this process at the latest, and is started again if it dies.
+
+        `config` is a file, or its content as a dict. The process holds the operator's token.
+        """
+        process = Process(config, workspace, state_dir, binary)
+        return cls(Connection(process.endpoint(), reconnect_timeout, process))
+
+    @classmethod
+    def connect(
+        cls,
+        address: str | None = None,
+        *,
+        workspace: StrPath | None = None,
+        state_dir: StrPath | None = None,
+        token: str | None = None,
+        operator_token: str | None = None,
+        tls: bool = False,
+        tls_ca: StrPath | None = None,
+        tls_cert: StrPath | None = None,
+        tls_key: StrPath | None = None,
+        reconnect_timeout: float = 30,
+    ) -> Self:
+        """Find a running sidecar: at `address`, at $SIDECAR_ADDRESS, or by the workspace's state folder.
+
+        A call rides out `reconnect_timeout` seconds without a sidecar. `operator_token` is sent only
+        to decide approvals. Over TCP, `tls` or any of the TLS files turns TLS on.
+        """
+        endpoint = discover(
+            address,
+            workspace=workspace,
+            state_dir=state_dir,
+            token=token,
+            operator_token=operator_token,
+            tls=tls,
+            tls_ca=tls_ca,
+            tls_cert=tls_cert,
+            tls_key=tls_key,
+        )
+        return cls(Connection(endpoint, reconnect_timeout))
+
+    @property
+    def address(self) -> str:
+        return self._connection.endpoint.address
+
+    @property
+    def stub(self) -> SidecarServiceStub:
+        """The generated, blocking stub, for RPCs that have no method here. Pass it `metadata()`."""
+        return self._connection.stub
+
+    def metadata(self, *, operator: bool = False) -> tuple[tuple[str, str], ...]:
+        """The token and the current trace, as gRPC metadata."""
+        return self._connection.metadata(operator=operator)
+
+    @overload
+    def tool(
+        self,
+        function: F,
+        /,
+        *,
+        name: str = "",
+        description: str = "",
+        schema: Mapping[str, Any] | None = None,
+        read_only: bool = False,
+        idempotent: bool = False,
+        needs_approval: bool = False,
+    ) -> F: ...
+
+    @overload
+    def tool(
+        self,
+        /,
+        *,
+        name: str = "",
+        description: str = "",
+        schema: Mapping[str, Any] | None = None,
+        read_only: bool = False,
+        idempotent: bool = False,
+        needs_approval: bool = False,
+    ) -> Callable[[F], F]: ...
+
+    def tool(
+        self,
+        function: Any = None,
+        /,
+        *,
+        name: str = "",
+        description: str = "",
+        schema: Mapping[str, Any] | None = None,
+        read_only: bool = False,
+        idempotent: bool = False,
+        needs_approval: bool = False,
+    ) -> Any:
+        """Offer a function, sync or async, to this process's sessions, and return it unchanged.
+
+        Its name, docstring and type hints describe it. A later tool of the same name replaces it.
+        """
+        local_names = sys._getframe(1).f_locals
+
+        def add(function: F) -> F:
+            spec = pb.HostedTool(
+                name=name,
+                description=description,
+                read_only=read_only,
+                idempotent=idempotent,
+                needs_approval=needs_approval,
+            )
+            self._connection.add(make_function(function, spec, schema, local_names))
+            return function
+
+        return add if function is None else add(function)
+
+    def session(
+        self,
+        id: str | None = None,
+        *,
+        tools: Sequence[str] | None = None,
+        builtins: bool | Sequence[str] = False,
+        disabled: Sequence[str] = (),
+        planning: bool = False,
+        principal: str = "",
+        labels: Mapping[str, str] | None = None,
+        on_approval: _calls.Approver | None = None,
+        approval_wait: float = math.inf,
+        timeout: float | None = None,
+    ) -> S:
+        """Open a session, by default a new one. Pass its `id` to go on with it in another process.
+
+        It offers the process's functions and the MCP tools, or else the patterns in `tools`.
+        `builtins` adds patterns, or with True all that the sidecar has. `timeout` is the
+        seconds that each attempt may take, in place of the tool's own or the default of two minutes.
+
+        A call that needs approval is put to `on_approval`, which returns True, False, a Decision, or
+        None to leave it to the operator. Otherwise the call prints the command that approves it and
+        waits for `approval_wait` seconds, after which its status is APPROVAL_REQUIRED.
+        """
+        endpoint = self._connection.endpoint
+        if on_approval and not (endpoint.operator_token or endpoint.token):
+            raise SidecarError("on_approval needs the operator's token; pass operator_token= to connect()")
+        if isinstance(builtins, bool):
+            builtins = ["*"] if builtins else []
+        session = pb.Session(
+            id=id or uuid.uuid4().hex,
+            planning=planning,
+            principal=principal,
+            labels=labels,
+            disabled_tools=_patterns(disabled),
+        )
+        allowed = None if tools is None else _patterns(tools)
+        scope = _calls.Scope(
+            self._connection, session, allowed, _patterns(builtins), on_approval, approval_wait, timeout
+        )
+        return cast(S, self._session_class(scope))
+
+
+def _patterns(patterns: Sequence[str]) -> list[str]:
+    # Taken letter by letter, "mcp__*" would allow "*".
+    return [patterns] if isinstance(patterns, str) else list(patterns)
+
+
+class Sidecar(_Base[Session]):
+    """A client for blocking code. Threads may share it, and it survives a fork."""
+
+    _session_class = Session
+
+    def decide(self, escalation_id: str, decision: bool | Decision) -> pb.Escalation:
+        """Approve or deny, with the operator's token. The waiting or re-sent call then runs."""
+        return _calls.decide(self._connection, escalation_id, decision)
+
+    def close(self) -> None:
+        """Withdraw the functions, and stop the sidecar if this client started it."""
+        self._connection.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class AsyncSidecar(_Base[AsyncSession]):
+    """`Sidecar` for asyncio. Only `start` and `connect` block, for as long as a start takes."""
+
+    _session_class = AsyncSession
+
+    async def decide(self, escalation_id: str, decision: bool | Decision) -> pb.Escalation:
+        return await off_loop(_calls.decide, self._connection, escalation_id, decision)
+
+    async def close(self) -> None:
+        await off_loop(self._connection.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

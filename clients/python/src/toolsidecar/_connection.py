@@ -1,0 +1,180 @@
+"""The way to one sidecar: a channel and tool hosts for each process, and retries across a restart."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import functools
+import hashlib
+import os
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, TypeVar
+
+import grpc
+
+from . import _threads
+from ._endpoint import Endpoint
+from ._errors import SidecarError
+from ._functions import Function
+from ._host import Host
+from ._process import Process
+from .v1 import sidecar_pb2 as pb
+from .v1.sidecar_pb2_grpc import SidecarServiceStub
+
+T = TypeVar("T")
+Metadata = tuple[tuple[str, str], ...]
+
+# Each different set of a framework's tools needs a host. Idle ones beyond this many are closed.
+MAX_HOSTS = 32
+
+
+class Connection:
+    def __init__(self, endpoint: Endpoint, reconnect_timeout: float, process: Process | None = None) -> None:
+        self.endpoint = endpoint
+        # Replaced and never changed, so that a host can tell whether it is up to date.
+        self.functions: Mapping[str, Function] = {}
+        self._patience = reconnect_timeout
+        self._process = process
+        self._closed = False
+        self._reset()
+        _open.add(self)
+
+    def _reset(self) -> None:
+        self.loop = _threads.BackgroundLoop()
+        self._lock = threading.RLock()
+        self._link: tuple[grpc.Channel, SidecarServiceStub] | None = None
+        self._hosts: dict[bytes, Host] = {}
+
+    def after_fork(self) -> None:
+        _inherited.append((self._link, self._hosts, self.loop))
+        self._reset()
+        if self._process:
+            self._process.disown()
+
+    def add(self, function: Function) -> None:
+        with self._lock:
+            self.functions = {**self.functions, function.spec.name: function}
+
+    @property
+    def stub(self) -> SidecarServiceStub:
+        with self._lock:
+            if self._closed:
+                raise SidecarError("the Sidecar is closed")
+            if self._link is None:
+                channel = self.endpoint.open()
+                self._link = channel, SidecarServiceStub(channel)
+            return self._link[1]
+
+    def metadata(self, *, operator: bool = False) -> Metadata:
+        token = (operator and self.endpoint.operator_token) or self.endpoint.token
+        headers = {"authorization": "Bearer " + token} if token else {}
+        # A program that has not imported OpenTelemetry has no span.
+        if "opentelemetry.trace" in sys.modules:
+            _propagator().inject(headers)
+        return tuple(headers.items())
+
+    @contextlib.contextmanager
+    def host(self, extra: Mapping[str, pb.HostedTool]) -> Iterator[Host]:
+        """Hold the host that offers the process's functions and `extra`."""
+        tools = pb.ToolRegistration(tools=[extra[name] for name in sorted(extra)])
+        digest = hashlib.sha256(tools.SerializeToString()).digest()
+        with self._lock:
+            known = self._hosts.pop(digest, None)  # To move it to the end.
+            host = self._hosts[digest] = known or Host(self._serve, self.loop, extra)
+            host.users += 1
+            idle = [key for key, other in self._hosts.items() if not other.users]
+            surplus = [self._hosts.pop(key) for key in idle[:-MAX_HOSTS]]
+        try:
+            for other in surplus:
+                other.close()
+            yield host
+        finally:
+            with self._lock:
+                host.users -= 1
+
+    def _serve(self, requests: Iterator[pb.ServeToolsRequest]) -> Any:
+        return self.stub.ServeTools(requests, metadata=self.metadata())
+
+    def persist(
+        self,
+        send: Callable[[SidecarServiceStub], T],
+        host: Host | None = None,
+        again: Callable[[T], bool] = lambda _: False,
+    ) -> T:
+        """Send until the sidecar answers, registering the host's tools before each try.
+
+        `send` must be safe to repeat. `again` picks out the answers that a restart caused.
+        """
+        cancelled = (_threads.origin.get() or _threads.Origin()).cancelled
+        deadline, delay = None, 0.02
+        while not cancelled.is_set():
+            sent = None
+            try:
+                if host:
+                    host.register(lambda: self.functions, max(self._patience, 10))
+                sent = time.monotonic()
+                answer = send(self.stub)
+                if not again(answer) or (deadline and time.monotonic() > deadline):
+                    return answer
+                detail = None
+            except ConnectionError as error:
+                detail = str(error)
+            except grpc.RpcError as error:
+                detail = error.details() or ""
+                if self._closed or error.code() is not grpc.StatusCode.UNAVAILABLE:
+                    message = "the Sidecar is closed" if self._closed else detail
+                    raise SidecarError(message, error.code()) from None
+            now = time.monotonic()
+            # After a try that lasted, such as a wait for approval, this is a new outage.
+            if deadline is None or (host and sent and now - sent > 1):
+                deadline, delay = now + self._patience, 0.02
+            if detail is not None and now >= deadline:
+                raise self.endpoint.unavailable(detail)
+            if self._process:
+                self._process.revive()
+            cancelled.wait(delay)
+            delay = min(2 * delay, 0.5)
+        raise SidecarError("the call was cancelled", grpc.StatusCode.CANCELLED)
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            link, hosts, self._link, self._hosts = self._link, self._hosts, None, {}
+        for host in hosts.values():
+            host.close()
+        if link:
+            link[0].close()
+        self.loop.close()
+        if self._process:
+            self._process.stop()
+        _open.discard(self)
+
+
+@functools.cache
+def _propagator() -> Any:
+    from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+
+    return TraceContextTextMapPropagator()
+
+
+_open: weakref.WeakSet[Connection] = weakref.WeakSet()
+# What a fork copied belongs to the parent. It is kept, so that no finalizer touches it.
+_inherited: list[object] = []
+
+
+def _after_fork() -> None:
+    for connection in _open:
+        connection.after_fork()
+
+
+@atexit.register
+def _close_all() -> None:
+    for connection in list(_open):
+        connection.close()
+
+
+os.register_at_fork(after_in_child=_after_fork)

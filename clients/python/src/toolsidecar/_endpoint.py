@@ -1,0 +1,124 @@
+"""Finds a running sidecar, by the same rules as the `sidecar` command."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import socket
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import grpc
+
+from ._errors import SidecarError, SidecarUnavailable
+
+StrPath = str | os.PathLike[str]
+
+MAX_MESSAGE_BYTES = 32 << 20
+
+
+def find_state_dir(named: StrPath | None, workspace: StrPath | None) -> Path:
+    if named := named or os.environ.get("SIDECAR_STATE_DIR"):
+        return Path(os.path.abspath(named))
+    base = os.environ.get("XDG_STATE_HOME", "")
+    root = Path(base) if os.path.isabs(base) else Path.home() / ".local" / "state"
+    digest = hashlib.sha256(os.fsencode(os.path.realpath(workspace or "."))).hexdigest()
+    return root / "toolsidecar" / digest[:16]
+
+
+def read_line(path: Path) -> str | None:
+    try:
+        return path.read_text(encoding="utf-8-sig").strip()
+    except OSError:
+        return None
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    address: str
+    # None where only an address is known.
+    state_dir: Path | None = None
+    token: str | None = field(default=None, repr=False)
+    operator_token: str | None = field(default=None, repr=False)
+    # The roots, the key and the certificate, in PEM. None means no TLS.
+    tls: tuple[bytes | None, ...] | None = field(default=None, repr=False)
+
+    def open(self) -> grpc.Channel:
+        options: list[tuple[str, int | str]] = [
+            ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
+            ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
+            ("grpc.initial_reconnect_backoff_ms", 100),
+            ("grpc.max_reconnect_backoff_ms", 500),
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.enable_http_proxy", 0),
+        ]
+        if self.tls is not None:
+            return grpc.secure_channel(self.address, grpc.ssl_channel_credentials(*self.tls), options)
+        if self.address.startswith("unix:"):
+            options.append(("grpc.default_authority", "localhost"))
+        return grpc.insecure_channel(self.address, options)
+
+    def probe(self) -> None:
+        """Fail unless something listens. It uses no gRPC, so that a process can still fork freely."""
+        try:
+            if self.address.startswith("unix:"):
+                with socket.socket(socket.AF_UNIX) as s:
+                    s.settimeout(5)
+                    s.connect(self.address.removeprefix("unix:").removeprefix("//"))
+            else:
+                host, _, port = self.address.removeprefix("dns:///").rpartition(":")
+                socket.create_connection((host.strip("[]"), int(port)), timeout=5).close()
+        except OSError as error:
+            raise self.unavailable(str(error)) from None
+        except (ValueError, OverflowError):
+            raise SidecarError(f"the address {self.address!r} is not unix://PATH or HOST:PORT") from None
+
+    def unavailable(self, detail: str) -> SidecarUnavailable:
+        return SidecarUnavailable(
+            f"no sidecar answers on {self.address}; start one with `sidecar serve`, "
+            f"or use Sidecar.start() ({detail})",
+            grpc.StatusCode.UNAVAILABLE,
+        )
+
+
+def discover(
+    address: str | None = None,
+    *,
+    state_dir: StrPath | None = None,
+    workspace: StrPath | None = None,
+    token: str | None = None,
+    operator_token: str | None = None,
+    tls: bool = False,
+    tls_ca: StrPath | None = None,
+    tls_cert: StrPath | None = None,
+    tls_key: StrPath | None = None,
+) -> Endpoint:
+    if not (address or state_dir or workspace):
+        address = os.environ.get("SIDECAR_ADDRESS")
+    folder = find_state_dir(state_dir, workspace)
+    local = read_line(folder / "address")
+    if not (address := address or local):
+        raise SidecarUnavailable(
+            f"no sidecar is running on the state folder {folder}; start one with `sidecar serve`, "
+            "name one with SIDECAR_ADDRESS, or use Sidecar.start()"
+        )
+    token = token or os.environ.get("SIDECAR_TOKEN")
+    pems = None
+    if not address.startswith("unix:"):
+        token = token or read_line(folder / "agent.token")
+        pems = _read_tls(tls, CA=tls_ca, KEY=tls_key, CERT=tls_cert)
+    endpoint = Endpoint(address, folder if address == local else None, token, operator_token, pems)
+    endpoint.probe()
+    return endpoint
+
+
+def _read_tls(wanted: bool, **files: StrPath | None) -> tuple[bytes | None, ...] | None:
+    ca, key, cert = (path or os.environ.get("SIDECAR_TLS_" + name) for name, path in files.items())
+    if bool(key) != bool(cert):
+        raise SidecarError("a client certificate needs both tls_cert and tls_key")
+    if not (wanted or ca or cert):
+        return None
+    try:
+        return tuple(Path(path).read_bytes() if path else None for path in (ca, key, cert))
+    except OSError as error:
+        raise SidecarError(f"a TLS file cannot be read: {error}") from None

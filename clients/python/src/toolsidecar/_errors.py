@@ -1,0 +1,53 @@
+"""The exceptions of the package. Nothing that a model does raises one."""
+
+from __future__ import annotations
+
+from datetime import timedelta
+
+import grpc
+
+from .v1 import sidecar_pb2 as pb
+
+
+class SidecarError(Exception):
+    """A mistake of the program or its set-up, such as a wrong token or a reused key."""
+
+    def __init__(self, message: str, code: grpc.StatusCode | None = None) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class SidecarUnavailable(SidecarError):
+    """No sidecar could be started or reached."""
+
+
+class ToolError(Exception):
+    """Raise this in a tool to tell the model what went wrong, and the sidecar whether to retry.
+
+    `category` is one of the contract's ErrorCategory in lower case, such as "rate_limit".
+    `retryable` is the tool's word that repeating the call is safe; `retry_after` is in seconds.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        category: str = "execution_error",
+        code: str = "tool_error",
+        retryable: bool = False,
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.proto = pb.ToolError(
+            category=pb.ErrorCategory.Value("ERROR_CATEGORY_" + category.upper()),
+            code=code,
+            message=encodable(message)[:8192],
+            retryable=retryable,
+        )
+        if retry_after is not None:
+            self.proto.retry_after.FromTimedelta(timedelta(seconds=retry_after))
+
+
+def encodable(text: str) -> str:
+    """Replace the lone surrogates that a str may hold and UTF-8 may not."""
+    return text if text.isascii() else text.encode(errors="replace").decode()

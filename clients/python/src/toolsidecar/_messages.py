@@ -1,0 +1,212 @@
+"""Tool definitions and messages in the shapes of the model providers."""
+
+from __future__ import annotations
+
+import base64
+import copy
+import hashlib
+import json
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ._results import Call, Result, Status, json_object
+from .v1 import sidecar_pb2 as pb
+
+Format = Literal["openai", "openai-responses", "anthropic", "bedrock"]
+Json = dict[str, Any]
+
+_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What became of one assistant message."""
+
+    # Append these in place of the message: it comes first, as the provider will take it back, and
+    # then the results. Empty while paused.
+    messages: list[Json]
+    # Empty if the model called no tool.
+    results: list[Result]
+    idempotency_key: str
+
+    @property
+    def escalations(self) -> list[pb.Escalation]:
+        return [r.proto.escalation for r in self.results if r.status is Status.APPROVAL_REQUIRED]
+
+    @property
+    def paused(self) -> bool:
+        """A call waits for approval. Send the same message again later; what has run is replayed."""
+        return bool(self.escalations)
+
+
+def safe_name(name: str) -> str:
+    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "unknown_tool"
+
+
+def fresh_id(call_id: str, taken: set[str]) -> str:
+    """Return `call_id`, or a new one if it is empty or taken, and add it to `taken`."""
+    while not call_id or call_id in taken:
+        seed = f"{call_id} {len(taken)}".encode(errors="replace")
+        call_id = "call_" + hashlib.sha256(seed).hexdigest()[:24]
+    taken.add(call_id)
+    return call_id
+
+
+def parameters(tool: pb.Tool) -> Json:
+    schema = json_object(tool.input_schema_json) or {}
+    return {"type": "object", "properties": {}, **schema}
+
+
+def define(tool: pb.Tool, format: Format) -> Json:
+    schema = parameters(tool)
+    about = {"name": safe_name(tool.name), "description": tool.description or tool.name}
+    match format:
+        case "openai":
+            return {"type": "function", "function": {**about, "parameters": schema}}
+        case "openai-responses":
+            return {"type": "function", **about, "parameters": schema, "strict": False}
+        case "anthropic":
+            return {**about, "input_schema": schema}
+        case "bedrock":
+            return {"toolSpec": {**about, "inputSchema": {"json": schema}}}
+    raise ValueError(f"the format is openai, openai-responses, anthropic or bedrock, not {format!r}")
+
+
+def _plain(value: Any) -> Any:
+    if hasattr(value, "model_dump"):
+        return value.model_dump(exclude_none=True, by_alias=True)
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return copy.deepcopy(value)
+
+
+class Message:
+    """A copy of an assistant message, in which only the calls are ever changed."""
+
+    def __init__(self, message: Any) -> None:
+        plain = _plain(message)
+        if isinstance(plain, dict) and plain.get("object") == "response":
+            plain = plain["output"]
+        self._blocks: list[Any]
+        self._messages: list[Json]
+        if isinstance(plain, list):
+            self._blocks = self._messages = plain
+        elif isinstance(plain, dict) and plain.get("role") == "assistant":
+            if plain.get("type") == "message" and "usage" in plain:  # A whole response of Anthropic's.
+                plain = {"role": "assistant", "content": plain["content"]}
+            blocks = plain.get("tool_calls") or plain.get("content")
+            self._blocks, self._messages = blocks if isinstance(blocks, list) else [], [plain]
+        else:
+            raise ValueError("expected an assistant message, or the output of a Responses request")
+        self._format: Format = "openai"
+        self._places: list[int] = []
+        self.calls: list[Call] = []
+        taken: set[str] = set()
+        for i, block in enumerate(self._blocks):
+            if found := _read(block):
+                self._format, call = found
+                self._places.append(i)
+                self.calls.append(call._replace(call_id=fresh_id(call.call_id, taken)))
+
+    def answer(self, groups: Sequence[Sequence[Result]], repaired: Callable[[Call], str]) -> list[Json]:
+        """Return the message with a block for each call that was made, and then the results."""
+        for place, call, group in reversed(list(zip(self._places, self.calls, groups, strict=True))):
+            blocks = []
+            for i, result in enumerate(group):
+                # The arguments of a large call are not echoed, and only an envelope's differ from ours.
+                written = call if result.call.tool == call.tool else result.call
+                text = written.arguments
+                if not isinstance(text, str):
+                    text = json.dumps(text, default=str)
+                if json_object(text) is None:
+                    text = repaired(written) if result.repairs else "{}"
+                made = Call(safe_name(result.tool or written.tool), text, result.call_id)
+                blocks.append(_write(self._format, self._blocks[place] if i == 0 else {}, made, text))
+            self._blocks[place : place + 1] = blocks
+        return [*self._messages, *_results(self._format, [r for group in groups for r in group])]
+
+
+def _read(block: Any) -> tuple[Format, Call] | None:
+    def call(fields: Json, arguments: str, call_id: Any) -> Call:
+        return Call(fields.get("name") or "", fields.get(arguments), call_id or "")
+
+    match block:
+        case {"function": dict(function)}:
+            return "openai", call(function, "arguments", block.get("id"))
+        case {"type": "function_call"}:
+            return "openai-responses", call(block, "arguments", block.get("call_id"))
+        case {"type": "tool_use"}:
+            return "anthropic", call(block, "input", block.get("id"))
+        case {"toolUse": dict(use)} if use.get("type") != "server_tool_use":
+            return "bedrock", call(use, "input", use.get("toolUseId"))
+    return None
+
+
+def _write(format: Format, block: Json, call: Call, arguments: str) -> Json:
+    """Keep the other fields of `block`, where some providers put a signature."""
+    name, call_id = call.tool, call.call_id
+    match format:
+        case "openai":
+            function = {**block.get("function", {}), "name": name, "arguments": arguments}
+            return {**block, "id": call_id, "type": "function", "function": function}
+        case "openai-responses":
+            return {
+                **block,
+                "type": "function_call",
+                "call_id": call_id,
+                "name": name,
+                "arguments": arguments,
+            }
+        case "anthropic":
+            return {**block, "type": "tool_use", "id": call_id, "name": name, "input": json.loads(arguments)}
+    use = {"toolUseId": call_id, "name": name, "input": json.loads(arguments)}
+    return {**block, "toolUse": {**block.get("toolUse", {}), **use}}
+
+
+def _results(format: Format, results: Sequence[Result]) -> Iterable[Json]:
+    if format == "openai":
+        return [{"role": "tool", "tool_call_id": r.call_id, "content": r.text} for r in results]
+    if format == "openai-responses":
+        return [{"type": "function_call_output", "call_id": r.call_id, "output": r.text} for r in results]
+    return [
+        {"role": "user", "content": list(map(_anthropic if format == "anthropic" else _bedrock, results))}
+    ]
+
+
+def _images(result: Result) -> list[pb.ContentPart]:
+    return [p for p in result.proto.content if result.ok and p.type == "image" and p.mime_type in _IMAGES]
+
+
+def _anthropic(result: Result) -> Json:
+    images = [
+        {
+            "type": "image",
+            "source": {
+                "type": "base64",
+                "media_type": p.mime_type,
+                "data": base64.b64encode(p.data).decode(),
+            },
+        }
+        for p in _images(result)
+    ]
+    content = [{"type": "text", "text": result.text}, *images] if images else result.text
+    return {
+        "type": "tool_result",
+        "tool_use_id": result.call_id,
+        "content": content,
+        "is_error": not result.ok,
+    }
+
+
+def _bedrock(result: Result) -> Json:
+    images = [
+        {"image": {"format": p.mime_type.removeprefix("image/"), "source": {"bytes": p.data}}}
+        for p in _images(result)
+    ]
+    status = "success" if result.ok else "error"
+    content = [{"text": result.text}, *images]
+    return {"toolResult": {"toolUseId": result.call_id, "content": content, "status": status}}

@@ -1,0 +1,152 @@
+"""What goes into a call and what comes out."""
+
+from __future__ import annotations
+
+import enum
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, NamedTuple
+
+from ._errors import encodable
+from .v1 import sidecar_pb2 as pb
+
+Arguments = str | Mapping[str, Any] | None
+
+
+class Call(NamedTuple):
+    """A call as the model wrote it. `arguments` is its raw text, or what a framework parsed of it."""
+
+    tool: str
+    arguments: Arguments = None
+    call_id: str = ""
+
+
+class Status(str, enum.Enum):
+    """How a call ended. The contract's CallStatus describes each."""
+
+    OK = "ok"
+    FAILED = "failed"
+    REFUSED = "refused"
+    APPROVAL_REQUIRED = "approval_required"
+    SKIPPED = "skipped"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+
+
+@dataclass(frozen=True)
+class Decision:
+    """An operator's answer to an escalation. True and False stand for the plain ones."""
+
+    approve: bool
+    reason: str = ""
+    scope: Literal["once", "session", "always"] = "once"
+    whole_tool: bool = False
+    decided_by: str = ""
+
+
+@dataclass(frozen=True, repr=False)
+class Result:
+    """The one result of a call. `proto` has the fields that are not repeated here."""
+
+    proto: pb.ToolResult
+    # The call as the sidecar took it: one of an envelope's, or from `check` the repaired one.
+    call: Call
+    # Sending the same call, or the same batch, with this key replays what has run.
+    idempotency_key: str = ""
+
+    @property
+    def ok(self) -> bool:
+        return self.status is Status.OK
+
+    @property
+    def status(self) -> Status:
+        return Status[pb.CallStatus.Name(self.proto.status).removeprefix("CALL_STATUS_")]
+
+    @property
+    def text(self) -> str:
+        """What to give the model. Never empty."""
+        return self.proto.text
+
+    @property
+    def tool(self) -> str:
+        """The tool that the name resolved to, or ""."""
+        return self.proto.tool
+
+    @property
+    def call_id(self) -> str:
+        return self.proto.call_id
+
+    @property
+    def output(self) -> Any:
+        """The tool's structured output, or None."""
+        return json.loads(self.proto.output_json) if self.proto.output_json else None
+
+    @property
+    def error(self) -> pb.ToolError | None:
+        return self.proto.error if self.proto.HasField("error") else None
+
+    @property
+    def escalation(self) -> pb.Escalation | None:
+        return self.proto.escalation if self.proto.HasField("escalation") else None
+
+    @property
+    def repairs(self) -> Sequence[pb.Repair]:
+        return self.proto.repairs
+
+    @property
+    def attempts(self) -> int:
+        return self.proto.attempts
+
+    @property
+    def replayed(self) -> bool:
+        return self.proto.replayed
+
+    def __repr__(self) -> str:
+        return f"Result({self.status.name}, tool={self.tool!r}, text={self.text[:200]!r})"
+
+
+def encode(call: Call, room: int) -> pb.BatchCall | Result:
+    """Put a call in the contract's form, or refuse it if it cannot be sent in `room` bytes."""
+    try:
+        arguments = "{}" if call.arguments is None else call.arguments
+        if not isinstance(arguments, str):
+            plain = dict(arguments) if isinstance(arguments, Mapping) else arguments
+            arguments = json.dumps(plain, ensure_ascii=False, allow_nan=False)
+        encoded = pb.BatchCall(tool=call.tool or "", arguments=arguments, call_id=_call_id(call))
+    except (TypeError, ValueError, RecursionError) as error:
+        why = f"the call cannot be encoded as JSON in UTF-8 ({type(error).__name__})."
+        return refuse(call, "call_not_encodable", why)
+    if encoded.ByteSize() > room:
+        why = "the call is too large; arguments may have 8 MiB. Split the work into smaller calls."
+        return refuse(call, "arguments_too_large", why)
+    return encoded
+
+
+def refuse(call: Call, code: str, why: str) -> Result:
+    """The result of a call that never reached the sidecar."""
+    text = "The tool did not run: " + why
+    category = pb.ERROR_CATEGORY_INVALID_PARAMETERS
+    proto = pb.ToolResult(
+        call_id=_call_id(call),
+        requested_tool=encodable(str(call.tool)[:128]),
+        status=pb.CALL_STATUS_REFUSED,
+        text=text,
+        attempts=1,
+        error=pb.ToolError(category=category, code=code, message=text, recoverable=True, stage="client"),
+        last_error_category=category,
+    )
+    return Result(proto, call)
+
+
+def _call_id(call: Call) -> str:
+    return encodable(call.call_id or "").encode()[:65536].decode(errors="ignore")
+
+
+def json_object(text: str) -> dict[str, Any] | None:
+    """Parse text that every provider will take back as a call's arguments, or return None."""
+    try:
+        value = json.loads(text)
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except (ValueError, RecursionError):
+        return None
+    return value if isinstance(value, dict) else None

@@ -1,0 +1,163 @@
+"""Sessions, for blocking code and for asyncio."""
+
+from __future__ import annotations
+
+import hashlib
+import uuid
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any, Literal
+
+from . import _messages
+from ._calls import CallOptions, Scope
+from ._messages import Format, Turn
+from ._results import Arguments, Call, Result, json_object
+from ._threads import off_loop
+from .v1 import sidecar_pb2 as pb
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+Concurrency = Literal["sequential", "reads", "all"]
+Calls = Iterable[Call | tuple[str, Arguments] | tuple[str, Arguments, str]]
+
+
+class _Base:
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+
+    @property
+    def id(self) -> str:
+        return self._scope.session.id
+
+    def new_turn(self, turn_id: str | None = None) -> None:
+        """Start a turn of the conversation. The per-turn limit counts only once this was called."""
+        self._scope.session.turn_id = turn_id or uuid.uuid4().hex
+
+
+class Session(_Base):
+    """One conversation's calls, budgets, keys and approvals. Get one from `Sidecar.session`."""
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        # The key of each message that is paused, so that sending it again repeats nothing.
+        self._paused: dict[bytes, str] = {}
+
+    def execute(
+        self, tool: str, arguments: Arguments = None, *, call_id: str = "", **options: Unpack[CallOptions]
+    ) -> Result:
+        """Run one call as the model wrote it. Ctrl-C interrupts it."""
+        return self._scope.execute(Call(tool, arguments, call_id), _known(options))
+
+    def execute_batch(
+        self, calls: Calls, *, concurrency: Concurrency = "sequential", **options: Unpack[CallOptions]
+    ) -> list[Result]:
+        """Run the calls of one model message. An envelope gives a result for each call in it."""
+        groups = self._scope.execute_batch([Call(*call) for call in calls], concurrency, _known(options))
+        return [result for group in groups for result in group]
+
+    def respond(
+        self, message: Any, *, concurrency: Concurrency = "sequential", **options: Unpack[CallOptions]
+    ) -> Turn:
+        """Run the calls of an assistant message, and return the messages to append.
+
+        `message` is a dict or an SDK's object in the shape of OpenAI's chat API, Anthropic or Bedrock,
+        or the output of OpenAI's Responses API. It is not changed.
+        """
+        copy = _messages.Message(message)
+        digest = hashlib.sha256(ascii(copy.calls).encode()).digest()
+        key = options.get("idempotency_key") or self._paused.get(digest) or uuid.uuid4().hex
+        groups = self._scope.execute_batch(
+            copy.calls, concurrency, {**_known(options), "idempotency_key": key}
+        )
+        turn = Turn([], [result for group in groups for result in group], key)
+        if turn.paused:
+            self._paused[digest] = key
+        else:
+            turn.messages.extend(copy.answer(groups, self._repaired))
+            self._paused.pop(digest, None)
+        return turn
+
+    def _repaired(self, call: Call) -> str:
+        text = self._scope.check(call).call.arguments
+        return text if isinstance(text, str) and json_object(text) is not None else "{}"
+
+    def check(self, tool: str, arguments: Arguments = None) -> Result:
+        """Say what `execute` would do, and change nothing. The result's `call` is the repaired one."""
+        return self._scope.check(Call(tool, arguments))
+
+    def tools(self, query: str = "") -> list[pb.Tool]:
+        """List the tools in scope, or those that match `query`, best first."""
+        return self._scope.list_tools(query)
+
+    def tool_definitions(self, format: Format, query: str = "") -> list[dict[str, Any]]:
+        """List the tools in the shape that a provider's API takes."""
+        return [_messages.define(tool, format) for tool in self.tools(query)]
+
+    def interrupt(self, idempotency_key: str = "") -> None:
+        """Stop the call with this key, or all of the session's calls."""
+        request = pb.InterruptRequest(session_id=self.id, idempotency_key=idempotency_key)
+        connection = self._scope.connection
+        connection.persist(lambda stub: stub.Interrupt(request, metadata=connection.metadata()))
+
+    def close(self) -> None:
+        """End the session's calls, processes, pending escalations and grants."""
+        request = pb.CloseSessionRequest(session_id=self.id)
+        connection = self._scope.connection
+        connection.persist(lambda stub: stub.CloseSession(request, metadata=connection.metadata()))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _known(options: CallOptions) -> CallOptions:
+    """A misspelled idempotency_key must not pass unnoticed."""
+    if unknown := options.keys() - CallOptions.__optional_keys__:
+        raise TypeError(f"unknown option {min(unknown)!r}; there are {sorted(CallOptions.__optional_keys__)}")
+    return options
+
+
+class AsyncSession(_Base):
+    """`Session` for asyncio. Cancelling a task interrupts its call, and async tools run on its loop."""
+
+    def __init__(self, scope: Scope) -> None:
+        super().__init__(scope)
+        self._sync = Session(scope)
+
+    async def execute(
+        self, tool: str, arguments: Arguments = None, *, call_id: str = "", **options: Unpack[CallOptions]
+    ) -> Result:
+        return await off_loop(self._sync.execute, tool, arguments, call_id=call_id, **options)
+
+    async def execute_batch(
+        self, calls: Calls, *, concurrency: Concurrency = "sequential", **options: Unpack[CallOptions]
+    ) -> list[Result]:
+        return await off_loop(self._sync.execute_batch, calls, concurrency=concurrency, **options)
+
+    async def respond(
+        self, message: Any, *, concurrency: Concurrency = "sequential", **options: Unpack[CallOptions]
+    ) -> Turn:
+        return await off_loop(self._sync.respond, message, concurrency=concurrency, **options)
+
+    async def check(self, tool: str, arguments: Arguments = None) -> Result:
+        return await off_loop(self._sync.check, tool, arguments)
+
+    async def tools(self, query: str = "") -> list[pb.Tool]:
+        return await off_loop(self._sync.tools, query)
+
+    async def tool_definitions(self, format: Format, query: str = "") -> list[dict[str, Any]]:
+        return await off_loop(self._sync.tool_definitions, format, query)
+
+    async def interrupt(self, idempotency_key: str = "") -> None:
+        await off_loop(self._sync.interrupt, idempotency_key)
+
+    async def close(self) -> None:
+        await off_loop(self._sync.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()

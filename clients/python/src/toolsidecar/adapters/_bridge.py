@@ -1,0 +1,222 @@
+"""What the adapters share.
+
+Each has two hooks. After the model, `review` says how a call must be written for the framework and
+the provider to take it. Where the framework would run the tool, `Run` sends the model's own words
+to the sidecar, and the sidecar calls back to run the framework's tool.
+"""
+
+from __future__ import annotations
+
+import collections
+import inspect
+import json
+import re
+import threading
+import uuid
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, TypedDict
+
+from .._calls import Scope
+from .._errors import ToolError
+from .._functions import CallContext, Handler
+from .._results import Call, Decision, Result, Status, json_object
+from .._session import AsyncSession, Session
+from ..v1 import sidecar_pb2 as pb
+
+# Stands in for a name that means no tool, in frameworks that would raise on it. No model is shown it.
+UNKNOWN_TOOL = "unknown_tool"
+# Stands in for arguments that cannot be read. A model tends to repeat what it sees in its history.
+UNREADABLE = '{"invalid_arguments": true}'
+_HANDED_BACK = "handed_to_framework"
+
+
+class Review(TypedDict):
+    """A call as the model wrote it and as the framework is to see it. It is plain JSON."""
+
+    raw_name: str
+    raw_arguments: str
+    # Empty if the name means no tool.
+    name: str
+    arguments: str
+    status: str
+    key: str
+
+
+class Bridge:
+    def __init__(
+        self,
+        session: Session | AsyncSession,
+        pause: bool,
+        read_only: Iterable[str],
+        needs_approval: Iterable[str],
+    ) -> None:
+        self._scope = session._scope
+        self._read_only, self._needs_approval = set(read_only), set(needs_approval)
+        # A callback decides on the spot.
+        self.pauses = pause and self._scope.on_approval is None
+        self.offered = {tool.name: tool for tool in self._scope.list_tools()}
+        # What the framework's tools returned, for a step that runs again and is replayed.
+        self.outputs: Recent = Recent(256)
+
+    def describe(self, name: str, description: str | None, schema: Mapping[str, Any]) -> pb.HostedTool:
+        return pb.HostedTool(
+            name=name,
+            description=(description or "")[:16000],
+            input_schema_json=json.dumps(schema, default=str),
+            read_only=name in self._read_only,
+            needs_approval=name in self._needs_approval,
+        )
+
+    def scope(self, shown: Iterable[str], natives: Iterable[pb.HostedTool]) -> Scope:
+        """The session, cut down to what the model was shown. `natives` are the framework's tools."""
+        names = set(shown)
+        extra = {tool.name: tool for tool in natives if tool.name in names}
+        tools = sorted(names & {*extra, *self.offered})
+        return replace(self._scope, tools=tools, builtins=(), extra=extra)
+
+
+def hostable(name: str) -> bool:
+    """Report whether the sidecar takes a tool of this name. It keeps its envelopes' names to itself."""
+    letters = re.sub(r"[_.-]", "", name.lower()).removeprefix("functions")
+    taken = letters in ("toolcall", "multitooluseparallel")
+    return not taken and re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", name) is not None
+
+
+def review(scope: Scope, name: str, raw: str) -> Review:
+    checked = scope.check(Call(name, raw))
+    repaired, arguments = checked.call.arguments, raw
+    if any(not repair.kind.startswith("name_") for repair in checked.repairs):
+        # The framework's own checks should see what will run. But a check masks secrets and cuts
+        # long arguments; then the text stays, if need be in a wrapper that the sidecar removes.
+        if isinstance(repaired, str) and "[REDACTED]" not in repaired:
+            arguments = repaired
+        elif json_object(raw) is None:
+            arguments = json.dumps({"arguments": raw})
+    if json_object(arguments) is None:
+        arguments = UNREADABLE
+    tool = checked.tool if checked.tool in (scope.tools or ()) else ""
+    return Review(
+        raw_name=name,
+        raw_arguments=raw,
+        name=tool,
+        arguments=arguments,
+        status=checked.status.value,
+        key=uuid.uuid4().hex,
+    )
+
+
+def unreviewed(name: str, arguments: str, key: str) -> Review:
+    """For a call whose review is lost, or that somebody has edited since."""
+    raw = "<unreadable>" if arguments == UNREADABLE else arguments
+    return Review(raw_name=name, raw_arguments=raw, name=name, arguments=arguments, status="", key=key)
+
+
+class Run:
+    """One call on its way through the sidecar. Its methods block."""
+
+    def __init__(
+        self,
+        bridge: Bridge,
+        scope: Scope,
+        reviewed: Review,
+        call_id: str,
+        native: Handler | None = None,
+        render: Callable[[Any], str] = str,
+        passes: tuple[type[BaseException], ...] = (),
+    ) -> None:
+        """`native` runs the framework's tool, and `passes` are the exceptions that steer the framework."""
+        self._bridge, self._scope, self._key = bridge, scope, reviewed["key"]
+        self._call = Call(reviewed["raw_name"], reviewed["raw_arguments"], call_id)
+        self._native, self._render, self._passes = native, render, passes
+        self._raised: BaseException | None = None
+
+    def needs_approval(self) -> bool:
+        return self._scope.check(self._call).status is Status.APPROVAL_REQUIRED
+
+    def execute(self, *, answer: bool | Decision | None = None, wait: bool = False) -> Result:
+        """`answer` is what a person told the framework. It counts if the process is the operator."""
+        result = self._send(wait=False)
+        if result.status is not Status.APPROVAL_REQUIRED:
+            return result
+        if answer is not None and self._scope.connection.endpoint.operator_token:
+            self._scope.settle(result.proto.escalation.id, answer)
+        elif self._bridge.pauses and not wait:
+            return result
+        return self._send(wait=wait or not self._bridge.pauses)
+
+    def _send(self, wait: bool) -> Result:
+        while True:
+            result = self._scope.execute(
+                self._call,
+                {"idempotency_key": self._key, "approval_wait": None if wait else 0},
+                self._handle if self._native else None,
+            )
+            if self._raised:
+                raise self._raised
+            if not (result.replayed and result.proto.error.code == _HANDED_BACK):
+                return result
+            # The framework now runs again a tool that had asked it to pause. That is a new call.
+            self._key = uuid.uuid5(uuid.NAMESPACE_OID, self._key).hex
+
+    def _handle(self, call: CallContext) -> Any:
+        assert self._native
+        try:
+            value = self._native(call)
+        except self._passes as error:
+            raise self._hand_back(error) from None
+        return self._finish(value) if inspect.isawaitable(value) else self._keep(value)
+
+    async def _finish(self, pending: Awaitable[Any]) -> str:
+        try:
+            return self._keep(await pending)
+        except self._passes as error:
+            raise self._hand_back(error) from None
+
+    def _hand_back(self, error: BaseException) -> ToolError:
+        self._raised = error
+        # The key keeps these from looking like one outcome in a loop.
+        return ToolError(
+            f"it raised {type(error).__name__} for its framework ({self._key}).", code=_HANDED_BACK
+        )
+
+    def _keep(self, value: Any) -> str:
+        text = self._render(value)
+        self._bridge.outputs.put(self._key, (value, text))
+        return text
+
+    def output(self, result: Result) -> tuple[Any, bool] | None:
+        """What the framework's tool returned, and whether the sidecar left its text as it was."""
+        kept = self._bridge.outputs.get(self._key) if result.ok else None
+        return None if kept is None else (kept[0], kept[1] in ("", result.text))
+
+    def describe(self, result: Result) -> dict[str, str]:
+        """What the application needs to know of a call that is paused."""
+        escalation = result.proto.escalation
+        return {
+            "escalation_id": escalation.id,
+            "tool": escalation.tool,
+            "arguments": escalation.arguments,
+            "reason": escalation.reason,
+            "command": self._scope.command(escalation),
+        }
+
+
+class Recent:
+    """A map that forgets its oldest entries."""
+
+    def __init__(self, size: int) -> None:
+        self._size = size
+        self._lock = threading.Lock()
+        self._items: collections.OrderedDict[object, Any] = collections.OrderedDict()
+
+    def put(self, key: object, value: Any) -> None:
+        with self._lock:
+            self._items[key] = value
+            self._items.move_to_end(key)
+            if len(self._items) > self._size:
+                self._items.popitem(last=False)
+
+    def get(self, key: object) -> Any:
+        with self._lock:
+            return self._items.get(key)

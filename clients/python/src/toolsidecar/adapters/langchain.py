@@ -1,0 +1,311 @@
+"""Sends the tool calls of a LangChain agent or a LangGraph ToolNode through a sidecar."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import uuid
+from collections.abc import Awaitable, Callable, Generator, Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any, cast
+
+from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.language_models import BaseChatModel
+from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.utils.function_calling import convert_to_openai_tool
+from langgraph.errors import GraphBubbleUp
+from langgraph.prebuilt.tool_node import ToolCallRequest
+from langgraph.types import Command, interrupt
+
+from .._functions import CallContext
+from .._messages import fresh_id, parameters, safe_name
+from .._results import Decision, Result, Status
+from .._session import AsyncSession, Session
+from .._threads import off_loop
+from ..v1 import sidecar_pb2 as pb
+from ._bridge import UNKNOWN_TOOL, Bridge, Review, Run, hostable, review, unreviewed
+
+Answer = ToolMessage | Command[Any]
+
+# Reviews are kept under this key of a message's response_metadata, and so in each checkpoint.
+_NOTES = "toolsidecar"
+
+
+class SidecarMiddleware(AgentMiddleware[Any, Any]):
+    """Routes an agent's tools through the session, and gives it the session's tools.
+
+    Put it last in the list, so that it sees the tools that the model is shown. `read_only` and
+    `needs_approval` name tools of the agent's. A call that needs approval interrupts the graph, or
+    without `pause` waits.
+    """
+
+    def __init__(
+        self,
+        session: Session | AsyncSession,
+        *,
+        read_only: Iterable[str] = (),
+        needs_approval: Iterable[str] = (),
+        pause: bool = True,
+    ) -> None:
+        self._bridge = Bridge(session, pause, read_only, needs_approval)
+        self._offered = {
+            name: StructuredTool(name=name, description=t.description, args_schema=parameters(t), func=_never)
+            for name, t in self._bridge.offered.items()
+        }
+        self.tools = list(self._offered.values())
+        self._specs: dict[str, tuple[BaseTool, pb.HostedTool]] = {}
+
+    def _natives(self, tools: Iterable[Any]) -> list[pb.HostedTool]:
+        natives = []
+        for tool in tools:
+            if (
+                isinstance(tool, BaseTool)
+                and tool is not self._offered.get(tool.name)
+                and hostable(tool.name)
+            ):
+                known = self._specs.get(tool.name)
+                if known is None or known[0] is not tool:
+                    schema = convert_to_openai_tool(tool)["function"].get("parameters", {})
+                    known = self._specs[tool.name] = (
+                        tool,
+                        self._bridge.describe(tool.name, tool.description, schema),
+                    )
+                natives.append(known[1])
+        return natives
+
+    def wrap_model_call(
+        self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
+    ) -> ModelResponse[Any]:
+        chunks = _Chunks()
+        return self._review(request, handler(chunks.listen(request)), chunks)
+
+    async def awrap_model_call(
+        self,
+        request: ModelRequest[Any],
+        handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
+    ) -> ModelResponse[Any]:
+        chunks = _Chunks()
+        return await off_loop(self._review, request, await handler(chunks.listen(request)), chunks)
+
+    def _review(
+        self, request: ModelRequest[Any], response: ModelResponse[Any], chunks: _Chunks
+    ) -> ModelResponse[Any]:
+        formats = getattr(request.response_format, "schema_specs", ())
+        theirs = {spec.name for spec in formats}
+        answered = {m.tool_call_id for m in response.result if isinstance(m, ToolMessage)}
+        theirs |= {
+            c["name"] for m in response.result for c in getattr(m, "tool_calls", ()) if c["id"] in answered
+        }
+        messages = [
+            self._rewrite(m, request.tools, theirs, chunks.arguments()) if isinstance(m, AIMessage) else m
+            for m in response.result
+        ]
+        return replace(response, result=messages)
+
+    def rewrite(self, message: AIMessage, tools: Iterable[Any]) -> AIMessage:
+        """For a graph of your own: repair the calls of a message from a model that was shown `tools`."""
+        return self._rewrite(message, list(tools), set(), {})
+
+    def _rewrite(
+        self, message: AIMessage, tools: list[Any], theirs: set[str], streamed: dict[str, str]
+    ) -> AIMessage:
+        written: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
+        if not written:
+            return message
+        shown = [tool.name for tool in tools if isinstance(tool, BaseTool) and hostable(tool.name)]
+        theirs = theirs | set(map(_name_of, tools)) - set(shown)
+        scope = self._bridge.scope(shown, self._natives(tools))
+        raw_calls = message.additional_kwargs.get("tool_calls") or ()
+        texts = {**{c.get("id"): c.get("function", {}).get("arguments") for c in raw_calls}, **streamed}
+        ids = [call["id"] for call in written]
+        calls: list[Any] = []
+        invalid: list[Any] = []
+        reviews = {}
+        taken: set[str] = set()
+        for call in written:
+            name, call_id = call["name"] or "", fresh_id(call["id"] or "", taken)
+            if name in theirs:
+                (calls if isinstance(call["args"], dict) else invalid).append({**call, "id": call_id})
+                continue
+            raw = texts.get(call["id"]) if ids.count(call["id"]) == 1 else None
+            if not isinstance(raw, str):
+                raw = json.dumps(call["args"]) if isinstance(call["args"], dict) else call["args"] or ""
+            reviewed = review(scope, name, raw)
+            if not reviewed["name"]:
+                reviewed["name"] = UNKNOWN_TOOL if safe_name(name) in {*shown, *theirs} else safe_name(name)
+            reviews[call_id] = reviewed
+            arguments = json.loads(reviewed["arguments"])
+            calls.append(ToolCall(name=reviewed["name"], args=arguments, id=call_id, type="tool_call"))
+        content = message.content
+        update = {
+            "tool_calls": calls,
+            "invalid_tool_calls": invalid,
+            "content": content if isinstance(content, str) else [_block(b, reviews) for b in content],
+            "additional_kwargs": {k: v for k, v in message.additional_kwargs.items() if k != "tool_calls"},
+            "response_metadata": {**message.response_metadata, _NOTES: {"shown": shown, "calls": reviews}},
+        }
+        return message.model_copy(update=update)
+
+    def wrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Answer]
+    ) -> Answer:
+        if (found := self._prepare(request, handler)) is None:
+            return handler(request)
+        steps, value = _steps(request.tool_call, *found, self._bridge.pauses), None
+        while callable(step := steps.send(value)):
+            value = step()
+        return cast(Answer, step)
+
+    async def awrap_tool_call(
+        self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Answer]]
+    ) -> Answer:
+        if (found := self._prepare(request, handler)) is None:
+            return await handler(request)
+        steps, value = _steps(request.tool_call, *found, self._bridge.pauses), None
+        while callable(step := steps.send(value)):
+            value = await off_loop(step)
+        return cast(Answer, step)
+
+    def _prepare(self, request: ToolCallRequest, handler: Callable[..., Any]) -> tuple[Run, Review] | None:
+        """Return None for a call that is the framework's."""
+        call, tools = request.tool_call, [*request.runtime.tools, request.tool]
+        call_id, notes = call["id"] or "", _notes(request.state)
+        reviewed = notes.get("calls", {}).get(call_id)
+        if reviewed is None and (notes or (request.tool and not hostable(call["name"]))):
+            return None
+        if reviewed is None or (reviewed["name"], json.loads(reviewed["arguments"])) != (
+            call["name"],
+            call["args"],
+        ):
+            reviewed = unreviewed(call["name"], json.dumps(call["args"]), _stable_key(request))
+        by_name = {tool.name: tool for tool in tools if tool}
+        natives = self._natives(
+            [*(tool for tool, _ in self._specs.values() if tool.name not in by_name), *tools]
+        )
+        scope = self._bridge.scope(notes.get("shown", by_name), natives)
+
+        def native(hosted: CallContext) -> Any:
+            repaired: ToolCall = {**call, "name": hosted.tool, "args": json.loads(hosted.arguments)}
+            return handler(replace(request, tool_call=repaired, tool=by_name.get(hosted.tool)))
+
+        return Run(self._bridge, scope, reviewed, call_id, native, _render, (GraphBubbleUp,)), reviewed
+
+
+def _steps(call: ToolCall, run: Run, reviewed: Review, pauses: bool) -> Generator[Any, Any, None]:
+    """Yield each blocking step as a function, and last the answer, so that both hooks can share this."""
+    result, answer = None, None
+    # A resumed node runs from its start and must reach the same interrupts, or a tool's own would be
+    # given this one's answer. So a call that had to ask asks again, even if it is approved by now.
+    if pauses and reviewed["status"] == Status.APPROVAL_REQUIRED:
+        if (yield run.needs_approval):
+            result = yield run.execute
+        if result is None or result.status is Status.APPROVAL_REQUIRED:
+            answer = _decision(interrupt(run.describe(result) if result else {"tool": call["name"]}))
+            result = None
+    while result is None:
+        if answer and not answer.approve:
+            if (yield run.needs_approval):
+                yield partial(run.execute, answer=answer)
+            yield _message(call, f"The call was denied, so it did not run. {answer.reason}".strip(), ok=False)
+        result = yield partial(run.execute, answer=answer)
+        if pauses and result.status is Status.APPROVAL_REQUIRED:
+            answer, result = _decision(interrupt(run.describe(result))), None
+    yield _answer(call, run, result)
+
+
+def _decision(resumed: Any) -> Decision | None:
+    """Anything but a clear yes or no leaves the decision to the operator."""
+    if isinstance(resumed, bool):
+        return Decision(resumed)
+    if isinstance(resumed, dict) and isinstance(resumed.get("approve"), bool):
+        return Decision(**resumed)
+    return None
+
+
+def _answer(call: ToolCall, run: Run, result: Result) -> Any:
+    if (kept := run.output(result)) is None:
+        return _message(call, result.text, result.ok)
+    output, intact = kept
+    return output if intact else output.model_copy(update={"content": result.text})
+
+
+def _message(call: ToolCall, text: str, ok: bool) -> ToolMessage:
+    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="success" if ok else "error")
+
+
+def _render(output: Any) -> str:
+    return str(output.text) if isinstance(output, ToolMessage) else ""
+
+
+def _never(**arguments: Any) -> str:
+    raise RuntimeError("this tool runs in the sidecar; give the ToolNode SidecarMiddleware.wrap_tool_call")
+
+
+def _name_of(tool: Any) -> str:
+    if isinstance(tool, dict):
+        return str(tool.get("function", tool).get("name") or tool.get("type"))
+    return str(getattr(tool, "name", ""))
+
+
+def _block(block: Any, reviews: dict[str, Review]) -> Any:
+    """Some providers' calls also stand among the content, and are sent back from there."""
+    if not isinstance(block, dict) or not (r := reviews.get(block.get("call_id") or block.get("id") or "")):
+        return block
+    match block.get("type"):
+        case "function_call":
+            return {**block, "name": r["name"], "arguments": r["arguments"]}
+        case "tool_use":
+            return {**block, "name": r["name"], "input": json.loads(r["arguments"])}
+        case "tool_call" | "invalid_tool_call":
+            rest = {key: value for key, value in block.items() if key != "error"}
+            return {**rest, "type": "tool_call", "name": r["name"], "args": json.loads(r["arguments"])}
+    return block
+
+
+def _notes(state: Any) -> dict[str, Any]:
+    messages = state.get("messages", ()) if isinstance(state, dict) else getattr(state, "messages", state)
+    last = next((m for m in reversed(messages or ()) if isinstance(m, AIMessage)), None)
+    return dict(last.response_metadata.get(_NOTES, {})) if last else {}
+
+
+def _stable_key(request: ToolCallRequest) -> str:
+    """A task keeps its id when it is resumed."""
+    info = request.runtime.execution_info
+    task = (info.thread_id, info.checkpoint_id, info.task_id) if info else uuid.uuid4().hex
+    return hashlib.sha256(json.dumps([task, request.tool_call], sort_keys=True).encode()).hexdigest()
+
+
+class _Chunks(BaseCallbackHandler):
+    """Keeps streamed arguments as they came. LangChain completes those that are cut off or malformed."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self._calls: dict[object, tuple[list[str], list[str]]] = {}
+
+    def listen(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
+        model = request.model
+        if not isinstance(model, BaseChatModel):
+            return request
+        callbacks = model.callbacks
+        if isinstance(callbacks, BaseCallbackManager):
+            callbacks = callbacks.copy()
+            callbacks.add_handler(self, inherit=False)
+        else:
+            callbacks = [*(callbacks or ()), self]
+        return request.override(model=model.model_copy(update={"callbacks": callbacks}))
+
+    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: uuid.UUID, **_: Any) -> None:
+        for piece in getattr(getattr(chunk, "message", None), "tool_call_chunks", ()):
+            index = piece.get("index")
+            ids, texts = self._calls.setdefault(
+                (run_id, piece.get("id") if index is None else index), ([], [])
+            )
+            ids += [piece["id"]] if piece.get("id") else []
+            texts.append(piece.get("args") or "")
+
+    def arguments(self) -> dict[str, str]:
+        return {ids[0]: "".join(texts) for ids, texts in self._calls.values() if len(set(ids)) == 1}

@@ -1,0 +1,292 @@
+"""Sends the tool calls of an OpenAI Agents SDK agent through a sidecar."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import json
+import uuid
+from collections.abc import AsyncIterator, Iterable
+from typing import Any, TypeVar
+
+from agents import (
+    Agent,
+    AgentsException,
+    FunctionTool,
+    Model,
+    ModelProvider,
+    ModelResponse,
+    ModelSettings,
+    MultiProvider,
+    RunContextWrapper,
+    Tool,
+)
+from agents.tool_context import ToolContext
+from openai.types.responses import ResponseFunctionToolCall
+
+from .._calls import Scope
+from .._messages import fresh_id, parameters
+from .._results import Status, json_object
+from .._session import AsyncSession, Session
+from .._threads import off_loop
+from ..v1 import sidecar_pb2 as pb
+from ._bridge import UNKNOWN_TOOL, Bridge, Recent, Review, Run, hostable, review, unreviewed
+
+A = TypeVar("A", bound=Agent[Any])
+
+
+def attach(
+    agent: A,
+    session: Session | AsyncSession,
+    *,
+    read_only: Iterable[str] = (),
+    needs_approval: Iterable[str] = (),
+    pause: bool = True,
+    provider: ModelProvider | None = None,
+) -> A:
+    """Route the agent's function tools through the session, give it the session's tools, and return it.
+
+    `read_only` and `needs_approval` name tools of the agent's. A call that needs approval is one of
+    the run's `interruptions`, or without `pause` waits. `provider` finds a model that is given by name.
+    """
+    if isinstance(agent.model, _Model):
+        raise ValueError("the agent is attached already; attach a clone of it to each session")
+    router = _Router(Bridge(session, pause, read_only, needs_approval))
+    names = {tool.name for tool in agent.tools}
+    offered = [
+        FunctionTool(name, tool.description, parameters(tool), _never, strict_json_schema=False)
+        for name, tool in router.bridge.offered.items()
+        if name not in names
+    ]
+    offered.append(FunctionTool(UNKNOWN_TOOL, "", {"type": "object"}, _never, strict_json_schema=False))
+    own = [
+        router.route(t, native=True) if isinstance(t, FunctionTool) and _routable(t) else t
+        for t in agent.tools
+    ]
+    agent.tools = [*own, *(router.route(tool, native=False) for tool in offered)]
+    # As a copy, the defaults that came with a model's name count as chosen, and stay.
+    agent.model_settings = dataclasses.replace(agent.model_settings)
+    agent.model = _Model(agent.model, provider, router)
+    return agent
+
+
+async def _never(context: ToolContext[Any], arguments: str) -> str:
+    raise NotImplementedError  # route() replaces it.
+
+
+def _routable(tool: FunctionTool) -> bool:
+    """Agents as tools, and tools that the provider loads or types, are the framework's."""
+    special = ("_is_agent_tool", "_is_codex_tool", "defer_loading", "output_json_schema")
+    plain = not any(getattr(tool, name, None) for name in special)
+    return plain and tool.qualified_name == tool.name and hostable(tool.name)
+
+
+def _relax(schema: Any) -> Any:
+    """Strict mode lists every key as required, though the function takes a call without the optional ones."""
+    if isinstance(schema, list):
+        return [_relax(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    relaxed = {key: _relax(value) for key, value in schema.items()}
+    if isinstance(required := schema.get("required"), list):
+        fields = schema.get("properties", {})
+        relaxed["required"] = [
+            key
+            for key in required
+            if not isinstance(field := fields.get(key), dict)
+            or ("default" not in field and {"type": "null"} not in field.get("anyOf", ()))
+        ]
+    return relaxed
+
+
+def _render(output: Any) -> str:
+    """Images and files stay out of the journal, and reach the model as they are."""
+    parts = output if isinstance(output, list | tuple) else [output]
+    kinds = (p.get("type") if isinstance(p, dict) else getattr(p, "type", None) for p in parts)
+    return "" if any(kind in ("image", "file") for kind in kinds) else str(output)
+
+
+class _Router:
+    def __init__(self, bridge: Bridge) -> None:
+        self.bridge = bridge
+        self.routed: set[str] = set()
+        self._natives: list[pb.HostedTool] = []
+        # The SDK keeps nothing of ours with a call, so reviews are found again by what they wrote.
+        self._reviews = Recent(4096)
+
+    def scope(self, shown: Iterable[str]) -> Scope:
+        return self.bridge.scope(self.routed.intersection(shown), self._natives)
+
+    async def rewrite(self, call: ResponseFunctionToolCall, scope: Scope) -> ResponseFunctionToolCall:
+        reviewed = await off_loop(review, scope, call.name, call.arguments)
+        name, arguments = reviewed["name"], reviewed["arguments"]
+        if not name:
+            name, arguments = UNKNOWN_TOOL, json.dumps({"name": call.name[:200]})
+        self._reviews.put((call.call_id, name, _digest(arguments)), (reviewed, scope))
+        return call.model_copy(update={"name": name, "arguments": arguments})
+
+    def _recall(self, call_id: str, name: str, arguments: str) -> tuple[Review, Scope]:
+        key = uuid.uuid4().hex
+        if found := self._reviews.get((call_id, name, _digest(arguments))):
+            reviewed: Review = found[0]
+            return {**reviewed, "key": key}, found[1]
+        # The run was resumed in another process.
+        return unreviewed(name, arguments, key), self.scope([name])
+
+    def route(self, tool: FunctionTool, native: bool) -> FunctionTool:
+        if tool.name != UNKNOWN_TOOL:
+            self.routed.add(tool.name)
+        if native:
+            schema = _relax(tool.params_json_schema) if tool.strict_json_schema else tool.params_json_schema
+            self._natives.append(self.bridge.describe(tool.name, tool.description, schema))
+
+        async def needs_approval(
+            context: RunContextWrapper[Any], params: dict[str, Any], call_id: str
+        ) -> bool:
+            reviewed, scope = self._recall(call_id, tool.name, json.dumps(params))
+            if reviewed["status"] == Status.REFUSED:
+                return False
+            run = Run(self.bridge, scope, reviewed, call_id)
+            if self.bridge.pauses and reviewed["status"] != Status.OK and await off_loop(run.needs_approval):
+                # This puts the call in the operator's inbox.
+                return (await off_loop(run.execute)).status is Status.APPROVAL_REQUIRED
+            own: Any = tool.needs_approval
+            answer = own(context, params, call_id) if callable(own) else own
+            return bool(await answer if hasattr(answer, "__await__") else answer)
+
+        async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+            call_id = context.tool_call_id
+            reviewed, scope = self._recall(call_id, tool.name, arguments)
+            run = Run(
+                self.bridge,
+                scope,
+                reviewed,
+                call_id,
+                lambda call: tool.on_invoke_tool(context, call.arguments),
+                _render,
+                (AgentsException,),
+            )
+            approved = context.is_tool_approved(tool.name, call_id)
+            result = await off_loop(run.execute, answer=approved or None, wait=True)
+            kept = run.output(result)
+            return kept[0] if kept and kept[1] else result.text
+
+        routed = copy.copy(tool)
+        routed.on_invoke_tool, routed.needs_approval = invoke, needs_approval
+        return routed
+
+
+def _digest(arguments: str) -> int:
+    return hash(json.dumps(json_object(arguments)))
+
+
+class _Model(Model):
+    """Rewrites each call before the runner can raise on it."""
+
+    def __init__(self, inner: str | Model | None, provider: ModelProvider | None, router: _Router) -> None:
+        self._given, self._provider, self._router = inner, provider, router
+
+    @property
+    def _inner(self) -> Model:
+        if not isinstance(self._given, Model):
+            self._given = (self._provider or MultiProvider()).get_model(self._given)
+        return self._given
+
+    async def get_response(
+        self,
+        system_instructions: str | None,
+        input: Any,
+        model_settings: ModelSettings,
+        tools: list[Tool],
+        output_schema: Any,
+        handoffs: list[Any],
+        *args: Any,
+        **kwargs: Any,
+    ) -> ModelResponse:
+        step = _Step(self._router, input, tools, handoffs)
+        response = await self._inner.get_response(
+            system_instructions, input, model_settings, step.tools, output_schema, handoffs, *args, **kwargs
+        )
+        response = copy.copy(response)
+        response.output = [await step.rewrite(item) for item in response.output]
+        return response
+
+    async def stream_response(
+        self,
+        system_instructions: str | None,
+        input: Any,
+        model_settings: ModelSettings,
+        tools: list[Tool],
+        output_schema: Any,
+        handoffs: list[Any],
+        *args: Any,
+        **kwargs: Any,
+    ) -> AsyncIterator[Any]:
+        step = _Step(self._router, input, tools, handoffs)
+        events: Any = self._inner.stream_response(
+            system_instructions, input, model_settings, step.tools, output_schema, handoffs, *args, **kwargs
+        )
+        try:
+            async for event in events:
+                if event.type == "response.output_item.done":
+                    event = event.model_copy(update={"item": await step.announce(event.item)})
+                elif event.type == "response.completed":
+                    output = [await step.rewrite(item) for item in event.response.output]
+                    response = event.response.model_copy(update={"output": output})
+                    event = event.model_copy(update={"response": response})
+                yield event
+        finally:
+            if hasattr(events, "aclose"):
+                await events.aclose()
+
+    def get_default_model_settings(self) -> ModelSettings | None:
+        return self._inner.get_default_model_settings()
+
+    def get_retry_advice(self, request: Any) -> Any:
+        return self._inner.get_retry_advice(request)
+
+    async def _cleanup_on_run_end(self, owner: object) -> None:
+        await self._inner._cleanup_on_run_end(owner)
+
+    async def close(self) -> None:
+        await self._inner.close()
+
+
+class _Step:
+    """One response of the model."""
+
+    def __init__(self, router: _Router, history: Any, tools: list[Tool], handoffs: list[Any]) -> None:
+        self.tools = [tool for tool in tools if tool.name != UNKNOWN_TOOL]
+        shown = {tool.name for tool in self.tools}
+        self._router, self._scope = router, router.scope(shown)
+        self._theirs = (shown - router.routed) | {handoff.tool_name for handoff in handoffs}
+        items = [] if isinstance(history, str) else history
+        self._ids = {item["call_id"] for item in items if isinstance(item, dict) and "call_id" in item}
+        self._announced: list[tuple[object, Any]] = []
+
+    async def announce(self, item: Any) -> Any:
+        """Rewrite a streamed item, which comes again in the completed response."""
+        rewritten = await self._rewrite(item)
+        self._announced.append((_identity(item), rewritten))
+        return rewritten
+
+    async def rewrite(self, item: Any) -> Any:
+        for i, (identity, _) in enumerate(self._announced):
+            if identity and identity == _identity(item):
+                return self._announced.pop(i)[1]
+        return await self._rewrite(item)
+
+    async def _rewrite(self, item: Any) -> Any:
+        if not isinstance(item, ResponseFunctionToolCall):
+            return item
+        if (call_id := fresh_id(item.call_id, self._ids)) != item.call_id:
+            item = item.model_copy(update={"call_id": call_id})
+        if item.name in self._theirs:
+            return item
+        if getattr(item, "namespace", None):
+            item = item.model_copy(update={"name": f"{item.namespace}.{item.name}", "namespace": None})
+        return await self._router.rewrite(item, self._scope)
+
+
+def _identity(item: Any) -> object:
+    return (item.call_id, item.name, item.arguments) if isinstance(item, ResponseFunctionToolCall) else None

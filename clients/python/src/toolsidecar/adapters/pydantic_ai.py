@@ -1,0 +1,167 @@
+"""Sends the tool calls of a Pydantic AI agent through a sidecar."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+from pydantic_ai import FunctionToolset, RunContext, Tool, ToolDefinition, exceptions
+from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturn, ToolReturnPart
+from pydantic_ai.models import ModelRequestContext
+
+from .._calls import Scope
+from .._functions import Handler
+from .._messages import fresh_id, parameters
+from .._results import Call, Status, json_object
+from .._session import AsyncSession, Session
+from .._threads import off_loop
+from ._bridge import UNKNOWN_TOOL, Bridge, Review, Run, hostable, review, unreviewed
+
+# Reviews are kept under this key of a response's metadata, and so in the message history. The
+# session's own tools have it in theirs.
+_NOTES = "toolsidecar"
+
+_PASSES = (
+    exceptions.ModelRetry,
+    exceptions.ToolRetryError,
+    exceptions.ToolFailed,
+    exceptions.ToolFailedError,
+    exceptions.CallDeferred,
+    exceptions.ApprovalRequired,
+    exceptions.SkipToolExecution,
+    exceptions.AgentRunError,
+    exceptions.UserError,
+)
+
+
+class SidecarCapability(AbstractCapability[Any]):
+    """Routes an agent's tools through the session, and gives it the session's tools.
+
+    `read_only` and `needs_approval` name tools of the agent's. A call that needs approval ends the
+    run with DeferredToolRequests, which must be among its output types, or without `pause` waits.
+    """
+
+    def __init__(
+        self,
+        session: Session | AsyncSession,
+        *,
+        read_only: Iterable[str] = (),
+        needs_approval: Iterable[str] = (),
+        pause: bool = True,
+    ) -> None:
+        self._bridge = Bridge(session, pause, read_only, needs_approval)
+
+    def get_toolset(self) -> FunctionToolset[Any]:
+        tools: list[Tool[Any]] = [
+            Tool.from_schema(_never, name, tool.description, parameters(tool))
+            for name, tool in self._bridge.offered.items()
+        ]
+        tools.append(Tool.from_schema(_never, UNKNOWN_TOOL, "", {"type": "object", "properties": {}}))
+        return FunctionToolset(tools, metadata={_NOTES: True})
+
+    def _scope(self, shown: Iterable[str], tools: Iterable[ToolDefinition]) -> Scope:
+        natives = [
+            self._bridge.describe(t.name, t.description, t.parameters_json_schema)
+            for t in tools
+            if _routed(t) and _NOTES not in (t.metadata or {})
+        ]
+        return self._bridge.scope(shown, natives)
+
+    async def before_model_request(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext
+    ) -> ModelRequestContext:
+        given = request_context.model_request_parameters
+        tools = [tool for tool in given.function_tools if tool.name != UNKNOWN_TOOL]
+        return replace(request_context, model_request_parameters=replace(given, function_tools=tools))
+
+    async def after_model_request(
+        self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        given = request_context.model_request_parameters
+        tools = [tool for tool in given.function_tools if tool.name != UNKNOWN_TOOL]
+        theirs = {tool.name for tool in [*given.output_tools, *tools] if not _routed(tool)}
+        # A tool that is not loaded yet is the framework's to refuse.
+        theirs |= {tool.name for tool in tools if not ctx.is_tool_available(tool)}
+        shown = [tool.name for tool in tools if tool.name not in theirs]
+        parts: list[Any] = list(response.parts)
+        reviews = {}
+        taken: set[str] = set()
+        for i, part in enumerate(parts):
+            if not isinstance(part, ToolCallPart) or part.tool_name in theirs:
+                continue
+            reviewed = await off_loop(review, self._scope(shown, tools), part.tool_name, _text(part))
+            if not reviewed["name"]:
+                reviewed["name"] = UNKNOWN_TOOL
+                reviewed["arguments"] = json.dumps({"name": part.tool_name[:200]})
+            call_id = fresh_id(part.tool_call_id, taken)
+            reviews[call_id] = reviewed
+            parts[i] = replace(
+                parts[i], tool_name=reviewed["name"], args=reviewed["arguments"], tool_call_id=call_id
+            )
+        if not reviews:
+            return response
+        metadata = {**(response.metadata or {}), _NOTES: {"shown": shown, "calls": reviews}}
+        return replace(response, parts=parts, metadata=metadata)
+
+    def _recall(self, ctx: RunContext[Any], call: ToolCallPart) -> tuple[Scope, Review]:
+        last = next((m for m in reversed(ctx.messages) if isinstance(m, ModelResponse)), None)
+        notes = (last.metadata or {}).get(_NOTES, {}) if last else {}
+        reviewed = notes.get("calls", {}).get(call.tool_call_id)
+        if reviewed is None or json_object(reviewed["arguments"]) != json_object(_text(call)):
+            reviewed = unreviewed(call.tool_name, _text(call), uuid.uuid4().hex)
+        tools = (ctx.tool_manager.tools if ctx.tool_manager else None) or {}
+        shown = notes.get("shown", [call.tool_name])
+        return self._scope(shown, (tool.tool_def for tool in tools.values())), reviewed
+
+    async def wrap_tool_validate(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
+    ) -> Any:
+        if _routed(tool_def):
+            scope, reviewed = self._recall(ctx, call)
+            # The sidecar's refusal uses up none of the tool's retries, so it cannot end the run.
+            if reviewed["status"] == Status.REFUSED:
+                checked = await off_loop(scope.check, Call(reviewed["raw_name"], reviewed["raw_arguments"]))
+                if checked.status is Status.REFUSED:
+                    await self._run(ctx, call, None)
+        return await handler(args)
+
+    async def wrap_tool_execute(
+        self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
+    ) -> Any:
+        if not _routed(tool_def):
+            return await handler(args)
+        return await self._run(ctx, call, lambda _: handler(args))
+
+    async def _run(self, ctx: RunContext[Any], call: ToolCallPart, native: Handler | None) -> Any:
+        run = Run(self._bridge, *self._recall(ctx, call), call.tool_call_id, native, _render, _PASSES)
+        result = await off_loop(run.execute, answer=ctx.tool_call_approved or None)
+        if result.status is Status.APPROVAL_REQUIRED and self._bridge.pauses:
+            raise exceptions.ApprovalRequired(metadata=run.describe(result))
+        if not result.ok:
+            raise exceptions.ToolFailed(result.text)
+        output, intact = run.output(result) or (None, False)
+        if isinstance(output, ToolReturn) and not intact:
+            return replace(output, return_value=result.text)
+        return output if intact else result.text
+
+
+def _routed(tool: ToolDefinition) -> bool:
+    """Output tools, external tools and those of the framework's own kinds are the framework's."""
+    return tool.kind in ("function", "unapproved") and tool.tool_kind is None and hostable(tool.name)
+
+
+def _text(call: ToolCallPart) -> str:
+    return call.args if isinstance(call.args, str) else json.dumps(call.args or {})
+
+
+def _render(output: Any) -> str:
+    value = output.return_value if isinstance(output, ToolReturn) else output
+    return ToolReturnPart("", value).model_response_str()
+
+
+def _never(**arguments: Any) -> str:
+    raise NotImplementedError  # wrap_tool_execute answers in its place.

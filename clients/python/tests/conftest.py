@@ -1,0 +1,82 @@
+import os
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pytest
+from scripted import ScriptedModel
+from toolsidecar import Sidecar
+
+ROOT = Path(__file__).resolve().parents[3]
+BINARY = ROOT / "bin" / "sidecar"
+PATIENCE = 120
+
+os.environ.update(
+    OPENAI_AGENTS_DISABLE_TRACING="1",
+    LANGSMITH_TRACING="false",
+    LANGCHAIN_TRACING_V2="false",
+    OPENAI_API_KEY="scripted",
+    NO_PROXY="127.0.0.1,localhost",
+)
+
+
+def eventually(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.01)
+    return value
+
+
+@pytest.fixture(autouse=True)
+def home(monkeypatch, tmp_path):
+    """A workspace as the current folder, and a place for state whose path is short enough for a socket."""
+    folder = tempfile.mkdtemp(prefix="sc")
+    for name in [name for name in os.environ if name.startswith("SIDECAR_")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("XDG_STATE_HOME", folder)
+    monkeypatch.setenv("PATH", f"{BINARY.parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("PYTHONPATH", str(ROOT / "clients" / "python" / "src"))
+    monkeypatch.chdir(tmp_path)
+    yield Path(folder)
+    shutil.rmtree(folder, ignore_errors=True)
+
+
+@pytest.fixture
+def sidecar():
+    with Sidecar.start() as started:
+        yield started
+
+
+class Server:
+    """`sidecar serve` as an operator would run it, so that clients hold no operator token."""
+
+    def start(self, *flags):
+        self.process = subprocess.Popen([BINARY, "serve", *flags], stdout=subprocess.PIPE, text=True)
+        self.greeting = self.process.stdout.readline()
+        assert "listening" in self.greeting
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+        self.process.stdout.close()
+
+    def approve(self, escalation_id):
+        subprocess.run([BINARY, "approve", escalation_id], check=True)
+
+
+@pytest.fixture
+def server():
+    server = Server()
+    server.start()
+    yield server
+    server.kill()
+
+
+@pytest.fixture
+def model(monkeypatch):
+    with ScriptedModel() as scripted:
+        monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
+        yield scripted

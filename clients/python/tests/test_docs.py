@@ -1,0 +1,64 @@
+import os
+import re
+import shutil
+import subprocess
+import sys
+
+import pytest
+from conftest import ROOT
+
+
+def examples(page):
+    return re.findall(r"^```python\n(.*?)^```", (ROOT / "docs" / page).read_text(), re.M | re.S)
+
+
+def run(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, timeout=1200, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("code", examples("clients.md"), ids=["sync", "asyncio"])
+def test_client_examples_run(code):
+    run(sys.executable, "-W", "error", "-c", code)
+
+
+@pytest.mark.parametrize("code", examples("frameworks.md"), ids=["agents", "langchain", "pydantic", "loop"])
+def test_framework_examples_recover_and_resume(model, code):
+    model.says(("a", "give.money_back", "{}"), ("b", "functions.Refund", "{'order': '17'}"))
+    assert run(sys.executable, "-c", code) == "done\n"
+    assert model.results["b"] == "Refunded."
+
+
+def test_demo_tells_its_story():
+    story = run(sys.executable, ROOT / "examples" / "demo.py")
+    assert re.search(
+        r"Did you mean get_order.*attempt 2.*cut off.*approves.*replayed.*paid: 1\n", story, re.S
+    )
+
+
+def install_and_run_the_first_example(requirement, monkeypatch):
+    monkeypatch.delenv("PYTHONPATH")
+    run(sys.executable, "-m", "venv", "venv")
+    run("venv/bin/pip", "install", "-q", requirement)
+    assert "sidecar" in run("venv/bin/sidecar", "--version")
+    run("venv/bin/python", "-c", examples("clients.md")[0], env={**os.environ, "PATH": ""})
+
+
+def test_a_wheel_from_dist_carries_the_binary(tmp_path, monkeypatch):
+    platform = "/".join(run("go", "env", "GOOS", "GOARCH").split())
+    run(ROOT / "tools" / "dist.sh", sys.executable, "dist", platform)
+    install_and_run_the_first_example(next(tmp_path.glob("dist/*.whl")), monkeypatch)
+
+
+def test_installing_from_git_builds_the_binary(tmp_path, monkeypatch):
+    # A repository of its own holds the files as they are now, committed or not.
+    copy = tmp_path / "repository"
+    for name in ("cmd", "internal", "gen", "clients"):
+        shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns(".*_cache", "__pycache__"))
+    for name in ("go.mod", "go.sum"):
+        shutil.copy(ROOT / name, copy)
+    git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.com"]
+    for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "copy", "--no-gpg-sign"]):
+        run(*git, *command)
+    install_and_run_the_first_example(f"git+file://{copy}#subdirectory=clients/python", monkeypatch)

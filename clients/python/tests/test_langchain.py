@@ -1,0 +1,159 @@
+import asyncio
+import contextlib
+
+import openai
+import pydantic
+import pytest
+from langchain.agents import create_agent
+from langchain.agents.middleware import wrap_model_call
+from langchain.agents.structured_output import ToolStrategy
+from langchain.tools import ToolRuntime, tool
+from langchain_core.messages import AIMessage, ToolMessage
+from langchain_openai import ChatOpenAI
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.prebuilt import ToolNode
+from langgraph.types import Command, interrupt
+from toolsidecar import Sidecar
+from toolsidecar.adapters.langchain import SidecarMiddleware
+
+INVENTED = ("c1", "get.forecast", '{"city": "Oslo"}')
+FAULTY = ("c2", "functions.Weather", "{'City': 'Oslo'}")
+TRUNCATED = ("c3", "weather", '{"city": "Os')
+HELLO = {"messages": [("user", "Hello.")]}
+THREAD = {"configurable": {"thread_id": "t"}}
+
+
+@pytest.fixture
+def runs():
+    return []
+
+
+@pytest.fixture
+def weather(runs):
+    @tool
+    def weather(city: str) -> str:
+        """The weather in a city."""
+        runs.append(city)
+        return "rain"
+
+    return weather
+
+
+@pytest.fixture(params=["sync", "async", "streamed"])
+def run(request):
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+
+        def run(graph, given=HELLO):
+            if request.param == "streamed":
+                events = graph.stream(given, THREAD, stream_mode=["messages", "values"])
+                return [value for mode, value in events if mode == "values"][-1]
+            return (
+                graph.invoke(given, THREAD)
+                if request.param == "sync"
+                else loop.run_until_complete(graph.ainvoke(given, THREAD))
+            )
+
+        yield run
+
+
+def agent(tools, *middleware, **options):
+    return create_agent(ChatOpenAI(model="m"), tools, middleware=middleware, **options)
+
+
+def test_control_langchain_alone_fails_on_a_name_and_runs_a_truncated_call(model, weather, runs):
+    model.says(INVENTED)
+    with pytest.raises(openai.BadRequestError, match="invalid tool name"):
+        agent([weather]).invoke(HELLO)
+    model.says(FAULTY)
+    assert agent([weather]).invoke(HELLO)["messages"][-1].invalid_tool_calls and runs == []
+    model.says(TRUNCATED)
+    list(agent([weather]).stream(HELLO, stream_mode="messages"))
+    assert runs == ["Os"]
+
+
+def test_invented_name_is_answered_and_faulty_call_runs(model, sidecar, run, weather, runs):
+    sidecar.tool(lambda: "noon", name="clock")
+    model.says(INVENTED, FAULTY, [TRUNCATED, ("c4", "read_file", '{"path": "x"}'), ("c5", "Clock", "")])
+    messages = run(agent([weather], SidecarMiddleware(sidecar.session())))["messages"]
+    results = model.results
+    assert messages[-1].content == "done" and messages[2].status == "error"
+    assert '"get.forecast"' in results["c1"] and "Did you mean weather" in results["c1"]
+    assert "cut off" in results["c3"] and "not available" in results["c4"]
+    assert (results["c2"], results["c5"]) == ("rain", "noon")
+    assert runs == ["Oslo"] and model.shown == {"weather", "clock"}
+
+
+@pytest.mark.parametrize("answer", [True, {"approve": False, "reason": "Not today."}])
+def test_approval_pauses_and_resumes_with_a_new_agent(model, sidecar, run, weather, runs, answer):
+    saver = InMemorySaver()
+
+    def graph():
+        return agent(
+            [weather], SidecarMiddleware(sidecar.session("s"), needs_approval=["weather"]), checkpointer=saver
+        )
+
+    model.says(FAULTY)
+    assert run(graph())["__interrupt__"][0].value["arguments"] == '{"city":"Oslo"}' and runs == []
+    assert run(graph(), Command(resume=answer))["messages"][-1].content == "done"
+    assert (runs, model.results["c2"][-4:]) == ((["Oslo"], "rain") if answer is True else ([], "day."))
+
+
+def test_only_the_operator_approves_and_a_tools_own_interrupt_gets_its_own_answer(model, server, run):
+    @tool
+    def ask(runtime: ToolRuntime) -> Command:
+        """Ask the user."""
+        return Command(
+            update={"messages": [ToolMessage(interrupt("Name?"), tool_call_id=runtime.tool_call_id)]}
+        )
+
+    model.says(("c", "Ask", ""))
+    with Sidecar.connect() as sidecar:
+        graph = agent(
+            [ask], SidecarMiddleware(sidecar.session(), needs_approval=["ask"]), checkpointer=InMemorySaver()
+        )
+        server.approve(run(graph)["__interrupt__"][0].value["escalation_id"])
+        assert run(graph, Command(resume=True))["__interrupt__"][0].value == "Name?"
+        # The first run has spent the grant, so the call is put to the operator again.
+        assert "sidecar approve" in run(graph, Command(resume=True))["__interrupt__"][0].value["command"]
+
+
+def test_interrupt_and_command_pass_through(model, sidecar, run):
+    @tool
+    def ask(runtime: ToolRuntime) -> Command:
+        """Ask the user."""
+        return Command(
+            update={"messages": [ToolMessage(interrupt("Name?"), tool_call_id=runtime.tool_call_id)]}
+        )
+
+    model.says(("c", "Ask", ""))
+    graph = agent([ask], SidecarMiddleware(sidecar.session()), checkpointer=InMemorySaver())
+    assert run(graph)["__interrupt__"][0].value == "Name?"
+    run(graph, Command(resume="Ann"))
+    assert model.results == {"c": "Ann"}
+
+
+def test_a_tool_node_that_runs_again_repeats_no_effect(sidecar, run, weather, runs):
+    sidecar.tool(lambda: "paid", name="pay", needs_approval=True)
+    guard = SidecarMiddleware(sidecar.session())
+    node = ToolNode(
+        [weather, *guard.tools], wrap_tool_call=guard.wrap_tool_call, awrap_tool_call=guard.awrap_tool_call
+    )
+    graph = (
+        StateGraph(MessagesState).add_node("tools", node).add_edge(START, "tools").compile(InMemorySaver())
+    )
+    calls = [{"id": "a", "name": "Weather", "args": {"city": "Oslo"}}, {"id": "b", "name": "pay", "args": {}}]
+    assert run(graph, {"messages": [AIMessage("", tool_calls=calls)]})["__interrupt__"]
+    assert [m.content for m in run(graph, Command(resume=True))["messages"][1:]] == ["rain", "paid"]
+    assert runs == ["Oslo"]
+
+
+def test_a_hidden_tool_is_out_of_scope_and_structured_output_passes_through(model, sidecar, weather, runs):
+    class Report(pydantic.BaseModel):
+        sky: str
+
+    hide = wrap_model_call(lambda request, handler: handler(request.override(tools=[])))
+    model.says(("c", "weather", '{"city": "Oslo"}'), ("r", "Report", '{"sky": "grey"}'))
+    graph = agent([weather], hide, SidecarMiddleware(sidecar.session()), response_format=ToolStrategy(Report))
+    assert graph.invoke(HELLO)["structured_response"] == Report(sky="grey")
+    assert runs == [] and "no tool named" in model.results["c"]
