@@ -9,7 +9,7 @@ PYSRC := clients/python/src
 GOTEST ?=
 export PATH := $(T)/bin:$(PATH)
 
-.PHONY: demo dist rust-wasm bench crash build test test-go test-python test-tools check lint generate
+.PHONY: conformance demo dist rust-wasm bench crash build test test-go test-python test-tools check lint generate
 build: ## Write bin/sidecar.
 	CGO_ENABLED=0 go build -o bin/sidecar ./cmd/sidecar
 
@@ -33,7 +33,7 @@ demo: build .tools/demo/ready ## Show a scripted agent's faulty calls. It needs 
 dist: $(VENV)/ready ## Write static binaries, and wheels that carry them, to dist/.
 	tools/dist.sh "$(T)/venv/bin/python" dist
 
-test-tools: $(VENV)/ready .tools/node/ready .tools/bin/grpcurl .tools/bin/jco
+test-tools: .tools/bin/mcp-server-git $(VENV)/ready .tools/node/ready .tools/bin/grpcurl .tools/bin/jco
 
 check: lint .tools/bin/buf .tools/proto/buf/validate/validate.proto ## Lint, and check the contract and the generated code.
 	buf lint proto
@@ -82,6 +82,18 @@ $(VENV)/ready: tools/requirements-dev.txt
 .tools/bin/jco: tools/jco/package.json tools/jco/package-lock.json
 	mkdir -p $(@D) .tools/jco && cp $^ .tools/jco && cd .tools/jco && npm ci --ignore-scripts --no-audit --no-fund
 	ln -sf ../jco/node_modules/.bin/jco $@ && touch $@
+
+conformance: .tools/bin/conformance ## Install the MCP conformance suite and the Node that it needs. Needs micromamba.
+
+.tools/bin/conformance: tools/conformance/package.json tools/conformance/package-lock.json
+	[ -x .tools/node22/bin/node ] || micromamba create -y -q -p "$(T)/node22" -c conda-forge nodejs=22
+	mkdir -p $(@D) .tools/conformance && cp $^ .tools/conformance && cd .tools/conformance && npm ci --ignore-scripts --no-audit --no-fund
+	printf '#!/bin/sh\nexec "%s/node22/bin/node" "%s/conformance/node_modules/.bin/conformance" "$$@"\n' "$$(realpath .tools)" "$$(realpath .tools)" >$@ && chmod +x $@
+
+# It has a virtualenv of its own, so that it can keep to its version of the mcp package.
+.tools/bin/mcp-server-git:
+	python3 -m venv .tools/git-server && .tools/git-server/bin/pip install -q mcp-server-git==2026.10.19
+	mkdir -p $(@D) && ln -sf ../git-server/bin/mcp-server-git $@
 
 rust-wasm: .tools/rust/ready ## Install a Rust for the WASM tests, where rustup cannot add its target. Needs micromamba.
 
