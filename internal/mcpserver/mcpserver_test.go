@@ -124,6 +124,7 @@ func TestSecondClientTakesOverWhenTheFirstOneLeaves(t *testing.T) {
 	server, _ := st.TestServer(t)
 	args := []string{"--state-dir", st.ShortDir(t), "--workspace", t.TempDir(), "--approval-wait", "0s", "--config", st.WriteFile(t, "c.yaml", server)}
 	first, second := connect(t, stdio(t, args...), ""), connect(t, stdio(t, args...), "")
+	t.Log(first.call("mcp__test__read_alpha", "{}"))
 	st.Equal(t, "they share a server", strings.Contains(first.call("mcp__test__read", "{}")+second.call("mcp__test__read", "{}"), "call 2 of"), true)
 	st.Must(t, first.Close())
 	st.Equal(t, "the second has its own now", strings.Contains(second.call("mcp__test__read", "{}"), "call 1 of"), true)
