@@ -10,9 +10,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"google.golang.org/grpc/metadata"
 	"google.golang.org/protobuf/types/known/durationpb"
 
+	toolsidecar "github.com/toolsidecar/toolsidecar/clients/go"
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/build"
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
@@ -117,12 +117,13 @@ func (f *buildFlags) run(ctx context.Context, c *client, args []string) error {
 	}
 }
 
-func approveBuild(ctx context.Context, operator client, id string) error {
-	ctx, err := operator.connect(metadata.NewOutgoingContext(ctx, nil), server.Operator)
+func approveBuild(ctx context.Context, c client, id string) error {
+	c.options.Operator = true
+	operator, err := toolsidecar.Dial(ctx, c.options)
 	if err != nil {
 		return err
 	}
-	defer operator.conn.Close()
+	defer operator.Close()
 	_, err = operator.ApproveEscalation(ctx, &pb.ApproveEscalationRequest{
 		EscalationId: id, Decision: pb.ApprovalDecision_APPROVAL_DECISION_APPROVE, DecidedBy: "sidecar build --approve",
 	})
