@@ -9,7 +9,7 @@ PYSRC := clients/python/src
 GOTEST ?=
 export PATH := $(T)/bin:$(PATH)
 
-.PHONY: conformance demo dist rust-wasm bench crash build test test-go test-python test-tools check lint generate
+.PHONY: crates conformance demo dist rust-wasm bench crash build test test-go test-python test-tools check lint generate
 build: ## Write bin/sidecar.
 	CGO_ENABLED=0 go build -o bin/sidecar ./cmd/sidecar
 
@@ -33,7 +33,7 @@ demo: build .tools/demo/ready ## Show a scripted agent's faulty calls. It needs 
 dist: $(VENV)/ready ## Write static binaries, and wheels that carry them, to dist/.
 	tools/dist.sh "$(T)/venv/bin/python" dist
 
-test-tools: .tools/bin/mcp-server-git $(VENV)/ready .tools/node/ready .tools/bin/grpcurl .tools/bin/jco
+test-tools: .tools/bin/mcp-server-git $(VENV)/ready .tools/node/ready .tools/bin/grpcurl .tools/bin/jco .tools/typescript/ready crates
 
 check: lint .tools/bin/buf .tools/proto/buf/validate/validate.proto ## Lint, and check the contract and the generated code.
 	buf lint proto
@@ -76,7 +76,7 @@ generate: .tools/bin/buf .tools/proto/buf/validate/validate.proto .tools/generat
 $(VENV)/ready: tools/requirements-dev.txt
 	python3 -m venv $(@D) && $(@D)/bin/pip install -q -r $< && touch $@
 
-.tools/node/ready: tools/node/package.json tools/node/package-lock.json
+.tools/node/ready .tools/typescript/ready: .tools/%/ready: tools/%/package.json tools/%/package-lock.json
 	mkdir -p $(@D) && cp $^ $(@D) && cd $(@D) && npm ci --ignore-scripts --no-audit --no-fund && touch ready
 
 .tools/bin/jco: tools/jco/package.json tools/jco/package-lock.json
@@ -94,6 +94,11 @@ conformance: .tools/bin/conformance ## Install the MCP conformance suite and the
 .tools/bin/mcp-server-git:
 	python3 -m venv .tools/git-server && .tools/git-server/bin/pip install -q mcp-server-git==2026.10.19
 	mkdir -p $(@D) && ln -sf ../git-server/bin/mcp-server-git $@
+
+# The builder's tests reach no registry, so the Rust scaffold's crates must be in cargo's cache.
+crates:
+	@mkdir -p .tools/crates/src && cp internal/tools/wasm/guest/_rust/Cargo.toml .tools/crates/ && touch .tools/crates/src/lib.rs
+	@cd .tools/crates && if command -v cargo >/dev/null; then cargo fetch -q --offline 2>/dev/null || cargo fetch -q; fi
 
 rust-wasm: .tools/rust/ready ## Install a Rust for the WASM tests, where rustup cannot add its target. Needs micromamba.
 
