@@ -38,8 +38,10 @@ func mcpCommand() *cobra.Command {
 		Example: `  {"mcpServers": {"sidecar": {"command": "sidecar", "args": ["mcp", "--config", "/home/me/sidecar.yaml"]}}}`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			ctx, cancel := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP, syscall.SIGPIPE)
+			ctx, cancel := signal.NotifyContext(cmd.Context(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
 			defer cancel()
+			// A client that has gone must end the session by an error, so that running calls get their results.
+			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 			if err := j.open(ctx); err != nil {
 				return err
 			}

@@ -54,8 +54,17 @@ func (c client) call(name, arguments string) string {
 	return map[bool]string{true: "error: "}[result.IsError] + result.Content[0].(*sdk.TextContent).Text
 }
 
+func (c client) want(name, arguments, pattern string) {
+	c.t.Helper()
+	if got := c.call(name, arguments); !regexp.MustCompile(pattern).MatchString(got) {
+		c.t.Errorf("%s gave %q, want %q", name, got, pattern)
+	}
+}
+
 func stdio(t *testing.T, args ...string) sdk.Transport {
-	return &sdk.CommandTransport{Command: exec.Command(st.Binary(t), append([]string{"mcp"}, args...)...)} //nolint:noctx // The session ends it.
+	cmd := exec.Command(st.Binary(t), append([]string{"mcp"}, args...)...) //nolint:noctx // The session ends it.
+	cmd.Stderr = t.Output()
+	return &sdk.CommandTransport{Command: cmd}
 }
 
 func TestCallsOfMCPClientsPassTheChain(t *testing.T) {
@@ -74,9 +83,7 @@ func TestCallsOfMCPClientsPassTheChain(t *testing.T) {
 					{"ecco", "{}"}:    `^error: .*ecco(?s:.*)echo`,
 					{"counter", "{}"}: `^error: .*No counting`,
 				} {
-					if got := c.call(call[0], call[1]); !regexp.MustCompile(words).MatchString(got) {
-						t.Errorf("%s gave %q", call[0], got)
-					}
+					c.want(call[0], call[1], words)
 				}
 				result := make(chan string)
 				go func() { result <- c.call("payment", "{}") }()
@@ -124,11 +131,11 @@ func TestSecondClientTakesOverWhenTheFirstOneLeaves(t *testing.T) {
 	server, _ := st.TestServer(t)
 	args := []string{"--state-dir", st.ShortDir(t), "--workspace", t.TempDir(), "--approval-wait", "0s", "--config", st.WriteFile(t, "c.yaml", server)}
 	first, second := connect(t, stdio(t, args...), ""), connect(t, stdio(t, args...), "")
-	t.Log(first.call("mcp__test__read_alpha", "{}"))
-	st.Equal(t, "they share a server", strings.Contains(first.call("mcp__test__read", "{}")+second.call("mcp__test__read", "{}"), "call 2 of"), true)
+	first.want("mcp__test__read", "{}", "call 1 of")
+	second.want("mcp__test__read", "{}", "call 2 of")
 	st.Must(t, first.Close())
-	st.Equal(t, "the second has its own now", strings.Contains(second.call("mcp__test__read", "{}"), "call 1 of"), true)
-	st.Equal(t, "the text says how to approve", strings.Contains(second.call("mcp__test__write", "{}"), "sidecar approve esc-"), true)
+	second.want("mcp__test__read", "{}", "call 1 of")
+	second.want("mcp__test__write", "{}", "sidecar approve esc-")
 }
 
 func TestSidecarAmongItsOwnServersDoesNotLoop(t *testing.T) {
