@@ -45,7 +45,7 @@ class CallOptions(TypedDict, total=False):
     approval_wait: float | None
 
 
-def _duration(seconds: float | None) -> Duration:
+def to_duration(seconds: float | None) -> Duration:
     duration = Duration()
     duration.FromTimedelta(timedelta(seconds=seconds or 0))
     return duration
@@ -161,7 +161,7 @@ class Scope:
         handler: Handler | None,
     ) -> list[Result]:
         request.idempotency_key = key
-        request.timeout.CopyFrom(_duration(options.get("timeout") or self.timeout))
+        request.timeout.CopyFrom(to_duration(options.get("timeout") or self.timeout))
         request.retry.max_attempts = options.get("max_attempts") or 0
         wait = options.get("approval_wait")
         deadline = time.monotonic() + (self.approval_wait if wait is None else wait)
@@ -178,13 +178,13 @@ class Scope:
                 fresh = [e for e in pending if e.id not in asked]
                 asked.update(e.id for e in fresh)
                 left = deadline - time.monotonic()
-                if sum(map(self._ask, fresh)):
+                if sum(map(self.ask, fresh)):
                     left = 0
                 elif not pending or left <= 0:
                     return results
                 else:
-                    self._announce(pending)
-                request.approval_wait.CopyFrom(_duration(min(left, LONGEST_WAIT)))
+                    self.announce(pending)
+                request.approval_wait.CopyFrom(to_duration(min(left, LONGEST_WAIT)))
 
     @contextlib.contextmanager
     def _calling(self, key: str, handler: Handler | None) -> Iterator[Host]:
@@ -207,7 +207,7 @@ class Scope:
             finally:
                 origin.interrupt = None
 
-    def _ask(self, escalation: pb.Escalation) -> bool:
+    def ask(self, escalation: pb.Escalation) -> bool:
         """Report whether the session's callback decided."""
         if self.on_approval is None:
             return False
@@ -232,7 +232,7 @@ class Scope:
             if error.code is not grpc.StatusCode.FAILED_PRECONDITION:
                 raise
 
-    def _announce(self, pending: Sequence[pb.Escalation]) -> None:
+    def announce(self, pending: Sequence[pb.Escalation]) -> None:
         for escalation in pending:
             if escalation.id not in self.announced:
                 self.announced.add(escalation.id)

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import hashlib
 import uuid
-from collections.abc import Iterable
+from collections.abc import AsyncGenerator, Generator, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
 from . import _messages
+from ._build import Build, BuildOptions
 from ._calls import CallOptions, Scope
 from ._messages import Format, Turn
 from ._results import Arguments, Call, Result, json_object
@@ -93,6 +94,15 @@ class Session(_Base):
         """List the tools in the shape that a provider's API takes."""
         return [_messages.define(tool, format) for tool in self.tools(query)]
 
+    def build(
+        self, description: str | None = None, **options: Unpack[BuildOptions]
+    ) -> Generator[pb.StreamBuildResponse, None, None]:
+        """Build software, and iterate over the events. The last one holds the `result`.
+
+        Closing the iterator early stops the build, unless it was given an `idempotency_key`.
+        """
+        return Build(self._scope, description, options).events()
+
     def interrupt(self, idempotency_key: str = "") -> None:
         """Stop the call with this key, or all of the session's calls."""
         request = pb.InterruptRequest(session_id=self.id, idempotency_key=idempotency_key)
@@ -149,6 +159,11 @@ class AsyncSession(_Base):
 
     async def tool_definitions(self, format: Format, query: str = "") -> list[dict[str, Any]]:
         return await off_loop(self._sync.tool_definitions, format, query)
+
+    def build(
+        self, description: str | None = None, **options: Unpack[BuildOptions]
+    ) -> AsyncGenerator[pb.StreamBuildResponse, None]:
+        return Build(self._scope, description, options).async_events()
 
     async def interrupt(self, idempotency_key: str = "") -> None:
         await off_loop(self._sync.interrupt, idempotency_key)

@@ -1,0 +1,101 @@
+import asyncio
+import json
+from pathlib import Path
+
+import grpc
+import pytest
+from conftest import eventually
+from toolsidecar import AsyncSidecar, Sidecar, SidecarError
+from toolsidecar.v1 import sidecar_pb2 as pb
+
+ALLOW = {"policy": {"default": "allow"}}
+
+
+def project(test="true"):
+    Path("hello").mkdir()
+    Path("hello/main.sh").write_text("#!/bin/sh\necho hello\n")
+    Path("hello/test_main.sh").write_text(f"#!/bin/sh\n{test}\n")
+    return Path("hello")
+
+
+def until_output(events):
+    return next(event for event in events if event.log.output)
+
+
+def build_status(sidecar):
+    calls = sidecar.stub.ListCalls(pb.ListCallsRequest(), metadata=sidecar.metadata()).calls
+    return [call.result.error.code for call in calls if call.result.status]
+
+
+@pytest.mark.parametrize("wait", [0, 60])
+def test_a_build_is_approved_by_the_callback_and_ends_in_its_result(model, wait):
+    model.says(("a", "write_file", json.dumps({"path": "main.sh", "content": "#!/bin/sh\necho 42\n"})))
+    asked = []
+    with Sidecar.start({"builder": {"model": "scripted", "base_url": model.url}}) as sidecar:
+        session = sidecar.session(on_approval=lambda e: asked.append(e.tool) or True, approval_wait=wait)
+        need = {"name": "answer", "description": "Print 42.", "software_type": "script"}
+        *events, last = session.build(requirement=need, language="Bash")
+    assert asked == ["build_software"]
+    assert last.result.status == pb.CALL_STATUS_OK, last
+    assert "echo 42" in Path(last.result.artifact_path).read_text()
+    assert events[-1].log.phase == pb.BUILD_PHASE_COMPLETE
+
+
+def test_a_build_that_nobody_approves_says_so(sidecar):
+    (event,) = sidecar.session(approval_wait=0).build(source_dir=project())
+    assert event.result.status == pb.CALL_STATUS_APPROVAL_REQUIRED
+
+
+def test_a_programs_mistakes_raise(sidecar):
+    session = sidecar.session()
+    with pytest.raises(TypeError, match="one of"):
+        session.build("x", source_dir=".")
+    with pytest.raises(ValueError, match="typescript"):
+        session.build("x", language="cobol")
+    with pytest.raises(SidecarError, match=r"builder\.model") as raised:
+        list(session.build("x"))
+    assert raised.value.code is grpc.StatusCode.FAILED_PRECONDITION
+
+
+def test_closing_the_iterator_stops_the_build():
+    with Sidecar.start(ALLOW) as sidecar:
+        events = sidecar.session().build(source_dir=project("echo waiting; sleep 600"))
+        until_output(events)
+        events.close()
+        assert eventually(lambda: build_status(sidecar)) == ["interrupted"]
+
+
+def test_a_build_that_a_crash_cut_short_repeats_no_event(server):
+    with Sidecar.connect() as sidecar:
+        events = sidecar.session().build(source_dir=project("echo waiting; sleep 600"))
+        server.approve(next(events).escalation.id)
+        seen = until_output(events).sequence
+        server.kill()
+        server.start()
+        (last,) = events
+    assert (last.sequence, last.result.status) == (seen + 1, pb.CALL_STATUS_OUTCOME_UNKNOWN)
+    assert last.result.build_id
+
+
+def test_asyncio_iterates_and_cancelling_stops_the_build():
+    async def main():
+        async with AsyncSidecar.start(ALLOW) as sidecar:
+            session = sidecar.session()
+            events = [event async for event in session.build(source_dir=project())]
+            assert events[-1].result.tests_passed == 1
+
+            Path("hello/test_main.sh").write_text("#!/bin/sh\necho waiting; sleep 600\n")
+            waiting = asyncio.Event()
+
+            async def follow():
+                async for event in session.build(source_dir="hello"):
+                    if event.log.output:
+                        waiting.set()
+
+            task = asyncio.create_task(follow())
+            await waiting.wait()
+            task.cancel()
+            await asyncio.wait([task])
+            assert eventually(lambda: "interrupted" in build_status(sidecar))
+
+    asyncio.run(main())
