@@ -12,6 +12,6 @@ cd "$(dirname "$0")/.."
 for platform; do
   export GOOS=${platform%/*} GOARCH=${platform#*/}
   binary=$out/sidecar-$GOOS-$GOARCH
-  CGO_ENABLED=0 go build -trimpath -ldflags='-s -w' -o "$binary" ./cmd/sidecar
+  CGO_ENABLED=0 go build -ldflags='-s -w' -o "$binary" ./cmd/sidecar
   (cd clients/python && SIDECAR_WHEEL_BINARY=$binary "$python" -m hatchling build --target wheel --directory "$out")
 done

@@ -38,7 +38,7 @@ class BinaryHook(BuildHookInterface[Any]):
         if not binary:
             self._scratch = tempfile.mkdtemp()
             binary = os.path.join(self._scratch, "sidecar")
-            command = ["go", "build", "-trimpath", "-ldflags=-s -w", "-o", binary, "./cmd/sidecar"]
+            command = ["go", "build", "-ldflags=-s -w", "-o", binary, "./cmd/sidecar"]
             subprocess.run(command, cwd=repository[0], env={**os.environ, "CGO_ENABLED": "0"}, check=True)
         build_data["shared_scripts"] = {binary: "sidecar"}
         build_data["pure_python"] = False

@@ -239,7 +239,7 @@ def test_tcp_uses_the_state_folders_token(server):
         sidecar.session().execute("pay")
 
 
-def test_tls_settings_and_the_current_trace_reach_the_server(monkeypatch):
+def test_tls_settings_and_the_current_trace_reach_the_server(server, monkeypatch):
     command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=t"
     command += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run(command.split(), check=True, capture_output=True)
@@ -263,6 +263,14 @@ def test_tls_settings_and_the_current_trace_reach_the_server(monkeypatch):
     ):
         sidecar.session().interrupt()
     recorder.stop(None).wait()
+    server.kill()
+    server.start("--listen=127.0.0.1:0", "--tls-cert=cert", "--tls-key=key", "--tls-client-ca=cert")
+    monkeypatch.setenv("SIDECAR_ADDRESS", server.greeting.split()[-1])
+    monkeypatch.setenv("SIDECAR_TLS_CA", "cert")
+    with Sidecar.connect() as sidecar:
+        counting(sidecar)
+        assert sidecar.session().execute("pay").ok
+    subprocess.run(["sidecar", "call", "list_dir"], check=True)
     assert seen["traceparent"].startswith(f"00-{span.context.trace_id:032x}-{span.context.span_id:016x}")
 
 

@@ -157,3 +157,9 @@ def test_a_hidden_tool_is_out_of_scope_and_structured_output_passes_through(mode
     graph = agent([weather], hide, SidecarMiddleware(sidecar.session()), response_format=ToolStrategy(Report))
     assert graph.invoke(HELLO)["structured_response"] == Report(sky="grey")
     assert runs == [] and "no tool named" in model.results["c"]
+
+
+def test_an_envelope_cannot_carry_a_tool_past_the_frameworks_own_checks(model, sidecar, weather, runs):
+    model.says(("c", "tool_call", '{"calls": [{"name": "weather", "arguments": {"city": "Oslo"}}]}'))
+    agent([weather], SidecarMiddleware(sidecar.session())).invoke(HELLO)
+    assert runs == [] and "Call it by itself" in model.results["c"]

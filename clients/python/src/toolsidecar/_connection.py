@@ -49,6 +49,13 @@ class Connection:
         self._link: tuple[grpc.Channel, SidecarServiceStub] | None = None
         self._hosts: dict[bytes, Host] = {}
 
+    def before_fork(self) -> None:
+        """gRPC survives a fork only if no thread is inside it. The next call opens the streams again."""
+        with self._lock:
+            for host in self._hosts.values():
+                if not host.users:
+                    host.close()
+
     def after_fork(self) -> None:
         _inherited.append((self._link, self._hosts, self.loop))
         self._reset()
@@ -166,6 +173,11 @@ _open: weakref.WeakSet[Connection] = weakref.WeakSet()
 _inherited: list[object] = []
 
 
+def _before_fork() -> None:
+    for connection in list(_open):
+        connection.before_fork()
+
+
 def _after_fork() -> None:
     for connection in _open:
         connection.after_fork()
@@ -177,4 +189,4 @@ def _close_all() -> None:
         connection.close()
 
 
-os.register_at_fork(after_in_child=_after_fork)
+os.register_at_fork(before=_before_fork, after_in_child=_after_fork)

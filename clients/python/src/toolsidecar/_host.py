@@ -118,8 +118,10 @@ class _Stream:
             raise self.error
 
     def close(self) -> None:
+        # Ending it in order lets gRPC's own threads finish too, which matters before a fork.
+        self._outbox.put(None)
+        self._reader.join(1)
         self._rpc.cancel()
-        self._reader.join(2)
 
     def _read(self) -> None:
         error: Exception = ConnectionError("the sidecar ended the stream")

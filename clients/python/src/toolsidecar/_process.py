@@ -77,7 +77,7 @@ class Process:
         try:
             self._start()
         except SidecarUnavailable as error:
-            if not may_move or "already running on the state folder" not in str(error):
+            if not may_move or "another sidecar is already running" not in str(error):
                 raise
             log.warning(
                 "A sidecar already runs on %s, so this one keeps its journal in a temporary folder. "

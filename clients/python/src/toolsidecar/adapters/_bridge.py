@@ -161,6 +161,8 @@ class Run:
 
     def _handle(self, call: CallContext) -> Any:
         assert self._native
+        if call.idempotency_key != self._key:  # In an envelope, the framework's own checks have not seen it.
+            raise ToolError("it cannot be part of another call. Call it by itself.", code="no_handler")
         try:
             value = self._native(call)
         except self._passes as error:

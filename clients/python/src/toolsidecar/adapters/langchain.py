@@ -145,7 +145,10 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
             "invalid_tool_calls": invalid,
             "content": content if isinstance(content, str) else [_block(b, reviews) for b in content],
             "additional_kwargs": {k: v for k, v in message.additional_kwargs.items() if k != "tool_calls"},
-            "response_metadata": {**message.response_metadata, _NOTES: {"shown": shown, "calls": reviews}},
+            "response_metadata": {
+                **message.response_metadata,
+                _NOTES: {"shown": shown, "theirs": sorted(theirs), "calls": reviews},
+            },
         }
         return message.model_copy(update=update)
 
@@ -174,7 +177,9 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         call, tools = request.tool_call, [*request.runtime.tools, request.tool]
         call_id, notes = call["id"] or "", _notes(request.state)
         reviewed = notes.get("calls", {}).get(call_id)
-        if reviewed is None and (notes or (request.tool and not hostable(call["name"]))):
+        if reviewed is None and (
+            call["name"] in notes.get("theirs", ()) or (request.tool and not hostable(call["name"]))
+        ):
             return None
         if reviewed is None or (reviewed["name"], json.loads(reviewed["arguments"])) != (
             call["name"],

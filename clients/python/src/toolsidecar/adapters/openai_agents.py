@@ -134,6 +134,7 @@ class _Router:
         return unreviewed(name, arguments, key), self.scope([name])
 
     def route(self, tool: FunctionTool, native: bool) -> FunctionTool:
+        ran: dict[tuple[str, int], str] = {}
         if tool.name != UNKNOWN_TOOL:
             self.routed.add(tool.name)
         if native:
@@ -149,7 +150,10 @@ class _Router:
             run = Run(self.bridge, scope, reviewed, call_id)
             if self.bridge.pauses and reviewed["status"] != Status.OK and await off_loop(run.needs_approval):
                 # This puts the call in the operator's inbox.
-                return (await off_loop(run.execute)).status is Status.APPROVAL_REQUIRED
+                if (await off_loop(run.execute)).status is Status.APPROVAL_REQUIRED:
+                    return True
+                if not native:  # A grant came just then, and the call has run. invoke() is to replay it.
+                    ran[call_id, _digest(reviewed["arguments"])] = reviewed["key"]
             own: Any = tool.needs_approval
             answer = own(context, params, call_id) if callable(own) else own
             return bool(await answer if hasattr(answer, "__await__") else answer)
@@ -157,6 +161,7 @@ class _Router:
         async def invoke(context: ToolContext[Any], arguments: str) -> Any:
             call_id = context.tool_call_id
             reviewed, scope = self._recall(call_id, tool.name, arguments)
+            reviewed["key"] = ran.pop((call_id, _digest(reviewed["arguments"])), reviewed["key"])
             run = Run(
                 self.bridge,
                 scope,
