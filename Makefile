@@ -6,10 +6,11 @@ SHELL := bash
 T := $(CURDIR)/.tools
 VENV := .tools/venv
 PYSRC := clients/python/src
+RELEASES := internal/repocheck/testdata/releases
 GOTEST ?=
 export PATH := $(T)/bin:$(PATH)
 
-.PHONY: crates conformance demo dist rust-wasm bench crash build test test-go test-python test-tools check lint generate
+.PHONY: release crates conformance demo dist rust-wasm bench crash build test test-go test-python test-tools check lint generate
 build: ## Write bin/sidecar.
 	CGO_ENABLED=0 go build -o bin/sidecar ./cmd/sidecar
 
@@ -37,6 +38,7 @@ test-tools: .tools/bin/mcp-server-git $(VENV)/ready .tools/node/ready .tools/bin
 
 check: lint .tools/bin/buf .tools/proto/buf/validate/validate.proto ## Lint, and check the contract and the generated code.
 	buf lint proto
+	for release in $(RELEASES)/*; do buf breaking proto --against $$release/contract.binpb; done
 	buf format --diff --exit-code proto
 	@before=$$(cat gen/*/*/* $(PYSRC)/toolsidecar/v1/*_pb2* | cksum); $(MAKE) -s generate; \
 	  [ "$$before" = "$$(cat gen/*/*/* $(PYSRC)/toolsidecar/v1/*_pb2* | cksum)" ] || { echo "The generated code was out of date."; exit 1; }
@@ -54,6 +56,11 @@ generate: .tools/bin/buf .tools/proto/buf/validate/validate.proto .tools/generat
 	buf generate
 	buf build proto --as-file-descriptor-set -o .tools/contract.binpb
 	.tools/generate/bin/python tools/generate_python.py .tools/contract.binpb $(PYSRC)
+	go test ./internal/config -run SchemaIsUpToDate -update
+
+release: build .tools/bin/buf .tools/proto/buf/validate/validate.proto ## Keep this version's contract and a state folder of it, for the compatibility checks.
+	dir=$(CURDIR)/$(RELEASES)/$$(bin/sidecar version | cut -d' ' -f2); \
+	  go test ./internal/repocheck -run StateFolder -release "$$dir"; buf build proto --exclude-source-info -o "$$dir/contract.binpb"
 
 .tools/bin/buf: tools/buf/go.mod
 	go build -C tools/buf -o "$(T)/bin/" github.com/bufbuild/buf/cmd/buf && touch $@

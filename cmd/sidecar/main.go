@@ -43,6 +43,8 @@ func main() {
 		denyCommand(),
 		grantsCommand(),
 		policyCommand(),
+		initCommand(),
+		doctorCommand(),
 		healthCommand(),
 		wasmCommand(),
 		versionCommand(),

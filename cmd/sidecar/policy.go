@@ -65,8 +65,7 @@ servers to read their schemas, and runs no tool. The file looks like this:
 			return printOutcomes(outcomes, asJSON)
 		},
 	}
-	test.Flags().StringVar(&options.ConfigFile, "config", os.Getenv("SIDECAR_CONFIG"), "the config `file` (default: the test file's, or $SIDECAR_CONFIG)")
-	test.Flags().StringVar(&options.Workspace, "workspace", "", "the workspace `folder` (default: the current one)")
+	addConfigFlags(test, &options)
 	test.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd := &cobra.Command{Use: "policy", Short: "Test a policy", Example: test.Example}
 	cmd.AddCommand(test)

@@ -26,10 +26,14 @@ type serveFlags struct {
 	logLevel string
 }
 
+func addConfigFlags(cmd *cobra.Command, o *daemon.Options) {
+	cmd.Flags().StringVar(&o.ConfigFile, "config", os.Getenv("SIDECAR_CONFIG"), "YAML or JSON config `file` (default $SIDECAR_CONFIG)")
+	cmd.Flags().StringVar(&o.Workspace, "workspace", "", "the `folder` that tools may touch (default: the current one)")
+}
+
 func (f *serveFlags) add(cmd *cobra.Command, logLevel string) {
 	flags := cmd.Flags()
-	flags.StringVar(&f.ConfigFile, "config", os.Getenv("SIDECAR_CONFIG"), "YAML or JSON config `file` (default $SIDECAR_CONFIG)")
-	flags.StringVar(&f.Workspace, "workspace", "", "the `folder` that tools may touch (default: the current one)")
+	addConfigFlags(cmd, &f.Options)
 	flags.StringVar(&f.StateDir, "state-dir", "", "the `folder` for the socket, tokens and journal (default $SIDECAR_STATE_DIR, or one per workspace)")
 	flags.StringArrayVar(&f.Listen, "listen", nil, "also listen on this `address`: HOST:PORT or unix://PATH; repeatable")
 	flags.StringVar(&f.HTTP, "http", "", "serve the console, /mcp, /metrics and /healthz on this `address` (HOST:PORT)")

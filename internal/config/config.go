@@ -43,9 +43,9 @@ type Config struct {
 	WASM    wasm.Settings    `yaml:"wasm"`
 }
 
-// Load reads the file at path. An empty path gives the defaults.
-func Load(path string) (c *Config, warnings []string, err error) {
-	c = &Config{
+// Defaults returns the config of an empty file.
+func Defaults() *Config {
+	return &Config{
 		MCPServers: mcp.Servers{},
 		Chain:      interceptor.Defaults(),
 		Store:      store.Defaults(),
@@ -53,6 +53,11 @@ func Load(path string) (c *Config, warnings []string, err error) {
 		Builder:    build.Defaults(),
 		WASM:       wasm.Defaults(),
 	}
+}
+
+// Load reads the file at path. An empty path gives the defaults.
+func Load(path string) (c *Config, warnings []string, err error) {
+	c = Defaults()
 	if path == "" {
 		return c, nil, nil
 	}

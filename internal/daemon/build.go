@@ -16,10 +16,7 @@ func (d *Daemon) addBuilder() error {
 		Tools: func(session *tool.Session) []*tool.Spec {
 			return wire.Each(d.catalog.List(session), func(e *catalog.Entry) *tool.Spec { return &e.Spec })
 		},
-		Sources: func() []tool.Source {
-			sources, _ := d.catalog.Sources()
-			return sources
-		},
+		Sources: d.Sources,
 	})
 	d.handlers.Builder = d.Builder
 	return d.catalog.Register(tool.Source{Name: tool.Builtin, ID: "build", Tools: []tool.Tool{d.Builder}})

@@ -174,10 +174,11 @@ func (d *Daemon) openStore() (err error) {
 
 func (d *Daemon) linkChain() error {
 	d.catalog = catalog.New(d.config.Tools)
+	stages, middleware := d.observers()
 	d.chain = interceptor.New(interceptor.Options{
-		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Workspace: d.Workspace, Now: d.options.Now, Log: d.log,
+		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Workspace: d.Workspace, Now: d.options.Now, Log: d.log, Observers: stages,
 	}, d.config.Chain)
-	d.handlers = server.Options{Chain: d.chain, Catalog: d.catalog, Store: d.Store, Tokens: d.Tokens, Log: d.log}
+	d.handlers = server.Options{Chain: d.chain, Catalog: d.catalog, Store: d.Store, Tokens: d.Tokens, Log: d.log, Observers: middleware}
 	if err := d.catalog.Register(tool.Source{Name: tool.Builtin, ID: "batch", Tools: []tool.Tool{batch.Tool()}}); err != nil {
 		return err
 	}

@@ -19,10 +19,8 @@ func (d *Daemon) startMCPServers() error {
 		Redact: func(s string) string { return d.secrets.Redact(s) },
 	}))
 	if d.URL != "" {
-		handler := mcpserver.NewHandler(d.life, mcpserver.Local{Chain: d.chain, Catalog: d.catalog}, func(authorization string) bool {
-			return d.Tokens.RoleOf(authorization) >= server.Agent
-		})
-		d.mux.Handle("/mcp", handler)
+		handler := mcpserver.NewHandler(d.life, mcpserver.Local{Chain: d.chain, Catalog: d.catalog})
+		d.mux.Handle("/mcp", d.Tokens.Require(server.Agent, handler))
 		d.workers.Go(handler.Wait)
 	}
 	return nil

@@ -18,7 +18,12 @@ func Scratch(ctx context.Context, o Options, f func(*Daemon) error) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	o.StateDir, o.EditConfig = dir, func(c *config.Config) { c.Store.URL = store.URL{} }
+	edit := o.EditConfig
+	o.StateDir, o.EditConfig = dir, func(c *config.Config) {
+		if c.Store.URL = (store.URL{}); edit != nil {
+			edit(c)
+		}
+	}
 	d, err := Start(ctx, o)
 	if err != nil {
 		return err
@@ -31,6 +36,12 @@ func Scratch(ctx context.Context, o Options, f func(*Daemon) error) error {
 
 // Config is the config that the sidecar started with.
 func (d *Daemon) Config() *config.Config { return d.config }
+
+// Sources lists where the tools come from.
+func (d *Daemon) Sources() []tool.Source {
+	sources, _ := d.catalog.Sources()
+	return sources
+}
 
 // Check says what would become of a call.
 func (d *Daemon) Check(ctx context.Context, request tool.Request) *tool.Result {

@@ -10,6 +10,9 @@ import (
 	"net/http"
 	"sync"
 	"time"
+
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
 )
 
 const (
@@ -63,6 +66,10 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 			request.Body.Close()
 		}
 		return nil, err
+	}
+	if trace.SpanContextFromContext(request.Context()).IsValid() {
+		request = request.Clone(request.Context())
+		propagation.TraceContext{}.Inject(request.Context(), propagation.HeaderCarrier(request.Header))
 	}
 	return pool.RoundTrip(withoutReplay(request))
 }

@@ -26,7 +26,7 @@ func (c *Chain) approve(ctx context.Context, call *tool.Call, reason string) *to
 		now := c.Now()
 		standing, err = c.Store.Escalate(ctx, q, st.claim, tool.Escalation{
 			ID: approval.NewID("esc-"), Session: call.Session, CallID: tool.CallID(text.Valid(string(call.ID))), Tool: call.Spec.Name,
-			Arguments: c.shown(call), Reason: reason, LeavesGuard: call.Traits.LeavesGuard != "",
+			Arguments: c.Shown(call), Reason: reason, LeavesGuard: call.Traits.LeavesGuard != "",
 			State: tool.Pending, Created: now, Expires: now.Add(st.settings.Approval.TTL),
 		}, st.settings.Approval.MaxPending)
 	}

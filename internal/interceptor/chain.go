@@ -154,7 +154,7 @@ func (c *Chain) Check(ctx context.Context, request tool.Request) (*tool.Result, 
 	if call.Arguments == nil {
 		return result, ""
 	}
-	return result, c.shown(call)
+	return result, c.Shown(call)
 }
 
 func (c *Chain) dryRun(ctx context.Context, call *tool.Call) *tool.Result {

@@ -167,7 +167,7 @@ func (c *Chain) record(call *tool.Call, result *tool.Result) *store.Record {
 		result = c.identify(call, &tool.Result{})
 	}
 	r := &pb.Call{
-		Arguments:      c.shown(call),
+		Arguments:      c.Shown(call),
 		Result:         wire.Result(result),
 		Dispatches:     wire.Each(call.Dispatches, wire.Dispatch),
 		SessionId:      call.Session.ID,
@@ -185,8 +185,8 @@ func (c *Chain) record(call *tool.Call, result *tool.Result) *store.Record {
 	return &store.Record{Call: r}
 }
 
-// shown gives the call's arguments as they may be stored or shown.
-func (c *Chain) shown(call *tool.Call) string {
+// Shown gives the call's arguments as they may be stored or shown.
+func (c *Chain) Shown(call *tool.Call) string {
 	if call.Arguments == nil {
 		if len(call.RawArguments) > tool.MaxArgumentBytes {
 			return "[arguments over the size limit are not kept]"

@@ -21,33 +21,27 @@ const (
 // Handler serves Streamable HTTP.
 type Handler struct {
 	*Server
-	authorized          func(authorization string) bool
 	stateful, stateless http.Handler
 }
 
-// NewHandler makes a handler that works until ctx ends. authorized judges the Authorization header.
-func NewHandler(ctx context.Context, backend Backend, authorized func(string) bool) *Handler {
+// NewHandler makes a handler that works until ctx ends. It checks no token.
+func NewHandler(ctx context.Context, backend Backend) *Handler {
 	s := New(ctx, backend, "mcp", DefaultApprovalWait)
 	get := func(*http.Request) *sdk.Server { return s.sdk }
 	return &Handler{
-		Server: s, authorized: authorized,
+		Server:    s,
 		stateful:  sdk.NewStreamableHTTPHandler(get, &sdk.StreamableHTTPOptions{MaxRequestBodyBytes: maxMessageBytes, SessionTimeout: sessionTimeout}),
 		stateless: sdk.NewStreamableHTTPHandler(get, &sdk.StreamableHTTPOptions{MaxRequestBodyBytes: maxMessageBytes, Stateless: true, PropagateRequestCancellation: true}),
 	}
 }
 
-// ServeHTTP checks the Origin and the token. On loopback, the SDK checks the Host.
+// ServeHTTP checks the Origin. On loopback, the SDK checks the Host.
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if origin := r.Header.Get("Origin"); origin != "" {
 		if u, err := url.Parse(origin); err != nil || u.Host != r.Host {
 			http.Error(w, "a web page of another origin may not call the sidecar", http.StatusForbidden)
 			return
 		}
-	}
-	if !h.authorized(r.Header.Get("Authorization")) {
-		w.Header().Set("WWW-Authenticate", "Bearer")
-		http.Error(w, `send "Authorization: Bearer TOKEN" with the token in the state folder's agent.token`, http.StatusUnauthorized)
-		return
 	}
 	if r.Header.Get("Mcp-Protocol-Version") < firstStatelessVersion && (r.Header.Get("Mcp-Session-Id") != "" || initializes(r)) {
 		h.stateful.ServeHTTP(w, r)

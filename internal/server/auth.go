@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"crypto/subtle"
+	"net/http"
 	"strings"
 
 	"google.golang.org/grpc"
@@ -69,6 +70,19 @@ func (t Tokens) RoleOf(authorization string) Role {
 		return Agent
 	}
 	return Anyone
+}
+
+// Require lets through only HTTP requests with a token that has the role.
+func (t Tokens) Require(role Role, next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if t.RoleOf(r.Header.Get("Authorization")) < role {
+			w.Header().Set("WWW-Authenticate", "Bearer")
+			file := map[Role]string{Agent: "agent.token", Operator: "operator.token"}[role]
+			http.Error(w, `send "Authorization: Bearer TOKEN" with the token in the state folder's `+file, http.StatusUnauthorized)
+			return
+		}
+		next.ServeHTTP(w, r)
+	})
 }
 
 func (t Tokens) authorize(ctx context.Context) (context.Context, error) {

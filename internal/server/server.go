@@ -140,6 +140,12 @@ func logLevel(code codes.Code) logging.Level {
 // SetServing turns health to SERVING.
 func (s *Server) SetServing() { s.setHealth(grpc_health_v1.HealthCheckResponse_SERVING) }
 
+// Serving reports what health says.
+func (s *Server) Serving(ctx context.Context) bool {
+	response, _ := s.health.Check(ctx, &grpc_health_v1.HealthCheckRequest{})
+	return response.GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING
+}
+
 func (s *Server) setHealth(status grpc_health_v1.HealthCheckResponse_ServingStatus) {
 	s.health.SetServingStatus("", status)
 	s.health.SetServingStatus(pb.SidecarService_ServiceDesc.ServiceName, status)

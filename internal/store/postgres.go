@@ -106,6 +106,21 @@ func openPostgres(ctx context.Context, s Settings, log *slog.Logger) (*postgres,
 	return p, nil
 }
 
+// Ping reports whether the settings' PostgreSQL takes a connection. It changes nothing there.
+func Ping(ctx context.Context, s Settings) error {
+	config, err := s.URL.config()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, postgresTimeout)
+	defer cancel()
+	c, err := pgx.ConnectConfig(ctx, config)
+	if err != nil {
+		return err
+	}
+	return c.Close(ctx)
+}
+
 // migrate lets sidecars that start together take turns, so that only the first changes the schema.
 func (p *postgres) migrate(ctx context.Context) error {
 	tx, err := p.db.BeginTx(ctx, nil)

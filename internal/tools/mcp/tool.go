@@ -14,6 +14,8 @@ import (
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/trace"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -32,9 +34,16 @@ type remoteTool struct {
 func (t *remoteTool) Spec() tool.Spec { return t.spec }
 
 func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, error) {
-	p := params{Name: t.name, Arguments: jsontext.Value(call.Arguments)}
+	p := params{Name: t.name, Arguments: jsontext.Value(call.Arguments), Meta: map[string]any{}}
 	if !call.Key.IsZero() {
-		p.Meta = map[string]any{KeyMeta: call.Key.String()}
+		p.Meta[KeyMeta] = call.Key.String()
+	}
+	if trace.SpanContextFromContext(ctx).IsValid() {
+		carrier := propagation.MapCarrier{}
+		propagation.TraceContext{}.Inject(ctx, carrier)
+		for key, value := range carrier {
+			p.Meta[key] = value
+		}
 	}
 	var result callResult
 	s, err := t.upstream.current(ctx)

@@ -1,0 +1,129 @@
+// Package telemetry watches the chain and the RPCs, for Prometheus and for OpenTelemetry. It changes
+// nothing of what it watches.
+package telemetry
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"strings"
+	"sync"
+
+	grpcprom "github.com/grpc-ecosystem/go-grpc-middleware/providers/prometheus"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/toolsidecar/toolsidecar/internal/catalog"
+	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	"github.com/toolsidecar/toolsidecar/internal/server"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// maxToolLabels bounds the tools that are counted under their own names.
+const maxToolLabels = 500
+
+// Metrics has no label whose values a model, an agent or a session id can add to.
+type Metrics struct {
+	registry         *prometheus.Registry
+	rpcs             *grpcprom.ServerMetrics
+	calls, repairs   *prometheus.CounterVec
+	retries, replays prometheus.Counter
+	seconds          *prometheus.HistogramVec
+	open             prometheus.Gauge
+
+	mu    sync.Mutex
+	named map[string]bool
+}
+
+// NewMetrics makes a registry of its own. sessions counts the sessions in memory.
+func NewMetrics(c *catalog.Catalog, sessions func() int) *Metrics {
+	m := &Metrics{registry: prometheus.NewRegistry(), rpcs: grpcprom.NewServerMetrics(), named: map[string]bool{}}
+	m.registry.MustRegister(m.rpcs, upstreams{c}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	add := promauto.With(prometheus.WrapRegistererWithPrefix("toolsidecar_", m.registry))
+	m.calls = add.NewCounterVec(prometheus.CounterOpts{Name: "calls_total", Help: "Calls that have ended, without replays."}, []string{"tool", "status", "category"})
+	m.repairs = add.NewCounterVec(prometheus.CounterOpts{Name: "repairs_total", Help: "Repairs to names and arguments."}, []string{"kind"})
+	m.retries = add.NewCounter(prometheus.CounterOpts{Name: "retries_total", Help: "Attempts after a call's first."})
+	m.replays = add.NewCounter(prometheus.CounterOpts{Name: "replays_total", Help: "Calls that were answered from their idempotency key."})
+	m.open = add.NewGauge(prometheus.GaugeOpts{Name: "open_calls", Help: "Calls that run or wait."})
+	m.seconds = add.NewHistogramVec(prometheus.HistogramOpts{
+		Name: "call_duration_seconds", Help: "The time until a call's result, waits included.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 10),
+	}, []string{"tool"})
+	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "sessions", Help: "Sessions that have state in memory."}, func() float64 { return float64(sessions()) })
+	return m
+}
+
+// Handler serves the metrics.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
+}
+
+// Middleware counts RPCs.
+func (m *Metrics) Middleware() server.Middleware {
+	return server.Middleware{Unary: m.rpcs.UnaryServerInterceptor(), Stream: m.rpcs.StreamServerInterceptor()}
+}
+
+// Observe is the interceptor.Stage that counts calls.
+func (m *Metrics) Observe(ctx context.Context, call *tool.Call, next interceptor.Handler) *tool.Result {
+	m.open.Inc()
+	defer m.open.Dec()
+	r := next(ctx, call)
+	if r.Replayed {
+		m.replays.Inc()
+		return r
+	}
+	name := m.label(call.Spec)
+	m.calls.WithLabelValues(name, word(r.Status), category(r)).Inc()
+	m.seconds.WithLabelValues(name).Observe(r.Duration.Seconds())
+	m.retries.Add(float64(max(r.Attempts-1, 0)))
+	for _, repair := range r.Repairs {
+		m.repairs.WithLabelValues(repair.Kind).Inc()
+	}
+	return r
+}
+
+// label names a tool if the operator did. A model can name a WASM tool, and an agent its own functions.
+func (m *Metrics) label(spec *tool.Spec) string {
+	if spec == nil {
+		return "(unresolved)"
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if len(m.named) < maxToolLabels && (spec.Source == tool.Builtin || strings.HasPrefix(spec.Source, "mcp:")) {
+		m.named[spec.Name] = true
+	}
+	if m.named[spec.Name] {
+		return spec.Name
+	}
+	return "(" + spec.Source + ")"
+}
+
+func word(enum fmt.Stringer) string {
+	name := strings.TrimPrefix(strings.TrimPrefix(enum.String(), "CALL_STATUS_"), "ERROR_CATEGORY_")
+	return strings.ToLower(name)
+}
+
+func category(r *tool.Result) string {
+	if r.Error == nil {
+		return ""
+	}
+	return word(cmp.Or(r.Error.Category, tool.ExecutionError))
+}
+
+// upstreams reads the state of the MCP servers when it is asked.
+type upstreams struct{ catalog *catalog.Catalog }
+
+var upstreamUp = prometheus.NewDesc("toolsidecar_upstream_up", "1 while an MCP server is up.", []string{"source"}, nil)
+
+func (upstreams) Describe(out chan<- *prometheus.Desc) { out <- upstreamUp }
+
+func (u upstreams) Collect(out chan<- prometheus.Metric) {
+	sources, _ := u.catalog.Sources()
+	for _, s := range sources {
+		if strings.HasPrefix(s.Name, "mcp:") {
+			out <- prometheus.MustNewConstMetric(upstreamUp, prometheus.GaugeValue, map[bool]float64{true: 1}[s.State == tool.Up], s.Name)
+		}
+	}
+}

@@ -1,0 +1,122 @@
+package telemetry
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"time"
+
+	"go.opentelemetry.io/otel"
+	"go.opentelemetry.io/otel/attribute"
+	"go.opentelemetry.io/otel/codes"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracegrpc"
+	"go.opentelemetry.io/otel/exporters/otlp/otlptrace/otlptracehttp"
+	"go.opentelemetry.io/otel/propagation"
+	"go.opentelemetry.io/otel/sdk/resource"
+	sdktrace "go.opentelemetry.io/otel/sdk/trace"
+	"go.opentelemetry.io/otel/trace"
+	"google.golang.org/grpc/metadata"
+
+	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// maxContent bounds the arguments and the result in a span.
+const maxContent = 16 << 10
+
+// Tracer sends a span for each call over OTLP.
+type Tracer struct {
+	provider *sdktrace.TracerProvider
+	tracer   trace.Tracer
+	// shown gives a call's redacted arguments. It is nil unless content was asked for.
+	shown func(*tool.Call) string
+}
+
+func env(name string) string { return strings.ToLower(strings.TrimSpace(os.Getenv(name))) }
+
+// NewTracer returns nil unless the standard OTEL_ variables ask for traces.
+func NewTracer(ctx context.Context, shown func(*tool.Call) string, log *slog.Logger) (*Tracer, error) {
+	asked := cmp.Or(env("OTEL_TRACES_EXPORTER"), env("OTEL_EXPORTER_OTLP_ENDPOINT"), env("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")) != ""
+	switch exporters := cmp.Or(env("OTEL_TRACES_EXPORTER"), "otlp"); {
+	case !asked || exporters == "none" || env("OTEL_SDK_DISABLED") == "true":
+		return nil, nil
+	case !strings.Contains(exporters, "otlp"):
+		return nil, fmt.Errorf("OTEL_TRACES_EXPORTER is %q, and the sidecar has only otlp", exporters)
+	}
+	var (
+		exporter sdktrace.SpanExporter
+		err      error
+	)
+	switch protocol := cmp.Or(env("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL"), env("OTEL_EXPORTER_OTLP_PROTOCOL"), "http/protobuf"); protocol {
+	case "grpc":
+		exporter, err = otlptracegrpc.New(ctx)
+	case "http/protobuf":
+		exporter, err = otlptracehttp.New(ctx)
+	default:
+		err = fmt.Errorf("the OTLP protocol is %q; want grpc or http/protobuf", protocol)
+	}
+	if err != nil {
+		return nil, err
+	}
+	otel.SetErrorHandler(otel.ErrorHandlerFunc(func(err error) { log.Warn("traces cannot be sent", "error", err) }))
+	self, err := resource.New(ctx, resource.WithTelemetrySDK(),
+		resource.WithAttributes(attribute.String("service.name", "toolsidecar"), attribute.String("service.version", tool.Version)), resource.WithFromEnv())
+	if err != nil {
+		return nil, err
+	}
+	t := &Tracer{provider: sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(self))}
+	t.tracer = t.provider.Tracer("toolsidecar")
+	if slices.Contains([]string{"true", "span_only", "span_and_event"}, env("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")) {
+		t.shown = shown
+	}
+	return t, nil
+}
+
+// Close sends the spans that are left, if the receiver takes them soon.
+func (t *Tracer) Close() error {
+	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Second)
+	defer cancel()
+	if err := t.provider.Shutdown(ctx); err != nil {
+		otel.Handle(err)
+	}
+	return nil
+}
+
+// Observe is the interceptor.Stage that makes the span. Tools find it in their context, and pass it on.
+func (t *Tracer) Observe(ctx context.Context, call *tool.Call, next interceptor.Handler) *tool.Result {
+	if !trace.SpanContextFromContext(ctx).IsValid() {
+		header := func(name string) string { return strings.Join(metadata.ValueFromIncomingContext(ctx, name), ",") }
+		ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": header("traceparent"), "tracestate": header("tracestate")})
+	}
+	ctx, span := t.tracer.Start(ctx, "execute_tool", trace.WithAttributes(attribute.String("gen_ai.operation.name", "execute_tool")))
+	defer span.End()
+	r := next(ctx, call)
+	// A name that a model invented stays out of the span's name, by which backends group.
+	span.SetName(strings.TrimSpace("execute_tool " + r.Tool))
+	span.SetAttributes(
+		attribute.String("gen_ai.tool.name", cmp.Or(r.Tool, r.Requested)),
+		attribute.String("gen_ai.tool.type", "function"),
+		attribute.String("gen_ai.tool.call.id", text.Clip(string(r.CallID), 256)),
+		attribute.String("gen_ai.conversation.id", call.Session.ID),
+		attribute.String("toolsidecar.execution_id", string(r.ExecutionID)),
+		attribute.String("toolsidecar.requested_tool", r.Requested),
+		attribute.String("toolsidecar.status", word(r.Status)),
+		attribute.Int("toolsidecar.attempts", r.Attempts),
+		attribute.Int("toolsidecar.repairs", len(r.Repairs)),
+		attribute.Bool("toolsidecar.replayed", r.Replayed),
+	)
+	if r.Error != nil {
+		span.SetAttributes(attribute.String("error.type", category(r)))
+		span.SetStatus(codes.Error, r.Error.Code) // The message may quote arguments or output.
+	}
+	if t.shown != nil {
+		span.SetAttributes(attribute.String("gen_ai.tool.call.arguments", text.Clip(t.shown(call), maxContent)),
+			attribute.String("gen_ai.tool.call.result", text.Clip(r.Text, maxContent)))
+	}
+	return r
+}
