@@ -42,6 +42,7 @@ func main() {
 		approveCommand(),
 		denyCommand(),
 		grantsCommand(),
+		consoleCommand(),
 		policyCommand(),
 		initCommand(),
 		doctorCommand(),

@@ -105,6 +105,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.addBuilder,
 		d.startMCPServers,
 		d.loadWASMTools,
+		d.addConsole,
 		d.serve,
 		d.serveHTTP,
 	} {

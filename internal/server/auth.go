@@ -51,6 +51,7 @@ var roles = map[string]Role{
 	pb.SidecarService_RemoveTool_FullMethodName:         Operator,
 	pb.SidecarService_ListInstalledTools_FullMethodName: Operator,
 	pb.SidecarService_RevokeGrant_FullMethodName:        Operator,
+	pb.SidecarService_CreateConsoleLink_FullMethodName:  Operator,
 }
 
 // Tokens are the bearer tokens of the two roles.

@@ -43,6 +43,8 @@ type Options struct {
 	Hosts   *hosted.Hosts
 	Tokens  Tokens
 	Log     *slog.Logger
+	// ConsoleLink makes a login link. It is nil where no console is served.
+	ConsoleLink func(operator string) (url string, expires time.Time)
 	// OnCloseSession holds what else ends with a session, such as its processes.
 	OnCloseSession []func(sessionID string)
 	// Observers see every RPC, inside logging and outside recovery.

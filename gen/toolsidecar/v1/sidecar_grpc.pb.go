@@ -43,6 +43,7 @@ const (
 	SidecarService_WatchEscalations_FullMethodName   = "/toolsidecar.v1.SidecarService/WatchEscalations"
 	SidecarService_ListGrants_FullMethodName         = "/toolsidecar.v1.SidecarService/ListGrants"
 	SidecarService_RevokeGrant_FullMethodName        = "/toolsidecar.v1.SidecarService/RevokeGrant"
+	SidecarService_CreateConsoleLink_FullMethodName  = "/toolsidecar.v1.SidecarService/CreateConsoleLink"
 	SidecarService_InstallTool_FullMethodName        = "/toolsidecar.v1.SidecarService/InstallTool"
 	SidecarService_RemoveTool_FullMethodName         = "/toolsidecar.v1.SidecarService/RemoveTool"
 	SidecarService_ListInstalledTools_FullMethodName = "/toolsidecar.v1.SidecarService/ListInstalledTools"
@@ -92,6 +93,9 @@ type SidecarServiceClient interface {
 	ListGrants(ctx context.Context, in *ListGrantsRequest, opts ...grpc.CallOption) (*ListGrantsResponse, error)
 	// Operator. Ends a grant.
 	RevokeGrant(ctx context.Context, in *RevokeGrantRequest, opts ...grpc.CallOption) (*RevokeGrantResponse, error)
+	// Operator. Makes a link that logs one browser in to the web console. On a sidecar that was started
+	// without --http it is FAILED_PRECONDITION.
+	CreateConsoleLink(ctx context.Context, in *CreateConsoleLinkRequest, opts ...grpc.CallOption) (*CreateConsoleLinkResponse, error)
 	// Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
 	// still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
 	// another source's tool ALREADY_EXISTS; neither changes anything.
@@ -300,6 +304,16 @@ func (c *sidecarServiceClient) RevokeGrant(ctx context.Context, in *RevokeGrantR
 	return out, nil
 }
 
+func (c *sidecarServiceClient) CreateConsoleLink(ctx context.Context, in *CreateConsoleLinkRequest, opts ...grpc.CallOption) (*CreateConsoleLinkResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(CreateConsoleLinkResponse)
+	err := c.cc.Invoke(ctx, SidecarService_CreateConsoleLink_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *sidecarServiceClient) InstallTool(ctx context.Context, in *InstallToolRequest, opts ...grpc.CallOption) (*InstallToolResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InstallToolResponse)
@@ -374,6 +388,9 @@ type SidecarServiceServer interface {
 	ListGrants(context.Context, *ListGrantsRequest) (*ListGrantsResponse, error)
 	// Operator. Ends a grant.
 	RevokeGrant(context.Context, *RevokeGrantRequest) (*RevokeGrantResponse, error)
+	// Operator. Makes a link that logs one browser in to the web console. On a sidecar that was started
+	// without --http it is FAILED_PRECONDITION.
+	CreateConsoleLink(context.Context, *CreateConsoleLinkRequest) (*CreateConsoleLinkResponse, error)
 	// Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
 	// still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
 	// another source's tool ALREADY_EXISTS; neither changes anything.
@@ -439,6 +456,9 @@ func (UnimplementedSidecarServiceServer) ListGrants(context.Context, *ListGrants
 }
 func (UnimplementedSidecarServiceServer) RevokeGrant(context.Context, *RevokeGrantRequest) (*RevokeGrantResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method RevokeGrant not implemented")
+}
+func (UnimplementedSidecarServiceServer) CreateConsoleLink(context.Context, *CreateConsoleLinkRequest) (*CreateConsoleLinkResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method CreateConsoleLink not implemented")
 }
 func (UnimplementedSidecarServiceServer) InstallTool(context.Context, *InstallToolRequest) (*InstallToolResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method InstallTool not implemented")
@@ -726,6 +746,24 @@ func _SidecarService_RevokeGrant_Handler(srv interface{}, ctx context.Context, d
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SidecarService_CreateConsoleLink_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(CreateConsoleLinkRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).CreateConsoleLink(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_CreateConsoleLink_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).CreateConsoleLink(ctx, req.(*CreateConsoleLinkRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _SidecarService_InstallTool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(InstallToolRequest)
 	if err := dec(in); err != nil {
@@ -834,6 +872,10 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "RevokeGrant",
 			Handler:    _SidecarService_RevokeGrant_Handler,
+		},
+		{
+			MethodName: "CreateConsoleLink",
+			Handler:    _SidecarService_CreateConsoleLink_Handler,
 		},
 		{
 			MethodName: "InstallTool",

@@ -1411,6 +1411,43 @@ class RevokeGrantResponse(google.protobuf.message.Message):
 global___RevokeGrantResponse = RevokeGrantResponse
 
 @typing.final
+class CreateConsoleLinkRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OPERATOR_FIELD_NUMBER: builtins.int
+    operator: builtins.str
+    """Who will decide in that browser, for the record. Unset: "operator"."""
+    def __init__(
+        self,
+        *,
+        operator: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["operator", b"operator"]) -> None: ...
+
+global___CreateConsoleLinkRequest = CreateConsoleLinkRequest
+
+@typing.final
+class CreateConsoleLinkResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    URL_FIELD_NUMBER: builtins.int
+    EXPIRE_TIME_FIELD_NUMBER: builtins.int
+    url: builtins.str
+    """Works once. Whoever opens it can approve calls."""
+    @property
+    def expire_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        url: builtins.str = ...,
+        expire_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["expire_time", b"expire_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["expire_time", b"expire_time", "url", b"url"]) -> None: ...
+
+global___CreateConsoleLinkResponse = CreateConsoleLinkResponse
+
+@typing.final
 class ExecuteBatchRequest(google.protobuf.message.Message):
     """The fields that ExecuteToolRequest has too mean the same, for each call."""
 

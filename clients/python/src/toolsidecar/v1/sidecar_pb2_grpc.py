@@ -116,6 +116,11 @@ class SidecarServiceStub(object):
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantResponse.FromString,
                 _registered_method=True)
+        self.CreateConsoleLink = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/CreateConsoleLink',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.CreateConsoleLinkRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.CreateConsoleLinkResponse.FromString,
+                _registered_method=True)
         self.InstallTool = channel.unary_unary(
                 '/toolsidecar.v1.SidecarService/InstallTool',
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.InstallToolRequest.SerializeToString,
@@ -255,6 +260,14 @@ class SidecarServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def CreateConsoleLink(self, request, context):
+        """Operator. Makes a link that logs one browser in to the web console. On a sidecar that was started
+        without --http it is FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def InstallTool(self, request, context):
         """Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
         still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
@@ -360,6 +373,11 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     servicer.RevokeGrant,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantResponse.SerializeToString,
+            ),
+            'CreateConsoleLink': grpc.unary_unary_rpc_method_handler(
+                    servicer.CreateConsoleLink,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.CreateConsoleLinkRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.CreateConsoleLinkResponse.SerializeToString,
             ),
             'InstallTool': grpc.unary_unary_rpc_method_handler(
                     servicer.InstallTool,
@@ -811,6 +829,33 @@ class SidecarService(object):
             '/toolsidecar.v1.SidecarService/RevokeGrant',
             toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantRequest.SerializeToString,
             toolsidecar_dot_v1_dot_sidecar__pb2.RevokeGrantResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def CreateConsoleLink(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/CreateConsoleLink',
+            toolsidecar_dot_v1_dot_sidecar__pb2.CreateConsoleLinkRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.CreateConsoleLinkResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -136,6 +136,14 @@ class SidecarServiceStub:
     ]
     """Operator. Ends a grant."""
 
+    CreateConsoleLink: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.CreateConsoleLinkRequest,
+        toolsidecar.v1.sidecar_pb2.CreateConsoleLinkResponse,
+    ]
+    """Operator. Makes a link that logs one browser in to the web console. On a sidecar that was started
+    without --http it is FAILED_PRECONDITION.
+    """
+
     InstallTool: grpc.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.InstallToolRequest,
         toolsidecar.v1.sidecar_pb2.InstallToolResponse,
@@ -267,6 +275,14 @@ class SidecarServiceAsyncStub:
         toolsidecar.v1.sidecar_pb2.RevokeGrantResponse,
     ]
     """Operator. Ends a grant."""
+
+    CreateConsoleLink: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.CreateConsoleLinkRequest,
+        toolsidecar.v1.sidecar_pb2.CreateConsoleLinkResponse,
+    ]
+    """Operator. Makes a link that logs one browser in to the web console. On a sidecar that was started
+    without --http it is FAILED_PRECONDITION.
+    """
 
     InstallTool: grpc.aio.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.InstallToolRequest,
@@ -431,6 +447,16 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolsidecar.v1.sidecar_pb2.RevokeGrantResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.RevokeGrantResponse]]:
         """Operator. Ends a grant."""
+
+    @abc.abstractmethod
+    def CreateConsoleLink(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.CreateConsoleLinkRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.CreateConsoleLinkResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.CreateConsoleLinkResponse]]:
+        """Operator. Makes a link that logs one browser in to the web console. On a sidecar that was started
+        without --http it is FAILED_PRECONDITION.
+        """
 
     @abc.abstractmethod
     def InstallTool(

@@ -1,0 +1,89 @@
+// Logs in, picks the page, and keeps it fresh. A page is {title, element, update, every}.
+
+import { api, logIn, logOut } from "./api.js";
+import { h } from "./dom.js";
+import { grantsPage } from "./grants.js";
+import { inboxPage } from "./inbox.js";
+import { sessionsPage, timelinePage } from "./sessions.js";
+import { toolsPage } from "./tools.js";
+
+const $ = (selector) => document.querySelector(selector);
+// The inbox outlives a visit to another page, and a new login, and with it what was typed there.
+const inbox = inboxPage();
+let page, timer, updated;
+let turn = 0;
+
+function show(next) {
+  page = next;
+  updated = -Infinity;
+  $("nav").hidden = $("#logout").hidden = !next.update;
+  $("main").replaceChildren(next.element);
+  $("main").focus({ preventScroll: true });
+  scrollTo(0, 0);
+}
+
+function showLoggedOut(why) {
+  turn++;
+  document.title = "toolsidecar";
+  $("#trouble").textContent = $("#workspace").textContent = "";
+  show({
+    element: h("section.card.login", h("h1", "Log in"), h("p", why + ". For a new link, run this in the sidecar's workspace:"),
+      h("pre.command", "sidecar console")),
+  });
+}
+
+async function refresh() {
+  clearTimeout(timer);
+  if (!page?.update) return;
+  const mine = ++turn;
+  let trouble = "";
+  try {
+    const state = await api("inbox");
+    if (mine !== turn) return;
+    const count = state.pending.length + (state.more ? "+" : "");
+    if ($("#count").textContent !== count) $("#count").textContent = count;
+    $("#count").classList.toggle("some", count !== "0");
+    $("#workspace").textContent = state.workspace;
+    document.title = `${count === "0" ? "" : `(${count}) `}${page.title} · toolsidecar`;
+    if (updated < 0 || (!document.hidden && performance.now() - updated >= page.every)) {
+      updated = performance.now();
+      await page.update(state);
+    }
+  } catch (error) {
+    if (error.status === 401 && mine === turn) return showLoggedOut(error.message);
+    trouble = error.message + " Trying again…";
+  }
+  if (mine !== turn) return;
+  if ($("#trouble").textContent !== trouble) $("#trouble").textContent = trouble;
+  timer = setTimeout(refresh, 1000);
+}
+
+async function route() {
+  const secret = location.hash.match(/^#login=(.*)/)?.[1];
+  if (secret !== undefined) {
+    turn++;
+    clearTimeout(timer);
+    history.replaceState(null, "", "#/inbox");
+    try {
+      await logIn(secret);
+    } catch (error) {
+      // A spent link does no harm in a browser that is logged in already.
+      if (!(await api("inbox").catch(() => false))) return showLoggedOut(error.message.replace(/\.?\s*$/, ""));
+    }
+  }
+  const [, name, key, before] = location.hash.split("/");
+  if (name === "sessions") show(key ? timelinePage(key, before) : sessionsPage());
+  else if (name === "grants") show(grantsPage());
+  else if (name === "tools") show(toolsPage());
+  else show(inbox);
+  for (const link of document.querySelectorAll("nav a")) {
+    link.ariaCurrent = link.hash === "#/" + (page === inbox ? "inbox" : name) ? "page" : null;
+  }
+  await refresh();
+}
+
+$("#logout").onclick = () => logOut().then(() => showLoggedOut("You have logged out"), (error) => ($("#trouble").textContent = error.message));
+addEventListener("hashchange", route);
+addEventListener("storage", () => page?.update || route()); // Another tab has logged in.
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+route();

@@ -1,0 +1,132 @@
+package console
+
+import (
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/x509"
+	"encoding/pem"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	linkLife  = 5 * time.Minute
+	loginLife = 12 * time.Hour
+	// maxPasses bounds the unused links, and the logins. One more ends the oldest.
+	maxPasses = 64
+)
+
+// passes holds secrets that stand for an operator for a while. It keeps only their digests.
+type passes struct {
+	life time.Duration
+	mu   sync.Mutex
+	all  []pass
+}
+
+type pass struct {
+	digest   [sha256.Size]byte
+	operator string
+	expires  time.Time
+}
+
+func (p *passes) issue(operator string, now time.Time) (secret string, expires time.Time) {
+	secret, expires = rand.Text(), now.Add(p.life)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.all = append(p.all, pass{sha256.Sum256([]byte(secret)), operator, expires})
+	p.all = p.all[max(len(p.all)-maxPasses, 0):]
+	return secret, expires
+}
+
+func (p *passes) index(secret string, now time.Time) int {
+	digest := sha256.Sum256([]byte(secret))
+	return slices.IndexFunc(p.all, func(q pass) bool { return q.digest == digest && now.Before(q.expires) })
+}
+
+func (p *passes) holder(secret string, now time.Time) (operator string, ok bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := p.index(secret, now); i >= 0 {
+		return p.all[i].operator, true
+	}
+	return "", false
+}
+
+// spend is holder, after which the secret is void.
+func (p *passes) spend(secret string, now time.Time) (operator string, ok bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	i := p.index(secret, now)
+	if i < 0 {
+		return "", false
+	}
+	operator = p.all[i].operator
+	p.all = slices.Delete(p.all, i, i+1)
+	return operator, true
+}
+
+// Link returns a URL that logs one browser in. Decisions made there are recorded under the
+// operator's name. The secret is in the fragment, so fetching a preview of the link does not spend it.
+func (c *Console) Link(operator string) (link string, expires time.Time) {
+	secret, expires := c.links.issue(operator, c.o.Now())
+	return c.base.Scheme + "://" + net.JoinHostPort(c.host(), c.base.Port()) + Path + "#login=" + secret, expires
+}
+
+// host is the name under which a browser is most likely to reach the console and trust it.
+func (c *Console) host() string {
+	bound := c.base.Hostname()
+	wildcard := net.ParseIP(bound).IsUnspecified()
+	if cert := c.certificate(); cert != nil && (wildcard || cert.VerifyHostname(bound) != nil) {
+		if i := slices.IndexFunc(cert.DNSNames, func(name string) bool { return !strings.HasPrefix(name, "*") }); i >= 0 {
+			return cert.DNSNames[i]
+		}
+		if wildcard && len(cert.IPAddresses) > 0 {
+			return cert.IPAddresses[0].String()
+		}
+	}
+	if wildcard {
+		return "localhost"
+	}
+	return bound
+}
+
+// certificate reads the file each time, as the listener does, so that a renewal needs no restart.
+func (c *Console) certificate() *x509.Certificate {
+	if c.o.CertFile == "" {
+		return nil
+	}
+	data, _ := os.ReadFile(c.o.CertFile) // Without it the listener refuses every connection, and says why.
+	for block, rest := pem.Decode(data); block != nil; block, rest = pem.Decode(rest) {
+		if block.Type == "CERTIFICATE" {
+			cert, _ := x509.ParseCertificate(block.Bytes)
+			return cert
+		}
+	}
+	return nil
+}
+
+func (c *Console) login(r *http.Request) (any, error) {
+	var body struct {
+		Secret string `json:"secret"`
+	}
+	if err := decode(r, &body); err != nil {
+		return nil, err
+	}
+	operator, ok := c.links.spend(body.Secret, c.o.Now())
+	if !ok {
+		return nil, errLinkSpent
+	}
+	c.o.Log.InfoContext(r.Context(), "console login", "operator", operator, "from", r.RemoteAddr)
+	token, _ := c.logins.issue(operator, c.o.Now())
+	return object{"token": token}, nil
+}
+
+func (c *Console) logout(r *request) (any, error) {
+	c.logins.spend(r.token, c.o.Now())
+	return object{}, nil
+}

@@ -1,0 +1,106 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// RecentCalls is how many of the latest calls the overviews count, so that their cost does not grow
+// with the journal.
+const RecentCalls = 20_000
+
+// InventedNames decodes at most this many refusals, and none that is larger than this.
+const (
+	maxInventedCalls = 2000
+	maxInventedBytes = 256 << 10
+)
+
+// recent is the condition for the latest calls. It takes RecentCalls.
+const recent = `seq > (SELECT COALESCE(MAX(seq), 0) FROM calls) - ?`
+
+var unescapeZero = strings.NewReplacer("\x010", "\x00", "\x011", "\x01")
+
+// Tally counts the recent calls of one session or tool.
+type Tally struct {
+	Name string
+	// Failed includes calls whose outcome is unknown.
+	Calls, Failed, Refused int
+	Last                   time.Time
+}
+
+// RecentSessions returns at most limit sessions, the last to have made a call first.
+func (s *Store) RecentSessions(ctx context.Context, limit int) ([]Tally, error) {
+	return s.tally(ctx, "session", limit)
+}
+
+// RecentTools is RecentSessions for tools. Calls that found no tool count under the empty name.
+func (s *Store) RecentTools(ctx context.Context, limit int) ([]Tally, error) {
+	return s.tally(ctx, "tool", limit)
+}
+
+func (s *Store) tally(ctx context.Context, by string, limit int) (all []Tally, err error) {
+	s.db.settle()
+	var (
+		t    Tally
+		last int64
+	)
+	// Grouping by an expression keeps the planner from walking the whole index of sessions.
+	err = s.db.reader(ctx).each(`SELECT `+by+` || '', COUNT(*), COUNT(*) FILTER (WHERE status IN (?, ?)), COUNT(*) FILTER (WHERE status = ?), MAX(created)
+		FROM calls WHERE `+recent+` GROUP BY 1 ORDER BY MAX(seq) DESC LIMIT ?`,
+		[]any{int64(tool.Failed), int64(tool.OutcomeUnknown), int64(tool.Refused), RecentCalls, limit},
+		[]any{&t.Name, &t.Calls, &t.Failed, &t.Refused, &last}, func() error {
+			t.Name, t.Last = unescapeZero.Replace(t.Name), time.UnixMicro(last)
+			all = append(all, t)
+			return nil
+		})
+	return all, err
+}
+
+// Invented is a name that models called and that was no tool in their scope.
+type Invented struct {
+	Name  string
+	Calls int
+	// Suggestions are those that the latest such call was given.
+	Suggestions []string
+}
+
+// InventedNames returns at most limit names from the recent calls, the most frequent first.
+func (s *Store) InventedNames(ctx context.Context, limit int) ([]*Invented, error) {
+	s.db.settle()
+	var record []byte
+	names := map[string]*Invented{}
+	err := s.db.reader(ctx).each(`SELECT record FROM calls WHERE `+recent+` AND tool = '' AND status = ? AND LENGTH(record) <= ? ORDER BY seq DESC LIMIT ?`,
+		[]any{RecentCalls, int64(tool.Refused), maxInventedBytes, maxInventedCalls}, []any{&record}, func() error {
+			call := &pb.Call{}
+			if err := proto.Unmarshal(record, call); err != nil {
+				return err
+			}
+			if name, e := call.GetResult().GetRequestedTool(), call.GetResult().GetError(); e.GetCategory() == tool.ToolNotFound {
+				if names[name] == nil {
+					names[name] = &Invented{Name: name, Suggestions: e.GetSuggestions()}
+				}
+				names[name].Calls++
+			}
+			return nil
+		})
+	all := slices.SortedFunc(maps.Values(names), func(a, b *Invented) int { return cmp.Or(b.Calls-a.Calls, cmp.Compare(a.Name, b.Name)) })
+	return all[:min(len(all), limit)], err
+}
+
+// PendingIDs returns the ids of the escalations that wait, oldest first. It reads no record, and so
+// is cheap enough to poll.
+func (s *Store) PendingIDs(ctx context.Context, limit int) (ids []string, err error) {
+	var id string
+	err = s.db.reader(ctx).each(`SELECT id FROM escalations WHERE state = 1 AND expires > ? ORDER BY opened + 0 LIMIT ?`,
+		[]any{s.Now().UnixMicro(), limit}, []any{&id}, func() error { ids = append(ids, id); return nil })
+	return ids, err
+}
