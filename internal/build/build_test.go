@@ -182,7 +182,7 @@ func TestCallerWithAKeyGetsTheEventsSoFarAndThenTheRest(t *testing.T) {
 	request.IdempotencyKey = "k"
 	ctx, leave := context.WithCancel(t.Context())
 	first := follow(ctx, t, s, request)
-	first.untilOutput("waiting")
+	first.untilWaiting()
 	leave()
 
 	other := described("Something else.")
@@ -192,7 +192,7 @@ func TestCallerWithAKeyGetsTheEventsSoFarAndThenTheRest(t *testing.T) {
 	finish(t, s, repair(first.events[0].GetStarted().GetBuildId(), ""), tool.Refused, "build_running")
 
 	second := follow(t.Context(), t, s, request)
-	second.untilOutput("waiting")
+	second.untilWaiting()
 	same := func(a, b []*pb.StreamBuildResponse) bool {
 		return slices.EqualFunc(a, b, func(a, b *pb.StreamBuildResponse) bool { return proto.Equal(a, b) })
 	}
@@ -209,7 +209,7 @@ func TestInterruptOrLeavingStopsTheBuildAndItsProcesses(t *testing.T) {
 	background := calls(run("flock lock sleep 600 & until ! flock -n lock true; do sleep 0.02; done; echo waiting; wait"))
 	s := start(t, script(t, background, background), "", "")
 	b := follow(t.Context(), t, s, needBash(t))
-	b.untilOutput("waiting")
+	b.untilWaiting()
 	_, err := s.Client.Interrupt(t.Context(), &pb.InterruptRequest{})
 	st.Must(t, err)
 	b.end(tool.Failed, "interrupted")
@@ -217,7 +217,7 @@ func TestInterruptOrLeavingStopsTheBuildAndItsProcesses(t *testing.T) {
 
 	ctx, leave := context.WithCancel(t.Context())
 	b = follow(ctx, t, s, needBash(t))
-	b.untilOutput("waiting")
+	b.untilWaiting()
 	leave()
 	st.Eventually(t, "the process has ended", func() bool { return !held(b.folder(s) + "/lock") })
 }
@@ -232,7 +232,7 @@ func TestBuildsPastTheCapWaitTheirTurn(t *testing.T) {
 	m := script(t, blocked, writes(bashScript), done, writes(bashScript), done)
 	s := start(t, m, "max_concurrent: 1", "")
 	first := follow(t.Context(), t, s, needBash(t))
-	first.untilOutput("waiting")
+	first.untilWaiting()
 	second := follow(t.Context(), t, s, needBash(t))
 	second.until(func(e *pb.StreamBuildResponse) bool {
 		return strings.Contains(e.GetLog().GetMessage(), "max_concurrent")

@@ -122,7 +122,7 @@ func (j *job) execute(ctx context.Context, code, line string, c sandbox.Command,
 }
 
 // A flaw is a check that the software failed, and that a model may be able to mend.
-type flaw struct{ code, message string } //nolint:errname // It reads as a noun where it is used.
+type flaw struct{ code, message string }
 
 func (f *flaw) Error() string { return f.message }
 

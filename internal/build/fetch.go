@@ -102,7 +102,7 @@ func (j *job) fetchLine(ctx context.Context) (string, error) {
 		if isFile(j.root, "vendor/modules.txt") {
 			return "", nil
 		}
-		return "go list -mod=mod -buildvcs=false -e -deps -test -f '{{with .Error}}{{.}}{{end}}' ./...", nil
+		return "go list -mod=mod -buildvcs=false -deps -test ./... >/dev/null", nil
 	case Rust:
 		return "cargo fetch --offline 2>/dev/null || cargo fetch", nil
 	case JavaScript, TypeScript:

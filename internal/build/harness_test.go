@@ -189,10 +189,11 @@ func (f *follower) until(pick func(*pb.StreamBuildResponse) bool) *pb.StreamBuil
 	}
 }
 
-func (f *follower) untilOutput(words string) {
+// untilWaiting reads until a command prints "waiting".
+func (f *follower) untilWaiting() {
 	f.t.Helper()
 	f.until(func(e *pb.StreamBuildResponse) bool {
-		return e.GetLog().GetOutput() && strings.Contains(e.GetLog().GetMessage(), words)
+		return e.GetLog().GetOutput() && strings.Contains(e.GetLog().GetMessage(), "waiting")
 	})
 }
 

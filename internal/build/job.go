@@ -263,8 +263,9 @@ func (j *job) log(message, details string) {
 	j.reporting.Lock()
 	defer j.reporting.Unlock()
 	entry.Phase = j.phase
-	logs := j.result.GetLogs()
-	j.result.Logs = append(logs[max(len(logs)+1-maxResultLogs, 0):], entry)
+	if j.result.Logs = append(j.result.Logs, entry); len(j.result.GetLogs()) > maxResultLogs {
+		j.result.Logs = j.result.GetLogs()[1:]
+	}
 	j.feed.add(&Event{Event: &pb.StreamBuildResponse_Log{Log: entry}})
 	j.call.Progress(tool.Event{Text: entry.GetMessage()})
 }

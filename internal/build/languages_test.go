@@ -12,6 +12,7 @@ import (
 	"testing"
 
 	"github.com/toolsidecar/toolsidecar/internal/build"
+	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -225,4 +226,35 @@ func TestPythonPackagesComeFromTheUsersIndexWithoutShowingItsPassword(t *testing
 	st.Equal(t, "the password is shown", strings.Contains(b.transcript()+m.told(2), "the-password"), false)
 	st.Equal(t, "artifact", b.GetArtifactPath(), filepath.Join(output, b.GetBuildId(), "main.py"))
 	st.Equal(t, "the copy", shell(t, `cd "$(dirname "$1")"; PYTHONPATH=.deps python3 -c 'import main; print(main.double(21))'`, b.GetArtifactPath()), "42")
+}
+
+func TestGoModulesAndCratesComeFromTheUsersMirrors(t *testing.T) {
+	st.Program(t, "cargo")
+	mirror, internet := t.TempDir(), st.NewInternet(t)
+	server := internet.Local(http.FileServer(http.Dir(mirror)).ServeHTTP)
+	var module bytes.Buffer
+	archive := zip.NewWriter(&module)
+	w, _ := archive.Create("example.test/twice@v1.0.0/twice.go")
+	_, _ = io.WriteString(w, "package twice\nfunc Double(n int) int { return 2 * n }\n")
+	st.Must(t, archive.Close())
+	put(t, mirror, files{
+		"example.test/twice/@v/list": "v1.0.0\n", "example.test/twice/@v/v1.0.0.info": `{"Version": "v1.0.0"}`,
+		"example.test/twice/@v/v1.0.0.mod": "module example.test/twice\n", "example.test/twice/@v/v1.0.0.zip": module.String(),
+		"twice-1.0.0/Cargo.toml": "[package]\nname = \"twice\"\nversion = \"1.0.0\"\n", "twice-1.0.0/src/lib.rs": rustDouble,
+		"config.json":      fmt.Sprintf(`{"dl": "%s/{crate}.crate"}`, server.URL),
+		"home/config.toml": fmt.Sprintf("[source.crates-io]\nreplace-with = \"mine\"\n[source.mine]\nregistry = \"sparse+%s/\"\n", server.URL),
+	})
+	sum := shell(t, `cd "$1"; tar czf twice.crate twice-1.0.0; sha256sum twice.crate`, mirror)[:64]
+	put(t, mirror, files{"tw/ic/twice": fmt.Sprintf(`{"name": "twice", "vers": "1.0.0", "deps": [], "cksum": %q, "features": {}}`, sum)})
+	t.Setenv("GOPROXY", server.URL)
+	t.Setenv("GOSUMDB", "off")
+	t.Setenv("CARGO_HOME", mirror+"/home")
+	m := script(t,
+		writes(files{"lib.go": "package double\nimport \"example.test/twice\"\nvar double = twice.Double\n", "lib_test.go": "package double\n" + goTest}), done,
+		calls(run(`echo 'twice = "1"' >>Cargo.toml; echo '#[test] fn doubles() { assert_eq!(twice::double(2), 4); }' >src/lib.rs`)), done)
+	s := start(t, m, "", "", internet.Option())
+	t.Cleanup(func() { _ = sandbox.RemoveAll(s.Dir.Path("sandbox")) }) // Go leaves its modules read-only.
+	for _, language := range []build.Language{build.Go, build.Rust} {
+		st.Equal(t, "tests that passed", finish(t, s, need(build.Library, language), tool.OK).GetTestsPassed(), 1)
+	}
 }

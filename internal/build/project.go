@@ -63,9 +63,9 @@ func isFile(root *os.Root, name string) bool {
 
 // ownFiles lists a project's files, the shallowest first.
 func ownFiles(root *os.Root) (names []string) {
-	_ = fs.WalkDir(root.FS(), ".", func(path string, entry fs.DirEntry, err error) error {
+	_ = fs.WalkDir(root.FS(), ".", func(path string, entry fs.DirEntry, _ error) error {
 		switch {
-		case err != nil || path == ".":
+		case path == ".":
 		case len(names) == maxCopiedFiles:
 			return fs.SkipAll
 		case entry.IsDir() && (isDerived(path) || path == "dist" || path == "vendor" || strings.HasPrefix(entry.Name(), ".")):

@@ -16,12 +16,11 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/text"
 )
 
-// Type is what is built, and Language what it is written in. Each is its enum value's name in lower
-// case, without the prefix. Empty means not given.
-type (
-	Type     string
-	Language string
-)
+// Type is what is built: its enum value's name in lower case, without the prefix. Empty means not given.
+type Type string
+
+// Language is what it is written in, named as a Type is.
+type Language string
 
 // The types.
 const (

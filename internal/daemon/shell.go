@@ -11,9 +11,9 @@ import (
 )
 
 // ownFiles lists what no tool may see: the state of this sidecar and of the user's others, and the
-// files that hold its tokens.
+// files that hold its tokens and TLS key.
 func (d *Daemon) ownFiles() []string {
-	paths := []string{string(d.Dir), statedir.SocketFallback(), d.options.AgentTokenFile, d.options.OperatorTokenFile}
+	paths := []string{string(d.Dir), statedir.SocketFallback(), d.options.AgentTokenFile, d.options.OperatorTokenFile, d.options.TLS.Key}
 	if base, err := statedir.Base(); err == nil {
 		paths = append(paths, base)
 	}

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/egress"
@@ -157,6 +159,16 @@ func (s *Sandbox) confine(ctx context.Context, sp *space, k *keeper, p *Process,
 	}
 	if p.Tier == Landlock {
 		confinement.Connect = append(confinement.Connect, k.proxy.port)
+	}
+	for _, registry := range c.Registries {
+		host, portText, _ := net.SplitHostPort(registry.String())
+		switch port, _ := strconv.Atoi(portText); {
+		case !slices.Contains(loopbackNames, host):
+		case p.Tier == Full:
+			k.proxy.forward(ctx, p, registry.String(), port)
+		default:
+			confinement.Connect = append(confinement.Connect, port)
+		}
 	}
 	k.proxy.announce(p, env)
 	return confinement, nil

@@ -10,19 +10,15 @@ import (
 	"net"
 	"net/http"
 	"net/http/httputil"
-	"net/netip"
 	"net/url"
-	"os"
 	"strconv"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/net/netutil"
 
 	"github.com/toolsidecar/toolsidecar/internal/egress"
-	"github.com/toolsidecar/toolsidecar/internal/sandbox/helper"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 )
 
@@ -40,26 +36,18 @@ type proxy struct {
 	guard  *egress.Guard
 	port   int
 	server *http.Server
+	life   context.Context
 	cancel context.CancelFunc
 	served sync.WaitGroup
 }
 
 func startProxy(ctx context.Context, k *keeper, guard *egress.Guard) (*proxy, error) {
-	socket, err := k.socket(ctx, syscall.AF_INET)
-	if err != nil {
-		return nil, err
-	}
-	defer socket.Close()
-	fd := int(socket.Fd())
-	if err := errors.Join(syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}), syscall.Listen(fd, maxProxyConnections)); err != nil {
-		return nil, err
-	}
-	listener, err := net.FileListener(socket)
+	listener, err := k.listenInside(ctx, 0)
 	if err != nil {
 		return nil, err
 	}
 	life, cancel := context.WithCancel(context.Background())
-	x := &proxy{keeper: k, guard: guard, port: listener.Addr().(*net.TCPAddr).Port, cancel: cancel}
+	x := &proxy{keeper: k, guard: guard, port: listener.Addr().(*net.TCPAddr).Port, life: life, cancel: cancel}
 	x.server = &http.Server{
 		Handler: x, ReadHeaderTimeout: proxyDialTimeout, IdleTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0),
 		BaseContext: func(net.Listener) context.Context { return life },
@@ -72,18 +60,6 @@ func (x *proxy) close() {
 	x.cancel()
 	_ = x.server.Close()
 	x.served.Wait()
-}
-
-// socket makes a TCP socket in the network of the keeper's commands.
-func (k *keeper) socket(ctx context.Context, family uint32) (*os.File, error) {
-	r, err := k.ask(ctx, helper.Socket, family)
-	if err != nil {
-		return nil, err
-	}
-	if len(r.fds) != 1 {
-		return nil, errors.New("the sandbox could not make a socket")
-	}
-	return os.NewFile(uintptr(r.fds[0]), "socket"), nil
 }
 
 // announce points a command at the proxy. Its loopback is reached directly, unless a host of that
@@ -194,50 +170,6 @@ func (x *proxy) dialInside(ctx context.Context, target *url.URL) net.Conn {
 	return x.keeper.dialLoopback(ctx, target.Hostname(), int(port))
 }
 
-// Dial connects to a port of the command's loopback, or returns nil if nothing listens there.
-func (p *Process) Dial(ctx context.Context, port int) net.Conn {
-	return p.keeper.dialLoopback(ctx, "localhost", port)
-}
-
-func (k *keeper) dialLoopback(ctx context.Context, name string, port int) net.Conn {
-	hosts := []string{name}
-	if name == "localhost" {
-		hosts = loopbackNames[1:]
-	}
-	for _, host := range hosts {
-		addr, err := netip.ParseAddr(host)
-		if err != nil || !addr.IsLoopback() {
-			return nil
-		}
-		family, to := uint32(syscall.AF_INET6), syscall.Sockaddr(&syscall.SockaddrInet6{Port: port, Addr: addr.As16()})
-		if addr.Is4() {
-			family, to = syscall.AF_INET, &syscall.SockaddrInet4{Port: port, Addr: addr.As4()}
-		}
-		if conn := k.connect(ctx, family, to); conn != nil {
-			return conn
-		}
-	}
-	return nil
-}
-
-func (k *keeper) connect(ctx context.Context, family uint32, to syscall.Sockaddr) net.Conn {
-	socket, err := k.socket(ctx, family)
-	if err != nil {
-		return nil
-	}
-	defer socket.Close()
-	fd := int(socket.Fd())
-	_ = syscall.SetsockoptTimeval(fd, syscall.SOL_SOCKET, syscall.SO_SNDTIMEO, &syscall.Timeval{Sec: 5})
-	for err = syscall.EINTR; errors.Is(err, syscall.EINTR); {
-		err = syscall.Connect(fd, to)
-	}
-	if err != nil && !errors.Is(err, syscall.EISCONN) {
-		return nil
-	}
-	conn, _ := net.FileConn(socket)
-	return conn
-}
-
 func tunnel(ctx context.Context, w http.ResponseWriter, upstream net.Conn) {
 	client, buffered, err := http.NewResponseController(w).Hijack()
 	if err != nil {
@@ -249,9 +181,45 @@ func tunnel(ctx context.Context, w http.ResponseWriter, upstream net.Conn) {
 		return
 	}
 	early, _ := buffered.Peek(buffered.Reader.Buffered())
+	_, _ = upstream.Write(early)
+	join(client, upstream)
+}
+
+// forward shows a port of the machine's loopback on the private one for as long as a command lives,
+// since Go's programs never use a proxy for such an address.
+func (x *proxy) forward(ctx context.Context, p *Process, address string, port int) {
+	listener, err := x.keeper.listenInside(ctx, port)
+	if err != nil {
+		return // The command then meets what the session has put there.
+	}
+	x.served.Go(func() {
+		defer listener.Close()
+		select {
+		case <-p.groupEnded:
+		case <-x.life.Done():
+		}
+	})
+	x.served.Go(func() {
+		for limited := netutil.LimitListener(listener, maxProxyConnections); ; {
+			client, err := limited.Accept()
+			if err != nil {
+				return
+			}
+			x.served.Go(func() {
+				defer client.Close()
+				if upstream, err := x.guard.Dial(x.life, address, true); err == nil {
+					defer upstream.Close()
+					defer context.AfterFunc(x.life, func() { client.Close(); upstream.Close() })()
+					join(client, upstream)
+				}
+			})
+		}
+	})
+}
+
+func join(client, upstream net.Conn) {
 	var sending sync.WaitGroup
 	sending.Go(func() {
-		_, _ = upstream.Write(early)
 		_, _ = io.Copy(upstream, client)
 		if half, ok := upstream.(interface{ CloseWrite() error }); !ok || half.CloseWrite() != nil {
 			upstream.Close()
