@@ -37,6 +37,7 @@ export function time(iso) {
 }
 
 export function duration(ms) {
+  if (ms < 0.1) return "<0.1 ms";
   if (ms < 1000) return ms.toFixed(ms < 10 ? 1 : 0) + " ms";
   return ms < 120_000 ? (ms / 1000).toFixed(1) + " s" : (ms / 60_000).toFixed(1) + " min";
 }
@@ -44,7 +45,7 @@ export function duration(ms) {
 // bar draws a stretch of a whole. Both numbers are fractions.
 export function bar(from, length, kind) {
   const fill = h("span." + kind);
-  fill.style.marginLeft = Math.min(Math.max(from, 0), 0.99) * 100 + "%";
+  fill.style.marginLeft = `min(${Math.max(from, 0) * 100}%, 100% - 4px)`;
   fill.style.width = length * 100 + "%";
   return h("span.bar", { ariaHidden: "true" }, fill);
 }

@@ -55,7 +55,7 @@ function card(e, onSettled) {
   const prefix = h("input.mono", { name: "prefix", ariaLabel: "Command prefix", placeholder: "go test", spellcheck: false, autocapitalize: "off" });
   const leaveGuard = h("input", { type: "checkbox", name: "leaveGuard" });
   const guardLabel = h("label", leaveGuard, "also when they leave a guard");
-  const reason = h("input", { name: "reason", ariaLabel: "Reason", placeholder: "Reason (the model reads it if you deny)", maxLength: 4096, autocomplete: "off" });
+  const reason = h("input", { name: "reason", ariaLabel: "Reason for the decision", placeholder: "Why not? The model reads it.", maxLength: 4096, autocomplete: "off" });
   const button = (kind, value, label) => h("button" + kind, { value, onclick: () => decide(value) }, label);
   const once = button(".primary", "once", "Approve once");
   const controls = h("fieldset",
