@@ -103,7 +103,7 @@ func (o *Options) discover() (err error) {
 	}
 	// Without a token, the server says what to send.
 	switch o.Token = cmp.Or(o.Token, os.Getenv("SIDECAR_TOKEN")); {
-	case o.Token != "" || dirErr != nil:
+	case o.Token != "" || dir == "":
 	case o.Operator:
 		o.Token, _ = statedir.ReadLine(dir.Path(statedir.OperatorToken))
 	case !strings.HasPrefix(o.Address, "unix:"):

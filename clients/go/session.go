@@ -137,7 +137,7 @@ func (s *Session) ExecuteBatch(ctx context.Context, batch *pb.ExecuteBatchReques
 	var accepted []*pb.AcceptedCall
 	results, err := s.run(ctx, request.GetIdempotencyKey(), func(wait *durationpb.Duration) (results []*pb.ToolResult, _ error) {
 		request.ApprovalWait = wait
-		stream, err := s.client.SidecarServiceClient.ExecuteBatch(ctx, request)
+		stream, err := s.client.ExecuteBatch(ctx, request)
 		for err == nil {
 			var event *pb.ExecuteBatchResponse
 			if event, err = stream.Recv(); event.GetAccepted() != nil {

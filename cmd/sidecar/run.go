@@ -55,8 +55,11 @@ func supervise(child *exec.Cmd, signals <-chan os.Signal) exitCode {
 		}
 		return 126
 	}
-	ended := make(chan error, 1)
-	go func() { ended <- child.Wait() }()
+	ended := make(chan struct{})
+	go func() {
+		defer close(ended)
+		_ = child.Wait() // ProcessState says how it ended.
+	}()
 	for {
 		select {
 		case s := <-signals:
