@@ -1,0 +1,107 @@
+package repocheck
+
+import (
+	"flag"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/daemon"
+	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+var release = flag.String("release", "", "write a state folder of this version of the sidecar into that folder, which must be new")
+
+// The records of a release's state folder must never lapse.
+const forEver = "store: {retention: 876000h}\napproval: {ttl: 876000h}\nlimits: {per_turn: 1}\noutput: {max_text_bytes: 1024}\n"
+
+var (
+	turn     = st.In(&pb.Session{Id: "budget", TurnId: "1"})
+	longText = strings.Repeat("a", 1000) + "MIDDLE" + strings.Repeat("z", 1000)
+)
+
+func onState(dir string) st.Option {
+	return st.With(func(o *daemon.Options) { o.StateDir = dir })
+}
+
+// writeRelease stores one of each kind of record.
+func writeRelease(t *testing.T, dir string) {
+	st.Must(t, os.Mkdir(dir, 0o755))
+	s := st.Start(t, st.Config(forEver))
+	s.Execute("Counter", `{"n": 9007199254740993, "é": [1.0]}`, st.Key("done"))
+	s.Execute("tool_call", `{"calls":[{"name":"counter"},{"name":"echo"}]}`, st.Key("envelope"))
+	s.Execute("echo", `{"long":"`+longText+`"}`, st.Key("long"))
+	s.Execute("invented", "{")
+	s.Execute("echo", "{}", turn)
+	s.Execute("payment", `{"is":"pending"}`)
+	s.Approve(s.Execute("payment", `{"is":"once"}`))
+	s.Approve(s.Execute("payment", `{"is":"always"}`), func(r *pb.ApproveEscalationRequest) { r.Scope = tool.Always })
+	s.Approve(s.Execute("payment", `{"is":"denied"}`), func(r *pb.ApproveEscalationRequest) {
+		r.Decision, r.Reason = pb.ApprovalDecision_APPROVAL_DECISION_DENY, "Never."
+	})
+	_, err := s.Client.Interrupt(t.Context(), &pb.InterruptRequest{IdempotencyKey: "closed"})
+	st.Must(t, err)
+	// The files are copied while a call runs, so they are as a crash would leave them.
+	running := s.Go("blocker", "{}", st.Key("open"))
+	<-s.Entered
+	journal, err := s.Client.ListCalls(t.Context(), &pb.ListCallsRequest{})
+	st.Must(t, err)
+	st.Must(t, os.WriteFile(filepath.Join(dir, "journal.json"), []byte(protojson.Format(journal)), 0o644))
+	st.Must(t, os.Mkdir(filepath.Join(dir, "state"), 0o755))
+	for _, name := range []string{"sidecar.db", "sidecar.db-wal"} {
+		data, err := os.ReadFile(s.Dir.Path(name))
+		st.Must(t, err)
+		st.Must(t, os.WriteFile(filepath.Join(dir, "state", name), data, 0o644))
+	}
+	s.Gate <- struct{}{}
+	<-running
+}
+
+func TestEveryReleasesStateFolderOpensWhole(t *testing.T) {
+	if *release != "" {
+		writeRelease(t, *release)
+	}
+	releases, err := filepath.Glob("testdata/releases/*")
+	st.Must(t, err)
+	st.Equal(t, "there is a release", len(releases) > 0, true)
+	for _, dir := range releases {
+		t.Run(filepath.Base(dir), func(t *testing.T) {
+			state := filepath.Join(st.ShortDir(t), "state")
+			st.Must(t, os.CopyFS(state, os.DirFS(filepath.Join(dir, "state"))))
+			s := st.Start(t, st.Config(forEver), onState(state))
+			s.Advance(time.Hour)
+			st.Must(t, s.Store.Prune(t.Context()))
+
+			data, err := os.ReadFile(filepath.Join(dir, "journal.json"))
+			st.Must(t, err)
+			journal := &pb.ListCallsResponse{}
+			st.Must(t, protojson.Unmarshal(data, journal))
+			for _, was := range journal.GetCalls() {
+				if now := s.Record(was.GetResult()); was.GetResult().GetStatus() != tool.Open && !proto.Equal(now, was) {
+					t.Errorf("a record changed from\n%v\nto\n%v", was, now)
+				}
+			}
+
+			st.Want(t, s.Execute("Counter", `{"é":[1.0],"n":9007199254740993}`, st.Key("done")), tool.OK, "run 1")
+			st.Want(t, s.Execute("tool_call", `{"calls":[{"name":"counter"},{"name":"echo"}]}`, st.Key("envelope")), tool.OK, "run 2")
+			st.Want(t, s.Execute("blocker", "{}", st.Key("open")), tool.OutcomeUnknown)
+			st.Want(t, s.Execute("counter", "{}", st.Key("closed")), tool.Skipped)
+			st.Want(t, s.Execute("echo", `{"n":2}`, turn), tool.Refused, "Per-turn")
+			long := s.Execute("echo", `{"long":"`+longText+`"}`, st.Key("long"))
+			st.Want(t, s.Execute("read_output", `{"execution_id":"`+long.GetExecutionId()+`","offset":700}`), tool.OK, "MIDDLE")
+			st.Equal(t, "runs", s.Runs("counter")+s.Runs("echo")+s.Runs("blocker"), 0)
+
+			st.Equal(t, "the pending escalation", s.Pending().GetId(), s.Execute("payment", `{"is":"pending"}`).GetEscalation().GetId())
+			st.Want(t, s.Execute("payment", `{"is":"once"}`), tool.OK)
+			st.Want(t, s.Execute("payment", `{"is":"always"}`, st.In(&pb.Session{Id: "new"})), tool.OK)
+			st.Want(t, s.Execute("payment", `{"is":"denied"}`), tool.Refused, "Never.")
+		})
+	}
+}
