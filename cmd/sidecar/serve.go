@@ -52,6 +52,7 @@ func (f *serveFlags) start(ctx context.Context) (*daemon.Daemon, error) {
 		return nil, fmt.Errorf("--log-level: want debug, info, warn or error, not %q", f.logLevel)
 	}
 	f.Log = newLogger(level)
+	relaxCollector()
 	return daemon.Start(ctx, f.Options)
 }
 

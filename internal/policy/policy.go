@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -67,7 +68,7 @@ func (p *Policy) Decide(in Input) Decision {
 	default:
 		d.Reason = "No rule matches, and the policy's default is to " + d.Verdict.String() + "."
 	}
-	if len(p.Rules) == 0 {
+	if in.Shell == nil && !slices.ContainsFunc(p.Rules, func(r Rule) bool { return r.names(in.Tool) }) {
 		return d
 	}
 	line, args := ReadLine(in.Shell), sync.OnceValue(func() any { return celValue(in.Args()) })
@@ -98,6 +99,8 @@ func (p *Policy) Decide(in Input) Decision {
 	return d
 }
 
+func (r Rule) names(name string) bool { return len(r.Tools) == 0 || tool.MatchAny(r.Tools, name) }
+
 func (r Rule) matches(in Input, line Line, args func() any) (bool, error) {
 	commands := line.Suspects
 	if *r.Decision == tool.Allow {
@@ -107,7 +110,7 @@ func (r Rule) matches(in Input, line Line, args func() any) (bool, error) {
 		}
 		commands = line.Commands
 	}
-	if len(r.Tools) > 0 && !tool.MatchAny(r.Tools, in.Tool) {
+	if !r.names(in.Tool) {
 		return false, nil
 	}
 	if r.When == nil {

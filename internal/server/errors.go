@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"slices"
 
 	"google.golang.org/genproto/googleapis/rpc/errdetails"
@@ -51,14 +52,25 @@ var statuses = []struct {
 	{context.DeadlineExceeded, codes.DeadlineExceeded, "DEADLINE_EXCEEDED"},
 }
 
-func errorMapper() Middleware {
+func errorMapper(log *slog.Logger) Middleware {
+	finish := func(ctx context.Context, method string, err error) error {
+		err = toStatus(err)
+		switch s := status.Convert(err); s.Code() {
+		case codes.OK, codes.Canceled, codes.NotFound:
+		case codes.Internal, codes.Unknown:
+			log.ErrorContext(ctx, "an RPC failed", "method", method, "error", s.Message())
+		default:
+			log.InfoContext(ctx, "an RPC was refused", "method", method, "code", s.Code().String(), "error", s.Message())
+		}
+		return err
+	}
 	return Middleware{
-		func(ctx context.Context, req any, _ *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
+		func(ctx context.Context, req any, info *grpc.UnaryServerInfo, next grpc.UnaryHandler) (any, error) {
 			resp, err := next(ctx, req)
-			return resp, toStatus(err)
+			return resp, finish(ctx, info.FullMethod, err)
 		},
-		func(srv any, stream grpc.ServerStream, _ *grpc.StreamServerInfo, next grpc.StreamHandler) error {
-			return toStatus(next(srv, stream))
+		func(srv any, stream grpc.ServerStream, info *grpc.StreamServerInfo, next grpc.StreamHandler) error {
+			return finish(stream.Context(), info.FullMethod, next(srv, stream))
 		},
 	}
 }

@@ -15,7 +15,6 @@ import (
 	validate "github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/protovalidate"
 	"github.com/grpc-ecosystem/go-grpc-middleware/v2/interceptors/recovery"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/health"
 	"google.golang.org/grpc/health/grpc_health_v1"
 	"google.golang.org/grpc/keepalive"
@@ -109,34 +108,27 @@ func middleware(o Options) ([]Middleware, error) {
 	if err != nil {
 		return nil, err
 	}
-	logger := logging.LoggerFunc(func(ctx context.Context, level logging.Level, message string, fields ...any) {
-		o.Log.Log(ctx, slog.Level(level), message, fields...)
-	})
-	logOptions := []logging.Option{logging.WithLogOnEvents(logging.FinishCall), logging.WithLevels(logLevel)}
 	recovered := recovery.WithRecoveryHandler(func(p any) error {
 		o.Log.Error("panic", "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
 		return errPanic
 	})
-	list := []Middleware{{logging.UnaryServerInterceptor(logger, logOptions...), logging.StreamServerInterceptor(logger, logOptions...)}}
+	var list []Middleware
+	// Its fields cost a twentieth of a call even where they are dropped. The error mapper logs failures.
+	if o.Log.Enabled(context.Background(), slog.LevelDebug) {
+		logger := logging.LoggerFunc(func(ctx context.Context, _ logging.Level, message string, fields ...any) {
+			o.Log.DebugContext(ctx, message, fields...)
+		})
+		atEnd := logging.WithLogOnEvents(logging.FinishCall)
+		list = append(list, Middleware{logging.UnaryServerInterceptor(logger, atEnd), logging.StreamServerInterceptor(logger, atEnd)})
+	}
 	list = append(list, o.Observers...)
 	return append(list,
-		errorMapper(),
+		errorMapper(o.Log),
 		Middleware{recovery.UnaryServerInterceptor(recovered), recovery.StreamServerInterceptor(recovered)},
 		// Before validation, so that a stranger learns nothing of the contract.
 		Middleware{auth.UnaryServerInterceptor(o.Tokens.authorize), auth.StreamServerInterceptor(o.Tokens.authorize)},
 		Middleware{validate.UnaryServerInterceptor(validator), validate.StreamServerInterceptor(validator)},
 	), nil
-}
-
-func logLevel(code codes.Code) logging.Level {
-	switch code {
-	case codes.OK, codes.Canceled, codes.NotFound:
-		return logging.LevelDebug
-	case codes.Internal, codes.Unknown:
-		return logging.LevelError
-	default:
-		return logging.LevelInfo
-	}
 }
 
 // SetServing turns health to SERVING.

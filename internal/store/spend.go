@@ -51,8 +51,12 @@ func holder(c conn, session string, claim Claim) (id tool.ExecutionID, rooted bo
 		closed, anyClosed           int64
 		reused                      bool
 	)
-	err = c.each(`SELECT position, digest, execution, closed FROM keys WHERE session = ? AND key = ? AND position IN ('', ?)`,
-		[]any{column(session), column(claim.Key.Name), claim.Key.Position},
+	// SQLite builds a table for IN, which costs more than the lookup itself.
+	query := `SELECT position, digest, execution, closed FROM keys WHERE session = ? AND key = ? AND position = ?`
+	if claim.Key.Position != "" {
+		query = `SELECT position, digest, execution, closed FROM keys WHERE session = ? AND key = ? AND position IN ('', ?)`
+	}
+	err = c.each(query, []any{column(session), column(claim.Key.Name), claim.Key.Position},
 		[]any{&position, &digest, &execution, &closed}, func() error {
 			want := claim.RootDigest
 			if position == claim.Key.Position {
