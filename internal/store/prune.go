@@ -27,6 +27,8 @@ var expiries = []string{
 // Prune drops what is older than the retention time. Then, while the store is over its size cap, it
 // drops whole outputs, calls that hold no key, and the bodies of those that do, oldest first.
 func (s *Store) Prune(ctx context.Context) error {
+	s.pruning.Lock()
+	defer s.pruning.Unlock()
 	cutoff := s.Now().Add(-s.Retention).UnixMicro()
 	for _, statement := range expiries {
 		for n := int64(1); n > 0; {
@@ -39,13 +41,12 @@ func (s *Store) Prune(ctx context.Context) error {
 			}
 		}
 	}
-	var after int64
 	for _, step := range []func(conn) (bool, error){
 		func(c conn) (bool, error) {
 			n, err := c.exec(`DELETE FROM outputs WHERE seq = (SELECT MIN(seq) FROM outputs)`)
 			return n > 0, err
 		},
-		func(c conn) (bool, error) { return shrink(c, &after) },
+		func(c conn) (bool, error) { return shrink(c, &s.shrunk) },
 	} {
 		for more := true; more; {
 			size, err := s.db.size(ctx)
@@ -79,7 +80,13 @@ func shrink(c conn, after *int64) (more bool, err error) {
 			}
 			return nil
 		})
-	if err != nil || seq == 0 {
+	if err != nil {
+		return false, err
+	}
+	if seq == 0 {
+		// SQLite numbers rows from the highest that is left, so the position must not lie beyond that.
+		err := c.one(`SELECT COALESCE(MAX(seq), 0) FROM calls`, nil, &seq)
+		*after = min(from, seq)
 		return false, err
 	}
 	for _, seq := range keyed {
@@ -88,7 +95,8 @@ func shrink(c conn, after *int64) (more bool, err error) {
 		}
 	}
 	*after = seq
-	return true, c.do(`DELETE FROM calls WHERE seq > ? AND seq <= ? AND status <> 0 AND key = ''`, from, seq)
+	// The newest row stays, since SQLite would give its position to the next call.
+	return true, c.do(`DELETE FROM calls WHERE seq > ? AND seq <= ? AND seq < (SELECT MAX(seq) FROM calls) AND status <> 0 AND key = ''`, from, seq)
 }
 
 // abridge cuts a call's record down to what a replay cannot do without.

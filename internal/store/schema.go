@@ -52,6 +52,7 @@ CREATE TABLE budgets (
 	updated BIGINT NOT NULL,
 	PRIMARY KEY (session, name)
 ) {clustered};
+CREATE INDEX budgets_by_age ON budgets (updated);
 CREATE TABLE leases (owner TEXT PRIMARY KEY, expires BIGINT NOT NULL);
 CREATE TABLE changes (last BIGINT NOT NULL); -- numbers the changes to escalations
 INSERT INTO changes VALUES (0);

@@ -79,6 +79,10 @@ type Store struct {
 	// changed is closed, and replaced, at each change to an escalation.
 	changed chan struct{}
 
+	// pruning is held by Prune, and shrunk is the position up to which it has cut calls down.
+	pruning sync.Mutex
+	shrunk  int64
+
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 }
@@ -117,7 +121,7 @@ func Open(ctx context.Context, o Options) (_ *Store, err error) {
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.every(ctx, time.Second, "save results", s.catchUp)
 	s.every(ctx, time.Second, "expire escalations", s.expire)
-	s.every(ctx, time.Minute, "prune", s.Prune)
+	s.every(ctx, 5*time.Second, "prune", s.Prune)
 	if shared != nil {
 		s.every(ctx, min(o.Lease/5, time.Second), "reach the database", s.lease.renew)
 		s.every(ctx, o.Lease/5, "close the calls of dead sidecars", s.reap)

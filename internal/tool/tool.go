@@ -42,6 +42,8 @@ type Spec struct {
 	// Timeout bounds each attempt unless the operator or the request says otherwise.
 	// Zero means DefaultTimeout.
 	Timeout time.Duration
+	// MaxTimeout is a timeout that the operator set, which a request may only shorten.
+	MaxTimeout time.Duration
 	// DefaultRetry holds the retry settings that apply where nobody set others.
 	DefaultRetry Retry
 	// Cosmetic lists top-level arguments that are no part of a call's identity for a grant.
@@ -58,8 +60,6 @@ type Spec struct {
 	// Definition is a digest of what the tool declared. A grant holds only while it is unchanged.
 	// What a tool itself puts here, such as a digest of its code, becomes a part of it.
 	Definition string
-	// MaxTimeout is the operator's timeout for this tool, which a request may only shorten.
-	MaxTimeout time.Duration
 	// Retry and Repeats are the operator's overrides for this tool.
 	Retry   Retry
 	Repeats *Limit

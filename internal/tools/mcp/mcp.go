@@ -145,7 +145,7 @@ func (u *upstream) refresh(ctx context.Context, s *session) error {
 			ReadOnly:    d.Annotations.ReadOnly,
 			Idempotent:  d.Annotations.Idempotent,
 			Default:     tool.Ask,
-			Timeout:     u.settings.Timeout.Duration,
+			MaxTimeout:  u.settings.Timeout.Duration,
 			Upstream:    u.source.Name,
 		}
 		u.source.Tools = append(u.source.Tools, &remoteTool{u, d.Name, spec})
