@@ -13,8 +13,10 @@ import (
 
 func TestMistakesAreReportedWithTheirPlace(t *testing.T) {
 	for file, words := range map[string][]string{
-		"limits:\n  per_trun: 3":                                        {"c.yaml:2:3", `"per_trun"`, `"per_turn"`},
-		"policies: {}":                                                  {"c.yaml:1:1", `"policy"`},
+		"limits:\n  per_trun: 3": {"c.yaml:2:3", `"per_trun"`, `"per_turn"`},
+		"policies: {}":           {"c.yaml:1:1", `"policy"`},
+		"policy: {rules: [{tools: [a], when: , decision: allow}]}":      {"when", "empty"},
+		"```yaml\nrepair: true\n```":                                    {"Markdown"},
 		"mcpServer: {}":                                                 {`"mcpServers"`},
 		"mcpServers: {a: {comand: x}}":                                  {"1:18", `"command"`},
 		"mcpServers: {a: {args: [x]}}":                                  {"mcpServers.a", "command or url"},

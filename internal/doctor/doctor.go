@@ -2,6 +2,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
@@ -71,7 +72,7 @@ func Examine(ctx context.Context, o daemon.Options) []Finding {
 	for _, f := range build.Check(c.Builder) {
 		switch {
 		case f.OK:
-			r.add(OK, "builder: "+f.Subject, f.Detail, "")
+			r.add(OK, "builder: "+f.Subject, cmp.Or(f.Detail, "available"), "")
 		case f.Subject == "model" && c.Builder.Model != config.Defaults().Builder.Model:
 			r.add(Fault, "builder: "+f.Subject, "cannot be used", f.Detail)
 		default:

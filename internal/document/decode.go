@@ -58,7 +58,14 @@ func resolve(n *yaml.Node) *yaml.Node {
 
 func (d *decoder) value(n *yaml.Node, v reflect.Value, path string) {
 	n = resolve(n)
-	if !d.spend(n) || n.ShortTag() == "!!null" {
+	if !d.spend(n) {
+		return
+	}
+	if n.ShortTag() == "!!null" {
+		// To pass over an empty condition or verdict would quietly change what is allowed.
+		if v.Type().Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) {
+			d.fail(n, path, "the value is empty; give one, or take the key out")
+		}
 		return
 	}
 	if v.Kind() == reflect.Pointer {

@@ -91,7 +91,7 @@ func parse(name string, data []byte) (*yaml.Node, error) {
 	}
 	// YAML would read a JSON comment as part of a key, so a file named as JSON stays JSON.
 	if namedJSON(name) && len(bytes.TrimSpace(data)) > 0 {
-		return nil, fmt.Errorf("%s: %w", name, jsonErr)
+		return nil, fmt.Errorf("%s: %w%s", name, jsonErr, pasteHint(data))
 	}
 	dec := yaml.NewDecoder(bytes.NewReader(data))
 	for {
@@ -100,7 +100,7 @@ func parse(name string, data []byte) (*yaml.Node, error) {
 		case errors.Is(err, io.EOF):
 			return root, nil
 		case err != nil:
-			return nil, fmt.Errorf("%s: %w%s", name, err, tabHint(data))
+			return nil, fmt.Errorf("%s: %w%s", name, err, hint(data))
 		case len(doc.Content) == 0 || doc.Content[0].ShortTag() == "!!null":
 		case root != nil:
 			return nil, fmt.Errorf("%s:%d: a second YAML document starts here; join the two", name, doc.Line)
@@ -110,9 +110,20 @@ func parse(name string, data []byte) (*yaml.Node, error) {
 	}
 }
 
-func tabHint(data []byte) string {
+// hint names the likely cause of a syntax error in YAML, where that cannot be seen in an editor.
+func hint(data []byte) string {
 	if bytes.Contains(data, []byte("\n\t")) {
 		return " (YAML is indented with spaces, and this file has tabs)"
+	}
+	return pasteHint(data)
+}
+
+func pasteHint(data []byte) string {
+	switch {
+	case bytes.HasPrefix(bytes.TrimSpace(data), []byte("```")):
+		return " (the file starts with a Markdown fence; take the ``` lines out)"
+	case bytes.Contains(data, []byte("\u00a0")):
+		return " (the file has no-break spaces, as text from a web page does; replace them with plain ones)"
 	}
 	return ""
 }

@@ -88,7 +88,10 @@ func (t Test) Run(ctx context.Context, check func(context.Context, tool.Request)
 	default:
 		out.Reason = result.Error.Message
 	}
-	out.Passed = out.Got == out.Want && strings.Contains(out.Reason, t.Reason)
+	if !strings.Contains(out.Reason, t.Reason) {
+		out.Want += fmt.Sprintf(" with %q in the reason", t.Reason)
+	}
+	out.Passed = out.Got == out.Want
 	return out
 }
 

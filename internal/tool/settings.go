@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"time"
 )
 
@@ -53,11 +54,11 @@ const Unlimited Limit = -1
 
 // UnmarshalText reads a whole number or "unlimited".
 func (l *Limit) UnmarshalText(text []byte) error {
-	if string(text) == "unlimited" {
+	if strings.EqualFold(string(text), "unlimited") {
 		*l = Unlimited
 		return nil
 	}
-	n, err := strconv.Atoi(string(text))
+	n, err := strconv.Atoi(strings.TrimSuffix(string(text), ".0"))
 	if err != nil || n < 0 {
 		return fmt.Errorf("want a whole number from 0 up, or unlimited, not %q", text)
 	}

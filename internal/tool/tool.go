@@ -6,6 +6,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"strings"
 	"time"
 )
 
@@ -140,7 +141,7 @@ func (v Verdict) String() string { return verdicts[v] }
 // UnmarshalText reads "allow", "ask" or "deny".
 func (v *Verdict) UnmarshalText(text []byte) error {
 	for i, name := range verdicts {
-		if name == string(text) {
+		if strings.EqualFold(name, string(text)) {
 			*v = Verdict(i)
 			return nil
 		}
