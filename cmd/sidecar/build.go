@@ -112,7 +112,7 @@ func (f *buildFlags) run(ctx context.Context, c *client, args []string) error {
 		case result.GetStatus() == tool.OK:
 			return nil
 		case result != nil:
-			return exitCode(1)
+			return exitError(1)
 		}
 	}
 }

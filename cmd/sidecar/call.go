@@ -85,7 +85,7 @@ func (c *client) printResult(result *pb.ToolResult) error {
 		}
 	}
 	if result.GetStatus() != tool.OK {
-		return exitCode(1)
+		return exitError(1)
 	}
 	return nil
 }

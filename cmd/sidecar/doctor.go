@@ -34,7 +34,7 @@ func doctorCommand() *cobra.Command {
 				return err
 			}
 			if slices.ContainsFunc(findings, func(f doctor.Finding) bool { return f.Level == doctor.Fault }) {
-				return exitCode(1)
+				return exitError(1)
 			}
 			return nil
 		},

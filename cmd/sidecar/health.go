@@ -27,7 +27,7 @@ func healthCommand() *cobra.Command {
 			fmt.Println(response.GetStatus())
 		}
 		if response.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {
-			return exitCode(1)
+			return exitError(1)
 		}
 		return err
 	})

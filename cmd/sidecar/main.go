@@ -13,10 +13,10 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// exitCode ends the program with that code and no message.
-type exitCode int
+// exitError ends the program with that code and no message.
+type exitError int
 
-func (e exitCode) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
+func (e exitError) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
 func main() {
 	root := &cobra.Command{
@@ -51,7 +51,7 @@ func main() {
 		versionCommand(),
 	)
 	err := root.Execute()
-	if code, ok := errors.AsType[exitCode](err); ok {
+	if code, ok := errors.AsType[exitError](err); ok {
 		os.Exit(int(code))
 	}
 	if err != nil {

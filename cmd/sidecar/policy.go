@@ -90,7 +90,7 @@ func printOutcomes(outcomes []policytest.Outcome, asJSON bool) error {
 		return err
 	}
 	if failed > 0 {
-		return exitCode(1)
+		return exitError(1)
 	}
 	return nil
 }

@@ -47,7 +47,7 @@ func runCommand() *cobra.Command {
 }
 
 // supervise runs the command to its end, and returns the code that a shell would give.
-func supervise(child *exec.Cmd, signals <-chan os.Signal) exitCode {
+func supervise(child *exec.Cmd, signals <-chan os.Signal) exitError {
 	if err := child.Start(); err != nil {
 		fmt.Fprintln(os.Stderr, "sidecar:", err)
 		if errors.Is(err, exec.ErrNotFound) || errors.Is(err, fs.ErrNotExist) {
@@ -69,9 +69,9 @@ func supervise(child *exec.Cmd, signals <-chan os.Signal) exitCode {
 			}
 		case <-ended:
 			if status, ok := child.ProcessState.Sys().(syscall.WaitStatus); ok && status.Signaled() {
-				return exitCode(128 + int(status.Signal()))
+				return exitError(128 + int(status.Signal()))
 			}
-			return exitCode(child.ProcessState.ExitCode())
+			return exitError(child.ProcessState.ExitCode())
 		}
 	}
 }

@@ -23,6 +23,10 @@ def test_client_examples_run(code):
     run(sys.executable, "-W", "error", "-c", code)
 
 
+def test_readme_example_runs():
+    assert run(sys.executable, "-c", examples("../README.md")[0]) == "Rain in Oslo.\n"
+
+
 @pytest.mark.parametrize("code", examples("frameworks.md"), ids=["agents", "langchain", "pydantic", "loop"])
 def test_framework_examples_recover_and_resume(model, code):
     model.says(("a", "give.money_back", "{}"), ("b", "functions.Refund", "{'order': '17'}"))
