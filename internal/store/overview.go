@@ -24,8 +24,15 @@ const (
 	maxInventedBytes = 256 << 10
 )
 
-// recent is the condition for the latest calls. It takes RecentCalls.
-const recent = `seq > (SELECT COALESCE(MAX(seq), 0) FROM calls) - ?`
+// recent is the condition for the latest calls. It has both bounds, since PostgreSQL expects a third
+// of the table past a single one, and would read all of it.
+const recent = `seq > ? AND seq <= ?`
+
+func (s *Store) lastPosition(ctx context.Context) (position int64, err error) {
+	s.db.settle()
+	err = s.db.reader(ctx).one(`SELECT COALESCE(MAX(seq), 0) FROM calls`, nil, &position)
+	return position, err
+}
 
 var unescapeZero = strings.NewReplacer("\x010", "\x00", "\x011", "\x01")
 
@@ -48,7 +55,10 @@ func (s *Store) RecentTools(ctx context.Context, limit int) ([]Tally, error) {
 }
 
 func (s *Store) tally(ctx context.Context, by string, limit int) (all []Tally, err error) {
-	s.db.settle()
+	end, err := s.lastPosition(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var (
 		t    Tally
 		last int64
@@ -56,7 +66,7 @@ func (s *Store) tally(ctx context.Context, by string, limit int) (all []Tally, e
 	// Grouping by an expression keeps the planner from walking the whole index of sessions.
 	err = s.db.reader(ctx).each(`SELECT `+by+` || '', COUNT(*), COUNT(*) FILTER (WHERE status IN (?, ?)), COUNT(*) FILTER (WHERE status = ?), MAX(created)
 		FROM calls WHERE `+recent+` GROUP BY 1 ORDER BY MAX(seq) DESC LIMIT ?`,
-		[]any{int64(tool.Failed), int64(tool.OutcomeUnknown), int64(tool.Refused), RecentCalls, limit},
+		[]any{int64(tool.Failed), int64(tool.OutcomeUnknown), int64(tool.Refused), end - RecentCalls, end, limit},
 		[]any{&t.Name, &t.Calls, &t.Failed, &t.Refused, &last}, func() error {
 			t.Name, t.Last = unescapeZero.Replace(t.Name), time.UnixMicro(last)
 			all = append(all, t)
@@ -75,11 +85,14 @@ type Invented struct {
 
 // InventedNames returns at most limit names from the recent calls, the most frequent first.
 func (s *Store) InventedNames(ctx context.Context, limit int) ([]*Invented, error) {
-	s.db.settle()
+	end, err := s.lastPosition(ctx)
+	if err != nil {
+		return nil, err
+	}
 	var record []byte
 	names := map[string]*Invented{}
-	err := s.db.reader(ctx).each(`SELECT record FROM calls WHERE `+recent+` AND tool = '' AND status = ? AND LENGTH(record) <= ? ORDER BY seq DESC LIMIT ?`,
-		[]any{RecentCalls, int64(tool.Refused), maxInventedBytes, maxInventedCalls}, []any{&record}, func() error {
+	err = s.db.reader(ctx).each(`SELECT record FROM calls WHERE `+recent+` AND tool = '' AND status = ? AND LENGTH(record) <= ? ORDER BY seq DESC LIMIT ?`,
+		[]any{end - RecentCalls, end, int64(tool.Refused), maxInventedBytes, maxInventedCalls}, []any{&record}, func() error {
 			call := &pb.Call{}
 			if err := proto.Unmarshal(record, call); err != nil {
 				return err
