@@ -3,6 +3,7 @@ package console
 import (
 	"errors"
 	"slices"
+	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/text"
@@ -71,8 +72,9 @@ func (c *Console) tools(r *request) (any, error) {
 		"window": store.RecentCalls, "upstreams": upstreams, "total": len(specs),
 		"tools": wire.Each(specs[:min(len(specs), maxTools)], func(s *tool.Spec) object {
 			t := use[s.Name]
+			sentence, _, _ := strings.Cut(s.Description, ". ")
 			return object{
-				"name": text.VisibleLine(s.Name), "source": s.Source, "description": text.Clip(s.Description, 160), "readOnly": s.ReadOnly,
+				"name": text.VisibleLine(s.Name), "source": s.Source, "description": text.Clip(strings.TrimSuffix(sentence, "."), 160), "readOnly": s.ReadOnly,
 				"calls": t.Calls, "failed": t.Failed, "refused": t.Refused,
 			}
 		}),

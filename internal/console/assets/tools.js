@@ -15,7 +15,7 @@ function draw({ upstreams, invented, tools, total, window }) {
     ])),
     h("h2", "Names that models invent"),
     invented.length === 0 ? h("p.empty", "Every recent call named a tool.") :
-      table(["Name", "Suggested instead", "Share.wide.share", "Calls.number"], invented.map((i) => [
+      table(["Name", "Suggested instead", "Frequency.wide.share", "Calls.number"], invented.map((i) => [
         name(i.name || "(no name)"), h("span.mono", i.suggestions.join(", ")), bar(0, i.calls / invented[0].calls, "warn"), number(i.calls),
       ])),
     h("h2", tools.length < total ? `The ${number(tools.length)} most used of ${number(total)} tools` : "All tools"),
