@@ -3,7 +3,6 @@ package main
 import (
 	"os"
 	"runtime/debug"
-	"sync"
 	"time"
 )
 
@@ -12,9 +11,9 @@ import (
 var ballast []byte
 
 // relaxCollector trades some megabytes under load for speed, unless the operator has set the collector.
-var relaxCollector = sync.OnceFunc(func() {
-	if os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
+func relaxCollector() {
+	if ballast == nil && os.Getenv("GOGC") == "" && os.Getenv("GOMEMLIMIT") == "" {
 		ballast = make([]byte, 24<<20)
 		time.AfterFunc(time.Second, debug.FreeOSMemory) // Gives back what the start used.
 	}
-})
+}

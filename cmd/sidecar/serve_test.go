@@ -72,7 +72,7 @@ func TestPrintedGrpcurlLineWorksAsItStands(t *testing.T) {
 			s := u.serve()
 			st.Equal(t, "the config that was left alone is pointed out", strings.Contains(s.Greeting, "sidecar.yaml was left alone"), true)
 			u.env = append(u.env, "PATH="+filepath.Dir(st.Program(t, "grpcurl"))+":"+os.Getenv("PATH"))
-			u.expect(u.command("sh", "-c", s.Greeting[strings.Index(s.Greeting, "grpcurl "):]), 0, "CALL_STATUS_OK", "sidecar.yaml")
+			u.expect(u.command("sh", "-c", regexp.MustCompile(`grpcurl .*`).FindString(s.Greeting)), 0, "CALL_STATUS_OK", "sidecar.yaml")
 			u.expect(u.sidecar("address"), 0, s.Address)
 			info, err := os.Stat(u.state)
 			st.Must(t, err)

@@ -77,12 +77,12 @@ func (d *decoder) value(n *yaml.Node, v reflect.Value, path string) {
 	if len(d.errs) > errs {
 		return
 	}
-	if checker, ok := v.Addr().Interface().(interface{ Validate() error }); ok {
+	if checker, ok := reflect.TypeAssert[interface{ Validate() error }](v.Addr()); ok {
 		if err := checker.Validate(); err != nil {
 			d.fail(n, path, "%v", err)
 		}
 	}
-	if warner, ok := v.Addr().Interface().(interface{ Warning() string }); ok && warner.Warning() != "" {
+	if warner, ok := reflect.TypeAssert[interface{ Warning() string }](v.Addr()); ok && warner.Warning() != "" {
 		d.warnings = append(d.warnings, d.at(n, path, warner.Warning()))
 	}
 }
@@ -93,11 +93,12 @@ func (d *decoder) fill(n *yaml.Node, v reflect.Value, path string) {
 	case yaml.Unmarshaler:
 		err = target.UnmarshalYAML(n)
 	case encoding.TextUnmarshaler:
-		if n.Kind == yaml.ScalarNode {
+		switch {
+		case n.Kind == yaml.ScalarNode:
 			err = target.UnmarshalText([]byte(n.Value))
-		} else if v.Kind() == reflect.Struct && n.Kind == yaml.MappingNode && len(Fields(v.Type())) > 0 {
+		case v.Kind() == reflect.Struct && n.Kind == yaml.MappingNode && len(Fields(v.Type())) > 0:
 			d.object(n, v, path) // The text form is a short way to write the struct.
-		} else {
+		default:
 			err = wrong(n, "a single value")
 		}
 	case *time.Duration:
@@ -226,7 +227,7 @@ func (d *decoder) unknown(key *yaml.Node, v reflect.Value, fields map[string]ref
 	distance := func(valid string) int { return text.Distance(name, strings.ToLower(valid)) }
 	nearest := slices.MinFunc(names, func(a, b string) int { return distance(a) - distance(b) })
 	nearMiss := distance(nearest) <= 1+len(nearest)/6
-	if foreign, ok := v.Addr().Interface().(Foreign); ok && foreign.ForeignKey(key.Value, nearMiss) {
+	if foreign, ok := reflect.TypeAssert[Foreign](v.Addr()); ok && foreign.ForeignKey(key.Value, nearMiss) {
 		d.warnings = append(d.warnings, d.at(key, path, fmt.Sprintf("%q is another program's key and has no effect here", key.Value)))
 		return
 	}

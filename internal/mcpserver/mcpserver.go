@@ -55,7 +55,7 @@ type Server struct {
 func New(ctx context.Context, backend Backend, session string, approvalWait time.Duration) *Server {
 	s := &Server{backend: backend, session: session, approvalWait: approvalWait, life: ctx}
 	s.sdk = sdk.NewServer(&sdk.Implementation{Name: "toolsidecar", Version: tool.Version}, &sdk.ServerOptions{
-		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{ListChanged: true}, Logging: &sdk.LoggingCapabilities{}},
+		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{ListChanged: true}, Logging: &sdk.LoggingCapabilities{}}, //nolint:staticcheck // Older revisions have logging.
 	})
 	s.sdk.AddReceivingMiddleware(s.intercept)
 	return s
@@ -180,7 +180,7 @@ func relay(ctx context.Context, request *sdk.CallToolRequest) (progress func(too
 		if done++; token != nil {
 			_ = request.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ProgressToken: token, Progress: done, Message: e.Text})
 		} else {
-			_ = request.Session.Log(ctx, &sdk.LoggingMessageParams{Level: "info", Data: e.Text})
+			_ = request.Session.Log(ctx, &sdk.LoggingMessageParams{Level: "info", Data: e.Text}) //nolint:staticcheck // Older revisions have logging.
 		}
 	}
 	go func() {

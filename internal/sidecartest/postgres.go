@@ -18,7 +18,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/daemon"
 )
 
-// PostgresVariable, set to a server's URL, makes Start put each sidecar on a new schema there.
+// PostgresVariable may hold a server's URL, which makes Start put each sidecar on a new schema there.
 const PostgresVariable = "SIDECAR_TEST_POSTGRES"
 
 // Postgres is a real PostgreSQL server in a temporary folder, on loopback.

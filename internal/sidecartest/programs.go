@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -52,7 +53,7 @@ func Build(t testing.TB, pkg string, flags ...string) string {
 	path := filepath.Join(Root(), "bin", "test", fmt.Sprintf("%x", id[:4]), filepath.Base(pkg))
 	build, _ := builds.LoadOrStore(path, sync.OnceValue(func() error {
 		cmd := exec.Command("go", append(append([]string{"build", "-o", path}, flags...), pkg)...) //nolint:noctx // Shared by tests.
-		cmd.Dir, cmd.Env = Root(), append(startEnv, "CGO_ENABLED=0")
+		cmd.Dir, cmd.Env = Root(), slices.Concat(startEnv, []string{"CGO_ENABLED=0"})
 		if out, err := cmd.CombinedOutput(); err != nil {
 			return fmt.Errorf("build %s: %w\n%s", pkg, err, out)
 		}

@@ -129,7 +129,7 @@ func classify(err error, seen exchange) error {
 	case !seen.sent, errors.Is(err, sdk.ErrSessionMissing) && seen.status == http.StatusNotFound:
 		return unsentError{withoutURL(err)}
 	case seen.status == http.StatusUnauthorized, seen.status == http.StatusForbidden, seen.status == http.StatusTooManyRequests:
-		return turnedAway{seen}
+		return turnedAwayError{seen}
 	case seen.askedForInput:
 		return errNeedsInput
 	case isRPC && !slices.Contains([]string{"rejected by transport", "client is closing", "server is closing"}, answer.Message):
@@ -138,10 +138,10 @@ func classify(err error, seen exchange) error {
 	return withoutURL(err)
 }
 
-// turnedAway is a request that the server refused before it looked at it.
-type turnedAway struct{ exchange }
+// turnedAwayError is a request that the server refused before it looked at it.
+type turnedAwayError struct{ exchange }
 
-func (t turnedAway) Error() string {
+func (t turnedAwayError) Error() string {
 	return fmt.Sprintf("it answered with HTTP %d %s", t.status, http.StatusText(t.status))
 }
 

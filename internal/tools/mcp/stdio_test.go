@@ -97,7 +97,7 @@ func TestChangedToolLosesItsGrants(t *testing.T) {
 	st.Eventually(t, "the list has changed", func() bool {
 		tools := listed(t, s)
 		changed := tools["mcp__q__changing"].GetDescription() == "second"
-		st.Equal(t, "the list changes all at once", changed == (tools["mcp__q__second"] != nil) && changed == (tools["mcp__q__first"] == nil), true)
+		st.Equal(t, "the list changes all at once", [2]bool{tools["mcp__q__second"] != nil, tools["mcp__q__first"] == nil}, [2]bool{changed, changed})
 		return changed
 	})
 	st.Want(t, s.Execute("mcp__q__changing", "{}"), tool.ApprovalRequired)

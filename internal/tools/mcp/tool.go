@@ -60,7 +60,7 @@ func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, err
 func (t *remoteTool) failure(ctx context.Context, err error) error {
 	var e *tool.Error
 	answer, answered := errors.AsType[*jsonrpc.Error](err)
-	away, wasTurnedAway := errors.AsType[turnedAway](err)
+	away, wasTurnedAway := errors.AsType[turnedAwayError](err)
 	switch {
 	case errors.Is(err, errNeedsInput):
 		return err
@@ -163,7 +163,7 @@ func markedFailure(structured jsontext.Value) *tool.Error {
 			RetryAfterMS float64 `json:"retry_after_ms"`
 		} `json:"error"`
 	}
-	if jsonv2.Unmarshal(structured, &marked, lenient) != nil {
+	if fits := jsonv2.Unmarshal(structured, &marked, lenient) == nil; !fits {
 		return nil
 	}
 	m := marked.Error
