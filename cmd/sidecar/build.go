@@ -157,11 +157,13 @@ func printBuildEvent(event *pb.StreamBuildResponse) {
 		}
 		printText(result.GetArtifactPath())
 	case result != nil:
-		say("error", result.GetError().GetMessage())
+		if len(result.GetLogs()) == 0 { // Otherwise the last of them has said it.
+			say("error", result.GetError().GetMessage())
+		}
 		if e := result.GetEscalation(); e.GetState() == tool.Pending {
 			say("to approve", "sidecar approve "+e.GetId())
 		}
-		if id := result.GetBuildId(); id != "" && result.GetRequirement() != nil {
+		if id := result.GetBuildId(); id != "" && result.GetIterations() > 0 {
 			say("to go on", "sidecar build --repair "+id)
 		}
 	}

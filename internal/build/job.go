@@ -166,7 +166,7 @@ func (j *job) produce(ctx context.Context) error {
 		if err := j.copySource(ctx); err != nil {
 			return err
 		}
-		return j.verify(ctx)
+		return j.check(ctx)
 	case j.Repair == nil:
 		j.enter(scaffolding, "Writing a project that compiles, in "+j.dir+".")
 		if err := j.scaffold(); err != nil {

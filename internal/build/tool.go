@@ -20,7 +20,7 @@ import (
 const ToolName = "build_software"
 
 // ErrNoModel is the refusal of a build that needs a model where none is configured.
-var ErrNoModel = errors.New("the builder has no model")
+var ErrNoModel = errors.New("the build cannot start")
 
 const codeNoModel = "model_not_configured"
 

@@ -21,7 +21,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm/guest"
 )
 
-// verify is the only thing that can call a build a success. An error that is a *flaw is the software's.
+// verify is check for a build that goes on after a flaw, and so must report it.
 func (j *job) verify(ctx context.Context) error {
 	err := j.check(ctx)
 	if problem, ok := errors.AsType[*flaw](err); ok {
@@ -31,6 +31,7 @@ func (j *job) verify(ctx context.Context) error {
 	return err
 }
 
+// check is the only thing that can call a build a success. An error that is a *flaw is the software's.
 func (j *job) check(ctx context.Context) error {
 	// What the model left running could change files under the checks, or answer in the service's place.
 	j.o.Sandbox.CloseRoot(j.dir)
