@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -113,7 +114,7 @@ func (s *Sandbox) goModuleCache() string {
 func (s *Sandbox) GoProxy(withPassword bool) string {
 	proxies := goSetting("GOPROXY")
 	if proxies == "" || !withPassword && strings.Contains(proxies, "@") {
-		proxies = DefaultGoProxy + ",direct"
+		proxies = DefaultGoProxy()
 	}
 	if dir := filepath.Join(s.goModuleCache(), "cache", "download"); exists(dir) {
 		return (&url.URL{Scheme: "file", Path: dir}).String() + "," + proxies
@@ -121,8 +122,15 @@ func (s *Sandbox) GoProxy(withPassword bool) string {
 	return proxies
 }
 
-// DefaultGoProxy is where the go command gets modules unless it is told otherwise.
-const DefaultGoProxy = "https://proxy.golang.org"
+// DefaultGoProxy gives the GOPROXY that the installed go command has unless it is told otherwise.
+var DefaultGoProxy = sync.OnceValue(func() string {
+	ctx, cancel := context.WithTimeout(context.Background(), 20*time.Second)
+	defer cancel()
+	cmd := exec.CommandContext(ctx, "go", "env", "GOPROXY")
+	cmd.Dir, cmd.Env = "/", append(os.Environ(), "GOPROXY=", "GOENV=off", "GOTOOLCHAIN=local")
+	out, _ := cmd.Output() // Without Go there is no default, and no need of one.
+	return strings.TrimSpace(string(out))
+})
 
 func (s *Sandbox) cargoHome() string {
 	return cmp.Or(os.Getenv("CARGO_HOME"), filepath.Join(s.userHome, ".cargo"))

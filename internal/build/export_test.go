@@ -1,0 +1,6 @@
+package build
+
+var (
+	PipDefaults = pipDefaults
+	CargoDomain = cargoDomain
+)
