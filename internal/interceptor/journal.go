@@ -150,9 +150,11 @@ func (c *Chain) finish(ctx context.Context, call *tool.Call, result *tool.Result
 			return stands
 		}
 	}
-	if err != nil {
-		warning := store.UnsavedWarning + " The cause: " + c.Secrets.Redact(err.Error())
-		result.Warnings = append(slices.Clip(result.Warnings), warning)
+	switch {
+	case err != nil:
+		result.Warnings = append(slices.Clip(result.Warnings), store.UnsavedWarning+" The cause: "+c.Secrets.Redact(err.Error()))
+	case !call.Key.IsZero() && st.spent == nil && len(call.Dispatches) > 0:
+		result.Warnings = append(slices.Clip(result.Warnings), "The journal was away when this read began, so its idempotency key will not replay it.")
 	}
 	if c.Log.Enabled(ctx, slog.LevelDebug) {
 		c.Log.DebugContext(ctx, "call", "execution_id", call.ExecutionID, "session", call.Session.ID,
