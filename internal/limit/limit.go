@@ -53,8 +53,9 @@ func (s Settings) Budgets(session *tool.Session) (budgets []tool.Budget) {
 }
 
 const (
-	// idleTime is how long a session stays in memory after its last call.
-	idleTime = 15 * time.Minute
+	// A session's window, and its streak, stay in memory for at least this long after its last call.
+	windowTime = time.Minute
+	streakTime = 15 * time.Minute
 	// maxSessions is how many do at most, in each of two generations.
 	maxSessions = 100_000
 )
@@ -62,40 +63,45 @@ const (
 // Sessions holds the rate windows and loop counts of the sessions that called lately.
 // The zero value is ready for concurrent use.
 type Sessions struct {
-	mu sync.Mutex
-	// A session that calls moves to young. Now and then old is dropped and young becomes old.
-	young, old map[string]*session
+	mu      sync.Mutex
+	windows recent[window]
+	streaks recent[streak]
+}
+
+// window holds the times of a session's latest calls, oldest first.
+type window struct{ starts []time.Time }
+
+// recent forgets what has not been used. What is used moves to young, and now and then old is dropped
+// and young becomes old.
+type recent[T any] struct {
+	young, old map[string]*T
 	turned     time.Time
 }
 
-type session struct {
-	// starts holds the times of the calls in the longest window, oldest first.
-	starts []time.Time
-	streak streak
-}
-
-func (s *Sessions) get(id string, now time.Time) *session {
-	if idle := now.Sub(s.turned); idle > idleTime || len(s.young) >= maxSessions {
-		if s.old, s.young, s.turned = s.young, map[string]*session{}, now; idle > 2*idleTime {
-			s.old = nil
+func (r *recent[T]) get(id string, now time.Time, keep time.Duration) *T {
+	if age := now.Sub(r.turned); age > keep || len(r.young) >= maxSessions {
+		if r.old, r.young, r.turned = r.young, map[string]*T{}, now; age > 2*keep {
+			r.old = nil
 		}
 	}
-	found := s.young[id]
+	found := r.young[id]
 	if found == nil {
-		if found = s.old[id]; found == nil {
-			found = &session{}
+		if found = r.old[id]; found == nil {
+			found = new(T)
 		}
-		delete(s.old, id)
-		s.young[id] = found
+		delete(r.old, id)
+		r.young[id] = found
 	}
 	return found
 }
+
+func (r *recent[T]) len() int { return len(r.young) + len(r.old) }
 
 // Len is the number of sessions in memory.
 func (s *Sessions) Len() int {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.young) + len(s.old)
+	return max(s.windows.len(), s.streaks.len())
 }
 
 // Excess says which rate a call would exceed, and when it no longer would.
@@ -121,7 +127,7 @@ func (s *Sessions) rate(id string, limits Settings, now time.Time, take bool) (e
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	sess, longest := s.get(id, now), time.Second
+	sess, longest := s.windows.get(id, now, windowTime), time.Second
 	for _, w := range [...]Excess{{limits.PerSecond, "second", time.Second}, {limits.PerMinute, "minute", time.Minute}} {
 		if w.Limit == tool.Unlimited {
 			continue
@@ -150,7 +156,7 @@ func (s *Sessions) rate(id string, limits Settings, now time.Time, take bool) (e
 func (s *Sessions) ReturnRate(id string, at time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	sess := s.get(id, at)
+	sess := s.windows.get(id, at, windowTime)
 	if i := slices.IndexFunc(sess.starts, at.Equal); i >= 0 {
 		sess.starts = slices.Delete(sess.starts, i, i+1)
 	}
@@ -169,7 +175,7 @@ type streak struct {
 func (s *Sessions) Looping(id string, call uint64, limit tool.Limit, now time.Time) (int, bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	run := s.get(id, now).streak
+	run := s.streaks.get(id, now, streakTime)
 	if run.own != nil {
 		limit = *run.own
 	}
@@ -180,7 +186,7 @@ func (s *Sessions) Looping(id string, call uint64, limit tool.Limit, now time.Ti
 func (s *Sessions) Observe(id string, call, outcome uint64, own *tool.Limit, now time.Time) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	run := &s.get(id, now).streak
+	run := s.streaks.get(id, now, streakTime)
 	if run.call != call || run.outcome != outcome {
 		*run = streak{call: call, outcome: outcome}
 	}
