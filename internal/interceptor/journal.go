@@ -86,7 +86,7 @@ func (c *Chain) replay(ctx context.Context, call *tool.Call) *tool.Result {
 		}
 		c.Store.Leave(call.ExecutionID)
 		if st.accepted {
-			_ = c.Store.Discard(ctx, call.ExecutionID) // At worst the row is closed as skipped later.
+			_ = c.Store.Discard(context.WithoutCancel(ctx), call.ExecutionID) // The store tries again.
 		}
 		result.Replayed, result.CallID = true, call.ID
 		return result

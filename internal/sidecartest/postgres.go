@@ -73,7 +73,7 @@ func (p *Postgres) Start() {
 	p.t.Helper()
 	p.server = p.command("postgres", "-D", "data", "-h", "127.0.0.1", "-p", fmt.Sprint(p.port), "-k", "")
 	Must(p.t, p.server.Start())
-	Eventually(p.t, "PostgreSQL answers", func() bool { return execute(p.URL, "SELECT 1") == nil })
+	Eventually(p.t, "PostgreSQL answers", func() bool { return SQL(p.URL, "SELECT 1") == nil })
 }
 
 // Stop ends the server as a crash would: with no checkpoint, and no word to its clients.
@@ -85,7 +85,8 @@ func (p *Postgres) Stop() {
 	}
 }
 
-func execute(url, statement string) error {
+// SQL runs statements on the server at the URL.
+func SQL(url, statement string) error {
 	ctx := context.Background()
 	conn, err := pgx.Connect(ctx, url)
 	if err != nil {
@@ -100,7 +101,7 @@ func execute(url, statement string) error {
 func NewSchema(t testing.TB, server string) string {
 	t.Helper()
 	name := "s" + strings.ToLower(rand.Text())
-	Must(t, execute(server, "CREATE SCHEMA "+name))
+	Must(t, SQL(server, "CREATE SCHEMA "+name))
 	return server + "&search_path=" + name
 }
 

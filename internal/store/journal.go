@@ -18,7 +18,8 @@ var ErrTakenOver = errors.New("another sidecar has closed this call")
 const (
 	// maxDeferredBytes keeps large records out of the queue of deferred writes, to bound its memory.
 	maxDeferredBytes = 64 << 10
-	// maxUnsaved bounds the results of calls that never started which wait for the store to return.
+	// maxUnsaved bounds the calls that never started which wait for the store to return. Any more stay
+	// open until this sidecar has ended.
 	maxUnsaved = 1000
 )
 
@@ -77,11 +78,20 @@ func (s *Store) Accept(ctx context.Context, records []*Record) error {
 	})
 }
 
-// Discard removes an accepted call that turned out to be a replay.
+// Discard removes an accepted call that turned out to be a replay. If that fails, the store does it
+// when it can.
 func (s *Store) Discard(ctx context.Context, id tool.ExecutionID) error {
-	return s.db.write(ctx, deferred, func(c conn) error {
+	err := s.db.write(ctx, committed, func(c conn) error {
 		return c.do(`DELETE FROM calls WHERE id = ? AND status = 0`, string(id))
 	})
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if err == nil {
+		delete(s.undiscarded, id)
+	} else if len(s.undiscarded) < maxUnsaved {
+		s.undiscarded[id] = true
+	}
+	return err
 }
 
 // Begin spends what the call needs and records that it is about to start, all or nothing. When it
@@ -195,7 +205,7 @@ func (s *Store) close(c conn, r *Record, record []byte) error {
 
 func (s *Store) saveUnsaved(ctx context.Context) error {
 	s.mu.Lock()
-	records := slices.Collect(maps.Values(s.unsaved))
+	records, replays := slices.Collect(maps.Values(s.unsaved)), slices.Collect(maps.Keys(s.undiscarded))
 	s.mu.Unlock()
 	var errs []error
 	for _, r := range records {
@@ -208,6 +218,11 @@ func (s *Store) saveUnsaved(ctx context.Context) error {
 		s.mu.Lock()
 		delete(s.unsaved, r.id())
 		s.mu.Unlock()
+	}
+	for _, id := range replays {
+		if err := s.Discard(ctx, id); err != nil {
+			return errors.Join(append(errs, err)...)
+		}
 	}
 	return errors.Join(errs...)
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"os/exec"
+	"slices"
 	"strings"
 	"sync"
 	"syscall"
@@ -124,6 +125,26 @@ func TestSidecarsOnOnePostgreSQL(t *testing.T) {
 		st.Want(t, s.Execute("blocker", "{}", st.Key("in hand")), tool.OK, "released")
 		st.Equal(t, "runs", s.Runs("counter")+s.Runs("blocker"), 2)
 		st.Equal(t, "the log holds the password", strings.Contains(s.Logs(), db.Password), false)
+	})
+
+	t.Run("leave no open call where a replay meets a fault", func(t *testing.T) {
+		url := st.NewSchema(t, db.URL)
+		s := st.Start(t, st.OnPostgres(url))
+		const envelope = `{"calls":[{"name":"counter"},{"name":"echo"}]}`
+		st.Must(t, st.SQL(url, `CREATE FUNCTION fail() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN RAISE ''away''; END';
+			CREATE TRIGGER fault BEFORE DELETE ON calls FOR EACH ROW EXECUTE FUNCTION fail()`))
+		open := func() bool {
+			page, err := s.Client.ListCalls(t.Context(), &pb.ListCallsRequest{})
+			st.Must(t, err)
+			return slices.ContainsFunc(page.GetCalls(), func(c *pb.Call) bool { return c.GetResult().GetStatus() == tool.Open })
+		}
+		for range 2 {
+			st.Want(t, s.Execute("tool_call", envelope, st.Key("k")), tool.OK)
+		}
+		st.Equal(t, "a call is open during the fault", open(), true)
+		st.Must(t, st.SQL(url, `DROP TRIGGER fault ON calls`))
+		st.Eventually(t, "no call is open", func() bool { return !open() })
+		st.Equal(t, "runs", s.Runs("counter"), 1)
 	})
 
 	t.Run("never show the password", func(t *testing.T) {

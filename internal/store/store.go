@@ -75,6 +75,8 @@ type Store struct {
 	running map[tool.ExecutionID]*begun
 	// unsaved holds results that could not be written, until they can.
 	unsaved map[tool.ExecutionID]*Record
+	// undiscarded holds replays whose open rows could not be removed, until they can.
+	undiscarded map[tool.ExecutionID]bool
 
 	// changed is closed, and replaced, at each change to an escalation.
 	changed chan struct{}
@@ -96,7 +98,10 @@ type begun struct {
 // Open opens the store, creating or migrating it. It closes the calls that a crash left open: at
 // once in SQLite, and in PostgreSQL when their sidecar's lease runs out.
 func Open(ctx context.Context, o Options) (_ *Store, err error) {
-	s := &Store{Options: o, lone: rand.Text(), changed: make(chan struct{}), running: map[tool.ExecutionID]*begun{}, unsaved: map[tool.ExecutionID]*Record{}}
+	s := &Store{
+		Options: o, lone: rand.Text(), changed: make(chan struct{}),
+		running: map[tool.ExecutionID]*begun{}, unsaved: map[tool.ExecutionID]*Record{}, undiscarded: map[tool.ExecutionID]bool{},
+	}
 	var shared *postgres
 	if o.URL.IsZero() {
 		s.db, err = openSQLite(ctx, o.Path, o.Log)
