@@ -28,6 +28,19 @@ func TestRepeatedKeyRunsToolOnce(t *testing.T) {
 	st.Equal(t, "replayed in another session", s.Execute("counter", `{"a":1,"b":2}`, st.Key("k"), st.In(&pb.Session{Id: "other"})).GetReplayed(), false)
 }
 
+func TestKeysOfAnyTextHoldAcrossRestarts(t *testing.T) {
+	s := st.Start(t)
+	names := []string{"plain", "\x00", "\x010", "naïve #1"}
+	for range 3 {
+		race(len(names)*len(names), func(i int) {
+			session := st.In(&pb.Session{Id: names[i/len(names)]})
+			st.Want(t, s.Execute("counter", "{}", st.Key(names[i%len(names)]), session), tool.OK)
+		})
+		s.Restart()
+	}
+	st.Equal(t, "runs", s.Runs("counter"), len(names)*len(names))
+}
+
 func TestKeyWithAnotherCallIsInvalidOnlyOnceItWasDispatched(t *testing.T) {
 	s := st.Start(t)
 	st.Want(t, s.Execute("invented", "{}", st.Key("k")), tool.Refused)

@@ -80,9 +80,6 @@ func holder(c conn, session string, claim Claim) (id tool.ExecutionID, rooted bo
 
 // keyFree refuses unless a call may start under the claim.
 func keyFree(c conn, session string, claim Claim) (rooted bool, err error) {
-	if claim.Key.IsZero() {
-		return false, nil
-	}
 	if err := c.lock("key", session, claim.Key.Name); err != nil {
 		return false, err
 	}
@@ -96,6 +93,9 @@ func keyFree(c conn, session string, claim Claim) (rooted bool, err error) {
 // Holder returns the call that was dispatched under the claimed key, or "" if the key is free.
 // It refuses with ErrKeyReused or ErrKeyClosed.
 func (s *Store) Holder(ctx context.Context, session string, claim Claim) (tool.ExecutionID, error) {
+	if s.keys.isNew(column(session), column(claim.Key.Name)) {
+		return "", nil
+	}
 	id, _, err := holder(s.db.reader(ctx), session, claim)
 	return id, err
 }
@@ -106,6 +106,7 @@ func (s *Store) CloseKey(ctx context.Context, session, key string) error {
 		if err := c.lock("key", session, key); err != nil {
 			return err
 		}
+		s.keys.add(column(session), column(key))
 		return c.do(`INSERT INTO keys VALUES (?, ?, '', '', '', 1, ?) ON CONFLICT (session, key, position) DO UPDATE SET closed = 1`,
 			column(session), column(key), s.Now().UnixMicro())
 	})
@@ -131,9 +132,14 @@ func checkBudgets(c conn, session string, budgets []tool.Budget) error {
 }
 
 // spend makes every check before the first change, as a refusal undoes nothing.
-func (s *Store) spend(c conn, id tool.ExecutionID, spend *Spend) error {
+func (s *Store) spend(c conn, id tool.ExecutionID, spend *Spend) (err error) {
 	session, key, now := column(spend.Session), spend.Claim.Key, s.Now().UnixMicro()
-	rooted, err := keyFree(c, spend.Session, spend.Claim)
+	// A new key is taken by a plain insert, so that the table, not the filter, has the last word.
+	take, rooted := `INSERT INTO keys VALUES (?, ?, ?, ?, ?, 0, ?)`, false
+	if !key.IsZero() && !s.keys.isNew(session, column(key.Name)) {
+		take += ` ON CONFLICT (session, key, position) DO UPDATE SET execution = excluded.execution, created = excluded.created`
+		rooted, err = keyFree(c, spend.Session, spend.Claim)
+	}
 	if err == nil && len(spend.Budgets) > 0 {
 		err = c.lock("budgets", spend.Session, "")
 	}
@@ -155,8 +161,7 @@ func (s *Store) spend(c conn, id tool.ExecutionID, spend *Spend) error {
 	if key.IsZero() {
 		return nil
 	}
-	const take = `INSERT INTO keys VALUES (?, ?, ?, ?, ?, 0, ?)
-		ON CONFLICT (session, key, position) DO UPDATE SET execution = excluded.execution, created = excluded.created`
+	s.keys.add(session, column(key.Name))
 	if !rooted && key.Position != "" {
 		if err := c.do(take, session, column(key.Name), "", spend.Claim.RootDigest, "", now); err != nil {
 			return err

@@ -67,6 +67,8 @@ type Store struct {
 	lone string
 	// lease is nil for a sidecar that is alone.
 	lease *lease
+	// keys is nil for one that is not.
+	keys *keyFilter
 	// orphans says that the calls of the last crash are still open.
 	orphans bool
 
@@ -105,6 +107,7 @@ func Open(ctx context.Context, o Options) (_ *Store, err error) {
 	var shared *postgres
 	if o.URL.IsZero() {
 		s.db, err = openSQLite(ctx, o.Path, o.Log)
+		s.keys = newKeyFilter()
 	} else {
 		shared, err = openPostgres(ctx, o.Settings, o.Log)
 		s.db = shared
@@ -131,6 +134,8 @@ func Open(ctx context.Context, o Options) (_ *Store, err error) {
 		s.every(ctx, min(o.Lease/5, time.Second), "reach the database", s.lease.renew)
 		s.every(ctx, o.Lease/5, "close the calls of dead sidecars", s.reap)
 		s.workers.Go(func() { shared.listen(ctx, s.wake) })
+	} else {
+		s.workers.Go(func() { s.keys.load(ctx, s.db.reader(ctx)) })
 	}
 	return s, nil
 }
