@@ -19,7 +19,7 @@ const (
 	deferred durability = iota
 	// committed survives a crash of the process.
 	committed
-	// synced survives a loss of power.
+	// synced survives a loss of power. Others may see it a moment before, and a failure may leave it made.
 	synced
 )
 

@@ -3,6 +3,7 @@ package store
 import (
 	"errors"
 	"log/slog"
+	"runtime"
 	"sync"
 	"time"
 )
@@ -16,12 +17,15 @@ const (
 
 var errClosed = errors.New("the store is closed")
 
-// A committer has one goroutine, which commits all the writes that wait in one transaction.
+// A committer has one goroutine that commits all the writes that wait in one transaction, and one
+// that syncs them meanwhile.
 type committer struct {
 	log *slog.Logger
 	// transact runs op in a transaction, which it commits unless op fails.
-	transact func(d durability, op func(conn) error) error
-	queue    chan *job
+	transact func(op func(conn) error) error
+	// sync puts all that has been committed on disk. It may be nil where no write is synced.
+	sync            func() error
+	queue, unsynced chan *job
 	// urgent wakes the goroutine for a write that somebody waits for. some wakes it for the first
 	// deferred write, so that the others cost no switch of goroutine.
 	urgent, some chan struct{}
@@ -37,12 +41,13 @@ type job struct {
 	done       chan struct{}
 }
 
-func startCommitter(log *slog.Logger, transact func(durability, func(conn) error) error) *committer {
+func startCommitter(log *slog.Logger, transact func(func(conn) error) error, sync func() error) *committer {
 	c := &committer{
-		log: log, transact: transact, queue: make(chan *job, maxGroup),
+		log: log, transact: transact, sync: sync, queue: make(chan *job, maxGroup), unsynced: make(chan *job, maxGroup),
 		urgent: make(chan struct{}, 1), some: make(chan struct{}, 1), quit: make(chan struct{}), ended: make(chan struct{}),
 	}
-	go c.run()
+	go c.commitAll()
+	go c.syncAll()
 	return c
 }
 
@@ -90,8 +95,8 @@ func (c *committer) stop() {
 	<-c.ended
 }
 
-func (c *committer) run() {
-	defer close(c.ended)
+func (c *committer) commitAll() {
+	defer close(c.unsynced)
 	for stopping := false; !stopping; {
 		select {
 		case <-c.urgent:
@@ -103,22 +108,42 @@ func (c *committer) run() {
 		case <-c.quit:
 			stopping = true
 		}
-		group := make([]*job, len(c.queue))
-		for i := range group {
-			group[i] = <-c.queue
+		// Callers that are ready to run get to join, since each transaction writes some pages anew.
+		for n := -1; n != len(c.queue); runtime.Gosched() {
+			n = len(c.queue)
 		}
-		if len(group) > 0 {
+		if group := waiting(c.queue); len(group) > 0 {
 			c.commit(group)
 		}
 	}
 }
 
-func (c *committer) commit(group []*job) {
-	most := deferred
-	for _, j := range group {
-		most = max(most, j.durability)
+func (c *committer) syncAll() {
+	defer close(c.ended)
+	for first := range c.unsynced {
+		group := append(waiting(c.unsynced), first) // Before the sync, which covers no later commit.
+		err := fault(c.sync())
+		if err != nil {
+			c.log.Error("the journal cannot be synced", "error", err)
+		}
+		for _, j := range group {
+			j.err = err
+			close(j.done)
+		}
 	}
-	err := c.transact(most, func(tx conn) error {
+}
+
+// waiting takes the jobs that are in a queue now.
+func waiting(queue chan *job) []*job {
+	group := make([]*job, len(queue))
+	for i := range group {
+		group[i] = <-queue
+	}
+	return group
+}
+
+func (c *committer) commit(group []*job) {
+	err := c.transact(func(tx conn) error {
 		for _, j := range group {
 			if j.err = j.op(tx); j.err != nil && !Refused(j.err) {
 				return j.err
@@ -141,7 +166,9 @@ func (c *committer) commit(group []*job) {
 		if err != nil {
 			j.err = err
 		}
-		if j.done != nil {
+		if j.durability == synced && j.err == nil {
+			c.unsynced <- j
+		} else if j.done != nil {
 			close(j.done)
 		}
 	}

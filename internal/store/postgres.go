@@ -99,7 +99,7 @@ func openPostgres(ctx context.Context, s Settings, log *slog.Logger) (*postgres,
 	p.db.SetMaxOpenConns(postgresConns)
 	p.db.SetMaxIdleConns(postgresConns)
 	p.db.SetConnMaxIdleTime(time.Minute)
-	p.later = startCommitter(log, func(_ durability, op func(conn) error) error { return p.transact(context.Background(), op) })
+	p.later = startCommitter(log, func(op func(conn) error) error { return p.transact(context.Background(), op) }, nil)
 	if err := p.migrate(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("open the store %s on %s:%d: %w", config.Database, config.Host, config.Port, err), p.close())
 	}

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net/url"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 
@@ -20,7 +21,6 @@ var sqliteDialect = strings.NewReplacer("{serial}", "INTEGER PRIMARY KEY", "{byt
 type sqlite struct {
 	*committer
 	readers, writer *prepared
-	syncing         bool
 }
 
 func openSQLite(ctx context.Context, path string, log *slog.Logger) (_ *sqlite, err error) {
@@ -35,6 +35,11 @@ func openSQLite(ctx context.Context, path string, log *slog.Logger) (_ *sqlite, 
 		return nil, err
 	}
 	f.Close()
+	// It keeps them beside the file that a link leads to.
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return nil, err
+	}
 	open := func(conns int, pragmas ...string) *prepared {
 		query := url.Values{"_pragma": append(pragmas, "busy_timeout(5000)"), "_txlock": {"immediate"}}
 		db, _ := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String()) // Fails only for an unknown driver.
@@ -43,11 +48,10 @@ func openSQLite(ctx context.Context, path string, log *slog.Logger) (_ *sqlite, 
 		return &prepared{db: db}
 	}
 	s := &sqlite{
-		writer:  open(1, "journal_mode(WAL)", "synchronous(FULL)", "journal_size_limit(16777216)", "wal_autocheckpoint(4000)"),
+		writer:  open(1, "journal_mode(WAL)", "synchronous(NORMAL)", "checkpoint_fullfsync(1)", "journal_size_limit(33554432)", "wal_autocheckpoint(4000)"),
 		readers: open(4, "query_only(1)"),
-		syncing: true,
 	}
-	s.committer = startCommitter(log, s.transact)
+	s.committer = startCommitter(log, s.transact, func() error { return syncLog(target + "-wal") })
 	tx, err := s.writer.db.BeginTx(ctx, nil)
 	if err == nil {
 		err = migrate(ctx, tx, sqliteDialect)
@@ -68,20 +72,8 @@ func (s *sqlite) write(_ context.Context, d durability, op func(conn) error) err
 	return s.submit(d, op)
 }
 
-func (s *sqlite) transact(d durability, op func(conn) error) (err error) {
+func (s *sqlite) transact(op func(conn) error) (err error) {
 	c := conn{ctx: context.Background(), db: s.writer}
-	// SQLite applies this pragma when it is compiled, so it cannot be a prepared statement. A synced
-	// group sets it even if it seems set, in case the pool has replaced the connection.
-	if d == synced || s.syncing {
-		level := "NORMAL"
-		if d == synced {
-			level = "FULL"
-		}
-		if _, err := s.writer.db.ExecContext(c.ctx, "PRAGMA synchronous = "+level); err != nil {
-			return err
-		}
-		s.syncing = d == synced
-	}
 	if err := c.do("BEGIN IMMEDIATE"); err != nil {
 		return err
 	}
@@ -92,6 +84,17 @@ func (s *sqlite) transact(d durability, op func(conn) error) (err error) {
 		_ = c.do("ROLLBACK") // SQLite may have rolled back already.
 	}
 	return err
+}
+
+// syncLog does what "synchronous = FULL" adds to a commit, without holding up the next one. It opens
+// the write-ahead log anew, since SQLite may replace the file. SQLite holds no lock on it that closing could drop.
+func syncLog(path string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return f.Sync()
 }
 
 func (s *sqlite) size(ctx context.Context) (n int64, err error) {
