@@ -17,6 +17,7 @@ build: ## Write bin/sidecar.
 test: test-go test-python ## Run all tests. GOTEST=-race adds the race detector.
 
 bench: test-tools ## Measure the real binary. SOAK=1m shortens the mixed load.
+	go test -run '^$$' -bench . -p 1 ./internal/catalog ./internal/arguments ./internal/tools/wasm
 	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./internal/bench -soak $(or $(SOAK),10m)
 
 crash: ## Kill the real binary 1,000 times under keyed traffic.

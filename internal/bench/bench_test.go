@@ -34,12 +34,13 @@ func BenchmarkKeyedWrite(b *testing.B) {
 }
 
 func BenchmarkSandboxedTrue(b *testing.B) {
-	bwrap := st.Program(b, "bwrap")
+	bwrap, workspace := st.Program(b, "bwrap"), b.TempDir()
+	st.Must(b, exec.CommandContext(b.Context(), "git", "init", "-q", workspace).Run()) // Its hooks and config cost mounts.
 	us := medians(b, 10, 30,
 		func() error {
-			return exec.CommandContext(b.Context(), bwrap, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-pid", "--unshare-net", "sh", "-c", "true").Run()
+			return exec.CommandContext(b.Context(), bwrap, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-pid", "--unshare-net", "true").Run()
 		},
-		calling(startSidecar(b, st.ShortDir(b), "sandbox: {mode: full}").Client, func() *pb.ExecuteToolRequest {
+		calling(startSidecar(b, st.ShortDir(b), "sandbox: {mode: full}", "--workspace", workspace).Client, func() *pb.ExecuteToolRequest {
 			return st.Request("exec_command", fmt.Sprintf(`{"cmd":"true # %d"}`, serial.Add(1)))
 		}))
 	report(b, map[string]float64{"bwrap-µs": us[0], "sidecar/bwrap": us[1] / us[0]})

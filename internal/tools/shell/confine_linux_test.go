@@ -12,7 +12,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -220,32 +219,4 @@ func TestSandboxNeverWeakensSilently(t *testing.T) {
 			st.Want(t, serve(t, cmd, state).execute(t, line("true")), tool.ApprovalRequired, workspace+"/"+flag)
 		}
 	})
-}
-
-// BenchmarkTrue runs `true` through the real binary's socket and through bubblewrap, in turns.
-func BenchmarkTrue(b *testing.B) {
-	bwrap := st.Program(b, "bwrap")
-	workspace, config := b.TempDir(), filepath.Join(b.TempDir(), "c.yaml")
-	outside(b, workspace, "git init -q")
-	write(b, config, "{sandbox: {mode: full}, limits: {repeats: unlimited, per_second: unlimited}}")
-	s := serve(b, exec.CommandContext(b.Context(), st.Binary(b), "serve", "--workspace", workspace, "--config", config), st.ShortDir(b))
-	s.execute(b, line("true"))
-	// Calls come back to back, so each also pays for clearing up after the last.
-	const run = 20
-	var ours, theirs time.Duration
-	for b.Loop() {
-		start := time.Now()
-		for range run {
-			st.Want(b, s.execute(b, line("true")), tool.OK, "[Exit code 0.]")
-		}
-		ours, start = ours+time.Since(start), time.Now()
-		for range run {
-			st.Must(b, exec.CommandContext(b.Context(), bwrap, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-pid", "--unshare-net", "true").Run())
-		}
-		theirs += time.Since(start)
-	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(ours.Seconds()*1000/float64(b.N*run), "sidecar-ms")
-	b.ReportMetric(theirs.Seconds()*1000/float64(b.N*run), "bwrap-ms")
-	b.ReportMetric(float64(ours)/float64(theirs), "sidecar/bwrap")
 }
