@@ -103,7 +103,8 @@ func quote(s string) string {
 }
 
 // Redact masks, in any text, each secret of the set and each of extra, also where they are
-// base64-, URL- or JSON-encoded. It allocates nothing where there is no extra and nothing to mask.
+// base64-, URL- or JSON-encoded. It allocates nothing where there is no extra, no wrapped base64
+// and nothing to mask.
 func (s *Set) Redact(text string, extra ...string) string {
 	if len(text) < minLength {
 		return text
@@ -111,10 +112,9 @@ func (s *Set) Redact(text string, extra ...string) string {
 	return mask(text, s.current.Load().needles, needlesOf(extra, true))
 }
 
-// mask finds all matches before it replaces any, so that secrets which overlap leave no remains.
-func mask(text string, lists ...[]needle) string {
-	type span struct{ start, end int }
-	var spans []span
+type span struct{ start, end int }
+
+func find(text string, lists [][]needle) (spans []span) {
 	for _, needles := range lists {
 		for _, n := range needles {
 			for from := 0; ; {
@@ -130,6 +130,12 @@ func mask(text string, lists ...[]needle) string {
 			}
 		}
 	}
+	return spans
+}
+
+// mask finds all matches before it replaces any, so that secrets which overlap leave no remains.
+func mask(text string, lists ...[]needle) string {
+	spans := append(find(text, lists), findWrapped(text, lists)...)
 	if spans == nil {
 		return text
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/url"
+	"slices"
 	"strings"
 	"testing"
 
@@ -37,6 +38,32 @@ func TestEachEncodingIsRedacted(t *testing.T) {
 		}
 	}
 	st.Equal(t, "with other escapes", s.RedactJSON(`{"a":"\u00733\/cr+et \"va<lue>\u00e9?~~~"}`), `{"a":"[REDACTED]"}`)
+}
+
+func TestBase64BrokenIntoLinesIsRedacted(t *testing.T) {
+	long := strings.Repeat(planted, 4)
+	t.Setenv("PLANTED", long)
+	s := st.Start(t, st.Config("secrets: {PLANTED: {}}"))
+	for _, c := range []struct {
+		width int
+		end   string
+	}{{60, "\n"}, {64, "\n"}, {76, "\n"}, {76, "\r\n"}} {
+		for _, before := range []int{0, 18, 45, 57, 120} {
+			wrapped := "head\n"
+			for line := range slices.Chunk([]byte(base64.StdEncoding.EncodeToString([]byte(strings.Repeat("\x00", before)+long))), c.width) {
+				wrapped += string(line) + c.end
+			}
+			arguments, err := json.Marshal(map[string]string{"text": wrapped + "tail"})
+			st.Must(t, err)
+			result := s.Execute("echo", string(arguments))
+			for _, shown := range []string{result.GetText(), s.Record(result).GetArguments()} {
+				rest := strings.NewReplacer(`\r`, "", `\n`, "", "\r", "", "\n", "").Replace(shown)
+				if !strings.Contains(rest, "head"+strings.Repeat("A", before/3*4)+secret.Mask+"tail") {
+					t.Errorf("in lines of %d after %d bytes: %s", c.width, before, shown)
+				}
+			}
+		}
+	}
 }
 
 func TestOverlappingSecretsLeaveNoRemains(t *testing.T) {
