@@ -60,7 +60,8 @@ func TestAllowInternalNeedsAGrantWhateverThePolicy(t *testing.T) {
 
 func TestSkippingTLSChecksNeedsAGrantAndWarns(t *testing.T) {
 	r := start(t, "", answer)
-	r.approve("https://api.example.com", `"verify_ssl":false`)
+	st.Equal(t, "reason", r.approve("https://api.example.com", `"verify_ssl":false`).GetReason(),
+		"The request asks to go without TLS certificate checks (verify_ssl: false) for https://api.example.com:443.")
 	r.call(tool.OK, "", "https://api.example.com", `"verify_ssl":false`)
 	st.Equal(t, "warned", strings.Contains(r.Logs(), `WARN msg="TLS certificate checks are off`), true)
 	r.call(tool.Failed, "ssl_error", "https://api.example.com", "")

@@ -79,7 +79,7 @@ func (p *plan) leaves() string {
 	if guards == nil {
 		return ""
 	}
-	return fmt.Sprintf("%s for %s", strings.Join(guards, " and "), origin(p.url))
+	return fmt.Sprintf("The request asks to go without %s for %s.", strings.Join(guards, " and "), origin(p.url))
 }
 
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
