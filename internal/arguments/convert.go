@@ -88,7 +88,9 @@ func (r *reading) isOneItem(v any) bool {
 		return false
 	case string:
 		none := slices.Contains([]string{"", "null", "None", "undefined"}, strings.TrimSpace(v))
-		return !none && !strings.ContainsAny(v, ",\n")
+		// Quotes may belong to the item, or be left over from encoding it or a list.
+		quoted := strings.IndexAny(strings.TrimSpace(v), `"'`) == 0
+		return !none && !quoted && !strings.ContainsAny(v, ",\n")
 	case object:
 		// {}, {"0": …} and {"item": […]} are ways to write a list.
 		return len(v) > 0 && v[0].key != "0" && (len(v) > 1 || kindOf(v[0].value) != isArray)

@@ -145,7 +145,7 @@ func (p *parser) skipFraming(before bool) {
 	}
 }
 
-const languageCharacters = "abcdefghijklmnopqrstuvwxyzJSON5_"
+const languageCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ5_"
 
 func (p *parser) value() any {
 	switch c := p.peek(); {
