@@ -103,7 +103,7 @@ func trim(name string) string {
 	return strings.TrimFunc(name, func(r rune) bool { return unicode.IsSpace(r) || r == '\u200B' || r == '\uFEFF' })
 }
 
-// withoutTokens leaves a name alone if different texts stand between its tokens.
+// withoutTokens leaves a name alone if different names stand between its tokens.
 func withoutTokens(name string) string {
 	var pieces []string
 	start := 0
@@ -118,7 +118,13 @@ func withoutTokens(name string) string {
 		start = i + n
 		i += max(n-1, 0)
 	}
-	if pieces = slices.Compact(pieces); len(pieces) == 1 {
+	// In these templates a word that is not the name comes before the first token.
+	if len(pieces) > 1 && (strings.HasPrefix(name, "assistant<|channel|>") || strings.HasPrefix(name, "function<｜tool▁sep｜>")) {
+		pieces = pieces[1:]
+	}
+	// A header may name the tool again, as in "NAME<|channel|>commentary to=functions.NAME".
+	pieces = slices.CompactFunc(pieces, func(a, b string) bool { return withoutProvider(a) == withoutProvider(b) })
+	if len(pieces) == 1 {
 		return pieces[0]
 	}
 	return name
@@ -139,6 +145,9 @@ func withoutRepeats(name string) string {
 var providers = []string{"functions", "function", "tools", "tool", "default_api"}
 
 func withoutProvider(name string) string {
+	if inner, ok := strings.CutPrefix(name, "<function="); ok && strings.HasSuffix(inner, ">") {
+		return strings.TrimSuffix(inner, ">")
+	}
 	rest := strings.TrimPrefix(name, "to=")
 	if i := strings.IndexAny(rest, ".:/="); i > 0 && slices.Contains(providers, strings.ToLower(rest[:i])) {
 		return strings.TrimLeft(rest[i+1:], ":")

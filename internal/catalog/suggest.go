@@ -23,7 +23,7 @@ const (
 // counterparts gives the built-in tools for names that models know from other frameworks.
 var counterparts = []struct{ ours, theirs string }{
 	{"exec_command", "bash shell sh terminal exec localshell shellcommand containerexec runcommand runshellcommand runterminalcmd " +
-		"runterminalcommand runinterminal executecommand executebash powershell python grep"},
+		"runterminalcommand runinterminal executecommand executebash runbash runshell executeshell powershell python grep"},
 	{"read_file", "read view cat open viewfile openfile readtextfile fileread"},
 	{"write_file", "write createfile writetofile savefile filewrite"},
 	{"apply_patch read_file write_file", "strreplaceeditor strreplacebasededittool texteditor"},
@@ -31,6 +31,22 @@ var counterparts = []struct{ ours, theirs string }{
 	{"list_dir", "ls glob listfiles listdirectory"},
 	{"remote_trigger", "webfetch fetch fetchurl httprequest httpget curl browse openurl"},
 }
+
+// senses gives each stem of the common verbs a number, which is the same for verbs that mean much the same.
+var senses = func() map[string]int {
+	all := map[string]int{}
+	for i, verbs := range []string{
+		"get fetch read show view list retrieve", "search find lookup", "create add new insert",
+		"update edit modify change set", "delete remove drop cancel destroy", "run execute call",
+	} {
+		for _, stem := range stems(verbs) {
+			all[stem] = i + 1
+		}
+	}
+	return all
+}()
+
+func synonyms(a, b string) bool { return senses[a] != 0 && senses[a] == senses[b] }
 
 // A hint is what a call with a wrong name says about the tool that it wanted.
 type hint struct {
@@ -122,8 +138,10 @@ func (v view) score(h *hint, d *document) float64 {
 		name = max(name, 0.5)
 	}
 	score := name + 0.5*fit(h.keys, d.parameters)
-	// A model tends to follow a suggestion, so a tool that writes ranks lower unless its verb was used.
-	if !d.entry.Spec.ReadOnly && name < 0.75 && (len(d.words) == 0 || !slices.ContainsFunc(h.words, func(w string) bool { return alike(w, d.words[0]) })) {
+	// A model tends to follow a suggestion, so a tool that writes ranks lower unless its verb, or a
+	// synonym, was used.
+	isVerb := func(w string) bool { return alike(w, d.words[0]) || synonyms(w, d.words[0]) }
+	if !d.entry.Spec.ReadOnly && name < 0.75 && (len(d.words) == 0 || !slices.ContainsFunc(h.words, isVerb)) {
 		score *= 0.75
 	}
 	if score >= minScore && h.server != "" && h.server == fold(d.entry.server) {
@@ -136,6 +154,7 @@ func (v view) score(h *hint, d *document) float64 {
 // more. So a first word that a whole family of tools shares counts for next to nothing.
 func (v view) likeness(words []string, d *document) float64 {
 	var shared, total float64
+	related := false
 	description := strings.ToLower(text.Head(d.entry.Spec.Description, 512))
 	for _, theirs := range d.words {
 		total += v.rarity(term{inName, theirs})
@@ -143,13 +162,17 @@ func (v view) likeness(words []string, d *document) float64 {
 	for _, word := range words {
 		if i := slices.IndexFunc(d.words, func(theirs string) bool { return alike(word, theirs) }); i >= 0 {
 			weight := v.rarity(term{inName, d.words[i]})
-			shared, total = shared+2*weight, total+weight
+			shared, total, related = shared+2*weight, total+weight, true
 			continue
 		}
 		weight := v.rarity(term{inName, word})
 		if total += weight; len(word) >= 3 && strings.Contains(description, word) {
 			shared += weight * 0.7
 		}
+	}
+	// Another verb of the same sense counts only beside a word that the names do share.
+	if related && !slices.Contains(words, d.words[0]) && slices.ContainsFunc(words, func(w string) bool { return synonyms(w, d.words[0]) }) {
+		shared += (total - shared) / 2
 	}
 	return 0.9 * min(shared/max(total, 1e-9), 1)
 }
