@@ -112,6 +112,17 @@ func (s *Set) Redact(text string, extra ...string) string {
 	return mask(text, s.current.Load().needles, needlesOf(extra, true))
 }
 
+// Sparing returns those of the values that, given to Redact as extra, would mask no part of text[start:end].
+func Sparing(values []string, text string, start, end int) (kept []string) {
+	for _, value := range values[:min(len(values), maxExtra)] {
+		matches := find(text, [][]needle{needlesOf([]string{value}, true)})
+		if !slices.ContainsFunc(matches, func(s span) bool { return s.start < end && s.end > start }) {
+			kept = append(kept, value)
+		}
+	}
+	return kept
+}
+
 type span struct{ start, end int }
 
 func find(text string, lists [][]needle) (spans []span) {

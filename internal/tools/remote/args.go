@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -126,8 +127,8 @@ func (a *args) query() url.Values {
 	return query
 }
 
-// literals lists the credentials that the model wrote out. A piece of the address is never one, or a
-// model could hide from the operator where a request goes by calling the host a password.
+// literals lists the credentials that the model wrote out. What overlaps the method or the address
+// is never one, or a model could hide from the operator where a request goes by calling that a password.
 func (a *args) literals() []string {
 	found := []string{a.Auth.Value, a.Auth.Token, a.Auth.Password, a.Auth.ClientSecret, a.Auth.Secret, a.Validation.SignatureSecret}
 	if a.Auth.Password != "" {
@@ -138,7 +139,7 @@ func (a *args) literals() []string {
 			found = append(found, secret.WithoutScheme(strings.TrimSpace(fmt.Sprint(value)))...)
 		}
 	}
-	queries, addresses := []url.Values{a.query()}, ""
+	queries, addresses := []url.Values{a.query()}, []string(nil)
 	for _, raw := range []string{a.URL, a.Auth.TokenURL} {
 		u, err := url.Parse(strings.TrimSpace(raw))
 		if err != nil || u.Host == "" {
@@ -146,7 +147,7 @@ func (a *args) literals() []string {
 			continue
 		}
 		password, _ := u.User.Password()
-		found, queries, addresses = append(found, password), append(queries, u.Query()), addresses+" "+u.Scheme+"://"+u.Host
+		found, queries, addresses = append(found, password), append(queries, u.Query()), append(addresses, raw)
 	}
 	for _, query := range queries {
 		for name, values := range query {
@@ -158,7 +159,14 @@ func (a *args) literals() []string {
 			}
 		}
 	}
-	return slices.DeleteFunc(found, func(value string) bool {
-		return strings.Contains(addresses, value) || strings.Contains(value, "://")
-	})
+	found = secret.Sparing(slices.DeleteFunc(found, func(value string) bool { return value == "" }), a.Method, 0, len(a.Method))
+	for _, raw := range addresses {
+		if at := addressParts.FindStringSubmatchIndex(raw); at != nil {
+			found = secret.Sparing(secret.Sparing(found, raw, at[2], at[3]), raw, at[4], at[5])
+		}
+	}
+	return found
 }
+
+// addressParts finds a URL's scheme and, after any user and password, its host and path.
+var addressParts = regexp.MustCompile(`^([^/]*//)(?:[^/?#]*@)?([^?#]*)`)

@@ -27,12 +27,19 @@ func TestCallAsksByDefaultAndShowsWhereItGoes(t *testing.T) {
 	r := start(t, "", answer)
 	r.WriteConfig("")
 	r.Restart()
-	const fields = `"method":"GET","auth":{"type":"basic","username":"me","password":"api.example.com"}`
-	shown := r.approve("/", fields).GetArguments()
-	if !strings.Contains(shown, "http://api.example.com/") || !strings.Contains(shown, `"password":"[REDACTED]"`) {
-		t.Errorf("the operator was shown %s", shown)
+	// The path holds the last in base64.
+	for _, password := range []string{"api.example.com", "example.com/users", "DELETE", "users", "all?x=1", "http://api", "abcd"} {
+		fields := `"method":"DELETE","auth":{"type":"basic","username":"me","password":"` + password + `"}`
+		const path = "/users/YWJjZA==/all?x=1"
+		shown := r.approve(path, fields).GetArguments()
+		for _, want := range []string{"http://api.example.com" + path, `"DELETE"`, `"password":"[REDACTED]"`} {
+			if !strings.Contains(shown, want) {
+				t.Errorf("with the password %q the operator was shown %s", password, shown)
+			}
+		}
+		r.call(tool.OK, "", path, fields)
+		st.Equal(t, "requests after approval", len(r.take()), 1)
 	}
-	r.call(tool.OK, "", "/", fields)
 }
 
 func TestGuardCoversNamesRedirectsAndTheTokenURL(t *testing.T) {
