@@ -13,6 +13,8 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
+const utf8BOM = "\uFEFF"
+
 // A document is a text file as lines, with what it takes to write it back as it was saved.
 type document struct {
 	bom      string
@@ -33,8 +35,8 @@ func isLegacy(data []byte) bool {
 func parseDocument(path string, data []byte) (*document, error) {
 	d := &document{encoding: encoding.Nop, newline: "\n"}
 	switch {
-	case bytes.HasPrefix(data, []byte("\xef\xbb\xbf")):
-		d.bom = "\xef\xbb\xbf"
+	case bytes.HasPrefix(data, []byte(utf8BOM)):
+		d.bom = utf8BOM
 	case bytes.HasPrefix(data, []byte("\xff\xfe")):
 		d.bom, d.encoding = "\xff\xfe", unicode.UTF16(unicode.LittleEndian, unicode.IgnoreBOM)
 	case bytes.HasPrefix(data, []byte("\xfe\xff")):

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -57,6 +59,7 @@ func (p placer) afterAnchors(h *hunk, from int) (at int, missing string) {
 	find := func(anchor string, start int) int {
 		for _, match := range []func(line) bool{
 			func(l line) bool { return strings.TrimSpace(l.text) == anchor },
+			func(l line) bool { return holdsWords(l.text, anchor) },
 			func(l line) bool { return strings.Contains(l.text, anchor) },
 		} {
 			if i := slices.IndexFunc(p.lines[start:], match); i >= 0 {
@@ -78,6 +81,25 @@ func (p placer) afterAnchors(h *hunk, from int) (at int, missing string) {
 		}
 	}
 	return 0, missing
+}
+
+// holdsWords reports whether part is in s with no word cut in two, as "def get" is not in "def get_all".
+func holdsWords(s, part string) bool {
+	inWord := func(r rune) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) }
+	cuts := func(at int) bool {
+		before, _ := utf8.DecodeLastRuneInString(s[:at])
+		after, _ := utf8.DecodeRuneInString(s[at:])
+		return inWord(before) && inWord(after)
+	}
+	for at := 0; ; at += len(part) {
+		i := strings.Index(s[at:], part)
+		if i < 0 {
+			return false
+		}
+		if at += i; !cuts(at) && !cuts(at+len(part)) {
+			return true
+		}
+	}
 }
 
 // candidates lists where a hunk may go, after the line from. Line numbers and anchors decide between
@@ -124,6 +146,12 @@ func (p placer) canPlace(hunks []*hunk, from int) bool {
 // apply changes the document. A hunk that fits in two places is refused, unless the hunks after it
 // leave it only the first.
 func (d *document) apply(ctx context.Context, path string, hunks []*hunk) error {
+	// To diff, a BOM is text of the first line. A patch that spells it out also says what becomes of it.
+	if d.bom == utf8BOM && len(d.lines) > 0 && len(hunks) > 0 {
+		if old := hunks[0].old(); len(old) > 0 && strings.HasPrefix(old[0], utf8BOM) {
+			d.bom, d.lines[0].text = "", utf8BOM+d.lines[0].text
+		}
+	}
 	p := placer{ctx, d.lines}
 	var lines []line
 	from, drift := 0, 0
@@ -145,7 +173,7 @@ func (d *document) apply(ctx context.Context, path string, hunks []*hunk) error 
 		for _, l := range h.lines {
 			switch l.op {
 			case '+':
-				lines = append(lines, line{text: l.text})
+				lines = append(lines, line{l.text, l.ending})
 			case ' ':
 				lines = append(lines, d.lines[from])
 				from++

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -36,10 +37,15 @@ type hunkLine struct {
 	op   byte
 	text string
 	bare bool
+	// ending is "\r\n" if the line ends so in a patch whose own lines do not.
+	ending string
 }
 
 type parser struct {
 	lines []string
+	// crlf marks the lines that end in CRLF, and saved says that the patch as a whole was saved so.
+	crlf  []bool
+	saved bool
 	at    int
 	edits []*edit
 }
@@ -72,11 +78,13 @@ func parsePatch(input string) ([]*edit, error) {
 	p := new(parser)
 	for l := range strings.Lines(strings.TrimPrefix(input, "\uFEFF")) {
 		p.lines = append(p.lines, strings.TrimSuffix(strings.TrimSuffix(l, "\n"), "\r"))
+		p.crlf = append(p.crlf, strings.HasSuffix(l, "\r\n"))
 	}
 	// What comes before is a code fence, a shell's here-document or a commit message.
 	for p.at < len(p.lines) && strings.TrimSpace(p.peek(0)) != "*** Begin Patch" && !p.atDiffHeader() {
 		p.at++
 	}
+	p.saved = p.at < len(p.lines) && p.crlf[p.at]
 	var err error
 	switch {
 	case p.at == len(p.lines):
@@ -148,7 +156,7 @@ func (p *parser) section() error {
 		h, first := &hunk{start: -1}, p.at
 		for strings.HasPrefix(p.peek(0), "@@") {
 			anchor, _ := p.marker("@@")
-			if h.start, ok = oldStart(anchor); !ok && strings.Trim(anchor, "@ ") != "" {
+			if h.start, ok = oldStart(anchor); !ok && strings.Trim(anchor, "@ .") != "" {
 				h.anchors = append(h.anchors, strings.TrimSpace(strings.TrimSuffix(anchor, "@@")))
 			}
 		}
@@ -184,6 +192,9 @@ lines:
 			h.lines = append(h.lines, hunkLine{op: ' ', bare: true})
 		case l[0] == ' ' || l[0] == '-' || l[0] == '+':
 			h.lines = append(h.lines, hunkLine{op: l[0], text: l[1:]})
+			if p.crlf[p.at] && !p.saved {
+				h.lines[len(h.lines)-1].ending = "\r\n"
+			}
 		case strings.HasPrefix(l, `\ `) && len(h.lines) > 0:
 			op := h.lines[len(h.lines)-1].op
 			h.oldUnfinished, h.newUnfinished, h.atEnd = h.oldUnfinished || op != '+', h.newUnfinished || op != '-', true
@@ -258,6 +269,11 @@ func (p *parser) diff() error {
 	}
 	hasHunks := p.atNames()
 	if from, to := withoutPrefixes(fileName(strings.TrimPrefix(p.peek(0), "--- ")), fileName(strings.TrimPrefix(p.peek(1), "+++ "))); hasHunks && !renamed {
+		if atEpoch(p.peek(0)) && strings.HasPrefix(p.peek(2), "@@ -0,0 ") {
+			from = ""
+		} else if atEpoch(p.peek(1)) && strings.HasSuffix(p.peek(2), " +0,0 @@") {
+			to = ""
+		}
 		e.from, e.to, e.either = from, to, from != "" && to != "" && from != to
 	}
 	if e.from == "" && e.to == "" {
@@ -289,6 +305,13 @@ func fileName(s string) string {
 		return ""
 	}
 	return s
+}
+
+// atEpoch reports whether a name has the time by which diff -N marks a missing file.
+func atEpoch(name string) bool {
+	_, stamp, _ := strings.Cut(name, "\t")
+	at, err := time.Parse("2006-01-02 15:04:05 -0700", stamp)
+	return err == nil && at.Unix() == 0
 }
 
 func withoutPrefixes(from, to string) (string, string) {

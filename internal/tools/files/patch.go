@@ -1,6 +1,7 @@
 package files
 
 import (
+	"bytes"
 	"context"
 	"io"
 	"path/filepath"
@@ -132,8 +133,10 @@ func (d *draft) edit(ctx context.Context, e *edit) (string, error) {
 			return "", err
 		}
 		c.exists, c.content = true, []byte{}
-		return "A " + e.to, d.rewrite(ctx, c, e)
+		_, err = d.rewrite(ctx, c, e)
+		return "A " + e.to, err
 	}
+	same := false
 	c, err := d.file(e.from, e.to == "" && len(e.hunks) == 0)
 	switch {
 	case err != nil:
@@ -141,7 +144,7 @@ func (d *draft) edit(ctx context.Context, e *edit) (string, error) {
 	case !c.exists:
 		return "", tool.Errorf(tool.ResourceNotFound, "not_found", "%q does not exist, so nothing was changed; list_dir shows what does", e.from)
 	case e.to != "" || len(e.hunks) > 0:
-		if err := d.rewrite(ctx, c, e); err != nil {
+		if same, err = d.rewrite(ctx, c, e); err != nil {
 			return "", err
 		}
 	}
@@ -149,6 +152,9 @@ func (d *draft) edit(ctx context.Context, e *edit) (string, error) {
 		return "", tool.Errorf(tool.InvalidParameters, "patch_mismatch", "%q has more lines than the patch deletes, so nothing was changed", e.from)
 	}
 	if e.to != "" && sandbox.Resolve(d.absolute(e.to)) == c.resolved {
+		if same {
+			return "M " + e.from + " (its text is as it was; to change line endings, use write_file)", nil
+		}
 		return "M " + e.from, nil
 	}
 	name, err := d.file(e.from, true)
@@ -177,19 +183,21 @@ func (d *draft) vacant(path string) (*change, error) {
 	return c, err
 }
 
-func (d *draft) rewrite(ctx context.Context, c *change, e *edit) error {
+// rewrite applies an edit's hunks, and reports whether they left the text as it was.
+func (d *draft) rewrite(ctx context.Context, c *change, e *edit) (same bool, _ error) {
 	if e.executable != nil {
 		c.executable = e.executable
 	}
 	doc, err := d.document(c)
 	if len(e.hunks) == 0 && c.content != nil {
-		return nil // A binary file can be moved.
+		return false, nil // A binary file can be moved.
 	}
 	if err == nil {
 		err = doc.apply(ctx, c.path, e.hunks)
 	}
+	before := c.content
 	if err == nil {
 		c.content, err = doc.bytes(c.path)
 	}
-	return err
+	return bytes.Equal(before, c.content), err
 }

@@ -43,6 +43,13 @@ func TestPatchChangesOnlyWhatItNames(t *testing.T) {
 		{"a diff that adds the newline", "a", diff("@@ -1 +1 @@\n-a\n\\ No newline at end of file\n+a"), "a\n"},
 		{"a diff of a comment in SQL", "-- a\n", diff("@@ -1 +1 @@\n--- a\n+++ b"), "++ b\n"},
 		{"a diff against a copy", "a\n", "--- f.orig\t2026-01-01\n+++ f\t2026-01-02\n@@ -1 +1 @@\n-a\n+A\n", "A\n"},
+		{"a diff that holds the BOM", "\uFEFFa\r\nb\r\n", diff("@@ -1,2 +1,2 @@\n \uFEFFa\r\n-b\r\n+B\r"), "\uFEFFa\r\nB\r\n"},
+		{"a diff of the BOM's line", "\uFEFFa\n", diff("@@ -1 +1,2 @@\n-\uFEFFa\n+\uFEFFz\n+a"), "\uFEFFz\na\n"},
+		{"a diff that brings CRLF", "a\n", diff("@@ -1 +1 @@\n-a\n+a\r"), "a\r\n"},
+		{"a new file in CRLF", "a\n", envelope("*** Delete File: f\n*** Add File: f\n+b\r\n+c\r"), "b\r\nc\r\n"},
+		{"CR copied into the old lines alone", "a\r\nb\r\n", update(" a\r\n-b\r\n+B"), "a\r\nB\r\n"},
+		{"an anchor that starts a longer name", "def get_all():\n x\ndef get():\n x\n", update("@@ def get\n- x\n+ y"), "def get_all():\n x\ndef get():\n y\n"},
+		{"dots for line numbers", "a\n", update("@@ ... @@\n-a\n+A"), "A\n"},
 		{"deleted and added", "a\n", envelope("*** Delete File: f\n*** Add File: f\n+b\n\n+c"), "b\n\nc\n"},
 	} {
 		put(t, s.Workspace, files{"f": c.before})
@@ -119,6 +126,23 @@ func TestWhatGitDiffPrintsIsAppliedExactly(t *testing.T) {
 			t.Fatalf("the files differ from git's:\n%s\n%s", status, patch)
 		}
 	}
+}
+
+func TestRecursiveDiffAddsAndDeletesFiles(t *testing.T) {
+	st.Program(t, "diff")
+	s, theirs := st.Start(t, st.Config(unlimited)), t.TempDir()
+	before, after := files{"gone": "g\n", "emptied": "e\n", "kept": "k\n"}, files{"new one": "n\n", "emptied": "", "kept": "K\n"}
+	put(t, s.Workspace, before)
+	put(t, theirs+"/a", before)
+	put(t, theirs+"/b", after)
+	st.Want(t, call(s, "apply_patch", "input", shell(t, theirs, "TZ=PST8 diff -ruN a b || true")), tool.OK)
+	st.Equal(t, "the workspace", snapshot(t, s.Workspace), fmt.Sprintf("%q", after))
+}
+
+func TestPatchThatChangesNoTextSaysSo(t *testing.T) {
+	s := st.Start(t)
+	put(t, s.Workspace, files{"f": "a\r\n"})
+	st.Want(t, call(s, "apply_patch", "input", diff("@@ -1 +1 @@\n-a\r\n+a")), tool.OK, "its text is as it was")
 }
 
 func TestPatchesAtOnceLoseNoChange(t *testing.T) {
