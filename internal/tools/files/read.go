@@ -21,6 +21,8 @@ import (
 const (
 	defaultLines = 2000
 	maxReadBytes = 8 << 20
+	// sniffedBytes is how far into a file a NUL marks it as binary.
+	sniffedBytes = 4096
 )
 
 var readFileSpec = tool.Spec{
@@ -53,7 +55,7 @@ func (w *workspace) readFile(ctx context.Context, call *tool.Call, a readFileArg
 	}
 	defer f.Close()
 	r := bufio.NewReader(transform.NewReader(f, unicode.BOMOverride(encoding.Nop.NewDecoder())))
-	if start, _ := r.Peek(4096); bytes.IndexByte(start, 0) >= 0 {
+	if start, _ := r.Peek(sniffedBytes); bytes.IndexByte(start, 0) >= 0 {
 		return tool.Output{}, tool.Invalid("%q is a binary file of %d bytes, not text", a.Path, info.Size())
 	}
 	text, err := readLines(ctx, r, a.Path, max(a.Offset, 1), cmp.Or(a.Limit, defaultLines))

@@ -1,10 +1,12 @@
 package files
 
 import (
+	"bytes"
 	"io"
 	"path/filepath"
 
 	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/charmap"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -32,5 +34,12 @@ func ReadAll(box *sandbox.Sandbox, root, path string, limit int64, granted func(
 		return "", tool.Invalid("%q is over the limit of %d MiB", path, limit>>20)
 	}
 	content, err := io.ReadAll(transform.NewReader(io.LimitReader(f, limit), unicode.BOMOverride(encoding.Nop.NewDecoder())))
+	switch {
+	case err != nil:
+	case bytes.IndexByte(content[:min(len(content), sniffedBytes)], 0) >= 0:
+		return "", tool.Invalid("%q is a binary file of %d bytes, not text", path, info.Size())
+	case isLegacy(content):
+		content, err = charmap.Windows1252.NewDecoder().Bytes(content)
+	}
 	return string(content), err
 }

@@ -165,6 +165,14 @@ func (w *Workspace) Validate() error {
 	return nil
 }
 
+// Warning points out a prefix that is likely to cover nothing.
+func (w *Workspace) Warning() string {
+	if i := slices.IndexFunc(w.Prefixes, func(prefix string) bool { return strings.ContainsAny(prefix, `*\`) }); i >= 0 {
+		return fmt.Sprintf(`the prefix %q is taken literally; name a file or folder with no "*" or backslash, such as docs/api/`, w.Prefixes[i])
+	}
+	return ""
+}
+
 func (w Workspace) covers(relative string) bool {
 	return filepath.IsLocal(relative) && slices.ContainsFunc(w.Prefixes, func(prefix string) bool {
 		return prefix == "." || relative == prefix || strings.HasPrefix(relative, prefix+"/")

@@ -159,6 +159,19 @@ func TestWASIGetsHarmlessAnswers(t *testing.T) {
 	r.fails("bare", op("socket", ""), "wasm_trap", "wasi:sockets")
 }
 
+func TestWorkspaceReadGivesTextAsReadFileDoes(t *testing.T) {
+	r := newRig(t, rustProbe(t))
+	write(t, r.Workspace+"/docs/legacy.txt", []byte("caf\xe9 \x80"))
+	write(t, r.Workspace+"/docs/image.png", []byte("\x89PNG\x00\x00"))
+	r.gives("full", op("read", "docs/legacy.txt"), `"café €"`)
+	r.gives("full", op("read", "docs/image.png"), "null")
+}
+
+func TestPatternAsAPrefixGetsAWarning(t *testing.T) {
+	installed := install(t, st.Start(t), "t", sketch{description: "one"}.bytes(), `{"workspace": {"allowed_prefixes": ["docs/*"]}}`)
+	st.Equal(t, "warned", strings.Contains(strings.Join(installed.GetTool().GetWarnings(), "\n"), `"docs/*" is taken literally`), true)
+}
+
 func TestWorkspaceReadStaysInsideItsPrefixes(t *testing.T) {
 	r := newRig(t, rustProbe(t))
 	outside := filepath.Join(t.TempDir(), "outside.txt")
