@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"net/http/httputil"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -67,7 +68,8 @@ func (x *proxy) close() {
 func (x *proxy) announce(p *Process, env environment) {
 	address := fmt.Sprintf("http://command:%s@127.0.0.1:%d", p.token, x.port)
 	var direct []string
-	for _, name := range loopbackNames {
+	// Dev servers print 0.0.0.0 as their address, and a connection to it stays on the loopback.
+	for _, name := range slices.Concat(loopbackNames, []string{"0.0.0.0"}) {
 		if !allowsSomePort(p.hosts, name) {
 			direct = append(direct, name)
 		}

@@ -133,6 +133,7 @@ func TestDevServerIsReachedByItsOwnSessionOnly(t *testing.T) {
 		write(t, s.Workspace+"/index.html", "the page")
 		pid := succeed(t, s, "python3 -m http.server --bind 127.0.0.1 8000 >/dev/null 2>&1 & echo $!")
 		st.Equal(t, "the page", succeed(t, s, "until curl -fs http://localhost:8000/; do sleep 0.05; done"), "the page")
+		st.Equal(t, "the page at the address that servers print", succeed(t, s, "curl -fsS http://0.0.0.0:8000/"), "the page")
 		succeed(t, s, "! curl -fs http://localhost:8000/", session("other"))
 		succeed(t, s, "kill "+pid)
 		succeed(t, s, "while curl -fs http://localhost:8000/; do sleep 0.05; done")
