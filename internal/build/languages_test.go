@@ -132,6 +132,41 @@ func TestEveryLanguageBuildsItsTypes(t *testing.T) {
 	}
 }
 
+func TestProjectsBuildAsPeopleKeepThem(t *testing.T) {
+	usePytest(t)
+	const scripts, passes = `"scripts": {"test": "node --test"}`, `require("node:test")("passes", () => {})`
+	for name, c := range map[string]struct {
+		program           string
+		project           files
+		artifact, warning string
+	}{
+		"a Go test that prints no newline": {"go", files{"go.mod": "module p\n", "main.go": "package main\nfunc main() { print(42) }\n",
+			"main_test.go": "package main\nimport \"testing\"\nfunc TestIt(t *testing.T) { main() }\n"}, "dist/p", ""},
+		"a Go library with a generator and an example": {"go", files{"go.mod": "module p\n", "p.go": "package p\n" + goDouble, "p_test.go": "package p\n" + goTest,
+			"gen.go": "//go:build ignore\n\n" + goMain, "examples/one/main.go": goMain}, "", ""},
+		"pytest set to be quiet and colourful": {"pytest", files{"main.py": pythonDouble, "test_main.py": pythonTest, "pytest.ini": "[pytest]\naddopts = -qq --color=yes\n"}, "main.py", ""},
+		"a virtualenv, and requirements from PowerShell": {"pytest", files{"main.py": pythonDouble, "test_main.py": pythonTest,
+			"requirements.txt": "\xff\xfe#\x00\r\x00\n\x00", "env/pyvenv.cfg": "", "env/lib/old.py": "print 1\n"}, "main.py", ""},
+		"a Python package": {"pytest", files{"setup.py": "pass\n", "docs/conf.py": "pass\n", "src/twice/__init__.py": pythonDouble,
+			"tests/test_it.py": strings.Replace(pythonTest, "main", "twice", 1)}, "src/twice/__init__.py", ""},
+		"main without its extension": {"npm", files{"package.json": `{"main": "lib/b", ` + scripts + `}`, "lib/a.js": nodeDouble, "lib/b.js": nodeDouble, "a.test.js": passes}, "lib/b.js", ""},
+		"exports in place of main": {"npm", files{"package.json": `{"exports": {".": {"require": "./lib/b.js"}}, ` + scripts + `}`,
+			"eslint.config.js": nodeDouble, "lib/a.js": nodeDouble, "lib/b.js": nodeDouble, "a.test.js": passes}, "lib/b.js", ""},
+		"no sign of the main file": {"npm", files{"package.json": `{` + scripts + `}`, "a.js": nodeDouble, "b.js": nodeDouble, "a.test.js": passes}, "a.js", "Nothing marks the main file"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			st.Program(t, c.program)
+			s := start(t, nil, "", "")
+			put(t, s.Workspace+"/p", c.project)
+			b := finish(t, s, source("p"), tool.OK)
+			st.Equal(t, "artifact", b.GetArtifactPath(), filepath.Join(s.Dir.Path("builds", b.GetBuildId()), c.artifact))
+			st.Equal(t, "tests that passed", b.GetTestsPassed(), 1)
+			warning, _, _ := strings.Cut(strings.Join(b.GetValidationWarnings(), ""), ",")
+			st.Equal(t, "the warning", warning, c.warning)
+		})
+	}
+}
+
 func TestCodeThatDoesNotCompileGoesBackToTheModel(t *testing.T) {
 	m := script(t, writes(files{"main.go": strings.Replace(goMain, "2 * n", "2 * m", 1), "main_test.go": "package main\n" + goTest}), done,
 		calls(call("apply_patch", encode(object{"input": "*** Begin Patch\n*** Update File: main.go\n-func double(n int) int { return 2 * m }\n+" + goDouble + "*** End Patch"}))), done)

@@ -12,6 +12,10 @@ import (
 	"strings"
 	"syscall"
 
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -33,8 +37,9 @@ func isCache(path string) bool {
 	return path == "target" || slices.Contains(caches, filepath.Base(path))
 }
 
-func isDerived(path string) bool {
-	return isCache(path) || slices.Contains(dependencies, filepath.Base(path))
+// isDerived also knows a virtualenv, whatever its name.
+func isDerived(root *os.Root, path string) bool {
+	return isCache(path) || slices.Contains(dependencies, filepath.Base(path)) || isFile(root, path+"/pyvenv.cfg")
 }
 
 // readFile reads a plain file of at most limit bytes, and gives nil for anything else.
@@ -51,9 +56,10 @@ func readFile(root *os.Root, name string, limit int64) []byte {
 	return data
 }
 
-// readText is readFile for a source file or manifest, without its BOM.
+// readText is readFile for a source file or manifest, decoded as its BOM says.
 func readText(root *os.Root, name string) string {
-	return strings.TrimPrefix(string(readFile(root, name, maxSourceBytes)), "\uFEFF")
+	data, _, _ := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), readFile(root, name, maxSourceBytes)) // A flaw becomes U+FFFD.
+	return string(data)
 }
 
 func isFile(root *os.Root, name string) bool {
@@ -68,7 +74,7 @@ func ownFiles(root *os.Root) (names []string) {
 		case path == ".":
 		case len(names) == maxCopiedFiles:
 			return fs.SkipAll
-		case entry.IsDir() && (isDerived(path) || path == "dist" || path == "vendor" || strings.HasPrefix(entry.Name(), ".")):
+		case entry.IsDir() && (isDerived(root, path) || path == "dist" || path == "vendor" || strings.HasPrefix(entry.Name(), ".")):
 			return fs.SkipDir
 		case entry.Type().IsRegular():
 			names = append(names, path)
@@ -83,6 +89,13 @@ func isTest(name string) bool {
 	stem := strings.TrimSuffix(filepath.Base(name), filepath.Ext(name))
 	return stem == "test" || stem == "tests" || stem == "conftest" || strings.HasPrefix(stem, "test_") || strings.HasPrefix(name, "test/") || strings.HasPrefix(name, "tests/") ||
 		slices.ContainsFunc([]string{"_test", ".test", ".spec"}, func(suffix string) bool { return strings.HasSuffix(stem, suffix) })
+}
+
+// isAside reports whether a file serves the project's development, and so is not what it makes.
+func isAside(name string) bool {
+	top, _, nested := strings.Cut(name, "/")
+	return nested && slices.Contains([]string{"doc", "docs", "example", "examples", "_examples", "testdata"}, top) ||
+		name == "setup.py" || name == "noxfile.py" || !nested && tool.MatchAny([]string{"*.config.*js", "*.config.*ts"}, name)
 }
 
 // examine finds a source_dir, and reads from its files what it is.
@@ -104,7 +117,11 @@ func (b *Builder) examine(call *tool.Call, path string, language Language) (dir 
 	}
 	holds := func(pattern, text string) bool {
 		return slices.ContainsFunc(names, func(name string) bool {
-			return tool.Match(pattern, name) && !isTest(name) && strings.Contains(readText(root, name), text)
+			if !tool.Match(pattern, name) || isTest(name) || isAside(name) {
+				return false
+			}
+			source := readText(root, name)
+			return strings.Contains(source, text) && !strings.Contains(source, "//go:build ignore")
 		})
 	}
 	need = requirement{Name: filepath.Base(dir), Description: prose("The project in " + path + "."), Language: language, Type: Library}
@@ -151,7 +168,7 @@ func (j *job) copySource(ctx context.Context) error {
 	view := j.o.Sandbox.View(j.call.Root)
 	return copyTree(ctx, from, j.root, func(path string) bool {
 		full := filepath.Join(j.source, path)
-		return isDerived(path) || full == j.o.BuildDir || full == j.o.OutputDir || view.Access(full) == sandbox.Hidden
+		return isDerived(from, path) || full == j.o.BuildDir || full == j.o.OutputDir || view.Access(full) == sandbox.Hidden
 	})
 }
 

@@ -56,7 +56,7 @@ func recipeFor(need *requirement) *recipe {
 	case Python:
 		r = &recipe{
 			manifests: []string{"requirements.txt"}, extensions: []string{".py"}, count: countPytest, runner: pythonPath + "python3",
-			build: `python3 -m compileall -q -f -x '/\.' .`, test: pythonPath + "python3 -m pytest -p no:cacheprovider --ignore=.deps",
+			build: `python3 -m compileall -q -f -x '/\.' .`, test: pythonPath + "python3 -m pytest -p no:cacheprovider --color=no --verbosity=0 --ignore=.deps",
 			advice: "Put pytest tests in test_*.py. List packages in requirements.txt, one name and version to a line; their wheels are installed in .deps.",
 		}
 	case JavaScript, TypeScript:
@@ -100,10 +100,15 @@ func number(s string) int {
 	return min(n, 1e6)
 }
 
+// goVerdict is that of a whole test, not a subtest. It follows on the line of any output that lacks a newline.
+var goVerdict = regexp.MustCompile(`--- (PASS|FAIL): [^\s/]+ \([\d.]+s\)$`)
+
 func countGo(line string, c *counts) {
-	if strings.HasPrefix(line, "--- PASS: ") {
+	switch verdict := goVerdict.FindStringSubmatch(line); {
+	case verdict == nil || strings.HasPrefix(line, "    "): // What a test logs is indented.
+	case verdict[1] == "PASS":
 		c.passed++
-	} else if strings.HasPrefix(line, "--- FAIL: ") {
+	default:
 		c.failed++
 	}
 }

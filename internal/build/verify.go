@@ -68,7 +68,7 @@ func (j *job) check(ctx context.Context) error {
 // written lists the source files that are neither tests nor the scaffold's.
 func (j *job) written() []string {
 	return slices.DeleteFunc(ownFiles(j.root), func(name string) bool {
-		if !slices.Contains(j.recipe.extensions, filepath.Ext(name)) || isTest(name) {
+		if !slices.Contains(j.recipe.extensions, filepath.Ext(name)) || isTest(name) || isAside(name) && name != j.recipe.entry {
 			return true
 		}
 		source := readText(j.root, name)
@@ -135,7 +135,7 @@ func (j *job) test(ctx context.Context) error {
 // findArtifact looks where each language's customs put it. A compiled library's is its source folder.
 func (j *job) findArtifact() string {
 	name := packageName(strings.ToLower(j.need.Name))
-	var candidates []string
+	var candidates, guesses []string
 	switch l := j.need.Language; {
 	case j.need.Type == Library && (l == Go || l == Rust):
 		return "."
@@ -153,12 +153,15 @@ func (j *job) findArtifact() string {
 		for _, stem := range []string{strings.TrimSuffix(j.recipe.entry, filepath.Ext(j.recipe.entry)), j.need.Name, name, "main", "index", "app", "server", name + "/__init__"} {
 			candidates = append(candidates, stem+extension, "src/"+stem+extension, "dist/"+filepath.Base(stem)+extension)
 		}
-		candidates = append(candidates, j.written()...)
+		guesses = j.written()
 	}
-	for _, candidate := range candidates {
+	for i, candidate := range slices.Concat(candidates, guesses) {
 		candidate = filepath.Clean(candidate)
 		uncompiled := j.recipe.runner == "node" && strings.HasSuffix(candidate, "ts")
 		if isFile(j.root, candidate) && !uncompiled && (j.recipe.runner == "" || !strings.Contains(readText(j.root, candidate), stubMark)) {
+			if i >= len(candidates) && len(guesses) > 1 {
+				j.warn(fmt.Sprintf("Nothing marks the main file, so %s was taken, the first of %d. Name the build after the right one.", candidate, len(guesses)))
+			}
 			return candidate
 		}
 	}
@@ -167,16 +170,32 @@ func (j *job) findArtifact() string {
 
 func (j *job) declaredInPackage() []string {
 	var manifest struct {
-		Main string
-		Bin  json.RawMessage
+		Main    string
+		Bin     json.RawMessage
+		Exports any
 	}
 	var bin string
 	var bins map[string]string
 	_ = json.Unmarshal([]byte(readText(j.root, "package.json")), &manifest) // npm has read it.
+	// Node finds main without its extension too.
+	modules := append([]string{manifest.Main, manifest.Main + ".js", manifest.Main + "/index.js"}, exported(manifest.Exports)...)
 	if j.need.Type == Library || json.Unmarshal(manifest.Bin, &bin) != nil && json.Unmarshal(manifest.Bin, &bins) != nil {
-		return []string{manifest.Main}
+		return modules
 	}
-	return append(slices.Sorted(maps.Values(bins)), bin, manifest.Main)
+	return slices.Concat(slices.Sorted(maps.Values(bins)), []string{bin}, modules)
+}
+
+// exported lists the files that a package's "exports" gives for the package itself.
+func exported(exports any) (names []string) {
+	switch e := exports.(type) {
+	case string:
+		return []string{e}
+	case map[string]any:
+		for _, key := range []string{".", "node", "import", "require", "default"} {
+			names = append(names, exported(e[key])...)
+		}
+	}
+	return names
 }
 
 // servicePatience is how long a web service has to start and answer.
