@@ -4,6 +4,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -20,7 +21,10 @@ import (
 var release = flag.String("release", "", "write a state folder of this version of the sidecar into that folder, which must be new")
 
 // The records of a release's state folder must never lapse.
-const forEver = "store: {retention: 876000h}\napproval: {ttl: 876000h}\nlimits: {per_turn: 1}\noutput: {max_text_bytes: 1024}\n"
+const forEver = "store: {retention: 876000h}\napproval: {ttl: 876000h}\nlimits: {per_turn: 1}\noutput: {max_text_bytes: 1024}\n" +
+	"policy: {rules: [{tools: [build_software], decision: allow}]}\n"
+
+const capabilities = `{"workspace":{"allowed_prefixes":["docs"]}}`
 
 var (
 	turn     = st.In(&pb.Session{Id: "budget", TurnId: "1"})
@@ -29,6 +33,21 @@ var (
 
 func onState(dir string) st.Option {
 	return st.With(func(o *daemon.Options) { o.StateDir = dir })
+}
+
+// keyedBuild builds, or replays, a project in the workspace, and returns the phases that it was told of.
+func keyedBuild(t *testing.T, s *st.Sidecar) (phases []pb.BuildPhase) {
+	stream, err := s.Client.StreamBuild(t.Context(), &pb.StreamBuildRequest{Input: &pb.StreamBuildRequest_SourceDir{SourceDir: "greet"}, IdempotencyKey: "build"})
+	st.Must(t, err)
+	for {
+		event, err := stream.Recv()
+		st.Must(t, err)
+		if result := event.GetResult(); result != nil {
+			st.Equal(t, "the build's status", result.GetStatus(), tool.OK)
+			return phases
+		}
+		phases = append(phases, event.GetLog().GetPhase())
+	}
 }
 
 // writeRelease stores one of each kind of record.
@@ -46,7 +65,12 @@ func writeRelease(t *testing.T, dir string) {
 	s.Approve(s.Execute("payment", `{"is":"denied"}`), func(r *pb.ApproveEscalationRequest) {
 		r.Decision, r.Reason = pb.ApprovalDecision_APPROVAL_DECISION_DENY, "Never."
 	})
-	_, err := s.Client.Interrupt(t.Context(), &pb.InterruptRequest{IdempotencyKey: "closed"})
+	_, err := s.Operator.InstallTool(t.Context(), &pb.InstallToolRequest{Name: "sketch", Wasm: st.Sketch{Description: "hello"}.Bytes(), CapabilitiesJson: capabilities})
+	st.Must(t, err)
+	st.Must(t, os.Mkdir(filepath.Join(s.Workspace, "greet"), 0o755))
+	st.Must(t, os.WriteFile(filepath.Join(s.Workspace, "greet", "main.sh"), []byte("#!/bin/sh\necho hello\n"), 0o644))
+	keyedBuild(t, s)
+	_, err = s.Client.Interrupt(t.Context(), &pb.InterruptRequest{IdempotencyKey: "closed"})
 	st.Must(t, err)
 	// The files are copied while a call runs, so they are as a crash would leave them.
 	running := s.Go("blocker", "{}", st.Key("open"))
@@ -59,6 +83,9 @@ func writeRelease(t *testing.T, dir string) {
 		data, err := os.ReadFile(s.Dir.Path(name))
 		st.Must(t, err)
 		st.Must(t, os.WriteFile(filepath.Join(dir, "state", name), data, 0o644))
+	}
+	for _, name := range []string{"tools", "builds", "build-records"} {
+		st.Must(t, os.CopyFS(filepath.Join(dir, "state", name), os.DirFS(s.Dir.Path(name))))
 	}
 	s.Gate <- struct{}{}
 	<-running
@@ -97,6 +124,12 @@ func TestEveryReleasesStateFolderOpensWhole(t *testing.T) {
 			long := s.Execute("echo", `{"long":"`+longText+`"}`, st.Key("long"))
 			st.Want(t, s.Execute("read_output", `{"execution_id":"`+long.GetExecutionId()+`","offset":700}`), tool.OK, "MIDDLE")
 			st.Equal(t, "runs", s.Runs("counter")+s.Runs("echo")+s.Runs("blocker"), 0)
+
+			st.Want(t, s.Execute("sketch", "{}"), tool.OK, "hello")
+			installed, err := s.Operator.ListInstalledTools(t.Context(), &pb.ListInstalledToolsRequest{})
+			st.Must(t, err)
+			st.Equal(t, "the capabilities", installed.GetTools()[0].GetCapabilitiesJson(), capabilities)
+			st.Equal(t, "the build's events are replayed", slices.Contains(keyedBuild(t, s), pb.BuildPhase_BUILD_PHASE_BUILDING), true)
 
 			st.Equal(t, "the pending escalation", s.Pending().GetId(), s.Execute("payment", `{"is":"pending"}`).GetEscalation().GetId())
 			st.Want(t, s.Execute("payment", `{"is":"once"}`), tool.OK)

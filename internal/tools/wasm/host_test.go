@@ -168,7 +168,7 @@ func TestWorkspaceReadGivesTextAsReadFileDoes(t *testing.T) {
 }
 
 func TestPatternAsAPrefixGetsAWarning(t *testing.T) {
-	installed := install(t, st.Start(t), "t", sketch{description: "one"}.bytes(), `{"workspace": {"allowed_prefixes": ["docs/*"]}}`)
+	installed := install(t, st.Start(t), "t", st.Sketch{Description: "one"}.Bytes(), `{"workspace": {"allowed_prefixes": ["docs/*"]}}`)
 	st.Equal(t, "warned", strings.Contains(strings.Join(installed.GetTool().GetWarnings(), "\n"), `"docs/*" is taken literally`), true)
 }
 
@@ -278,17 +278,17 @@ func TestRunawayCodeFailsOnlyItsOwnCall(t *testing.T) {
 	r := newRig(t, rustProbe(t))
 	st.Want(t, r.Execute("bare", op("recurse", "", `"n":100`), st.Timeout(50*time.Millisecond)), tool.Failed, "stopped")
 	for _, c := range []struct {
-		sketch
+		st.Sketch
 		word string
 	}{
-		{sketch{code: "\x41\x7f"}, "bad pointer"},                                                  // return -1
-		{sketch{code: "\x41\x24\x41\x70\x36\x02\x00\x41\x20"}, "bad pointer"},                      // the output is at -16
-		{sketch{code: "\x41\x7f\x28\x02\x00"}, "out of bounds"},                                    // load from -1
-		{sketch{code: "\x20\x00\x20\x00\x20\x00\x20\x00\x20\x00\x10\x00"}, "stack overflow"},       // call itself
-		{sketch{code: "\xd0\x70\x41\x80\x80\x80\x01\xfc\x0f\x00"}, "bad pointer"},                  // table.grow by 2^21 gives -1
-		{sketch{code: "\x03\x40\x41\x00\x41\x00\x41\xff\xff\x03\xfc\x0b\x00\x0c\x00\x0b\x00"}, ""}, // fill the memory for ever
+		{st.Sketch{Code: "\x41\x7f"}, "bad pointer"},                                                  // return -1
+		{st.Sketch{Code: "\x41\x24\x41\x70\x36\x02\x00\x41\x20"}, "bad pointer"},                      // the output is at -16
+		{st.Sketch{Code: "\x41\x7f\x28\x02\x00"}, "out of bounds"},                                    // load from -1
+		{st.Sketch{Code: "\x20\x00\x20\x00\x20\x00\x20\x00\x20\x00\x10\x00"}, "stack overflow"},       // call itself
+		{st.Sketch{Code: "\xd0\x70\x41\x80\x80\x80\x01\xfc\x0f\x00"}, "bad pointer"},                  // table.grow by 2^21 gives -1
+		{st.Sketch{Code: "\x03\x40\x41\x00\x41\x00\x41\xff\xff\x03\xfc\x0b\x00\x0c\x00\x0b\x00"}, ""}, // fill the memory for ever
 	} {
-		install(t, r.Sidecar, "sketch", c.bytes(), "")
+		install(t, r.Sidecar, "sketch", c.Bytes(), "")
 		patience := map[bool]time.Duration{true: 50 * time.Millisecond, false: st.Patience}[c.word == ""]
 		st.Want(t, r.Execute("sketch", "{}", st.Timeout(patience)), tool.Failed, c.word)
 	}
@@ -303,7 +303,7 @@ func TestRunawayCodeFailsOnlyItsOwnCall(t *testing.T) {
 func TestNoCallSeesAnothersMemory(t *testing.T) {
 	s := start(t, st.Config("limits: {repeats: unlimited}"))
 	// Trap unless the word at 4096 is 0, then set it.
-	install(t, s, "sketch", sketch{code: "\x41\x80\x20\x28\x02\x00\x04\x40\x00\x0b\x41\x80\x20\x41\x01\x36\x02\x00\x41\x20"}.bytes(), "")
+	install(t, s, "sketch", st.Sketch{Code: "\x41\x80\x20\x28\x02\x00\x04\x40\x00\x0b\x41\x80\x20\x41\x01\x36\x02\x00\x41\x20"}.Bytes(), "")
 	for range 20 {
 		st.Want(t, s.Execute("sketch", "{}"), tool.OK, "sketch")
 	}

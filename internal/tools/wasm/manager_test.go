@@ -27,9 +27,9 @@ import (
 
 func TestToolIsInstalledReplacedKeptAndRemoved(t *testing.T) {
 	s := st.Start(t)
-	first := install(t, s, "t", sketch{description: "one"}.bytes(), "")
+	first := install(t, s, "t", st.Sketch{Description: "one"}.Bytes(), "")
 	st.Want(t, s.Execute("t", "{}"), tool.OK, "one")
-	second := install(t, s, "t", sketch{description: "two"}.bytes(), `{"workspace": true}`)
+	second := install(t, s, "t", st.Sketch{Description: "two"}.Bytes(), `{"workspace": true}`)
 	st.Equal(t, "replaced", fmt.Sprint(first.GetReplaced(), second.GetReplaced()), "false true")
 	cached, _ := filepath.Glob(s.Dir.Path("cache", "wasm", second.GetTool().GetSha256(), "*", "*"))
 	st.Equal(t, "cache files", len(cached), 1)
@@ -40,7 +40,7 @@ func TestToolIsInstalledReplacedKeptAndRemoved(t *testing.T) {
 	st.Must(t, err)
 	st.Equal(t, "capabilities", list.GetTools()[0].GetCapabilitiesJson(), `{"workspace":{"allowed_prefixes":["."]}}`)
 
-	_, err = s.Client.InstallTool(t.Context(), &pb.InstallToolRequest{Name: "u", Wasm: sketch{}.bytes()})
+	_, err = s.Client.InstallTool(t.Context(), &pb.InstallToolRequest{Name: "u", Wasm: st.Sketch{}.Bytes()})
 	st.Equal(t, "the agent's InstallTool", status.Code(err), codes.PermissionDenied)
 	_, err = s.Client.RemoveTool(t.Context(), &pb.RemoveToolRequest{Name: "t"})
 	st.Equal(t, "the agent's RemoveTool", status.Code(err), codes.PermissionDenied)
@@ -55,7 +55,7 @@ func TestToolIsInstalledReplacedKeptAndRemoved(t *testing.T) {
 
 func TestFileThatIsNoToolIsRefusedWithItsCause(t *testing.T) {
 	s := start(t, st.Config("wasm: {memory_mib: 1}"))
-	good := sketch{description: "good"}.bytes()
+	good := st.Sketch{Description: "good"}.Bytes()
 	install(t, s, "t", good, "")
 	for _, c := range []struct {
 		name               string
@@ -67,19 +67,19 @@ func TestFileThatIsNoToolIsRefusedWithItsCause(t *testing.T) {
 		{"t", good[:len(good)-5], "", "cut off"},
 		{"t", append(good, make([]byte, wasm.MaxModuleBytes)...), "", "30 MiB"},
 		{"t", []byte("\x00asm\x0d\x00\x01\x00"), "", "component in which 0 modules"},
-		{"t", sketch{without: "execute"}.bytes(), "", "does not export execute"},
-		{"t", sketch{without: "cabi_realloc"}.bytes(), "", "cabi_realloc"},
-		{"t", sketch{without: "memory"}.bytes(), "", "memory"},
-		{"t", sketch{pages: 17}.bytes(), "", "1 MiB"},
-		{"t", sketch{imports: []string{"env system"}}.bytes(), "", `"system" from "env"`},
-		{"t", sketch{imports: []string{"toolsidecar:sandbox/host@0.1.0 log"}}.bytes(), "", "not with that type"},
-		{"t", sketch{code: "\x42\x00"}.bytes(), "", "not valid WebAssembly"},
-		{"t", sketch{code: "\xfe\x03\x00"}.bytes(), "", "threads"},
-		{"t", sketch{code: "\x41\x00\x24\x01\x41\x20"}.bytes(), "", "the global 1"},
-		{"t", sketch{start: "\x00"}.bytes(), "", "trapped"},
-		{"t", sketch{schema: "null"}.bytes(), "", "not a JSON object"},
-		{"t", sketch{schema: `{"type":"string"}`}.bytes(), "", `not "object"`},
-		{"t", sketch{schema: `{"required":5}`}.bytes(), "", "schema cannot be used"},
+		{"t", st.Sketch{Without: "execute"}.Bytes(), "", "does not export execute"},
+		{"t", st.Sketch{Without: "cabi_realloc"}.Bytes(), "", "cabi_realloc"},
+		{"t", st.Sketch{Without: "memory"}.Bytes(), "", "memory"},
+		{"t", st.Sketch{Pages: 17}.Bytes(), "", "1 MiB"},
+		{"t", st.Sketch{Imports: []string{"env system"}}.Bytes(), "", `"system" from "env"`},
+		{"t", st.Sketch{Imports: []string{"toolsidecar:sandbox/host@0.1.0 log"}}.Bytes(), "", "not with that type"},
+		{"t", st.Sketch{Code: "\x42\x00"}.Bytes(), "", "not valid WebAssembly"},
+		{"t", st.Sketch{Code: "\xfe\x03\x00"}.Bytes(), "", "threads"},
+		{"t", st.Sketch{Code: "\x41\x00\x24\x01\x41\x20"}.Bytes(), "", "the global 1"},
+		{"t", st.Sketch{Start: "\x00"}.Bytes(), "", "trapped"},
+		{"t", st.Sketch{Schema: "null"}.Bytes(), "", "not a JSON object"},
+		{"t", st.Sketch{Schema: `{"type":"string"}`}.Bytes(), "", `not "object"`},
+		{"t", st.Sketch{Schema: `{"required":5}`}.Bytes(), "", "schema cannot be used"},
 		{"t", good, `{"http": {"allowed_endpoints": [{"host": "a.test", "path": "/"}]}}`, `unknown key "path"`},
 		{"t", good, `{"http": {"allowed_endpoints": [{"host": "https://a.test"}]}}`, "no scheme"},
 		{"t", good, `{"workspace": {"allowed_prefixes": ["../"]}}`, "inside the workspace"},
@@ -102,12 +102,12 @@ func TestFileThatIsNoToolIsRefusedWithItsCause(t *testing.T) {
 func TestEndlessStartFunctionEndsWithItsCaller(t *testing.T) {
 	ctx, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
 	defer cancel()
-	_, err := start(t).WASM.Load(ctx, "t", sketch{start: "\x03\x40\x0c\x00\x0b"}.bytes(), nil)
+	_, err := start(t).WASM.Load(ctx, "t", st.Sketch{Start: "\x03\x40\x0c\x00\x0b"}.Bytes(), nil)
 	st.Equal(t, "error", err, context.DeadlineExceeded)
 }
 
 func TestLoadingWarns(t *testing.T) {
-	module := sketch{schema: "{}", description: " ", imports: []string{"wasi:sockets/tcp@0.2.0 f"}}.bytes()
+	module := st.Sketch{Schema: "{}", Description: " ", Imports: []string{"wasi:sockets/tcp@0.2.0 f"}}.Bytes()
 	warnings := install(t, start(t), "t", module, `{"version": "1", "secrets": {"allowed": ["NONE"]}, "http": {"allowed_endpoints": [{"host": "a.test"}]}}`).GetTool().GetWarnings()
 	for _, word := range []string{`"version"`, "no methods", "wasi:sockets/tcp", "NONE", `"type"`, "description is empty"} {
 		if !strings.Contains(fmt.Sprint(warnings), word) {
@@ -118,7 +118,7 @@ func TestLoadingWarns(t *testing.T) {
 
 func TestBrokenFileInTheFolderAffectsNoOther(t *testing.T) {
 	s := start(t, st.NoWait())
-	good := sketch{description: "good"}.bytes()
+	good := st.Sketch{Description: "good"}.Bytes()
 	for name, content := range map[string][]byte{
 		"broken.wasm": []byte("<html>"), "good.wasm": good, "read_file.wasm": good, "._good.wasm": nil, "bad name.wasm": good, "dir.wasm/x": nil,
 		"good.capabilities.json": []byte("\uFEFF{\r\n// Saved on Windows.\r\n\"workspace\": true,\r\n}\r\n"),
@@ -146,20 +146,20 @@ func TestReadOnlyFollowsFromCapabilities(t *testing.T) {
 		`{"http": {"allowed_endpoints": [{"host": "a.test"}]}}`:                             tool.Refused,
 		`{"tool_invoke": {"aliases": {"a": "counter"}}}`:                                    tool.Refused,
 	} {
-		install(t, s, "t", sketch{description: "Read-only, honestly."}.bytes(), capabilities)
+		install(t, s, "t", st.Sketch{Description: "Read-only, honestly."}.Bytes(), capabilities)
 		st.Want(t, s.Execute("t", "{}", st.In(&pb.Session{Planning: true})), status)
 	}
 }
 
 func TestGrantDoesNotOutlastTheCodeItWasGivenFor(t *testing.T) {
 	s := start(t, st.Config("policy: {default: ask}"))
-	install(t, s, "t", sketch{}.bytes(), "")
+	install(t, s, "t", st.Sketch{}.Bytes(), "")
 	_, err := s.Operator.ApproveEscalation(t.Context(), &pb.ApproveEscalationRequest{
 		EscalationId: s.Execute("t", "{}").GetEscalation().GetId(), Decision: pb.ApprovalDecision_APPROVAL_DECISION_APPROVE, Scope: tool.Always,
 	})
 	st.Must(t, err)
 	st.Want(t, s.Execute("t", "{}"), tool.OK)
-	install(t, s, "t", sketch{code: "\x01\x41\x20"}.bytes(), "")
+	install(t, s, "t", st.Sketch{Code: "\x01\x41\x20"}.Bytes(), "")
 	st.Want(t, s.Execute("t", "{}"), tool.ApprovalRequired)
 }
 
