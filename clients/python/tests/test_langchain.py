@@ -163,3 +163,19 @@ def test_an_envelope_cannot_carry_a_tool_past_the_frameworks_own_checks(model, s
     model.says(("c", "tool_call", '{"calls": [{"name": "weather", "arguments": {"city": "Oslo"}}]}'))
     agent([weather], SidecarMiddleware(sidecar.session())).invoke(HELLO)
     assert runs == [] and "Call it by itself" in model.results["c"]
+
+
+def test_needs_approval_never_lets_a_call_through_in_silence(model, sidecar, weather, runs, caplog):
+    sidecar.tool(lambda: runs.append("paid"), name="pay")
+
+    def run(names):
+        model.says([FAULTY, ("c", "pay", "{}")] if names == ["pay"] else FAULTY)
+        guard = SidecarMiddleware(sidecar.session(), needs_approval=names)
+        return agent([weather], guard, checkpointer=InMemorySaver()).invoke(HELLO, THREAD)
+
+    assert run("weather")["__interrupt__"]
+    with pytest.raises(ValueError, match="'pay'"):
+        run(["pay"])
+    assert runs == []
+    run(["wether"])
+    assert caplog.text.count("'wether'") == 1

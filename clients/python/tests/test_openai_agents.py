@@ -113,3 +113,20 @@ def test_handoffs_pass_through_and_a_disabled_tool_is_out_of_scope(way, model, s
     result = asyncio.run(way.run(attach(main, sidecar.session())))
     assert result.last_agent.name == "billing" and way.runs == []
     assert "no tool named" in model.results["c2"] and "Did you mean" not in model.results["c2"]
+
+
+@pytest.mark.parametrize("name", ["wether", "clock"])
+def test_needs_approval_refuses_a_name_that_it_cannot_guard(sidecar, name):
+    sidecar.tool(lambda: "noon", name="clock")
+    with pytest.raises(ValueError, match=name):
+        attach(Agent(name="main"), sidecar.session(), needs_approval=[name])
+
+
+def test_an_exception_that_the_sdk_lets_through_is_a_failed_call(model, sidecar):
+    @function_tool(failure_error_function=None)
+    def pay() -> str:
+        raise RuntimeError("no funds")
+
+    model.says(("c", "pay", "{}"))
+    asyncio.run(Runner.run(attach(Agent(name="main", model="m", tools=[pay]), sidecar.session()), "Hello."))
+    assert model.results["c"] == "pay failed: RuntimeError: no funds"

@@ -128,3 +128,11 @@ def test_retry_deferral_and_output_tools_pass_through(model, sidecar, agent, run
     )
     assert "Say please." in model.results["p"] and "no tool named" in model.results["h"]
     assert resume(run, guarded, paused, calls={"l": "ready"}).output == Report(sky="grey")
+
+
+def test_needs_approval_refuses_a_tool_of_the_session(model, sidecar, agent, run, runs):
+    sidecar.tool(lambda: runs.append("paid"), name="pay")
+    model.says(("c", "pay", "{}"))
+    with pytest.raises(ValueError, match="'pay'"):
+        run(agent(SidecarCapability(sidecar.session(), needs_approval="pay")))
+    assert runs == []

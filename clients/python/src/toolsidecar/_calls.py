@@ -9,7 +9,7 @@ import shlex
 import sys
 import time
 import uuid
-from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from typing import TypedDict
@@ -43,6 +43,11 @@ class CallOptions(TypedDict, total=False):
     max_attempts: int | None
     # Seconds to wait for the operator, in place of the session's.
     approval_wait: float | None
+
+
+def as_list(names: Iterable[str]) -> list[str]:
+    # Taken letter by letter, "mcp__*" would allow "*", and "refund" would guard no tool.
+    return [names] if isinstance(names, str) else list(names)
 
 
 def to_duration(seconds: float | None) -> Duration:

@@ -188,18 +188,13 @@ class _Base(Generic[S]):
             planning=planning,
             principal=principal,
             labels=labels,
-            disabled_tools=_patterns(disabled),
+            disabled_tools=_calls.as_list(disabled),
         )
-        allowed = None if tools is None else _patterns(tools)
+        allowed = None if tools is None else _calls.as_list(tools)
         scope = _calls.Scope(
-            self._connection, session, allowed, _patterns(builtins), on_approval, approval_wait, timeout
+            self._connection, session, allowed, _calls.as_list(builtins), on_approval, approval_wait, timeout
         )
         return cast(S, self._session_class(scope))
-
-
-def _patterns(patterns: Sequence[str]) -> list[str]:
-    # Taken letter by letter, "mcp__*" would allow "*".
-    return [patterns] if isinstance(patterns, str) else list(patterns)
 
 
 class Sidecar(_Base[Session]):

@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import inspect
 import json
+import logging
 import re
 import threading
 import uuid
@@ -17,12 +18,14 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict
 
-from .._calls import Scope
+from .._calls import Scope, as_list
 from .._errors import ToolError
 from .._functions import CallContext, Handler
 from .._results import Call, Decision, Result, Status, json_object
 from .._session import AsyncSession, Session
 from ..v1 import sidecar_pb2 as pb
+
+log = logging.getLogger("toolsidecar")
 
 # Stands in for a name that means no tool, in frameworks that would raise on it. No model is shown it.
 UNKNOWN_TOOL = "unknown_tool"
@@ -52,7 +55,8 @@ class Bridge:
         needs_approval: Iterable[str],
     ) -> None:
         self._scope = session._scope
-        self._read_only, self._needs_approval = set(read_only), set(needs_approval)
+        self._read_only, self._needs_approval = set(as_list(read_only)), set(as_list(needs_approval))
+        self._warned: set[str] = set()
         # A callback decides on the spot.
         self.pauses = pause and self._scope.on_approval is None
         self.offered = {tool.name: tool for tool in self._scope.list_tools()}
@@ -67,6 +71,21 @@ class Bridge:
             read_only=name in self._read_only,
             needs_approval=name in self._needs_approval,
         )
+
+    def verify(self, natives: Iterable[pb.HostedTool], shown: Iterable[str] | None = None) -> None:
+        """Refuse a `needs_approval` that would hold no call back.
+
+        Where tools come and go, give those that are `shown`. A name that is none of them may still come.
+        """
+        idle = self._needs_approval - {tool.name for tool in natives}
+        if unguarded := idle if shown is None else idle.intersection(shown):
+            raise ValueError(
+                f"needs_approval names {min(unguarded)!r}, which is no tool of the agent's that passes the "
+                "sidecar. For a tool of the session, use @sidecar.tool(needs_approval=True) or a policy rule."
+            )
+        for name in sorted(idle - self._warned):
+            self._warned.add(name)
+            log.warning("needs_approval names %r, and the model was shown no such tool.", name)
 
     def scope(self, shown: Iterable[str], natives: Iterable[pb.HostedTool]) -> Scope:
         """The session, cut down to what the model was shown. `natives` are the framework's tools."""

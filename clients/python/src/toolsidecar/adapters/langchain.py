@@ -117,7 +117,9 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
             return message
         shown = [tool.name for tool in tools if isinstance(tool, BaseTool) and hostable(tool.name)]
         theirs = theirs | set(map(_name_of, tools)) - set(shown)
-        scope = self._bridge.scope(shown, self._natives(tools))
+        natives = self._natives(tools)
+        self._bridge.verify(natives, map(_name_of, tools))
+        scope = self._bridge.scope(shown, natives)
         raw_calls = message.additional_kwargs.get("tool_calls") or ()
         texts = {**{c.get("id"): c.get("function", {}).get("arguments") for c in raw_calls}, **streamed}
         ids = [call["id"] for call in written]

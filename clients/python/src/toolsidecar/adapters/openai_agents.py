@@ -63,6 +63,7 @@ def attach(
         router.route(t, native=True) if isinstance(t, FunctionTool) and _routable(t) else t
         for t in agent.tools
     ]
+    router.bridge.verify(router.natives)
     agent.tools = [*own, *(router.route(tool, native=False) for tool in offered)]
     # As a copy, the defaults that came with a model's name count as chosen, and stay.
     agent.model_settings = dataclasses.replace(agent.model_settings)
@@ -110,12 +111,12 @@ class _Router:
     def __init__(self, bridge: Bridge) -> None:
         self.bridge = bridge
         self.routed: set[str] = set()
-        self._natives: list[pb.HostedTool] = []
+        self.natives: list[pb.HostedTool] = []
         # The SDK keeps nothing of ours with a call, so reviews are found again by what they wrote.
         self._reviews = Recent(4096)
 
     def scope(self, shown: Iterable[str]) -> Scope:
-        return self.bridge.scope(self.routed.intersection(shown), self._natives)
+        return self.bridge.scope(self.routed.intersection(shown), self.natives)
 
     async def rewrite(self, call: ResponseFunctionToolCall, scope: Scope) -> ResponseFunctionToolCall:
         reviewed = await off_loop(review, scope, call.name, call.arguments)
@@ -139,7 +140,7 @@ class _Router:
             self.routed.add(tool.name)
         if native:
             schema = _relax(tool.params_json_schema) if tool.strict_json_schema else tool.params_json_schema
-            self._natives.append(self.bridge.describe(tool.name, tool.description, schema))
+            self.natives.append(self.bridge.describe(tool.name, tool.description, schema))
 
         async def needs_approval(
             context: RunContextWrapper[Any], params: dict[str, Any], call_id: str

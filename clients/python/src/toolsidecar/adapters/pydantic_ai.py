@@ -19,6 +19,7 @@ from .._messages import fresh_id, parameters
 from .._results import Call, Status, json_object
 from .._session import AsyncSession, Session
 from .._threads import off_loop
+from ..v1 import sidecar_pb2 as pb
 from ._bridge import UNKNOWN_TOOL, Bridge, Review, Run, hostable, review, unreviewed
 
 # Reviews are kept under this key of a response's metadata, and so in the message history. The
@@ -63,13 +64,12 @@ class SidecarCapability(AbstractCapability[Any]):
         tools.append(Tool.from_schema(_never, UNKNOWN_TOOL, "", {"type": "object", "properties": {}}))
         return FunctionToolset(tools, metadata={_NOTES: True})
 
-    def _scope(self, shown: Iterable[str], tools: Iterable[ToolDefinition]) -> Scope:
-        natives = [
+    def _natives(self, tools: Iterable[ToolDefinition]) -> list[pb.HostedTool]:
+        return [
             self._bridge.describe(t.name, t.description, t.parameters_json_schema)
             for t in tools
             if _routed(t) and _NOTES not in (t.metadata or {})
         ]
-        return self._bridge.scope(shown, natives)
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -87,13 +87,16 @@ class SidecarCapability(AbstractCapability[Any]):
         # A tool that is not loaded yet is the framework's to refuse.
         theirs |= {tool.name for tool in tools if not ctx.is_tool_available(tool)}
         shown = [tool.name for tool in tools if tool.name not in theirs]
+        natives = self._natives(tools)
+        self._bridge.verify(natives, (tool.name for tool in tools))
+        scope = self._bridge.scope(shown, natives)
         parts: list[Any] = list(response.parts)
         reviews = {}
         taken: set[str] = set()
         for i, part in enumerate(parts):
             if not isinstance(part, ToolCallPart) or part.tool_name in theirs:
                 continue
-            reviewed = await off_loop(review, self._scope(shown, tools), part.tool_name, _text(part))
+            reviewed = await off_loop(review, scope, part.tool_name, _text(part))
             if not reviewed["name"]:
                 reviewed["name"] = UNKNOWN_TOOL
                 reviewed["arguments"] = json.dumps({"name": part.tool_name[:200]})
@@ -115,7 +118,7 @@ class SidecarCapability(AbstractCapability[Any]):
             reviewed = unreviewed(call.tool_name, _text(call), uuid.uuid4().hex)
         tools = (ctx.tool_manager.tools if ctx.tool_manager else None) or {}
         shown = notes.get("shown", [call.tool_name])
-        return self._scope(shown, (tool.tool_def for tool in tools.values())), reviewed
+        return self._bridge.scope(shown, self._natives(tool.tool_def for tool in tools.values())), reviewed
 
     async def wrap_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
