@@ -179,3 +179,21 @@ def test_needs_approval_never_lets_a_call_through_in_silence(model, sidecar, wea
     assert runs == []
     run(["wether"])
     assert caplog.text.count("'wether'") == 1
+
+
+@pytest.mark.parametrize("responses", [False, True])
+@pytest.mark.parametrize("arguments", ['["Oslo"]', '"Oslo"'])
+def test_arguments_that_are_no_object_do_not_end_the_run(
+    model, sidecar, run, weather, runs, responses, arguments
+):
+    model.says(("c", "weather", arguments), FAULTY)
+    llm = ChatOpenAI(model="m", use_responses_api=responses)
+    run(create_agent(llm, [weather], middleware=[SidecarMiddleware(sidecar.session())]))
+    assert "one JSON object" in str(model.requests[1]) and runs == ["Oslo"]
+
+
+def test_a_model_whose_messages_cannot_be_read_is_not_asked_for_ever(model, sidecar, weather):
+    model.says(*[("c", "weather", "[1]")] * 9)
+    with pytest.raises(pydantic.ValidationError):
+        agent([weather], SidecarMiddleware(sidecar.session())).invoke(HELLO)
+    assert len(model.requests) == 4

@@ -13,12 +13,13 @@ from typing import Any, cast
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import AIMessage, ToolCall, ToolMessage
+from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
 from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, interrupt
+from pydantic import ValidationError
 
 from .._functions import CallContext
 from .._messages import fresh_id, parameters, safe_name
@@ -32,6 +33,8 @@ Answer = ToolMessage | Command[Any]
 
 # Reviews are kept under this key of a message's response_metadata, and so in each checkpoint.
 _NOTES = "toolsidecar"
+# How often a model is asked again for a message that LangChain could not read.
+_REASKS = 3
 
 
 class SidecarMiddleware(AgentMiddleware[Any, Any]):
@@ -79,16 +82,26 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        chunks = _Chunks()
-        return self._review(request, handler(chunks.listen(request)), chunks)
+        asked = request
+        while True:
+            chunks = _Chunks()
+            try:
+                return self._review(request, handler(chunks.listen(asked)), chunks)
+            except ValidationError as error:
+                asked = _reask(request, asked, error)
 
     async def awrap_model_call(
         self,
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        chunks = _Chunks()
-        return await off_loop(self._review, request, await handler(chunks.listen(request)), chunks)
+        asked = request
+        while True:
+            chunks = _Chunks()
+            try:
+                return await off_loop(self._review, request, await handler(chunks.listen(asked)), chunks)
+            except ValidationError as error:
+                asked = _reask(request, asked, error)
 
     def _review(
         self, request: ModelRequest[Any], response: ModelResponse[Any], chunks: _Chunks
@@ -199,6 +212,18 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
             return handler(replace(request, tool_call=repaired, tool=by_name.get(hosted.tool)))
 
         return Run(self._bridge, scope, reviewed, call_id, native, _render, (GraphBubbleUp,)), reviewed
+
+
+def _reask(first: ModelRequest[Any], last: ModelRequest[Any], error: ValidationError) -> ModelRequest[Any]:
+    """Arguments that are JSON but no object make LangChain raise, and the whole message is lost."""
+    from_calls = error.title == "AIMessage" and all(e["loc"][:1] == ("tool_calls",) for e in error.errors())
+    if not from_calls or len(last.messages) - len(first.messages) >= _REASKS:
+        raise error
+    words = (
+        "Your tool calls could not be read, so none of them ran. Send them again, each with a name and "
+        "with arguments that are one JSON object, not a list or a string."
+    )
+    return last.override(messages=[*last.messages, HumanMessage(words)])
 
 
 def _steps(call: ToolCall, run: Run, reviewed: Review, pauses: bool) -> Generator[Any, Any, None]:
