@@ -282,3 +282,49 @@ def test_verify_signature_takes_only_the_right_digest():
     for wrong in (None, "", "é", digest[:-1], "sha1=" + hmac.new(b"secret", b"body", "sha1").hexdigest()):
         assert not verify_signature(b"body", wrong, "secret")
     assert not verify_signature(b"body ", digest, "secret")
+
+
+def test_a_generator_is_run_to_its_end_and_may_fail(sidecar):
+    @sidecar.tool
+    def rows(fail: bool):
+        yield 1
+        if fail:
+            raise ValueError("bad row")
+
+    @sidecar.tool
+    async def pages(call: CallContext | None = None):
+        yield call.tool
+
+    session = sidecar.session()
+    assert session.execute("rows", {"fail": False}).output == [1]
+    failed = session.execute("rows", {"fail": True})
+    assert f"{failed.status}: {failed.text}" == "failed: rows failed: ValueError: bad row"
+    assert session.execute("pages").output == ["pages"]
+
+
+def test_a_tool_can_pass_on_the_category_of_another_result(sidecar):
+    session = sidecar.session()
+
+    @sidecar.tool
+    def outer():
+        raise ToolError("the inner call failed", category=session.execute("invented").error.category)
+
+    assert session.execute("outer").error.category == pb.ERROR_CATEGORY_TOOL_NOT_FOUND
+
+
+def test_a_wrong_shape_is_the_programs_mistake_and_runs_nothing(sidecar):
+    runs = []
+    sidecar.tool(lambda: runs.append(1), name="pay")
+    session = sidecar.session()
+    with pytest.raises(TypeError, match="name="):
+        sidecar.tool("pay")
+    with pytest.raises(TypeError, match="not a dict"):
+        session.execute_batch([{"tool": "pay", "arguments": "{}"}])
+    for part in [
+        {"type": "text", "text": "Hello."},
+        {"type": "tool_use", "id": "c", "name": "pay", "input": {}},
+        {"id": "c", "function": {"name": "pay", "arguments": "{}"}},
+    ]:
+        with pytest.raises(ValueError, match="whole assistant message"):
+            session.respond([part])
+    assert runs == []

@@ -3,19 +3,25 @@
 The generated stubs are in `toolsidecar.v1`, and the framework adapters in `toolsidecar.adapters`.
 """
 
+from ._build import BuildOptions
+from ._calls import Approver, CallOptions
 from ._client import AsyncSidecar, Sidecar
 from ._errors import SidecarError, SidecarUnavailable, ToolError
 from ._functions import CallContext, current_call
 from ._messages import Format, Turn
 from ._results import Call, Decision, Result, Status
-from ._session import AsyncSession, Session
+from ._session import AsyncSession, Concurrency, Session
 from ._webhook import verify_signature
 
 __all__ = [
+    "Approver",
     "AsyncSession",
     "AsyncSidecar",
+    "BuildOptions",
     "Call",
     "CallContext",
+    "CallOptions",
+    "Concurrency",
     "Decision",
     "Format",
     "Result",

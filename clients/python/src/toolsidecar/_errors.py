@@ -24,7 +24,8 @@ class SidecarUnavailable(SidecarError):
 class ToolError(Exception):
     """Raise this in a tool to tell the model what went wrong, and the sidecar whether to retry.
 
-    `category` is one of the contract's ErrorCategory in lower case, such as "rate_limit".
+    `category` is one of the contract's ErrorCategory: in lower case, such as "rate_limit", or the
+    constant that a result's `error.category` holds.
     `retryable` is the tool's word that repeating the call is safe; `retry_after` is in seconds.
     """
 
@@ -32,14 +33,16 @@ class ToolError(Exception):
         self,
         message: str,
         *,
-        category: str = "execution_error",
+        category: str | pb.ErrorCategory.ValueType = "execution_error",
         code: str = "tool_error",
         retryable: bool = False,
         retry_after: float | None = None,
     ) -> None:
         super().__init__(message)
+        if isinstance(category, str):
+            category = pb.ErrorCategory.Value("ERROR_CATEGORY_" + category.upper())
         self.proto = pb.ToolError(
-            category=pb.ErrorCategory.Value("ERROR_CATEGORY_" + category.upper()),
+            category=category,
             code=code,
             message=encodable(message)[:8192],
             retryable=retryable,

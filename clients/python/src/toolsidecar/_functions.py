@@ -8,7 +8,7 @@ import inspect
 import json
 import re
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +17,7 @@ from ._errors import ToolError, encodable
 from .v1 import sidecar_pb2 as pb
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class CallContext:
     """The call that a function serves. Get it from `current_call()`, or by a parameter of this type."""
 
@@ -59,6 +59,8 @@ def make_function(
     local_names: Mapping[str, Any],
 ) -> Function:
     """Fill in what `spec` leaves empty from the function's name, docstring and hints."""
+    if not callable(function):
+        raise TypeError(f"a tool is a function, not {function!r}; pass a name as name=")
     inner: Any = function
     while isinstance(inner, functools.partial):
         inner = inner.func
@@ -73,7 +75,7 @@ def make_function(
     reader = _hints.Reader(local_names)
     hints = reader.hints(inner if inspect.isroutine(inner) else inner.__call__)
     parameters = inspect.signature(function).parameters.values()
-    contexts = [p.name for p in parameters if hints.get(p.name) is CallContext]
+    contexts = [p.name for p in parameters if hints.get(p.name) in (CallContext, CallContext | None)]
     positional = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
     # What a partial has bound is the program's choice, and not for the model to replace.
     hidden = {*contexts, *getattr(function, "keywords", ())}
@@ -96,9 +98,17 @@ def make_function(
             raise ToolError(str(error), category="invalid_parameters", code="invalid_arguments") from None
         named.update(dict.fromkeys(contexts, call))
         leading = [named.pop(p.name, p.default) for p in positional]
-        return function(*leading, **named)
+        value = function(*leading, **named)
+        # A generator has done nothing yet, and may still fail.
+        if isinstance(value, AsyncIterator):
+            return _collect(value)
+        return list(value) if isinstance(value, Iterator) else value
 
     return Function(spec, handler)
+
+
+async def _collect(items: AsyncIterator[Any]) -> list[Any]:
+    return [item async for item in items]
 
 
 def success(value: Any) -> pb.HostedResult:

@@ -94,6 +94,8 @@ class Message:
         self._blocks: list[Any]
         self._messages: list[Json]
         if isinstance(plain, list):
+            if any(map(_is_part, plain)):
+                raise ValueError("expected the whole assistant message, not its content or its tool_calls")
             self._blocks = self._messages = plain
         elif isinstance(plain, dict) and plain.get("role") == "assistant":
             if plain.get("type") == "message" and "usage" in plain:  # A whole response of Anthropic's.
@@ -128,6 +130,12 @@ class Message:
                 blocks.append(_write(self._format, self._blocks[place] if i == 0 else {}, made, text))
             self._blocks[place : place + 1] = blocks
         return [*self._messages, *_results(self._format, [r for group in groups for r in group])]
+
+
+def _is_part(item: Any) -> bool:
+    """Only the Responses API has items that stand in the history by themselves."""
+    found = _read(item)
+    return found[0] != "openai-responses" if found else isinstance(item, dict) and "text" in item
 
 
 def _read(block: Any) -> tuple[Format, Call] | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple
 
 from ._errors import encodable
@@ -32,6 +32,10 @@ class Status(str, enum.Enum):
     SKIPPED = "skipped"
     OUTCOME_UNKNOWN = "outcome_unknown"
 
+    def __str__(self) -> str:
+        """The value, in every version of Python."""
+        return self.value
+
 
 @dataclass(frozen=True)
 class Decision:
@@ -39,6 +43,7 @@ class Decision:
 
     approve: bool
     reason: str = ""
+    _: KW_ONLY
     scope: Literal["once", "session", "always"] = "once"
     whole_tool: bool = False
     decided_by: str = ""
@@ -83,6 +88,7 @@ class Result:
 
     @property
     def error(self) -> pb.ToolError | None:
+        """The contract's message, whose `category` is one of its ERROR_CATEGORY_ constants."""
         return self.proto.error if self.proto.HasField("error") else None
 
     @property

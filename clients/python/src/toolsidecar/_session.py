@@ -53,7 +53,7 @@ class Session(_Base):
         self, calls: Calls, *, concurrency: Concurrency = "sequential", **options: Unpack[CallOptions]
     ) -> list[Result]:
         """Run the calls of one model message. An envelope gives a result for each call in it."""
-        groups = self._scope.execute_batch([Call(*call) for call in calls], concurrency, _known(options))
+        groups = self._scope.execute_batch(list(map(_call, calls)), concurrency, _known(options))
         return [result for group in groups for result in group]
 
     def respond(
@@ -120,6 +120,13 @@ class Session(_Base):
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _call(call: Any) -> Call:
+    """A dict or a str would unpack too, into a call that nobody made."""
+    if not isinstance(call, tuple | list):
+        raise TypeError(f"a call is a Call or (tool, arguments, call_id), not a {type(call).__name__}")
+    return Call(*call)
 
 
 def _known(options: CallOptions) -> CallOptions:
