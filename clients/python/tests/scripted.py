@@ -125,8 +125,14 @@ def responses(calls, n):
     ]
     whole = {"id": f"resp_{n}", "object": "response", "created_at": 1, "model": "scripted", "output": output}
     whole |= {"status": "completed", "parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
-    events = [
-        {"type": "response.output_item.done", "output_index": i, "item": o} for i, o in enumerate(output)
-    ]
+    events = []
+    for i, item in enumerate(output):
+        if calls:
+            delta = {"item_id": item["id"], "output_index": i, "delta": item["arguments"]}
+            events += [
+                {"type": "response.output_item.added", "output_index": i, "item": {**item, "arguments": ""}},
+                {"type": "response.function_call_arguments.delta", **delta},
+            ]
+        events.append({"type": "response.output_item.done", "output_index": i, "item": item})
     events.append({"type": "response.completed", "response": whole})
     return whole, [{**event, "sequence_number": i} for i, event in enumerate(events)]
