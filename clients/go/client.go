@@ -58,11 +58,14 @@ type Client struct {
 	conn     *grpc.ClientConn
 	patience time.Duration
 	host     *host
+	// where holds the flags with which the sidecar command finds this sidecar from any folder.
+	where string
 }
 
 // Dial returns once a sidecar has answered.
 func Dial(ctx context.Context, o Options) (*Client, error) {
-	if err := o.discover(); err != nil {
+	dir, err := o.discover()
+	if err != nil {
 		return nil, err
 	}
 	transport, err := o.transport()
@@ -87,18 +90,26 @@ func Dial(ctx context.Context, o Options) (*Client, error) {
 		conn.Close()
 		return nil, c.explain(err)
 	}
-	c.host = newHost(c.SidecarServiceClient)
+	c.host, c.where = newHost(c.SidecarServiceClient), where(dir, o.Address)
 	return c, nil
 }
 
-func (o *Options) discover() (err error) {
+func where(dir statedir.Dir, address string) string {
+	quote := func(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
+	if local, err := dir.Address(); err == nil && local == address {
+		return "--state-dir " + quote(string(dir))
+	}
+	return "--address " + quote(address) + " --token-file OPERATOR_TOKEN_FILE"
+}
+
+func (o *Options) discover() (_ statedir.Dir, err error) {
 	dir, dirErr := statedir.Find(o.StateDir, o.Workspace)
 	if o.Address == "" && o.StateDir == "" && o.Workspace == "" {
 		o.Address = os.Getenv("SIDECAR_ADDRESS")
 	}
 	if o.Address == "" {
 		if o.Address, err = dir.Address(); dirErr != nil || err != nil {
-			return cmp.Or(dirErr, err)
+			return "", cmp.Or(dirErr, err)
 		}
 	}
 	// Without a token, the server says what to send.
@@ -109,7 +120,7 @@ func (o *Options) discover() (err error) {
 	case !strings.HasPrefix(o.Address, "unix:"):
 		o.Token, _ = statedir.ReadLine(dir.Path(statedir.AgentToken))
 	}
-	return nil
+	return dir, nil
 }
 
 func (o *Options) transport() (credentials.TransportCredentials, error) {

@@ -1,6 +1,8 @@
 package toolsidecar_test
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"crypto/tls"
 	"crypto/x509"
@@ -12,6 +14,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -62,12 +65,12 @@ func TestTypedFunctionGetsRepairedArgumentsAndItsCallersContext(t *testing.T) {
 		return []any{o.ID, ctx.Value(user{}), call.GetIdempotencyKey(), call.GetSession().GetId()}, nil
 	}))
 	session := c.Session(toolsidecar.SessionOptions{ID: "s"})
-	_, results, err := session.ExecuteBatch(context.WithValue(t.Context(), user{}, "ann"), &pb.ExecuteBatchRequest{
+	results, err := session.ExecuteBatch(context.WithValue(t.Context(), user{}, "ann"), toolsidecar.Batch{
 		IdempotencyKey: "k", Calls: []*pb.BatchCall{{Tool: "Find", Arguments: `{orderId: "9007199254740993"}`}, {Tool: "list_dir"}},
 	})
 	st.Must(t, err)
-	st.Want(t, results[0], tool.OK, `[9007199254740993,"ann","k#0","s"]`)
-	st.Want(t, results[1], tool.Refused, "not available")
+	st.Want(t, results[0].Result, tool.OK, `[9007199254740993,"ann","k#0","s"]`)
+	st.Want(t, results[1].Result, tool.Refused, "not available")
 	tools, err := session.Tools(t.Context(), "")
 	st.Must(t, err)
 	st.Equal(t, "tools", len(tools), 1)
@@ -83,7 +86,7 @@ func TestErrorsPanicsAndUnsendableCallsAreResults(t *testing.T) {
 		case args["do"] == "flood":
 			return strings.Repeat("x", 33<<20), nil
 		case toolsidecar.CallFrom(ctx).GetAttempt() == 1:
-			return "", fmt.Errorf("shop: %w", &toolsidecar.Error{Category: tool.RateLimit, Retryable: true})
+			return "", fmt.Errorf("shop: %w", &toolsidecar.ToolError{Category: tool.RateLimit, Retryable: true})
 		}
 		return "second try", nil
 	}))
@@ -97,6 +100,69 @@ func TestErrorsPanicsAndUnsendableCallsAreResults(t *testing.T) {
 	st.Want(t, act(`{}`), tool.OK, "second try")
 }
 
+func TestUnsendableCallsOfABatchAreRefusedInPlace(t *testing.T) {
+	c := dial(t, st.Start(t))
+	runs := counting(t, c, toolsidecar.Tool{Name: "act"})
+	calls := []*pb.BatchCall{
+		{CallId: "a", Tool: "act", Arguments: "\xff"},
+		{CallId: "b", Tool: "tool_call", Arguments: `{"calls": [{"name": "act"}, {"name": "act"}]}`},
+		{CallId: "c", Tool: "act", Arguments: strings.Repeat(" ", 33<<20)},
+		{CallId: "d", Tool: "act"},
+		{CallId: "e", Tool: "\xff"},
+	}
+	results, err := c.Session(toolsidecar.SessionOptions{}).ExecuteBatch(t.Context(), toolsidecar.Batch{Calls: calls})
+	st.Must(t, err)
+	var got []string
+	for _, r := range results {
+		got = append(got, cmp.Or(r.Call.GetParentCallId(), r.Call.GetCallId())+" "+cmp.Or(r.Result.GetError().GetCode(), r.Result.GetText()))
+	}
+	st.Equal(t, "results", strings.Join(got, ", "), "a call_not_encodable, b mine 1, b mine 2, c arguments_too_large, d mine 3, e call_not_encodable")
+	st.Equal(t, "runs", runs.Load(), 3)
+
+	results, err = c.Session(toolsidecar.SessionOptions{}).ExecuteBatch(t.Context(), toolsidecar.Batch{Calls: slices.Repeat([]*pb.BatchCall{{Tool: "invented"}}, 257)})
+	st.Must(t, err)
+	st.Equal(t, "one call too many", results[256].Result.GetError().GetCode(), "too_many_calls")
+}
+
+func TestNewTurnRenewsTheTurnsBudget(t *testing.T) {
+	c := dial(t, st.Start(t, st.Config("limits: {per_turn: 1}")))
+	counting(t, c, toolsidecar.Tool{Name: "act"})
+	session := c.Session(toolsidecar.SessionOptions{})
+	for range 2 {
+		session.NewTurn("")
+		st.Want(t, execute(t, session, toolsidecar.Call{Tool: "act"}), tool.OK)
+		st.Want(t, execute(t, session, toolsidecar.Call{Tool: "act"}), tool.Refused)
+	}
+}
+
+func TestPrintedCommandApprovesFromAnyFolder(t *testing.T) {
+	c := dial(t, st.Start(t))
+	counting(t, c, toolsidecar.Tool{Name: "act", NeedsApproval: true})
+	binary := st.Binary(t)
+	printed, stderr, err := os.Pipe()
+	st.Must(t, err)
+	defer printed.Close()
+	defer stderr.Close()
+	defer func(old *os.File) { os.Stderr = old }(os.Stderr)
+	os.Stderr = stderr
+	ctx, cancel := context.WithCancelCause(t.Context())
+	defer cancel(nil)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		line, _ := bufio.NewReader(printed).ReadString('\n')
+		_, arguments, _ := strings.Cut(line, ": sidecar ")
+		if out, err := exec.CommandContext(ctx, "sh", "-c", `"$0" `+arguments, binary).CombinedOutput(); err != nil {
+			cancel(fmt.Errorf("%s: %w: %s", line, err, out))
+		}
+	}()
+	result, _ := c.Session(toolsidecar.SessionOptions{}).Execute(ctx, toolsidecar.Call{Tool: "act"})
+	stderr.Close()
+	<-done
+	st.Must(t, context.Cause(ctx))
+	st.Want(t, result, tool.OK)
+}
+
 func TestCallWaitsForApprovalAcrossARestartAndRunsOnce(t *testing.T) {
 	s := st.Start(t)
 	c := dial(t, s)
@@ -107,9 +173,9 @@ func TestCallWaitsForApprovalAcrossARestartAndRunsOnce(t *testing.T) {
 		_, err := s.Operator.ApproveEscalation(ctx, &pb.ApproveEscalationRequest{EscalationId: e.GetId(), Decision: pb.ApprovalDecision_APPROVAL_DECISION_APPROVE})
 		return err
 	}})
-	st.Want(t, execute(t, session, toolsidecar.Call{Tool: "list_dir", Key: "k"}), tool.OK, "mine 1")
+	st.Want(t, execute(t, session, toolsidecar.Call{Tool: "list_dir", IdempotencyKey: "k"}), tool.OK, "mine 1")
 	s.Restart()
-	st.Equal(t, "replayed", execute(t, session, toolsidecar.Call{Tool: "list_dir", Key: "k"}).GetReplayed(), true)
+	st.Equal(t, "replayed", execute(t, session, toolsidecar.Call{Tool: "list_dir", IdempotencyKey: "k"}).GetReplayed(), true)
 	st.Want(t, execute(t, c.Session(toolsidecar.SessionOptions{ApprovalWait: -1}), toolsidecar.Call{Tool: "list_dir"}), tool.ApprovalRequired)
 	st.Equal(t, "runs", runs.Load(), 1)
 	st.Equal(t, "times told", told, 1)
@@ -125,7 +191,7 @@ func TestEndOfContextInterruptsTheFunction(t *testing.T) {
 		close(stopped)
 		return "", ctx.Err()
 	}))
-	session, call := c.Session(toolsidecar.SessionOptions{}), toolsidecar.Call{Tool: "hang", Key: "k"}
+	session, call := c.Session(toolsidecar.SessionOptions{}), toolsidecar.Call{Tool: "hang", IdempotencyKey: "k"}
 	_, err := session.Execute(ctx, call)
 	st.Equal(t, "error", err, context.Canceled)
 	<-stopped

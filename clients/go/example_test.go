@@ -49,7 +49,7 @@ func ExampleSession_Execute() {
 		return err
 	}})
 	for range 2 {
-		result := must(session.Execute(ctx, toolsidecar.Call{Tool: "functions.Refund", Arguments: "{'order': '17'}", Key: "order-17"}))
+		result := must(session.Execute(ctx, toolsidecar.Call{Tool: "functions.Refund", Arguments: "{'order': '17'}", IdempotencyKey: "order-17"}))
 		fmt.Println(result.GetText(), result.GetReplayed())
 	}
 	// Output:

@@ -25,8 +25,8 @@ type Tool struct {
 	ReadOnly, Idempotent, NeedsApproval bool
 }
 
-// Error is a function's failure with a category. Any other error is an EXECUTION_ERROR.
-type Error struct {
+// ToolError is a function's failure with a category. Any other error is an EXECUTION_ERROR.
+type ToolError struct {
 	Category      pb.ErrorCategory
 	Code, Message string
 	// Retryable is the function's word that repeating the call is safe.
@@ -34,7 +34,7 @@ type Error struct {
 	RetryAfter time.Duration
 }
 
-func (e *Error) Error() string { return e.Message }
+func (e *ToolError) Error() string { return e.Message }
 
 type function struct {
 	spec *pb.HostedTool
@@ -75,7 +75,7 @@ func Register[A, R any](c *Client, t Tool, run func(context.Context, A) (R, erro
 			decoder := json.NewDecoder(strings.NewReader(arguments))
 			decoder.UseNumber()
 			if err := decoder.Decode(&args); err != nil {
-				return nil, &Error{Category: pb.ErrorCategory_ERROR_CATEGORY_INVALID_PARAMETERS, Code: "invalid_arguments", Message: err.Error()}
+				return nil, &ToolError{Category: pb.ErrorCategory_ERROR_CATEGORY_INVALID_PARAMETERS, Code: "invalid_arguments", Message: err.Error()}
 			}
 			return run(ctx, args)
 		},
@@ -94,7 +94,7 @@ func CallFrom(ctx context.Context) *pb.HostedCall {
 func (f *function) serve(ctx context.Context, call *pb.HostedCall) (result *pb.HostedResult) {
 	defer func() {
 		if p := recover(); p != nil {
-			result = failure(&Error{Code: "panic", Message: fmt.Sprint("panic: ", p)})
+			result = failure(&ToolError{Code: "panic", Message: fmt.Sprint("panic: ", p)})
 		}
 	}()
 	value, err := f.run(context.WithValue(ctx, callKey{}, call), call.GetArguments())
@@ -114,8 +114,8 @@ func (f *function) serve(ctx context.Context, call *pb.HostedCall) (result *pb.H
 }
 
 func failure(err error) *pb.HostedResult {
-	e, _ := errors.AsType[*Error](err)
-	e = cmp.Or(e, &Error{})
+	e, _ := errors.AsType[*ToolError](err)
+	e = cmp.Or(e, &ToolError{})
 	return &pb.HostedResult{Error: &pb.ToolError{
 		Category: e.Category, Code: text.Valid(e.Code), Message: text.Valid(text.Clip(err.Error(), 8<<10)),
 		Retryable: e.Retryable, RetryAfter: durationpb.New(e.RetryAfter),

@@ -172,7 +172,7 @@ func (h *host) answer(ctx context.Context, s *stream, call *pb.HostedCall) {
 	case result.GetError() != nil && ctx.Err() != nil:
 		return // A function that was stopped halfway has not failed: its outcome is unknown.
 	case proto.Size(result) > maxMessageBytes-1024: // Sending it would end the stream, and with it every other call.
-		result = failure(&Error{
+		result = failure(&ToolError{
 			Category: pb.ErrorCategory_ERROR_CATEGORY_RESOURCE_EXHAUSTED, Code: "output_too_large", Message: "it ran, but its output is over the limit of 32 MiB.",
 		})
 	}

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -23,9 +24,9 @@ import (
 // SessionOptions describe a session. The contract's Session describes the fields that it has too.
 type SessionOptions struct {
 	// ID defaults to a new one.
-	ID, Turn, Principal string
-	Planning            bool
-	Labels              map[string]string
+	ID, Principal string
+	Planning      bool
+	Labels        map[string]string
 	// Tools holds the patterns of the tools in scope. Nil means the client's functions and the MCP
 	// tools. Builtins adds to them: "*" stands for all that the sidecar has.
 	Tools, Builtins, Disabled []string
@@ -41,6 +42,7 @@ type SessionOptions struct {
 type Session struct {
 	client *Client
 	o      SessionOptions
+	turn   atomic.Value
 }
 
 // Session makes no RPC.
@@ -48,24 +50,29 @@ func (c *Client) Session(o SessionOptions) *Session {
 	o.ID = cmp.Or(o.ID, rand.Text())
 	if o.OnEscalation == nil {
 		o.OnEscalation = func(_ context.Context, e *pb.Escalation) error {
-			fmt.Fprintf(os.Stderr, "%s is waiting for approval. To approve it: sidecar approve %s\n", e.GetTool(), e.GetId())
+			fmt.Fprintf(os.Stderr, "%s is waiting for approval. To approve it: sidecar approve %s %s\n", e.GetTool(), e.GetId(), c.where)
 			return nil
 		}
 	}
-	return &Session{c, o}
+	return &Session{client: c, o: o}
 }
 
 // ID names the session in other RPCs, and lets another process go on with it.
 func (s *Session) ID() string { return s.o.ID }
 
+// NewTurn starts a turn of the conversation, under a new id if id is empty. The per-turn limit counts
+// only once this was called.
+func (s *Session) NewTurn(id string) { s.turn.Store(cmp.Or(id, rand.Text())) }
+
 func (s *Session) message() *pb.Session {
+	turn, _ := s.turn.Load().(string)
 	patterns := s.o.Tools
 	if patterns == nil {
 		functions, _ := s.client.host.current()
 		patterns = append(slices.Collect(maps.Keys(functions)), "mcp__*")
 	}
 	return &pb.Session{
-		Id: s.o.ID, TurnId: s.o.Turn, Planning: s.o.Planning, Principal: s.o.Principal, Labels: s.o.Labels, ToolHostId: s.client.host.id,
+		Id: s.o.ID, TurnId: turn, Planning: s.o.Planning, Principal: s.o.Principal, Labels: s.o.Labels, ToolHostId: s.client.host.id,
 		AllowedTools: &pb.ToolPatterns{Patterns: slices.Concat(patterns, s.o.Builtins)}, DisabledTools: s.o.Disabled,
 	}
 }
@@ -88,8 +95,8 @@ func (s *Session) Tools(ctx context.Context, query string) (tools []*pb.Tool, er
 // Call is a call as the model wrote it.
 type Call struct {
 	Tool, Arguments, ID string
-	// Key is unique within the session. Empty means a new one.
-	Key string
+	// IdempotencyKey is unique within the session. Empty means a new one.
+	IdempotencyKey string
 	// Timeout bounds each attempt, and Retry overrides the configured settings.
 	Timeout time.Duration
 	Retry   *pb.RetryPolicy
@@ -98,15 +105,13 @@ type Call struct {
 // Execute runs one call. Whatever the model caused is in the result; an error is the program's
 // mistake, a sidecar that stays away, or the end of ctx, which interrupts the call.
 func (s *Session) Execute(ctx context.Context, call Call) (*pb.ToolResult, error) {
-	request := &pb.ExecuteToolRequest{
-		Tool: call.Tool, Arguments: call.Arguments, CallId: text.Head(text.Valid(call.ID), 1<<16), IdempotencyKey: cmp.Or(call.Key, rand.Text()),
-		Session: s.message(), Timeout: durationpb.New(call.Timeout), Retry: call.Retry,
+	sent, refused := encode(call.Tool, call.Arguments, call.ID, room)
+	if refused != nil {
+		return refused, nil
 	}
-	switch {
-	case !utf8.ValidString(call.Tool) || !utf8.ValidString(call.Arguments):
-		return refusal(request, "call_not_encodable", "the call is not valid UTF-8."), nil
-	case proto.Size(request) > maxMessageBytes-1024:
-		return refusal(request, "arguments_too_large", "the call is too large; arguments may have 8 MiB. Split the work into smaller calls."), nil
+	request := &pb.ExecuteToolRequest{
+		Tool: sent.GetTool(), Arguments: sent.GetArguments(), CallId: sent.GetCallId(), IdempotencyKey: cmp.Or(call.IdempotencyKey, rand.Text()),
+		Session: s.message(), Timeout: durationpb.New(call.Timeout), Retry: call.Retry,
 	}
 	results, err := s.run(ctx, request.GetIdempotencyKey(), func(wait *durationpb.Duration) ([]*pb.ToolResult, error) {
 		request.ApprovalWait = wait
@@ -119,23 +124,93 @@ func (s *Session) Execute(ctx context.Context, call Call) (*pb.ToolResult, error
 	return results[0], nil
 }
 
-func refusal(request *pb.ExecuteToolRequest, code, why string) *pb.ToolResult {
+const (
+	maxBatch = 256
+	// room is what is left of a message for the calls, beside the session.
+	room = maxMessageBytes - 2<<20
+)
+
+// encode puts a call in the contract's form, and refuses it if it cannot be sent in limit bytes.
+func encode(tool, arguments, id string, limit int) (call *pb.BatchCall, refused *pb.ToolResult) {
+	call = &pb.BatchCall{Tool: tool, Arguments: arguments, CallId: text.Head(text.Valid(id), 1<<16)}
+	switch {
+	case !utf8.ValidString(tool) || !utf8.ValidString(arguments):
+		refused = refusal(call, "call_not_encodable", "the call is not valid UTF-8.")
+	case proto.Size(call) > limit:
+		refused = refusal(call, "arguments_too_large", "the call is too large; arguments may have 8 MiB. Split the work into smaller calls.")
+	}
+	return call, refused
+}
+
+func refusal(call *pb.BatchCall, code, why string) *pb.ToolResult {
 	const category = pb.ErrorCategory_ERROR_CATEGORY_INVALID_PARAMETERS
 	message := "The tool did not run: " + why
 	return &pb.ToolResult{
-		CallId: request.GetCallId(), RequestedTool: text.Valid(text.Clip(request.GetTool(), 512)),
+		CallId: call.GetCallId(), RequestedTool: text.Valid(text.Clip(call.GetTool(), 512)),
 		Status: pb.CallStatus_CALL_STATUS_REFUSED, Text: message, Attempts: 1, LastErrorCategory: category,
 		Error: &pb.ToolError{Category: category, Code: code, Message: message, Recoverable: true, Stage: "client"},
 	}
 }
 
-// ExecuteBatch runs the calls of one model message as Execute runs one, and returns the calls that
-// were accepted with a result for each. It sets the session, and the key if there is none, on a copy of batch.
-func (s *Session) ExecuteBatch(ctx context.Context, batch *pb.ExecuteBatchRequest) ([]*pb.AcceptedCall, []*pb.ToolResult, error) {
-	request := proto.CloneOf(batch)
-	request.Session, request.IdempotencyKey = s.message(), cmp.Or(batch.GetIdempotencyKey(), rand.Text())
-	var accepted []*pb.AcceptedCall
-	results, err := s.run(ctx, request.GetIdempotencyKey(), func(wait *durationpb.Duration) (results []*pb.ToolResult, _ error) {
+// Batch is the calls of one model message. Its other fields are those of Call.
+type Batch struct {
+	Calls []*pb.BatchCall
+	// Concurrency defaults to one call after another.
+	Concurrency    pb.BatchConcurrency
+	IdempotencyKey string
+	Timeout        time.Duration
+	Retry          *pb.RetryPolicy
+}
+
+// BatchResult is a call as the sidecar took it, and what became of it.
+type BatchResult struct {
+	Call   *pb.AcceptedCall
+	Result *pb.ToolResult
+}
+
+// ExecuteBatch runs a batch as Execute runs one call, and returns the results in the order of the
+// calls. An envelope gives a result for each call in it.
+func (s *Session) ExecuteBatch(ctx context.Context, batch Batch) ([]BatchResult, error) {
+	request := &pb.ExecuteBatchRequest{
+		Concurrency: batch.Concurrency, IdempotencyKey: cmp.Or(batch.IdempotencyKey, rand.Text()),
+		Session: s.message(), Timeout: durationpb.New(batch.Timeout), Retry: batch.Retry,
+	}
+	// unsent holds the refusals that come before each call that is sent, and last those after them all.
+	unsent, left := make([][]BatchResult, 1), room
+	for _, given := range batch.Calls {
+		call, refused := encode(given.GetTool(), given.GetArguments(), given.GetCallId(), left)
+		place := len(request.GetCalls())
+		if place == maxBatch {
+			refused = refusal(call, "too_many_calls", fmt.Sprintf("one message may make %d calls.", maxBatch))
+		}
+		if refused != nil {
+			echo := &pb.AcceptedCall{CallId: call.GetCallId(), Tool: refused.GetRequestedTool(), ArgumentsTruncated: true}
+			unsent[place] = append(unsent[place], BatchResult{echo, refused})
+			continue
+		}
+		request.Calls, unsent, left = append(request.Calls, call), append(unsent, nil), left-proto.Size(call)
+	}
+	if len(request.GetCalls()) == 0 {
+		return unsent[0], nil
+	}
+	accepted, results, err := s.sendBatch(ctx, request)
+	if err != nil {
+		return nil, err
+	}
+	var all []BatchResult
+	for i, call := range accepted {
+		if parent := call.GetParentCallId(); parent == "" || parent == call.GetCallId() { // Any other is a later call of an envelope.
+			if len(unsent) > 1 {
+				all, unsent = append(all, unsent[0]...), unsent[1:]
+			}
+		}
+		all = append(all, BatchResult{call, results[i]})
+	}
+	return append(all, slices.Concat(unsent...)...), nil
+}
+
+func (s *Session) sendBatch(ctx context.Context, request *pb.ExecuteBatchRequest) (accepted []*pb.AcceptedCall, results []*pb.ToolResult, err error) {
+	results, err = s.run(ctx, request.GetIdempotencyKey(), func(wait *durationpb.Duration) (results []*pb.ToolResult, _ error) {
 		request.ApprovalWait = wait
 		stream, err := s.client.ExecuteBatch(ctx, request)
 		for err == nil {
@@ -151,6 +226,9 @@ func (s *Session) ExecuteBatch(ctx context.Context, batch *pb.ExecuteBatchReques
 		}
 		return results, err
 	})
+	if err == nil && len(results) != len(accepted) {
+		err = fmt.Errorf("the sidecar gave %d results for %d calls", len(results), len(accepted))
+	}
 	return accepted, results, err
 }
 
