@@ -134,5 +134,5 @@ def test_needs_approval_refuses_a_tool_of_the_session(model, sidecar, agent, run
     sidecar.tool(lambda: runs.append("paid"), name="pay")
     model.says(("c", "pay", "{}"))
     with pytest.raises(ValueError, match="'pay'"):
-        run(agent(SidecarCapability(sidecar.session(), needs_approval="pay")))
+        run(agent(SidecarCapability(sidecar.session(), needs_approval="pay")), "Hello.")
     assert runs == []
