@@ -129,6 +129,7 @@ func (r *report) sandbox(s sandbox.Status) {
 // fixes go by words in the reason why a server is down. The first that matches counts.
 var fixes = [][2]string{
 	{"its config needs", "Export that variable in the environment that starts the sidecar, or write ${NAME:-default}."},
+	{"its cwd", "Create that folder, or correct cwd; a relative one starts at the workspace."},
 	{"cannot be started", "Install the program, or give its full path as command."},
 	{"startup_timeout", "Run the command by hand to see what it waits for, or raise startup_timeout."},
 	{"its process ended", "Run the command by hand. A server gets only a small environment, so name what it needs under env."},

@@ -47,6 +47,10 @@ func startProcess(s Server, workspace string) (*process, error) {
 	if p.cmd.Dir = cmp.Or(s.Cwd, workspace); !filepath.IsAbs(p.cmd.Dir) {
 		p.cmd.Dir = filepath.Join(workspace, s.Cwd)
 	}
+	// Start would blame the program for a folder that is missing.
+	if info, err := os.Stat(p.cmd.Dir); err != nil || !info.IsDir() {
+		return nil, fmt.Errorf("its cwd %s is not a folder", p.cmd.Dir)
+	}
 	p.cmd.Env = []string{ParentVariable + "=" + workspace}
 	for _, name := range baseEnv {
 		if value, ok := os.LookupEnv(name); ok {
