@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -26,6 +27,9 @@ func initCommand() *cobra.Command {
 				return err
 			}
 			path := append(args, "sidecar.yaml")[0]
+			if strings.EqualFold(filepath.Ext(path), ".json") {
+				return fmt.Errorf("init writes YAML, and %s would be read as JSON; name a .yaml file", path)
+			}
 			f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
 			if errors.Is(err, fs.ErrExist) {
 				return fmt.Errorf("%s exists and was left alone; name another file", path)
