@@ -20,6 +20,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/server"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/batch"
 )
 
 // maxToolLabels bounds the tools that are counted under their own names.
@@ -74,7 +75,7 @@ func (m *Metrics) Observe(ctx context.Context, call *tool.Call, next interceptor
 		m.replays.Inc()
 		return r
 	}
-	name := m.label(call.Spec)
+	name := m.label(call)
 	m.calls.WithLabelValues(name, word(r.Status), category(r)).Inc()
 	m.seconds.WithLabelValues(name).Observe(r.Duration.Seconds())
 	m.retries.Add(float64(max(r.Attempts-1, 0)))
@@ -85,8 +86,12 @@ func (m *Metrics) Observe(ctx context.Context, call *tool.Call, next interceptor
 }
 
 // label names a tool if the operator did. A model can name a WASM tool, and an agent its own functions.
-func (m *Metrics) label(spec *tool.Spec) string {
-	if spec == nil {
+func (m *Metrics) label(call *tool.Call) string {
+	spec := call.Spec
+	switch {
+	case batch.IsEnvelope(call.Name): // It is opened, and never resolved.
+		return batch.Name
+	case spec == nil:
 		return "(unresolved)"
 	}
 	m.mu.Lock()

@@ -49,12 +49,14 @@ func TestNoModelOrSessionCanGrowTheMetrics(t *testing.T) {
 		}
 		return get(t, s.URL+"/metrics", s.Tokens.Agent)
 	}
+	s.Execute("multi_tool_use.parallel", `{"tool_uses": [{"recipient_name": "list_dir", "parameters": {}}]}`)
 	few, many := series(0, 2), series(2, 50)
 	st.Equal(t, "series after more names and sessions", strings.Count(many, "\ntoolsidecar_"), strings.Count(few, "\ntoolsidecar_"))
 	for _, line := range []string{
 		`toolsidecar_calls_total{category="",status="ok",tool="mcp__test__read_alpha"} 50`,
 		`toolsidecar_calls_total{category="tool_not_found",status="refused",tool="(unresolved)"} 50`,
-		`toolsidecar_upstream_up{source="mcp:test"} 1`, `toolsidecar_sessions 50`, `grpc_method="ExecuteTool"`,
+		`toolsidecar_calls_total{category="",status="ok",tool="tool_call"} 1`,
+		`toolsidecar_upstream_up{source="mcp:test"} 1`, `toolsidecar_sessions 51`, `grpc_method="ExecuteTool"`,
 	} {
 		st.Equal(t, "the metrics hold "+line, strings.Contains(many, line), true)
 	}
