@@ -101,7 +101,7 @@ func runChecks(t *testing.T, uid int, tier sandbox.Tier) {
 	} {
 		write(t, filepath.Join(base, path), text)
 	}
-	outside(t, base+"/ws", "git init -q; git add tracked .env.test; git commit -qm first; ln -s ../other/f link; cp "+st.Binary(t)+" ..")
+	outside(t, base+"/ws", "git init -q; git add tracked .env.test; git commit -qm first; ln -s ../other/f link; cp '"+st.Binary(t)+"' ..")
 	handler := http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "served") })
 	allowed, other := httptest.NewServer(handler), httptest.NewServer(handler)
 	defer allowed.Close()
