@@ -120,11 +120,18 @@ func (c *Chain) bound(call *tool.Call, r *tool.Result) {
 	full := r.Explain()
 	whole, room := full, maxPayload-min(len(full), limit)
 	var notes string
+	// A model must not be sent to a tool that it will be refused.
+	readable := func(hint string) string {
+		if call.Session.Sees("read_output") {
+			return hint
+		}
+		return ""
+	}
 	if len(r.JSON) > room {
 		if !strings.Contains(full, string(r.JSON)) {
 			whole += "\n" + string(r.JSON)
 		}
-		notes = fmt.Sprintf("\n[The structured output has %d bytes, too many for a result; read_output has it.]", len(r.JSON))
+		notes = fmt.Sprintf("\n[The structured output has %d bytes, too many for a result%s.]", len(r.JSON), readable("; read_output has it"))
 		r.JSON = nil
 	}
 	room -= len(r.JSON)
@@ -150,8 +157,8 @@ func (c *Chain) bound(call *tool.Call, r *tool.Result) {
 		return fmt.Sprintf("\n[%d bytes are lost here: at most %d MiB of an output are kept.]\n", n, maxWholeOutput>>20)
 	})
 	r.Text = headAndTail(full, limit-len(notes), func(offset, n int) string {
-		return fmt.Sprintf("\n[Truncated: %d of %d bytes are left out here. Read them with read_output {\"execution_id\": %q, \"offset\": %d}.]\n",
-			n, len(full), call.ExecutionID, offset)
+		hint := fmt.Sprintf(` Read them with read_output {"execution_id": %q, "offset": %d}.`, call.ExecutionID, offset)
+		return fmt.Sprintf("\n[Truncated: %d of %d bytes are left out here.%s]\n", n, len(full), readable(hint))
 	}) + notes
 }
 

@@ -37,6 +37,10 @@ func TestLongOutputKeepsHeadAndTailAndCanBeReadWhole(t *testing.T) {
 	}
 	st.Equal(t, "what was read is the output", read.String() == whole, true)
 	st.Want(t, s.Execute("read_output", fmt.Sprintf(`{"execution_id":%q}`, r.GetExecutionId()), st.In(&pb.Session{Id: "other"})), tool.Failed, "no output")
+
+	narrow := s.Execute("big", "{}", st.In(&pb.Session{AllowedTools: &pb.ToolPatterns{Patterns: []string{"big"}}}))
+	st.Want(t, narrow, tool.OK, "Truncated")
+	st.Equal(t, "it names a tool that is out of scope", strings.Contains(narrow.GetText(), "read_output"), false)
 }
 
 func TestResultsAndListsStayUnderTheDefaultMessageSize(t *testing.T) {
