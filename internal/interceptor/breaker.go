@@ -42,6 +42,8 @@ type breaker struct {
 	name     string
 	settings BreakerSettings
 	opened   atomic.Int64
+	// cause is the last failure's message.
+	cause atomic.Value
 }
 
 // errNeutral is an outcome that says nothing of the upstream's health.
@@ -101,6 +103,10 @@ func (bs *breakers) allow(call *tool.Call) (report func(*tool.Error), refusal *t
 		case !tool.Transient(e.Category), e.Category == tool.Timeout && impatient(call):
 			done(errNeutral)
 		default:
+			// At an upstream that a call names for itself, the message may hold that call's credentials.
+			if call.Traits.Upstream == "" {
+				b.cause.Store(e.Message)
+			}
 			done(e)
 		}
 	}, nil
@@ -115,6 +121,9 @@ func (b *breaker) refusal() *tool.Error {
 	after := max(b.settings.Cooldown-time.Since(time.Unix(0, b.opened.Load())), 100*time.Millisecond)
 	e := tool.Errorf(tool.CircuitOpen, "circuit_open", "%s%s is down: it could not be reached %d times in a row. Try again in %v.",
 		denied, b.name, b.settings.Failures, after.Round(100*time.Millisecond))
+	if cause, _ := b.cause.Load().(string); cause != "" {
+		e.Message += " The last failure: " + cause
+	}
 	e.Retryable, e.RetryAfter = true, after
 	return e
 }

@@ -150,7 +150,7 @@ func TestBreakerCountsOnlyTransportFailures(t *testing.T) {
 		}),
 		st.Tool(tool.Spec{Name: "far", Upstream: "a", ReadOnly: true}, func(context.Context, *tool.Call) (tool.Output, error) {
 			if down {
-				return tool.Output{}, &tool.Error{Category: tool.Network, Delivery: tool.Lost}
+				return tool.Output{}, &tool.Error{Category: tool.Network, Delivery: tool.Lost, Message: "it ran out of memory"}
 			}
 			return tool.Output{}, nil
 		}),
@@ -161,6 +161,7 @@ func TestBreakerCountsOnlyTransportFailures(t *testing.T) {
 	}
 	st.Equal(t, "attempts until it opens", s.Execute("far", "{}", st.Attempts(9)).GetAttempts(), 2)
 	r := s.Execute("grumpy", "{}")
+	st.Want(t, r, tool.Refused, "it ran out of memory")
 	st.Equal(t, "category", r.GetError().GetCategory(), tool.CircuitOpen)
 	st.Equal(t, "retry_after is set", r.GetError().GetRetryAfter().AsDuration() > 0, true)
 	st.Want(t, s.Execute("echo", "{}"), tool.OK)
