@@ -57,6 +57,11 @@ func spellings(entries map[string]*Entry) map[string][]match {
 			add(e.server+"_"+e.own, match{e, true})
 			add(e.own, match{e, true})
 		}
+		if own := e.Spec.Unmapped; own != "" {
+			add(strings.TrimSuffix(name, e.own)+own, match{e, false})
+			add(e.server+"_"+own, match{e, true})
+			add(own, match{e, true})
+		}
 	}
 	return all
 }

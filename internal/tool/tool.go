@@ -32,7 +32,10 @@ type Inspector interface {
 
 // Spec is what holds for every call of a tool.
 type Spec struct {
-	Name        string
+	Name string
+	// Unmapped is the source's own name for the tool, where that could not be listed. A call that might
+	// mean it must not be taken for a sibling's.
+	Unmapped    string
 	Description string
 	// Schema is the JSON Schema of the arguments.
 	Schema     json.RawMessage

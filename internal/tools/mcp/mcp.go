@@ -148,6 +148,9 @@ func (u *upstream) refresh(ctx context.Context, s *session) error {
 			MaxTimeout:  u.settings.Timeout.Duration,
 			Upstream:    u.source.Name,
 		}
+		if safe[d.Name] != cleanTool(d.Name) {
+			spec.Unmapped = d.Name
+		}
 		u.source.Tools = append(u.source.Tools, &remoteTool{u, d.Name, spec})
 	}
 	u.set(s, tool.Up, nil)

@@ -84,6 +84,7 @@ func TestNamesAreMappedTheSameWayWithoutCollisions(t *testing.T) {
 	first := ran()
 	st.Equal(t, "distinct tools", len(first), 6)
 	st.Equal(t, "safe names", first["a_b"]+" "+first["only.dot"], "mcp__q__a_b mcp__q__only_dot")
+	st.Want(t, s.Execute("mcp__q__a.b", "{}"), tool.Refused, first["a.b"])
 	s.Restart()
 	st.Equal(t, "after a restart", fmt.Sprint(ran()), fmt.Sprint(first))
 }
