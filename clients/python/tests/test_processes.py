@@ -74,6 +74,8 @@ def test_each_fork_runs_its_own_functions(used):
 
 def test_ctrl_c_interrupts_the_call():
     code = """
+        import signal
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
         with Sidecar.start() as sidecar:
             sidecar.tool(lambda: print("in") or current_call().cancelled.wait(), name="hang")
             session = sidecar.session()
