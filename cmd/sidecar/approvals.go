@@ -9,7 +9,7 @@ import (
 	"golang.org/x/term"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/inbox"
+	"github.com/toolsidecar/toolsidecar/internal/cli/inbox"
 	"github.com/toolsidecar/toolsidecar/internal/server"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )

@@ -14,11 +14,11 @@ import (
 
 	toolsidecar "github.com/toolsidecar/toolsidecar/clients/go"
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/build"
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/server"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 )
 
 type buildFlags struct {

@@ -9,8 +9,8 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/toolsidecar/toolsidecar/internal/cli/doctor"
 	"github.com/toolsidecar/toolsidecar/internal/daemon"
-	"github.com/toolsidecar/toolsidecar/internal/doctor"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 )
 

@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/toolsidecar/toolsidecar/internal/cli/policytest"
 	"github.com/toolsidecar/toolsidecar/internal/daemon"
 	"github.com/toolsidecar/toolsidecar/internal/document"
-	"github.com/toolsidecar/toolsidecar/internal/policytest"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 )
 

@@ -51,7 +51,10 @@ type Catalog struct {
 	current   atomic.Pointer[snapshot]
 }
 
-type sourceKey struct{ name, id string }
+type sourceKey struct {
+	kind tool.SourceKind
+	id   string
+}
 
 type source struct {
 	tool.Source
@@ -89,14 +92,14 @@ func (c *Catalog) Register(s tool.Source) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	key := sourceKey{s.Name, s.ID}
+	key := sourceKey{s.Kind, s.ID}
 	for otherKey, other := range c.sources {
 		if otherKey == key || other.Host != s.Host {
 			continue
 		}
 		for _, e := range other.declared {
 			if names[e.Spec.Name] {
-				return fmt.Errorf("the tool name %q is taken by the source %s", e.Spec.Name, other.Name)
+				return fmt.Errorf("the tool name %q is taken by the source %s", e.Spec.Name, other.Name())
 			}
 		}
 	}
@@ -111,11 +114,11 @@ func (c *Catalog) Register(s tool.Source) error {
 }
 
 // Unregister implements tool.Registrar.
-func (c *Catalog) Unregister(name, id string) {
+func (c *Catalog) Unregister(kind tool.SourceKind, id string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if old := c.sources[sourceKey{name, id}]; old != nil {
-		delete(c.sources, sourceKey{name, id})
+	if old := c.sources[sourceKey{kind, id}]; old != nil {
+		delete(c.sources, sourceKey{kind, id})
 		c.publish(func(host string) bool { return host == old.Host })
 	}
 }
@@ -132,16 +135,16 @@ func (c *Catalog) SetOverrides(overrides Overrides) {
 }
 
 func declare(t tool.Tool, from *tool.Source) *Entry {
-	spec, source := t.Spec(), from.Name
+	spec, source := t.Spec(), from.Name()
 	if len(spec.Schema) == 0 {
 		spec.Schema = []byte(`{"type":"object"}`)
 	}
-	spec.Source = source
+	spec.Source, spec.Kind = source, from.Kind
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %t %t%s",
 		source, spec.Name, spec.Description, arguments.Canonical(string(spec.Schema)), spec.ReadOnly, spec.Idempotent, spec.Definition))
 	spec.Definition = hex.EncodeToString(sum[:16])
-	if source == tool.Builtin {
-		spec.Definition = tool.Builtin // A new release's wording must not cost the operator their grants.
+	if from.Kind == tool.Builtin {
+		spec.Definition = string(tool.Builtin) // A new release's wording must not cost the operator their grants.
 	}
 	e := &Entry{Tool: t, Spec: spec, Schema: arguments.NewSchema(spec.Schema)}
 	if e.server, e.own = splitName(spec.Name); from.Prefix != "" && strings.HasPrefix(spec.Name, from.Prefix) {
@@ -192,7 +195,7 @@ func (c *Catalog) publish(changed func(host string) bool) {
 			next.shelves[s.Host].byName[e.Spec.Name] = e
 		}
 	}
-	slices.SortFunc(next.sources, func(a, b tool.Source) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.ID, b.ID)) })
+	slices.SortFunc(next.sources, func(a, b tool.Source) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })
 	close(c.current.Swap(next).stale)
 }
 
@@ -200,6 +203,24 @@ func (c *Catalog) publish(changed func(host string) bool) {
 func (c *Catalog) Sources() ([]tool.Source, <-chan struct{}) {
 	s := c.current.Load()
 	return s.sources, s.stale
+}
+
+// Reloaded tells the sources of new settings.
+func (c *Catalog) Reloaded(settings tool.Settings) {
+	for _, s := range c.current.Load().sources {
+		if s.OnReload != nil {
+			s.OnReload(settings)
+		}
+	}
+}
+
+// SessionEnded tells the sources that a session is closed.
+func (c *Catalog) SessionEnded(id string) {
+	for _, s := range c.current.Load().sources {
+		if s.OnSessionEnd != nil {
+			s.OnSessionEnd(id)
+		}
+	}
 }
 
 // Settle is Ready for a list of tools. It waits only during the catalog's first seconds, so that a

@@ -38,10 +38,27 @@ func (c *Catalog) Resolve(ctx context.Context, request *tool.Request, repair boo
 			}
 		}
 		err := tool.Errorf(tool.Unavailable, "server_down", "%s did not run: its server %s is down: %s",
-			quote(request.Name), source.Name, cmp.Or(source.Reason, "it is still starting"))
+			quote(request.Name), source.Name(), cmp.Or(source.Reason, "it is still starting"))
 		err.Retryable = true
 		return nil, nil, err
 	}
+}
+
+// Readings lists the normalised names that a name may stand for, the most literal first. The list
+// ends with the first that is a tool's very name.
+func (c *Catalog) Readings(session *tool.Session, name string) []string {
+	s := c.current.Load()
+	if s.exact(session, name) != nil {
+		return []string{name}
+	}
+	var readings []string
+	for _, f := range forms(name) {
+		if s.exact(session, f.name) != nil {
+			return append(readings, f.name)
+		}
+		readings = append(readings, fold(f.name))
+	}
+	return readings
 }
 
 // unknownHost refuses whatever the name is, since the host may have shadowed any tool.

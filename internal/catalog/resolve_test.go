@@ -124,7 +124,7 @@ func resolve(ctx context.Context, c *catalog.Catalog, session tool.Session, name
 
 func TestBorrowedNamesSuggestTheirCounterpartIfItIsInScope(t *testing.T) {
 	c := catalog.New(nil)
-	st.Must(t, c.Register(tool.Source{Name: tool.Builtin, Tools: named("exec_command", "apply_patch", "remote_trigger")}))
+	st.Must(t, c.Register(tool.Source{Kind: tool.Builtin, Tools: named("exec_command", "apply_patch", "remote_trigger")}))
 	for name, want := range map[string]string{"bash": "exec_command", "Shell": "exec_command", "str_replace_editor": "apply_patch", "web_fetch": "remote_trigger"} {
 		st.Equal(t, name, resolve(t.Context(), c, tool.Session{}, name), "tool_not_found "+want)
 		st.Equal(t, name+" out of scope", resolve(t.Context(), c, tool.Session{Disabled: []string{want}}, name), "tool_not_found")
@@ -132,7 +132,7 @@ func TestBorrowedNamesSuggestTheirCounterpartIfItIsInScope(t *testing.T) {
 }
 
 func server(name string, state tool.SourceState, tools ...string) tool.Source {
-	s := tool.Source{Name: "mcp:" + name, Prefix: "mcp__" + name + "__", State: state}
+	s := tool.Source{Kind: tool.MCP, ID: name, Prefix: "mcp__" + name + "__", State: state}
 	for _, own := range tools {
 		s.Tools = append(s.Tools, named(s.Prefix+own)...)
 	}

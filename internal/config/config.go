@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/toolsidecar/toolsidecar/internal/build"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/document"
 	"github.com/toolsidecar/toolsidecar/internal/egress"
@@ -16,6 +15,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )

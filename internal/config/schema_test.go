@@ -35,7 +35,7 @@ var scalars = map[string]object{
 	"policy.Condition": {"type": "string"},
 	"egress.Host":      {"type": "string"},
 	"egress.Proxy":     {"type": "string"},
-	"store.URL":        {"type": "string"},
+	"sqldb.URL":        {"type": "string"},
 }
 
 // comments gives the comment of each field with a yaml tag, by package, type and tag.

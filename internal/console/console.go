@@ -21,11 +21,12 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/toolsidecar/toolsidecar/internal/approval"
-	"github.com/toolsidecar/toolsidecar/internal/build"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 )
 
 // Path is where the console is mounted.
@@ -154,8 +155,8 @@ var statuses = map[error]int{
 	errBadRequest:        http.StatusBadRequest,
 	approval.ErrInvalid:  http.StatusBadRequest,
 	approval.ErrDecided:  http.StatusConflict,
-	store.ErrNotFound:    http.StatusNotFound,
-	store.ErrUnavailable: http.StatusServiceUnavailable,
+	sqldb.ErrNotFound:    http.StatusNotFound,
+	sqldb.ErrUnavailable: http.StatusServiceUnavailable,
 }
 
 type object = map[string]any

@@ -20,12 +20,12 @@ const (
 )
 
 func (c *Console) inbox(r *request) (any, error) {
-	ids, err := c.o.Store.PendingIDs(r.Context(), maxPending+1)
+	ids, err := c.o.Store.Approvals.PendingIDs(r.Context(), maxPending+1)
 	return object{"pending": ids[:min(len(ids), maxPending)], "more": len(ids) > maxPending, "workspace": c.o.Workspace}, err
 }
 
 func (c *Console) escalation(r *request) (any, error) {
-	e, err := c.o.Store.Escalation(r.Context(), r.PathValue("id"), true)
+	e, err := c.o.Store.Approvals.Escalation(r.Context(), r.PathValue("id"), true)
 	if err != nil {
 		return nil, err
 	}
@@ -93,7 +93,7 @@ func (c *Console) decide(r *request) (any, error) {
 
 func (c *Console) grants(r *request) (any, error) {
 	var all []object
-	err := c.o.Store.Grants(r.Context(), "", 0, maxGrants+1, func(_ int64, g *tool.Grant) bool {
+	err := c.o.Store.Approvals.Grants(r.Context(), "", 0, maxGrants+1, func(_ int64, g *tool.Grant) bool {
 		all = append(all, object{
 			"id": g.ID, "escalation": g.EscalationID, "tool": text.VisibleLine(g.Tool), "scope": scopeWords[g.Scope], "session": sessionRef(g.Session),
 			"wholeTool": g.Reach.WholeTool, "prefix": strings.Join(g.Reach.CommandPrefix, " "), "leaveGuard": g.Reach.LeaveGuard,
@@ -105,7 +105,7 @@ func (c *Console) grants(r *request) (any, error) {
 }
 
 func (c *Console) revoke(r *request) (any, error) {
-	err := c.o.Store.Revoke(r.Context(), r.PathValue("id"))
+	err := c.o.Store.Approvals.Revoke(r.Context(), r.PathValue("id"))
 	if err == nil {
 		c.o.Log.InfoContext(r.Context(), "grant revoked", "grant", r.PathValue("id"), "by", r.operator)
 	}

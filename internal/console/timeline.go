@@ -8,10 +8,10 @@ import (
 	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/build"
-	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
@@ -23,8 +23,8 @@ const (
 )
 
 func (c *Console) sessions(r *request) (any, error) {
-	all, err := c.o.Store.RecentSessions(r.Context(), maxSessions)
-	return object{"window": store.RecentCalls, "limit": maxSessions, "sessions": wire.Each(all, func(t store.Tally) object {
+	all, err := c.o.Store.Journal.RecentSessions(r.Context(), maxSessions)
+	return object{"window": journal.RecentCalls, "limit": maxSessions, "sessions": wire.Each(all, func(t journal.Tally) object {
 		return object{"session": sessionRef(t.Name), "calls": t.Calls, "failed": t.Failed, "refused": t.Refused, "last": t.Last}
 	})}, err
 }
@@ -33,13 +33,13 @@ func (c *Console) sessions(r *request) (any, error) {
 // before one, or else the last of all.
 func (c *Console) calls(r *request) (any, error) {
 	query := r.URL.Query()
-	f := store.Filter{Session: cmp.Or(query.Get("session"), tool.DefaultSession), NewestFirst: !query.Has("after")}
+	f := journal.Filter{Session: cmp.Or(query.Get("session"), tool.DefaultSession), NewestFirst: !query.Has("after")}
 	var err error
 	if f.After, err = strconv.ParseInt(cmp.Or(query.Get("after"), query.Get("before"), "0"), 10, 64); err != nil {
 		return nil, fmt.Errorf("%w: a position is a whole number", errBadRequest)
 	}
 	var rows []object
-	err = c.o.Store.Calls(r.Context(), f, callsInPage+1, func(position int64, call *pb.Call) bool {
+	err = c.o.Store.Journal.Calls(r.Context(), f, callsInPage+1, func(position int64, call *pb.Call) bool {
 		row := c.summary(call)
 		row["position"] = position
 		rows = append(rows, row)
@@ -67,7 +67,7 @@ func (c *Console) summary(call *pb.Call) object {
 
 func (c *Console) call(r *request) (any, error) {
 	id := tool.ExecutionID(r.PathValue("id"))
-	call, err := c.o.Store.Call(r.Context(), id)
+	call, err := c.o.Store.Journal.Call(r.Context(), id)
 	if err != nil {
 		return nil, err
 	}

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/wire"
@@ -26,9 +26,9 @@ type upstream struct {
 }
 
 func (c *Console) tools(r *request) (any, error) {
-	tallies, tallyErr := c.o.Store.RecentTools(r.Context(), store.RecentCalls)
-	invented, inventedErr := c.o.Store.InventedNames(r.Context(), maxInvented)
-	use := map[string]store.Tally{}
+	tallies, tallyErr := c.o.Store.Journal.RecentTools(r.Context(), journal.RecentCalls)
+	invented, inventedErr := c.o.Store.Journal.InventedNames(r.Context(), maxInvented)
+	use := map[string]journal.Tally{}
 	for _, t := range tallies {
 		use[t.Name] = t
 	}
@@ -46,7 +46,7 @@ func (c *Console) tools(r *request) (any, error) {
 	}
 	sources, _ := c.o.Catalog.Sources()
 	for _, s := range sources {
-		name := s.Name
+		name := s.Name()
 		if s.Host != "" {
 			name, hosts = name+":"+s.Host, append(hosts, s.Host)
 		}
@@ -69,7 +69,7 @@ func (c *Console) tools(r *request) (any, error) {
 	}
 	slices.SortStableFunc(specs, func(a, b *tool.Spec) int { return use[b.Name].Calls - use[a.Name].Calls })
 	return object{
-		"window": store.RecentCalls, "upstreams": upstreams, "total": len(specs),
+		"window": journal.RecentCalls, "upstreams": upstreams, "total": len(specs),
 		"tools": wire.Each(specs[:min(len(specs), maxTools)], func(s *tool.Spec) object {
 			t := use[s.Name]
 			sentence, _, _ := strings.Cut(s.Description, ". ")
@@ -78,7 +78,7 @@ func (c *Console) tools(r *request) (any, error) {
 				"calls": t.Calls, "failed": t.Failed, "refused": t.Refused,
 			}
 		}),
-		"invented": wire.Each(invented, func(i *store.Invented) object {
+		"invented": wire.Each(invented, func(i *journal.Invented) object {
 			return object{"name": text.VisibleLine(i.Name), "calls": i.Calls, "suggestions": i.Suggestions}
 		}),
 	}, errors.Join(tallyErr, inventedErr)

@@ -20,6 +20,3 @@ func Reach(name Point) {
 		select {}
 	}
 }
-
-// IntentOff reports whether SIDECAR_NO_INTENT switches the intent record off.
-func IntentOff() bool { return os.Getenv("SIDECAR_NO_INTENT") != "" }

@@ -35,20 +35,21 @@ type harness struct {
 	r                 *rand.Rand
 	config, workspace string
 	ledger            st.Ledger
-	env               []string
+	// flags are those that the sidecar is built with.
+	flags []string
 }
 
-func newHarness(t *testing.T, config string, env ...string) *harness {
+func newHarness(t *testing.T, config string, flags ...string) *harness {
 	server, ledger := st.TestServer(t)
 	return &harness{
-		history: newHistory(), t: t, r: rand.New(rand.NewPCG(*seed, 0)), ledger: ledger, env: env,
+		history: newHistory(), t: t, r: rand.New(rand.NewPCG(*seed, 0)), ledger: ledger, flags: append(flags, "-tags=crashpoints"),
 		config: st.WriteFile(t, "sidecar.yaml", server+policy+config), workspace: t.TempDir(),
 	}
 }
 
 func (h *harness) start(state string, point crashpoint.Point) *st.Served {
-	cmd := exec.Command(st.Build(h.t, "./cmd/sidecar", "-tags=crashpoints"), "serve", "--config", h.config, "--workspace", h.workspace, "--state-dir", state) //nolint:noctx // Serve stops it.
-	cmd.Env = append(append(os.Environ(), h.env...), fmt.Sprintf("SIDECAR_CRASH_AT=%s:%d", point, 1+h.r.IntN(12)))
+	cmd := exec.Command(st.Build(h.t, "./cmd/sidecar", h.flags...), "serve", "--config", h.config, "--workspace", h.workspace, "--state-dir", state) //nolint:noctx // Serve stops it.
+	cmd.Env = append(os.Environ(), fmt.Sprintf("SIDECAR_CRASH_AT=%s:%d", point, 1+h.r.IntN(12)))
 	return st.Serve(h.t, cmd, state)
 }
 
@@ -120,7 +121,7 @@ func TestNoCrashRepeatsAnEffectOrLosesAResult(t *testing.T) {
 }
 
 func TestHarnessFailsWithoutTheIntentRecord(t *testing.T) {
-	h := newHarness(t, "", "SIDECAR_NO_INTENT=1")
+	h := newHarness(t, "", withoutIntents(t))
 	h.run(8, []crashpoint.Point{crashpoint.BeforeResult})
 	if all := strings.Join(h.violations, "\n"); !strings.Contains(all, "a key has two effects") {
 		t.Fatalf("the harness saw no repeated effect, only: %s", all)

@@ -13,10 +13,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/build"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/config"
 	"github.com/toolsidecar/toolsidecar/internal/egress"
+	"github.com/toolsidecar/toolsidecar/internal/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
@@ -24,7 +24,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/statedir"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/tools/batch"
+	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
 
@@ -37,8 +37,10 @@ type Options struct {
 	TLS                               server.TLSFiles
 
 	Log *slog.Logger
-	// Now is the clock for records, rates and expiry. Nil means time.Now.
-	Now func() time.Time
+	// Now is the clock for records, rates, breakers and expiry, and After the one for backoff and
+	// approval waits. Nil means the real one.
+	Now   func() time.Time
+	After func(time.Duration) (passed <-chan struct{}, stop func())
 	// EditConfig changes the config each time that it has been read.
 	EditConfig func(*config.Config)
 	// Tools are offered beside the built-in ones.
@@ -87,33 +89,42 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 	if o.Now == nil {
 		o.Now = time.Now
 	}
+	if o.After == nil {
+		o.After = after
+	}
 	d := &Daemon{options: o, log: o.Log}
 	d.life, d.end = context.WithCancel(context.WithoutCancel(ctx))
 	for _, step := range []func() error{
-		d.readConfig,
-		d.takeState,
-		d.loadSecrets,
-		d.raiseGuard,
-		d.openStore,
-		d.listenHTTP,
-		d.linkChain,
-		d.addShellTools,
+		d.readConfig,    // first, so that a broken config touches no state
+		d.takeState,     // locks the folder before anything is written to it, and reads the tokens
+		d.loadSecrets,   // before any step hands the logger on, so that all logs are redacted
+		d.raiseGuard,    // before the tools that dial
+		d.openStore,     // before the chain, so that it closes after the last call
+		d.listenHTTP,    // before the steps that add routes, which need its URL
+		d.linkChain,     // makes the catalog in which the next steps register
+		d.addShellTools, // makes the sandbox, which the file, WASM and build tools use
 		d.acceptHosts,
 		d.addFileTools,
 		d.addRemoteTrigger,
-		d.addWASMTools,
+		d.addWASMTools, // before the builder, which installs them
 		d.addBuilder,
 		d.startMCPServers,
-		d.loadWASMTools,
-		d.addConsole,
-		d.serve,
-		d.serveHTTP,
+		d.loadWASMTools, // after every other source, so that no file can take a name from one
+		d.addConsole,    // after the builder, whose builds it shows
+		d.serve,         // once all handlers are there
+		d.serveHTTP,     // last, since /healthz asks the gRPC server
 	} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, d.close())
 		}
 	}
 	return d, nil
+}
+
+func after(d time.Duration) (passed <-chan struct{}, stop func()) {
+	done := make(chan struct{})
+	timer := time.AfterFunc(d, func() { close(done) })
+	return done, func() { timer.Stop() }
 }
 
 // onClose adds something to do at the end. The last that was added is done first.
@@ -166,7 +177,7 @@ func (d *Daemon) takeState() (err error) {
 }
 
 func (d *Daemon) openStore() (err error) {
-	d.Store, err = store.Open(d.life, store.Options{Settings: d.config.Store, Path: d.Dir.Path("sidecar.db"), Now: d.options.Now, Log: d.log})
+	d.Store, err = store.Open(d.life, store.Options{Settings: d.config.Store, Path: d.Dir.Path("sidecar.db"), Secrets: d.secrets, Now: d.options.Now, Log: d.log})
 	if err == nil {
 		d.onClose(d.Store.Close)
 	}
@@ -175,18 +186,19 @@ func (d *Daemon) openStore() (err error) {
 
 func (d *Daemon) linkChain() error {
 	d.catalog = catalog.New(d.config.Tools)
-	stages, middleware := d.observers()
+	observers, middleware := d.observers()
 	d.chain = interceptor.New(interceptor.Options{
-		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Workspace: d.Workspace, Now: d.options.Now, Log: d.log, Observers: stages,
+		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Workspace: d.Workspace,
+		Now: d.options.Now, After: d.options.After, Log: d.log, Observers: observers,
 	}, d.config.Chain)
 	d.handlers = server.Options{Chain: d.chain, Catalog: d.catalog, Store: d.Store, Tokens: d.Tokens, Log: d.log, Observers: middleware}
-	if err := d.catalog.Register(tool.Source{Name: tool.Builtin, ID: "batch", Tools: []tool.Tool{batch.Tool()}}); err != nil {
+	if err := d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "batch", Tools: []tool.Tool{envelope.Tool()}}); err != nil {
 		return err
 	}
 	if len(d.options.Tools) == 0 {
 		return nil
 	}
-	return d.catalog.Register(tool.Source{Name: "embedded", Tools: d.options.Tools})
+	return d.catalog.Register(tool.Source{Kind: tool.Embedded, Tools: d.options.Tools})
 }
 
 func (d *Daemon) serve() (err error) {

@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"math"
-	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/mcpserver"
 	"github.com/toolsidecar/toolsidecar/internal/server"
@@ -33,19 +32,19 @@ func (d *Daemon) revokeOutdatedGrants() {
 		_, changed := d.catalog.Sources()
 		definitions := map[string]string{}
 		for _, e := range d.catalog.List(&tool.Session{}) {
-			if strings.HasPrefix(e.Spec.Source, "mcp:") {
+			if e.Spec.Kind == tool.MCP {
 				definitions[e.Spec.Name] = e.Spec.Definition
 			}
 		}
 		var outdated []*tool.Grant
-		_ = d.Store.Grants(d.life, "", 0, math.MaxInt32, func(_ int64, g *tool.Grant) bool {
+		_ = d.Store.Approvals.Grants(d.life, "", 0, math.MaxInt32, func(_ int64, g *tool.Grant) bool {
 			if now, listed := definitions[g.Tool]; listed && now != g.Definition {
 				outdated = append(outdated, g)
 			}
 			return true
 		})
 		for _, g := range outdated {
-			if d.Store.Revoke(d.life, g.ID) == nil {
+			if d.Store.Approvals.Revoke(d.life, g.ID) == nil {
 				d.log.Warn("a grant was revoked, because its tool's definition has changed", "grant", g.ID, "tool", g.Tool)
 			}
 		}

@@ -10,6 +10,7 @@ func (d *Daemon) Reload() error {
 	}
 	d.chain.Reload(c.Chain)
 	d.catalog.SetOverrides(c.Tools)
+	d.catalog.Reloaded(c.Chain.ForTools())
 	for _, apply := range d.onReload {
 		apply(c)
 	}

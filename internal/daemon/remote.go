@@ -18,5 +18,5 @@ func (d *Daemon) raiseGuard() error {
 
 func (d *Daemon) addRemoteTrigger() error {
 	trigger := remote.Tool(remote.Options{Guard: d.guard, Secrets: d.secrets, Now: d.options.Now, Log: d.log})
-	return d.catalog.Register(tool.Source{Name: tool.Builtin, ID: "remote", Tools: []tool.Tool{trigger}})
+	return d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "remote", Tools: []tool.Tool{trigger}})
 }

@@ -6,7 +6,7 @@ import (
 	"os"
 
 	"github.com/toolsidecar/toolsidecar/internal/config"
-	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -20,7 +20,7 @@ func Scratch(ctx context.Context, o Options, f func(*Daemon) error) error {
 	defer os.RemoveAll(dir)
 	edit := o.EditConfig
 	o.StateDir, o.EditConfig = dir, func(c *config.Config) {
-		if c.Store.URL = (store.URL{}); edit != nil {
+		if c.Store.URL = (sqldb.URL{}); edit != nil {
 			edit(c)
 		}
 	}

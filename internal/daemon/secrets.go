@@ -7,7 +7,6 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 )
 
-// loadSecrets comes before every step that hands the logger on, so that all logs are redacted.
 func (d *Daemon) loadSecrets() error {
 	d.secrets = secret.New(d.Tokens.Agent, d.Tokens.Operator)
 	d.log = slog.New(d.secrets.Handler(d.log.Handler()))

@@ -48,8 +48,7 @@ func (d *Daemon) addShellTools() (err error) {
 	}
 	d.workers.Go(d.announceSandbox)
 	commands := shell.New(d.Sandbox, redact)
-	d.handlers.OnCloseSession = append(d.handlers.OnCloseSession, commands.CloseSession)
-	return d.catalog.Register(tool.Source{Name: tool.Builtin, ID: "shell", Tools: commands.Tools()})
+	return d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "shell", Tools: commands.Tools(), OnSessionEnd: commands.CloseSession})
 }
 
 func (d *Daemon) announceSandbox() {

@@ -8,21 +8,20 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/server"
 	"github.com/toolsidecar/toolsidecar/internal/telemetry"
-	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // observers returns what watches calls and RPCs. What nobody can read is not collected.
-func (d *Daemon) observers() (stages []interceptor.Stage, middleware []server.Middleware) {
-	tracer, err := telemetry.NewTracer(d.life, func(call *tool.Call) string { return d.chain.Shown(call) }, d.log)
+func (d *Daemon) observers() (observers []interceptor.Observer, middleware []server.Middleware) {
+	tracer, err := telemetry.NewTracer(d.life, d.log)
 	if err != nil {
 		d.log.Warn("tracing is off", "error", err) // The variables may be meant for the agent.
 	}
 	if tracer != nil {
-		stages = append(stages, tracer.Observe)
+		observers = append(observers, tracer.Observe)
 		d.onClose(tracer.Close)
 	}
 	if d.URL == "" {
-		return stages, nil
+		return observers, nil
 	}
 	metrics := telemetry.NewMetrics(d.catalog, func() int { return d.chain.Sessions() })
 	d.mux.Handle("GET /metrics", d.Tokens.Require(server.Agent, metrics.Handler()))
@@ -35,5 +34,5 @@ func (d *Daemon) observers() (stages []interceptor.Stage, middleware []server.Mi
 		}
 		fmt.Fprintln(w, "SERVING")
 	})
-	return append(stages, metrics.Observe), []server.Middleware{metrics.Middleware()}
+	return append(observers, metrics.Observe), []server.Middleware{metrics.Middleware()}
 }

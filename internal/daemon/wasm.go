@@ -23,7 +23,6 @@ func (d *Daemon) addWASMTools() (err error) {
 	return nil
 }
 
-// loadWASMTools comes after every built-in tool, so that no file can take the name of one.
 func (d *Daemon) loadWASMTools() error {
 	d.workers.Go(func() { d.WASM.Start(d.life) })
 	return nil

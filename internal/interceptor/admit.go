@@ -7,76 +7,64 @@ import (
 	"strings"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/crashpoint"
 	"github.com/toolsidecar/toolsidecar/internal/limit"
-	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // admit takes a slot and a place in the rate window. Then, in one transaction, it takes the key,
 // spends the budgets and a grant for one run, and records the intent.
-func (c *Chain) admit(ctx context.Context, call *tool.Call, next Handler) *tool.Result {
-	st := stateOf(call)
-	if !st.nested {
+func (c *Chain) admit(ctx context.Context, p *pass, next handler) *tool.Result {
+	if !p.nested() {
 		defer c.inFlight.Add(-1)
-		if most := st.settings.Limits.InFlight; c.inFlight.Add(1) > int64(most) {
+		if most := p.settings.Limits.InFlight; c.inFlight.Add(1) > int64(most) {
 			e := tool.Errorf(tool.ResourceExhausted, "overloaded", "%s%d calls are running, which is the sidecar's limit. Try again shortly.", denied, most)
 			e.Retryable, e.RetryAfter = true, time.Second
 			return tool.Refuse(e)
 		}
 	}
 	now := c.Now()
-	if excess := c.sessions.TakeRate(call.Session.ID, st.settings.Limits, now); excess != nil {
+	if excess := c.sessions.TakeRate(p.Session.ID, p.settings.Limits, now); excess != nil {
 		return tool.Refuse(rateRefusal(excess))
 	}
 	defer func() {
-		if len(call.Dispatches) == 0 {
-			c.sessions.ReturnRate(call.Session.ID, now)
+		if len(p.dispatches) == 0 {
+			c.sessions.ReturnRate(p.Session.ID, now)
 		}
 	}()
-	if refusal := c.begin(ctx, call); refusal != nil {
+	if refusal := c.begin(ctx, p); refusal != nil {
 		return refusal
 	}
-	if !call.Key.IsZero() && st.detach != nil {
-		st.detach()
+	if !p.Key.IsZero() && p.detach != nil {
+		p.detach()
 	}
-	return next(ctx, call)
+	return next(ctx, p)
 }
 
-func (c *Chain) begin(ctx context.Context, call *tool.Call) *tool.Result {
-	st := stateOf(call)
-	spend := &store.Spend{Session: call.Session.ID, Claim: st.claim, Budgets: budgetsOf(call)}
-	if call.Grant != nil {
-		spend.Grant = call.Grant.ID
+func (c *Chain) begin(ctx context.Context, p *pass) *tool.Result {
+	spend := journal.Spend{MayWrite: p.MayWrite(), Claim: p.claim, Budgets: budgetsOf(p)}
+	if p.Grant != nil {
+		spend.Charges = append(spend.Charges, c.Store.Approvals.Use(p.Grant.ID, p.ExecutionID))
 	}
-	if !call.MayWrite() && call.Key.IsZero() && len(spend.Budgets) == 0 && call.Grant == nil {
-		return nil
-	}
-	if crashpoint.IntentOff() {
-		st.spent = spend
-		return nil
-	}
-	record := c.record(call, nil)
-	record.Key, st.begun = call.Key, true
-	crashpoint.Reach(crashpoint.BeforeIntent)
-	err := c.Store.Begin(context.WithoutCancel(ctx), record, spend, call.MayWrite())
-	crashpoint.Reach(crashpoint.AfterIntent)
+	var err error
+	p.intent, err = c.Store.Journal.Begin(context.WithoutCancel(ctx), p.intent, spend, func() journal.Record { return p.record(nil) })
 	if err == nil {
-		st.spent = spend
 		return nil
 	}
 	// A read goes on without the journal, unless that would lift a limit which outlasts the turn.
 	lasting := slices.ContainsFunc(spend.Budgets, func(b tool.Budget) bool { return !strings.HasPrefix(b.Name, limit.TurnBudget) })
-	if !store.Refused(err) && !call.MayWrite() && call.Grant == nil && !lasting {
+	if errors.Is(err, sqldb.ErrUnavailable) && !p.MayWrite() && len(spend.Charges) == 0 && !lasting {
 		return nil
 	}
-	return storeRefusal(call, err)
+	return storeRefusal(p, err)
 }
 
 // storeRefusal is the result of a call that the store turned away, or could not record.
-func storeRefusal(call *tool.Call, err error) *tool.Result {
-	if errors.Is(err, store.ErrKeyTaken) || errors.Is(err, store.ErrGrantGone) {
-		return again(call)
+func storeRefusal(p *pass, err error) *tool.Result {
+	if errors.Is(err, journal.ErrKeyTaken) || errors.Is(err, approvals.ErrGrantGone) {
+		return p.again()
 	}
 	if result := keyRefusal(err); result != nil {
 		return result

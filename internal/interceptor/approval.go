@@ -6,84 +6,100 @@ import (
 	"encoding/json"
 	"errors"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/policy"
-	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
 // approve is the last step of the gate. It gives a result, or sets the call's grant.
-func (c *Chain) approve(ctx context.Context, call *tool.Call, reason string) *tool.Result {
-	st, q := stateOf(call), c.question(call)
-	reason = text.Clip(c.clean(call, reason), maxMessage)
-	changed := c.Store.Changed()
-	standing, err := c.Store.Standing(ctx, q)
-	if err == nil && standing == (store.Standing{}) && !st.checking {
+func (c *Chain) approve(ctx context.Context, p *pass) *tool.Result {
+	q, reason := c.question(p), text.Clip(p.clean(strings.Join(p.reasons, " ")), maxMessage)
+	changed := c.Store.Approvals.Changed()
+	standing, err := c.Store.Approvals.Standing(ctx, q)
+	if err == nil && standing == (approvals.Standing{}) && !p.dry {
 		now := c.Now()
-		standing, err = c.Store.Escalate(ctx, q, st.claim, tool.Escalation{
-			ID: approval.NewID("esc-"), Session: call.Session, CallID: tool.CallID(text.Valid(string(call.ID))), Tool: call.Spec.Name,
-			Arguments: c.Shown(call), Reason: reason, LeavesGuard: call.Traits.LeavesGuard != "",
-			State: tool.Pending, Created: now, Expires: now.Add(st.settings.Approval.TTL),
-		}, st.settings.Approval.MaxPending)
+		asked := secret.Message(p.secrets, wire.Escalation(&tool.Escalation{
+			ID: approval.NewID("esc-"), Session: p.Session, CallID: p.ID, Tool: p.Spec.Name,
+			Arguments: string(p.Arguments), Reason: reason, LeavesGuard: p.Traits.LeavesGuard != "",
+			State: tool.Pending, Created: now, Expires: now.Add(p.settings.Approval.TTL),
+		}))
+		// The same call under the same key may have spent the grant that this one found gone.
+		standing, err = c.Store.Approvals.Escalate(ctx, q, asked, p.settings.Approval.MaxPending, journal.KeyFree(p.Session.ID, p.claim))
 	}
-	e, patience := standing.Escalation, min(call.ApprovalWait-time.Since(st.arrived), timeLeft(call))
+	e, patience := standing.Escalation, min(p.ApprovalWait-c.Now().Sub(p.start), p.timeLeft())
 	switch {
-	case errors.Is(err, store.ErrTooManyPending):
+	case errors.Is(err, approvals.ErrTooManyPending):
 		refusal := tool.Errorf(tool.ResourceExhausted, "too_many_escalations",
-			"%sThis session already has %d calls waiting for approval, which is the limit. Wait for the operator to decide those.", denied, st.settings.Approval.MaxPending)
+			"%sThis session already has %d calls waiting for approval, which is the limit. Wait for the operator to decide those.", denied, p.settings.Approval.MaxPending)
 		refusal.Retryable = true
 		return tool.Refuse(refusal)
 	case err != nil:
-		return storeRefusal(call, err)
+		return storeRefusal(p, err)
 	case standing.Grant != nil:
-		call.Grant = standing.Grant
+		p.Grant = standing.Grant
 		return nil
 	case e != nil && e.State == tool.Denied:
 		result := tool.Refuse(tool.Errorf(tool.PolicyViolation, "approval_denied", "%sThe operator denied this call of %s. %s",
-			denied, call.Spec.Name, cmp.Or(e.DecisionReason, "No reason was given.")))
+			denied, p.Spec.Name, cmp.Or(e.DecisionReason, "No reason was given.")))
 		result.Escalation = e
 		return result
-	case e != nil && patience > 0 && c.await(ctx, call, q, e, changed, patience):
-		return again(call)
+	case e != nil && patience > 0 && c.await(ctx, p, q, e, changed, patience):
+		return p.again()
 	}
 	pending := tool.Errorf(tool.PolicyViolation, "approval_required",
 		"%s%s needs an enforced operator approval decision, and has not run. %s Send the same call again once the operator has approved it.",
-		denied, call.Spec.Name, reason)
+		denied, p.Spec.Name, reason)
 	pending.Retryable = true
 	return &tool.Result{Status: tool.ApprovalRequired, Error: pending, Escalation: e}
 }
 
 // await reports whether the wait for e ended in something that the gate must look at.
-func (c *Chain) await(ctx context.Context, call *tool.Call, q store.Question, e *tool.Escalation, changed <-chan struct{}, patience time.Duration) bool {
-	call.Progress(tool.Waiting(e))
-	timer := time.NewTimer(patience)
-	defer timer.Stop()
+func (c *Chain) await(ctx context.Context, p *pass, q approvals.Question, e *tool.Escalation, changed <-chan struct{}, patience time.Duration) bool {
+	over, stop := c.After(patience)
+	defer stop()
+	p.Progress(tool.Waiting(e))
 	for {
 		select {
 		case <-changed:
 		case <-ctx.Done():
 			return true
-		case <-timer.C:
+		case <-over:
 			return false
 		case <-c.running.draining:
 			return false
 		}
-		changed = c.Store.Changed()
-		if now, err := c.Store.Standing(ctx, q); err == nil && (now.Escalation == nil || now.Escalation.ID != e.ID || now.Escalation.State != tool.Pending) {
+		changed = c.Store.Approvals.Changed()
+		if now, err := c.Store.Approvals.Standing(ctx, q); err == nil && (now.Escalation == nil || now.Escalation.ID != e.ID || now.Escalation.State != tool.Pending) {
 			return true
 		}
 	}
 }
 
-func (c *Chain) question(call *tool.Call) store.Question {
-	identity := string(call.Arguments)
+// stillApproved reports whether the grant that a call was admitted on stands, or a standing grant covers it.
+func (c *Chain) stillApproved(ctx context.Context, p *pass) bool {
+	if p.Grant != nil {
+		if revoked, _ := c.Store.Approvals.Revoked(ctx, p.Grant.ID); !revoked {
+			return true
+		}
+	}
+	standing, err := c.Store.Approvals.Standing(ctx, c.question(p))
+	return err == nil && standing.Grant != nil && standing.Grant.Scope != tool.Once
+}
+
+func (c *Chain) question(p *pass) approvals.Question {
+	identity := string(p.Arguments)
 	var fields map[string]json.RawMessage
-	if len(call.Spec.Cosmetic) > 0 && json.Unmarshal(call.Arguments, &fields) == nil {
-		for _, name := range call.Spec.Cosmetic {
+	if len(p.Spec.Cosmetic) > 0 && json.Unmarshal(p.Arguments, &fields) == nil {
+		for _, name := range p.Spec.Cosmetic {
 			delete(fields, name)
 		}
 		if rest, err := json.Marshal(fields); err == nil {
@@ -91,35 +107,34 @@ func (c *Chain) question(call *tool.Call) store.Question {
 		}
 	}
 	need := approval.Need{
-		Session: call.Session.ID, Principal: call.Session.Principal, Tool: call.Spec.Name, Definition: call.Spec.Definition,
-		LeavesGuard: call.Traits.LeavesGuard != "", Line: policy.ReadLine(call.Traits.Shell),
+		Session: p.Session.ID, Principal: p.Session.Principal, Tool: p.Spec.Name, Definition: p.Spec.Definition,
+		LeavesGuard: p.Traits.LeavesGuard != "", Line: policy.ReadLine(p.Traits.Shell),
 	}
 	// The same words mean another thing in a build's folder. The workspace counts as one on every machine.
-	root := call.Root
+	root := p.Root
 	if root == c.Workspace {
 		root = ""
 	}
-	need.Digest = c.Store.Digest("grant", call.Spec.Name, arguments.Canonical(identity), call.Traits.Bind, root, strconv.FormatBool(need.LeavesGuard))
-	return store.Question{
+	need.Digest = c.Store.Digest("grant", p.Spec.Name, arguments.Canonical(identity), p.Traits.Bind, root, strconv.FormatBool(need.LeavesGuard))
+	return approvals.Question{
 		Session: need.Session, Principal: need.Principal, Tool: need.Tool, Digest: need.Digest, Definition: need.Definition, Covers: need.CoveredBy,
 	}
 }
 
 // approvalOf returns the decision that a call ran on, so that its record says who approved it and
 // why. A grant from another session or principal keeps its escalation to itself.
-func (c *Chain) approvalOf(ctx context.Context, call *tool.Call) *tool.Escalation {
-	g := call.Grant
-	if g == nil || g.Session != call.Session.ID || g.Principal != call.Session.Principal {
+func (c *Chain) approvalOf(ctx context.Context, p *pass) *tool.Escalation {
+	g := p.Grant
+	if g == nil || g.Session != p.Session.ID || g.Principal != p.Session.Principal {
 		return nil
 	}
-	e, _ := c.Store.Escalation(context.WithoutCancel(ctx), g.EscalationID, false) // The record has the grant's id in any case.
+	e, _ := c.Store.Approvals.Escalation(context.WithoutCancel(ctx), g.EscalationID, false) // The record has the grant's id in any case.
 	return e
 }
 
 // Decide records the operator's decision. It runs nothing: the waiting or re-sent call does.
 func (c *Chain) Decide(ctx context.Context, id string, d approval.Decision) (*tool.Escalation, *tool.Grant, error) {
-	d.Reason = c.Secrets.Redact(d.Reason)
-	e, g, err := c.Store.Decide(ctx, id, func(e *tool.Escalation, given *tool.Grant) (*tool.Grant, error) {
+	e, g, err := c.Store.Approvals.Decide(ctx, id, func(e *tool.Escalation, given *tool.Grant) (*tool.Grant, error) {
 		return d.Apply(e, given, c.Now(), c.settings.Load().Approval.TTL)
 	})
 	if err == nil {

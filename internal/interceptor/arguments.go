@@ -7,18 +7,18 @@ import (
 )
 
 // arguments repairs and validates the model's text. Later stages and the tool see only the value that it sets.
-func (c *Chain) arguments(ctx context.Context, call *tool.Call, next Handler) *tool.Result {
-	st := stateOf(call)
-	value, repairs, err := st.entry.Schema.Read(call.RawArguments, st.settings.Repair)
+func (c *Chain) arguments(ctx context.Context, p *pass, next handler) *tool.Result {
+	value, repairs, err := p.entry.Schema.Read(p.RawArguments, p.settings.Repair)
 	if err != nil {
 		return tool.Refuse(err)
 	}
-	call.Arguments, call.Repairs = value, append(call.Repairs, repairs...)
-	if inspector, ok := call.Tool.(tool.Inspector); ok {
-		var err error
-		if call.Traits, err = inspector.Inspect(call); err != nil {
+	p.Arguments, p.repairs = value, append(p.repairs, repairs...)
+	if inspector, ok := p.entry.Tool.(tool.Inspector); ok {
+		traits, err := inspector.Inspect(&p.Call)
+		if err != nil {
 			return tool.Refuse(tool.AsError(err))
 		}
+		p.Traits = traits
 	}
-	return next(ctx, call)
+	return next(ctx, p)
 }

@@ -59,7 +59,7 @@ func (r *registry) add(session, key string, cancel context.CancelCauseFunc) (rem
 // A key is closed first, so that a call which is still on its way does not start either.
 func (c *Chain) Interrupt(ctx context.Context, session, key string) (err error) {
 	if key != "" {
-		err = c.Store.CloseKey(ctx, session, key)
+		err = c.Store.Journal.CloseKey(ctx, session, key)
 	}
 	c.running.mu.Lock()
 	defer c.running.mu.Unlock()

@@ -20,15 +20,16 @@ func hash(parts ...string) uint64 {
 }
 
 // loop stops the same call with the same outcome from repeating for ever.
-func (c *Chain) loop(ctx context.Context, call *tool.Call, next Handler) *tool.Result {
-	st := stateOf(call)
-	// The calls that a tool makes are counted apart, or they would break their parent's streak.
-	lane, same := call.Session.ID+st.lane, hash(call.Name, canonical(call))
-	if n, looping := c.sessions.Looping(lane, same, st.settings.Limits.Repeats, c.Now()); looping && ctx.Err() == nil {
+func (c *Chain) loop(ctx context.Context, p *pass, next handler) *tool.Result {
+	lane, same := p.Session.ID, hash(p.Name, p.canonical())
+	if p.nested() {
+		lane += "\x00" + string(p.madeBy) // Or a tool's calls would break its own streak.
+	}
+	if n, looping := c.sessions.Looping(lane, same, p.settings.Limits.Repeats, c.Now()); looping && ctx.Err() == nil {
 		return tool.Refuse(loopRefusal(n))
 	}
-	result := next(ctx, call)
-	if st.checking || st.again || st.expanded || call.Traits.Poll || result.Status == tool.ApprovalRequired || result.Status == tool.Skipped {
+	result := next(ctx, p)
+	if p.dry || p.outdated || p.envelope != nil && p.envelope.Fault == nil || p.Traits.Poll || result.Status == tool.ApprovalRequired || result.Status == tool.Skipped {
 		return result
 	}
 	outcome := hash(result.Gist)
@@ -40,13 +41,13 @@ func (c *Chain) loop(ctx context.Context, call *tool.Call, next Handler) *tool.R
 		outcome = hash(e.Code, e.Message, result.Text, string(result.JSON))
 	default:
 		outcome = hash(result.Text, string(result.JSON))
-		for _, p := range result.Content {
-			outcome = outcome*31 + maphash.Bytes(seed, p.Data) + hash(p.Text, p.URI)
+		for _, part := range result.Content {
+			outcome = outcome*31 + maphash.Bytes(seed, part.Data) + hash(part.Text, part.URI)
 		}
 	}
 	var own *tool.Limit
-	if call.Spec != nil {
-		own = call.Spec.Repeats
+	if p.Spec != nil {
+		own = p.Spec.Repeats
 	}
 	c.sessions.Observe(lane, same, outcome, own, c.Now())
 	return result

@@ -39,90 +39,85 @@ func (o OutputSettings) Validate() error {
 
 // present redacts secrets, words the text for the model and bounds the output, in that order, so
 // that no cut leaves half a secret.
-func (c *Chain) present(ctx context.Context, call *tool.Call, next Handler) *tool.Result {
-	return c.dress(call, next(ctx, call))
+func (c *Chain) present(ctx context.Context, p *pass, next handler) *tool.Result {
+	return c.dress(p, next(ctx, p))
 }
 
-func (c *Chain) clean(call *tool.Call, s string) string {
-	return text.Valid(c.Secrets.Redact(s, literals(call)...))
-}
-
-// literals lists the credentials in the call's own arguments. Its tool names them, once it has read
-// them; for a call that never got so far they are guessed.
-func literals(call *tool.Call) []string {
-	if call.Arguments != nil {
-		return call.Traits.Secrets
+// clean redacts a text that is about to be cut or given to the caller.
+func (p *pass) clean(s string) string {
+	if p.Arguments == nil && p.children.Load() == 0 {
+		return secret.Text(p.guessing(), s).Value()
 	}
-	return guessedLiterals(call)
+	return secret.Text(p.secrets, s).Value()
 }
 
-func guessedLiterals(call *tool.Call) []string {
-	st := stateOf(call)
-	if st.guessed == nil {
-		st.guessed = append([]string{}, secret.Literals(text.Head(call.RawArguments, tool.MaxArgumentBytes))...)
+// guessing is the scope for arguments that no tool has read, and so named the credentials of.
+func (p *pass) guessing() *secret.Scope {
+	if p.guessed == nil {
+		p.guessed = p.secrets.Guessing(text.Head(p.RawArguments, tool.MaxArgumentBytes))
 	}
-	return st.guessed
+	return p.guessed
 }
 
 // identify says in the result which call it belongs to.
-func (c *Chain) identify(call *tool.Call, r *tool.Result) *tool.Result {
-	r.ExecutionID, r.Parent, r.CallID = call.ExecutionID, call.Parent, tool.CallID(text.Valid(string(call.ID)))
-	r.Requested = text.Clip(c.clean(call, call.Name), maxName)
-	if call.Spec != nil {
-		r.Tool = call.Spec.Name
+func (p *pass) identify(r *tool.Result) *tool.Result {
+	r.ExecutionID, r.Parent, r.CallID = p.ExecutionID, p.Parent, tool.CallID(text.Valid(string(p.ID)))
+	r.Requested = text.Clip(p.clean(p.Name), maxName)
+	if p.Spec != nil {
+		r.Tool = p.Spec.Name
 	}
 	r.Repairs = nil
-	for i, repair := range call.Repairs {
+	for i, repair := range p.repairs {
 		if i == maxRepairs {
-			r.Repairs = append(r.Repairs, tool.Repair{Kind: "more", Detail: fmt.Sprintf("%d more repairs are not listed", len(call.Repairs)-i)})
+			r.Repairs = append(r.Repairs, tool.Repair{Kind: "more", Detail: fmt.Sprintf("%d more repairs are not listed", len(p.repairs)-i)})
 			break
 		}
-		repair.Path, repair.Detail = text.Clip(c.clean(call, repair.Path), maxName), text.Clip(c.clean(call, repair.Detail), maxName)
+		repair.Path, repair.Detail = text.Clip(p.clean(repair.Path), maxName), text.Clip(p.clean(repair.Detail), maxName)
 		r.Repairs = append(r.Repairs, repair)
 	}
 	return r
 }
 
-func (c *Chain) dress(call *tool.Call, r *tool.Result) *tool.Result {
-	c.identify(call, r)
-	r.Attempts, r.Duration = max(r.Attempts, 1), c.Now().Sub(call.Start)
-	r.Text = c.clean(call, r.Text)
+func (c *Chain) dress(p *pass, r *tool.Result) *tool.Result {
+	p.identify(r)
+	r.Attempts, r.Duration = max(r.Attempts, 1), c.Now().Sub(p.start)
+	r.Text = p.clean(r.Text)
 	if r.Error != nil {
-		r.Error.Message, r.LastCategory = c.clean(call, r.Error.Message), r.Error.Category
+		r.Error.Message, r.LastCategory = p.clean(r.Error.Message), r.Error.Category
 	}
 	if len(r.JSON) > 0 {
-		if cleaned := text.Valid(c.Secrets.RedactJSON(string(r.JSON), call.Traits.Secrets...)); cleaned != string(r.JSON) {
-			if r.JSON = json.RawMessage(cleaned); !json.Valid(r.JSON) {
+		if cleaned := text.Valid(p.secrets.RedactJSON(string(r.JSON))); cleaned != string(r.JSON) {
+			r.JSON = json.RawMessage(cleaned)
+			if !json.Valid(r.JSON) {
 				r.JSON, _ = json.Marshal(cleaned) // A secret stood outside a string.
 			}
 		}
 	}
-	c.bound(call, r)
+	p.bound(r)
 	if r.Error != nil {
-		c.cleanError(call, r.Error)
+		p.cleanError(r.Error)
 	}
-	for _, d := range call.Dispatches {
+	for _, d := range p.dispatches {
 		if d.Error != nil {
-			c.cleanError(call, d.Error)
+			p.cleanError(d.Error)
 		}
 	}
 	return r
 }
 
-func (c *Chain) cleanError(call *tool.Call, e *tool.Error) {
-	e.Message, e.Code = text.Clip(c.clean(call, e.Message), maxMessage), text.Clip(c.clean(call, e.Code), maxName)
+func (p *pass) cleanError(e *tool.Error) {
+	e.Message, e.Code = text.Clip(p.clean(e.Message), maxMessage), text.Clip(p.clean(e.Code), maxName)
 }
 
 // bound sets the text, and leaves out what would make the result too large.
-func (c *Chain) bound(call *tool.Call, r *tool.Result) {
-	st := stateOf(call)
-	limit := st.settings.Output.MaxTextBytes
+func (p *pass) bound(r *tool.Result) {
+	limit := p.settings.Output.MaxTextBytes
 	full := r.Explain()
 	whole, room := full, maxPayload-min(len(full), limit)
 	var notes string
 	// A model must not be sent to a tool that it will be refused.
 	readable := func(hint string) string {
-		if call.Session.Sees("read_output") {
+		if p.Session.Sees("read_output") {
 			return hint
 		}
 		return ""
@@ -136,13 +131,13 @@ func (c *Chain) bound(call *tool.Call, r *tool.Result) {
 	}
 	room -= len(r.JSON)
 	var kept []tool.Part
-	for _, p := range r.Content {
-		p.Type, p.MIMEType, p.Text, p.URI = text.Valid(p.Type), c.clean(call, p.MIMEType), c.clean(call, p.Text), c.clean(call, p.URI)
-		if redacted := c.Secrets.Redact(string(p.Data), call.Traits.Secrets...); redacted != string(p.Data) {
-			p.Data = []byte(redacted)
+	for _, part := range r.Content {
+		part.Type, part.MIMEType, part.Text, part.URI = p.clean(part.Type), p.clean(part.MIMEType), p.clean(part.Text), p.clean(part.URI)
+		if redacted := p.secrets.Redact(string(part.Data)); redacted != string(part.Data) {
+			part.Data = []byte(redacted)
 		}
-		if size := len(p.Type) + len(p.MIMEType) + len(p.Data) + len(p.Text) + len(p.URI); size <= room && len(kept) < maxParts {
-			kept, room = append(kept, p), room-size
+		if size := len(part.Type) + len(part.MIMEType) + len(part.Data) + len(part.Text) + len(part.URI); size <= room && len(kept) < maxParts {
+			kept, room = append(kept, part), room-size
 		}
 	}
 	if dropped := len(r.Content) - len(kept); dropped > 0 {
@@ -153,11 +148,11 @@ func (c *Chain) bound(call *tool.Call, r *tool.Result) {
 		return
 	}
 	r.Truncated = true
-	st.whole = headAndTail(whole, maxWholeOutput, func(_, n int) string {
+	p.whole = headAndTail(whole, maxWholeOutput, func(_, n int) string {
 		return fmt.Sprintf("\n[%d bytes are lost here: at most %d MiB of an output are kept.]\n", n, maxWholeOutput>>20)
 	})
 	r.Text = headAndTail(full, limit-len(notes), func(offset, n int) string {
-		hint := fmt.Sprintf(` Read them with read_output {"execution_id": %q, "offset": %d}.`, call.ExecutionID, offset)
+		hint := fmt.Sprintf(` Read them with read_output {"execution_id": %q, "offset": %d}.`, p.ExecutionID, offset)
 		return fmt.Sprintf("\n[Truncated: %d of %d bytes are left out here.%s]\n", n, len(full), readable(hint))
 	}) + notes
 }

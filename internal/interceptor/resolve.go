@@ -7,18 +7,17 @@ import (
 )
 
 // resolve finds the tool among those in scope.
-func (c *Chain) resolve(ctx context.Context, call *tool.Call, next Handler) *tool.Result {
+func (c *Chain) resolve(ctx context.Context, p *pass, next handler) *tool.Result {
 	if ctx.Err() != nil {
 		return skipped(ctx)
 	}
-	st := stateOf(call)
-	if st.depth > maxNesting {
+	if p.depth > maxNesting {
 		return tool.Refuse(tool.Errorf(tool.ResourceExhausted, "nesting_too_deep", "Calls may be nested %d deep, so this one did not run.", maxNesting))
 	}
-	entry, repairs, err := c.Catalog.Resolve(ctx, &call.Request, st.settings.Repair)
+	entry, repairs, err := c.Catalog.Resolve(ctx, &p.Request, p.settings.Repair)
 	if err != nil {
 		return tool.Refuse(err)
 	}
-	st.entry, call.Tool, call.Spec, call.Repairs = entry, entry.Tool, &entry.Spec, repairs
-	return next(ctx, call)
+	p.entry, p.Spec, p.repairs = entry, &entry.Spec, repairs
+	return next(ctx, p)
 }

@@ -50,9 +50,10 @@ func TestOnlyWhatIsTransientAndSafeIsRetried(t *testing.T) {
 		"read-only":               {tool.Spec{ReadOnly: true}, tool.Error{Category: tool.Timeout, Delivery: tool.Lost}, tool.OK, 2},
 		"idempotent":              {tool.Spec{Idempotent: true}, tool.Error{Category: tool.Network, Delivery: tool.Lost}, tool.OK, 2},
 		"never reached it":        {tool.Spec{}, tool.Error{Category: tool.Unavailable, Delivery: tool.Unsent}, tool.OK, 2},
-		"unmarked write":          {tool.Spec{}, tool.Error{Category: tool.Network}, tool.Failed, 1},
+		"unmarked write":          {tool.Spec{}, tool.Error{Category: tool.Network, Delivery: tool.Answered}, tool.Failed, 1},
+		"write that does not say": {tool.Spec{}, tool.Error{Category: tool.ExecutionError}, tool.OutcomeUnknown, 1},
 		"lost write":              {tool.Spec{}, tool.Error{Category: tool.Network, Delivery: tool.Lost}, tool.OutcomeUnknown, 1},
-		"marked, and permanent":   {tool.Spec{}, tool.Error{Category: tool.InvalidParameters, Retryable: true}, tool.Failed, 1},
+		"marked, and permanent":   {tool.Spec{}, tool.Error{Category: tool.InvalidParameters, Retryable: true, Delivery: tool.Answered}, tool.Failed, 1},
 		"read-only, and ordinary": {tool.Spec{ReadOnly: true}, tool.Error{Category: tool.ExecutionError}, tool.Failed, 1},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -77,13 +78,13 @@ func TestRetrySettingsLayerFromConfigToRequest(t *testing.T) {
 }
 
 func TestRetryAfterIsHonouredButNeverPastTheDeadline(t *testing.T) {
-	s := st.Start(t, failing(tool.Spec{}, 1, tool.Error{Category: tool.RateLimit, Retryable: true, RetryAfter: 50 * time.Millisecond}))
+	s := st.Start(t, failing(tool.Spec{}, 1, tool.Error{Category: tool.RateLimit, Delivery: tool.Answered, Retryable: true, RetryAfter: 50 * time.Millisecond}))
 	d := s.Record(s.Execute("flaky", "{}", st.Attempts(2))).GetDispatches()
 	if gap := d[1].GetStartTime().AsTime().Sub(d[0].GetStartTime().AsTime()); gap < 50*time.Millisecond {
 		t.Errorf("the second try came after %v", gap)
 	}
 
-	s = st.Start(t, failing(tool.Spec{}, 1, tool.Error{Category: tool.RateLimit, Retryable: true, RetryAfter: 4 * time.Minute}))
+	s = st.Start(t, failing(tool.Spec{}, 1, tool.Error{Category: tool.RateLimit, Delivery: tool.Answered, Retryable: true, RetryAfter: 4 * time.Minute}))
 	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 	defer cancel()
 	response, err := s.Client.ExecuteTool(ctx, st.Request("flaky", "{}"))
@@ -129,7 +130,7 @@ func TestBrokenToolGivesOneResultAndTheSidecarGoesOn(t *testing.T) {
 	st.Want(t, s.Execute("panics", "{}"), tool.OutcomeUnknown, "boom")
 	st.Equal(t, "runs", s.Runs("panics"), 1)
 	st.Want(t, s.Execute("garbles", "{}"), tool.OK, "a\uFFFDb")
-	st.Equal(t, "recorded status", s.Record(s.Execute("curses", "{}")).GetResult().GetStatus(), tool.Failed)
+	st.Equal(t, "recorded status", s.Record(s.Execute("curses", "{}")).GetResult().GetStatus(), tool.OutcomeUnknown)
 	st.Want(t, s.Execute("echo", "{}"), tool.OK)
 }
 
@@ -146,7 +147,7 @@ func TestBreakerCountsOnlyTransportFailures(t *testing.T) {
 	down := true
 	s := st.Start(t, st.Config("breaker: {failures: 2, cooldown: 1h}"), st.Tools(
 		st.Tool(tool.Spec{Name: "grumpy", Upstream: "a"}, func(context.Context, *tool.Call) (tool.Output, error) {
-			return tool.Output{}, &tool.Error{Category: tool.Network, Message: "its own answer"}
+			return tool.Output{}, &tool.Error{Category: tool.Network, Delivery: tool.Answered, Message: "its own answer"}
 		}),
 		st.Tool(tool.Spec{Name: "far", Upstream: "a", ReadOnly: true}, func(context.Context, *tool.Call) (tool.Output, error) {
 			if down {
@@ -176,7 +177,7 @@ func TestBreakerCountsOnlyTransportFailures(t *testing.T) {
 func TestParentThatInvokedAWriteIsNeverRetried(t *testing.T) {
 	s := st.Start(t, st.Config("limits: {in_flight: 1}"), st.Tools(st.Tool(tool.Spec{Name: "parent", ReadOnly: true}, func(ctx context.Context, call *tool.Call) (tool.Output, error) {
 		child := call.Invoke(ctx, tool.Child{Name: "counter"})
-		return tool.Output{Text: child.Text}, &tool.Error{Category: tool.Network, Retryable: true}
+		return tool.Output{Text: child.Text}, &tool.Error{Category: tool.Network, Retryable: true, Delivery: tool.Answered}
 	})))
 	r := s.Execute("parent", "{}", st.Attempts(3), st.Key("k"))
 	st.Equal(t, "runs of the child", s.Runs("counter"), 1)

@@ -143,7 +143,7 @@ func (c *Client) Complete(ctx context.Context, r Request) (*Reply, error) {
 }
 
 func refused(why string) error {
-	return tool.Errorf(tool.ExecutionError, "model_refused", "the model refused: %s", cmp.Or(why, "it gave no reason"))
+	return tool.Answerf(tool.ExecutionError, "model_refused", "the model refused: %s", cmp.Or(why, "it gave no reason"))
 }
 
 type object = map[string]any

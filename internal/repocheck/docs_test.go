@@ -8,9 +8,9 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/toolsidecar/toolsidecar/internal/cli/policytest"
 	"github.com/toolsidecar/toolsidecar/internal/config"
 	"github.com/toolsidecar/toolsidecar/internal/document"
-	"github.com/toolsidecar/toolsidecar/internal/policytest"
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
 )
 

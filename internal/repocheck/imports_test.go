@@ -2,6 +2,7 @@ package repocheck
 
 import (
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 
@@ -17,16 +18,23 @@ var layers = [][]string{
 	{
 		"internal/wire", "internal/document", "internal/statedir", "internal/arguments", "internal/policy", "internal/limit",
 		"internal/approval", "internal/store", "internal/sandbox", "internal/egress", "internal/secret", "internal/llm",
-		"internal/policytest", "internal/inbox",
+		"internal/breaker", "internal/envelope",
 	},
-	{"internal/tools", "internal/build"},
+	{"internal/tools"},
 	{"internal/catalog"},
 	{"internal/interceptor"},
 	{"internal/server", "internal/mcpserver", "internal/console", "internal/telemetry", "clients/go"},
 	{"internal/config"},
 	{"internal/daemon"},
-	{"cmd", "examples", "internal/doctor"},
+	{"cmd", "examples", "internal/cli"},
 	{"internal/sidecartest", "internal/crashtest", "internal/repocheck", "internal/bench"},
+}
+
+// deciders hold decisions as pure functions.
+var deciders = []string{"internal/policy", "internal/limit", "internal/approval", "internal/breaker"}
+
+func decides(path string) bool {
+	return slices.ContainsFunc(deciders, func(dir string) bool { return under(path, dir) })
 }
 
 func under(path, dir string) bool { return path == dir || strings.HasPrefix(path, dir+"/") }
@@ -45,8 +53,6 @@ func layerOf(path string) int {
 // wrongWay says why an import is not allowed, or returns "".
 func wrongWay(from, to string) string {
 	switch {
-	case strings.HasSuffix(from, "test") && layerOf(from) >= 0:
-		return "" // A package of test support.
 	case layerOf(from) < 0 || layerOf(to) < 0:
 		return "one of them has no layer; add it to the list"
 	case layerOf(to) > layerOf(from):
@@ -69,8 +75,8 @@ func TestImportsPointInward(t *testing.T) {
 			if to, ours := strings.CutPrefix(path, module); ours && wrongWay(from, to) != "" {
 				t.Errorf("%s imports %s: %s", from, to, wrongWay(from, to))
 			}
-			if path == "google.golang.org/grpc" && (under(from, "internal/policy") || under(from, "internal/limit") || under(from, "internal/approval")) {
-				t.Errorf("%s decides, and must not know gRPC", from)
+			if decides(from) && (path == "google.golang.org/grpc" || path == "database/sql" || under(path, module+"internal/store")) {
+				t.Errorf("%s decides, and must know neither gRPC nor SQL", from)
 			}
 		}
 	}

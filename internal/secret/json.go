@@ -1,7 +1,6 @@
 package secret
 
 import (
-	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -11,24 +10,15 @@ import (
 // keys are left alone, or the password "body" would rename a field.
 const longKey = 20
 
-// RedactJSON is Redact for JSON text. It sees through any escape, and masks extra only inside
-// strings, so that a model cannot change a document's shape by calling a piece of it a password.
-func (s *Set) RedactJSON(text string, extra ...string) string {
-	return s.redactJSON(text, extra, false)
+// RedactJSON is Scope.RedactJSON with only the operator's secrets.
+func (s *Set) RedactJSON(text string) string {
+	return redactJSON(text, s.current.Load().needles, nil, false)
 }
 
-// RedactArguments is RedactJSON for a call's arguments, which may be malformed. It also masks the
-// value of each field whose name says that it is a credential.
-func (s *Set) RedactArguments(arguments string, extra ...string) string {
-	if !jsontext.Value(arguments).IsValid() {
-		return s.Redact(arguments, slices.Concat(extra, Literals(arguments))...)
-	}
-	return s.redactJSON(arguments, extra, true)
-}
-
-func (s *Set) redactJSON(text string, extra []string, byName bool) string {
-	known, literal := s.current.Load().needles, needlesOf(extra, true)
-	if !byName && literal == nil && !strings.Contains(text, `\`) {
+// redactJSON masks known everywhere, and literal inside strings. With byName it also masks the
+// fields that are sure to hold credentials.
+func redactJSON(text string, known, literal []needle, byName bool) string {
+	if !byName && len(literal) == 0 && !strings.Contains(text, `\`) {
 		return mask(text, known)
 	}
 	var (
@@ -43,7 +33,7 @@ func (s *Set) redactJSON(text string, extra []string, byName bool) string {
 		done = end
 	}
 	hidden := func() bool {
-		return byName && (IsCredential(key) || auth > 0 && (key == "token" || key == "secret" || key == "value"))
+		return byName && Classify(Field{Name: key, InAuth: auth > 0}) == Certain
 	}
 	for i := 0; i < len(text); i++ {
 		switch c := text[i]; {
@@ -67,7 +57,7 @@ func (s *Set) redactJSON(text string, extra []string, byName bool) string {
 		case c == '"':
 			end := closing(text, i+1, `"`)
 			if end == len(text) {
-				return s.Redact(text, extra...) // It is not JSON after all.
+				return mask(text, known, literal) // It is not JSON after all.
 			}
 			value, escaped := unquote(text[i : end+1])
 			isKey := strings.HasPrefix(strings.TrimLeft(text[end+1:], " \t\r\n"), ":")
@@ -75,7 +65,7 @@ func (s *Set) redactJSON(text string, extra []string, byName bool) string {
 			switch {
 			case !isKey && value != "" && hidden():
 				masked = Mask
-			case literal != nil && (!isKey || len(value) >= longKey):
+			case len(literal) > 0 && (!isKey || len(value) >= longKey):
 				masked = mask(value, known, literal)
 			case escaped:
 				masked = mask(value, known)

@@ -5,42 +5,6 @@ import (
 	"strings"
 )
 
-// credentialEndings end the names of credentials, in lower case and with no "-" or "_". A bare
-// "token" is not among them: it is as often a page's, a model's or a currency's.
-var credentialEndings = []string{
-	"authorization", "cookie", "password", "passwd", "passphrase",
-	"apikey", "secretkey", "accesskey", "privatekey", "subscriptionkey",
-	"accesstoken", "refreshtoken", "authtoken", "apitoken", "privatetoken", "sessiontoken", "securitytoken", "bearertoken",
-	"clientsecret", "signaturesecret", "signingsecret", "webhooksecret", "apisecret",
-}
-
-// IsCredential reports whether a field, header or parameter of this name holds a credential,
-// whatever the tool.
-func IsCredential(name string) bool {
-	var buffer [16]byte // As long as the longest ending.
-	start := len(buffer)
-	for i := len(name) - 1; i >= 0 && start > 0; i-- {
-		if c := name[i]; c != '-' && c != '_' {
-			start--
-			buffer[start] = c | 0x20
-		}
-	}
-	folded := buffer[start:]
-	for _, ending := range credentialEndings {
-		if len(ending) <= len(folded) && string(folded[len(folded)-len(ending):]) == ending {
-			return true
-		}
-	}
-	return false
-}
-
-// MayBeCredential is IsCredential for where masking too much does little harm.
-func MayBeCredential(name string) bool {
-	lower := strings.ToLower(name)
-	paging := strings.Contains(lower, "page") || strings.Contains(lower, "next") || strings.Contains(lower, "continuation")
-	return IsCredential(name) || strings.HasSuffix(lower, "secret") || strings.HasSuffix(lower, "token") && !paging
-}
-
 // WithoutScheme lists a header's value and, for one such as "Bearer abc", the credential alone.
 func WithoutScheme(value string) []string {
 	if scheme, rest, ok := strings.Cut(value, " "); ok && slices.Contains([]string{"bearer", "basic", "token"}, strings.ToLower(scheme)) {
@@ -54,7 +18,7 @@ func WithoutScheme(value string) []string {
 // so it is not for a call that somebody is to approve.
 func Literals(text string) []string {
 	var found []string
-	hasAuth := strings.Contains(text, "auth")
+	hasAuth, hasQuery := strings.Contains(text, "auth"), strings.Contains(text, "query_params")
 	for at := 0; len(found) < maxExtra; at++ {
 		i := strings.IndexAny(text[at:], ":=")
 		if i < 0 {
@@ -62,10 +26,12 @@ func Literals(text string) []string {
 		}
 		at += i
 		var value string
-		switch name := nameBefore(text[:at]); {
+		// A value's start is enough to judge it by, and keeps the time linear.
+		field := Field{Name: nameBefore(text[:at]), Value: valueAt(text[at+1 : min(at+64, len(text))]), InAuth: hasAuth, InQuery: hasQuery || text[at] == '='}
+		switch {
 		case strings.HasPrefix(text[at:], "://"):
 			value = passwordOf(text[at+len("://"):])
-		case MayBeCredential(name), hasAuth && name == "value":
+		case Classify(field) >= Likely:
 			value = valueAt(text[at+1:])
 			at += len(value)
 		}

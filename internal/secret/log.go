@@ -9,15 +9,26 @@ import (
 )
 
 // Handler wraps a log handler so that no secret of the set, and no URL's query or password, reaches it.
-// Attributes given to With are cleaned then, of the secrets known by then.
-func (s *Set) Handler(next slog.Handler) slog.Handler { return handler{next, s} }
+// Nor does one of the scope in a record's context. Attributes given to With are cleaned then, of the
+// secrets known by then.
+func (s *Set) Handler(next slog.Handler) slog.Handler { return handler{next, s.Scope()} }
+
+type scopeKey struct{}
+
+// ForLogs returns a context under which the logs are redacted with this scope.
+func (s *Scope) ForLogs(ctx context.Context) context.Context {
+	return context.WithValue(ctx, scopeKey{}, s)
+}
 
 type handler struct {
 	slog.Handler
-	set *Set
+	scope *Scope
 }
 
 func (h handler) Handle(ctx context.Context, r slog.Record) error {
+	if scope, ok := ctx.Value(scopeKey{}).(*Scope); ok {
+		h.scope = scope
+	}
 	clean := slog.NewRecord(r.Time, r.Level, h.text(r.Message), r.PC)
 	r.Attrs(func(a slog.Attr) bool {
 		clean.AddAttrs(h.attr(a))
@@ -27,11 +38,11 @@ func (h handler) Handle(ctx context.Context, r slog.Record) error {
 }
 
 func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return handler{h.Handler.WithAttrs(h.attrs(attrs)), h.set}
+	return handler{h.Handler.WithAttrs(h.attrs(attrs)), h.scope}
 }
 
 func (h handler) WithGroup(name string) slog.Handler {
-	return handler{h.Handler.WithGroup(name), h.set}
+	return handler{h.Handler.WithGroup(name), h.scope}
 }
 
 func (h handler) attrs(attrs []slog.Attr) []slog.Attr {
@@ -67,7 +78,7 @@ var (
 )
 
 func (h handler) text(s string) string {
-	if s = h.set.Redact(s); strings.Contains(s, "://") {
+	if s = h.scope.Redact(s); strings.Contains(s, "://") {
 		s = urlQuery.ReplaceAllString(urlPassword.ReplaceAllString(s, "$1"), "$1")
 	}
 	return s

@@ -106,9 +106,6 @@ func quote(s string) string {
 // base64-, URL- or JSON-encoded. It allocates nothing where there is no extra, no wrapped base64
 // and nothing to mask.
 func (s *Set) Redact(text string, extra ...string) string {
-	if len(text) < minLength {
-		return text
-	}
 	return mask(text, s.current.Load().needles, needlesOf(extra, true))
 }
 
@@ -128,7 +125,7 @@ type span struct{ start, end int }
 func find(text string, lists [][]needle) (spans []span) {
 	for _, needles := range lists {
 		for _, n := range needles {
-			for from := 0; ; {
+			for from := 0; len(text)-from >= len(n.text); {
 				i := strings.Index(text[from:], n.text)
 				if i < 0 {
 					break
@@ -146,6 +143,9 @@ func find(text string, lists [][]needle) (spans []span) {
 
 // mask finds all matches before it replaces any, so that secrets which overlap leave no remains.
 func mask(text string, lists ...[]needle) string {
+	if len(text) < minLength {
+		return text
+	}
 	spans := append(find(text, lists), findWrapped(text, lists)...)
 	if spans == nil {
 		return text

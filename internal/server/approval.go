@@ -12,7 +12,7 @@ import (
 )
 
 func (s *service) GetEscalation(ctx context.Context, req *pb.GetEscalationRequest) (*pb.GetEscalationResponse, error) {
-	e, err := s.Store.Escalation(ctx, req.GetEscalationId(), true)
+	e, err := s.Store.Approvals.Escalation(ctx, req.GetEscalationId(), true)
 	return &pb.GetEscalationResponse{Escalation: wire.Escalation(e)}, err
 }
 
@@ -29,7 +29,7 @@ func (s *service) ApproveEscalation(ctx context.Context, req *pb.ApproveEscalati
 
 func (s *service) ListEscalations(ctx context.Context, req *pb.ListEscalationsRequest) (*pb.ListEscalationsResponse, error) {
 	items, next, err := list(req, wire.Escalation, func(after int64, limit int, yield func(int64, *tool.Escalation) bool) error {
-		return s.Store.Escalations(ctx, req.GetState(), req.GetSessionId(), after, limit, yield)
+		return s.Store.Approvals.Escalations(ctx, req.GetState(), req.GetSessionId(), after, limit, yield)
 	})
 	return &pb.ListEscalationsResponse{Escalations: items, NextPageToken: next}, err
 }
@@ -41,20 +41,20 @@ func (s *service) WatchEscalations(_ *pb.WatchEscalationsRequest, stream grpc.Se
 	if err := stream.SendHeader(nil); err != nil {
 		return err
 	}
-	return s.Store.Watch(ctx, func(e *tool.Escalation) error {
+	return s.Store.Approvals.Watch(ctx, func(e *tool.Escalation) error {
 		return stream.Send(&pb.WatchEscalationsResponse{Escalation: wire.Escalation(e)})
 	})
 }
 
 func (s *service) ListGrants(ctx context.Context, req *pb.ListGrantsRequest) (*pb.ListGrantsResponse, error) {
 	items, next, err := list(req, wire.Grant, func(after int64, limit int, yield func(int64, *tool.Grant) bool) error {
-		return s.Store.Grants(ctx, req.GetSessionId(), after, limit, yield)
+		return s.Store.Approvals.Grants(ctx, req.GetSessionId(), after, limit, yield)
 	})
 	return &pb.ListGrantsResponse{Grants: items, NextPageToken: next}, err
 }
 
 func (s *service) RevokeGrant(ctx context.Context, req *pb.RevokeGrantRequest) (*pb.RevokeGrantResponse, error) {
-	err := s.Store.Revoke(ctx, req.GetGrantId())
+	err := s.Store.Approvals.Revoke(ctx, req.GetGrantId())
 	if err == nil {
 		s.Log.InfoContext(ctx, "grant revoked", "grant", req.GetGrantId())
 	}

@@ -6,10 +6,10 @@ import (
 	"google.golang.org/grpc"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/tools/batch"
 	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
@@ -22,7 +22,7 @@ var concurrencies = map[pb.BatchConcurrency]interceptor.Concurrency{
 // not started are then skipped.
 func (s *service) ExecuteBatch(req *pb.ExecuteBatchRequest, stream grpc.ServerStreamingServer[pb.ExecuteBatchResponse]) error {
 	// The batch writes to a queue that holds all its events, so a slow reader stalls neither it nor a shutdown.
-	events := make(chan *pb.ExecuteBatchResponse, 1+len(req.GetCalls())*batch.MaxChildren)
+	events := make(chan *pb.ExecuteBatchResponse, 1+len(req.GetCalls())*envelope.MaxChildren)
 	sent := make(chan struct{})
 	go func() {
 		defer close(sent)
@@ -33,11 +33,11 @@ func (s *service) ExecuteBatch(req *pb.ExecuteBatchRequest, stream grpc.ServerSt
 	defer func() { close(events); <-sent }()
 	return s.Chain.RunBatch(stream.Context(), interceptor.Batch{
 		Request: wire.FromOptions(req),
-		Entries: wire.Each(req.GetCalls(), func(c *pb.BatchCall) batch.Entry {
-			return batch.Entry{Name: c.GetTool(), Arguments: c.GetArguments(), ID: tool.CallID(c.GetCallId())}
+		Entries: wire.Each(req.GetCalls(), func(c *pb.BatchCall) envelope.Entry {
+			return envelope.Entry{Name: c.GetTool(), Arguments: c.GetArguments(), ID: tool.CallID(c.GetCallId())}
 		}),
 		Concurrency: concurrencies[req.GetConcurrency()],
-		Accepted: func(entries []batch.Entry) {
+		Accepted: func(entries []envelope.Entry) {
 			events <- &pb.ExecuteBatchResponse{Event: &pb.ExecuteBatchResponse_Accepted{Accepted: accepted(entries)}}
 		},
 		Result: func(r *tool.Result) {
@@ -47,7 +47,7 @@ func (s *service) ExecuteBatch(req *pb.ExecuteBatchRequest, stream grpc.ServerSt
 }
 
 // accepted echoes the calls, cutting arguments only where the event would grow too large.
-func accepted(entries []batch.Entry) *pb.BatchAccepted {
+func accepted(entries []envelope.Entry) *pb.BatchAccepted {
 	out, room, need := &pb.BatchAccepted{}, maxPageBytes, 0
 	for _, e := range entries {
 		call := &pb.AcceptedCall{CallId: string(e.ID), ParentCallId: string(e.Parent), Tool: text.Clip(e.Name, 512), Arguments: e.Arguments}
@@ -72,10 +72,8 @@ func (s *service) CloseSession(ctx context.Context, req *pb.CloseSessionRequest)
 	if err := s.Chain.Interrupt(ctx, id, ""); err != nil {
 		return nil, err
 	}
-	for _, end := range s.OnCloseSession {
-		end(id)
-	}
-	return &pb.CloseSessionResponse{}, s.Store.CloseSession(ctx, id)
+	s.Catalog.SessionEnded(id)
+	return &pb.CloseSessionResponse{}, s.Store.Approvals.CloseSession(ctx, id)
 }
 
 func sessionID(id string) string { return wire.FromSession(&pb.Session{Id: id}).ID }

@@ -4,14 +4,14 @@ import (
 	"context"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
 func (s *service) GetCall(ctx context.Context, req *pb.GetCallRequest) (*pb.GetCallResponse, error) {
-	call, err := s.Store.Call(ctx, tool.ExecutionID(req.GetExecutionId()))
+	call, err := s.Store.Journal.Call(ctx, tool.ExecutionID(req.GetExecutionId()))
 	return &pb.GetCallResponse{Call: call}, err
 }
 
@@ -20,7 +20,7 @@ func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.
 	if err != nil {
 		return nil, err
 	}
-	filter := store.Filter{
+	filter := journal.Filter{
 		Session:     req.GetSessionId(),
 		Tool:        req.GetTool(),
 		Parent:      tool.ExecutionID(req.GetParentExecutionId()),
@@ -30,7 +30,7 @@ func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.
 		After:       position,
 	}
 	p, newest := newPage[*pb.Call](req.GetPageSize(), 100), position
-	err = s.Store.Calls(ctx, filter, p.size+1, func(at int64, call *pb.Call) bool {
+	err = s.Store.Journal.Calls(ctx, filter, p.size+1, func(at int64, call *pb.Call) bool {
 		if !p.add(abridge(call)) {
 			return false
 		}

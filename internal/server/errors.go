@@ -13,9 +13,10 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/toolsidecar/toolsidecar/internal/approval"
-	"github.com/toolsidecar/toolsidecar/internal/build"
-	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/hosted"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
@@ -32,8 +33,8 @@ var statuses = []struct {
 	code   codes.Code
 	reason string
 }{
-	{store.ErrNotFound, codes.NotFound, "NOT_FOUND"},
-	{store.ErrKeyReused, codes.InvalidArgument, "IDEMPOTENCY_KEY_REUSED"},
+	{sqldb.ErrNotFound, codes.NotFound, "NOT_FOUND"},
+	{journal.ErrKeyReused, codes.InvalidArgument, "IDEMPOTENCY_KEY_REUSED"},
 	{approval.ErrInvalid, codes.InvalidArgument, "INVALID_DECISION"},
 	{approval.ErrDecided, codes.FailedPrecondition, "ESCALATION_NOT_PENDING"},
 	{hosted.ErrInvalid, codes.InvalidArgument, "INVALID_REGISTRATION"},
@@ -44,7 +45,7 @@ var statuses = []struct {
 	{wasm.ErrNameTaken, codes.AlreadyExists, "TOOL_NAME_TAKEN"},
 	{wasm.ErrNotFound, codes.NotFound, "NOT_FOUND"},
 	{wasm.ErrTooMany, codes.ResourceExhausted, "TOO_MANY_TOOLS"},
-	{store.ErrUnavailable, codes.Unavailable, "STORE_UNAVAILABLE"},
+	{sqldb.ErrUnavailable, codes.Unavailable, "STORE_UNAVAILABLE"},
 	{build.ErrNoModel, codes.FailedPrecondition, "MODEL_NOT_CONFIGURED"},
 	{errStopping, codes.Unavailable, "STOPPING"},
 	{errPageToken, codes.InvalidArgument, "BAD_PAGE_TOKEN"},

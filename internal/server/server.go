@@ -21,10 +21,10 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/build"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/hosted"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
@@ -44,8 +44,6 @@ type Options struct {
 	Log     *slog.Logger
 	// ConsoleLink makes a login link. It is nil where no console is served.
 	ConsoleLink func(operator string) (url string, expires time.Time)
-	// OnCloseSession holds what else ends with a session, such as its processes.
-	OnCloseSession []func(sessionID string)
 	// Observers see every RPC, inside logging and outside recovery.
 	Observers []Middleware
 }

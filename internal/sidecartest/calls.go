@@ -24,10 +24,10 @@ func In(session *pb.Session) CallOption {
 	return func(r *pb.ExecuteToolRequest) { r.Session = session }
 }
 
-// Attempts allows n tries, with next to no wait between them.
+// Attempts allows n tries, with no wait between them.
 func Attempts(n int32) CallOption {
 	return func(r *pb.ExecuteToolRequest) {
-		r.Retry = &pb.RetryPolicy{MaxAttempts: n, BaseDelay: durationpb.New(time.Millisecond)}
+		r.Retry = &pb.RetryPolicy{MaxAttempts: n, BaseDelay: durationpb.New(0)}
 	}
 }
 

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -37,8 +36,7 @@ type Sidecar struct {
 	options daemon.Options
 	config  string
 	noWait  bool
-	skew    atomic.Int64
-	frozen  time.Time
+	clock
 
 	mu      sync.Mutex
 	runs    map[string][]*tool.Call
@@ -64,7 +62,7 @@ func Tools(tools ...tool.Tool) Option {
 // With edits the daemon's options.
 func With(edit func(*daemon.Options)) Option { return func(s *Sidecar) { edit(&s.options) } }
 
-// FrozenClock makes the sidecar's clock move only with Advance.
+// FrozenClock makes the sidecar's clock move only with Advance, for backoff and approval waits too.
 func FrozenClock() Option { return func(s *Sidecar) { s.frozen = time.Now() } }
 
 // NoWait returns from Start without waiting for health to turn to SERVING.
@@ -80,6 +78,7 @@ func Start(t testing.TB, options ...Option) *Sidecar {
 		ConfigFile: filepath.Join(t.TempDir(), "sidecar.yaml"),
 		Log:        slog.New(slog.NewTextHandler(logWriter{s}, &slog.HandlerOptions{Level: slog.LevelDebug})),
 		Now:        s.Now,
+		After:      s.after,
 	}
 	if server := os.Getenv(PostgresVariable); server != "" {
 		OnPostgres(NewSchema(t, server))(s)
@@ -157,18 +156,6 @@ func (s *Sidecar) Restart() {
 	s.Stop()
 	s.start()
 }
-
-// Now reads the sidecar's clock.
-func (s *Sidecar) Now() time.Time {
-	now := s.frozen
-	if now.IsZero() {
-		now = time.Now()
-	}
-	return now.Add(time.Duration(s.skew.Load()))
-}
-
-// Advance moves the sidecar's clock on.
-func (s *Sidecar) Advance(d time.Duration) { s.skew.Add(int64(d)) }
 
 // Logs returns all that the sidecar has logged.
 func (s *Sidecar) Logs() string {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
-	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 )
 
 // BenchmarkOverview compares the overviews of a journal that just fills their window with those of one fifty times the size.
@@ -28,7 +28,7 @@ func BenchmarkOverview(b *testing.B) {
 			st.Must(b, err)
 			defer db.Close()
 			have := 0
-			for _, size := range []int{store.RecentCalls, 50 * store.RecentCalls} {
+			for _, size := range []int{journal.RecentCalls, 50 * journal.RecentCalls} {
 				_, err := db.ExecContext(b.Context(), fmt.Sprintf(`WITH RECURSIVE n(i) AS (SELECT %d UNION ALL SELECT i + 1 FROM n WHERE i < %d)
 					INSERT INTO calls (id, session, parent, tool, status, created, owner, may_write, key, position, record)
 					SELECT 'c' || i, 's' || (i / 500), '', 't' || (i %% 30), 1, %d, '', 0, '', '', '' FROM n`, have+1, size, s.Now().UnixMicro()))
@@ -36,12 +36,12 @@ func BenchmarkOverview(b *testing.B) {
 				have = size
 				b.Run(fmt.Sprint(size), func(b *testing.B) {
 					for b.Loop() {
-						sessions, err := s.Store.RecentSessions(b.Context(), 200)
+						sessions, err := s.Store.Journal.RecentSessions(b.Context(), 200)
 						st.Must(b, err)
-						st.Equal(b, "sessions", len(sessions), store.RecentCalls/500+1)
-						_, err = s.Store.RecentTools(b.Context(), 200)
+						st.Equal(b, "sessions", len(sessions), journal.RecentCalls/500+1)
+						_, err = s.Store.Journal.RecentTools(b.Context(), 200)
 						st.Must(b, err)
-						_, err = s.Store.InventedNames(b.Context(), 20)
+						_, err = s.Store.Journal.InventedNames(b.Context(), 20)
 						st.Must(b, err)
 					}
 				})

@@ -1,30 +1,24 @@
-// Package store keeps what must outlast the process: the journal of calls, idempotency keys,
-// budgets, escalations and grants.
+// Package store opens what must outlast the process, and runs its chores. Each ledger is a package
+// below it, and all share one database.
 package store
 
 import (
 	"context"
-	"crypto/hmac"
-	"crypto/rand"
-	"crypto/sha256"
-	"encoding/binary"
-	"encoding/hex"
 	"errors"
-	"io"
 	"log/slog"
 	"sync"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 )
-
-// ErrNotFound means that no such record exists, or that retention has dropped it.
-var ErrNotFound = errors.New("not found")
 
 // Settings is the config's "store" block.
 type Settings struct {
 	// URL names a PostgreSQL database that sidecars share. Without one the store is a SQLite file.
-	URL URL `yaml:"url"`
+	URL sqldb.URL `yaml:"url"`
 	// Lease is how long a sidecar may be silent before its peers close its calls.
 	Lease time.Duration `yaml:"lease"`
 	// Retention is how long calls and keys are kept.
@@ -54,88 +48,49 @@ type Options struct {
 	Settings
 	// Path is the SQLite file.
 	Path string
-	Now  func() time.Time
-	Log  *slog.Logger
+	// Secrets are redacted from what the operator stores.
+	Secrets *secret.Set
+	Now     func() time.Time
+	Log     *slog.Logger
 }
 
 // Store is safe for concurrent use.
 type Store struct {
+	Journal   *journal.Journal
+	Approvals *approvals.Approvals
+
 	Options
-	db        backend
-	digestKey []byte
-	// lone is the owner of the open calls of a sidecar that needs no lease.
-	lone string
-	// lease is nil for a sidecar that is alone.
-	lease *lease
-	// keys is nil for one that is not.
-	keys *keyFilter
+	db *sqldb.DB
 	// orphans says that the calls of the last crash are still open.
 	orphans bool
-
-	mu sync.Mutex
-	// running holds each call that this process admitted and has not finished.
-	running map[tool.ExecutionID]*begun
-	// unsaved holds results that could not be written, until they can.
-	unsaved map[tool.ExecutionID]*Record
-	// undiscarded holds replays whose open rows could not be removed, until they can.
-	undiscarded map[tool.ExecutionID]bool
-
-	// changed is closed, and replaced, at each change to an escalation.
-	changed chan struct{}
-
-	// pruning is held by Prune, and shrunk is the position up to which it has cut calls down.
 	pruning sync.Mutex
-	shrunk  int64
-
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 }
 
-// begun is a call between Begin and Finish.
-type begun struct {
-	done  chan struct{}
-	owner string
-}
-
 // Open opens the store, creating or migrating it. It closes the calls that a crash left open: at
 // once in SQLite, and in PostgreSQL when their sidecar's lease runs out.
-func Open(ctx context.Context, o Options) (_ *Store, err error) {
-	s := &Store{
-		Options: o, lone: rand.Text(), changed: make(chan struct{}),
-		running: map[tool.ExecutionID]*begun{}, unsaved: map[tool.ExecutionID]*Record{}, undiscarded: map[tool.ExecutionID]bool{},
-	}
-	var shared *postgres
-	if o.URL.IsZero() {
-		s.db, err = openSQLite(ctx, o.Path, o.Log)
-		s.keys = newKeyFilter()
-	} else {
-		shared, err = openPostgres(ctx, o.Settings, o.Log)
-		s.db = shared
-	}
+func Open(ctx context.Context, o Options) (*Store, error) {
+	db, err := sqldb.Open(ctx, sqldb.Options{URL: o.URL, Path: o.Path, Lease: o.Lease, Log: o.Log})
 	if err != nil {
 		return nil, err
 	}
-	err = s.db.reader(ctx).one(`SELECT digest_key FROM meta`, nil, &s.digestKey)
-	if err == nil && shared != nil {
-		s.lease, err = takeLease(ctx, shared, o.Lease)
-	}
-	if err != nil {
-		return nil, errors.Join(err, s.db.close())
-	}
-	if err := s.closeOrphans(ctx); err != nil {
+	s := &Store{Options: o, db: db}
+	s.Approvals = approvals.New(db, o.Secrets, o.Now)
+	s.Journal = journal.New(db, o.Now, approvals.Refund)
+	if err := s.Journal.CloseOrphans(ctx); err != nil {
 		s.Log.Warn("the store cannot yet close the calls that a crash left open", "error", err)
 		s.orphans = true
 	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
+	s.workers.Go(func() { s.Journal.LoadKeys(ctx) })
 	s.every(ctx, time.Second, "save results", s.catchUp)
-	s.every(ctx, time.Second, "expire escalations", s.expire)
+	s.every(ctx, time.Second, "expire escalations", s.Approvals.Expire)
 	s.every(ctx, 5*time.Second, "prune", s.Prune)
-	if shared != nil {
-		s.every(ctx, min(o.Lease/5, time.Second), "reach the database", s.lease.renew)
+	if db.Shared() {
+		s.every(ctx, min(o.Lease/5, time.Second), "reach the database", db.RenewLease)
 		s.every(ctx, o.Lease/5, "close the calls of dead sidecars", s.reap)
-		s.workers.Go(func() { shared.listen(ctx, s.wake) })
-	} else {
-		s.workers.Go(func() { s.keys.load(ctx, s.db.reader(ctx)) })
+		s.workers.Go(func() { db.Listen(ctx, s.Approvals.Wake) })
 	}
 	return s, nil
 }
@@ -143,12 +98,20 @@ func Open(ctx context.Context, o Options) (_ *Store, err error) {
 // catchUp writes what could not be written earlier.
 func (s *Store) catchUp(ctx context.Context) error {
 	if s.orphans {
-		if err := s.closeOrphans(ctx); err != nil {
+		if err := s.Journal.CloseOrphans(ctx); err != nil {
 			return err
 		}
 		s.orphans = false
 	}
-	return s.saveUnsaved(ctx)
+	return s.Journal.SaveUnsaved(ctx)
+}
+
+// reap ends the leases that have run out, and closes their calls.
+func (s *Store) reap(ctx context.Context) error {
+	if ended, err := s.db.EndLeases(ctx); !ended {
+		return err
+	}
+	return s.Journal.CloseOrphans(ctx)
 }
 
 func (s *Store) every(ctx context.Context, period time.Duration, name string, chore func(context.Context) error) {
@@ -176,22 +139,11 @@ func (s *Store) Close() error {
 	s.workers.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	if err := s.saveUnsaved(ctx); err != nil {
+	if err := s.Journal.SaveUnsaved(ctx); err != nil {
 		s.Log.Error("some results never reached the journal, and will read as unknown", "error", err)
 	}
-	if s.lease != nil {
-		s.lease.release(ctx)
-	}
-	return s.db.close()
+	return s.db.Close(ctx)
 }
 
-// Digest is a keyed hash of the parts. Unlike a plain hash, it does not let someone who sees it
-// test guesses at a secret among them.
-func (s *Store) Digest(parts ...string) string {
-	mac := hmac.New(sha256.New, s.digestKey)
-	for _, part := range parts {
-		mac.Write(binary.BigEndian.AppendUint64(nil, uint64(len(part))))
-		_, _ = io.WriteString(mac, part)
-	}
-	return hex.EncodeToString(mac.Sum(nil)[:20])
-}
+// Digest is a keyed hash of the parts, which is the same on every sidecar that shares the store.
+func (s *Store) Digest(parts ...string) string { return s.db.Digest(parts...) }

@@ -16,11 +16,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
-	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/server"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/tools/batch"
 )
 
 // maxToolLabels bounds the tools that are counted under their own names.
@@ -66,37 +66,36 @@ func (m *Metrics) Middleware() server.Middleware {
 	return server.Middleware{Unary: m.rpcs.UnaryServerInterceptor(), Stream: m.rpcs.StreamServerInterceptor()}
 }
 
-// Observe is the interceptor.Stage that counts calls.
-func (m *Metrics) Observe(ctx context.Context, call *tool.Call, next interceptor.Handler) *tool.Result {
+// Observe is the interceptor.Observer that counts calls.
+func (m *Metrics) Observe(ctx context.Context) (context.Context, func(journal.Record, *tool.Spec)) {
 	m.open.Inc()
-	defer m.open.Dec()
-	r := next(ctx, call)
-	if r.Replayed {
+	return ctx, m.count
+}
+
+func (m *Metrics) count(record journal.Record, spec *tool.Spec) {
+	m.open.Dec()
+	r := record.Value().GetResult()
+	if r.GetReplayed() {
 		m.replays.Inc()
-		return r
+		return
 	}
-	name := m.label(call)
-	m.calls.WithLabelValues(name, word(r.Status), category(r)).Inc()
-	m.seconds.WithLabelValues(name).Observe(r.Duration.Seconds())
-	m.retries.Add(float64(max(r.Attempts-1, 0)))
-	for _, repair := range r.Repairs {
-		m.repairs.WithLabelValues(repair.Kind).Inc()
+	name := m.label(spec)
+	m.calls.WithLabelValues(name, word(r.GetStatus()), category(r)).Inc()
+	m.seconds.WithLabelValues(name).Observe(r.GetDuration().AsDuration().Seconds())
+	m.retries.Add(float64(max(r.GetAttempts()-1, 0)))
+	for _, repair := range r.GetRepairs() {
+		m.repairs.WithLabelValues(repair.GetKind()).Inc()
 	}
-	return r
 }
 
 // label names a tool if the operator did. A model can name a WASM tool, and an agent its own functions.
-func (m *Metrics) label(call *tool.Call) string {
-	spec := call.Spec
-	switch {
-	case batch.IsEnvelope(call.Name): // It is opened, and never resolved.
-		return batch.Name
-	case spec == nil:
+func (m *Metrics) label(spec *tool.Spec) string {
+	if spec == nil {
 		return "(unresolved)"
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.named) < maxToolLabels && (spec.Source == tool.Builtin || strings.HasPrefix(spec.Source, "mcp:")) {
+	if len(m.named) < maxToolLabels && (spec.Kind == tool.Builtin || spec.Kind == tool.MCP) {
 		m.named[spec.Name] = true
 	}
 	if m.named[spec.Name] {
@@ -110,11 +109,11 @@ func word(enum fmt.Stringer) string {
 	return strings.ToLower(name)
 }
 
-func category(r *tool.Result) string {
-	if r.Error == nil {
+func category(r *pb.ToolResult) string {
+	if r.GetError() == nil {
 		return ""
 	}
-	return word(cmp.Or(r.Error.Category, tool.ExecutionError))
+	return word(cmp.Or(r.GetError().GetCategory(), tool.ExecutionError))
 }
 
 // upstreams reads the state of the MCP servers when it is asked.
@@ -127,8 +126,8 @@ func (upstreams) Describe(out chan<- *prometheus.Desc) { out <- upstreamUp }
 func (u upstreams) Collect(out chan<- prometheus.Metric) {
 	sources, _ := u.catalog.Sources()
 	for _, s := range sources {
-		if strings.HasPrefix(s.Name, "mcp:") {
-			out <- prometheus.MustNewConstMetric(upstreamUp, prometheus.GaugeValue, map[bool]float64{true: 1}[s.State == tool.Up], s.Name)
+		if s.Kind == tool.MCP {
+			out <- prometheus.MustNewConstMetric(upstreamUp, prometheus.GaugeValue, map[bool]float64{true: 1}[s.State == tool.Up], s.Name())
 		}
 	}
 }

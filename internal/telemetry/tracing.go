@@ -21,7 +21,7 @@ import (
 	"go.opentelemetry.io/otel/trace"
 	"google.golang.org/grpc/metadata"
 
-	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -33,14 +33,14 @@ const maxContent = 16 << 10
 type Tracer struct {
 	provider *sdktrace.TracerProvider
 	tracer   trace.Tracer
-	// shown gives a call's redacted arguments. It is nil unless content was asked for.
-	shown func(*tool.Call) string
+	// content says that spans carry arguments and results.
+	content bool
 }
 
 func env(name string) string { return strings.ToLower(strings.TrimSpace(os.Getenv(name))) }
 
 // NewTracer returns nil unless the standard OTEL_ variables ask for traces.
-func NewTracer(ctx context.Context, shown func(*tool.Call) string, log *slog.Logger) (*Tracer, error) {
+func NewTracer(ctx context.Context, log *slog.Logger) (*Tracer, error) {
 	asked := cmp.Or(env("OTEL_TRACES_EXPORTER"), env("OTEL_EXPORTER_OTLP_ENDPOINT"), env("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT")) != ""
 	switch exporters := cmp.Or(env("OTEL_TRACES_EXPORTER"), "otlp"); {
 	case !asked || exporters == "none" || env("OTEL_SDK_DISABLED") == "true":
@@ -71,9 +71,7 @@ func NewTracer(ctx context.Context, shown func(*tool.Call) string, log *slog.Log
 	}
 	t := &Tracer{provider: sdktrace.NewTracerProvider(sdktrace.WithBatcher(exporter), sdktrace.WithResource(self))}
 	t.tracer = t.provider.Tracer("toolsidecar")
-	if slices.Contains([]string{"true", "span_only", "span_and_event"}, env("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT")) {
-		t.shown = shown
-	}
+	t.content = slices.Contains([]string{"true", "span_only", "span_and_event"}, env("OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"))
 	return t, nil
 }
 
@@ -87,36 +85,40 @@ func (t *Tracer) Close() error {
 	return nil
 }
 
-// Observe is the interceptor.Stage that makes the span. Tools find it in their context, and pass it on.
-func (t *Tracer) Observe(ctx context.Context, call *tool.Call, next interceptor.Handler) *tool.Result {
+// Observe is the interceptor.Observer that makes the span. Tools find it in their context, and pass it on.
+func (t *Tracer) Observe(ctx context.Context) (context.Context, func(journal.Record, *tool.Spec)) {
 	if !trace.SpanContextFromContext(ctx).IsValid() {
 		header := func(name string) string { return strings.Join(metadata.ValueFromIncomingContext(ctx, name), ",") }
 		ctx = propagation.TraceContext{}.Extract(ctx, propagation.MapCarrier{"traceparent": header("traceparent"), "tracestate": header("tracestate")})
 	}
 	ctx, span := t.tracer.Start(ctx, "execute_tool", trace.WithAttributes(attribute.String("gen_ai.operation.name", "execute_tool")))
+	return ctx, func(record journal.Record, _ *tool.Spec) { t.end(span, record) }
+}
+
+func (t *Tracer) end(span trace.Span, record journal.Record) {
 	defer span.End()
-	r := next(ctx, call)
+	call := record.Value()
+	r := call.GetResult()
 	// A name that a model invented stays out of the span's name, by which backends group.
-	span.SetName(strings.TrimSpace("execute_tool " + r.Tool))
+	span.SetName(strings.TrimSpace("execute_tool " + r.GetTool()))
 	span.SetAttributes(
-		attribute.String("gen_ai.tool.name", cmp.Or(r.Tool, r.Requested)),
+		attribute.String("gen_ai.tool.name", cmp.Or(r.GetTool(), r.GetRequestedTool())),
 		attribute.String("gen_ai.tool.type", "function"),
-		attribute.String("gen_ai.tool.call.id", text.Clip(string(r.CallID), 256)),
-		attribute.String("gen_ai.conversation.id", call.Session.ID),
-		attribute.String("toolsidecar.execution_id", string(r.ExecutionID)),
-		attribute.String("toolsidecar.requested_tool", r.Requested),
-		attribute.String("toolsidecar.status", word(r.Status)),
-		attribute.Int("toolsidecar.attempts", r.Attempts),
-		attribute.Int("toolsidecar.repairs", len(r.Repairs)),
-		attribute.Bool("toolsidecar.replayed", r.Replayed),
+		attribute.String("gen_ai.tool.call.id", text.Clip(r.GetCallId(), 256)),
+		attribute.String("gen_ai.conversation.id", call.GetSessionId()),
+		attribute.String("toolsidecar.execution_id", r.GetExecutionId()),
+		attribute.String("toolsidecar.requested_tool", r.GetRequestedTool()),
+		attribute.String("toolsidecar.status", word(r.GetStatus())),
+		attribute.Int("toolsidecar.attempts", int(r.GetAttempts())),
+		attribute.Int("toolsidecar.repairs", len(r.GetRepairs())),
+		attribute.Bool("toolsidecar.replayed", r.GetReplayed()),
 	)
-	if r.Error != nil {
+	if r.GetError() != nil {
 		span.SetAttributes(attribute.String("error.type", category(r)))
-		span.SetStatus(codes.Error, r.Error.Code) // The message may quote arguments or output.
+		span.SetStatus(codes.Error, r.GetError().GetCode()) // The message may quote arguments or output.
 	}
-	if t.shown != nil {
-		span.SetAttributes(attribute.String("gen_ai.tool.call.arguments", text.Clip(t.shown(call), maxContent)),
-			attribute.String("gen_ai.tool.call.result", text.Clip(r.Text, maxContent)))
+	if t.content {
+		span.SetAttributes(attribute.String("gen_ai.tool.call.arguments", text.Clip(call.GetArguments(), maxContent)),
+			attribute.String("gen_ai.tool.call.result", text.Clip(r.GetText(), maxContent)))
 	}
-	return r
 }

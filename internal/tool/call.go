@@ -82,33 +82,33 @@ func Waiting(e *Escalation) Event {
 	return Event{Text: "Waiting for the operator. To approve: sidecar approve " + e.ID, Escalation: e}
 }
 
-// Call is a Request on its way through the chain, and holds all of that call's state.
-// Root and Progress are never empty in it. Tools read a Call and do not change it.
+// Call is what a tool is told of a Request. Root and Progress are never empty in it. Tools read a
+// Call and do not change it.
 type Call struct {
 	Request
 	ExecutionID ExecutionID
 	Parent      ExecutionID
-	Start       time.Time
-	// Deadline is when the caller stops listening, or zero.
-	Deadline time.Time
 	// Invoke runs a nested call through the whole chain.
-	Invoke func(context.Context, Child) *Result
+	Invoke  func(context.Context, Child) *Result
+	Secrets Secrets
 
-	// Set by the resolve stage.
-	Tool Tool
 	Spec *Spec
-	// Set by the arguments stage. Arguments is a JSON object that fits the schema.
+	// Arguments is a JSON object that fits the schema.
 	Arguments json.RawMessage
-	Repairs   []Repair
 	Traits    Traits
-	// Grant is set by the gate if the call runs by the operator's approval.
+	// Grant is set if the call runs by the operator's approval.
 	Grant *Grant
 	// Attempt counts tries from 1, and MaxAttempts is how many there may be.
 	Attempt, MaxAttempts int
-	Dispatches           []Dispatch
+}
 
-	// Chain is the chain's private state for this call.
-	Chain any
+// Secrets is what is redacted wherever a call is stored, logged or shown. A tool adds the credentials
+// that it finds in the arguments or fetches. It redacts only what it is about to cut, or to hand to
+// code that is not trusted.
+type Secrets interface {
+	Add(values ...string)
+	Redact(text string) string
+	RedactJSON(text string) string
 }
 
 // Child is a nested call. It inherits its parent's session, scope and planning mode, never a grant.

@@ -38,10 +38,11 @@ func Transient(c Category) bool { return c >= Network && c <= CircuitOpen }
 type Delivery int
 
 const (
+	// Lost means that the tool may have acted, and no answer came. It is the zero value, so that a
+	// write which does not say is OUTCOME_UNKNOWN.
+	Lost Delivery = iota
 	// Answered means that the failure is the tool's own answer.
-	Answered Delivery = iota
-	// Lost means that the tool may have acted, and no answer came.
-	Lost
+	Answered
 	// Unsent means that the request provably never reached the tool. If that holds for every try,
 	// the call is refused and spends nothing.
 	Unsent
@@ -70,14 +71,21 @@ type Error struct {
 
 func (e *Error) Error() string { return e.Message }
 
-// Errorf makes a failure after which another call may work.
+// Errorf makes a refusal, or the failure of a tool that may have acted. Another call may work after it.
 func Errorf(category Category, code, format string, args ...any) *Error {
 	return &Error{Category: category, Code: code, Message: fmt.Sprintf(format, args...), Recoverable: true}
 }
 
+// Answerf is Errorf for a tool that knows how its call ended, and says so in the message.
+func Answerf(category Category, code, format string, args ...any) *Error {
+	e := Errorf(category, code, format, args...)
+	e.Delivery = Answered
+	return e
+}
+
 // Invalid reports arguments that the tool cannot use. The message should say what to send instead.
 func Invalid(format string, args ...any) *Error {
-	return Errorf(InvalidParameters, "invalid_arguments", format, args...)
+	return Answerf(InvalidParameters, "invalid_arguments", format, args...)
 }
 
 // AsError returns a copy of the *Error in err's tree, or a plain execution error with err's text.

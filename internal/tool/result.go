@@ -56,6 +56,25 @@ func Skip(code, why string) *Result {
 	}}
 }
 
+// What the journal says of its own limits.
+const (
+	// UnsavedWarning goes with a result that is only in memory.
+	UnsavedWarning = "This result is not in the journal yet, and a crash would lose it."
+	// AbridgedNote ends a text that was cut to save space.
+	AbridgedNote = "\n[The rest of this output was dropped to keep the journal within store.max_mb.]"
+)
+
+// Orphan ends the open result of a call whose sidecar died.
+func (r *Result) Orphan(mayHaveWritten bool) {
+	if mayHaveWritten {
+		r.Status, r.Error = OutcomeUnknown, Errorf(Unavailable, "sidecar_crashed", "the sidecar stopped while the call was running.")
+	} else {
+		r.Status, r.Error = Skipped, Skip("sidecar_crashed", "the sidecar stopped before it ended. It changed nothing; send it again.").Error
+	}
+	r.Error.Stage, r.LastCategory, r.Attempts = "journal", r.Error.Category, 1
+	r.Text = r.Explain()
+}
+
 // Explain words the result for the model: the output, after what went wrong if anything did.
 func (r *Result) Explain() string {
 	output := cmp.Or(r.Text, string(r.JSON))

@@ -2,21 +2,30 @@ package tool
 
 // A Registrar is where tools are offered.
 type Registrar interface {
-	// Register replaces, in one step, all that was registered under the same Name and ID. If one of
+	// Register replaces, in one step, all that was registered under the same Kind and ID. If one of
 	// the tools has a name that another source has taken, it changes nothing and says so.
 	Register(Source) error
 	// Unregister removes a source and its tools.
-	Unregister(name, id string)
+	Unregister(kind SourceKind, id string)
 }
 
-// Builtin is the Name of the sources of the tools that the sidecar brings.
-const Builtin = "builtin"
+// SourceKind says where a source's tools come from.
+type SourceKind string
+
+// The kinds of source.
+const (
+	Builtin SourceKind = "builtin"
+	MCP     SourceKind = "mcp"
+	Hosted  SourceKind = "hosted"
+	WASM    SourceKind = "wasm"
+	// Embedded tools are given by a program that links the daemon, such as a test.
+	Embedded SourceKind = "embedded"
+)
 
 // A Source is a group of tools that come and go together.
 type Source struct {
-	// Name is shown to callers: "builtin", "hosted", "wasm" or "mcp:SERVER".
-	Name string
-	// ID tells apart sources with the same Name.
+	Kind SourceKind
+	// ID tells apart sources of one Kind. That of an MCP server is its name in the config.
 	ID string
 	// Host, if set, shows the tools only to sessions with this ToolHost. There they shadow shared
 	// tools of the same name.
@@ -28,6 +37,25 @@ type Source struct {
 	// Reason says why the source is Down.
 	Reason string
 	Tools  []Tool
+
+	// OnReload, if set, is called when the config has been reloaded.
+	OnReload func(Settings)
+	// OnSessionEnd, if set, ends what the source keeps for a session that is closed.
+	OnSessionEnd func(sessionID string)
+}
+
+// Name is the source as callers are shown it: "builtin", "hosted", "wasm" or "mcp:SERVER".
+func (s *Source) Name() string {
+	if s.Kind == MCP {
+		return string(MCP) + ":" + s.ID
+	}
+	return string(s.Kind)
+}
+
+// Settings are the reloadable settings that concern tools of every kind.
+type Settings struct {
+	// MaxTextBytes is the longest text that the chain gives a model uncut.
+	MaxTextBytes int
 }
 
 // SourceState says whether a source can list and run its tools.

@@ -18,15 +18,15 @@ type Tool interface {
 	// Spec describes the tool. The catalog reads it once, when the tool is registered.
 	Spec() Spec
 	// Run makes one attempt, with arguments that fit the schema. It never retries, and it returns
-	// soon after ctx ends. An error that is no *Error becomes a plain execution error, or a lost
-	// answer if ctx has ended. Output that comes with an error is kept.
+	// soon after ctx ends. An error that does not say whether the tool acted counts as a lost
+	// answer. Output that comes with an error is kept.
 	Run(ctx context.Context, call *Call) (Output, error)
 }
 
 // An Inspector is a Tool whose calls differ in what they need.
 type Inspector interface {
-	// Inspect runs before the gate, also for CheckTool, and so must change nothing. An error
-	// refuses the call before anybody is asked to approve it.
+	// Inspect runs before the gate, also for CheckTool, and so must change nothing but
+	// call.Secrets. An error refuses the call before anybody is asked to approve it.
 	Inspect(call *Call) (Traits, error)
 }
 
@@ -54,13 +54,12 @@ type Spec struct {
 	Cosmetic []string
 	// Upstream names the circuit breaker that guards the tool. Empty means none.
 	Upstream string
-	// Envelope marks the tool that only holds other calls. They are gated and charged in its place.
-	Envelope bool
 
 	// The catalog fills in the rest.
 
-	// Source is the Name of the Source that registered the tool.
+	// Source and Kind are the Name and the Kind of the Source that registered the tool.
 	Source string
+	Kind   SourceKind
 	// Definition is a digest of what the tool declared. A grant holds only while it is unchanged.
 	// What a tool itself puts here, such as a digest of its code, becomes a part of it.
 	Definition string
@@ -93,9 +92,6 @@ type Traits struct {
 	// Timeout and Upstream replace the Spec's.
 	Timeout  time.Duration
 	Upstream string
-	// Secrets are literal credentials among the arguments, to be redacted wherever the call is
-	// stored or shown.
-	Secrets []string
 }
 
 // Shell is the command line of a call, for policy rules and grants on commands.

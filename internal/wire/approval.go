@@ -1,6 +1,9 @@
 package wire
 
 import (
+	"maps"
+	"slices"
+
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -14,7 +17,7 @@ func Escalation(e *tool.Escalation) *pb.Escalation {
 		Id: e.ID,
 		Session: &pb.Session{
 			Id: e.Session.ID, TurnId: e.Session.Turn, Planning: e.Session.Planning,
-			Principal: e.Session.Principal, Labels: e.Session.Labels, ToolHostId: e.Session.ToolHost,
+			Principal: e.Session.Principal, Labels: maps.Clone(e.Session.Labels), ToolHostId: e.Session.ToolHost,
 		},
 		CallId:             string(e.CallID),
 		Tool:               e.Tool,
@@ -66,7 +69,7 @@ func Grant(g *tool.Grant) *pb.Grant {
 		CreateTime: Time(g.Created), ExpireTime: Time(g.Expires), DecidedBy: g.DecidedBy,
 	}
 	if g.Reach.Widened() {
-		out.Reach = &pb.GrantReach{WholeTool: g.Reach.WholeTool, CommandPrefix: g.Reach.CommandPrefix, LeaveGuard: g.Reach.LeaveGuard}
+		out.Reach = &pb.GrantReach{WholeTool: g.Reach.WholeTool, CommandPrefix: slices.Clone(g.Reach.CommandPrefix), LeaveGuard: g.Reach.LeaveGuard}
 	}
 	return out
 }

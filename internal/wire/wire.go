@@ -5,6 +5,7 @@ package wire
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 	"time"
 
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -99,7 +100,7 @@ func Result(r *tool.Result) *pb.ToolResult {
 		Replayed:   r.Replayed,
 		Truncated:  r.Truncated,
 		Duration:   durationpb.New(r.Duration),
-		Warnings:   r.Warnings,
+		Warnings:   slices.Clone(r.Warnings),
 	}
 }
 
@@ -143,7 +144,7 @@ func Error(e *tool.Error) *pb.ToolError {
 	}
 	out := &pb.ToolError{
 		Category: e.Category, Code: e.Code, Message: e.Message, Retryable: e.Retryable,
-		Recoverable: e.Recoverable, Stage: e.Stage, Suggestions: e.Suggestions,
+		Recoverable: e.Recoverable, Stage: e.Stage, Suggestions: slices.Clone(e.Suggestions),
 	}
 	if e.RetryAfter > 0 {
 		out.RetryAfter = durationpb.New(e.RetryAfter)

@@ -57,7 +57,7 @@ func (t tree) resolve(path string, need sandbox.Access) (string, error) {
 }
 
 func (t tree) outside(path string) error {
-	return tool.Errorf(tool.PermissionDenied, "outside_workspace", "%q is outside the workspace %s; use a path inside it", path, t.root)
+	return tool.Answerf(tool.PermissionDenied, "outside_workspace", "%q is outside the workspace %s; use a path inside it", path, t.root)
 }
 
 func (t tree) check(path, resolved string, need sandbox.Access) error {
@@ -67,9 +67,9 @@ func (t tree) check(path, resolved string, need sandbox.Access) error {
 	case access == sandbox.Outside:
 		return t.outside(path)
 	case access == sandbox.Hidden:
-		return tool.Errorf(tool.PermissionDenied, "hidden_path", "%q is hidden from tools, since it may hold credentials or the sidecar's state", path)
+		return tool.Answerf(tool.PermissionDenied, "hidden_path", "%q is hidden from tools, since it may hold credentials or the sidecar's state", path)
 	default:
-		return tool.Errorf(tool.PermissionDenied, "read_only_path",
+		return tool.Answerf(tool.PermissionDenied, "read_only_path",
 			"%q is read-only for tools, since it decides what runs outside the sandbox. Ask the user to change it, or use exec_command with require_escalated", path)
 	}
 }
@@ -178,15 +178,15 @@ func explain(path string, err error) error {
 	errno, isErrno := errors.AsType[syscall.Errno](err)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return tool.Errorf(tool.ResourceNotFound, "not_found", "%q does not exist; list_dir shows what does", path)
+		return tool.Answerf(tool.ResourceNotFound, "not_found", "%q does not exist; list_dir shows what does", path)
 	case errno == syscall.ENOTDIR:
-		return tool.Errorf(tool.ResourceNotFound, "not_found", "%q does not exist: a part of that path is not a folder", path)
+		return tool.Answerf(tool.ResourceNotFound, "not_found", "%q does not exist: a part of that path is not a folder", path)
 	case errors.Is(err, fs.ErrPermission), errno == syscall.EROFS:
-		return tool.Errorf(tool.PermissionDenied, "permission_denied", "%q may not be used: %v", path, errno)
+		return tool.Answerf(tool.PermissionDenied, "permission_denied", "%q may not be used: %v", path, errno)
 	case errno == syscall.ENOSPC, errno == syscall.EDQUOT:
-		return tool.Errorf(tool.ResourceExhausted, "disk_full", "%q cannot be written: %v", path, errno)
+		return tool.Answerf(tool.ResourceExhausted, "disk_full", "%q cannot be written: %v", path, errno)
 	case isErrno:
 		err = errno
 	}
-	return tool.Errorf(tool.ExecutionError, "file_error", "%q cannot be used: %v", path, err)
+	return tool.Answerf(tool.ExecutionError, "file_error", "%q cannot be used: %v", path, err)
 }

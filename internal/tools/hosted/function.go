@@ -123,6 +123,6 @@ func outcome(r *pb.HostedResult) (tool.Output, error) {
 	}
 	return output, &tool.Error{
 		Category: category, Code: cmp.Or(e.GetCode(), "tool_error"), Message: cmp.Or(e.GetMessage(), "it gave no reason."),
-		Retryable: e.GetRetryable(), Recoverable: true, RetryAfter: max(e.GetRetryAfter().AsDuration(), 0),
+		Retryable: e.GetRetryable(), Recoverable: true, Delivery: tool.Answered, RetryAfter: max(e.GetRetryAfter().AsDuration(), 0),
 	}
 }

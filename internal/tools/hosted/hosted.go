@@ -11,8 +11,8 @@ import (
 	"sync"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/tools/batch"
 )
 
 const (
@@ -67,7 +67,7 @@ func (h *Hosts) register(s *stream, r *pb.ToolRegistration) error {
 		switch name, schema := t.GetName(), t.GetInputSchemaJson(); {
 		case offered[name] != nil:
 			return fmt.Errorf("%w: the name %q stands twice", ErrInvalid, name)
-		case batch.IsEnvelope(name):
+		case envelope.IsName(name):
 			return fmt.Errorf("%w: the name %q is taken by the envelope for batches", ErrTaken, name)
 		case schema != "" && !json.Valid([]byte(schema)):
 			return fmt.Errorf("%w: the input_schema_json of %q is not JSON", ErrInvalid, name)
@@ -109,7 +109,7 @@ func (h *Hosts) register(s *stream, r *pb.ToolRegistration) error {
 }
 
 func (h *Hosts) publish(id string, functions map[string]*function) error {
-	s := tool.Source{Name: source, ID: id, Host: id}
+	s := tool.Source{Kind: tool.Hosted, ID: id, Host: id}
 	for _, f := range functions {
 		s.Tools = append(s.Tools, f)
 	}
@@ -143,7 +143,7 @@ func (h *Hosts) forget(s *stream) {
 	case h.owners[s.hostID] == s:
 		delete(h.owners, s.hostID)
 		delete(h.byID, s.hostID)
-		h.registrar.Unregister(source, s.hostID)
+		h.registrar.Unregister(tool.Hosted, s.hostID)
 	}
 }
 

@@ -9,8 +9,10 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+	"golang.org/x/time/rate"
 
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -72,7 +74,12 @@ func TestEveryRevisionAndTransportWorks(t *testing.T) {
 			st.Equal(t, "output", r.GetOutputJson(), `{"id":9007199254740993}`)
 			st.Equal(t, "the schema", strings.Contains(listed(t, s)["mcp__web__echo"].GetInputSchemaJson(), "9007199254740993"), true)
 			st.Want(t, s.Execute("mcp__bare__echo", "{}"), tool.Refused, "down", "Unauthorized")
-			st.Eventually(t, "a new tool is listed", func() bool { w.add("added"); return listed(t, s)["mcp__web__added"] != nil })
+			// The sidecar may not be listening yet, and the SDK holds its notification back while changes keep coming.
+			again := rate.Sometimes{Interval: 250 * time.Millisecond}
+			st.Eventually(t, "a new tool is listed", func() bool {
+				again.Do(func() { w.add("added") })
+				return listed(t, s)["mcp__web__added"] != nil
+			})
 		})
 	}
 	for _, version := range sdk.SupportedProtocolVersions() {

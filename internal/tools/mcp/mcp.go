@@ -43,7 +43,7 @@ func Start(ctx context.Context, servers Servers, o Options) (wait func()) {
 		if settings.Disabled {
 			continue
 		}
-		u := &upstream{Options: o, settings: settings, source: tool.Source{Name: "mcp:" + name, Prefix: "mcp__" + safe[name] + "__"}}
+		u := &upstream{Options: o, settings: settings, source: tool.Source{Kind: tool.MCP, ID: name, Prefix: "mcp__" + safe[name] + "__"}}
 		u.Log = o.Log.With("server", name)
 		u.set(nil, tool.Starting, nil)
 		running.Go(func() { u.run(ctx) })
@@ -146,7 +146,7 @@ func (u *upstream) refresh(ctx context.Context, s *session) error {
 			Idempotent:  d.Annotations.Idempotent,
 			Default:     tool.Ask,
 			MaxTimeout:  u.settings.Timeout.Duration,
-			Upstream:    u.source.Name,
+			Upstream:    u.source.Name(),
 		}
 		if safe[d.Name] != cleanTool(d.Name) {
 			spec.Unmapped = d.Name

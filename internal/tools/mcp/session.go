@@ -24,7 +24,7 @@ var (
 	errMalformed  = errors.New("its answer does not follow the protocol")
 	errTooLarge   = fmt.Errorf("it sent a message past the limit of %d MiB", maxMessageBytes>>20)
 	errSlowStart  = errors.New("it did not answer within its startup_timeout")
-	errNeedsInput = tool.Errorf(tool.ExecutionError, "input_required", "the server asks for input from a person or a model, which the sidecar does not give")
+	errNeedsInput = tool.Answerf(tool.ExecutionError, "input_required", "the server asks for input from a person or a model, which the sidecar does not give")
 )
 
 // unsentError marks a request that provably never reached the server.

@@ -65,17 +65,17 @@ func (t *remoteTool) failure(ctx context.Context, err error) error {
 	case errors.Is(err, errNeedsInput):
 		return err
 	case wasTurnedAway && away.status == http.StatusTooManyRequests:
-		e = tool.Errorf(tool.RateLimit, "rate_limited", "its server %s is busy: %v", t.spec.Upstream, err)
+		e = tool.Answerf(tool.RateLimit, "rate_limited", "its server %s is busy: %v", t.spec.Upstream, err)
 		e.Retryable, e.RetryAfter = true, away.retryAfter
 	case wasTurnedAway:
-		e = tool.Errorf(tool.Authentication, "auth_failed", "its server %s does not accept the sidecar's credentials: %v", t.spec.Upstream, err)
+		e = tool.Answerf(tool.Authentication, "auth_failed", "its server %s does not accept the sidecar's credentials: %v", t.spec.Upstream, err)
 	case errors.As(err, new(unsentError)):
 		e = tool.Errorf(tool.Unavailable, "server_down", "its server %s is down: %v", t.spec.Upstream, err)
 		e.Delivery = tool.Unsent
 	case answered && answer.Code == jsonrpc.CodeInvalidParams:
 		e = tool.Invalid("%s", answer.Message)
 	case answered:
-		e = tool.Errorf(tool.ExecutionError, "server_error", "%s (JSON-RPC error %d)", answer.Message, answer.Code)
+		e = tool.Answerf(tool.ExecutionError, "server_error", "%s (JSON-RPC error %d)", answer.Message, answer.Code)
 	case errors.Is(err, errMalformed):
 		e = tool.Errorf(tool.ExecutionError, "malformed_result", "the server %s replied, but %v", t.spec.Upstream, err)
 		e.Delivery = tool.Lost
@@ -130,7 +130,7 @@ func (r *callResult) output() (out tool.Output, _ error) {
 		e.Message = cmp.Or(e.Message, out.Text, "it gave no reason")
 		return tool.Output{}, e
 	}
-	return tool.Output{Content: out.Content}, tool.Errorf(tool.ExecutionError, "tool_error", "%s", cmp.Or(out.Text, string(out.JSON), "it gave no reason"))
+	return tool.Output{Content: out.Content}, tool.Answerf(tool.ExecutionError, "tool_error", "%s", cmp.Or(out.Text, string(out.JSON), "it gave no reason"))
 }
 
 // part gives content that is not plain text, and what stands for it in the text.
@@ -171,6 +171,7 @@ func markedFailure(structured jsontext.Value) *tool.Error {
 		name = strings.TrimPrefix(name, "ERROR_CATEGORY_")
 		if category != 0 && strings.EqualFold(strings.ReplaceAll(name, "_", ""), strings.ReplaceAll(m.Category, "_", "")) {
 			return &tool.Error{
+				Delivery: tool.Answered,
 				Category: tool.Category(category), Code: "tool_error", Message: m.Message, Retryable: m.Retryable,
 				Recoverable: m.Recoverable == nil || *m.Recoverable,
 				RetryAfter:  time.Duration(min(max(m.RetryAfterMS, 0), 1e9) * float64(time.Millisecond)),

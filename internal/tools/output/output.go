@@ -6,8 +6,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
-	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -24,17 +26,26 @@ type args struct {
 	Limit       int              `json:"limit"`
 }
 
-// Tool returns read_output. Each piece that it gives fits in maxText bytes, and so is not cut again.
-func Tool(s *store.Store, maxText int) tool.Tool {
+// Source offers read_output. Each piece that it gives fits in the longest text, and so is not cut again.
+func Source(j *journal.Journal, settings tool.Settings) tool.Source {
+	var current atomic.Pointer[tool.Settings]
+	current.Store(&settings)
+	return tool.Source{
+		Kind: tool.Builtin, ID: "output", Tools: []tool.Tool{readOutput(j, &current)},
+		OnReload: func(s tool.Settings) { current.Store(&s) },
+	}
+}
+
+func readOutput(j *journal.Journal, settings *atomic.Pointer[tool.Settings]) tool.Tool {
 	spec := tool.Spec{
 		Name:        "read_output",
 		Description: "Read a part of the whole output of an earlier call whose result was truncated.",
 		Schema:      []byte(schema), ReadOnly: true, Default: tool.Allow,
 	}
 	return tool.Func(spec, func(ctx context.Context, call *tool.Call, a args) (tool.Output, error) {
-		whole, err := s.Output(ctx, call.Session.ID, a.ExecutionID)
-		if errors.Is(err, store.ErrNotFound) {
-			return tool.Output{}, tool.Errorf(tool.ResourceNotFound, "output_not_found",
+		whole, err := j.Output(ctx, call.Session.ID, a.ExecutionID)
+		if errors.Is(err, sqldb.ErrNotFound) {
+			return tool.Output{}, tool.Answerf(tool.ResourceNotFound, "output_not_found",
 				"this session has no output %q: the id is wrong, or the output is too old to be kept", a.ExecutionID)
 		} else if err != nil {
 			return tool.Output{}, err
@@ -43,6 +54,7 @@ func Tool(s *store.Store, maxText int) tool.Tool {
 			return tool.Output{}, tool.Invalid("the output has %d bytes and offset is %d; use a smaller offset", len(whole), a.Offset)
 		}
 		const footer = 100
+		maxText := settings.Load().MaxTextBytes
 		start := len(text.Head(whole, a.Offset))
 		piece := text.Head(whole[start:], max(min(cmp.Or(a.Limit, maxText), maxText-footer), 4))
 		end := start + len(piece)

@@ -135,7 +135,7 @@ func (a *args) literals() []string {
 		found = append(found, basic(a.Auth.Username, a.Auth.Password))
 	}
 	for name, value := range a.Headers {
-		if secret.MayBeCredential(name) {
+		if secret.Classify(secret.Field{Name: name}) >= secret.Likely {
 			found = append(found, secret.WithoutScheme(strings.TrimSpace(fmt.Sprint(value)))...)
 		}
 	}
@@ -152,8 +152,7 @@ func (a *args) literals() []string {
 	for _, query := range queries {
 		for name, values := range query {
 			for _, value := range values {
-				// "key" names an entry as often as a credential; the length tells them apart.
-				if secret.MayBeCredential(name) || (name == "key" || name == "sig") && len(value) >= 20 {
+				if secret.Classify(secret.Field{Name: name, Value: value, InQuery: true}) >= secret.Likely {
 					found = append(found, value)
 				}
 			}

@@ -87,7 +87,7 @@ func (t *trigger) authorizeBasic(p *plan) error {
 			return err
 		}
 	}
-	p.hidden = append([]string{basic(username, password)}, p.hidden...)
+	p.secrets.Add(basic(username, password))
 	return p.setHeader("Authorization", "Basic "+basic(username, password))
 }
 

@@ -66,7 +66,7 @@ func (x *exchange) judge(call *tool.Call, r *report) *tool.Error {
 }
 
 func statusFailure(status int) *tool.Error {
-	e := &tool.Error{Category: tool.ExecutionError, Code: "unexpected_status", Recoverable: true}
+	e := &tool.Error{Category: tool.ExecutionError, Code: "unexpected_status", Recoverable: true, Delivery: tool.Answered}
 	switch {
 	case status == http.StatusUnauthorized:
 		e.Category, e.Code = tool.Authentication, "auth_failed"
@@ -122,11 +122,11 @@ func (x *exchange) transportFailure(ctx context.Context, call *tool.Call) *tool.
 		e = refusedByGuard(blocked)
 		e.Delivery = tool.Unsent
 	case isBlocked:
-		e = tool.Errorf(tool.PolicyViolation, "ssrf_blocked", "the server answered with a redirect, and %v.", blocked)
+		e = tool.Answerf(tool.PolicyViolation, "ssrf_blocked", "the server answered with a redirect, and %v.", blocked)
 	case errors.Is(x.err, errRedirect):
-		e = tool.Errorf(tool.ExecutionError, "unexpected_status", "%v.", cause)
+		e = tool.Answerf(tool.ExecutionError, "unexpected_status", "%v.", cause)
 	case errors.Is(x.err, egress.ErrTooLarge):
-		e = tool.Errorf(tool.ResourceExhausted, "body_too_large",
+		e = tool.Answerf(tool.ResourceExhausted, "body_too_large",
 			"the server answered %d with a body over the limit of %d MiB. Ask it for less.", x.response.StatusCode, maxBodyBytes>>20)
 	case isDNS && ctx.Err() == nil:
 		e.Code, e.Message, e.Final = "dns_failure", fmt.Sprintf("the name %s does not resolve: %s.", dns.Name, dns.Err), dns.IsNotFound
@@ -138,7 +138,7 @@ func (x *exchange) transportFailure(ctx context.Context, call *tool.Call) *tool.
 		}
 	case isTLS(x.err, x.connected.Load()):
 		// The host is up, and one call's CA bundle must not open the circuit for all.
-		e = tool.Errorf(tool.Network, "ssl_error", "TLS with %s failed: %v. For a private CA, give ca_bundle_path.", host, cause)
+		e = tool.Answerf(tool.Network, "ssl_error", "TLS with %s failed: %v. For a private CA, give ca_bundle_path.", host, cause)
 		e.Final = true
 	}
 	if x.accepted && !x.harmlessToRepeat(call) {

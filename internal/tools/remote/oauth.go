@@ -91,7 +91,7 @@ func (t *trigger) addToken(ctx context.Context, p *plan) *tool.Error {
 		}
 		cached.value, cached.expires = fresh.AccessToken, t.Now().Add(lifetime-min(expiryMargin, lifetime/10))
 	}
-	p.hidden = append([]string{cached.value}, p.hidden...)
+	p.secrets.Add(cached.value)
 	if p.setHeader("Authorization", "Bearer "+cached.value) != nil {
 		return authFailed("token_url gave a token that cannot stand in a header.")
 	}
@@ -111,5 +111,5 @@ func (t *trigger) tokenFailure(ctx context.Context, p *plan, err error) *tool.Er
 	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
 		why = fmt.Sprintf("it answered %d: %s", refusal.Response.StatusCode, refusal.Body)
 	}
-	return authFailed("token_url gave no token, so the request was not sent: %s", text.Clip(t.Secrets.Redact(why, p.hidden...), 500))
+	return authFailed("token_url gave no token, so the request was not sent: %s", text.Clip(p.secrets.Redact(why), 500))
 }

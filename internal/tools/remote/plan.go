@@ -41,15 +41,15 @@ type plan struct {
 	body   []byte
 	trust  egress.Trust
 	oauth  *clientcredentials.Config
-	// hidden holds the call's literal credentials, and those that were derived or fetched.
-	hidden []string
+	// secrets is the call's scope. Credentials that are derived or fetched are added to it.
+	secrets tool.Secrets
 
 	schema       *arguments.Schema
 	signatureKey string
 }
 
 func (t *trigger) plan(call *tool.Call, a *args) (p *plan, err error) {
-	p = &plan{args: a, method: cmp.Or(a.Method, http.MethodPost), hidden: a.literals()}
+	p = &plan{args: a, method: cmp.Or(a.Method, http.MethodPost), secrets: call.Secrets}
 	if p.url, err = t.target(p, "url", a.URL); err != nil {
 		return nil, err
 	}
@@ -88,7 +88,7 @@ func (p *plan) bind() string {
 }
 
 func invalidURL(format string, args ...any) *tool.Error {
-	return tool.Errorf(tool.InvalidParameters, "invalid_url", format, args...)
+	return tool.Answerf(tool.InvalidParameters, "invalid_url", format, args...)
 }
 
 // target reads a URL that the plan will contact, and judges it as far as can be done with no look-up.
@@ -118,7 +118,7 @@ func refusedByGuard(blocked *egress.BlockedError) *tool.Error {
 	if blocked.Liftable {
 		advice = "To ask the operator for it, send the call again with allow_internal: true."
 	}
-	return tool.Errorf(tool.PolicyViolation, "ssrf_blocked", "%v. %s", blocked, advice)
+	return tool.Answerf(tool.PolicyViolation, "ssrf_blocked", "%v. %s", blocked, advice)
 }
 
 // addQuery leaves the URL's own query as it was written, since it may be signed.

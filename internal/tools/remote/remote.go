@@ -53,9 +53,11 @@ func (*trigger) Spec() tool.Spec {
 func (t *trigger) Inspect(call *tool.Call) (tool.Traits, error) {
 	var a args
 	if err := call.Decode(&a); err != nil {
-		return tool.Traits{Secrets: secret.Literals(string(call.Arguments))}, err
+		call.Secrets.Add(secret.Literals(string(call.Arguments))...)
+		return tool.Traits{}, err
 	}
-	traits := tool.Traits{Secrets: a.literals()}
+	call.Secrets.Add(a.literals()...)
+	var traits tool.Traits
 	p, err := t.plan(call, &a)
 	if err != nil {
 		return traits, err
@@ -85,9 +87,9 @@ func (p *plan) leaves() string {
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
 
 func invalidConfig(format string, args ...any) *tool.Error {
-	return tool.Errorf(tool.InvalidParameters, "invalid_config", format, args...)
+	return tool.Answerf(tool.InvalidParameters, "invalid_config", format, args...)
 }
 
 func authFailed(format string, args ...any) *tool.Error {
-	return tool.Errorf(tool.Authentication, "auth_failed", format, args...)
+	return tool.Answerf(tool.Authentication, "auth_failed", format, args...)
 }

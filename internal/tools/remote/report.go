@@ -52,7 +52,7 @@ func (t *trigger) report(call *tool.Call, x *exchange) *report {
 	r := &report{
 		Timestamp: x.start.UTC(), ElapsedMS: float64(x.elapsed.Microseconds()) / 1000, RetryCount: call.Attempt - 1,
 		Headers: map[string]string{}, ValidationErrors: []string{},
-		redact: func(s string) string { return t.Secrets.Redact(s, x.hidden...) },
+		redact: x.secrets.Redact,
 	}
 	if x.response != nil && (x.err == nil || errors.Is(x.err, egress.ErrTooLarge) || errors.Is(x.err, errRedirect)) {
 		r.StatusCode, r.StatusText = x.response.StatusCode, http.StatusText(x.response.StatusCode)
@@ -68,7 +68,7 @@ func (t *trigger) report(call *tool.Call, x *exchange) *report {
 		case !isText:
 			r.content = fmt.Sprintf("[%d bytes of binary data]", len(x.received))
 		case looksLikeJSON && json.Valid([]byte(content)):
-			r.content = t.Secrets.RedactJSON(content, x.hidden...)
+			r.content = x.secrets.RedactJSON(content)
 			r.parsed = r.content == content || json.Valid([]byte(r.content))
 		default:
 			r.content = r.redact(content)

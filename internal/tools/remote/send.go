@@ -71,7 +71,7 @@ func (t *trigger) Run(ctx context.Context, call *tool.Call) (tool.Output, error)
 	t.send(ctx, x)
 	r := t.report(call, x)
 	t.Log.DebugContext(ctx, "http request", "execution_id", call.ExecutionID, "method", p.method,
-		"url", t.Secrets.Redact(withoutQuery(p.url), p.hidden...), "status", r.StatusCode, "duration", x.elapsed)
+		"url", withoutQuery(p.url), "status", r.StatusCode, "duration", x.elapsed)
 	switch {
 	case x.err == nil:
 		if p.oauth != nil && r.StatusCode == http.StatusUnauthorized {
@@ -134,7 +134,7 @@ func (t *trigger) redirect(x *exchange, next *http.Request) error {
 	pairs := strings.Split(next.URL.RawQuery, "&")
 	next.URL.RawQuery = strings.Join(slices.DeleteFunc(pairs, func(pair string) bool {
 		name, value, _ := strings.Cut(pair, "=")
-		return x.Auth.In == "query" && name == url.QueryEscape(x.Auth.Key) || t.Secrets.Redact(value, x.hidden...) != value
+		return x.Auth.In == "query" && name == url.QueryEscape(x.Auth.Key) || x.secrets.Redact(value) != value
 	}), "&")
 	return nil
 }

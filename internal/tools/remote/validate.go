@@ -76,6 +76,6 @@ func (x *exchange) validate(r *report) *tool.Error {
 	if r.ValidationPassed = code == ""; r.ValidationPassed {
 		return nil
 	}
-	return tool.Errorf(tool.ExecutionError, code, "the server answered %d, and the response failed validation: %s.",
+	return tool.Answerf(tool.ExecutionError, code, "the server answered %d, and the response failed validation: %s.",
 		r.StatusCode, strings.Join(r.ValidationErrors, "; "))
 }

@@ -163,10 +163,10 @@ func workdir(path string, c sandbox.Command, tier sandbox.Tier) (string, error) 
 	dir = sandbox.Resolve(dir)
 	inside := slices.ContainsFunc(slices.Concat([]string{c.Root}, c.Extra.Read, c.Extra.Write), func(open string) bool { return sandbox.Within(open, dir) })
 	if !inside && !c.Outside && tier.Confines() {
-		return "", tool.Errorf(tool.PermissionDenied, "outside_workspace", "workdir %q is outside the workspace %s; use a folder inside it", path, c.Root)
+		return "", tool.Answerf(tool.PermissionDenied, "outside_workspace", "workdir %q is outside the workspace %s; use a folder inside it", path, c.Root)
 	}
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-		return "", tool.Errorf(tool.ResourceNotFound, "not_found", "workdir %q is not a folder; list_dir shows those that exist", path)
+		return "", tool.Answerf(tool.ResourceNotFound, "not_found", "workdir %q is not a folder; list_dir shows those that exist", path)
 	}
 	return dir, nil
 }
@@ -219,9 +219,9 @@ func (e execCommand) Run(ctx context.Context, call *tool.Call) (tool.Output, err
 	plan.Output = c.output
 	switch c.Process, err = e.sandbox.Start(ctx, plan); {
 	case errors.Is(err, sandbox.ErrTooMany):
-		return tool.Output{}, unsent(tool.Errorf(tool.ResourceExhausted, "too_many_commands", `%v. Wait for one with write_stdin, or stop one with chars "\u0003".`, err))
+		return tool.Output{}, unsent(tool.Answerf(tool.ResourceExhausted, "too_many_commands", `%v. Wait for one with write_stdin, or stop one with chars "\u0003".`, err))
 	case err != nil:
-		return tool.Output{}, unsent(tool.Errorf(tool.SandboxFailure, "start_failed", "the command could not be started: %v", err))
+		return tool.Output{}, unsent(tool.Answerf(tool.SandboxFailure, "start_failed", "the command could not be started: %v", err))
 	}
 	c.turn <- struct{}{}
 	defer func() { <-c.turn }()

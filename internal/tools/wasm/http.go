@@ -157,7 +157,7 @@ func (in *instance) send(request *http.Request) (response, error) {
 		headers[strings.ToLower(m.Secrets.Redact(name))] = m.Secrets.Redact(strings.Join(values, ", "))
 	}
 	headersJSON, err := json.Marshal(headers)
-	redact := m.Secrets.Redact
+	redact := func(s string) string { return m.Secrets.Redact(s) }
 	if json.Valid(body) {
 		redact = m.Secrets.RedactJSON
 	}

@@ -23,9 +23,6 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// Source is the name under which the tools are registered.
-const Source = "wasm"
-
 const (
 	moduleSuffix       = ".wasm"
 	capabilitiesSuffix = ".capabilities.json"
@@ -105,7 +102,7 @@ func New(o Options) (*Manager, error) {
 		// A name with a dot in front is an editor's or the system's, as in macOS's ._NAME.wasm.
 		if name, ok := strings.CutSuffix(entry.Name(), moduleSuffix); ok && !strings.HasPrefix(entry.Name(), ".") {
 			m.tools[name] = &Tool{Info: Info{Name: name, Error: "it has not been loaded"}}
-			if err := o.Registrar.Register(tool.Source{Name: Source, ID: name, Prefix: name, State: tool.Starting}); err != nil {
+			if err := o.Registrar.Register(tool.Source{Kind: tool.WASM, ID: name, Prefix: name, State: tool.Starting}); err != nil {
 				return nil, err
 			}
 		}
@@ -128,7 +125,7 @@ func (m *Manager) Start(ctx context.Context) {
 		case ctx.Err() != nil:
 			return
 		case err != nil:
-			m.Registrar.Unregister(Source, name)
+			m.Registrar.Unregister(tool.WASM, name)
 			m.tools[name].Error = err.Error()
 			m.Log.Error("a WASM tool did not load", "file", m.path(name, moduleSuffix), "error", err)
 		default:
@@ -170,7 +167,7 @@ func ReadModule(path string) ([]byte, error) {
 }
 
 func (m *Manager) register(t *Tool) error {
-	if err := m.Registrar.Register(tool.Source{Name: Source, ID: t.Name, Tools: []tool.Tool{t}}); err != nil {
+	if err := m.Registrar.Register(tool.Source{Kind: tool.WASM, ID: t.Name, Tools: []tool.Tool{t}}); err != nil {
 		return fmt.Errorf("%w: %w", ErrNameTaken, err)
 	}
 	return nil
@@ -211,7 +208,7 @@ func (m *Manager) Install(ctx context.Context, name string, file, capabilities [
 		if old != nil && old.Error == "" {
 			return Info{}, false, errors.Join(err, m.register(old))
 		}
-		m.Registrar.Unregister(Source, name)
+		m.Registrar.Unregister(tool.WASM, name)
 		return Info{}, false, err
 	}
 	m.tools[name] = t
@@ -269,7 +266,7 @@ func (m *Manager) Remove(ctx context.Context, name string) error {
 			return err
 		}
 	}
-	m.Registrar.Unregister(Source, name)
+	m.Registrar.Unregister(tool.WASM, name)
 	delete(m.tools, name)
 	m.Log.Info("a WASM tool was removed", "tool", name)
 	m.prune()

@@ -143,7 +143,7 @@ func (in *instance) crash(err error) *tool.Error {
 }
 
 func (in *instance) failed(category tool.Category, code, message string) *tool.Error {
-	e := tool.Errorf(category, code, "%s%s", message, in.evidence())
+	e := tool.Answerf(category, code, "%s%s", message, in.evidence())
 	if e.Final = true; in.unanswered {
 		e.Delivery = tool.Lost
 	}

@@ -1,0 +1,165 @@
+// Package breaker decides when an upstream has failed so often that calls to it are refused for a while.
+package breaker
+
+import (
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+// Settings is the config's "breaker" block.
+type Settings struct {
+	// Failures is how many transport failures in a row open an upstream's circuit.
+	Failures int `yaml:"failures"`
+	// Cooldown is how long it stays open before one call may try.
+	Cooldown time.Duration `yaml:"cooldown"`
+}
+
+// Validate checks the ranges.
+func (b Settings) Validate() error {
+	if b.Failures < 1 || b.Cooldown <= 0 {
+		return errors.New("failures and cooldown must be more than 0")
+	}
+	return nil
+}
+
+// Defaults returns the settings of an empty config.
+func Defaults() Settings { return Settings{Failures: 5, Cooldown: 10 * time.Second} }
+
+// maxCircuits bounds a Set, since a model can name upstreams. Past it, all are forgotten.
+const maxCircuits = 4096
+
+// Set holds a circuit for each upstream. The zero value is ready for concurrent use.
+type Set struct {
+	mu  sync.Mutex
+	all map[string]*circuit
+}
+
+type circuit struct {
+	settings Settings
+	failures int
+	// retryAt is when an open circuit lets one attempt through. It is zero while the circuit is closed.
+	retryAt time.Time
+	probing bool
+	// era counts the times that it has opened or closed, so that the outcome of an older attempt is ignored.
+	era int
+	// cause is the last failure's message.
+	cause string
+}
+
+// Open describes a circuit that refuses calls.
+type Open struct {
+	Failures int
+	Wait     time.Duration
+	Cause    string
+}
+
+func (s *Set) circuit(name string, settings Settings) *circuit {
+	if c := s.all[name]; c != nil && c.settings == settings {
+		return c
+	}
+	if s.all == nil || len(s.all) >= maxCircuits {
+		s.all = map[string]*circuit{}
+	}
+	s.all[name] = &circuit{settings: settings}
+	return s.all[name]
+}
+
+func (c *circuit) open(now time.Time) *Open {
+	return &Open{Failures: c.settings.Failures, Wait: max(c.retryAt.Sub(now), 100*time.Millisecond), Cause: c.cause}
+}
+
+// Check returns nil unless the upstream's circuit is open.
+func (s *Set) Check(name string, settings Settings, now time.Time) *Open {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if c := s.circuit(name, settings); now.Before(c.retryAt) {
+		return c.open(now)
+	}
+	return nil
+}
+
+// Outcome is what an attempt says of its upstream's health.
+type Outcome int
+
+// The outcomes. A Neutral one says nothing.
+const (
+	Neutral Outcome = iota
+	Reached
+	Unreachable
+)
+
+// An Attempt is one try that a circuit has let through. The zero value belongs to no circuit.
+type Attempt struct {
+	set     *Set
+	circuit *circuit
+	era     int
+}
+
+// Try is Check for one attempt, which must then be reported. After the cooldown it lets one through at a time.
+func (s *Set) Try(name string, settings Settings, now time.Time) (Attempt, *Open) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.circuit(name, settings)
+	if now.Before(c.retryAt) || c.probing {
+		return Attempt{}, c.open(now)
+	}
+	c.probing = !c.retryAt.IsZero()
+	return Attempt{s, c, c.era}, nil
+}
+
+// Report ends an attempt. cause, if not empty, is told to the calls that an open circuit refuses.
+func (a Attempt) Report(outcome Outcome, cause string, now time.Time) {
+	if a.set == nil {
+		return
+	}
+	a.set.mu.Lock()
+	defer a.set.mu.Unlock()
+	c := a.circuit
+	if a.era != c.era {
+		return
+	}
+	probed := c.probing
+	c.probing = false
+	switch outcome {
+	case Reached:
+		c.failures, c.retryAt = 0, time.Time{}
+		if probed {
+			c.era++
+		}
+	case Unreachable:
+		c.failures++
+		c.cause = cmp.Or(cause, c.cause)
+		if c.failures >= c.settings.Failures {
+			c.retryAt = now.Add(c.settings.Cooldown)
+			c.era++
+		}
+	case Neutral:
+	}
+}
+
+// Upstream is the state of one circuit: "closed", "half-open" or "open".
+type Upstream struct {
+	// Name may be a model's text.
+	Name, Circuit string
+}
+
+// Upstreams lists the upstreams that calls have gone to, by name.
+func (s *Set) Upstreams(now time.Time) []Upstream {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var all []Upstream
+	for _, name := range slices.Sorted(maps.Keys(s.all)) {
+		state := "half-open"
+		if retryAt := s.all[name].retryAt; retryAt.IsZero() {
+			state = "closed"
+		} else if now.Before(retryAt) {
+			state = "open"
+		}
+		all = append(all, Upstream{name, state})
+	}
+	return all
+}

@@ -1,0 +1,56 @@
+package interceptor_test
+
+import (
+	"testing"
+
+	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// neighbours holds, for each stage and the next, what would go wrong if the two were swapped.
+var neighbours = map[string]func(*testing.T){
+	"journal present": func(t *testing.T) {
+		s := st.Start(t)
+		r := s.Execute("invented", "{}")
+		st.Equal(t, "the recorded text", s.Record(r).GetResult().GetText(), r.GetText())
+	},
+	"present loop": func(t *testing.T) {
+		s := st.Start(t, st.Config("limits: {repeats: 1}"))
+		s.Execute("echo", "{}")
+		st.Want(t, s.Execute("echo", "{}"), tool.Refused, "Change course")
+	},
+	"loop resolve": func(t *testing.T) {
+		s := st.Start(t, st.Config("limits: {repeats: 1}"))
+		s.Execute("invented", "{}")
+		st.Equal(t, "code", s.Execute("invented", "{}").GetError().GetCode(), "loop_detected")
+	},
+	"resolve arguments": func(t *testing.T) {
+		st.Equal(t, "code", st.Start(t).Execute("invented", "[").GetError().GetCode(), "tool_not_found")
+	},
+	"arguments gate": func(t *testing.T) {
+		s := st.Start(t, st.Config("policy: {rules: [{tools: [counter], when: 'has(args.n)', decision: deny}]}"))
+		st.Want(t, s.Execute("counter", "{n: 1,}"), tool.Refused, "policy")
+	},
+	"gate admit": func(t *testing.T) {
+		s := st.Start(t)
+		s.Approve(s.Execute("payment", "{}"))
+		st.Want(t, s.Execute("payment", "{}"), tool.OK)
+		st.Want(t, s.Execute("payment", "{}"), tool.ApprovalRequired)
+	},
+	"admit retry": func(t *testing.T) {
+		s := st.Start(t, st.Config("limits: {per_session: 1}"), failing(tool.Spec{}, 2, tool.Error{Category: tool.Network, Retryable: true}))
+		st.Want(t, s.Execute("flaky", "{}", st.Attempts(3)), tool.OK)
+	},
+}
+
+func TestEachStageStandsWhereItMust(t *testing.T) {
+	names := interceptor.StageNames()
+	for i := range names[1:] {
+		pair := names[i] + " " + names[i+1]
+		if neighbours[pair] == nil {
+			t.Fatalf("no test says why %s comes before %s; add one to neighbours", names[i], names[i+1])
+		}
+		t.Run(pair, neighbours[pair])
+	}
+}

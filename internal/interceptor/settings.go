@@ -1,0 +1,35 @@
+package interceptor
+
+import (
+	"github.com/toolsidecar/toolsidecar/internal/approval"
+	"github.com/toolsidecar/toolsidecar/internal/breaker"
+	"github.com/toolsidecar/toolsidecar/internal/limit"
+	"github.com/toolsidecar/toolsidecar/internal/policy"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// Settings are the parts of the config that the chain reads for each call, and that may be reloaded.
+type Settings struct {
+	Limits   limit.Settings    `yaml:"limits"`
+	Policy   policy.Policy     `yaml:"policy"`
+	Approval approval.Settings `yaml:"approval"`
+	Retry    tool.Retry        `yaml:"retry"`
+	Breaker  breaker.Settings  `yaml:"breaker"`
+	Output   OutputSettings    `yaml:"output"`
+	// Repair lets faulty names and arguments with one faithful reading run.
+	Repair bool `yaml:"repair"`
+}
+
+// Defaults returns the settings of an empty config.
+func Defaults() Settings {
+	return Settings{
+		Limits:   limit.Defaults(),
+		Approval: approval.Defaults(),
+		Breaker:  breaker.Defaults(),
+		Output:   OutputSettings{MaxTextBytes: 40 << 10},
+		Repair:   true,
+	}
+}
+
+// ForTools is the part of the settings that sources are told.
+func (s Settings) ForTools() tool.Settings { return tool.Settings{MaxTextBytes: s.Output.MaxTextBytes} }

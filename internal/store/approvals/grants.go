@@ -1,0 +1,101 @@
+package approvals
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/wire"
+)
+
+// ErrGrantGone refuses a call whose grant ended after the gate had found it.
+var ErrGrantGone = errors.New("the grant is spent, revoked or expired")
+
+// live is the condition for a grant that can still be used. It takes the time.
+const live = `revoked = 0 AND spent_by = '' AND expires > ?`
+
+func (a *Approvals) insertGrant(c sqldb.Conn, g *tool.Grant) error {
+	message := secret.Message(a.secrets.Scope(), wire.Grant(g)).Value()
+	g.DecidedBy = message.GetDecidedBy()
+	record, err := proto.Marshal(message)
+	if err != nil {
+		return err
+	}
+	expires := int64(math.MaxInt64)
+	if !g.Expires.IsZero() {
+		expires = g.Expires.UnixMicro()
+	}
+	return c.Do(`INSERT INTO grants (id, escalation, session, tool, scope, digest, definition, created, expires, revoked, spent_by, record)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0, '', ?)`,
+		g.ID, g.EscalationID, sqldb.EscapeNUL(g.Session), g.Tool, int64(g.Scope), g.Digest, g.Definition, g.Created.UnixMicro(), expires, record)
+}
+
+func grants(c sqldb.Conn, clauses string, args []any, yield func(position int64, g *tool.Grant) bool) error {
+	var (
+		position           int64
+		digest, definition string
+		record             []byte
+	)
+	return c.Each(`SELECT seq, digest, definition, record FROM grants `+clauses, args, []any{&position, &digest, &definition, &record}, func() error {
+		stored := &pb.Grant{}
+		if err := proto.Unmarshal(record, stored); err != nil {
+			return err
+		}
+		g := wire.FromGrant(stored)
+		g.Digest, g.Definition = digest, definition
+		if !yield(position, g) {
+			return sqldb.ErrEnough
+		}
+		return nil
+	})
+}
+
+// Grants yields the live grants past a position, oldest first. An empty session matches all.
+func (a *Approvals) Grants(ctx context.Context, session string, after int64, limit int, yield func(position int64, g *tool.Grant) bool) error {
+	return grants(a.db.Reader(ctx), `WHERE seq > ? AND ? IN ('', session) AND `+live+` ORDER BY seq LIMIT ?`,
+		[]any{after, sqldb.EscapeNUL(session), a.now().UnixMicro(), limit}, yield)
+}
+
+// Revoke ends a grant. No call starts on it once Revoke has returned. A second Revoke is harmless.
+func (a *Approvals) Revoke(ctx context.Context, id string) error {
+	return a.db.Write(ctx, sqldb.Synced, func(c sqldb.Conn) error {
+		n, err := c.Exec(`UPDATE grants SET revoked = 1 WHERE id = ?`, sqldb.EscapeNUL(id))
+		if err == nil && n == 0 {
+			return fmt.Errorf("grant %q: %w", id, sqldb.ErrNotFound)
+		}
+		return err
+	})
+}
+
+// Use returns the charge that checks that a grant is live, and spends it if it is for one run.
+// It refuses with ErrGrantGone.
+func (a *Approvals) Use(grant string, by tool.ExecutionID) func(sqldb.Conn) error {
+	return func(c sqldb.Conn) error {
+		n, err := c.Exec(`UPDATE grants SET spent_by = CASE scope WHEN `+once+` THEN ? ELSE '' END WHERE id = ? AND `+live, string(by), grant, a.now().UnixMicro())
+		if err == nil && n == 0 {
+			return ErrGrantGone
+		}
+		return err
+	}
+}
+
+// Refund undoes Use for a call that never reached its tool.
+func Refund(c sqldb.Conn, call *pb.Call) error {
+	if call.GetGrantId() == "" {
+		return nil
+	}
+	return c.Do(`UPDATE grants SET spent_by = '' WHERE id = ? AND spent_by = ?`, call.GetGrantId(), call.GetResult().GetExecutionId())
+}
+
+// Revoked reports whether the operator, or the end of its session, has ended a grant.
+func (a *Approvals) Revoked(ctx context.Context, id string) (bool, error) {
+	stands, err := a.db.Reader(ctx).Exists(`SELECT 1 FROM grants WHERE id = ? AND revoked = 0`, id)
+	return !stands, err
+}

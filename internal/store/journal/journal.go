@@ -1,0 +1,64 @@
+// Package journal is the ledger of calls: their intents and results, idempotency keys and budgets.
+package journal
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// The conditions on a call's status, which is the contract's number.
+const (
+	isOpen   = "status = 0"
+	hasEnded = "status <> 0"
+)
+
+// A Record is a call as the journal takes it.
+type Record = secret.Redacted[*pb.Call]
+
+// A Refund gives back, in another ledger, what Begin took for a call that changed nothing. It is
+// also called for calls that took nothing there.
+type Refund func(sqldb.Conn, *pb.Call) error
+
+// Journal is safe for concurrent use.
+type Journal struct {
+	db      *sqldb.DB
+	now     func() time.Time
+	refunds []Refund
+	// keys is nil when other sidecars share the store, since their keys would be missing from it.
+	keys *keyFilter
+	// shrunk is the position up to which Shrink has cut calls down.
+	shrunk int64
+
+	mu sync.Mutex
+	// running holds, for each call that this process has begun, a channel that is closed at its end.
+	running map[tool.ExecutionID]chan struct{}
+	// unsaved holds results that could not be written, until they can.
+	unsaved map[tool.ExecutionID]*ending
+	// undiscarded holds replays whose open rows could not be removed, until they can.
+	undiscarded map[tool.ExecutionID]bool
+}
+
+// New makes the ledger.
+func New(db *sqldb.DB, now func() time.Time, refunds ...Refund) *Journal {
+	j := &Journal{
+		db: db, now: now, refunds: refunds,
+		running: map[tool.ExecutionID]chan struct{}{}, unsaved: map[tool.ExecutionID]*ending{}, undiscarded: map[tool.ExecutionID]bool{},
+	}
+	if !db.Shared() {
+		j.keys = newKeyFilter()
+	}
+	return j
+}
+
+// LoadKeys makes the lookup of new keys cheap. Calls may go on meanwhile.
+func (j *Journal) LoadKeys(ctx context.Context) {
+	if j.keys != nil {
+		j.keys.load(ctx, j.db.Reader(ctx))
+	}
+}

@@ -1,0 +1,137 @@
+package journal
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/wire"
+)
+
+// Call returns the record of a call.
+func (j *Journal) Call(ctx context.Context, id tool.ExecutionID) (*pb.Call, error) {
+	j.db.Flush()
+	return j.call(ctx, id)
+}
+
+func (j *Journal) inMemory(id tool.ExecutionID) *ending {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.unsaved[id]
+}
+
+func (j *Journal) call(ctx context.Context, id tool.ExecutionID) (*pb.Call, error) {
+	if r := j.inMemory(id); r != nil {
+		call := proto.CloneOf(r.call)
+		call.Result.Warnings = append(call.Result.Warnings, tool.UnsavedWarning)
+		return call, nil
+	}
+	var record []byte
+	if err := j.db.Reader(ctx).One(`SELECT record FROM calls WHERE id = ?`, []any{sqldb.EscapeNUL(string(id))}, &record); err != nil {
+		return nil, fmt.Errorf("call %q: %w", id, err)
+	}
+	call := &pb.Call{}
+	return call, proto.Unmarshal(record, call)
+}
+
+func (j *Journal) result(ctx context.Context, id tool.ExecutionID) (*tool.Result, error) {
+	call, err := j.call(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return wire.FromResult(call.GetResult()), nil
+}
+
+// Await returns the record of a call once it has ended.
+func (j *Journal) Await(ctx context.Context, id tool.ExecutionID) (*tool.Result, error) {
+	for {
+		j.mu.Lock()
+		done := j.running[id]
+		j.mu.Unlock()
+		var poll <-chan time.Time
+		if done == nil {
+			result, err := j.result(ctx, id)
+			if err != nil || result.Status != tool.Open {
+				return result, err
+			}
+			poll = time.After(50 * time.Millisecond) // Another sidecar runs it.
+		}
+		select {
+		case <-done:
+		case <-poll:
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+	}
+}
+
+// Output returns the whole output of a call of the session.
+func (j *Journal) Output(ctx context.Context, session string, id tool.ExecutionID) (string, error) {
+	var data []byte
+	err := j.db.Reader(ctx).One(`SELECT data FROM outputs WHERE id = ? AND session = ?`, []any{sqldb.EscapeNUL(string(id)), sqldb.EscapeNUL(session)}, &data)
+	if !errors.Is(err, sqldb.ErrNotFound) {
+		return string(data), err
+	}
+	call, err := j.Call(ctx, id)
+	if err != nil {
+		return "", err
+	}
+	if call.GetSessionId() != session || call.GetResult().GetTruncated() {
+		return "", sqldb.ErrNotFound
+	}
+	return call.GetResult().GetText(), nil
+}
+
+// Filter picks calls. A zero field matches all.
+type Filter struct {
+	Session, Tool string
+	Parent        tool.ExecutionID
+	Status        tool.Status
+	Since         time.Time
+	NewestFirst   bool
+	// After is the position of the last call already seen.
+	After int64
+}
+
+// Calls gives yield each matching call and its position, until yield returns false or limit is reached.
+func (j *Journal) Calls(ctx context.Context, f Filter, limit int, yield func(position int64, call *pb.Call) bool) error {
+	j.db.Flush()
+	query, order, args := `SELECT seq, record FROM calls WHERE seq > ?`, ` ORDER BY seq LIMIT ?`, []any{f.After}
+	if f.NewestFirst {
+		query, order = `SELECT seq, record FROM calls WHERE seq < ?`, ` ORDER BY seq DESC LIMIT ?`
+		if f.After == 0 {
+			args[0] = int64(math.MaxInt64)
+		}
+	}
+	where := func(set bool, condition string, arg any) {
+		if set {
+			query, args = query+" AND "+condition, append(args, arg)
+		}
+	}
+	where(f.Session != "", "session = ?", sqldb.EscapeNUL(f.Session))
+	where(f.Tool != "", "tool = ?", sqldb.EscapeNUL(f.Tool))
+	where(f.Parent != "", "parent = ?", sqldb.EscapeNUL(string(f.Parent)))
+	where(f.Status != tool.Open, "status = ?", int64(f.Status))
+	where(!f.Since.IsZero(), "created >= ?", f.Since.UnixMicro())
+	var (
+		seq    int64
+		record []byte
+	)
+	return j.db.Reader(ctx).Each(query+order, append(args, limit), []any{&seq, &record}, func() error {
+		call := &pb.Call{}
+		if err := proto.Unmarshal(record, call); err != nil {
+			return err
+		}
+		if !yield(seq, call) {
+			return sqldb.ErrEnough
+		}
+		return nil
+	})
+}

@@ -1,0 +1,201 @@
+package sqldb
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"log/slog"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+)
+
+const (
+	// maxGroup is the most writes in one transaction, and the length of the queue.
+	maxGroup = 512
+	// linger is how long deferred writes wait for company.
+	linger = 10 * time.Millisecond
+)
+
+var errClosed = fault(errors.New("the store is closed"))
+
+// A committer has one goroutine that commits all the writes that wait in one transaction, and one
+// that syncs them meanwhile.
+type committer struct {
+	log *slog.Logger
+	// transact runs op in a transaction, which it commits unless op fails.
+	transact func(op func(Conn) error) error
+	// sync puts all that has been committed on disk. It may be nil where no write is synced.
+	sync            func() error
+	queue, unsynced chan *job
+	// urgent wakes the goroutine for a write that somebody waits for. some wakes it for the first
+	// deferred write, so that the others cost no switch of goroutine.
+	urgent, some chan struct{}
+	quit, ended  chan struct{}
+	stopOnce     sync.Once
+	failing      bool
+}
+
+type job struct {
+	durability Durability
+	op         func(Conn) error
+	err        error
+	done       chan struct{}
+}
+
+func startCommitter(log *slog.Logger, transact func(func(Conn) error) error, sync func() error) *committer {
+	c := &committer{
+		log: log, transact: transact, sync: sync, queue: make(chan *job, maxGroup), unsynced: make(chan *job, maxGroup),
+		urgent: make(chan struct{}, 1), some: make(chan struct{}, 1), quit: make(chan struct{}), ended: make(chan struct{}),
+	}
+	go c.commitAll()
+	go c.syncAll()
+	return c
+}
+
+// submit takes no context: a caller that gave up could not know whether its write was made.
+func (c *committer) submit(d Durability, op func(Conn) error) error {
+	j := &job{durability: d, op: op}
+	if d != Deferred {
+		j.done = make(chan struct{})
+	}
+	select {
+	case c.queue <- j:
+	case <-c.ended:
+		return errClosed
+	}
+	if d == Deferred && len(c.queue) < maxGroup/2 {
+		nudge(c.some)
+		return nil
+	}
+	nudge(c.urgent)
+	if d == Deferred {
+		return nil
+	}
+	select {
+	case <-j.done:
+		return j.err
+	case <-c.ended:
+		return errClosed
+	}
+}
+
+func nudge(c chan struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}
+
+// Flush waits for the writes that were submitted before it.
+func (c *committer) Flush() {
+	_ = c.submit(Committed, func(Conn) error { return nil }) // A lost deferred write is logged.
+}
+
+// stop commits what is in the queue.
+func (c *committer) stop() {
+	c.stopOnce.Do(func() { close(c.quit) })
+	<-c.ended
+}
+
+func (c *committer) commitAll() {
+	defer close(c.unsynced)
+	for stopping := false; !stopping; {
+		select {
+		case <-c.urgent:
+		case <-c.some:
+			select {
+			case <-c.urgent:
+			case <-time.After(linger):
+			}
+		case <-c.quit:
+			stopping = true
+		}
+		// Callers that are ready to run get to join, since each transaction writes some pages anew.
+		for n := -1; n != len(c.queue); runtime.Gosched() {
+			n = len(c.queue)
+		}
+		if group := waiting(c.queue); len(group) > 0 {
+			c.commit(group)
+		}
+	}
+}
+
+func (c *committer) syncAll() {
+	defer close(c.ended)
+	for first := range c.unsynced {
+		group := append(waiting(c.unsynced), first) // Before the sync, which covers no later commit.
+		err := fault(c.sync())
+		if err != nil {
+			c.log.Error("the journal cannot be synced", "error", err)
+		}
+		for _, j := range group {
+			j.err = err
+			close(j.done)
+		}
+	}
+}
+
+// waiting takes the jobs that are in a queue now.
+func waiting(queue chan *job) []*job {
+	group := make([]*job, len(queue))
+	for i := range group {
+		group[i] = <-queue
+	}
+	return group
+}
+
+// commit runs the jobs in one transaction. A job that fails before it has changed anything leaves the
+// others alone. Any other failure undoes the transaction, and each job then gets one of its own.
+func (c *committer) commit(group []*job) {
+	err := c.transact(func(tx Conn) error {
+		watched := &watcher{querier: tx.db}
+		tx.db = watched
+		for _, j := range group {
+			watched.changed = false
+			j.err = j.op(tx)
+			if j.err != nil && (watched.changed || errors.Is(j.err, ErrUnavailable)) {
+				return j.err
+			}
+		}
+		return nil
+	})
+	if err != nil && len(group) > 1 {
+		for i := range group {
+			c.commit(group[i : i+1])
+		}
+		return
+	}
+	failing := errors.Is(err, ErrUnavailable)
+	if failing && !c.failing {
+		c.log.Error("the journal cannot be written", "error", err)
+	}
+	c.failing = failing
+	for _, j := range group {
+		if err != nil {
+			j.err = err
+		}
+		if j.durability == Synced && j.err == nil {
+			c.unsynced <- j
+		} else if j.done != nil {
+			close(j.done)
+		}
+	}
+}
+
+// A watcher notes whether a statement may have changed the database.
+type watcher struct {
+	querier
+	changed bool
+}
+
+func (w *watcher) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	w.changed = true
+	return w.querier.ExecContext(ctx, query, args...)
+}
+
+func (w *watcher) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	w.changed = w.changed || !strings.HasPrefix(query, "SELECT")
+	return w.querier.QueryContext(ctx, query, args...)
+}

@@ -1,0 +1,115 @@
+package sqldb
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"errors"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5/stdlib"
+)
+
+// ErrNoLease means that peers may take this sidecar for dead. It is an ErrUnavailable.
+var ErrNoLease = fault(errors.New("this sidecar's lease on the database has run out"))
+
+// A lease is a sidecar's proof of life among those that share a database. Its open calls carry its
+// owner, and are its own for as long as the lease's row exists. A sidecar that has lost the row goes
+// on under a new owner. Expiry is judged by the database's clock alone.
+type lease struct {
+	*postgres
+	// own is a connection for renewals, so that a busy pool cannot make a live sidecar look dead.
+	own      *sql.DB
+	duration time.Duration
+	term     atomic.Pointer[term]
+	// reachableSince belongs to the goroutine that renews.
+	reachableSince time.Time
+	patient        atomic.Bool
+}
+
+type term struct {
+	owner string
+	// until is no later than the expiry in the database.
+	until time.Time
+}
+
+const databaseNow = `(extract(epoch FROM clock_timestamp()) * 1000000)::bigint`
+
+func takeLease(ctx context.Context, p *postgres, duration time.Duration) (*lease, error) {
+	l := &lease{postgres: p, own: stdlib.OpenDB(*p.config), duration: duration, reachableSince: time.Now()}
+	l.term.Store(&term{})
+	if err := l.renew(ctx); err != nil {
+		return nil, errors.Join(err, l.own.Close())
+	}
+	return l, nil
+}
+
+func (l *lease) renew(ctx context.Context) error {
+	next := &term{l.term.Load().owner, time.Now().Add(l.duration)}
+	ctx, cancel := context.WithTimeout(ctx, max(l.duration/2, 2*time.Second))
+	defer cancel()
+	c := Conn{ctx: ctx, db: numbered{l.own}}
+	n, err := c.Exec(`UPDATE leases SET expires = `+databaseNow+` + ? WHERE owner = ?`, l.duration.Microseconds(), next.owner)
+	if err == nil && n == 0 {
+		next.owner = rand.Text()
+		err = c.Do(`INSERT INTO leases (owner, expires) VALUES (?, `+databaseNow+` + ?)`, next.owner, l.duration.Microseconds())
+	}
+	if err != nil {
+		l.away.Store(&err)
+		l.reachableSince = time.Now()
+	} else {
+		l.away.Store(nil)
+		l.term.Store(next)
+	}
+	// After the database was away every lease has run out, and the living need time to renew theirs.
+	l.patient.Store(time.Since(l.reachableSince) < l.duration)
+	return err
+}
+
+// Owner returns the owner for the calls that a transaction opens. No peer can take the lease away
+// until that transaction has ended.
+func (db *DB) Owner(c Conn) (string, error) {
+	if db.lease == nil {
+		return db.lone, nil
+	}
+	owner := db.lease.term.Load().owner
+	held, err := c.Exists(`SELECT 1 FROM leases WHERE owner = ? AND expires > `+databaseNow+` FOR KEY SHARE`, owner)
+	if err == nil && !held {
+		return "", ErrNoLease
+	}
+	return owner, err
+}
+
+// StillOwns reports whether no peer can have closed a call that this sidecar opened as owner.
+func (db *DB) StillOwns(owner string) bool {
+	if db.lease == nil {
+		return true
+	}
+	term := db.lease.term.Load()
+	return owner == term.owner && time.Now().Before(term.until)
+}
+
+// LoneOwner is the owner of this process's calls where it needs no lease. No row of leases has it.
+func (db *DB) LoneOwner() string { return db.lone }
+
+// RenewLease keeps a sidecar that shares the database alive in the eyes of its peers.
+func (db *DB) RenewLease(ctx context.Context) error { return db.lease.renew(ctx) }
+
+// EndLeases removes the leases that have run out. It reports false, and removes none, while peers may
+// not yet have had the time to renew theirs.
+func (db *DB) EndLeases(ctx context.Context) (bool, error) {
+	if db.lease.patient.Load() {
+		return false, nil
+	}
+	err := db.Write(ctx, Committed, func(c Conn) error {
+		return c.Do(`DELETE FROM leases WHERE owner IN (SELECT owner FROM leases WHERE expires < ` + databaseNow + ` FOR UPDATE SKIP LOCKED)`)
+	})
+	return err == nil, err
+}
+
+// release lets peers close at once whatever this sidecar could not.
+func (l *lease) release(ctx context.Context) {
+	_ = Conn{ctx: ctx, db: numbered{l.own}}.Do(`DELETE FROM leases WHERE owner = ?`, l.term.Load().owner) // Else it runs out.
+	_ = l.own.Close()
+}

@@ -1,0 +1,182 @@
+package sqldb
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+)
+
+var postgresDialect = strings.NewReplacer("{serial}", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "{bytes}", "BYTEA", "{clustered}", "")
+
+const (
+	// postgresTimeout bounds each read and each transaction.
+	postgresTimeout = 15 * time.Second
+	postgresConns   = 8
+	channel         = "toolsidecar"
+)
+
+// postgres is the backend of sidecars that share their state. Each write is a transaction of its own,
+// since the server commits in groups and locks taken in a shared one could deadlock.
+type postgres struct {
+	// later takes the deferred writes, which lock nothing.
+	later  *committer
+	config *pgx.ConnConfig
+	db     *sql.DB
+	// away holds the fault while the database does not answer, so that calls need not each wait for it.
+	away atomic.Pointer[error]
+}
+
+func openPostgres(ctx context.Context, o Options) (*postgres, error) {
+	config, err := o.URL.config()
+	if err != nil {
+		return nil, err
+	}
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = 5 * time.Second
+	}
+	config.RuntimeParams["application_name"] = "toolsidecar"
+	config.RuntimeParams["synchronous_commit"] = "on"
+	config.RuntimeParams["default_transaction_isolation"] = "read committed"
+	// A sidecar that is paused in a transaction must not hold its locks for longer than its lease.
+	config.RuntimeParams["idle_in_transaction_session_timeout"] = strconv.FormatInt(o.Lease.Milliseconds(), 10)
+	p := &postgres{config: config, db: stdlib.OpenDB(*config)}
+	p.db.SetMaxOpenConns(postgresConns)
+	p.db.SetMaxIdleConns(postgresConns)
+	p.db.SetConnMaxIdleTime(time.Minute)
+	p.later = startCommitter(o.Log, func(op func(Conn) error) error { return p.transact(context.Background(), op) }, nil)
+	if err := p.migrate(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("open the store %s on %s:%d: %w", config.Database, config.Host, config.Port, err), p.close())
+	}
+	return p, nil
+}
+
+// Ping reports whether the URL's PostgreSQL takes a connection. It changes nothing there.
+func Ping(ctx context.Context, u URL) error {
+	config, err := u.config()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, postgresTimeout)
+	defer cancel()
+	c, err := pgx.ConnectConfig(ctx, config)
+	if err != nil {
+		return err
+	}
+	return c.Close(ctx)
+}
+
+// migrate lets sidecars that start together take turns, so that only the first changes the schema.
+func (p *postgres) migrate(ctx context.Context) error {
+	tx, err := p.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // Does nothing after a commit.
+	if err := (Conn{ctx: ctx, db: numbered{tx}, shared: true}).Lock("schema", "", ""); err != nil {
+		return err
+	}
+	return migrate(ctx, tx, postgresDialect)
+}
+
+func (p *postgres) Reader(ctx context.Context) Conn {
+	if away := p.away.Load(); away != nil {
+		return Conn{ctx: ctx, db: unreachable{*away}}
+	}
+	return Conn{ctx: ctx, db: numbered{p.db}, timeout: postgresTimeout, shared: true}
+}
+
+func (p *postgres) Write(ctx context.Context, d Durability, op func(Conn) error) error {
+	if d == Deferred && p.away.Load() == nil {
+		return p.later.submit(d, op)
+	}
+	return p.transact(ctx, op)
+}
+
+func (p *postgres) transact(ctx context.Context, op func(Conn) error) error {
+	if away := p.away.Load(); away != nil {
+		return *away
+	}
+	ctx, cancel := context.WithTimeout(ctx, postgresTimeout)
+	defer cancel()
+	tx, err := p.db.BeginTx(ctx, nil)
+	if err != nil {
+		return fault(err)
+	}
+	if err := op(Conn{ctx: ctx, db: numbered{tx}, shared: true}); err != nil {
+		_ = tx.Rollback() // If that fails too, the connection is gone and so is the transaction.
+		return err
+	}
+	return fault(tx.Commit())
+}
+
+func (p *postgres) Flush() { p.later.Flush() }
+
+// Size is 0: a table does not shrink until it is vacuumed, so only retention bounds this store.
+func (p *postgres) Size(context.Context) (int64, error) { return 0, nil }
+
+func (p *postgres) close() error {
+	p.later.stop()
+	_ = p.db.Close() // It fails only for connections that the server has dropped.
+	return nil
+}
+
+// listen calls wake for each notification and after each break in the connection, until ctx ends.
+func (p *postgres) listen(ctx context.Context, wake func()) {
+	for ctx.Err() == nil {
+		if c, err := pgx.ConnectConfig(ctx, p.config); err == nil {
+			for _, err = c.Exec(ctx, "LISTEN "+channel); err == nil; _, err = c.WaitForNotification(ctx) {
+				wake()
+			}
+			_ = c.Close(ctx)
+		}
+		select {
+		case <-ctx.Done():
+		case <-time.After(500 * time.Millisecond):
+		}
+	}
+}
+
+// numbered writes each "?" as PostgreSQL wants it. No query of this package has one in a literal.
+type numbered struct{ querier }
+
+var renumbered sync.Map
+
+func renumber(query string) string {
+	if done, ok := renumbered.Load(query); ok {
+		return done.(string)
+	}
+	done := query
+	for n := 1; strings.Contains(done, "?"); n++ {
+		done = strings.Replace(done, "?", "$"+strconv.Itoa(n), 1)
+	}
+	renumbered.Store(query, done)
+	return done
+}
+
+func (n numbered) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	return n.querier.ExecContext(ctx, renumber(query), args...)
+}
+
+func (n numbered) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	return n.querier.QueryContext(ctx, renumber(query), args...)
+}
+
+// unreachable fails every query.
+type unreachable struct{ err error }
+
+func (u unreachable) ExecContext(context.Context, string, ...any) (sql.Result, error) {
+	return nil, u.err
+}
+
+func (u unreachable) QueryContext(context.Context, string, ...any) (*sql.Rows, error) {
+	return nil, u.err
+}

@@ -1,0 +1,141 @@
+package sqldb
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	_ "modernc.org/sqlite" // The database/sql driver.
+)
+
+var sqliteDialect = strings.NewReplacer("{serial}", "INTEGER PRIMARY KEY", "{bytes}", "BLOB", "{clustered}", "WITHOUT ROWID")
+
+// sqlite is the backend of a sidecar that is alone. All its writes go through one committer.
+type sqlite struct {
+	*committer
+	readers, writer *prepared
+}
+
+func openSQLite(ctx context.Context, path string, log *slog.Logger) (_ *sqlite, err error) {
+	defer func() {
+		if err != nil {
+			err = fmt.Errorf("open the store %s: %w", path, err)
+		}
+	}()
+	// SQLite gives its side files the mode of this one.
+	f, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, err
+	}
+	f.Close()
+	// It keeps them beside the file that a link leads to.
+	target, err := filepath.EvalSymlinks(path)
+	if err != nil {
+		return nil, err
+	}
+	open := func(conns int, pragmas ...string) *prepared {
+		query := url.Values{"_pragma": append(pragmas, "busy_timeout(5000)"), "_txlock": {"immediate"}}
+		db, _ := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String()) // Fails only for an unknown driver.
+		db.SetMaxOpenConns(conns)
+		db.SetMaxIdleConns(conns)
+		return &prepared{db: db}
+	}
+	s := &sqlite{
+		writer:  open(1, "journal_mode(WAL)", "synchronous(NORMAL)", "checkpoint_fullfsync(1)", "journal_size_limit(33554432)", "wal_autocheckpoint(4000)"),
+		readers: open(4, "query_only(1)"),
+	}
+	s.committer = startCommitter(log, s.transact, func() error { return syncLog(target + "-wal") })
+	tx, err := s.writer.db.BeginTx(ctx, nil)
+	if err == nil {
+		err = migrate(ctx, tx, sqliteDialect)
+		_ = tx.Rollback() // Does nothing after a commit.
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.close())
+	}
+	return s, nil
+}
+
+func (s *sqlite) Reader(ctx context.Context) Conn {
+	// Reads are short, and a context that can end costs the driver a goroutine for each.
+	return Conn{ctx: context.WithoutCancel(ctx), db: s.readers}
+}
+
+func (s *sqlite) Write(_ context.Context, d Durability, op func(Conn) error) error {
+	return s.submit(d, op)
+}
+
+func (s *sqlite) transact(op func(Conn) error) (err error) {
+	c := Conn{ctx: context.Background(), db: s.writer}
+	if err := c.Do("BEGIN IMMEDIATE"); err != nil {
+		return err
+	}
+	if err = op(c); err == nil {
+		err = c.Do("COMMIT")
+	}
+	if err != nil {
+		_ = c.Do("ROLLBACK") // SQLite may have rolled back already.
+	}
+	return err
+}
+
+// syncLog does what "synchronous = FULL" adds to a commit, without holding up the next one. It opens
+// the write-ahead log anew, since SQLite may replace the file. SQLite holds no lock on it that closing could drop.
+func syncLog(path string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	defer f.Close()
+	return f.Sync()
+}
+
+func (s *sqlite) Size(ctx context.Context) (n int64, err error) {
+	err = s.Reader(ctx).One(`SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size`, nil, &n)
+	return n, err
+}
+
+func (s *sqlite) close() error {
+	s.stop()
+	return errors.Join(s.readers.db.Close(), s.writer.db.Close())
+}
+
+// prepared compiles each query once.
+type prepared struct {
+	db    *sql.DB
+	cache sync.Map
+}
+
+func (p *prepared) statement(ctx context.Context, query string) (*sql.Stmt, error) {
+	if stmt, ok := p.cache.Load(query); ok {
+		return stmt.(*sql.Stmt), nil
+	}
+	stmt, err := p.db.PrepareContext(ctx, query)
+	if err == nil {
+		p.cache.Store(query, stmt)
+	}
+	return stmt, err
+}
+
+func (p *prepared) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
+	stmt, err := p.statement(ctx, query) //nolint:sqlclosecheck // Closed with the database.
+	if err != nil {
+		return nil, err
+	}
+	return stmt.ExecContext(ctx, args...)
+}
+
+func (p *prepared) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
+	stmt, err := p.statement(ctx, query) //nolint:sqlclosecheck // Closed with the database.
+	if err != nil {
+		return nil, err
+	}
+	return stmt.QueryContext(ctx, args...)
+}

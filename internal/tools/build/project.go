@@ -1,0 +1,266 @@
+package build
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"syscall"
+
+	"golang.org/x/text/encoding"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
+
+	"github.com/toolsidecar/toolsidecar/internal/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// The most that is copied of a project, and that is read of one of its text files.
+const (
+	maxCopiedFiles = 50_000
+	maxCopiedBytes = 1 << 30
+	maxSourceBytes = 1 << 20
+)
+
+var (
+	// caches are the folders that a build makes again, and dependencies those that it fetches again.
+	caches       = []string{".git", "__pycache__", ".pytest_cache", ".venv"}
+	dependencies = []string{"node_modules", ".deps"}
+)
+
+func isCache(path string) bool {
+	return path == "target" || slices.Contains(caches, filepath.Base(path))
+}
+
+// isDerived also knows a virtualenv, whatever its name.
+func isDerived(root *os.Root, path string) bool {
+	return isCache(path) || slices.Contains(dependencies, filepath.Base(path)) || isFile(root, path+"/pyvenv.cfg")
+}
+
+// readFile reads a plain file of at most limit bytes, and gives nil for anything else.
+func readFile(root *os.Root, name string, limit int64) []byte {
+	f, err := root.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return nil
+	}
+	defer f.Close()
+	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > limit {
+		return nil
+	}
+	data, _ := io.ReadAll(io.LimitReader(f, limit))
+	return data
+}
+
+// readText is readFile for a source file or manifest, decoded as its BOM says.
+func readText(root *os.Root, name string) string {
+	data, _, _ := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), readFile(root, name, maxSourceBytes)) // A flaw becomes U+FFFD.
+	return string(data)
+}
+
+func isFile(root *os.Root, name string) bool {
+	info, err := root.Stat(name)
+	return err == nil && info.Mode().IsRegular()
+}
+
+// ownFiles lists a project's files, the shallowest first.
+func ownFiles(root *os.Root) (names []string) {
+	_ = fs.WalkDir(root.FS(), ".", func(path string, entry fs.DirEntry, _ error) error {
+		switch {
+		case path == ".":
+		case len(names) == maxCopiedFiles:
+			return fs.SkipAll
+		case entry.IsDir() && (isDerived(root, path) || path == "dist" || path == "vendor" || strings.HasPrefix(entry.Name(), ".")):
+			return fs.SkipDir
+		case entry.Type().IsRegular():
+			names = append(names, path)
+		}
+		return nil
+	})
+	slices.SortStableFunc(names, func(a, b string) int { return strings.Count(a, "/") - strings.Count(b, "/") })
+	return names
+}
+
+func isTest(name string) bool {
+	stem := strings.TrimSuffix(filepath.Base(name), filepath.Ext(name))
+	return stem == "test" || stem == "tests" || stem == "conftest" || strings.HasPrefix(stem, "test_") || strings.HasPrefix(name, "test/") || strings.HasPrefix(name, "tests/") ||
+		slices.ContainsFunc([]string{"_test", ".test", ".spec"}, func(suffix string) bool { return strings.HasSuffix(stem, suffix) })
+}
+
+// isAside reports whether a file serves the project's development, and so is not what it makes.
+func isAside(name string) bool {
+	top, _, nested := strings.Cut(name, "/")
+	return nested && slices.Contains([]string{"doc", "docs", "example", "examples", "_examples", "testdata"}, top) ||
+		name == "setup.py" || name == "noxfile.py" || !nested && tool.MatchAny([]string{"*.config.*js", "*.config.*ts"}, name)
+}
+
+// examine finds a source_dir, and reads from its files what it is.
+func (b *Builder) examine(call *tool.Call, path string, language Language) (dir string, need requirement, err error) {
+	if dir = path; !filepath.IsAbs(dir) {
+		dir = call.Root + "/" + dir
+	}
+	if dir = sandbox.Resolve(dir); b.o.Sandbox.View(call.Root).Access(dir) < sandbox.ReadOnly {
+		return "", need, tool.Answerf(tool.PermissionDenied, "outside_workspace", "source_dir %q is outside the workspace %s, or hidden", path, call.Root)
+	}
+	root, err := openWithin(call.Root, dir)
+	if err != nil {
+		return "", need, tool.Answerf(tool.ResourceNotFound, "not_found", "source_dir %q is not a folder; list_dir shows those that exist", path)
+	}
+	defer root.Close()
+	names := ownFiles(root)
+	has := func(pattern string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return tool.Match(pattern, name) })
+	}
+	holds := func(pattern, text string) bool {
+		return slices.ContainsFunc(names, func(name string) bool {
+			if !tool.Match(pattern, name) || isTest(name) || isAside(name) {
+				return false
+			}
+			source := readText(root, name)
+			return strings.Contains(source, text) && !strings.Contains(source, "//go:build ignore")
+		})
+	}
+	need = requirement{Name: filepath.Base(dir), Description: prose("The project in " + path + "."), Language: language, Type: Library}
+	for _, sign := range []struct {
+		pattern  string
+		language Language
+	}{{"Cargo.toml", Rust}, {"go.mod", Go}, {"tsconfig.json", TypeScript}, {"package.json", JavaScript}, {"*.py", Python}, {"*.sh", Bash}} {
+		if need.Language == "" && has(sign.pattern) {
+			need.Language = sign.language
+		}
+	}
+	switch l := need.Language; {
+	case l == "":
+		return "", need, tool.Invalid("source_dir %q has no Cargo.toml, go.mod, package.json, Python or shell file; name the project's own folder", path)
+	case l == Go && holds("*.go", "//go:wasmexport"), l == Rust && holds("Cargo.toml", "cdylib") && (has("*.wit") || has("*capabilities.json")):
+		need.Type = WASMTool
+	case l == Go && holds("*.go", "package main"), l == Rust && (has("src/main.rs") || has("src/bin/*") || holds("Cargo.toml", "[[bin]]")),
+		(l == JavaScript || l == TypeScript) && holds("package.json", `"bin"`):
+		need.Type = CLIBinary
+	case l == Bash, l == Python && (has("main.py") || holds("*.py", "__main__")):
+		need.Type = Script
+	}
+	return dir, need, nil
+}
+
+func openWithin(parent, dir string) (*os.Root, error) {
+	root, err := os.OpenRoot(parent)
+	if err != nil {
+		return nil, err
+	}
+	defer root.Close()
+	if !isFolder(dir) { // Opening a named pipe would wait.
+		return nil, syscall.ENOTDIR
+	}
+	return root.OpenRoot("." + dir[len(parent):])
+}
+
+func (j *job) copySource(ctx context.Context) error {
+	from, err := openWithin(j.call.Root, j.source)
+	if err != nil {
+		return err
+	}
+	defer from.Close()
+	view := j.o.Sandbox.View(j.call.Root)
+	return copyTree(ctx, from, j.root, func(path string) bool {
+		full := filepath.Join(j.source, path)
+		return isDerived(from, path) || full == j.o.BuildDir || full == j.o.OutputDir || view.Access(full) == sandbox.Hidden
+	})
+}
+
+// copyTree copies folders, plain files, and links as links.
+func copyTree(ctx context.Context, from, to *os.Root, skip func(path string) bool) error {
+	files, room := 0, int64(maxCopiedBytes)
+	return fs.WalkDir(from.FS(), ".", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || path == "." || ctx.Err() != nil {
+			return cmp.Or(err, ctx.Err())
+		}
+		if skip(path) {
+			if entry.IsDir() {
+				return fs.SkipDir
+			}
+			return nil
+		}
+		info, err := entry.Info()
+		if err != nil {
+			return err
+		}
+		if files, room = files+1, room-info.Size(); files > maxCopiedFiles || room < 0 {
+			return tool.Answerf(tool.ResourceExhausted, "project_too_large", "the project has more than %d files or %d GiB", maxCopiedFiles, maxCopiedBytes>>30)
+		}
+		switch {
+		case info.IsDir():
+			return to.MkdirAll(path, 0o755)
+		case info.Mode().IsRegular():
+			return copyFile(from, to, path, path, info)
+		case info.Mode()&fs.ModeSymlink != 0:
+			target, err := from.Readlink(path)
+			if err != nil {
+				return err
+			}
+			return to.Symlink(target, path)
+		}
+		return nil
+	})
+}
+
+func copyFile(from, to *os.Root, name, newName string, info fs.FileInfo) error {
+	source, err := from.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	if err != nil {
+		return err
+	}
+	defer source.Close()
+	if opened, err := source.Stat(); err != nil || !os.SameFile(info, opened) {
+		return fmt.Errorf("%s was replaced while it was copied", name)
+	}
+	target, err := to.OpenFile(newName, os.O_WRONLY|os.O_CREATE|os.O_EXCL, info.Mode().Perm()|0o600)
+	if err != nil {
+		return err
+	}
+	_, err = io.Copy(target, io.LimitReader(source, info.Size()))
+	return cmp.Or(err, target.Close())
+}
+
+// pack makes the artifact ready to use, and copies it to output_dir.
+func (j *job) pack(ctx context.Context) error {
+	j.enter(packaging, "The artifact is "+j.result.GetArtifactPath()+".")
+	if j.need.Type != Library && strings.HasPrefix(readText(j.root, j.artifact), "#!") {
+		_ = j.root.Chmod(j.artifact, 0o755) // It still runs through its interpreter.
+	}
+	if j.o.OutputDir == "" {
+		return nil
+	}
+	dir := filepath.Join(j.o.OutputDir, j.record.ID)
+	if j.Repair != nil && sandbox.Resolve(dir) == dir {
+		_ = sandbox.RemoveAll(dir) // The copy fails on what is left.
+	}
+	to, err := makeFolder(dir)
+	if err != nil {
+		return fmt.Errorf("builder.output_dir: %w", err)
+	}
+	defer to.Close()
+	name := j.artifact
+	switch {
+	case j.need.Type == WASMTool:
+		name = j.need.Name + ".wasm"
+		err = cmp.Or(to.WriteFile(name, j.module, 0o644), to.WriteFile(j.need.Name+".capabilities.json", []byte(j.capabilities), 0o644))
+	case j.recipe.runner == "" && j.need.Type != Library:
+		var info fs.FileInfo
+		if info, err = j.root.Stat(name); err == nil {
+			name = filepath.Base(name)
+			err = copyFile(j.root, to, j.artifact, name, info)
+		}
+	default:
+		err = copyTree(ctx, j.root, to, isCache)
+	}
+	if err != nil {
+		return fmt.Errorf("builder.output_dir: %w", err)
+	}
+	j.result.ArtifactPath = filepath.Join(dir, name)
+	j.log("Copied to "+j.result.GetArtifactPath()+".", "")
+	return nil
+}
