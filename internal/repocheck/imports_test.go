@@ -31,7 +31,7 @@ var layers = [][]string{
 }
 
 // deciders hold decisions as pure functions.
-var deciders = []string{"internal/policy", "internal/limit", "internal/approval", "internal/breaker"}
+var deciders = []string{"internal/policy", "internal/limit", "internal/approval", "internal/breaker", "internal/sandbox/rules"}
 
 func decides(path string) bool {
 	return slices.ContainsFunc(deciders, func(dir string) bool { return under(path, dir) })

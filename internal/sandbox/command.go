@@ -15,6 +15,8 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/egress"
 	"github.com/toolsidecar/toolsidecar/internal/sandbox/helper"
+	"github.com/toolsidecar/toolsidecar/internal/sandbox/process"
+	"github.com/toolsidecar/toolsidecar/internal/sandbox/rules"
 )
 
 // Command is a program to start. The Sandbox does what it is told: asking the operator is the caller's job.
@@ -47,6 +49,12 @@ type Permissions struct {
 	Hosts       egress.Hosts
 }
 
+// Process is a command that was started, and the Tier that confines it.
+type Process struct {
+	*process.Process
+	Tier Tier
+}
+
 // ErrTooMany is the cause of a refusal to start one command more.
 var ErrTooMany = errors.New("too many commands are running")
 
@@ -54,7 +62,7 @@ var ErrTooMany = errors.New("too many commands are running")
 func (s *Sandbox) Openable(root, path string, write bool) (string, error) {
 	resolved := Resolve(s.absolute(root, path))
 	for _, r := range s.fixed().own {
-		if Within(r.path, resolved) && (write || r.effect == hide) && (!Within(r.path, root) || !Within(root, resolved)) {
+		if Within(r.Path, resolved) && (write || r.Effect == rules.Hide) && (!Within(r.Path, root) || !Within(root, resolved)) {
 			return "", fmt.Errorf("%q belongs to the sidecar, and cannot be opened to a command", path)
 		}
 	}
@@ -74,8 +82,8 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 	if status.Err != nil {
 		return nil, status.Err
 	}
-	p := newProcess(c.Output)
-	if p.Tier = status.Tier; c.Outside && p.Tier != Off {
+	p := &Process{Process: process.New(c.Output), Tier: status.Tier}
+	if c.Outside && p.Tier != Off {
 		p.Tier = None
 	}
 	job := &helper.Job{Path: c.Args[0], Args: slices.Clone(c.Args), Dir: c.Dir, TTY: c.TTY}
@@ -101,14 +109,14 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 		env[name] = value
 	}
 	job.Env = env.list()
-	if err := k.start(ctx, p, job); err != nil {
+	if err := k.Start(ctx, p.Process, job); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
 // confine works out a command's rules from what is on disk at this moment, and adds to its environment.
-func (s *Sandbox) confine(ctx context.Context, sp *space, k *keeper, p *Process, c Command, env environment) (*helper.Confinement, error) {
+func (s *Sandbox) confine(ctx context.Context, sp *space, k *process.Keeper, p *Process, c Command, env environment) (*helper.Confinement, error) {
 	gitIgnore, err := s.makeHome()
 	if err != nil {
 		return nil, err
@@ -122,55 +130,54 @@ func (s *Sandbox) confine(ctx context.Context, sp *space, k *keeper, p *Process,
 	}
 	if p.Tier == Full {
 		completeGitDirs(c.Root, found.gitDirs)
-		p.tidy = func() {
+		p.Tidy = func() {
 			for _, name := range removeRedirects(c.Root, found.gitDirs) {
-				p.note("The sandbox removed %s, which would give git other hooks and another config.", name)
+				p.Note("The sandbox removed %s, which would give git other hooks and another config.", name)
 			}
 		}
 	}
-	confinement, temp := s.rulesFor(c.Root, found.rules, c.Extra).confinement(p.Tier, sp.temp, s.fixed().links)
+	confinement, temp := s.rulesFor(c.Root, found.rules, c.Extra).Confinement(disk{}, p.Tier == Full, sp.temp, s.fixed().links)
 	env["TMPDIR"] = temp
-	if covers := ignoreCovers(confinement, c.Root); covers != "" {
+	if covers := rules.IgnoreCovers(confinement, c.Root, workTree); covers != "" {
 		confinement.GitIgnore = gitIgnore + "\n" + covers
 		env.addGitConfig("core.excludesFile", helper.GitIgnorePath)
 	}
-	p.hosts, p.registries = slices.Concat(c.Extra.Hosts, c.Registries), c.Registries
+	p.Hosts, p.Registries = slices.Concat(c.Extra.Hosts, c.Registries), c.Registries
 	if c.Root == s.o.Workspace { // A build has no share in the workspace's network.
-		p.hosts = append(p.hosts, s.o.Network.Allow...)
+		p.Hosts = append(p.Hosts, s.o.Network.Allow...)
 	}
 	if p.Tier == Full {
 		confinement.MaxTasks = uint64(s.o.MaxProcesses) * tasksPerProcess
 	} else {
 		confinement.Bind = slices.Concat(s.o.Network.Ports, c.Ports)
 		confinement.Connect = slices.Clone(confinement.Bind)
-		if len(p.hosts)+len(confinement.Bind) == 0 {
+		if len(p.Hosts)+len(confinement.Bind) == 0 {
 			return confinement, nil // With no port open, seccomp can refuse sockets altogether.
 		}
 		if s.Status().abi < helper.ABIPorts {
 			confinement.Bind, confinement.Connect = nil, nil
-			p.note("The command had no network at all: the landlock tier needs Linux 6.7 to open a part of it.")
+			p.Note("The command had no network at all: the landlock tier needs Linux 6.7 to open a part of it.")
 			return confinement, nil
 		}
 	}
-	if k.proxy == nil {
-		if k.proxy, err = startProxy(ctx, k, s.o.Guard); err != nil {
-			return nil, fmt.Errorf("start the proxy: %w", err)
-		}
+	proxy, err := k.Proxy(ctx, s.o.Guard)
+	if err != nil {
+		return nil, fmt.Errorf("start the proxy: %w", err)
 	}
 	if p.Tier == Landlock {
-		confinement.Connect = append(confinement.Connect, k.proxy.port)
+		confinement.Connect = append(confinement.Connect, proxy.Port())
 	}
 	for _, registry := range c.Registries {
 		host, portText, _ := net.SplitHostPort(registry.String())
 		switch port, _ := strconv.Atoi(portText); {
-		case !slices.Contains(loopbackNames, host):
+		case !slices.Contains(process.LoopbackNames, host):
 		case p.Tier == Full:
-			k.proxy.forward(ctx, p, registry.String(), port)
+			proxy.Forward(ctx, p.Process, registry.String(), port)
 		default:
 			confinement.Connect = append(confinement.Connect, port)
 		}
 	}
-	k.proxy.announce(p, env)
+	proxy.Announce(p.Process, env)
 	return confinement, nil
 }
 

@@ -4,36 +4,23 @@ import (
 	"bytes"
 	"crypto/sha1"
 	"crypto/sha256"
-	"encoding/binary"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/toolsidecar/toolsidecar/internal/sandbox/rules"
 )
 
 // Git's files are read here and never by git, which would run what a repository's config tells it to.
-
-// gitControls are the entries of a git folder that decide what git runs.
-var gitControls = []string{"hooks", "config", "config.worktree", "commondir"}
 
 const (
 	maxGitFile    = 1 << 20
 	maxIndexBytes = 256 << 20
 	maxGitDirs    = 200
 )
-
-// runsGit reports whether a path is a .git itself, or one of the controls in one.
-func runsGit(path string) bool {
-	_, inside, found := strings.Cut(strings.ToLower(path)+"/", "/.git/")
-	names := strings.Split(inside, "/")
-	if names[0] != "modules" && names[0] != "worktrees" {
-		names = names[:1]
-	}
-	return found && (inside == "" || slices.ContainsFunc(names, func(name string) bool { return slices.Contains(gitControls, name) }))
-}
 
 // readSmall reads a regular file that a command may have made, and gives nothing for any other.
 func readSmall(path string, limit int64) []byte {
@@ -83,15 +70,15 @@ func workTree(path string) string {
 func (s *Sandbox) surveyRepository(f *findings, tree string, isRoot bool) {
 	dotGit, dir := filepath.Join(tree, ".git"), gitDirOf(tree)
 	if !isFolder(Resolve(dotGit)) {
-		f.rules = append(f.rules, newRule(protect, dotGit))
+		f.rules = append(f.rules, newRule(rules.Protect, dotGit))
 		// A linked worktree commits into its main repository. That one's word on who belongs to it counts.
 		common := pointer(filepath.Join(dir, "commondir"), "")
 		if isRoot && !Within(tree, dir) && pointer(filepath.Join(dir, "gitdir"), "") == dotGit && filepath.Dir(dir) == filepath.Join(common, "worktrees") {
-			f.rules = append(f.rules, rule{path: common, effect: toolchain}, rule{path: dir, effect: open})
+			f.rules = append(f.rules, rules.Rule{Path: common, Effect: rules.Toolchain}, rules.Rule{Path: dir, Effect: rules.Open})
 			for _, name := range []string{"objects", "refs", "logs"} {
-				f.rules = append(f.rules, rule{path: filepath.Join(common, name), effect: open})
+				f.rules = append(f.rules, rules.Rule{Path: filepath.Join(common, name), Effect: rules.Open})
 			}
-			f.rules = append(f.rules, newRule(protect, filepath.Join(dir, "gitdir")))
+			f.rules = append(f.rules, newRule(rules.Protect, filepath.Join(dir, "gitdir")))
 		}
 	} else {
 		dir = dotGit // So that a link on the way is pinned.
@@ -102,8 +89,8 @@ func (s *Sandbox) surveyRepository(f *findings, tree string, isRoot bool) {
 		below := []string{dir} // A submodule's name may hold slashes.
 		if exists(filepath.Join(dir, "HEAD")) {
 			below = []string{filepath.Join(dir, "modules"), filepath.Join(dir, "worktrees")}
-			for _, name := range gitControls {
-				f.rules = append(f.rules, newRule(protect, filepath.Join(dir, name)))
+			for _, name := range rules.GitControls {
+				f.rules = append(f.rules, newRule(rules.Protect, filepath.Join(dir, name)))
 			}
 			if !exists(filepath.Join(dir, "commondir")) {
 				f.gitDirs = append(f.gitDirs, Resolve(dir))
@@ -124,7 +111,7 @@ func (s *Sandbox) surveyRepository(f *findings, tree string, isRoot bool) {
 }
 
 // namedInConfig protects the hooks and further config files that a repository's config points to.
-func (s *Sandbox) namedInConfig(tree, dir string) (rs rules) {
+func (s *Sandbox) namedInConfig(tree, dir string) (rs rules.List) {
 	var section string
 	for line := range strings.Lines(string(readSmall(filepath.Join(dir, "config"), maxGitFile))) {
 		if line = strings.TrimSpace(line); strings.HasPrefix(line, "[") {
@@ -138,11 +125,11 @@ func (s *Sandbox) namedInConfig(tree, dir string) (rs rules) {
 			if filepath.Base(value) == "_" { // Husky's stubs there run the scripts one folder up.
 				value = filepath.Dir(value)
 			}
-			if r := newRule(protect, s.absolute(tree, value)); !Within(r.path, tree) {
+			if r := newRule(rules.Protect, s.absolute(tree, value)); !Within(r.Path, tree) {
 				rs = append(rs, r)
 			}
 		case key == "path" && strings.HasPrefix(section, "[include"):
-			rs = append(rs, newRule(protect, s.absolute(dir, value)))
+			rs = append(rs, newRule(rules.Protect, s.absolute(dir, value)))
 		}
 	}
 	return rs
@@ -195,55 +182,10 @@ func indexEntry(path string) []byte {
 	}
 	index, name := readSmall(filepath.Join(gitDirOf(tree), "index"), maxIndexBytes), strings.TrimPrefix(path[len(tree):], "/")
 	// The index does not say which hash it uses. Read with the wrong one, its names do not fit their lengths.
-	if id := findInIndex(index, name, sha1.Size); id != nil {
+	if id := rules.FindInIndex(index, name, sha1.Size); id != nil {
 		return id
 	}
-	return findInIndex(index, name, sha256.Size)
-}
-
-// findInIndex reads versions 2 to 4 of the format that gitformat-index(5) describes.
-func findInIndex(index []byte, want string, idSize int) []byte {
-	const headerSize, statSize, extended, lengthMask = 12, 40, 0x4000, 0xfff
-	if len(index) < headerSize || string(index[:4]) != "DIRC" {
-		return nil
-	}
-	version, rest := binary.BigEndian.Uint32(index[4:]), index[headerSize:]
-	var name []byte
-	for range binary.BigEndian.Uint32(index[8:]) {
-		start := statSize + idSize + 2
-		if len(rest) < start+3 {
-			return nil
-		}
-		flags := binary.BigEndian.Uint16(rest[start-2:])
-		if flags&extended != 0 {
-			start += 2
-		}
-		drop := len(name)
-		if version == 4 { // A name is the last one less so many bytes, plus a suffix.
-			for drop = int(rest[start] & 0x7f); rest[start]&0x80 != 0 && start+1 < len(rest) && drop <= len(name); {
-				start++
-				drop = (drop+1)<<7 | int(rest[start]&0x7f)
-			}
-			start++
-		}
-		length := bytes.IndexByte(rest[start:], 0)
-		if length < 0 || drop > len(name) {
-			return nil
-		}
-		name = append(name[:len(name)-drop], rest[start:start+length]...)
-		if int(flags&lengthMask) != min(len(name), lengthMask) {
-			return nil
-		}
-		if string(name) == want {
-			return rest[statSize : statSize+idSize]
-		}
-		end := start + length + 1
-		if version != 4 {
-			end = (end + 7) &^ 7
-		}
-		rest = rest[min(end, len(rest)):]
-	}
-	return nil
+	return rules.FindInIndex(index, name, sha256.Size)
 }
 
 func hasBlobID(path string, id []byte) bool {

@@ -5,6 +5,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/toolsidecar/toolsidecar/internal/sandbox/rules"
 )
 
 // maxLinks is how many symbolic links a path may lead through, as on Linux.
@@ -42,9 +44,7 @@ func trail(path string) (resolved string, links []string) {
 }
 
 // Within reports whether path is dir or lies in it. Both are clean and absolute.
-func Within(dir, path string) bool {
-	return strings.HasPrefix(path, dir) && (len(path) == len(dir) || dir == "/" || path[len(dir)] == '/')
-}
+func Within(dir, path string) bool { return rules.Within(dir, path) }
 
 // absolute reads a path as people write it: from "~", or relative to dir.
 func (s *Sandbox) absolute(dir, path string) string {
@@ -120,4 +120,19 @@ func (s *Sandbox) toolchains() []string {
 		}
 	}
 	return found
+}
+
+// disk is the real one.
+type disk struct{}
+
+func (disk) Exists(path string) bool { return exists(path) }
+
+func (disk) Entries(dir string) (names []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		if entry.Type()&os.ModeSymlink == 0 {
+			names = append(names, entry.Name())
+		}
+	}
+	return names
 }

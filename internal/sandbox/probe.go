@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox/helper"
+	"github.com/toolsidecar/toolsidecar/internal/sandbox/process"
+	"github.com/toolsidecar/toolsidecar/internal/sandbox/rules"
 )
 
 // Status is what confines commands on this machine.
@@ -100,16 +102,16 @@ func try(tier Tier, abi int, parent string) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
-	k, err := startKeeper(ctx, tier == Full, Defaults())
+	k, err := process.StartKeeper(ctx, tier == Full, Defaults().MaxProcesses, probeTimeout)
 	if err != nil {
 		return err
 	}
-	defer k.close()
-	rules, links := resolveAll(toolchain, systemPaths)
-	confinement, _ := append(rules, rule{path: inside, effect: open}).sorted().confinement(tier, inside, links)
+	defer k.Close()
+	system, links := resolveAll(rules.Toolchain, systemPaths)
+	confinement, _ := append(system, rules.Rule{Path: inside, Effect: rules.Open}).Sorted().Confinement(disk{}, tier == Full, inside, links)
 	job := helper.Job{Path: "/bin/sh", Args: []string{"sh", "-c", "echo >yes && ! echo >../no"}, Dir: inside, Confinement: confinement}
-	p := newProcess(io.Discard)
-	if err := k.start(ctx, p, &job); err != nil {
+	p := process.New(io.Discard)
+	if err := k.Start(ctx, p, &job); err != nil {
 		return err
 	}
 	select {

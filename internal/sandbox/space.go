@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"sync"
 	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/sandbox/process"
 )
 
 const (
@@ -35,7 +37,7 @@ type space struct {
 	// mu is held while a command starts.
 	mu sync.Mutex
 	// keepers has one for confined commands (true) and one for the others.
-	keepers map[bool]*keeper
+	keepers map[bool]*process.Keeper
 	timer   *time.Timer
 	closed  bool
 }
@@ -51,7 +53,7 @@ func (s *Sandbox) enter(key spaceKey) (*space, error) {
 			return nil, errors.New("the sidecar is shutting down")
 		case sp == nil:
 			s.makeRoom()
-			sp = &space{s: s, key: key, temp: filepath.Join(s.tempBase(), rand.Text()[:10]), keepers: map[bool]*keeper{}}
+			sp = &space{s: s, key: key, temp: filepath.Join(s.tempBase(), rand.Text()[:10]), keepers: map[bool]*process.Keeper{}}
 			s.spaces[key] = sp
 		}
 		sp.used, sp.resting = time.Now(), false
@@ -100,8 +102,8 @@ func (sp *space) rest(forget bool) {
 		return
 	}
 	for confined, k := range sp.keepers {
-		if k.idle() {
-			k.close()
+		if k.Idle() {
+			k.Close()
 			delete(sp.keepers, confined)
 		}
 	}
@@ -121,14 +123,14 @@ func (sp *space) rest(forget bool) {
 }
 
 // keeper returns the keeper for one more command of the tier.
-func (sp *space) keeper(ctx context.Context, tier Tier) (*keeper, error) {
+func (sp *space) keeper(ctx context.Context, tier Tier) (*process.Keeper, error) {
 	running := 0
 	for confined, k := range sp.keepers {
-		if k.ended() {
-			k.close()
+		if k.Ended() {
+			k.Close()
 			delete(sp.keepers, confined)
 		}
-		running += k.running()
+		running += k.Running()
 	}
 	if running >= sp.s.o.MaxCommands {
 		return nil, fmt.Errorf("%w in this session (sandbox.max_commands is %d)", ErrTooMany, sp.s.o.MaxCommands)
@@ -136,7 +138,7 @@ func (sp *space) keeper(ctx context.Context, tier Tier) (*keeper, error) {
 	if k := sp.keepers[tier.Confines()]; k != nil {
 		return k, nil
 	}
-	k, err := startKeeper(ctx, tier == Full, sp.s.o.Settings)
+	k, err := process.StartKeeper(ctx, tier == Full, sp.s.o.MaxProcesses, sp.s.o.MaxLifetime)
 	if err == nil {
 		sp.keepers[tier.Confines()] = k
 	}
@@ -155,7 +157,7 @@ func (sp *space) closeLocked() {
 		sp.timer.Stop()
 	}
 	for _, k := range sp.keepers {
-		k.close()
+		k.Close()
 	}
 	clear(sp.keepers)
 	if err := RemoveAll(sp.temp); err != nil {

@@ -4,9 +4,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 	"sync"
 	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/sandbox/rules"
 )
 
 // A survey looks at this many folders, the shallowest first.
@@ -29,7 +30,7 @@ type folder struct {
 
 // findings is what in a root needs protecting just now.
 type findings struct {
-	rules rules
+	rules rules.List
 	// envFiles are the hidden ones, and gitDirs the folders in which repositories keep their config.
 	envFiles, gitDirs []string
 }
@@ -44,9 +45,9 @@ func (s *Sandbox) survey(root string) (f findings) {
 	s.mu.Unlock()
 	for path, folder := range sc.refresh(root, s.fixed().own) {
 		for _, name := range folder.envFiles {
-			r := newRule(hide, filepath.Join(path, name))
-			if info, err := os.Lstat(r.path); err == nil && info.Mode().IsRegular() && Within(root, r.path) && s.untracked(r.path) {
-				f.rules, f.envFiles = append(f.rules, r), append(f.envFiles, r.path)
+			r := newRule(rules.Hide, filepath.Join(path, name))
+			if info, err := os.Lstat(r.Path); err == nil && info.Mode().IsRegular() && Within(root, r.Path) && s.untracked(r.Path) {
+				f.rules, f.envFiles = append(f.rules, r), append(f.envFiles, r.Path)
 			}
 		}
 		if folder.repository {
@@ -56,14 +57,14 @@ func (s *Sandbox) survey(root string) (f findings) {
 	return f
 }
 
-func (sc *scan) refresh(root string, own rules) map[string]folder {
+func (sc *scan) refresh(root string, own rules.List) map[string]folder {
 	sc.mu.Lock()
 	defer sc.mu.Unlock()
 	folders := make(map[string]folder, len(sc.folders))
 	for queue := []string{root}; len(queue) > 0 && len(folders) < maxSurveyed; queue = queue[1:] {
 		path := queue[0]
 		info, err := os.Lstat(path)
-		if err != nil || !info.IsDir() || slices.ContainsFunc(own, func(r rule) bool { return r.path == path }) {
+		if err != nil || !info.IsDir() || slices.ContainsFunc(own, func(r rules.Rule) bool { return r.Path == path }) {
 			continue
 		}
 		f, known := sc.folders[path]
@@ -86,20 +87,13 @@ func readFolder(path string) (f folder) {
 		switch name := entry.Name(); {
 		case name == ".git":
 			f.repository = true
-		case !entry.IsDir() && isEnvName(name):
+		case !entry.IsDir() && rules.IsEnvName(name):
 			f.envFiles = append(f.envFiles, name)
 		case entry.IsDir() && !slices.Contains(unsurveyed, name):
 			f.folders = append(f.folders, filepath.Join(path, name))
 		}
 	}
 	return f
-}
-
-// isEnvName reports whether files of this name hold credentials by custom.
-func isEnvName(name string) bool {
-	name = strings.ToLower(name)
-	samples := []string{".example", ".sample", ".template", ".dist", ".defaults"}
-	return name == ".env" || strings.HasPrefix(name, ".env.") && !slices.Contains(samples, filepath.Ext(name))
 }
 
 // untracked reports whether git leaves a file alone. A command can put any name in git's index, so

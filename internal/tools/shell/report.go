@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/sandbox/process"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -54,7 +55,7 @@ func (s *Shell) report(c *command, w waiting) tool.Output {
 		output = strings.ReplaceAll(output, "\r\n", "\n")
 	}
 	o := outcome{Sandbox: c.Tier, Notes: c.Notes()}
-	if slices.ContainsFunc(o.Notes, func(note string) bool { return strings.HasPrefix(note, sandbox.RefusedHost) }) {
+	if slices.ContainsFunc(o.Notes, func(note string) bool { return strings.HasPrefix(note, process.RefusedHost) }) {
 		o.Notes = append(o.Notes, askForHost)
 	} else if exited && !c.exitTold && c.ExitCode() != 0 && c.Tier.Confines() && blamesSandbox(output, c.root) {
 		o.Notes = append(o.Notes, askForMore)

@@ -1,103 +1,41 @@
 package sandbox
 
 import (
-	"cmp"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox/helper"
+	"github.com/toolsidecar/toolsidecar/internal/sandbox/rules"
 )
 
 // Access is what may be done with a path. The zero value allows nothing.
-type Access int
+type Access = rules.Access
 
 // The levels of access, strictest first.
 const (
-	Hidden Access = iota
-	// Outside is a path that nothing opens.
-	Outside
-	ReadOnly
-	Writable
+	Hidden   = rules.Hidden
+	Outside  = rules.Outside
+	ReadOnly = rules.ReadOnly
+	Writable = rules.Writable
 )
 
-// An effect is what a rule does to the access that its path would have had.
-type effect int
-
-const (
-	hide effect = iota
-	// protect takes away writing, and gives nothing.
-	protect
-	// toolchain makes readable what is not hidden, and show what is, too.
-	toolchain
-	show
-	open
-)
-
-func (e effect) on(a Access) Access {
-	switch {
-	case e == hide:
-		return Hidden
-	case e == protect:
-		return min(a, ReadOnly)
-	case e == open:
-		return Writable
-	case e == toolchain && a == Hidden:
-		return Hidden
-	}
-	return max(a, ReadOnly)
-}
-
-type rule struct {
-	// path is resolved, and via lists the symbolic links that led to it.
-	path   string
-	via    []string
-	effect effect
-}
-
-func newRule(e effect, path string) rule {
+func newRule(e rules.Effect, path string) rules.Rule {
 	path, via := trail(path)
-	return rule{path, via, e}
-}
-
-// rules apply from the shortest path to the longest, and at one path in the order given.
-type rules []rule
-
-func (rs rules) sorted() rules {
-	slices.SortStableFunc(rs, func(a, b rule) int { return cmp.Compare(len(a.path), len(b.path)) })
-	return rs
-}
-
-// at needs sorted rules.
-func (rs rules) at(path string) Access {
-	access := Outside
-	for _, r := range rs {
-		if Within(r.path, path) {
-			access = r.effect.on(access)
-		}
-	}
-	return access
-}
-
-// above is the access to the folder that holds the path.
-func (rs rules) above(path string) Access {
-	if path == "/" {
-		return Outside
-	}
-	return rs.at(filepath.Dir(path))
+	return rules.Rule{Path: path, Via: via, Effect: e}
 }
 
 // resolveAll makes rules, and lists the links that a new root needs for the paths to work as written.
-func resolveAll(e effect, paths []string) (rs rules, links []helper.Link) {
+func resolveAll(e rules.Effect, paths []string) (rs rules.List, links []helper.Link) {
 	for _, path := range paths {
 		r := newRule(e, path)
-		if e == toolchain && !exists(r.path) {
+		if e == rules.Toolchain && !exists(r.Path) {
 			continue
 		}
 		rs = append(rs, r)
-		for _, link := range r.via {
-			if target, err := os.Readlink(link); err == nil && e >= toolchain {
+		for _, link := range r.Via {
+			if target, err := os.Readlink(link); err == nil && e >= rules.Toolchain {
 				links = append(links, helper.Link{Path: link, Target: target})
 			}
 		}
@@ -107,13 +45,13 @@ func resolveAll(e effect, paths []string) (rs rules, links []helper.Link) {
 
 // fixedRules are resolved once, before any command could lay a link in their way.
 type fixedRules struct {
-	toolchains, credentials, settings, own rules
+	toolchains, credentials, settings, own rules.List
 	links                                  []helper.Link
 }
 
 func (s *Sandbox) findFixedRules() *fixedRules {
 	f := new(fixedRules)
-	add := func(to *rules, e effect, paths []string) {
+	add := func(to *rules.List, e rules.Effect, paths []string) {
 		paths = slices.DeleteFunc(slices.Clone(paths), func(path string) bool { return path == "" })
 		for i, path := range paths {
 			paths[i] = s.absolute(s.o.Workspace, path)
@@ -121,16 +59,16 @@ func (s *Sandbox) findFixedRules() *fixedRules {
 		rs, links := resolveAll(e, paths)
 		*to, f.links = append(*to, rs...), append(f.links, links...)
 	}
-	add(&f.toolchains, toolchain, slices.Concat(systemPaths, s.toolchains()))
-	add(&f.credentials, hide, credentialPaths)
-	add(&f.settings, show, s.o.Read)
-	add(&f.settings, open, s.o.Write)
-	add(&f.own, protect, s.o.ReadOnly)
-	add(&f.own, hide, s.o.Hidden)
+	add(&f.toolchains, rules.Toolchain, slices.Concat(systemPaths, s.toolchains()))
+	add(&f.credentials, rules.Hide, credentialPaths)
+	add(&f.settings, rules.Show, s.o.Read)
+	add(&f.settings, rules.Open, s.o.Write)
+	add(&f.own, rules.Protect, s.o.ReadOnly)
+	add(&f.own, rules.Hide, s.o.Hidden)
 	// Most toolchains lie in another, and each rule costs every command a little.
-	var outermost rules
-	for _, r := range f.toolchains.sorted() {
-		if outermost.at(r.path) == Outside {
+	var outermost rules.List
+	for _, r := range f.toolchains.Sorted() {
+		if outermost.At(r.Path) == Outside {
 			outermost = append(outermost, r)
 		}
 	}
@@ -154,29 +92,29 @@ func (s *Sandbox) hidePatterns() (patterns []string) {
 }
 
 // rulesFor gives the rules of a command under root. found are those that depend on what is in root now.
-func (s *Sandbox) rulesFor(root string, found rules, extra Permissions) rules {
+func (s *Sandbox) rulesFor(root string, found rules.List, extra Permissions) rules.List {
 	f := s.fixed()
-	rs := slices.Concat(f.toolchains, rules{{path: root, effect: open}, {path: s.home, effect: open}}, f.credentials, found, f.settings)
+	rs := slices.Concat(f.toolchains, rules.List{{Path: root, Effect: rules.Open}, {Path: s.home, Effect: rules.Open}}, f.credentials, found, f.settings)
 	for _, pattern := range s.hidePatterns() {
 		matches, _ := filepath.Glob(pattern) // Validate has checked it.
 		for _, path := range matches {
-			rs = append(rs, newRule(hide, path))
+			rs = append(rs, newRule(rules.Hide, path))
 		}
 	}
 	for _, path := range extra.Read {
-		rs = append(rs, rule{path: path, effect: show})
+		rs = append(rs, rules.Rule{Path: path, Effect: rules.Show})
 	}
 	for _, path := range extra.Write {
-		rs = append(rs, rule{path: path, effect: open})
+		rs = append(rs, rules.Rule{Path: path, Effect: rules.Open})
 	}
-	return append(rs, f.own...).sorted()
+	return append(rs, f.own...).Sorted()
 }
 
 // A View is the rules for one root, as they stood when it was made.
 type View struct {
 	s        *Sandbox
 	root     string
-	rules    rules
+	rules    rules.List
 	patterns []string
 }
 
@@ -190,7 +128,7 @@ func (v *View) Access(path string) Access {
 	if !Within(v.root, path) {
 		return Outside
 	}
-	access := v.rules.at(path)
+	access := v.rules.At(path)
 	for _, pattern := range v.patterns {
 		for dir := path; dir != v.root; dir = filepath.Dir(dir) {
 			if ok, _ := filepath.Match(pattern, dir); ok {
@@ -200,10 +138,10 @@ func (v *View) Access(path string) Access {
 	}
 	// The survey goes only so deep, and finds only what exists.
 	switch {
-	case slices.ContainsFunc(v.s.fixed().settings, func(r rule) bool { return r.path == path }):
-	case isEnvName(filepath.Base(path)) && !isFolder(path) && v.s.untracked(path):
+	case slices.ContainsFunc(v.s.fixed().settings, func(r rules.Rule) bool { return r.Path == path }):
+	case rules.IsEnvName(filepath.Base(path)) && !isFolder(path) && v.s.untracked(path):
 		return Hidden
-	case runsGit(path[len(v.root):]) && !v.openedInGit(path):
+	case rules.RunsGit(path[len(v.root):]) && !v.openedInGit(path):
 		return min(access, ReadOnly)
 	}
 	return access
@@ -211,7 +149,9 @@ func (v *View) Access(path string) Access {
 
 // openedInGit reports whether the operator opened the very part of a git folder that holds path.
 func (v *View) openedInGit(path string) bool {
-	return slices.ContainsFunc(v.s.fixed().settings, func(r rule) bool { return Within(r.path, path) && runsGit(r.path) && filepath.Base(r.path) != ".git" })
+	return slices.ContainsFunc(v.s.fixed().settings, func(r rules.Rule) bool {
+		return Within(r.Path, path) && rules.RunsGit(r.Path) && filepath.Base(r.Path) != ".git"
+	})
 }
 
 func isFolder(path string) bool {
@@ -228,9 +168,9 @@ func (s *Sandbox) Unguarded(root string, extra Permissions) string {
 	f := s.fixed()
 	rs := s.rulesFor(root, nil, extra)
 	for _, r := range slices.Concat(f.own, f.credentials) {
-		for _, path := range append([]string{r.path}, r.via...) {
-			inWritable := slices.ContainsFunc(rs, func(w rule) bool { return w.effect == open && Within(w.path, path) })
-			if inWritable && rs.at(r.path) != Writable && exists(r.path) {
+		for _, path := range append([]string{r.Path}, r.Via...) {
+			inWritable := slices.ContainsFunc(rs, func(w rules.Rule) bool { return w.Effect == rules.Open && Within(w.Path, path) })
+			if inWritable && rs.At(r.Path) != Writable && exists(r.Path) {
 				return path
 			}
 		}

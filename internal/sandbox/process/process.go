@@ -1,4 +1,6 @@
-package sandbox
+// Package process starts commands through a helper, owns them until they end, and is their way to the
+// network. What a command may touch is decided before it gets here.
+package process
 
 import (
 	"context"
@@ -27,16 +29,15 @@ const (
 
 // Process is a command that was started, with the children that it leaves in the background.
 type Process struct {
-	// Tier is what confines it.
-	Tier Tier
+	// Hosts are what it may reach through the proxy. Those that are also Registries may be internal.
+	Hosts, Registries egress.Hosts
+	// Tidy is run when the command exits, and again when its last child has.
+	Tidy func()
 
-	keeper *keeper
+	keeper *Keeper
 	id     uint32
-	// token is its name at the proxy, and hosts what it may reach there.
-	token             string
-	hosts, registries egress.Hosts
-	// tidy is run when the command exits, and again when its last child has.
-	tidy func()
+	// token is its name at the proxy.
+	token string
 
 	stream *os.File
 	output io.Writer
@@ -48,8 +49,9 @@ type Process struct {
 	notes []string
 }
 
-func newProcess(output io.Writer) *Process {
-	p := &Process{output: output, token: rand.Text(), tidy: func() {}, drained: make(chan struct{}, 1)}
+// New returns a Process for a Keeper to start. Its fields must not change after that.
+func New(output io.Writer) *Process {
+	p := &Process{output: output, token: rand.Text(), Tidy: func() {}, drained: make(chan struct{}, 1)}
 	for _, c := range []*chan struct{}{&p.reaped, &p.groupEnded, &p.copied, &p.exited, &p.gone} {
 		*c = make(chan struct{})
 	}
@@ -93,7 +95,8 @@ func (p *Process) Notes() []string {
 	return notes
 }
 
-func (p *Process) note(format string, args ...any) {
+// Note adds to Notes.
+func (p *Process) Note(format string, args ...any) {
 	note := fmt.Sprintf(format, args...)
 	p.mu.Lock()
 	defer p.mu.Unlock()
@@ -190,7 +193,7 @@ func (p *Process) end() { close(p.groupEnded) }
 // watch turns the keeper's news into Exited and Gone, and ends a command that outlives its time.
 func (p *Process) watch(lifetime time.Duration, keeperDone <-chan struct{}) {
 	defer time.AfterFunc(lifetime, func() {
-		p.note("The command was killed after %v, the limit that sandbox.max_lifetime sets.", lifetime)
+		p.Note("The command was killed after %v, the limit that sandbox.max_lifetime sets.", lifetime)
 		p.Kill()
 	}).Stop()
 	settle := func(news <-chan struct{}) {
@@ -204,7 +207,7 @@ func (p *Process) watch(lifetime time.Duration, keeperDone <-chan struct{}) {
 			case <-p.copied:
 			}
 		}
-		p.tidy()
+		p.Tidy()
 	}
 	settle(p.reaped)
 	if closed(p.groupEnded) {

@@ -1,4 +1,4 @@
-package sandbox
+package process
 
 import (
 	"bytes"
@@ -24,8 +24,8 @@ const helperPatience = 30 * time.Second
 
 var errKeeperEnded = errors.New("the session's sandbox has ended")
 
-// keeper is the sidecar's side of a helper that owns commands.
-type keeper struct {
+// Keeper is the sidecar's side of a helper that owns commands.
+type Keeper struct {
 	isolated bool
 	lifetime time.Duration
 	cmd      *exec.Cmd
@@ -33,8 +33,8 @@ type keeper struct {
 	// done is closed once the helper has ended. readers are the goroutines that copy output.
 	done    chan struct{}
 	readers sync.WaitGroup
-	// proxy is set under the space's lock.
-	proxy *proxy
+	// proxy is nil until Proxy is called.
+	proxy *Proxy
 
 	mu        sync.Mutex
 	lastID    uint32
@@ -64,19 +64,20 @@ func socketPair() (*net.UnixConn, *os.File, error) {
 	return conn.(*net.UnixConn), theirs, nil
 }
 
-func startKeeper(ctx context.Context, isolated bool, settings Settings) (*keeper, error) {
+// StartKeeper starts a helper, in namespaces of its own if it is isolated.
+func StartKeeper(ctx context.Context, isolated bool, maxProcesses int, lifetime time.Duration) (*Keeper, error) {
 	conn, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
 	}
 	var complaint bytes.Buffer
-	k := &keeper{
-		isolated: isolated, lifetime: settings.MaxLifetime, conn: conn, done: make(chan struct{}),
+	k := &Keeper{
+		isolated: isolated, lifetime: lifetime, conn: conn, done: make(chan struct{}),
 		processes: map[uint32]*Process{}, outputs: map[*os.File]struct{}{}, replies: map[uint32]chan reply{},
 		cmd: &exec.Cmd{
 			Path: helper.Executable(),
 			// The sidecar's own timer comes first, since it can tell the model.
-			Args:        helper.KeeperArgs(isolated, settings.MaxProcesses, settings.MaxLifetime+time.Second),
+			Args:        helper.KeeperArgs(isolated, maxProcesses, lifetime+time.Second),
 			Env:         []string{"GOMAXPROCS=4"},
 			Dir:         "/",
 			Stderr:      &complaint,
@@ -104,7 +105,7 @@ func startKeeper(ctx context.Context, isolated bool, settings Settings) (*keeper
 	return k, nil
 }
 
-func (k *keeper) receive() (helper.Message, []int, error) {
+func (k *Keeper) receive() (helper.Message, []int, error) {
 	data, control := make([]byte, helper.MessageSize), make([]byte, syscall.CmsgSpace(4))
 	n, controlLen, _, _, err := k.conn.ReadMsgUnix(data, control)
 	if err != nil || n < helper.MessageSize {
@@ -114,7 +115,7 @@ func (k *keeper) receive() (helper.Message, []int, error) {
 	return m, fds, nil
 }
 
-func (k *keeper) send(m helper.Message, fds ...int) error {
+func (k *Keeper) send(m helper.Message, fds ...int) error {
 	_ = k.conn.SetWriteDeadline(time.Now().Add(helperPatience))
 	if _, _, err := k.conn.WriteMsgUnix(m.Encode(), helper.Rights(fds...), nil); err != nil {
 		return errKeeperEnded
@@ -122,7 +123,7 @@ func (k *keeper) send(m helper.Message, fds ...int) error {
 	return nil
 }
 
-func (k *keeper) listen() {
+func (k *Keeper) listen() {
 	defer close(k.done)
 	for {
 		m, fds, err := k.receive()
@@ -142,7 +143,7 @@ func (k *keeper) listen() {
 		case p == nil:
 			helper.CloseAll(fds)
 		case m.Op == helper.Culled:
-			p.note("The command was killed, since the session had more processes than sandbox.max_processes allows.")
+			p.Note("The command was killed, since the session had more processes than sandbox.max_processes allows.")
 		case m.Op == helper.Gone:
 			p.end()
 		default:
@@ -155,13 +156,13 @@ func (k *keeper) listen() {
 	k.processes = nil
 	k.mu.Unlock()
 	for _, p := range left {
-		p.note("The command's processes were killed, since their session ended.")
+		p.Note("The command's processes were killed, since their session ended.")
 		p.exit(128+int(syscall.SIGKILL), true)
 	}
 }
 
 // ask sends a request and waits for its reply.
-func (k *keeper) ask(ctx context.Context, op helper.Op, value uint32) (reply, error) {
+func (k *Keeper) ask(ctx context.Context, op helper.Op, value uint32) (reply, error) {
 	waiter := make(chan reply, 1)
 	k.mu.Lock()
 	k.lastID++
@@ -180,8 +181,8 @@ func (k *keeper) ask(ctx context.Context, op helper.Op, value uint32) (reply, er
 	return reply{}, errKeeperEnded
 }
 
-// start hands a job to the helper, and returns once the command runs.
-func (k *keeper) start(ctx context.Context, p *Process, job *helper.Job) error {
+// Start hands a job to the helper, and returns once the command runs.
+func (k *Keeper) Start(ctx context.Context, p *Process, job *helper.Job) error {
 	conn, theirs, err := socketPair()
 	if err != nil {
 		return err
@@ -227,21 +228,24 @@ func (k *keeper) start(ctx context.Context, p *Process, job *helper.Job) error {
 	return cmp.Or(ctx.Err(), errors.New(cmp.Or(strings.TrimPrefix(string(answer), helper.Confined), "the helper ended before the command started")))
 }
 
-func (k *keeper) running() int {
+// Running counts the commands that have not ended.
+func (k *Keeper) Running() int {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	return len(k.processes)
 }
 
-func (k *keeper) idle() bool {
-	if k.running() > 0 {
+// Idle reports whether no process is left, detached ones included.
+func (k *Keeper) Idle() bool {
+	if k.Running() > 0 {
 		return false
 	}
 	r, _ := k.ask(context.Background(), helper.Count, 0)
 	return r.value == 0
 }
 
-func (k *keeper) ended() bool { return closed(k.done) }
+// Ended reports whether the helper has ended.
+func (k *Keeper) Ended() bool { return closed(k.done) }
 
 func closed(c <-chan struct{}) bool {
 	select {
@@ -252,8 +256,8 @@ func closed(c <-chan struct{}) bool {
 	}
 }
 
-// close returns once the helper has killed its processes and ended.
-func (k *keeper) close() {
+// Close returns once the helper has killed its processes and ended.
+func (k *Keeper) Close() {
 	_ = k.conn.CloseWrite()
 	timer := time.AfterFunc(helperPatience, func() { _ = k.cmd.Process.Kill() })
 	<-k.done

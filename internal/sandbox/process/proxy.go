@@ -1,4 +1,4 @@
-package sandbox
+package process
 
 import (
 	"context"
@@ -28,12 +28,13 @@ const (
 	proxyDialTimeout    = 30 * time.Second
 )
 
-var loopbackNames = []string{"localhost", "127.0.0.1", "::1"}
+// LoopbackNames are the names of the loopback.
+var LoopbackNames = []string{"localhost", "127.0.0.1", "::1"}
 
-// proxy is the one way out for a keeper's commands. Each names itself with a token, so a host that
+// Proxy is the one way out for a keeper's commands. Each names itself with a token, so a host that
 // was granted to one is not open to the next.
-type proxy struct {
-	keeper *keeper
+type Proxy struct {
+	keeper *Keeper
 	guard  *egress.Guard
 	port   int
 	server *http.Server
@@ -42,35 +43,43 @@ type proxy struct {
 	served sync.WaitGroup
 }
 
-func startProxy(ctx context.Context, k *keeper, guard *egress.Guard) (*proxy, error) {
+// Proxy returns the keeper's proxy, which the first call starts. It must not run beside itself or Close.
+func (k *Keeper) Proxy(ctx context.Context, guard *egress.Guard) (*Proxy, error) {
+	if k.proxy != nil {
+		return k.proxy, nil
+	}
 	listener, err := k.listenInside(ctx, 0)
 	if err != nil {
 		return nil, err
 	}
 	life, cancel := context.WithCancel(context.Background())
-	x := &proxy{keeper: k, guard: guard, port: listener.Addr().(*net.TCPAddr).Port, life: life, cancel: cancel}
+	x := &Proxy{keeper: k, guard: guard, port: listener.Addr().(*net.TCPAddr).Port, life: life, cancel: cancel}
 	x.server = &http.Server{
 		Handler: x, ReadHeaderTimeout: proxyDialTimeout, IdleTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0),
 		BaseContext: func(net.Listener) context.Context { return life },
 	}
 	x.served.Go(func() { _ = x.server.Serve(netutil.LimitListener(listener, maxProxyConnections)) })
+	k.proxy = x
 	return x, nil
 }
 
-func (x *proxy) close() {
+// Port is where commands find the proxy on their loopback.
+func (x *Proxy) Port() int { return x.port }
+
+func (x *Proxy) close() {
 	x.cancel()
 	_ = x.server.Close()
 	x.served.Wait()
 }
 
-// announce points a command at the proxy. Its loopback is reached directly, unless a host of that
+// Announce points a command at the proxy. Its loopback is reached directly, unless a host of that
 // name is allowed: then the proxy tells the machine's ports from the session's.
-func (x *proxy) announce(p *Process, env environment) {
+func (x *Proxy) Announce(p *Process, env map[string]string) {
 	address := fmt.Sprintf("http://command:%s@127.0.0.1:%d", p.token, x.port)
 	var direct []string
 	// Dev servers print 0.0.0.0 as their address, and a connection to it stays on the loopback.
-	for _, name := range slices.Concat(loopbackNames, []string{"0.0.0.0"}) {
-		if !allowsSomePort(p.hosts, name) {
+	for _, name := range slices.Concat(LoopbackNames, []string{"0.0.0.0"}) {
+		if !allowsSomePort(p.Hosts, name) {
 			direct = append(direct, name)
 		}
 	}
@@ -91,7 +100,7 @@ func allowsSomePort(hosts egress.Hosts, name string) bool {
 	return false
 }
 
-func (x *proxy) caller(r *http.Request) *Process {
+func (x *Proxy) caller(r *http.Request) *Process {
 	_, token, _ := (&http.Request{Header: http.Header{"Authorization": r.Header["Proxy-Authorization"]}}).BasicAuth()
 	x.keeper.mu.Lock()
 	defer x.keeper.mu.Unlock()
@@ -103,7 +112,7 @@ func (x *proxy) caller(r *http.Request) *Process {
 	return nil
 }
 
-func (x *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+func (x *Proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	p := x.caller(r)
 	if p == nil {
 		w.Header().Set("Proxy-Authenticate", `Basic realm="sandbox"`)
@@ -140,7 +149,7 @@ func (x *proxy) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 // dial connects a command to a host if it may reach it, and otherwise gives the HTTP status to answer with.
-func (x *proxy) dial(ctx context.Context, p *Process, address string) (net.Conn, int, error) {
+func (x *Proxy) dial(ctx context.Context, p *Process, address string) (net.Conn, int, error) {
 	target := &url.URL{Scheme: "https", Host: address}
 	shown := text.VisibleLine(text.Clip(address, 300))
 	ctx, cancel := context.WithTimeout(ctx, proxyDialTimeout)
@@ -148,13 +157,13 @@ func (x *proxy) dial(ctx context.Context, p *Process, address string) (net.Conn,
 	if conn := x.dialInside(ctx, target); conn != nil {
 		return conn, 0, nil
 	}
-	if !p.hosts.MatchURL(target) {
-		p.note("%s%s.", RefusedHost, shown)
+	if !p.Hosts.MatchURL(target) {
+		p.Note("%s%s.", RefusedHost, shown)
 		return nil, http.StatusForbidden, fmt.Errorf("the sandbox does not allow %s", shown)
 	}
-	conn, err := x.guard.Dial(ctx, address, p.registries.MatchURL(target))
+	conn, err := x.guard.Dial(ctx, address, p.Registries.MatchURL(target))
 	if blocked, ok := errors.AsType[*egress.BlockedError](err); ok {
-		p.note("The address guard refused %s: %v", shown, blocked)
+		p.Note("The address guard refused %s: %v", shown, blocked)
 		return nil, http.StatusForbidden, err
 	}
 	return conn, http.StatusBadGateway, err
@@ -164,7 +173,7 @@ func (x *proxy) dial(ctx context.Context, p *Process, address string) (net.Conn,
 const RefusedHost = "The sandbox refused a connection to "
 
 // dialInside connects to a server on the session's private loopback, if the target names one.
-func (x *proxy) dialInside(ctx context.Context, target *url.URL) net.Conn {
+func (x *Proxy) dialInside(ctx context.Context, target *url.URL) net.Conn {
 	port, err := strconv.ParseUint(target.Port(), 10, 16)
 	if err != nil || !x.keeper.isolated || int(port) == x.port {
 		return nil
@@ -187,9 +196,9 @@ func tunnel(ctx context.Context, w http.ResponseWriter, upstream net.Conn) {
 	join(client, upstream)
 }
 
-// forward shows a port of the machine's loopback on the private one for as long as a command lives,
+// Forward shows a port of the machine's loopback on the private one for as long as a command lives,
 // since Go's programs never use a proxy for such an address.
-func (x *proxy) forward(ctx context.Context, p *Process, address string, port int) {
+func (x *Proxy) Forward(ctx context.Context, p *Process, address string, port int) {
 	listener, err := x.keeper.listenInside(ctx, port)
 	if err != nil {
 		return // The command then meets what the session has put there.

@@ -1,8 +1,7 @@
-package sandbox
+package rules
 
 import (
 	"cmp"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -10,38 +9,45 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/sandbox/helper"
 )
 
-// confinement turns sorted rules into what a helper applies, and says where the command will find
+// A Disk tells what is there just now.
+type Disk interface {
+	Exists(path string) bool
+	// Entries names what a folder holds, but for symbolic links. What it leaves out stays closed.
+	Entries(dir string) []string
+}
+
+// Confinement turns sorted rules into what a helper applies, and says where the command will find
 // the temp folder.
-func (rs rules) confinement(tier Tier, temp string, links []helper.Link) (_ *helper.Confinement, tempPath string) {
-	c := &helper.Confinement{Isolated: tier == Full}
+func (rs List) Confinement(disk Disk, isolated bool, temp string, links []helper.Link) (_ *helper.Confinement, tempPath string) {
+	c := &helper.Confinement{Isolated: isolated}
 	tempPath = temp
-	if c.Isolated && rs.at("/tmp") < ReadOnly {
+	if c.Isolated && rs.At("/tmp") < ReadOnly {
 		tempPath = "/tmp"
 	}
 	for _, r := range rs {
-		was, is := rs.above(r.path), rs.at(r.path)
-		known := slices.ContainsFunc(c.Mounts, func(m helper.Mount) bool { return m.Path == r.path })
+		was, is := rs.Above(r.Path), rs.At(r.Path)
+		known := slices.ContainsFunc(c.Mounts, func(m helper.Mount) bool { return m.Path == r.Path })
 		switch {
-		case c.Isolated && is < Writable && r.effect <= protect && len(r.via) > 0 && exists(r.path):
-			for _, link := range r.via {
+		case c.Isolated && is < Writable && r.Effect <= Protect && len(r.Via) > 0 && disk.Exists(r.Path):
+			for _, link := range r.Via {
 				c.Pins = append(c.Pins, rs.renamable(link)...)
 			}
 		case !c.Isolated && is < was:
 			continue // Landlock takes nothing away inside a folder that it has opened.
 		}
 		switch {
-		case known || was == is || was < ReadOnly && is < ReadOnly || r.effect != toolchain && !exists(r.path):
+		case known || was == is || was < ReadOnly && is < ReadOnly || r.Effect != Toolchain && !disk.Exists(r.Path):
 		case is == Writable:
-			c.Mounts = append(c.Mounts, helper.Mount{Kind: helper.Write, Path: r.path})
+			c.Mounts = append(c.Mounts, helper.Mount{Kind: helper.Write, Path: r.Path})
 		case !c.Isolated:
-			c.Mounts = append(c.Mounts, rs.readAround(r.path)...)
+			c.Mounts = append(c.Mounts, rs.readAround(disk, r.Path)...)
 		case is == ReadOnly:
-			c.Mounts = append(c.Mounts, helper.Mount{Kind: helper.Read, Path: r.path})
+			c.Mounts = append(c.Mounts, helper.Mount{Kind: helper.Read, Path: r.Path})
 		default:
-			c.Mounts = append(c.Mounts, helper.Mount{Kind: helper.Empty, Path: r.path})
+			c.Mounts = append(c.Mounts, helper.Mount{Kind: helper.Empty, Path: r.Path})
 		}
-		if c.Isolated && is < was && exists(r.path) {
-			c.Pins = append(c.Pins, rs.renamable(filepath.Dir(r.path))...)
+		if c.Isolated && is < was && disk.Exists(r.Path) {
+			c.Pins = append(c.Pins, rs.renamable(filepath.Dir(r.Path))...)
 		}
 	}
 	own := []helper.Mount{{Kind: helper.Devices, Path: "/dev"}, {Kind: helper.Write, Path: tempPath, Source: temp}}
@@ -56,7 +62,7 @@ func (rs rules) confinement(tier Tier, temp string, links []helper.Link) (_ *hel
 	slices.Reverse(c.Pins)
 	if c.Isolated {
 		c.Base, c.Mounts = rs.splitBase(c.Mounts)
-		c.Links = slices.DeleteFunc(slices.Clone(links), func(l helper.Link) bool { return rs.above(l.Path) >= ReadOnly })
+		c.Links = slices.DeleteFunc(slices.Clone(links), func(l helper.Link) bool { return rs.Above(l.Path) >= ReadOnly })
 	}
 	return c, tempPath
 }
@@ -64,10 +70,10 @@ func (rs rules) confinement(tier Tier, temp string, links []helper.Link) (_ *hel
 // splitBase picks the mounts that may be made before the command is known: the devices and the
 // toolchains, unless they lie in another mount. Whatever protects a path waits for the dispatch,
 // since a file that is saved by rename loses its mount.
-func (rs rules) splitBase(mounts []helper.Mount) (base, rest []helper.Mount) {
+func (rs List) splitBase(mounts []helper.Mount) (base, rest []helper.Mount) {
 	for _, m := range mounts {
-		fixed := m.Kind == helper.Devices || m.Kind == helper.Read && m.Path != "/" && rs.above(m.Path) == Outside &&
-			slices.ContainsFunc(rs, func(r rule) bool { return r.path == m.Path && r.effect == toolchain })
+		fixed := m.Kind == helper.Devices || m.Kind == helper.Read && m.Path != "/" && rs.Above(m.Path) == Outside &&
+			slices.ContainsFunc(rs, func(r Rule) bool { return r.Path == m.Path && r.Effect == Toolchain })
 		if fixed && !slices.ContainsFunc(rest, func(outer helper.Mount) bool { return Within(outer.Path, m.Path) }) {
 			base = append(base, m)
 		} else {
@@ -78,9 +84,9 @@ func (rs rules) splitBase(mounts []helper.Mount) (base, rest []helper.Mount) {
 }
 
 // renamable lists the path and the folders above it, as far as a command could rename them.
-func (rs rules) renamable(path string) (paths []string) {
+func (rs List) renamable(path string) (paths []string) {
 	for ; path != "/"; path = filepath.Dir(path) {
-		if rs.above(path) == Writable {
+		if rs.Above(path) == Writable {
 			paths = append(paths, path)
 		}
 	}
@@ -101,27 +107,25 @@ func foldersInTemp(mounts []helper.Mount) (folders []helper.Mount) {
 }
 
 // readAround makes a path readable but for what is hidden in it, by naming everything else.
-func (rs rules) readAround(path string) []helper.Mount {
-	if rs.at(path) == Hidden {
+func (rs List) readAround(disk Disk, path string) []helper.Mount {
+	if rs.At(path) == Hidden {
 		return nil
 	}
-	if !slices.ContainsFunc(rs, func(r rule) bool {
-		return r.effect == hide && Within(path, r.path) && rs.at(r.path) == Hidden && exists(r.path)
+	if !slices.ContainsFunc(rs, func(r Rule) bool {
+		return r.Effect == Hide && Within(path, r.Path) && rs.At(r.Path) == Hidden && disk.Exists(r.Path)
 	}) {
 		return []helper.Mount{{Kind: helper.Read, Path: path}}
 	}
 	mounts := []helper.Mount{{Kind: helper.List, Path: path}}
-	entries, _ := os.ReadDir(path) // What cannot be listed stays closed.
-	for _, entry := range entries {
-		if entry.Type()&os.ModeSymlink == 0 {
-			mounts = append(mounts, rs.readAround(filepath.Join(path, entry.Name()))...)
-		}
+	for _, name := range disk.Entries(path) {
+		mounts = append(mounts, rs.readAround(disk, filepath.Join(path, name))...)
 	}
 	return mounts
 }
 
-// ignoreCovers gives patterns that keep git from adding the empty files that cover hidden ones.
-func ignoreCovers(c *helper.Confinement, root string) string {
+// IgnoreCovers gives patterns that keep git from adding the empty files that cover hidden ones.
+// workTree gives the top of the repository that holds a path, or "".
+func IgnoreCovers(c *helper.Confinement, root string, workTree func(path string) string) string {
 	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`, " ", `\ `, "\n", "?")
 	var patterns strings.Builder
 	for _, m := range c.Mounts {

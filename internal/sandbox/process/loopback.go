@@ -1,4 +1,4 @@
-package sandbox
+package process
 
 import (
 	"context"
@@ -12,7 +12,7 @@ import (
 )
 
 // socket makes a TCP socket in the network of the keeper's commands.
-func (k *keeper) socket(ctx context.Context, family uint32) (*os.File, error) {
+func (k *Keeper) socket(ctx context.Context, family uint32) (*os.File, error) {
 	r, err := k.ask(ctx, helper.Socket, family)
 	if err != nil {
 		return nil, err
@@ -24,7 +24,7 @@ func (k *keeper) socket(ctx context.Context, family uint32) (*os.File, error) {
 }
 
 // listenInside listens on the loopback of the keeper's commands. Port 0 is any that is free.
-func (k *keeper) listenInside(ctx context.Context, port int) (net.Listener, error) {
+func (k *Keeper) listenInside(ctx context.Context, port int) (net.Listener, error) {
 	socket, err := k.socket(ctx, syscall.AF_INET)
 	if err != nil {
 		return nil, err
@@ -46,10 +46,10 @@ func (p *Process) Dial(ctx context.Context, port int) net.Conn {
 	return p.keeper.dialLoopback(ctx, "localhost", port)
 }
 
-func (k *keeper) dialLoopback(ctx context.Context, name string, port int) net.Conn {
+func (k *Keeper) dialLoopback(ctx context.Context, name string, port int) net.Conn {
 	hosts := []string{name}
 	if name == "localhost" {
-		hosts = loopbackNames[1:]
+		hosts = LoopbackNames[1:]
 	}
 	for _, host := range hosts {
 		addr, err := netip.ParseAddr(host)
@@ -67,7 +67,7 @@ func (k *keeper) dialLoopback(ctx context.Context, name string, port int) net.Co
 	return nil
 }
 
-func (k *keeper) connect(ctx context.Context, family uint32, to syscall.Sockaddr) net.Conn {
+func (k *Keeper) connect(ctx context.Context, family uint32, to syscall.Sockaddr) net.Conn {
 	socket, err := k.socket(ctx, family)
 	if err != nil {
 		return nil
