@@ -15,7 +15,7 @@ func (d *Daemon) startMCPServers() error {
 	}
 	d.workers.Go(mcp.Start(d.life, d.config.MCPServers, mcp.Options{
 		Registrar: d.catalog, Workspace: d.Workspace, Log: d.log, AddSecret: d.secrets.Add,
-		Redact: func(s string) string { return d.secrets.Redact(s) },
+		Redact: func(s string) string { return d.secrets.Redact(s) }, RedactJSON: d.secrets.RedactJSON,
 	}))
 	if d.URL != "" {
 		handler := mcpserver.NewHandler(d.life, mcpserver.Local{Chain: d.chain, Catalog: d.catalog})

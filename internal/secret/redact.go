@@ -20,6 +20,7 @@ const (
 	// maxExtra and maxExtraBytes bound the work that one call's literal credentials can cause.
 	maxExtra      = 64
 	maxExtraBytes = 16 << 10
+	maxExtraLines = 256
 )
 
 // A needle is one way to write a secret.
@@ -39,7 +40,7 @@ func needlesOf(values []string, literal bool) []needle {
 	if literal {
 		values = values[:min(len(values), maxExtra)]
 	}
-	var needles []needle
+	var needles, lines []needle
 	for _, value := range values {
 		if len(value) < minLength {
 			continue
@@ -53,6 +54,32 @@ func needlesOf(values []string, literal bool) []needle {
 		for _, form := range base64Forms(value) {
 			needles = append(needles, needle{text: form}, needle{text: url.QueryEscape(form)})
 		}
+		lines = append(lines, lineNeedles(value)...)
+	}
+	if literal {
+		lines = lines[:min(len(lines), maxExtraLines)]
+	}
+	return distinct(append(needles, lines...))
+}
+
+// lineBreak also matches one that is written as in JSON, as in a cloud provider's key file.
+var lineBreak = regexp.MustCompile(`[\r\n]+|(\\r)?\\n`)
+
+// lineNeedles gives each line of a value that has several, since programs number, indent and select
+// lines. The lines that frame a PEM block are the same in every one, and are left out.
+func lineNeedles(value string) (needles []needle) {
+	lines := lineBreak.Split(value, -1)
+	if len(lines) == 1 {
+		return nil
+	}
+	for _, line := range lines {
+		line = strings.TrimSpace(line)
+		if len(line) < minLength || strings.HasPrefix(line, "-----") && strings.HasSuffix(line, "-----") {
+			continue
+		}
+		quoted := quote(line)
+		word := len(line) < distinctive
+		needles = append(needles, needle{line, word}, needle{quoted[1 : len(quoted)-1], word})
 	}
 	return distinct(needles)
 }
@@ -103,7 +130,7 @@ func quote(s string) string {
 }
 
 // Redact masks, in any text, each secret of the set and each of extra, also where they are
-// base64-, URL- or JSON-encoded. It allocates nothing where there is no extra, no wrapped base64
+// base64-, URL- or JSON-encoded. It allocates nothing where there is no extra, no wrapped base64, no \u
 // and nothing to mask.
 func (s *Set) Redact(text string, extra ...string) string {
 	return mask(text, s.current.Load().needles, needlesOf(extra, true))
@@ -141,16 +168,22 @@ func find(text string, lists [][]needle) (spans []span) {
 	return spans
 }
 
+// findAll finds the needles in the text and in its views, in the order of their starts.
+func findAll(text string, lists [][]needle) []span {
+	spans := slices.Concat(find(text, lists), findWrapped(text, lists), findEscaped(text, lists, 0))
+	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
+	return spans
+}
+
 // mask finds all matches before it replaces any, so that secrets which overlap leave no remains.
 func mask(text string, lists ...[]needle) string {
 	if len(text) < minLength {
 		return text
 	}
-	spans := append(find(text, lists), findWrapped(text, lists)...)
-	if spans == nil {
+	spans := findAll(text, lists)
+	if len(spans) == 0 {
 		return text
 	}
-	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
 	var b strings.Builder
 	done := 0
 	for _, s := range spans {

@@ -109,6 +109,16 @@ type Secrets interface {
 	Add(values ...string)
 	Redact(text string) string
 	RedactJSON(text string) string
+	// Stream is Redact for a text that arrives in pieces. It may be used after the call has ended.
+	Stream() Redactor
+}
+
+// A Redactor redacts one text, wherever that is split. It is not safe for concurrent use.
+type Redactor interface {
+	// Next takes a piece and returns what can be shown. It holds back only what could start a secret.
+	Next(piece string) string
+	// Flush ends the text and returns what was held back.
+	Flush() string
 }
 
 // Child is a nested call. It inherits its parent's session, scope and planning mode, never a grant.

@@ -28,8 +28,9 @@ const (
 type Options struct {
 	Registrar tool.Registrar
 	// Workspace is the folder in which servers start.
-	Workspace string
-	Redact    func(string) string
+	Workspace  string
+	Redact     func(string) string
+	RedactJSON func(string) string
 	// AddSecret is given the values that variables bring into headers.
 	AddSecret func(...string)
 	Log       *slog.Logger
@@ -141,7 +142,7 @@ func (u *upstream) refresh(ctx context.Context, s *session) error {
 		spec := tool.Spec{
 			Name:        u.source.Prefix + safe[d.Name],
 			Description: text.Clip(text.Valid(u.Redact(d.Description)), maxDescription),
-			Schema:      []byte(text.Valid(string(d.InputSchema))),
+			Schema:      []byte(text.Valid(u.RedactJSON(string(d.InputSchema)))),
 			ReadOnly:    d.Annotations.ReadOnly,
 			Idempotent:  d.Annotations.Idempotent,
 			Default:     tool.Ask,
