@@ -12,6 +12,8 @@ import (
 	"net/http"
 	"net/url"
 	"os"
+
+	"github.com/toolsidecar/toolsidecar/internal/variable"
 )
 
 // maxProxyReply bounds the head of a proxy's answer to CONNECT.
@@ -20,9 +22,12 @@ const maxProxyReply = 64 << 10
 // Proxy is the URL of a corporate HTTP proxy. The zero Proxy is none.
 type Proxy struct{ url *url.URL }
 
-// UnmarshalText reads a URL, after filling in ${NAME} from the environment. Empty means no proxy.
+// UnmarshalText reads a URL, after filling in ${NAME} and $NAME from the environment. Empty means no proxy.
 func (p *Proxy) UnmarshalText(text []byte) error {
-	expanded := os.ExpandEnv(string(text))
+	expanded := os.Expand(string(text), func(name string) string {
+		value, _ := variable.FromEnvironment(name) // One config serves machines with and without a proxy.
+		return value
+	})
 	if expanded == "" {
 		*p = Proxy{}
 		return nil

@@ -15,6 +15,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/toolsidecar/toolsidecar/internal/retryafter"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -90,7 +91,9 @@ func send(ctx context.Context, address string, header http.Header, payload []byt
 	if retry, err := strconv.ParseBool(response.Header.Get("X-Should-Retry")); err == nil {
 		failure.Retryable = retry
 	}
-	failure.RetryAfter = retryAfter(response.Header)
+	if wait, said := retryafter.Read(response.Header, time.Now()); said {
+		failure.RetryAfter = max(wait, time.Millisecond) // Zero would mean the usual backoff.
+	}
 	return failure
 }
 
@@ -113,22 +116,6 @@ func explanation(body []byte) string {
 	var answer struct{ Error struct{ Message string } }
 	_ = json.Unmarshal(body, &answer) // Otherwise the body speaks for itself.
 	return text.Clip(text.Valid(strings.TrimSpace(cmp.Or(answer.Error.Message, string(body)))), 500)
-}
-
-// retryAfter is zero if the server does not say.
-func retryAfter(header http.Header) time.Duration {
-	for _, h := range []struct {
-		name string
-		unit time.Duration
-	}{{"Retry-After-Ms", time.Millisecond}, {"Retry-After", time.Second}} {
-		if n, err := strconv.ParseFloat(header.Get(h.name), 64); err == nil && n >= 0 {
-			return max(time.Duration(min(n, 1e9)*float64(h.unit)), time.Millisecond)
-		}
-	}
-	if at, err := http.ParseTime(header.Get("Retry-After")); err == nil {
-		return max(time.Until(at), time.Millisecond)
-	}
-	return 0
 }
 
 // endpoint adds a path to the base URL, unless the operator wrote it there already.

@@ -13,7 +13,7 @@ const module = "github.com/toolsidecar/toolsidecar/"
 
 // layers go from the inside out. A package may import from its own layer and those before it.
 var layers = [][]string{
-	{"gen", "internal/text", "internal/spelling", "internal/crashpoint"},
+	{"gen", "internal/text", "internal/spelling", "internal/crashpoint", "internal/retryafter", "internal/variable"},
 	{"internal/tool"},
 	{
 		"internal/wire", "internal/document", "internal/statedir", "internal/arguments", "internal/policy", "internal/limit",

@@ -2,12 +2,11 @@ package sqldb
 
 import (
 	"errors"
-	"fmt"
-	"os"
-	"regexp"
 	"strings"
 
 	"github.com/jackc/pgx/v5"
+
+	"github.com/toolsidecar/toolsidecar/internal/variable"
 )
 
 // URL is a PostgreSQL connection URL, in which ${VAR} stands for a variable of the environment.
@@ -15,17 +14,9 @@ type URL struct {
 	raw string
 }
 
-var variable = regexp.MustCompile(`\$\{\w+\}`)
-
 // UnmarshalText checks the URL. No error repeats it, since it may hold a password.
 func (u *URL) UnmarshalText(text []byte) (err error) {
-	u.raw = variable.ReplaceAllStringFunc(string(text), func(match string) string {
-		value, set := os.LookupEnv(match[2 : len(match)-1])
-		if !set {
-			err = fmt.Errorf("%s is not set in the sidecar's environment", match)
-		}
-		return value
-	})
+	u.raw, err = variable.Expand(string(text), variable.FromEnvironment)
 	if err == nil && u.raw != "" {
 		_, err = u.config()
 	}

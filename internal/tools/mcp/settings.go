@@ -1,6 +1,7 @@
 package mcp
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -10,6 +11,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/variable"
 )
 
 // Servers is the config's "mcpServers" block, by name.
@@ -77,31 +80,31 @@ func (s Seconds) Warning() string {
 	return fmt.Sprintf("%.0f is read as seconds (%v); if milliseconds were meant, write %.0fms", s.Seconds(), s.Duration, s.Seconds())
 }
 
-var (
-	variable         = regexp.MustCompile(`\$\{([^}]+)\}`)
-	credentialHeader = regexp.MustCompile(`(?i)auth|token|key|secret|cookie`)
-)
+var credentialHeader = regexp.MustCompile(`(?i)auth|token|key|secret|cookie`)
 
 // expand fills in ${VAR}, ${VAR:-default}, and VS Code's ${env:VAR}, ${workspaceFolder} and ${userHome}.
 func (s Server) expand(workspace string, addSecret func(...string)) (_ Server, err error) {
 	var filled []string
+	value := func(name string) (string, error) {
+		switch name {
+		case "workspaceFolder":
+			return workspace, nil
+		case "userHome":
+			return os.Getenv("HOME"), nil
+		}
+		found, err := variable.FromEnvironment(name)
+		if err != nil {
+			return "", fmt.Errorf("its config needs ${%s}, which is not set in the sidecar's environment", name)
+		}
+		if !strings.HasSuffix(name, ":-"+found) {
+			filled = append(filled, found)
+		}
+		return found, nil
+	}
 	fill := func(text string) string {
-		return variable.ReplaceAllStringFunc(text, func(match string) string {
-			name, fallback, hasFallback := strings.Cut(strings.TrimPrefix(match[2:len(match)-1], "env:"), ":-")
-			switch value, set := os.LookupEnv(name); {
-			case name == "workspaceFolder":
-				return workspace
-			case name == "userHome":
-				return os.Getenv("HOME")
-			case hasFallback && value == "":
-				return fallback
-			case set:
-				filled = append(filled, value)
-				return value
-			}
-			err = fmt.Errorf("its config needs %s, which is not set in the sidecar's environment", match)
-			return ""
-		})
+		expanded, failure := variable.Expand(text, value)
+		err = cmp.Or(err, failure)
+		return expanded
 	}
 	s.Command, s.Cwd, s.URL = fill(s.Command), fill(s.Cwd), fill(s.URL)
 	s.Args, s.Env, s.Headers = slices.Clone(s.Args), maps.Clone(s.Env), maps.Clone(s.Headers)

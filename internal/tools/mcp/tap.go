@@ -10,13 +10,14 @@ import (
 	"net/http/httptrace"
 	"net/url"
 	"regexp"
-	"strconv"
 	"strings"
 	"sync"
 	"time"
 
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/toolsidecar/toolsidecar/internal/retryafter"
 )
 
 const (
@@ -85,8 +86,8 @@ func (t *tap) RoundTrip(r *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	if r.Method == http.MethodPost {
-		seconds, _ := strconv.ParseUint(response.Header.Get("Retry-After"), 10, 20)
-		w.note(func(e *exchange) { e.status, e.retryAfter = response.StatusCode, time.Duration(seconds)*time.Second })
+		wait, _ := retryafter.Read(response.Header, time.Now())
+		w.note(func(e *exchange) { e.status, e.retryAfter = response.StatusCode, wait })
 	}
 	body := &tappedBody{ReadCloser: response.Body, watcher: w}
 	if strings.HasPrefix(strings.ToLower(response.Header.Get("Content-Type")), "text/event-stream") {

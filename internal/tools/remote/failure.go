@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"net"
 	"net/http"
-	"strconv"
 	"strings"
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/egress"
+	"github.com/toolsidecar/toolsidecar/internal/retryafter"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -53,7 +53,7 @@ func (x *exchange) judge(call *tool.Call, r *report) *tool.Error {
 	}
 	e.Message += "."
 	e.Retryable, e.Final = retried, !retried
-	e.RetryAfter = retryAfter(x.response.Header, x.start.Add(x.elapsed))
+	e.RetryAfter, _ = retryafter.Read(x.response.Header, x.start.Add(x.elapsed))
 	if retried && call.MaxAttempts > 1 {
 		if !tool.Transient(e.Category) {
 			e.Category = tool.Unavailable // The call says that this status passes with time.
@@ -82,19 +82,6 @@ func statusFailure(status int) *tool.Error {
 		e.Category, e.Code = tool.Unavailable, "server_error"
 	}
 	return e
-}
-
-// retryAfter reads the header as seconds or as a date, and gives 0 for anything else.
-func retryAfter(header http.Header, now time.Time) time.Duration {
-	const longest = 365 * 24 * 60 * 60
-	value := header.Get("Retry-After")
-	if s, err := strconv.ParseFloat(value, 64); err == nil && s > 0 {
-		return seconds(min(s, longest))
-	}
-	if date, err := http.ParseTime(value); err == nil {
-		return max(date.Sub(now), 0)
-	}
-	return 0
 }
 
 func cancelledUnsent() *tool.Error {
