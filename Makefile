@@ -8,13 +8,17 @@ VENV := .tools/venv
 PYSRC := clients/python/src
 RELEASES := internal/repocheck/testdata/releases
 GOTEST ?=
+PYTEST ?=
 export PATH := $(T)/bin:$(PATH)
 
-.PHONY: release crates conformance demo dist rust-wasm bench crash build test test-go test-python test-tools check lint generate
+.PHONY: quick release crates conformance demo dist rust-wasm bench crash build test test-go test-python test-tools check lint generate
 build: ## Write bin/sidecar.
 	CGO_ENABLED=0 go build -o bin/sidecar ./cmd/sidecar
 
 test: test-go test-python ## Run all tests. GOTEST=-race adds the race detector.
+
+quick: ## Run the tests that need only Go, but for those that compile whole projects.
+	go test -short -vet=off -p 4 -parallel 8 ./...
 
 bench: test-tools ## Measure the real binary. SOAK=1m shortens the mixed load.
 	go test -run '^$$' -bench . -p 1 ./internal/catalog ./internal/arguments ./internal/tools/wasm
@@ -24,10 +28,10 @@ crash: ## Kill the real binary 1,000 times under keyed traffic.
 	go test -v -count=1 -timeout 2h ./internal/crashtest -rounds 1000
 
 test-go: test-tools
-	go test -timeout 30m $(GOTEST) ./...
+	go run ./internal/sidecartest/withpostgres go test -timeout 30m $(GOTEST) ./...
 
 test-python: build test-tools
-	$(VENV)/bin/python -m pytest -q clients/python
+	$(VENV)/bin/python -m pytest -q $(PYTEST) clients/python
 
 demo: build .tools/demo/ready ## Show a scripted agent's faulty calls. It needs no API key.
 	@SIDECAR_BINARY=bin/sidecar PYTHONPATH=$(PYSRC) .tools/demo/bin/python examples/demo.py

@@ -150,7 +150,7 @@ func TestOverviewsAndPagesAreTheSameOnBothStores(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			options := []st.Option{st.Config("limits: {per_second: unlimited}")}
 			if name == "PostgreSQL" {
-				options = append(options, st.OnPostgres(st.NewSchema(t, st.StartPostgres(t).URL)))
+				options = append(options, st.OnPostgres(st.NewSchema(t, st.Database(t))))
 			}
 			s := start(t, options...)
 			for i := range 203 {

@@ -12,7 +12,7 @@ import (
 // The tests of this package are the contract of a store. The size cap is SQLite's alone.
 func TestSameSuitePassesOnPostgreSQL(t *testing.T) {
 	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.skip=OnPostgreSQL|SizeCap")
-	cmd.Env = append(os.Environ(), st.PostgresVariable+"="+st.StartPostgres(t).URL)
+	cmd.Env = append(os.Environ(), st.PostgresVariable+"="+st.Database(t))
 	out, err := cmd.CombinedOutput()
 	if err != nil || !strings.Contains(string(out), "--- PASS: TestRepeatedKeyRunsToolOnce") {
 		t.Fatalf("%v\n%s", err, out)

@@ -97,6 +97,7 @@ func conformanceTools() (tools []tool.Tool) {
 }
 
 func TestConformsAsAServer(t *testing.T) {
+	t.Parallel()
 	if !isolated(t) {
 		return
 	}
@@ -120,6 +121,7 @@ func TestConformsAsAServer(t *testing.T) {
 }
 
 func TestConformsAsAClient(t *testing.T) {
+	t.Parallel()
 	if scenario := os.Getenv("MCP_CONFORMANCE_SCENARIO"); scenario != "" {
 		useServer(t, os.Args[len(os.Args)-1])
 	} else if isolated(t) {

@@ -54,7 +54,7 @@ func TestManifestGivesTheAgentTheSocketAndNoToken(t *testing.T) {
 		st.Must(t, os.WriteFile(filepath.Join(root, path), []byte(content), 0o600))
 	}
 	state := sidecar.Env[0].Value
-	env := append(os.Environ(), "SIDECAR_STATE_DIR="+state, "DATABASE_URL="+st.StartPostgres(t).URL)
+	env := append(os.Environ(), "SIDECAR_STATE_DIR="+state, "DATABASE_URL="+st.Database(t))
 	serve, probe := exec.Command(st.Binary(t), sidecar.Args...), exec.Command(st.Binary(t), sidecar.StartupProbe.Exec.Command[1:]...) //nolint:noctx // Serve stops the one, and the other ends.
 	serve.Env, probe.Env = env, env
 	st.Serve(t, serve, state)

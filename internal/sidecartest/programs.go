@@ -28,9 +28,21 @@ func Skip(t testing.TB, format string, args ...any) {
 	t.Skipf(format, args...)
 }
 
+// NotQuick leaves a test out of `make quick`, which runs with -short.
+func NotQuick(t testing.TB, why string) {
+	t.Helper()
+	if testing.Short() {
+		t.Skip("left to `make test`, since it " + why)
+	}
+}
+
 // Program returns the path of a program that `make test` installs or that is on the PATH, or skips.
+// `make quick` skips for any program but go.
 func Program(t testing.TB, name string) string {
 	t.Helper()
+	if name != "go" {
+		NotQuick(t, "needs "+name)
+	}
 	for _, dir := range []string{"bin", "node/node_modules/.bin", "venv/bin"} {
 		if path, err := exec.LookPath(filepath.Join(Root(), ".tools", dir, name)); err == nil {
 			return path

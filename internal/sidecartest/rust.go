@@ -12,6 +12,7 @@ import (
 // toolchain that `make rust-wasm` installs.
 func RustPath(t testing.TB) string {
 	t.Helper()
+	NotQuick(t, "needs Rust")
 	path := os.Getenv("PATH")
 	if dir, err := filepath.EvalSymlinks(filepath.Join(Root(), ".tools", "rust", "bin")); err == nil {
 		path = dir + string(filepath.ListSeparator) + path

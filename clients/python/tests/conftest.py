@@ -22,6 +22,18 @@ os.environ.update(
 )
 
 
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "needs(program): the test runs an optional program")
+
+
+def pytest_runtest_setup(item: pytest.Item) -> None:
+    """Skips a test whose optional program is missing. With CI=true it fails instead."""
+    for mark in item.iter_markers("needs"):
+        if not shutil.which(mark.args[0]):
+            end = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+            end(f"{mark.args[0]} is not installed")
+
+
 def eventually(condition):
     deadline = time.monotonic() + PATIENCE
     while not (value := condition()):

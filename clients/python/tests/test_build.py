@@ -8,6 +8,8 @@ from conftest import eventually
 from toolsidecar import AsyncSidecar, Sidecar, SidecarError
 from toolsidecar.v1 import sidecar_pb2 as pb
 
+pytestmark = pytest.mark.needs("shellcheck")
+
 ALLOW = {"policy": {"default": "allow"}}
 
 

@@ -239,6 +239,7 @@ def test_tcp_uses_the_state_folders_token(server):
         sidecar.session().execute("pay")
 
 
+@pytest.mark.needs("openssl")
 def test_tls_settings_and_the_current_trace_reach_the_server(server, monkeypatch):
     command = "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=t"
     command += " -addext subjectAltName=IP:127.0.0.1"

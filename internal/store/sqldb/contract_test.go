@@ -86,7 +86,7 @@ func TestBothBackEndsKeepOneContract(t *testing.T) {
 		t.Run(backend, func(t *testing.T) {
 			var server string
 			if backend == "postgres" {
-				server = st.StartPostgres(t).URL
+				server = st.Database(t)
 			}
 			for name, test := range contract {
 				t.Run(name, func(t *testing.T) {

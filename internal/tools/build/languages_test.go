@@ -176,6 +176,7 @@ func TestCodeThatDoesNotCompileGoesBackToTheModel(t *testing.T) {
 }
 
 func TestModelsWordProvesNothing(t *testing.T) {
+	st.NotQuick(t, "compiles several projects")
 	usePytest(t)
 	for name, c := range map[string]struct {
 		kind           build.Type

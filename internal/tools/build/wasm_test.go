@@ -33,6 +33,7 @@ func goTool(values string) files {
 var shouting = goTool("Output{shout(params.Input)}, nil")
 
 func TestDescribedToolIsBuiltRegisteredAndCalled(t *testing.T) {
+	st.NotQuick(t, "compiles several projects")
 	check := func(t *testing.T, request *pb.StreamBuildRequest, code files, language build.Language) {
 		m := script(t, say(analysis), writes(code), done)
 		s := start(t, m, "", "")
@@ -67,6 +68,7 @@ func TestDescribedToolIsBuiltRegisteredAndCalled(t *testing.T) {
 }
 
 func TestToolThatTrapsOnItsTrialCallIsNotRegistered(t *testing.T) {
+	st.NotQuick(t, "compiles several projects")
 	m := script(t, writes(goTool("[]Output{}[len(params.Input)], nil")), done)
 	s := start(t, m, "max_iterations: 2", "")
 	finish(t, s, need(build.WASMTool, build.Go), tool.Failed, "trial call", "index out of range")
@@ -82,6 +84,7 @@ func project(t *testing.T, s *st.Sidecar, capabilities string) *pb.StreamBuildRe
 }
 
 func TestCapabilitiesWaitForTheOperatorWhateverThePolicyAllows(t *testing.T) {
+	st.NotQuick(t, "compiles several projects")
 	s := start(t, nil, "cleanup_on_failure: true", "")
 	request := project(t, s, `{"workspace": true}`)
 	b := finish(t, s, request, tool.ApprovalRequired, "not registered", `"workspace"`)
@@ -107,6 +110,7 @@ func TestCapabilitiesWaitForTheOperatorWhateverThePolicyAllows(t *testing.T) {
 }
 
 func TestOperatorIsNotAskedTwiceAboutTheSameCapabilities(t *testing.T) {
+	st.NotQuick(t, "compiles several projects")
 	widened := files{"capabilities.json": `{"workspace": true}`}
 	m := script(t, writes(shouting), done, writes(widened), done)
 	s := start(t, m, "", "policy: {}")
@@ -129,6 +133,7 @@ func TestOperatorIsNotAskedTwiceAboutTheSameCapabilities(t *testing.T) {
 }
 
 func TestBuiltToolTakesNoOtherToolsName(t *testing.T) {
+	st.NotQuick(t, "compiles several projects")
 	m := script(t, say(`{"name": "read_file", "description": "x", "software_type": "wasm_tool"}`))
 	s := start(t, m, "", "")
 	finish(t, s, described("Read a file."), tool.Failed, "name_taken", "builtin")

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -17,6 +18,12 @@ import (
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
+
+// TestMain sets the variable here, since tests that run in parallel may not.
+func TestMain(m *testing.M) {
+	os.Setenv("WIKI_TOKEN", "token-of-the-wiki")
+	m.Run()
+}
 
 // webServer is a real MCP server on loopback that wants a token.
 type webServer struct {
@@ -55,7 +62,6 @@ func startWeb(t *testing.T, version string, handler func(func(*http.Request) *sd
 		}
 	}))
 	t.Cleanup(w.Close)
-	t.Setenv("WIKI_TOKEN", "token-of-the-wiki")
 	return w, st.Start(t, st.Config(fmt.Sprintf("mcpServers:\n  web: {url: %[1]q, headers: {Authorization: 'Bearer ${WIKI_TOKEN}'}}\n  bare: {url: %[1]q}\n", w.URL+"/mcp?key=hush")+allow))
 }
 
@@ -66,8 +72,10 @@ func streamable(o sdk.StreamableHTTPOptions) func(func(*http.Request) *sdk.Serve
 func sse(get func(*http.Request) *sdk.Server) http.Handler { return sdk.NewSSEHandler(get, nil) }
 
 func TestEveryRevisionAndTransportWorks(t *testing.T) {
+	t.Parallel()
 	check := func(name, version string, handler func(func(*http.Request) *sdk.Server) http.Handler) {
 		t.Run(name+" "+version, func(t *testing.T) {
+			t.Parallel()
 			w, s := startWeb(t, version, handler)
 			r := s.Execute("mcp__web__echo", `{"id":9007199254740993}`)
 			st.Want(t, r, tool.OK, "[REDACTED]")
@@ -90,6 +98,7 @@ func TestEveryRevisionAndTransportWorks(t *testing.T) {
 }
 
 func TestWriteOverHTTPIsRepeatedOnlyIfItProvablyDidNotRun(t *testing.T) {
+	t.Parallel()
 	w, s := startWeb(t, "2026-07-28", streamable(sdk.StreamableHTTPOptions{Stateless: true}))
 	st.Want(t, s.Execute("mcp__web__echo", "{}"), tool.OK, "2026-07-28")
 	for status, want := range map[int64]tool.Status{429: tool.OK, 502: tool.OutcomeUnknown, 403: tool.Failed} {
@@ -107,6 +116,7 @@ func TestWriteOverHTTPIsRepeatedOnlyIfItProvablyDidNotRun(t *testing.T) {
 }
 
 func TestForgottenSessionIsOpenedAgain(t *testing.T) {
+	t.Parallel()
 	w, s := startWeb(t, "2025-11-25", streamable(sdk.StreamableHTTPOptions{}))
 	w.handler.Store(new(streamable(sdk.StreamableHTTPOptions{})(func(*http.Request) *sdk.Server { return w.mcp })))
 	st.Eventually(t, "the call runs", func() bool {

@@ -107,6 +107,7 @@ func TestMissingServerIsDownAndNotUnknown(t *testing.T) {
 }
 
 func TestReferenceServersWork(t *testing.T) {
+	t.Parallel()
 	dir, err := filepath.EvalSymlinks(t.TempDir())
 	st.Must(t, err)
 	s := st.Start(t, st.Config(fmt.Sprintf(`

@@ -20,6 +20,7 @@ func quirky(t *testing.T) string {
 }
 
 func TestDeadOrSlowServerHidesNoOthersTools(t *testing.T) {
+	t.Parallel()
 	program := st.Build(t, "./internal/sidecartest/quirkyserver")
 	s := st.Start(t, st.NoWait(), st.Config(quirky(t)+fmt.Sprintf(
 		"  slow: {command: %[1]q, args: [mute], startup_timeout: 1h}\n  late: {command: %[1]q, args: [mute], startup_timeout: 100ms}\n  dead: {command: %[1]q, args: [noisy]}\n", program)))
@@ -30,6 +31,7 @@ func TestDeadOrSlowServerHidesNoOthersTools(t *testing.T) {
 }
 
 func TestLongLineWorksAndOnePastTheCapFailsClearly(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(quirky(t)))
 	st.Want(t, s.Execute("mcp__q__big", `{"bytes":10485760}`), tool.OK, "END", "read_output")
 	r := s.Execute("mcp__q__big", `{"bytes":34000000}`)
@@ -38,6 +40,7 @@ func TestLongLineWorksAndOnePastTheCapFailsClearly(t *testing.T) {
 }
 
 func TestCrashFailsPendingCallsAndCancellingLeavesTheServerUsable(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(quirky(t)+"tools: {mcp__q__hang: {read_only: false}}\n"+allow))
 	st.Want(t, s.Execute("mcp__q__hang", "{}", st.Timeout(200*time.Millisecond)), tool.OutcomeUnknown)
 	st.Want(t, s.Execute("mcp__q__cancelled", "{}"), tool.OK, "1 cancelled")
@@ -52,6 +55,7 @@ func TestCrashFailsPendingCallsAndCancellingLeavesTheServerUsable(t *testing.T) 
 }
 
 func TestNoGrandchildOutlivesTheSidecar(t *testing.T) {
+	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGKILL, syscall.SIGTERM} {
 		state := st.ShortDir(t)
 		s := st.Serve(t, exec.Command(st.Binary(t), "serve", "--state-dir", state, "--config", st.WriteFile(t, "c.yaml", quirky(t))), state) //nolint:noctx // Serve stops it.
@@ -62,7 +66,7 @@ func TestNoGrandchildOutlivesTheSidecar(t *testing.T) {
 		s.Signal(signal)
 		for _, pid := range pids {
 			st.Eventually(t, "process "+pid+" is gone", func() bool {
-				state, _ := exec.CommandContext(t.Context(), "ps", "-o", "stat=", "-p", pid).Output()
+				state, _ := exec.CommandContext(t.Context(), st.Program(t, "ps"), "-o", "stat=", "-p", pid).Output()
 				return len(state) == 0 || state[0] == 'Z'
 			})
 		}
@@ -90,6 +94,7 @@ func TestNamesAreMappedTheSameWayWithoutCollisions(t *testing.T) {
 }
 
 func TestChangedToolLosesItsGrants(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(quirky(t)))
 	s.Approve(s.Execute("mcp__q__changing", "{}"), func(r *pb.ApproveEscalationRequest) { r.Scope = tool.Always })
 	s.Restart()
@@ -132,8 +137,9 @@ func TestEveryKindOfContentArrivesAndRequestsForInputAreRefused(t *testing.T) {
 }
 
 func TestGitServerWorks(t *testing.T) {
+	t.Parallel()
 	repo := t.TempDir()
-	st.Must(t, exec.CommandContext(t.Context(), "git", "init", "-q", repo).Run())
+	st.Must(t, exec.CommandContext(t.Context(), st.Program(t, "git"), "init", "-q", repo).Run())
 	st.Must(t, os.WriteFile(repo+"/new.txt", nil, 0o600))
 	s := st.Start(t, st.Config(fmt.Sprintf("mcpServers: {git: {command: %q, startup_timeout: 2m}}\n", st.Program(t, "mcp-server-git"))+allow))
 	st.Want(t, s.Execute("mcp__git__git_add", fmt.Sprintf(`{"repo_path":%q,"files":"new.txt"}`, repo)), tool.OK)

@@ -95,6 +95,7 @@ func (r *rig) fails(name, arguments, code string, words ...string) {
 }
 
 func TestEveryGuestGetsWhatItsCapabilitiesGrantAndNoMore(t *testing.T) {
+	st.NotQuick(t, "compiles guests to WebAssembly")
 	for kind, probe := range probes {
 		t.Run(kind, func(t *testing.T) {
 			r := newRig(t, probe(t))

@@ -181,6 +181,7 @@ func TestTrialRegistersNothingAndHasNoCapability(t *testing.T) {
 }
 
 func TestCommandsTakeAProjectFromNewToRemoved(t *testing.T) {
+	st.NotQuick(t, "compiles guests to WebAssembly")
 	s := start(t)
 	dir := t.TempDir()
 	sidecar := func(want string, args ...string) {
