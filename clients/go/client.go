@@ -23,6 +23,7 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/statedir"
+	"github.com/toolsidecar/toolsidecar/internal/text"
 )
 
 const maxMessageBytes = 32 << 20
@@ -95,11 +96,10 @@ func Dial(ctx context.Context, o Options) (*Client, error) {
 }
 
 func where(dir statedir.Dir, address string) string {
-	quote := func(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
 	if local, err := dir.Address(); err == nil && local == address {
-		return "--state-dir " + quote(string(dir))
+		return "--state-dir " + text.ShellWord(string(dir))
 	}
-	return "--address " + quote(address) + " --token-file OPERATOR_TOKEN_FILE"
+	return "--address " + text.ShellWord(address) + " --token-file OPERATOR_TOKEN_FILE"
 }
 
 func (o *Options) discover() (_ statedir.Dir, err error) {

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/toolsidecar/toolsidecar/internal/config"
+	"github.com/toolsidecar/toolsidecar/internal/text"
 )
 
 func initCommand() *cobra.Command {
@@ -40,7 +41,7 @@ func initCommand() *cobra.Command {
 			if err = errors.Join(err, f.Close(), os.WriteFile(filepath.Join(filepath.Dir(path), "sidecar.schema.json"), config.Schema, 0o644)); err != nil {
 				return err
 			}
-			fmt.Printf("Wrote %s, and sidecar.schema.json beside it. Use it with: sidecar serve --config %[2]s\n", path, shellQuote(path))
+			fmt.Printf("Wrote %s, and sidecar.schema.json beside it. Use it with: sidecar serve --config %[2]s\n", path, text.ShellWord(path))
 			return nil
 		},
 	}

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
-	"regexp"
 	"strings"
 	"syscall"
 	"time"
@@ -16,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/toolsidecar/toolsidecar/internal/daemon"
+	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -113,12 +113,5 @@ func greet(d *daemon.Daemon, configFile string) {
 		fmt.Printf("  %s was left alone, since a config starts programs. To use it, pass --config.\n", unasked)
 	}
 	fmt.Printf("Try it:\n  grpcurl -plaintext -d '{\"tool\": \"list_dir\", \"arguments\": \"{}\"}' %s toolsidecar.v1.SidecarService/ExecuteTool\n",
-		shellQuote(d.Addresses[0]))
-}
-
-func shellQuote(s string) string {
-	if regexp.MustCompile(`^[\w/:.@%+=,-]+$`).MatchString(s) {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+		text.ShellWord(d.Addresses[0]))
 }

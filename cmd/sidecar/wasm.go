@@ -57,7 +57,7 @@ func wasmNewCommand() *cobra.Command {
 				name = "NAME"
 			}
 			fmt.Printf("Edit %s, and then:\n  cd %s\n  %s\n  sidecar wasm add %s --name %s --capabilities capabilities.json --workspace %s\n",
-				filepath.Join(dir, project.Entry), shellQuote(dir), project.Build, project.Artifact, name, `"$OLDPWD"`)
+				filepath.Join(dir, project.Entry), text.ShellWord(dir), project.Build, project.Artifact, name, `"$OLDPWD"`)
 			return nil
 		},
 	}

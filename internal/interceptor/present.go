@@ -148,21 +148,11 @@ func (p *pass) bound(r *tool.Result) {
 		return
 	}
 	r.Truncated = true
-	p.whole = headAndTail(whole, maxWholeOutput, func(_, n int) string {
+	p.whole = text.Fit(whole, maxWholeOutput, func(_, n int) string {
 		return fmt.Sprintf("\n[%d bytes are lost here: at most %d MiB of an output are kept.]\n", n, maxWholeOutput>>20)
 	})
-	r.Text = headAndTail(full, limit-len(notes), func(offset, n int) string {
+	r.Text = text.Fit(full, limit-len(notes), func(offset, n int) string {
 		hint := fmt.Sprintf(` Read them with read_output {"execution_id": %q, "offset": %d}.`, p.ExecutionID, offset)
 		return fmt.Sprintf("\n[Truncated: %d of %d bytes are left out here.%s]\n", n, len(full), readable(hint))
 	}) + notes
-}
-
-// headAndTail cuts the middle out of s, so that it fits in limit bytes with a marker in the gap.
-func headAndTail(s string, limit int, marker func(offset, n int) string) string {
-	if len(s) <= limit {
-		return s
-	}
-	room := limit - len(marker(len(s), len(s)))
-	head, tail := text.Head(s, room/2), text.Tail(s, room/2)
-	return head + marker(len(head), len(s)-len(head)-len(tail)) + tail
 }

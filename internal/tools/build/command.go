@@ -129,11 +129,3 @@ func (f *flaw) Error() string { return f.message }
 func flawf(code, format string, args ...any) error {
 	return &flaw{code, fmt.Sprintf(format, args...)}
 }
-
-// quote makes one word of a shell command.
-func quote(s string) string {
-	if s != "" && !notInName.MatchString(strings.NewReplacer(".", "", "/", "").Replace(s)) {
-		return s
-	}
-	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
-}

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/text"
 )
 
 var pipRequirement = regexp.MustCompile(`^[A-Za-z0-9][\w.-]*(\[[\w, .-]*\])?\s*([<>=!~][\w<>=!~.*+, ]*)?(;[^@/]*)?$`)
@@ -33,7 +34,7 @@ func (j *job) fetchLine(ctx context.Context) (string, error) {
 			if line = strings.TrimSpace(line); line != "" && !pipRequirement.MatchString(line) {
 				return "", flawf("fetch_failed", "requirements.txt may hold only names and versions, since a path, URL or option could run code: %q", line)
 			} else if line != "" {
-				wanted = append(wanted, quote(line))
+				wanted = append(wanted, text.ShellWord(line))
 			}
 		}
 		if j.o.RunTests && j.execute(ctx, "", `python3 -c 'import pytest' 2>/dev/null`, sandbox.Command{}, nil) != nil {

@@ -163,10 +163,7 @@ func (j *job) act(ctx context.Context, turn *llm.Turn) (failure string, _ error)
 }
 
 func shorten(s string, limit int) string {
-	if len(s) <= limit {
-		return s
-	}
-	return text.Head(s, limit/2) + "\n[The middle is left out. Read or print a smaller part to see it.]\n" + text.Tail(s, limit/2)
+	return text.CutMiddle(s, limit, func(int, int) string { return "\n[The middle is left out. Read or print a smaller part to see it.]\n" })
 }
 
 // trim fits the turns into a number of bytes: it shortens old results first, then drops the oldest

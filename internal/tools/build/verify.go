@@ -18,6 +18,7 @@ import (
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm/guest"
 )
 
@@ -209,7 +210,7 @@ func (j *job) checkService(ctx context.Context) error {
 	}
 	port := l.Addr().(*net.TCPAddr).Port
 	l.Close()
-	line := strings.TrimSpace(j.recipe.runner + " " + quote("./"+j.artifact))
+	line := strings.TrimSpace(j.recipe.runner + " " + text.ShellWord("./"+j.artifact))
 	service, err := j.start(ctx, line, sandbox.Command{Env: []string{"PORT=" + strconv.Itoa(port)}, Ports: []int{port}}, nil)
 	if err != nil {
 		return err

@@ -109,9 +109,5 @@ func blamesSandbox(output, root string) bool {
 }
 
 func cutMiddle(s string, limit int) string {
-	if len(s) <= limit {
-		return s
-	}
-	head, tail := text.Head(s, limit/2), text.Tail(s, limit/2)
-	return fmt.Sprintf("%s\n[%d bytes of output are left out here.]\n%s", head, len(s)-len(head)-len(tail), tail)
+	return text.CutMiddle(s, limit, func(_, n int) string { return fmt.Sprintf("\n[%d bytes of output are left out here.]\n", n) })
 }
