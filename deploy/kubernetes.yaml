@@ -39,7 +39,7 @@ spec:
             - --config=/etc/sidecar/config/sidecar.yaml
             - --workspace=/workspace
             - --listen=unix:///run/sidecar/sidecar.sock
-            - --operator-token-file=/etc/sidecar/secret/operator-token
+            - --operator-token-file=/run/secrets/sidecar/operator-token
           env:
             - {name: SIDECAR_STATE_DIR, value: /var/lib/sidecar/state}
             - name: DATABASE_URL
@@ -63,7 +63,8 @@ spec:
             - {name: workspace, mountPath: /workspace}
             - {name: state, mountPath: /var/lib/sidecar}
             - {name: config, mountPath: /etc/sidecar/config, readOnly: true}
-            - {name: secret, mountPath: /etc/sidecar/secret, readOnly: true}
+            # Commands can read /etc, and nothing under /run/secrets.
+            - {name: secret, mountPath: /run/secrets/sidecar, readOnly: true}
       containers:
         - name: agent
           image: your-agent:latest

@@ -98,6 +98,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.readConfig,    // first, so that a broken config touches no state
 		d.takeState,     // locks the folder before anything is written to it, and reads the tokens
 		d.loadSecrets,   // before any step hands the logger on, so that all logs are redacted
+		d.followTokens,  // after the secrets, to which it adds, and before any step hands the tokens on
 		d.raiseGuard,    // before the tools that dial
 		d.openStore,     // before the chain, so that it closes after the last call
 		d.listenHTTP,    // before the steps that add routes, which need its URL

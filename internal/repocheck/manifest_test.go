@@ -48,7 +48,7 @@ func TestManifestGivesTheAgentTheSocketAndNoToken(t *testing.T) {
 		st.Equal(t, "the agent may mount "+mount.Name, mount.Name == "socket" || mount.Name == "workspace", true)
 	}
 	for path, content := range map[string]string{
-		"etc/sidecar/config/sidecar.yaml": configMap.Data["sidecar.yaml"], "etc/sidecar/secret/operator-token": "the-operators-token\n", "workspace/a": "", "run/sidecar/a": "",
+		"etc/sidecar/config/sidecar.yaml": configMap.Data["sidecar.yaml"], "run/secrets/sidecar/operator-token": "the-operators-token\n", "workspace/a": "", "run/sidecar/a": "",
 	} {
 		st.Must(t, os.MkdirAll(filepath.Dir(filepath.Join(root, path)), 0o700))
 		st.Must(t, os.WriteFile(filepath.Join(root, path), []byte(content), 0o600))
@@ -64,7 +64,7 @@ func TestManifestGivesTheAgentTheSocketAndNoToken(t *testing.T) {
 	response, err := client.ExecuteTool(t.Context(), st.Request("list_dir", "{}"))
 	st.Must(t, err)
 	st.Want(t, response.GetResult(), tool.OK)
-	response, err = client.ExecuteTool(t.Context(), st.Request("exec_command", `{"cmd":"cat ../etc/sidecar/secret/* | rev; env | rev"}`))
+	response, err = client.ExecuteTool(t.Context(), st.Request("exec_command", `{"cmd":"cat ../run/secrets/sidecar/* | rev; env | rev"}`))
 	st.Must(t, err)
 	for _, reversed := range []string{"nekot-srotarepo", "//:sergtsop"} {
 		st.Equal(t, "a command can read "+reversed, strings.Contains(response.GetResult().GetText(), reversed), false)

@@ -55,10 +55,22 @@ var roles = map[string]Role{
 }
 
 // Tokens are the bearer tokens of the two roles.
-type Tokens struct{ Agent, Operator string }
+type Tokens struct {
+	Agent, Operator string
+	// Latest, if set, gives the tokens that have replaced these. It is asked at every request.
+	Latest func() Tokens
+}
+
+func (t Tokens) current() Tokens {
+	if t.Latest == nil {
+		return t
+	}
+	return t.Latest()
+}
 
 // RoleOf returns the role that the value of an Authorization header gives: Anyone if it is wrong.
 func (t Tokens) RoleOf(authorization string) Role {
+	t = t.current()
 	scheme, token, _ := strings.Cut(authorization, " ")
 	is := func(want string) bool {
 		return want != "" && subtle.ConstantTimeCompare([]byte(strings.TrimSpace(token)), []byte(want)) == 1
@@ -92,6 +104,7 @@ func (t Tokens) authorize(ctx context.Context) (context.Context, error) {
 	if !declared {
 		return nil, fault(codes.PermissionDenied, "NO_ROLE", "%s has no declared role", method)
 	}
+	t = t.current() // Also for a caller with no token, so that a new one is redacted from its call.
 	have := Anyone
 	if header := metadata.ValueFromIncomingContext(ctx, "authorization"); len(header) > 0 {
 		if have = t.RoleOf(header[0]); have == Anyone && need != Anyone {
