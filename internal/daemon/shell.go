@@ -47,12 +47,15 @@ func (d *Daemon) addShellTools() (err error) {
 		}
 	}
 	d.workers.Go(d.announceSandbox)
-	commands := shell.New(d.Sandbox, redact)
+	commands := shell.New(d.Sandbox)
 	return d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "shell", Tools: commands.Tools(), OnSessionEnd: commands.CloseSession})
 }
 
 func (d *Daemon) announceSandbox() {
 	status := d.Sandbox.Status()
+	if status.Defect != "" {
+		d.log.Warn(status.Defect)
+	}
 	switch status.Tier {
 	case sandbox.Full:
 		d.log.Info("commands run in the sandbox", "tier", status.Tier)

@@ -8,13 +8,14 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox/rules"
 )
 
-// Git's files are read here and never by git, which would run what a repository's config tells it to.
+// Git is never run in a repository, since it would run what the config there tells it to.
 
 const (
 	maxGitFile    = 1 << 20
@@ -24,7 +25,11 @@ const (
 
 // readSmall reads a regular file that a command may have made, and gives nothing for any other.
 func readSmall(path string, limit int64) []byte {
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+	return readRegular(path, 0, limit)
+}
+
+func readRegular(path string, flags int, limit int64) []byte {
+	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK|flags, 0)
 	if err != nil {
 		return nil
 	}
@@ -79,6 +84,7 @@ func (s *Sandbox) surveyRepository(f *findings, tree string, isRoot bool) {
 				f.rules = append(f.rules, rules.Rule{Path: filepath.Join(common, name), Effect: rules.Open})
 			}
 			f.rules = append(f.rules, newRule(rules.Protect, filepath.Join(dir, "gitdir")))
+			f.mainGitDir = common
 		}
 	} else {
 		dir = dotGit // So that a link on the way is pinned.
@@ -87,7 +93,7 @@ func (s *Sandbox) surveyRepository(f *findings, tree string, isRoot bool) {
 	for i := 0; i < len(dirs) && i < maxGitDirs; i++ {
 		dir := dirs[i]
 		below := []string{dir} // A submodule's name may hold slashes.
-		if exists(filepath.Join(dir, "HEAD")) {
+		if i == 0 && isFolder(Resolve(dir)) || isGitDir(dir) {
 			below = []string{filepath.Join(dir, "modules"), filepath.Join(dir, "worktrees")}
 			for _, name := range rules.GitControls {
 				f.rules = append(f.rules, newRule(rules.Protect, filepath.Join(dir, name)))
@@ -100,7 +106,8 @@ func (s *Sandbox) surveyRepository(f *findings, tree string, isRoot bool) {
 			return
 		}
 		for _, parent := range below {
-			entries, _ := os.ReadDir(parent)
+			entries, err := os.ReadDir(parent)
+			f.missed(Resolve(parent), err)
 			for _, entry := range entries {
 				if entry.IsDir() {
 					dirs = append(dirs, filepath.Join(parent, entry.Name()))
@@ -108,6 +115,15 @@ func (s *Sandbox) surveyRepository(f *findings, tree string, isRoot bool) {
 			}
 		}
 	}
+}
+
+// isGitDir tells a submodule's or worktree's git folder from one that only holds such folders. HEAD
+// alone would not do, since a command can move it.
+func isGitDir(dir string) bool {
+	return slices.ContainsFunc([]string{"HEAD", "config", "commondir"}, func(name string) bool {
+		info, err := os.Lstat(filepath.Join(dir, name))
+		return err == nil && !info.IsDir()
+	})
 }
 
 // namedInConfig protects the hooks and further config files that a repository's config points to.

@@ -1,10 +1,13 @@
 package sandbox
 
 import (
+	"errors"
+	"io/fs"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox/rules"
 )
@@ -60,6 +63,52 @@ func (s *Sandbox) absolute(dir, path string) string {
 func exists(path string) bool {
 	_, err := os.Lstat(path)
 	return err == nil
+}
+
+// unknown reports whether an error leaves open what is at a path.
+func unknown(err error) bool {
+	return err != nil && !errors.Is(err, fs.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) && !errors.Is(err, syscall.ELOOP)
+}
+
+func mayExist(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil || unknown(err)
+}
+
+// reachable gives the path, or the folder above it that keeps the sidecar from looking at it.
+func reachable(path string) string {
+	for path != "/" {
+		if _, err := os.Lstat(path); !unknown(err) {
+			break
+		}
+		path = filepath.Dir(path)
+	}
+	return path
+}
+
+// glob gives the paths that match an absolute pattern, and the folders in which it could not look.
+func glob(pattern string) (matches, unread []string) {
+	if !strings.ContainsAny(pattern, `*?[\`) {
+		return []string{pattern}, nil
+	}
+	dirs, unread := glob(filepath.Dir(pattern))
+	for _, dir := range dirs {
+		name := filepath.Base(pattern)
+		if !strings.ContainsAny(name, `*?[\`) {
+			matches = append(matches, filepath.Join(dir, name))
+			continue
+		}
+		entries, err := os.ReadDir(dir)
+		if unknown(err) {
+			unread = append(unread, dir)
+		}
+		for _, entry := range entries {
+			if ok, _ := filepath.Match(name, entry.Name()); ok { // Validate has checked it.
+				matches = append(matches, filepath.Join(dir, entry.Name()))
+			}
+		}
+	}
+	return matches, unread
 }
 
 // systemPaths is what every command may read.

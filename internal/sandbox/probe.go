@@ -23,6 +23,8 @@ type Status struct {
 	Why string
 	// NotEnforced lists what the full tier would enforce and this one does not.
 	NotEnforced []string
+	// Defect says what ordinary work fails in this tier on this machine, if any does.
+	Defect string
 	// Err is set if the mode names a tier that does not work here.
 	Err error
 
@@ -45,6 +47,9 @@ func Probe(mode Tier, dir string) Status {
 	var reasons []string
 	for _, tier := range tiers {
 		err := try(tier, status.abi, dir)
+		if errors.Is(err, errNoRenames) {
+			status.Defect, err = err.Error(), nil
+		}
 		if err == nil {
 			status.Tier = tier
 			break
@@ -83,7 +88,17 @@ func notEnforced(tier Tier, abi int) []string {
 	return gaps
 }
 
-// try runs a command that must be able to write to one folder, and not to the one above it.
+var errNoRenames = errors.New(`commands cannot rename or link a file into another folder ("Invalid cross-device link"), ` +
+	"since Landlock forbids that before Linux 5.19; mv copies instead, but many build tools fail")
+
+// trial must be able to write to its folder, and not to the one above it. It tries ln, which Landlock
+// treats as a rename, since mv would fall back on copying.
+const (
+	trial         = "echo >yes && ! echo >../no || exit 1; mkdir a && ln yes same || exit 0; ln yes a/ || exit 18"
+	noRenamesExit = 18
+)
+
+// try runs the trial command.
 func try(tier Tier, abi int, parent string) error {
 	switch {
 	case runtime.GOOS != "linux":
@@ -109,7 +124,7 @@ func try(tier Tier, abi int, parent string) error {
 	defer k.Close()
 	system, links := resolveAll(rules.Toolchain, systemPaths)
 	confinement, _ := append(system, rules.Rule{Path: inside, Effect: rules.Open}).Sorted().Confinement(disk{}, tier == Full, inside, links)
-	job := helper.Job{Path: "/bin/sh", Args: []string{"sh", "-c", "echo >yes && ! echo >../no"}, Dir: inside, Confinement: confinement}
+	job := helper.Job{Path: "/bin/sh", Args: []string{"sh", "-c", trial}, Env: []string{"PATH=/usr/bin:/bin:/run/current-system/sw/bin"}, Dir: inside, Confinement: confinement}
 	p := process.New(io.Discard)
 	if err := k.Start(ctx, p, &job); err != nil {
 		return err
@@ -119,8 +134,17 @@ func try(tier Tier, abi int, parent string) error {
 	case <-ctx.Done():
 		return errors.New("a trial command did not end")
 	}
+	if p.ExitCode() == noRenamesExit {
+		return errNoRenames
+	}
 	if code := p.ExitCode(); code != 0 {
 		return fmt.Errorf("a trial command exited with %d", code)
 	}
 	return nil
+}
+
+// UnixSockets reports whether confined commands can make Unix sockets.
+func (s *Sandbox) UnixSockets() bool {
+	status := s.Status()
+	return status.Tier == Full && (status.abi >= helper.ABISockets || s.o.UnixSockets)
 }

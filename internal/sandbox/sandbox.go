@@ -39,6 +39,7 @@ type Sandbox struct {
 	fixed          func() *fixedRules
 	makeHome       func() (gitIgnore string, err error)
 	seedCargo      func()
+	maven          func() mavenSettings
 	// environments has that of confined commands (true) and that of the others.
 	environments map[bool]func() environment
 
@@ -64,6 +65,7 @@ func New(o Options) (*Sandbox, error) {
 		s.environments[confined] = sync.OnceValue(func() environment { return s.environment(confined) })
 	}
 	s.seedCargo = sync.OnceFunc(s.linkCrates)
+	s.maven = sync.OnceValue(s.readMavenSettings)
 	if err := RemoveAll(s.tempBase()); err != nil { // A crash leaves these behind.
 		o.Log.Warn("old temp folders of commands cannot be removed", "error", err)
 	}
@@ -92,6 +94,7 @@ func (s *Sandbox) CloseRoot(root string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.scans, root)
+	_ = os.Remove(s.memoryFile(root)) // If it stays, it protects only what exists.
 }
 
 // Close ends every process, and refuses new ones.

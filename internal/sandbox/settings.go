@@ -21,6 +21,9 @@ type Settings struct {
 	// Env passes variables on by name or pattern, or sets them as NAME=VALUE.
 	Env     []string        `yaml:"env"`
 	Network NetworkSettings `yaml:"network"`
+	// UnixSockets allows Unix sockets in the full tier also where the kernel cannot tell a command's own
+	// from the host's.
+	UnixSockets bool `yaml:"unix_sockets"`
 	// MaxCommands and MaxProcesses bound what runs at once in a session.
 	MaxCommands  int           `yaml:"max_commands"`
 	MaxProcesses int           `yaml:"max_processes"`

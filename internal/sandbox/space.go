@@ -30,6 +30,7 @@ type space struct {
 	s    *Sandbox
 	key  spaceKey
 	temp string
+	desk *desk
 	// used and resting belong to the Sandbox's lock.
 	used    time.Time
 	resting bool
@@ -54,6 +55,7 @@ func (s *Sandbox) enter(key spaceKey) (*space, error) {
 		case sp == nil:
 			s.makeRoom()
 			sp = &space{s: s, key: key, temp: filepath.Join(s.tempBase(), rand.Text()[:10]), keepers: map[bool]*process.Keeper{}}
+			sp.desk = newDesk(sp.temp + ".desk")
 			s.spaces[key] = sp
 		}
 		sp.used, sp.resting = time.Now(), false
@@ -160,7 +162,7 @@ func (sp *space) closeLocked() {
 		k.Close()
 	}
 	clear(sp.keepers)
-	if err := RemoveAll(sp.temp); err != nil {
+	if err := errors.Join(RemoveAll(sp.temp), RemoveAll(sp.desk.dir)); err != nil {
 		sp.s.o.Log.Warn("a session's temp folder cannot be removed", "error", err)
 	}
 }

@@ -3,6 +3,7 @@ package sandbox
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -43,7 +44,8 @@ func resolveAll(e rules.Effect, paths []string) (rs rules.List, links []helper.L
 	return rs, links
 }
 
-// fixedRules are resolved once, before any command could lay a link in their way.
+// fixedRules are resolved once, before any command could lay a link in their way. Those that close a
+// path are also resolved for each command: see closedNow.
 type fixedRules struct {
 	toolchains, credentials, settings, own rules.List
 	links                                  []helper.Link
@@ -78,6 +80,35 @@ func (s *Sandbox) findFixedRules() *fixedRules {
 	return f
 }
 
+// closedNow adds where the closed paths lead just now, since a secret may be rotated by swapping a link.
+func (s *Sandbox) closedNow(root string, atStart rules.List, hide, protect []string) rules.List {
+	rs := slices.Clone(atStart)
+	for i, path := range slices.Concat(hide, protect) {
+		if path == "" {
+			continue
+		}
+		r := newRule(rules.Hide, s.absolute(s.o.Workspace, path))
+		if i >= len(hide) {
+			r.Effect = rules.Protect
+		}
+		if !slices.ContainsFunc(rs, func(old rules.Rule) bool { return reflect.DeepEqual(old, r) }) {
+			rs = append(rs, r)
+		}
+		if volume := r.Volume(); volume != "" && !Within(volume, root) {
+			rs = append(rs, rules.Rule{Path: volume, Effect: r.Effect})
+		}
+	}
+	return rs
+}
+
+func (s *Sandbox) ownNow(root string) rules.List {
+	return s.closedNow(root, s.fixed().own, s.o.Hidden, s.o.ReadOnly)
+}
+
+func (s *Sandbox) credentialsNow(root string) rules.List {
+	return s.closedNow(root, s.fixed().credentials, credentialPaths, nil)
+}
+
 // hidePatterns gives the operator's patterns as absolute ones.
 func (s *Sandbox) hidePatterns() (patterns []string) {
 	literal := strings.NewReplacer(`\`, `\\`, "*", `\*`, "?", `\?`, "[", `\[`)
@@ -94,10 +125,10 @@ func (s *Sandbox) hidePatterns() (patterns []string) {
 // rulesFor gives the rules of a command under root. found are those that depend on what is in root now.
 func (s *Sandbox) rulesFor(root string, found rules.List, extra Permissions) rules.List {
 	f := s.fixed()
-	rs := slices.Concat(f.toolchains, rules.List{{Path: root, Effect: rules.Open}, {Path: s.home, Effect: rules.Open}}, f.credentials, found, f.settings)
+	rs := slices.Concat(f.toolchains, rules.List{{Path: root, Effect: rules.Open}, {Path: s.home, Effect: rules.Open}}, s.credentialsNow(root), found, f.settings)
 	for _, pattern := range s.hidePatterns() {
-		matches, _ := filepath.Glob(pattern) // Validate has checked it.
-		for _, path := range matches {
+		matches, unread := glob(pattern)
+		for _, path := range slices.Concat(matches, unread) {
 			rs = append(rs, newRule(rules.Hide, path))
 		}
 	}
@@ -107,7 +138,8 @@ func (s *Sandbox) rulesFor(root string, found rules.List, extra Permissions) rul
 	for _, path := range extra.Write {
 		rs = append(rs, rules.Rule{Path: path, Effect: rules.Open})
 	}
-	return append(rs, f.own...).Sorted()
+	rs = append(rs, s.ownNow(root)...).Sorted()
+	return rs.Sealed(reachable)
 }
 
 // A View is the rules for one root, as they stood when it was made.
@@ -120,7 +152,8 @@ type View struct {
 
 // View returns the rules that the file tools keep to under a root, whatever the tier.
 func (s *Sandbox) View(root string) *View {
-	return &View{s, root, s.rulesFor(root, s.survey(root).rules, Permissions{}), s.hidePatterns()}
+	found, _ := s.survey(root, maxViewed) // What it could not read is hidden, and Access knows the rest by name.
+	return &View{s: s, root: root, rules: s.rulesFor(root, found.rules, Permissions{}), patterns: s.hidePatterns()}
 }
 
 // Access judges a resolved path in the root, which need not exist.
@@ -165,12 +198,11 @@ func (s *Sandbox) Unguarded(root string, extra Permissions) string {
 	if s.Status().Tier != Landlock {
 		return ""
 	}
-	f := s.fixed()
 	rs := s.rulesFor(root, nil, extra)
-	for _, r := range slices.Concat(f.own, f.credentials) {
+	for _, r := range slices.Concat(s.ownNow(root), s.credentialsNow(root)) {
 		for _, path := range append([]string{r.Path}, r.Via...) {
 			inWritable := slices.ContainsFunc(rs, func(w rules.Rule) bool { return w.Effect == rules.Open && Within(w.Path, path) })
-			if inWritable && rs.At(r.Path) != Writable && exists(r.Path) {
+			if inWritable && rs.At(r.Path) != Writable && mayExist(r.Path) {
 				return path
 			}
 		}

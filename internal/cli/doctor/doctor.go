@@ -124,6 +124,9 @@ func (r *report) sandbox(s sandbox.Status) {
 	default:
 		r.add(Warning, "sandbox", "the landlock tier does not enforce: "+strings.Join(s.NotEnforced, "; "), fix+", with sandbox.mode: auto.")
 	}
+	if s.Defect != "" {
+		r.add(Warning, "sandbox", s.Defect, "Run on Linux 5.19 or later.")
+	}
 }
 
 // fixes go by words in the reason why a server is down. The first that matches counts.

@@ -16,7 +16,8 @@ import (
 
 // A cell is a thread that has made the base of a root, and waits for the command that will live in it.
 type cell struct {
-	base []Mount
+	base        []Mount
+	unixSockets bool
 	// work takes one function to run on the thread. Closing it ends the thread.
 	work chan func()
 
@@ -26,8 +27,8 @@ type cell struct {
 	err    error
 }
 
-func newCell(base []Mount) *cell {
-	c := &cell{base: base, work: make(chan func(), 1)}
+func newCell(base []Mount, unixSockets bool) *cell {
+	c := &cell{base: base, unixSockets: unixSockets, work: make(chan func(), 1)}
 	go func() {
 		runtime.LockOSThread() // Never undone, so the thread ends with the goroutine.
 		c.err = c.prepare()
@@ -50,7 +51,7 @@ func (c *cell) prepare() (err error) {
 	if err := c.root.mount(c.base, nil); err != nil {
 		return err
 	}
-	return restrictCalls(&Confinement{Isolated: true})
+	return restrictCalls(&Confinement{Isolated: true, UnixSockets: c.unixSockets})
 }
 
 func (k *keeper) startIsolated(id uint32, fds []int) {
@@ -70,18 +71,18 @@ func (k *keeper) startIsolated(id uint32, fds []int) {
 		answer(err)
 		return
 	}
-	base := job.Confinement.Base
+	base, unixSockets := job.Confinement.Base, job.Confinement.UnixSockets
 	c := k.cell.Swap(nil)
-	if c != nil && !slices.Equal(c.base, base) {
+	if c != nil && (!slices.Equal(c.base, base) || c.unixSockets != unixSockets) {
 		close(c.work)
 		c = nil
 	}
 	if c == nil {
-		c = newCell(base)
+		c = newCell(base, unixSockets)
 	}
 	c.work <- func() {
 		answer(k.forkConfined(c, id, job, fds[1], fds[2]))
-		if old := k.cell.Swap(newCell(base)); old != nil {
+		if old := k.cell.Swap(newCell(base, unixSockets)); old != nil {
 			close(old.work)
 		}
 	}

@@ -33,6 +33,12 @@ type Confinement struct {
 	Links        []Link
 	// Pins are paths that must keep their names.
 	Pins []string
+	// Redirects are files in whose place the command finds a symbolic link.
+	Redirects []Link
+	// UnixSockets lets an isolated command make Unix sockets. From ABISockets on it can connect only to
+	// its own, and to those under SocketDir.
+	UnixSockets bool
+	SocketDir   string
 	// GitIgnore is the content of the file at GitIgnorePath.
 	GitIgnore string
 	// Connect and Bind are the TCP ports that a command may use when it is not Isolated.
@@ -41,11 +47,12 @@ type Confinement struct {
 	MaxTasks uint64
 }
 
-// The versions of Landlock that can restrict truncation, TCP ports and signals.
+// The versions of Landlock that can restrict truncation, TCP ports, signals and Unix sockets.
 const (
 	ABITruncate = 3
 	ABIPorts    = 4
 	ABISignals  = 6
+	ABISockets  = 9
 )
 
 // GitIgnorePath is where an isolated command finds Confinement.GitIgnore.

@@ -3,7 +3,9 @@ package helper
 import (
 	"errors"
 	"fmt"
+	"os"
 	"slices"
+	"strings"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -19,7 +21,7 @@ const (
 	readAccess = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_READ_DIR
 	// fileAccess is all that a rule may give to what is not a folder.
 	fileAccess = unix.LANDLOCK_ACCESS_FS_EXECUTE | unix.LANDLOCK_ACCESS_FS_READ_FILE | unix.LANDLOCK_ACCESS_FS_WRITE_FILE |
-		unix.LANDLOCK_ACCESS_FS_TRUNCATE | unix.LANDLOCK_ACCESS_FS_IOCTL_DEV
+		unix.LANDLOCK_ACCESS_FS_TRUNCATE | unix.LANDLOCK_ACCESS_FS_IOCTL_DEV | unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
 	ruleNetPort = 2
 )
 
@@ -49,6 +51,9 @@ func applyLandlock(c *Confinement, terminal int) error {
 	if abi >= abiIoctl {
 		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_IOCTL_DEV
 	}
+	if abi >= ABISockets {
+		attr.Handled_access_fs |= unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX
+	}
 	// Namespaces do both of these better: they let the commands of a session reach each other.
 	if !c.Isolated && len(c.Connect)+len(c.Bind) > 0 {
 		attr.Handled_access_net = unix.LANDLOCK_ACCESS_NET_BIND_TCP | unix.LANDLOCK_ACCESS_NET_CONNECT_TCP
@@ -62,10 +67,15 @@ func applyLandlock(c *Confinement, terminal int) error {
 	}
 	defer unix.Close(int(fd))
 	r := ruleset{fd, attr.Handled_access_fs}
-	write := r.handled &^ (unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK)
+	write := r.handled &^ (unix.LANDLOCK_ACCESS_FS_MAKE_CHAR | unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK | unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX)
 	var errs []error
 	if c.Isolated {
 		errs = append(errs, r.allowPath("/", readAccess))
+	}
+	if c.UnixSockets && abi >= ABISockets {
+		for _, path := range sessionSockets(c) {
+			errs = append(errs, r.allowPath(path, unix.LANDLOCK_ACCESS_FS_RESOLVE_UNIX))
+		}
 	}
 	for _, m := range slices.Concat(c.Base, c.Mounts) {
 		switch {
@@ -93,6 +103,31 @@ func applyLandlock(c *Confinement, terminal int) error {
 		return errno
 	}
 	return nil
+}
+
+// maxSocketPaths bounds the rules that sessionSockets makes.
+const maxSocketPaths = 1000
+
+// sessionSockets lists the paths under which only the session can have made a socket. A rule on a folder
+// also holds for what is mounted in it, such as a workspace under /tmp. Then the folder's other entries stand in.
+func sessionSockets(c *Confinement) (paths []string) {
+	mounted := map[string]bool{}
+	for _, m := range slices.Concat(c.Base, c.Mounts) {
+		if rest, inside := strings.CutPrefix(m.Path, c.SocketDir+"/"); inside {
+			name, _, _ := strings.Cut(rest, "/")
+			mounted[name] = true
+		}
+	}
+	if len(mounted) == 0 {
+		return []string{c.SocketDir}
+	}
+	entries, _ := os.ReadDir(c.SocketDir) // What is not listed stays forbidden.
+	for _, entry := range entries {
+		if !mounted[entry.Name()] && entry.Type()&(os.ModeDir|os.ModeSocket) != 0 && len(paths) < maxSocketPaths {
+			paths = append(paths, c.SocketDir+"/"+entry.Name())
+		}
+	}
+	return paths
 }
 
 func (r ruleset) allowPath(path string, access uint64) error {

@@ -81,6 +81,11 @@ func (r *newRoot) enter(c *Confinement, terminal int) error {
 	if err := r.mount(c.Mounts, c.Pins); err != nil {
 		return err
 	}
+	for i, link := range c.Redirects {
+		if err := r.redirect(link, "dev/.link"+strconv.Itoa(i)); err != nil {
+			return fmt.Errorf("redirect %s: %w", link.Path, err)
+		}
+	}
 	if c.GitIgnore != "" {
 		if err := r.writeFile(GitIgnorePath, c.GitIgnore); err != nil {
 			return fmt.Errorf("write %s: %w", GitIgnorePath, err)
@@ -241,8 +246,11 @@ func (r *newRoot) attach(tree int, path string) error {
 
 func (r *newRoot) cover(path string) error {
 	target, err := openPath(r.fd, "."+path, 0)
-	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.EACCES) {
-		return nil // What cannot be reached needs no cover.
+	if errors.Is(err, unix.ENOENT) {
+		return nil
+	}
+	if above, _ := split(path); errors.Is(err, unix.EACCES) && above != "" {
+		return r.cover(above) // The command could make that folder searchable again.
 	}
 	if err != nil {
 		return err
@@ -257,6 +265,24 @@ func (r *newRoot) cover(path string) error {
 	if err != nil {
 		return err
 	}
+	return moveMount(tree, target)
+}
+
+// redirect mounts a symbolic link, which it makes at scratch, on a file.
+func (r *newRoot) redirect(link Link, scratch string) error {
+	if err := unix.Symlinkat(link.Target, r.fd, scratch); err != nil {
+		return err
+	}
+	tree, err := unix.OpenTree(r.fd, scratch, cloneFlags|unix.AT_SYMLINK_NOFOLLOW)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(tree)
+	target, err := openPath(r.fd, "."+link.Path, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(target)
 	return moveMount(tree, target)
 }
 

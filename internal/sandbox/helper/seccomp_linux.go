@@ -51,14 +51,18 @@ func filter(c *Confinement, arch uint32) program {
 	case len(c.Connect)+len(c.Bind) > 0: // Landlock's rules for ports bind nothing but plain TCP.
 		internet = slices.Concat(socketType, is(unix.SOCK_STREAM, argument(2), is(0, allow), is(unix.IPPROTO_TCP, allow)), deny)
 	}
+	local := deny
+	if c.UnixSockets {
+		local = allow
+	}
 	const x32 = 0x40000000
 	p := slices.Concat(
 		load(offsetArch), program{{Code: unix.BPF_JMP | unix.BPF_JEQ | unix.BPF_K, K: arch, Jt: 1}}, fail(unix.ENOSYS),
 		load(offsetNumber), when(unix.BPF_JGE, x32, fail(unix.ENOSYS)),
-		is(unix.SYS_SOCKET, argument(0), is(unix.AF_INET, internet), is(unix.AF_INET6, internet),
+		is(unix.SYS_SOCKET, argument(0), is(unix.AF_INET, internet), is(unix.AF_INET6, internet), is(unix.AF_UNIX, local),
 			is(unix.AF_NETLINK, argument(2), is(unix.NETLINK_ROUTE, allow)), deny),
 		// One of a pair of datagram sockets can still send to any path.
-		is(unix.SYS_SOCKETPAIR, socketType, is(unix.SOCK_STREAM, allow), is(unix.SOCK_SEQPACKET, allow), deny),
+		is(unix.SYS_SOCKETPAIR, socketType, is(unix.SOCK_STREAM, allow), is(unix.SOCK_SEQPACKET, allow), local),
 		is(unix.SYS_IOCTL, argument(1), is(unix.TIOCSTI, deny), is(unix.TIOCLINUX, deny), allow),
 		is(unix.SYS_CLONE, argument(0), when(unix.BPF_JSET, unix.CLONE_NEWUSER, deny), allow),
 		is(unix.SYS_UNSHARE, argument(0), when(unix.BPF_JSET, unix.CLONE_NEWUSER, deny), allow),

@@ -47,11 +47,14 @@ type Process struct {
 
 	mu    sync.Mutex
 	notes []string
+	// refused lists the first hosts that the proxy refused, and refusal holds the news of one more.
+	refused []string
+	refusal chan struct{}
 }
 
 // New returns a Process for a Keeper to start. Its fields must not change after that.
 func New(output io.Writer) *Process {
-	p := &Process{output: output, token: rand.Text(), Tidy: func() {}, drained: make(chan struct{}, 1)}
+	p := &Process{output: output, token: rand.Text(), Tidy: func() {}, drained: make(chan struct{}, 1), refusal: make(chan struct{}, 1)}
 	for _, c := range []*chan struct{}{&p.reaped, &p.groupEnded, &p.copied, &p.exited, &p.gone} {
 		*c = make(chan struct{})
 	}
@@ -92,6 +95,10 @@ func (p *Process) Notes() []string {
 	defer p.mu.Unlock()
 	notes := p.notes
 	p.notes = nil
+	select {
+	case <-p.refusal:
+	default:
+	}
 	return notes
 }
 
@@ -106,6 +113,23 @@ func (p *Process) Note(format string, args ...any) {
 		p.notes = append(p.notes, note)
 	case len(p.notes) == maxNotes:
 		p.notes = append(p.notes, fmt.Sprintf("The sandbox has more to say than these %d notes.", maxNotes))
+	}
+}
+
+// Refusal gets a value when a host is refused for the first time. Notes takes it.
+func (p *Process) Refusal() <-chan struct{} { return p.refusal }
+
+func (p *Process) refuse(host, note string) {
+	p.Note("%s", note)
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if slices.Contains(p.refused, host) || len(p.refused) == maxNotes {
+		return
+	}
+	p.refused = append(p.refused, host)
+	select {
+	case p.refusal <- struct{}{}:
+	default:
 	}
 }
 

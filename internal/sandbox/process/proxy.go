@@ -158,12 +158,12 @@ func (x *Proxy) dial(ctx context.Context, p *Process, address string) (net.Conn,
 		return conn, 0, nil
 	}
 	if !p.Hosts.MatchURL(target) {
-		p.Note("%s%s.", RefusedHost, shown)
-		return nil, http.StatusForbidden, fmt.Errorf("the sandbox does not allow %s", shown)
+		p.refuse(shown, RefusedHost+shown+". The operator can add it to sandbox.network.allow.")
+		return nil, http.StatusForbidden, fmt.Errorf("the sandbox does not allow %s, which is not in sandbox.network.allow", shown)
 	}
 	conn, err := x.guard.Dial(ctx, address, p.Registries.MatchURL(target))
 	if blocked, ok := errors.AsType[*egress.BlockedError](err); ok {
-		p.Note("The address guard refused %s: %v", shown, blocked)
+		p.refuse(shown, fmt.Sprintf("The address guard refused %s: %v", shown, blocked))
 		return nil, http.StatusForbidden, err
 	}
 	return conn, http.StatusBadGateway, err

@@ -50,6 +50,7 @@ func (rs List) Confinement(disk Disk, isolated bool, temp string, links []helper
 			c.Pins = append(c.Pins, rs.renamable(filepath.Dir(r.Path))...)
 		}
 	}
+	c.SocketDir = tempPath
 	own := []helper.Mount{{Kind: helper.Devices, Path: "/dev"}, {Kind: helper.Write, Path: tempPath, Source: temp}}
 	if tempPath == "/tmp" {
 		own = append(own, foldersInTemp(c.Mounts)...)

@@ -89,3 +89,34 @@ func (rs List) Above(path string) Access {
 func Within(dir, path string) bool {
 	return strings.HasPrefix(path, dir) && (len(path) == len(dir) || dir == "/" || path[len(dir)] == '/')
 }
+
+// Volume gives the folder of a Kubernetes volume that the rule's path is a key of, or "". The kubelet
+// writes each version to a new folder there and swaps the link "..data", so only a rule on the whole
+// volume holds for a command that is running meanwhile.
+func (r Rule) Volume() string {
+	for _, link := range r.Via {
+		if filepath.Base(link) == "..data" {
+			return filepath.Dir(link)
+		}
+	}
+	return ""
+}
+
+// Sealed hides each writable folder whose mode bars the way to a closed path. Nothing in it can be
+// covered, and a command could change the mode back. reachable gives a path, or the folder that bars it.
+func (rs List) Sealed(reachable func(path string) string) List {
+	sealed := slices.Clone(rs)
+	for _, r := range rs {
+		if r.Effect > Protect || rs.At(r.Path) == Writable || !rs.everWritable(r.Path) {
+			continue
+		}
+		if dir := reachable(r.Path); dir != r.Path && rs.At(dir) == Writable {
+			sealed = append(sealed, Rule{Path: dir, Effect: Hide})
+		}
+	}
+	return sealed.Sorted()
+}
+
+func (rs List) everWritable(path string) bool {
+	return slices.ContainsFunc(rs, func(r Rule) bool { return r.Effect == Open && Within(r.Path, path) })
+}

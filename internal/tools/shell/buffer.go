@@ -18,6 +18,8 @@ type buffer struct {
 	mu         sync.Mutex
 	head, tail []byte
 	dropped    int64
+	// redactor sees the output first, so that no cut and no read ends inside a secret.
+	redactor tool.Redactor
 	// partial is the start of a character whose rest has not come yet.
 	partial  []byte
 	listener func(tool.Event)
@@ -32,6 +34,11 @@ func (b *buffer) listen(listener func(tool.Event)) {
 func (b *buffer) Write(p []byte) (int, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	b.add([]byte(b.redactor.Next(string(p))))
+	return len(p), nil
+}
+
+func (b *buffer) add(p []byte) {
 	whole := p
 	if len(b.partial) > 0 {
 		whole = append(b.partial, p...) //nolint:gocritic // partial is replaced below.
@@ -46,7 +53,6 @@ func (b *buffer) Write(p []byte) (int, error) {
 	if len(b.tail) > 2*keptBytes {
 		b.trim()
 	}
-	return len(p), nil
 }
 
 func (b *buffer) trim() {
@@ -55,10 +61,13 @@ func (b *buffer) trim() {
 	}
 }
 
-// take empties the buffer and stops the listener. With last, no more output is expected.
+// take empties the buffer and stops the listener. With last, the command has ended, and nothing is held back.
 func (b *buffer) take(last bool) string {
 	b.mu.Lock()
 	defer b.mu.Unlock()
+	if last {
+		b.add([]byte(b.redactor.Flush()))
+	}
 	b.trim()
 	head, tail, dropped := b.head, b.tail, b.dropped
 	b.head, b.tail, b.dropped, b.listener = nil, nil, 0, nil

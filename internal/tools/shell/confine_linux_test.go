@@ -168,6 +168,13 @@ func init() {
 	if len(os.Args) < 3 || os.Args[0] != "lacking" {
 		return
 	}
+	if os.Args[1] == "renames" { // A ruleset that does not handle them forbids them, as Landlock's first version does.
+		attr := unix.LandlockRulesetAttr{Handled_access_fs: unix.LANDLOCK_ACCESS_FS_MAKE_BLOCK}
+		fd, _, _ := unix.Syscall(unix.SYS_LANDLOCK_CREATE_RULESET, uintptr(unsafe.Pointer(&attr)), unsafe.Sizeof(attr), 0)
+		_ = unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0)
+		_, _, _ = unix.Syscall(unix.SYS_LANDLOCK_RESTRICT_SELF, fd, 0, 0)
+		panic(syscall.Exec(os.Args[2], os.Args[2:], os.Environ()))
+	}
 	const load, equal, hasBits, end = 0x20, 0x15, 0x45, 0x06
 	filter := []unix.SockFilter{{Code: load}, {Code: equal, K: unix.SYS_CLONE, Jf: 3}, {Code: load, K: 16}, {Code: hasBits, K: unix.CLONE_NEWUSER, Jf: 1}}
 	if os.Args[1] == "landlock" {
@@ -193,6 +200,15 @@ func TestSandboxNeverWeakensSilently(t *testing.T) {
 		st.Eventually(t, "the log says why", func() bool {
 			return strings.Contains(content(s.log), "create namespaces") && strings.Contains(content(s.log), "private loopback")
 		})
+	})
+	t.Run("where renames across folders fail it says so", func(t *testing.T) {
+		s := serve(t, lacking(t, "renames"), st.ShortDir(t))
+		st.Want(t, s.execute(t, line("mkdir a; touch f; ln f a/")), tool.OK, "Linux 5.19")
+		st.Eventually(t, "the log says so", func() bool { return strings.Contains(content(s.log), "Linux 5.19") })
+	})
+	t.Run("without Unix sockets the hint names the setting", func(t *testing.T) {
+		s := serve(t, lacking(t, "namespaces"), st.ShortDir(t))
+		st.Want(t, s.execute(t, line(`perl -MSocket -e 'socket(S, AF_UNIX, SOCK_STREAM, 0) or die $!'`)), tool.OK, "sandbox.unix_sockets")
 	})
 	t.Run("a tier that must be had stops the start", func(t *testing.T) {
 		config := filepath.Join(t.TempDir(), "c.yaml")

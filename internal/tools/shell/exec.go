@@ -68,6 +68,8 @@ type execArgs struct {
 		Write   []string `json:"fs_write"`
 		Network []string `json:"network"`
 	} `json:"additional_permissions"`
+
+	reading reading
 }
 
 // plan reads a call as the command to start, and what the gate must know of it.
@@ -80,6 +82,10 @@ func (e execCommand) plan(call *tool.Call) (a execArgs, c sandbox.Command, trait
 		return a, c, traits, tool.Invalid(`cmd holds a NUL byte, which no command line can; write it as $'\0' or use printf`)
 	case len(a.Cmd) > maxLineBytes:
 		return a, c, traits, tool.Invalid("cmd has %d bytes and the limit is %d; put long content in a file with write_file", len(a.Cmd), maxLineBytes)
+	}
+	a.reading = readLine(a.Cmd)
+	if err := a.reading.refusal(); err != nil {
+		return a, c, traits, err
 	}
 	c = sandbox.Command{Session: call.Session.ID, Root: call.Root, TTY: a.TTY}
 	if traits.LeavesGuard, err = e.readPermissions(a, &c); err != nil {
@@ -95,6 +101,7 @@ func (e execCommand) plan(call *tool.Call) (a execArgs, c sandbox.Command, trait
 	if c.Args = []string{shell, "-c", a.Cmd}; a.Login {
 		c.Args = []string{shell, "-l", "-c", a.Cmd}
 	}
+	c.Pipeline = a.reading.pipeline && filepath.Base(shell) == "bash"
 	if strings.HasPrefix(a.Cmd, "-") || strings.HasPrefix(a.Cmd, "+") {
 		c.Args[len(c.Args)-1] = " " + a.Cmd // Or the shell would take it for an option.
 	}
@@ -216,16 +223,17 @@ func (e execCommand) Run(ctx context.Context, call *tool.Call) (tool.Output, err
 		return tool.Output{}, unsent(tool.AsError(err))
 	}
 	c := newCommand(call, a.TTY)
-	plan.Output = c.output
+	plan.Output, c.pipeline = c.output, plan.Pipeline
 	switch c.Process, err = e.sandbox.Start(ctx, plan); {
 	case errors.Is(err, sandbox.ErrTooMany):
 		return tool.Output{}, unsent(tool.Answerf(tool.ResourceExhausted, "too_many_commands", `%v. Wait for one with write_stdin, or stop one with chars "\u0003".`, err))
 	case err != nil:
 		return tool.Output{}, unsent(tool.Answerf(tool.SandboxFailure, "start_failed", "the command could not be started: %v", err))
 	}
+	e.noteHidden(c.Process, a.reading, plan.Dir)
 	c.turn <- struct{}{}
 	defer func() { <-c.turn }()
-	if !wait(ctx, c.Exited(), a.yield(execYield)) {
+	if !c.await(ctx, c.Exited(), a.yield(execYield)) {
 		c.Kill()
 		wait(context.WithoutCancel(ctx), c.Gone(), killPatience)
 		return e.report(c, a.waiting), ctx.Err()
@@ -239,6 +247,25 @@ const killPatience = 5 * time.Second
 func unsent(err *tool.Error) *tool.Error {
 	err.Delivery, err.Final = tool.Unsent, true
 	return err
+}
+
+// refusalPatience is how long a command has to end by itself once a host was refused. Many would try again for minutes.
+const refusalPatience = 2 * time.Second
+
+// await is wait that also ends soon after a host is refused, so that the model hears of it.
+func (c *command) await(ctx context.Context, done <-chan struct{}, limit time.Duration) bool {
+	deadline := time.Now().Add(limit)
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	select {
+	case <-done:
+	case <-timer.C:
+	case <-c.Refusal():
+		return wait(ctx, done, min(refusalPatience, time.Until(deadline)))
+	case <-ctx.Done():
+		return closed(done)
+	}
+	return true
 }
 
 // wait reports false if ctx ended first.

@@ -33,10 +33,12 @@ type outcome struct {
 const (
 	askForHost = `To ask the operator for a host, repeat the call with "sandbox_permissions": "with_additional_permissions", ` +
 		`"additional_permissions": {"network": ["HOST"]} and a justification.`
-	askForMore = `The sandbox may have caused this failure: commands can write only to the workspace and $TMPDIR, cannot change git's hooks or config, ` +
-		`see no credentials, and have no network or Unix sockets. If the command needs more, ask the operator: repeat the call with a justification and ` +
+	askForMore = `The sandbox may have caused this failure: commands can write only to the workspace and $TMPDIR, cannot change git's hooks or most of its config, ` +
+		`see no credentials, and reach neither the network nor the host's Unix sockets. If the command needs more, ask the operator: repeat the call with a justification and ` +
 		`"sandbox_permissions": "with_additional_permissions" plus "additional_permissions" ({"fs_read": [...], "fs_write": [...], "network": [...]}), ` +
 		`or "require_escalated" to run outside the sandbox.`
+	askForSockets = `Commands have no Unix sockets here. In the full tier the operator can allow them with sandbox.unix_sockets.`
+	shareSockets  = `A Unix socket that one command makes for the next must lie in $TMPDIR.`
 )
 
 // symptoms are how programs word, in lower case, the errors that the sandbox gives them.
@@ -50,7 +52,7 @@ func (s *Shell) report(c *command, w waiting) tool.Output {
 	exited := closed(c.Exited())
 	gone := closed(c.Gone())
 	exited = exited || gone
-	output := text.Valid(s.redact(c.output.take(gone)))
+	output := text.Valid(c.output.take(gone || exited && !c.exitTold))
 	if c.tty {
 		output = strings.ReplaceAll(output, "\r\n", "\n")
 	}
@@ -59,6 +61,14 @@ func (s *Shell) report(c *command, w waiting) tool.Output {
 		o.Notes = append(o.Notes, askForHost)
 	} else if exited && !c.exitTold && c.ExitCode() != 0 && c.Tier.Confines() && blamesSandbox(output, c.root) {
 		o.Notes = append(o.Notes, askForMore)
+		if !s.sandbox.UnixSockets() {
+			o.Notes = append(o.Notes, askForSockets)
+		} else if strings.Contains(strings.ToLower(text.Tail(output, 16<<10)), "sock") {
+			o.Notes = append(o.Notes, shareSockets)
+		}
+	}
+	if exited && !c.exitTold {
+		o.Notes = append(o.Notes, s.exitNotes(c, output)...)
 	}
 	if w.MaxTokens > 0 {
 		output = cutMiddle(output, int(min(w.MaxTokens, 1<<20))*bytesPerToken)
@@ -89,6 +99,18 @@ func (s *Shell) report(c *command, w waiting) tool.Output {
 	}
 	data, _ := json.Marshal(o) // It holds only text and numbers.
 	return tool.Output{Text: output + "[" + status + "]", JSON: data, Gist: output + cmp.Or(gist, "running")}
+}
+
+// exitNotes explain an exit code that would mislead.
+func (s *Shell) exitNotes(c *command, output string) (notes []string) {
+	if note := c.pipeNote(); note != "" {
+		notes = append(notes, note)
+	}
+	defect := s.sandbox.Status().Defect
+	if defect != "" && c.Tier.Confines() && (strings.Contains(output, "cross-device") || strings.Contains(output, "EXDEV")) {
+		notes = append(notes, "In this machine's sandbox, "+defect+".")
+	}
+	return notes
 }
 
 // blamesSandbox reports whether a failure reads like one of the sandbox's making. What a command may

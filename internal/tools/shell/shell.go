@@ -19,7 +19,6 @@ const maxUnread = 256
 // Shell knows the commands that outlived the call that started them.
 type Shell struct {
 	sandbox *sandbox.Sandbox
-	redact  func(string) string
 
 	mu       sync.Mutex
 	lastID   int
@@ -30,7 +29,7 @@ type Shell struct {
 type command struct {
 	*sandbox.Process
 	session, root string
-	tty           bool
+	tty, pipeline bool
 	// traits are those of the call that started it. Input to it is held to the same.
 	traits tool.Traits
 	// identity differs between any two commands, also across restarts.
@@ -42,10 +41,10 @@ type command struct {
 	exitTold bool
 }
 
-// New makes the tools' state. redact masks secrets, so that no cut of the output leaves half of one.
-func New(box *sandbox.Sandbox, redact func(string) string) *Shell {
+// New makes the tools' state.
+func New(box *sandbox.Sandbox) *Shell {
 	// Ids start anywhere, so that one from before a restart is unlikely to name another command.
-	return &Shell{sandbox: box, redact: redact, lastID: 1000 + mathrand.IntN(80000), commands: map[int]*command{}}
+	return &Shell{sandbox: box, lastID: 1000 + mathrand.IntN(80000), commands: map[int]*command{}}
 }
 
 // Tools returns exec_command and write_stdin.
@@ -62,7 +61,7 @@ func (s *Shell) CloseSession(id string) {
 func newCommand(call *tool.Call, tty bool) *command {
 	return &command{
 		session: call.Session.ID, root: call.Root, tty: tty, traits: call.Traits, identity: rand.Text(),
-		output: &buffer{listener: call.Progress}, turn: make(chan struct{}, 1),
+		output: &buffer{listener: call.Progress, redactor: call.Secrets.Stream()}, turn: make(chan struct{}, 1),
 	}
 }
 

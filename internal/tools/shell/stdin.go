@@ -107,7 +107,7 @@ func (w writeStdin) Run(ctx context.Context, call *tool.Call) (tool.Output, erro
 	if c.exitTold {
 		done = c.Gone()
 	}
-	if !wait(ctx, done, time.Until(deadline)) {
+	if !c.await(ctx, done, time.Until(deadline)) {
 		c.output.listen(nil)
 		return tool.Output{}, ctx.Err() // The output stays for the next call.
 	}
