@@ -1,17 +1,13 @@
 package toolsidecar
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"regexp"
 	"strings"
-	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
-	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/text"
@@ -23,18 +19,9 @@ type Tool struct {
 	// Schema replaces the one that is inferred from the function's argument.
 	Schema                              json.RawMessage
 	ReadOnly, Idempotent, NeedsApproval bool
+	// EffectKey is a CEL expression, such as "string(args.order)". Calls with the same value are one effect.
+	EffectKey string
 }
-
-// ToolError is a function's failure with a category. Any other error is an EXECUTION_ERROR.
-type ToolError struct {
-	Category      pb.ErrorCategory
-	Code, Message string
-	// Retryable is the function's word that repeating the call is safe.
-	Retryable  bool
-	RetryAfter time.Duration
-}
-
-func (e *ToolError) Error() string { return e.Message }
 
 type function struct {
 	spec *pb.HostedTool
@@ -68,7 +55,7 @@ func Register[A, R any](c *Client, t Tool, run func(context.Context, A) (R, erro
 	c.host.add(&function{
 		spec: &pb.HostedTool{
 			Name: t.Name, Description: t.Description, InputSchemaJson: string(encoded),
-			ReadOnly: t.ReadOnly, Idempotent: t.Idempotent, NeedsApproval: t.NeedsApproval,
+			ReadOnly: t.ReadOnly, Idempotent: t.Idempotent, NeedsApproval: t.NeedsApproval, EffectKey: t.EffectKey,
 		},
 		run: func(ctx context.Context, arguments string) (any, error) {
 			var args A
@@ -85,7 +72,7 @@ func Register[A, R any](c *Client, t Tool, run func(context.Context, A) (R, erro
 
 type callKey struct{}
 
-// CallFrom returns the call that a function serves, with its session and idempotency key, or nil.
+// CallFrom returns the call that a function serves, with its session and effect id, or nil.
 func CallFrom(ctx context.Context) *pb.HostedCall {
 	call, _ := ctx.Value(callKey{}).(*pb.HostedCall)
 	return call
@@ -111,13 +98,4 @@ func (f *function) serve(ctx context.Context, call *pb.HostedCall) (result *pb.H
 		return &pb.HostedResult{Text: text.Valid("The call succeeded, and its output is not JSON: " + err.Error())}
 	}
 	return &pb.HostedResult{OutputJson: text.Valid(strings.TrimSpace(encoded.String()))}
-}
-
-func failure(err error) *pb.HostedResult {
-	e, _ := errors.AsType[*ToolError](err)
-	e = cmp.Or(e, &ToolError{})
-	return &pb.HostedResult{Error: &pb.ToolError{
-		Category: e.Category, Code: text.Valid(e.Code), Message: text.Valid(text.Clip(err.Error(), 8<<10)),
-		Retryable: e.Retryable, RetryAfter: durationpb.New(e.RetryAfter),
-	}}
 }

@@ -108,7 +108,7 @@ func (h *host) register(ctx context.Context) error {
 		if s.version == version {
 			return nil
 		}
-		registration := &pb.ToolRegistration{ToolHostId: h.id}
+		registration := &pb.ToolRegistration{ToolHostId: h.id, AnswersCancelled: true}
 		for _, f := range functions {
 			registration.Tools = append(registration.Tools, f.spec)
 		}
@@ -170,7 +170,7 @@ func (h *host) answer(ctx context.Context, s *stream, call *pb.HostedCall) {
 	result := functions[call.GetTool()].serve(ctx, call)
 	switch {
 	case result.GetError() != nil && ctx.Err() != nil:
-		return // A function that was stopped halfway has not failed: its outcome is unknown.
+		result.OutcomeUnknown = true // A function that was stopped halfway has not failed.
 	case proto.Size(result) > maxMessageBytes-1024: // Sending it would end the stream, and with it every other call.
 		result = failure(&ToolError{
 			Category: pb.ErrorCategory_ERROR_CATEGORY_RESOURCE_EXHAUSTED, Code: "output_too_large", Message: "it ran, but its output is over the limit of 32 MiB.",

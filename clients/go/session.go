@@ -27,6 +27,8 @@ type SessionOptions struct {
 	ID, Principal string
 	Planning      bool
 	Labels        map[string]string
+	// HoldRepeats should be set where a model decides whether to call again.
+	HoldRepeats bool
 	// Tools holds the patterns of the tools in scope. Nil means the client's functions and the MCP
 	// tools. Builtins adds to them: "*" stands for all that the sidecar has.
 	Tools, Builtins, Disabled []string
@@ -73,7 +75,7 @@ func (s *Session) message() *pb.Session {
 	}
 	return &pb.Session{
 		Id: s.o.ID, TurnId: turn, Planning: s.o.Planning, Principal: s.o.Principal, Labels: s.o.Labels, ToolHostId: s.client.host.id,
-		AllowedTools: &pb.ToolPatterns{Patterns: slices.Concat(patterns, s.o.Builtins)}, DisabledTools: s.o.Disabled,
+		AllowedTools: &pb.ToolPatterns{Patterns: slices.Concat(patterns, s.o.Builtins)}, DisabledTools: s.o.Disabled, HoldRepeats: s.o.HoldRepeats,
 	}
 }
 

@@ -43,6 +43,7 @@ func historyCommand() *cobra.Command {
 		Short: "Show the journal of calls, or one call in full",
 		Example: `  sidecar history
   sidecar history --session support-12 --status refused --since 1h
+  sidecar history --unresolved
   sidecar history --follow
   sidecar history --json --limit 0 > calls.jsonl`,
 		Args: cobra.MaximumNArgs(1),
@@ -67,6 +68,7 @@ func historyCommand() *cobra.Command {
 	flags.StringVar(&h.filter.SessionId, "session", "", "only calls of the session with this `id`")
 	flags.StringVar(&h.filter.Tool, "tool", "", "only calls of the tool with this `name`")
 	flags.StringVar(&status, "status", "", "only calls that ended so, such as refused or outcome_unknown")
+	flags.BoolVar(&h.filter.Unresolved, "unresolved", false, "only calls whose outcome is unknown and has not been settled")
 	flags.DurationVar(&since, "since", 0, "only calls of the last hour (1h), and so on")
 	flags.IntVarP(&limit, "limit", "n", 50, "how many of the latest calls to show; 0 shows all")
 	flags.BoolVarP(&h.follow, "follow", "f", false, "go on printing calls as they end")
@@ -148,6 +150,14 @@ func (h *history) printEnded(ctx context.Context) error {
 
 const historyRow = "%-15s  %-36s  %-12s  %-17s  %7s  %s\n"
 
+// statusWord says how a call ended or, if that was unknown, how it was settled.
+func statusWord(call *pb.Call) string {
+	if resolution := call.GetResolution(); resolution != nil {
+		return word(resolution.GetOutcome(), outcomePrefix)
+	}
+	return strings.Replace(word(call.GetResult().GetStatus(), statusPrefix), "unspecified", "open", 1)
+}
+
 func (h *history) print(ctx context.Context, calls []*pb.Call) error {
 	for _, call := range calls {
 		r := call.GetResult()
@@ -165,7 +175,7 @@ func (h *history) print(ctx context.Context, calls []*pb.Call) error {
 			}
 		default:
 			fmt.Printf(historyRow, call.GetCreateTime().AsTime().Local().Format(time.Stamp), r.GetExecutionId(), cell(call.GetSessionId(), 12),
-				strings.Replace(word(r.GetStatus(), statusPrefix), "unspecified", "open", 1), r.GetDuration().AsDuration().Round(time.Millisecond),
+				statusWord(call), r.GetDuration().AsDuration().Round(time.Millisecond),
 				cell(cmp.Or(r.GetTool(), r.GetRequestedTool())+" "+call.GetArguments(), 80))
 		}
 	}

@@ -38,6 +38,8 @@ func main() {
 		callCommand(),
 		buildCommand(),
 		historyCommand(),
+		resolveCommand(),
+		acceptLossCommand(),
 		approvalsCommand(),
 		approveCommand(),
 		denyCommand(),

@@ -15,28 +15,17 @@ import (
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/arguments"
+	"github.com/toolsidecar/toolsidecar/internal/policy"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// Override is one entry of the config's "tools" block.
-type Override struct {
-	ReadOnly   *bool         `yaml:"read_only"`
-	Idempotent *bool         `yaml:"idempotent"`
-	Timeout    time.Duration `yaml:"timeout"`
-	Retry      tool.Retry    `yaml:"retry"`
-	Repeats    *tool.Limit   `yaml:"repeats"`
-	Disabled   *bool         `yaml:"disabled"`
-}
-
-// Overrides is the config's "tools" block, by pattern. Where two patterns set the same thing for a
-// tool, the one with more literal characters wins.
-type Overrides map[string]Override
-
 // An Entry is a registered tool with the operator's overrides applied. It never changes.
 type Entry struct {
-	Tool     tool.Tool
-	Spec     tool.Spec
-	Schema   *arguments.Schema
+	Tool   tool.Tool
+	Spec   tool.Spec
+	Schema *arguments.Schema
+	// Settings holds what the operator has said of the tool, over what the tool declares of the same.
+	Settings Override
 	disabled bool
 	// server and own are the parts of a name such as mcp__SERVER__OWN. Any other name is all own.
 	server, own string
@@ -86,6 +75,12 @@ func (c *Catalog) Register(s tool.Source) error {
 		e := declare(t, &s)
 		if names[e.Spec.Name] || e.Spec.Name == "" {
 			return fmt.Errorf("the tool name %q is empty or stands twice", e.Spec.Name)
+		}
+		if e.Spec.EffectKey != "" {
+			e.Settings.EffectKey = &policy.Expression{}
+			if err := e.Settings.EffectKey.UnmarshalText([]byte(e.Spec.EffectKey)); err != nil {
+				return fmt.Errorf("%w: the effect_key of %q: %w", tool.ErrBadSpec, e.Spec.Name, err)
+			}
 		}
 		names[e.Spec.Name] = true
 		next.declared = append(next.declared, e)
@@ -139,7 +134,7 @@ func declare(t tool.Tool, from *tool.Source) *Entry {
 	if len(spec.Schema) == 0 {
 		spec.Schema = []byte(`{"type":"object"}`)
 	}
-	spec.Source, spec.Kind = source, from.Kind
+	spec.Source, spec.Kind, spec.Sandboxed = source, from.Kind, from.Sandboxed
 	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %t %t%s",
 		source, spec.Name, spec.Description, arguments.Canonical(string(spec.Schema)), spec.ReadOnly, spec.Idempotent, spec.Definition))
 	spec.Definition = hex.EncodeToString(sum[:16])
@@ -151,31 +146,6 @@ func declare(t tool.Tool, from *tool.Source) *Entry {
 		e.server, e.own = serverOf(from.Prefix), spec.Name[len(from.Prefix):]
 	}
 	return e
-}
-
-func (o Overrides) apply(declared []*Entry) []*Entry {
-	literal := func(pattern string) int {
-		return len(pattern) - strings.Count(pattern, "*") - strings.Count(pattern, "?")
-	}
-	weakestFirst := slices.SortedFunc(maps.Keys(o), func(a, b string) int {
-		return cmp.Or(literal(a)-literal(b), len(b)-len(a), strings.Compare(a, b))
-	})
-	entries := make([]*Entry, len(declared))
-	for i, d := range declared {
-		e := *d
-		for _, pattern := range weakestFirst {
-			if over := o[pattern]; tool.Match(pattern, e.Spec.Name) {
-				e.Spec.ReadOnly = *cmp.Or(over.ReadOnly, &e.Spec.ReadOnly)
-				e.Spec.Idempotent = *cmp.Or(over.Idempotent, &e.Spec.Idempotent)
-				e.Spec.MaxTimeout = cmp.Or(over.Timeout, e.Spec.MaxTimeout)
-				e.Spec.Retry = over.Retry.Over(e.Spec.Retry)
-				e.Spec.Repeats = cmp.Or(over.Repeats, e.Spec.Repeats)
-				e.disabled = *cmp.Or(over.Disabled, &e.disabled)
-			}
-		}
-		entries[i] = &e
-	}
-	return entries
 }
 
 // publish makes a new snapshot. The shelves of hosts that have not changed are kept, with their indexes.
@@ -204,6 +174,9 @@ func (c *Catalog) Sources() ([]tool.Source, <-chan struct{}) {
 	s := c.current.Load()
 	return s.sources, s.stale
 }
+
+// HasHost reports whether tools are registered under a tool host's id.
+func (c *Catalog) HasHost(id string) bool { return c.current.Load().shelves[id] != nil }
 
 // Reloaded tells the sources of new settings.
 func (c *Catalog) Reloaded(settings tool.Settings) {

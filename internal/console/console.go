@@ -24,6 +24,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/store"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
@@ -86,6 +87,8 @@ func New(o Options) (*Console, error) {
 		"GET inbox":             c.inbox,
 		"GET escalations/{id}":  c.escalation,
 		"POST escalations/{id}": c.decide,
+		"GET unknowns/{id}":     c.unknown,
+		"POST unknowns/{id}":    c.resolve,
 		"GET grants":            c.grants,
 		"DELETE grants/{id}":    c.revoke,
 		"GET sessions":          c.sessions,
@@ -150,13 +153,14 @@ var (
 )
 
 var statuses = map[error]int{
-	errLoggedOut:         http.StatusUnauthorized,
-	errLinkSpent:         http.StatusUnauthorized,
-	errBadRequest:        http.StatusBadRequest,
-	approval.ErrInvalid:  http.StatusBadRequest,
-	approval.ErrDecided:  http.StatusConflict,
-	sqldb.ErrNotFound:    http.StatusNotFound,
-	sqldb.ErrUnavailable: http.StatusServiceUnavailable,
+	errLoggedOut:          http.StatusUnauthorized,
+	errLinkSpent:          http.StatusUnauthorized,
+	errBadRequest:         http.StatusBadRequest,
+	approval.ErrInvalid:   http.StatusBadRequest,
+	journal.ErrNotUnknown: http.StatusConflict,
+	approval.ErrDecided:   http.StatusConflict,
+	sqldb.ErrNotFound:     http.StatusNotFound,
+	sqldb.ErrUnavailable:  http.StatusServiceUnavailable,
 }
 
 type object = map[string]any

@@ -2,6 +2,7 @@ package console
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -21,7 +22,8 @@ const (
 
 func (c *Console) inbox(r *request) (any, error) {
 	ids, err := c.o.Store.Approvals.PendingIDs(r.Context(), maxPending+1)
-	return object{"pending": ids[:min(len(ids), maxPending)], "more": len(ids) > maxPending, "workspace": c.o.Workspace}, err
+	unresolved, unresolvedErr := c.unresolved(r)
+	return object{"unresolved": unresolved, "pending": ids[:min(len(ids), maxPending)], "more": len(ids) > maxPending, "workspace": c.o.Workspace}, errors.Join(err, unresolvedErr)
 }
 
 func (c *Console) escalation(r *request) (any, error) {

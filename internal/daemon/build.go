@@ -2,6 +2,7 @@ package daemon
 
 import (
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
+	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/wire"
@@ -19,5 +20,5 @@ func (d *Daemon) addBuilder() error {
 		Sources: d.Sources,
 	})
 	d.handlers.Builder = d.Builder
-	return d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "build", Tools: []tool.Tool{d.Builder}})
+	return d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "build", Tools: []tool.Tool{d.Builder}, Sandboxed: d.config.Sandbox.Mode != sandbox.Off})
 }

@@ -236,6 +236,7 @@ func (d *Daemon) serve() (err error) {
 	d.workers.Go(func() {
 		if d.catalog.Ready(d.life) == nil {
 			d.server.SetServing()
+			d.chain.VerifyUnknowns(d.life)
 		}
 	})
 	return nil

@@ -10,7 +10,7 @@ import (
 
 func (d *Daemon) addFileTools() error {
 	return errors.Join(
-		d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "files", Tools: files.Tools(d.Sandbox)}),
+		d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "files", Tools: files.Tools(d.Sandbox), Sandboxed: true}),
 		d.catalog.Register(output.Source(d.Store.Journal, d.config.Chain.ForTools())),
 	)
 }

@@ -48,7 +48,10 @@ func (d *Daemon) addShellTools() (err error) {
 	}
 	d.workers.Go(d.announceSandbox)
 	commands := shell.New(d.Sandbox)
-	return d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "shell", Tools: commands.Tools(), OnSessionEnd: commands.CloseSession})
+	return d.catalog.Register(tool.Source{
+		Kind: tool.Builtin, ID: "shell", Tools: commands.Tools(), OnSessionEnd: commands.CloseSession,
+		Sandboxed: d.config.Sandbox.Mode != sandbox.Off,
+	})
 }
 
 func (d *Daemon) announceSandbox() {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/limit"
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
+	"github.com/toolsidecar/toolsidecar/internal/store/effects"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -44,7 +45,9 @@ func (c *Chain) admit(ctx context.Context, p *pass, next handler) *tool.Result {
 }
 
 func (c *Chain) begin(ctx context.Context, p *pass) *tool.Result {
-	spend := journal.Spend{MayWrite: p.MayWrite(), Claim: p.claim, Budgets: budgetsOf(p)}
+	spend := p.spend
+	spend.MayWrite, spend.Claim, spend.Budgets = p.MayWrite(), p.claim, budgetsOf(p)
+	p.EffectID = c.effectID(p)
 	if p.Grant != nil {
 		spend.Charges = append(spend.Charges, c.Store.Approvals.Use(p.Grant.ID, p.ExecutionID))
 	}
@@ -61,10 +64,17 @@ func (c *Chain) begin(ctx context.Context, p *pass) *tool.Result {
 	return storeRefusal(p, err)
 }
 
+// lostRaces are the store's refusals of a call that another overtook after decide had looked. The next
+// pass sees why.
+var lostRaces = []error{journal.ErrKeyTaken, journal.ErrRepeat, effects.ErrTaken, approvals.ErrGrantGone}
+
 // storeRefusal is the result of a call that the store turned away, or could not record.
 func storeRefusal(p *pass, err error) *tool.Result {
-	if errors.Is(err, journal.ErrKeyTaken) || errors.Is(err, approvals.ErrGrantGone) {
+	if slices.ContainsFunc(lostRaces, func(race error) bool { return errors.Is(err, race) }) {
 		return p.again()
+	}
+	if errors.Is(err, sqldb.ErrDamaged) {
+		return tool.Refuse(journalDamaged())
 	}
 	if result := keyRefusal(err); result != nil {
 		return result

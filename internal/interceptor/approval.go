@@ -3,14 +3,12 @@ package interceptor
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/approval"
-	"github.com/toolsidecar/toolsidecar/internal/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/policy"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
@@ -96,16 +94,6 @@ func (c *Chain) stillApproved(ctx context.Context, p *pass) bool {
 }
 
 func (c *Chain) question(p *pass) approvals.Question {
-	identity := string(p.Arguments)
-	var fields map[string]json.RawMessage
-	if len(p.Spec.Cosmetic) > 0 && json.Unmarshal(p.Arguments, &fields) == nil {
-		for _, name := range p.Spec.Cosmetic {
-			delete(fields, name)
-		}
-		if rest, err := json.Marshal(fields); err == nil {
-			identity = string(rest)
-		}
-	}
 	need := approval.Need{
 		Session: p.Session.ID, Principal: p.Session.Principal, Tool: p.Spec.Name, Definition: p.Spec.Definition,
 		LeavesGuard: p.Traits.LeavesGuard != "", Line: policy.ReadLine(p.Traits.Shell),
@@ -115,7 +103,7 @@ func (c *Chain) question(p *pass) approvals.Question {
 	if root == c.Workspace {
 		root = ""
 	}
-	need.Digest = c.Store.Digest("grant", p.Spec.Name, arguments.Canonical(identity), p.Traits.Bind, root, strconv.FormatBool(need.LeavesGuard))
+	need.Digest = c.Store.Digest("grant", p.Spec.Name, p.identity(), p.Traits.Bind, root, strconv.FormatBool(need.LeavesGuard))
 	return approvals.Question{
 		Session: need.Session, Principal: need.Principal, Tool: need.Tool, Digest: need.Digest, Definition: need.Definition, Covers: need.CoveredBy,
 	}

@@ -92,6 +92,7 @@ func (c *Chain) accept(ctx context.Context, runs []*run) {
 }
 
 func (c *Chain) runEntries(ctx context.Context, calls []*run, concurrency Concurrency, emit func(*tool.Result)) {
+	c.markDuplicates(ctx, calls)
 	// Once ctx has ended, each later entry is replayed if it is done, and else skipped.
 	ctx, block := context.WithCancelCause(ctx)
 	defer block(nil)

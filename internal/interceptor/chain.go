@@ -42,7 +42,8 @@ func (c *Chain) decide() []stage {
 	return []stage{
 		{"loop", c.loop}, // before resolve, so an invented name counts as a repeat
 		{"resolve", c.resolve},
-		{"arguments", c.arguments}, // before the gate, so policy judges what will run
+		{"arguments", c.arguments},
+		{"effects", c.effects}, // after repair, which makes two spellings one call; before the gate, so nobody is asked about a repeat
 		{"gate", c.gate},
 	}
 }
@@ -78,8 +79,8 @@ type Options struct {
 type Chain struct {
 	Options
 	settings atomic.Pointer[Settings]
-	// forCall, forEnvelope and forDryRun are the linked stages.
-	forCall, forEnvelope, forDryRun handler
+	// These are the linked stages. forReading only finds out which call a model means.
+	forCall, forEnvelope, forDryRun, forReading handler
 
 	gateChecks []check
 
@@ -98,9 +99,11 @@ func New(o Options, s Settings) *Chain {
 	c.forCall = c.link(slices.Concat(c.around(), c.decide(), c.act()), dispatch)
 	// An envelope is not itself resolved, gated or charged: each child is.
 	c.forEnvelope = c.link(append(c.around(), stage{"loop", c.loop}), c.runEnvelope)
-	c.forDryRun = c.link(c.decide(), func(context.Context, *pass) *tool.Result {
+	wouldRun := func(context.Context, *pass) *tool.Result {
 		return &tool.Result{Status: tool.OK, Output: tool.Output{Text: "The call would run."}}
-	})
+	}
+	c.forDryRun = c.link(c.decide(), wouldRun)
+	c.forReading = c.link([]stage{{"resolve", c.resolve}, {"arguments", c.arguments}}, wouldRun)
 	return c
 }
 

@@ -11,7 +11,8 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-func timeoutOf(p *pass) time.Duration {
+// allowedTime is the time that the settings give each attempt.
+func allowedTime(p *pass) time.Duration {
 	timeout := cmp.Or(p.Timeout, p.Traits.Timeout, p.Spec.MaxTimeout, p.Spec.Timeout, tool.DefaultTimeout)
 	if p.Traits.Timeout > 0 {
 		timeout = min(timeout, p.Traits.Timeout)
@@ -19,10 +20,14 @@ func timeoutOf(p *pass) time.Duration {
 	if p.Spec.MaxTimeout > 0 {
 		timeout = min(timeout, p.Spec.MaxTimeout)
 	}
-	if p.Key.IsZero() {
-		timeout = min(timeout, p.timeLeft()) // A keyed call runs on, for the caller's next try to find.
-	}
 	return timeout
+}
+
+func timeoutOf(p *pass) time.Duration {
+	if p.Key.IsZero() {
+		return min(allowedTime(p), p.timeLeft())
+	}
+	return allowedTime(p) // A keyed call runs on, for the caller's next try to find.
 }
 
 // attempt dispatches once, and says in the error what is known of a failure.

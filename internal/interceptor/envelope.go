@@ -39,6 +39,7 @@ func (c *Chain) runEnvelope(ctx context.Context, p *pass) *tool.Result {
 // checkEnvelope is runEnvelope for a dry run.
 func (c *Chain) checkEnvelope(ctx context.Context, p *pass) *tool.Result {
 	return c.withChildren(p, func(children []*run) []*tool.Result {
+		c.markDuplicates(ctx, children)
 		return wire.Each(children, func(child *run) *tool.Result { return c.dryRun(ctx, child) })
 	})
 }

@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
@@ -27,9 +30,12 @@ func (c *Chain) journal(ctx context.Context, p *pass, next handler) *tool.Result
 			return result
 		}
 		result := next(ctx, p)
+		if p.answeredBy != nil {
+			return c.answerWith(ctx, p, p.answeredBy)
+		}
 		// A call that was turned away may have lost its grant or the last of a budget to its own twin.
 		if !p.outdated && (len(p.dispatches) > 0 || !c.twinStarted(ctx, p)) {
-			return c.finish(ctx, p, result)
+			return c.verified(ctx, p, c.finish(ctx, p, result))
 		}
 	}
 }
@@ -64,25 +70,43 @@ func (c *Chain) replay(ctx context.Context, p *pass) *tool.Result {
 		if id == "" {
 			return nil // Also where the store cannot be read: admit takes the key or refuses.
 		}
-		result, err := c.Store.Journal.Await(ctx, id)
+		call, err := c.Store.Journal.Await(ctx, id)
+		if err == nil && isUnresolved(call) && c.verifyNow(ctx, p, call) {
+			continue
+		}
 		switch {
 		case err != nil:
 			unknown := tool.Errorf(tool.Unavailable, "result_pending",
 				"an earlier call with the same idempotency key has started, and its result cannot be had now (%v).", err)
 			unknown.Retryable = true
 			return end(&tool.Result{Status: tool.OutcomeUnknown, Error: unknown})
-		case spentNothing(result):
+		case spentNothing(wire.FromCall(call)):
 			// That call gives the key back, unless the journal cannot be written.
 			if again, _ := c.Store.Journal.Holder(ctx, p.Session.ID, p.claim); again == id {
 				return end(tool.Refuse(journalDown(errors.New("an earlier result is not written yet"))))
 			}
 			continue
 		}
-		p.intent.Discard(context.WithoutCancel(ctx))
-		result.Replayed, result.CallID = true, p.ID
-		return result
+		return c.answerWith(ctx, p, call)
 	}
 }
+
+// answerWith ends a call with the result of an earlier one. It gets no record of its own.
+func (c *Chain) answerWith(ctx context.Context, p *pass, earlier *pb.Call) *tool.Result {
+	ctx = context.WithoutCancel(ctx)
+	p.intent.Discard(ctx)
+	if earlier.GetResolution().GetOutcome() == tool.Applied {
+		_ = c.Store.Journal.Told(ctx, idOf(earlier), p.Session.ID) // Else other calls stay held for a while.
+	}
+	result := wire.FromCall(earlier)
+	result.Replayed, result.CallID = true, p.ID
+	if earlier.GetSessionId() != p.Session.ID {
+		result.Escalation = nil
+	}
+	return result
+}
+
+func idOf(call *pb.Call) tool.ExecutionID { return tool.ExecutionID(call.GetResult().GetExecutionId()) }
 
 // keyRefusal is the result for a key that was reused or closed, and nil for any other error.
 func keyRefusal(err error) *tool.Result {
@@ -121,7 +145,8 @@ func (c *Chain) finish(ctx context.Context, p *pass, result *tool.Result) *tool.
 	}
 	err := end(ctx, journal.Outcome{Record: p.recorded, Whole: secret.Text(p.secrets, p.whole), HasChildren: p.children.Load() > 0})
 	if errors.Is(err, journal.ErrTakenOver) {
-		if stands, readErr := c.Store.Journal.Await(ctx, p.ExecutionID); readErr == nil {
+		if call, readErr := c.Store.Journal.Await(ctx, p.ExecutionID); readErr == nil {
+			stands := wire.FromCall(call)
 			stands.CallID, p.recorded = result.CallID, journal.Record{}
 			return stands
 		}
@@ -153,6 +178,12 @@ func (p *pass) record(result *tool.Result) journal.Record {
 		Principal:      p.Session.Principal,
 		IdempotencyKey: p.Key.String(),
 		CreateTime:     wire.Time(p.start),
+		Labels:         maps.Clone(p.Session.Labels),
+		ToolHostId:     p.Session.ToolHost,
+		Planning:       p.Session.Planning,
+	}
+	if p.EffectID != "" && p.MayWrite() {
+		r.EffectId, r.Timeout = p.EffectID, durationpb.New(allowedTime(p))
 	}
 	switch {
 	case p.Arguments == nil && len(p.RawArguments) > tool.MaxArgumentBytes:

@@ -29,7 +29,7 @@ func (c *Chain) loop(ctx context.Context, p *pass, next handler) *tool.Result {
 		return tool.Refuse(loopRefusal(n))
 	}
 	result := next(ctx, p)
-	if p.dry || p.outdated || p.envelope != nil && p.envelope.Fault == nil || p.Traits.Poll || result.Status == tool.ApprovalRequired || result.Status == tool.Skipped {
+	if p.dry || p.outdated || p.answeredBy != nil || p.envelope != nil && p.envelope.Fault == nil || p.Traits.Poll || result.Status == tool.ApprovalRequired || result.Status == tool.Skipped {
 		return result
 	}
 	outcome := hash(result.Gist)

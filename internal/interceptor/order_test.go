@@ -28,9 +28,16 @@ var neighbours = map[string]func(*testing.T){
 	"resolve arguments": func(t *testing.T) {
 		st.Equal(t, "code", st.Start(t).Execute("invented", "[").GetError().GetCode(), "tool_not_found")
 	},
-	"arguments gate": func(t *testing.T) {
-		s := st.Start(t, st.Config("policy: {rules: [{tools: [counter], when: 'has(args.n)', decision: deny}]}"))
-		st.Want(t, s.Execute("counter", "{n: 1,}"), tool.Refused, "policy")
+	"arguments effects": func(t *testing.T) {
+		s := st.Start(t, st.Config("tools: {counter: {effect_key: args.n}}"))
+		st.Want(t, s.Execute("counter", `{"n": 1}`), tool.OK)
+		st.Equal(t, "replayed", s.Execute("counter", "{n: 1,}").GetReplayed(), true)
+	},
+	"effects gate": func(t *testing.T) {
+		s := st.Start(t, st.Config("tools: {payment: {effect_key: args.n}}"))
+		s.Approve(s.Execute("payment", `{"n": 1}`))
+		st.Want(t, s.Execute("payment", `{"n": 1}`), tool.OK)
+		st.Want(t, s.Execute("payment", `{"n": 1, "note": "again"}`), tool.Refused, "only once")
 	},
 	"gate admit": func(t *testing.T) {
 		s := st.Start(t)

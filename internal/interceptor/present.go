@@ -40,7 +40,11 @@ func (o OutputSettings) Validate() error {
 // present redacts secrets, words the text for the model and bounds the output, in that order, so
 // that no cut leaves half a secret.
 func (c *Chain) present(ctx context.Context, p *pass, next handler) *tool.Result {
-	return c.dress(p, next(ctx, p))
+	result := next(ctx, p)
+	if p.answeredBy != nil {
+		return result // It was presented when it was recorded.
+	}
+	return c.dress(p, result)
 }
 
 // clean redacts a text that is about to be cut or given to the caller.

@@ -11,6 +11,7 @@ import (
 
 	"github.com/google/uuid"
 
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/envelope"
@@ -31,6 +32,8 @@ type run struct {
 	deadline time.Time
 	// dry says that the call is only checked.
 	dry bool
+	// unseen says that the sidecar makes the call for itself, and no model is given its result.
+	unseen bool
 	// envelope is set if the call holds others.
 	envelope *envelope.Envelope
 	secrets  *secret.Scope
@@ -60,7 +63,11 @@ type pass struct {
 	entry    *catalog.Entry
 	repairs  []tool.Repair
 	// reasons say why the call needs approval.
-	reasons    []string
+	reasons []string
+	// spend is what admit is to take, beside the key, the budgets and the grant.
+	spend journal.Spend
+	// answeredBy is an earlier call whose result is this one's too.
+	answeredBy *pb.Call
 	dispatches []tool.Dispatch
 	// guessed is made by guessing, when it is first needed.
 	guessed *secret.Scope

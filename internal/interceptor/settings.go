@@ -3,6 +3,7 @@ package interceptor
 import (
 	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/breaker"
+	"github.com/toolsidecar/toolsidecar/internal/effect"
 	"github.com/toolsidecar/toolsidecar/internal/limit"
 	"github.com/toolsidecar/toolsidecar/internal/policy"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -13,6 +14,7 @@ type Settings struct {
 	Limits   limit.Settings    `yaml:"limits"`
 	Policy   policy.Policy     `yaml:"policy"`
 	Approval approval.Settings `yaml:"approval"`
+	Effects  effect.Settings   `yaml:"effects"`
 	Retry    tool.Retry        `yaml:"retry"`
 	Breaker  breaker.Settings  `yaml:"breaker"`
 	Output   OutputSettings    `yaml:"output"`
@@ -25,6 +27,7 @@ func Defaults() Settings {
 	return Settings{
 		Limits:   limit.Defaults(),
 		Approval: approval.Defaults(),
+		Effects:  effect.Defaults(),
 		Breaker:  breaker.Defaults(),
 		Output:   OutputSettings{MaxTextBytes: 40 << 10},
 		Repair:   true,

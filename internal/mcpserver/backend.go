@@ -69,7 +69,7 @@ func (r Remote) Tools(ctx context.Context) (tools []*pb.Tool, _ <-chan struct{},
 func (r Remote) Run(ctx context.Context, request tool.Request) (result *tool.Result, err error) {
 	call := &pb.ExecuteToolRequest{
 		Tool: text.Valid(request.Name), Arguments: text.Valid(request.RawArguments),
-		IdempotencyKey: cmp.Or(request.Key.Name, rand.Text()), Session: &pb.Session{Id: request.Session.ID},
+		IdempotencyKey: cmp.Or(request.Key.Name, rand.Text()), Session: &pb.Session{Id: request.Session.ID, HoldRepeats: request.Session.HoldRepeats},
 	}
 	execute := func(ctx context.Context, client pb.SidecarServiceClient) error {
 		response, err := client.ExecuteTool(ctx, call)

@@ -160,7 +160,7 @@ func (s *Server) call(ctx context.Context, request *sdk.CallToolRequest) (*sdk.C
 		Name:         request.Params.Name,
 		RawArguments: cmp.Or(string(request.Params.Arguments), "{}"),
 		Key:          tool.Key{Name: text.Valid(text.Head(key, 512))},
-		Session:      tool.Session{ID: session},
+		Session:      tool.Session{ID: session, HoldRepeats: true},
 		ApprovalWait: s.approvalWait,
 		Progress:     progress,
 	})

@@ -50,6 +50,8 @@ var roles = map[string]Role{
 	pb.SidecarService_InstallTool_FullMethodName:        Operator,
 	pb.SidecarService_RemoveTool_FullMethodName:         Operator,
 	pb.SidecarService_ListInstalledTools_FullMethodName: Operator,
+	pb.SidecarService_ResolveCall_FullMethodName:        Operator,
+	pb.SidecarService_AcceptJournalLoss_FullMethodName:  Operator,
 	pb.SidecarService_RevokeGrant_FullMethodName:        Operator,
 	pb.SidecarService_CreateConsoleLink_FullMethodName:  Operator,
 }

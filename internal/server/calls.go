@@ -28,6 +28,7 @@ func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.
 		Since:       wire.FromTime(req.GetSinceTime()),
 		NewestFirst: req.GetNewestFirst(),
 		After:       position,
+		Unresolved:  req.GetUnresolved(),
 	}
 	p, newest := newPage[*pb.Call](req.GetPageSize(), 100), position
 	err = s.Store.Journal.Calls(ctx, filter, p.size+1, func(at int64, call *pb.Call) bool {
@@ -38,6 +39,25 @@ func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.
 		return true
 	})
 	return &pb.ListCallsResponse{Calls: p.items, NextPageToken: p.next(position), FollowToken: pageToken(newest)}, err
+}
+
+func (s *service) ResolveCall(ctx context.Context, req *pb.ResolveCallRequest) (*pb.ResolveCallResponse, error) {
+	call, err := s.Chain.Resolve(ctx, tool.ExecutionID(req.GetExecutionId()), &pb.Resolution{
+		Outcome: req.GetOutcome(), Text: req.GetText(), Reason: req.GetReason(), DecidedBy: req.GetDecidedBy(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ResolveCallResponse{Call: abridge(call)}, nil
+}
+
+func (s *service) AcceptJournalLoss(ctx context.Context, _ *pb.AcceptJournalLossRequest) (*pb.AcceptJournalLossResponse, error) {
+	damaged := s.Store.Damaged()
+	err := s.Store.AcceptLoss(ctx)
+	if err == nil && damaged {
+		s.Log.WarnContext(ctx, "the operator has accepted that the journal lost records")
+	}
+	return &pb.AcceptJournalLossResponse{WasDamaged: damaged}, err
 }
 
 // maxEcho bounds each text that a list or an event repeats.

@@ -35,6 +35,7 @@ var statuses = []struct {
 }{
 	{sqldb.ErrNotFound, codes.NotFound, "NOT_FOUND"},
 	{journal.ErrKeyReused, codes.InvalidArgument, "IDEMPOTENCY_KEY_REUSED"},
+	{journal.ErrNotUnknown, codes.FailedPrecondition, "CALL_NOT_UNRESOLVED"},
 	{approval.ErrInvalid, codes.InvalidArgument, "INVALID_DECISION"},
 	{approval.ErrDecided, codes.FailedPrecondition, "ESCALATION_NOT_PENDING"},
 	{hosted.ErrInvalid, codes.InvalidArgument, "INVALID_REGISTRATION"},

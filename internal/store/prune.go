@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
+	"github.com/toolsidecar/toolsidecar/internal/store/effects"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 )
@@ -13,6 +14,7 @@ import (
 // expiries holds a statement for each table that grows. Each takes the cut-off time, and deletes few
 // rows so that calls get their turn between two.
 var expiries = slices.Concat(
+	effects.Expiries,
 	journal.Expiries,
 	approvals.Expiries,
 )

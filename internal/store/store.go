@@ -11,6 +11,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
+	"github.com/toolsidecar/toolsidecar/internal/store/effects"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 )
@@ -58,6 +59,7 @@ type Options struct {
 type Store struct {
 	Journal   *journal.Journal
 	Approvals *approvals.Approvals
+	Effects   *effects.Effects
 
 	Options
 	db *sqldb.DB
@@ -77,10 +79,14 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	}
 	s := &Store{Options: o, db: db}
 	s.Approvals = approvals.New(db, o.Secrets, o.Now)
-	s.Journal = journal.New(db, o.Now, approvals.Refund)
+	s.Effects = effects.New(db, o.Now)
+	s.Journal = journal.New(db, o.Now, o.Log, effects.Refund, approvals.Refund)
 	if err := s.Journal.CloseOrphans(ctx); err != nil {
 		s.Log.Warn("the store cannot yet close the calls that a crash left open", "error", err)
 		s.orphans = true
+	}
+	if n, _ := s.Journal.CountUnresolved(ctx); n > 0 {
+		s.Log.Warn("some calls have an unknown outcome; `sidecar history --unresolved` lists them, and `sidecar resolve` settles one", "unresolved", n)
 	}
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.workers.Go(func() { s.Journal.LoadKeys(ctx) })
@@ -144,6 +150,12 @@ func (s *Store) Close() error {
 	}
 	return s.db.Close(ctx)
 }
+
+// Damaged reports whether the journal has lost records, and the operator has not accepted that.
+func (s *Store) Damaged() bool { return s.db.Damaged() }
+
+// AcceptLoss ends the state that Damaged reports.
+func (s *Store) AcceptLoss(ctx context.Context) error { return s.db.AcceptLoss(ctx) }
 
 // Digest is a keyed hash of the parts, which is the same on every sidecar that shares the store.
 func (s *Store) Digest(parts ...string) string { return s.db.Digest(parts...) }

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"net/http"
 	"strings"
 	"sync"
@@ -29,6 +30,7 @@ const maxToolLabels = 500
 // Metrics has no label whose values a model, an agent or a session id can add to.
 type Metrics struct {
 	registry         *prometheus.Registry
+	journal          *journal.Journal
 	rpcs             *grpcprom.ServerMetrics
 	calls, repairs   *prometheus.CounterVec
 	retries, replays prometheus.Counter
@@ -40,8 +42,8 @@ type Metrics struct {
 }
 
 // NewMetrics makes a registry of its own. sessions counts the sessions in memory.
-func NewMetrics(c *catalog.Catalog, sessions func() int) *Metrics {
-	m := &Metrics{registry: prometheus.NewRegistry(), rpcs: grpcprom.NewServerMetrics(), named: map[string]bool{}}
+func NewMetrics(c *catalog.Catalog, j *journal.Journal, sessions func() int) *Metrics {
+	m := &Metrics{journal: j, registry: prometheus.NewRegistry(), rpcs: grpcprom.NewServerMetrics(), named: map[string]bool{}}
 	m.registry.MustRegister(m.rpcs, upstreams{c}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	add := promauto.With(prometheus.WrapRegistererWithPrefix("toolsidecar_", m.registry))
 	m.calls = add.NewCounterVec(prometheus.CounterOpts{Name: "calls_total", Help: "Calls that have ended, without replays."}, []string{"tool", "status", "category"})
@@ -53,12 +55,27 @@ func NewMetrics(c *catalog.Catalog, sessions func() int) *Metrics {
 		Name: "call_duration_seconds", Help: "The time until a call's result, waits included.", Buckets: prometheus.ExponentialBuckets(0.001, 4, 10),
 	}, []string{"tool"})
 	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "sessions", Help: "Sessions that have state in memory."}, func() float64 { return float64(sessions()) })
+	add.NewGaugeFunc(prometheus.GaugeOpts{Name: "unresolved_calls", Help: "Calls whose outcome is unknown and has not been settled."}, func() float64 {
+		n, err := j.CountUnresolved(context.Background())
+		if err != nil {
+			return math.NaN()
+		}
+		return float64(n)
+	})
 	return m
 }
 
 // Handler serves the metrics.
 func (m *Metrics) Handler() http.Handler {
-	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
+	serve := promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// The calls that a crash left open end in the store, and pass no observer.
+		for status, n := range m.journal.TakeRecovered() {
+			cause := map[tool.Status]tool.Category{tool.OutcomeUnknown: tool.Unavailable, tool.Skipped: tool.Cancelled}[status]
+			m.calls.WithLabelValues("(recovered)", word(status), word(cause)).Add(float64(n))
+		}
+		serve.ServeHTTP(w, r)
+	})
 }
 
 // Middleware counts RPCs.

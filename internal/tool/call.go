@@ -50,6 +50,8 @@ type Request struct {
 	RawArguments string
 	ID           CallID
 	Key          Key
+	// Duplicate says that an earlier call of the same model message was the same as this one.
+	Duplicate    bool
 	Session      Session
 	Retry        Retry
 	Timeout      time.Duration
@@ -88,6 +90,8 @@ type Call struct {
 	Request
 	ExecutionID ExecutionID
 	Parent      ExecutionID
+	// EffectID is the same in each attempt and replay, and unique everywhere.
+	EffectID string
 	// Invoke runs a nested call through the whole chain.
 	Invoke  func(context.Context, Child) *Result
 	Secrets Secrets

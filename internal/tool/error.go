@@ -51,6 +51,9 @@ const (
 	Unreached
 )
 
+// CodeOutcomeUnknown is the code of a tool that has ended, and says itself that it may have acted.
+const CodeOutcomeUnknown = "outcome_unknown"
+
 // Error is a failure that a model can read. The contract's ToolError describes its fields.
 type Error struct {
 	Category Category

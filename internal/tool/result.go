@@ -22,6 +22,16 @@ const (
 	OutcomeUnknown   = pb.CallStatus_CALL_STATUS_OUTCOME_UNKNOWN
 )
 
+// Outcome is what became of a call that ended as OutcomeUnknown.
+type Outcome = pb.CallOutcome
+
+// The outcomes.
+const (
+	Unresolved = pb.CallOutcome_CALL_OUTCOME_UNSPECIFIED
+	Applied    = pb.CallOutcome_CALL_OUTCOME_APPLIED
+	NotApplied = pb.CallOutcome_CALL_OUTCOME_NOT_APPLIED
+)
+
 // Result is the one result of a call. The contract's ToolResult describes its fields.
 type Result struct {
 	ExecutionID ExecutionID
@@ -73,6 +83,20 @@ func (r *Result) Orphan(mayHaveWritten bool) {
 	}
 	r.Error.Stage, r.LastCategory, r.Attempts = "journal", r.Error.Category, 1
 	r.Text = r.Explain()
+}
+
+// Resolve turns an unknown outcome into the result that it has been settled as.
+func (r *Result) Resolve(outcome Outcome, text string) {
+	switch outcome {
+	case Applied:
+		r.Status, r.Error, r.Output = OK, nil, Output{Text: cmp.Or(text, r.Tool+" took effect. Its answer was lost, so there is no output.")}
+	case NotApplied:
+		r.Status, r.Output = Skipped, Output{}
+		r.Error = Skip("not_applied", "its answer was lost, and it has since been found to have changed nothing. Send it again if it is still wanted.").Error
+		r.Error.Stage = "journal"
+		r.Text = r.Explain()
+	case Unresolved:
+	}
 }
 
 // Explain words the result for the model: the output, after what went wrong if anything did.

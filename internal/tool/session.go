@@ -16,6 +16,8 @@ type Session struct {
 	Principal string
 	Labels    map[string]string
 	ToolHost  string
+	// HoldRepeats refuses the writes that a model repeats while it cannot know how the first went.
+	HoldRepeats bool
 	// Allowed holds lists of patterns. A tool in scope matches every list.
 	Allowed  [][]string
 	Disabled []string

@@ -1,5 +1,10 @@
 package tool
 
+import "errors"
+
+// ErrBadSpec is in the error of a Register whose tool describes itself wrongly.
+var ErrBadSpec = errors.New("a tool cannot be used")
+
 // A Registrar is where tools are offered.
 type Registrar interface {
 	// Register replaces, in one step, all that was registered under the same Kind and ID. If one of
@@ -37,6 +42,9 @@ type Source struct {
 	// Reason says why the source is Down.
 	Reason string
 	Tools  []Tool
+	// Sandboxed says that a call which leaves no guard changes only what the sandbox lets it, where
+	// the model can look for itself.
+	Sandboxed bool
 
 	// OnReload, if set, is called when the config has been reloaded.
 	OnReload func(Settings)

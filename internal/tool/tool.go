@@ -30,6 +30,12 @@ type Inspector interface {
 	Inspect(call *Call) (Traits, error)
 }
 
+// A Lingerer is a Tool whose attempts may go on after Run has returned.
+type Lingerer interface {
+	// Lingers reports whether an attempt of the call is known to be running still.
+	Lingers(ExecutionID) bool
+}
+
 // Spec is what holds for every call of a tool.
 type Spec struct {
 	Name string
@@ -52,6 +58,8 @@ type Spec struct {
 	DefaultRetry Retry
 	// Cosmetic lists top-level arguments that are no part of a call's identity for a grant.
 	Cosmetic []string
+	// EffectKey is a CEL expression that says which calls are one effect, where the tool declares one.
+	EffectKey string
 	// Upstream names the circuit breaker that guards the tool. Empty means none.
 	Upstream string
 
@@ -60,6 +68,8 @@ type Spec struct {
 	// Source and Kind are the Name and the Kind of the Source that registered the tool.
 	Source string
 	Kind   SourceKind
+	// Sandboxed is that of the Source.
+	Sandboxed bool
 	// Definition is a digest of what the tool declared. A grant holds only while it is unchanged.
 	// What a tool itself puts here, such as a digest of its code, becomes a part of it.
 	Definition string

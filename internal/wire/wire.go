@@ -18,13 +18,14 @@ import (
 // FromSession reads a session, which may be nil.
 func FromSession(s *pb.Session) tool.Session {
 	session := tool.Session{
-		ID:        cmp.Or(s.GetId(), tool.DefaultSession),
-		Turn:      s.GetTurnId(),
-		Planning:  s.GetPlanning(),
-		Principal: s.GetPrincipal(),
-		Labels:    s.GetLabels(),
-		ToolHost:  s.GetToolHostId(),
-		Disabled:  s.GetDisabledTools(),
+		ID:          cmp.Or(s.GetId(), tool.DefaultSession),
+		Turn:        s.GetTurnId(),
+		Planning:    s.GetPlanning(),
+		Principal:   s.GetPrincipal(),
+		Labels:      s.GetLabels(),
+		ToolHost:    s.GetToolHostId(),
+		Disabled:    s.GetDisabledTools(),
+		HoldRepeats: s.GetHoldRepeats(),
 	}
 	if allowed := s.GetAllowedTools(); allowed != nil {
 		session.Allowed = [][]string{allowed.GetPatterns()}
@@ -129,6 +130,21 @@ func FromResult(r *pb.ToolResult) *tool.Result {
 		Truncated:  r.GetTruncated(),
 		Duration:   r.GetDuration().AsDuration(),
 		Warnings:   r.GetWarnings(),
+	}
+}
+
+// FromCall reads the result of a recorded call as it stands now, which a resolution may have changed.
+func FromCall(call *pb.Call) *tool.Result {
+	result := FromResult(call.GetResult())
+	result.Resolve(call.GetResolution().GetOutcome(), call.GetResolution().GetText())
+	return result
+}
+
+// SessionOf reads the session of a recorded call, without its tool scope.
+func SessionOf(call *pb.Call) tool.Session {
+	return tool.Session{
+		ID: call.GetSessionId(), Turn: call.GetTurnId(), Planning: call.GetPlanning(), Principal: call.GetPrincipal(),
+		Labels: call.GetLabels(), ToolHost: call.GetToolHostId(),
 	}
 }
 

@@ -22,6 +22,9 @@ class ScriptedModel(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
+    def decide(self, request):
+        return self.script.pop(0) if self.script else []
+
     def says(self, *turns):
         self.script = [turn if isinstance(turn, list) else [turn] for turn in turns]
 
@@ -72,7 +75,7 @@ class Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         if problem := fault(request):
             return self.reply(400, "application/json", json.dumps({"error": {"message": problem}}))
-        calls = self.server.script.pop(0) if self.server.script else []
+        calls = self.server.decide(request)
         whole, events = (responses if self.path.endswith("responses") else chat)(
             calls, len(self.server.requests)
         )

@@ -192,6 +192,58 @@ func (ErrorCategory) EnumDescriptor() ([]byte, []int) {
 	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{1}
 }
 
+// What became of a call whose outcome was unknown.
+type CallOutcome int32
+
+const (
+	CallOutcome_CALL_OUTCOME_UNSPECIFIED CallOutcome = 0
+	// It took effect. Its key and its held repeat get OK.
+	CallOutcome_CALL_OUTCOME_APPLIED CallOutcome = 1
+	// It changed nothing. It gives back what it spent, and may run again.
+	CallOutcome_CALL_OUTCOME_NOT_APPLIED CallOutcome = 2
+)
+
+// Enum value maps for CallOutcome.
+var (
+	CallOutcome_name = map[int32]string{
+		0: "CALL_OUTCOME_UNSPECIFIED",
+		1: "CALL_OUTCOME_APPLIED",
+		2: "CALL_OUTCOME_NOT_APPLIED",
+	}
+	CallOutcome_value = map[string]int32{
+		"CALL_OUTCOME_UNSPECIFIED": 0,
+		"CALL_OUTCOME_APPLIED":     1,
+		"CALL_OUTCOME_NOT_APPLIED": 2,
+	}
+)
+
+func (x CallOutcome) Enum() *CallOutcome {
+	p := new(CallOutcome)
+	*p = x
+	return p
+}
+
+func (x CallOutcome) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (CallOutcome) Descriptor() protoreflect.EnumDescriptor {
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[2].Descriptor()
+}
+
+func (CallOutcome) Type() protoreflect.EnumType {
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[2]
+}
+
+func (x CallOutcome) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use CallOutcome.Descriptor instead.
+func (CallOutcome) EnumDescriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{2}
+}
+
 type EscalationState int32
 
 const (
@@ -232,11 +284,11 @@ func (x EscalationState) String() string {
 }
 
 func (EscalationState) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[2].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[3].Descriptor()
 }
 
 func (EscalationState) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[2]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[3]
 }
 
 func (x EscalationState) Number() protoreflect.EnumNumber {
@@ -245,7 +297,7 @@ func (x EscalationState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use EscalationState.Descriptor instead.
 func (EscalationState) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{2}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{3}
 }
 
 // How long an approval lasts.
@@ -289,11 +341,11 @@ func (x GrantScope) String() string {
 }
 
 func (GrantScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[3].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[4].Descriptor()
 }
 
 func (GrantScope) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[3]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[4]
 }
 
 func (x GrantScope) Number() protoreflect.EnumNumber {
@@ -302,7 +354,7 @@ func (x GrantScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use GrantScope.Descriptor instead.
 func (GrantScope) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{3}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{4}
 }
 
 type ApprovalDecision int32
@@ -338,11 +390,11 @@ func (x ApprovalDecision) String() string {
 }
 
 func (ApprovalDecision) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[4].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[5].Descriptor()
 }
 
 func (ApprovalDecision) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[4]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[5]
 }
 
 func (x ApprovalDecision) Number() protoreflect.EnumNumber {
@@ -351,7 +403,7 @@ func (x ApprovalDecision) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ApprovalDecision.Descriptor instead.
 func (ApprovalDecision) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{4}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{5}
 }
 
 // Which calls of a batch may run at the same time. Except under ALL, a call that is left waiting
@@ -396,11 +448,11 @@ func (x BatchConcurrency) String() string {
 }
 
 func (BatchConcurrency) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[5].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[6].Descriptor()
 }
 
 func (BatchConcurrency) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[5]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[6]
 }
 
 func (x BatchConcurrency) Number() protoreflect.EnumNumber {
@@ -409,7 +461,7 @@ func (x BatchConcurrency) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BatchConcurrency.Descriptor instead.
 func (BatchConcurrency) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{5}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{6}
 }
 
 // What is built.
@@ -457,11 +509,11 @@ func (x SoftwareType) String() string {
 }
 
 func (SoftwareType) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[6].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[7].Descriptor()
 }
 
 func (SoftwareType) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[6]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[7]
 }
 
 func (x SoftwareType) Number() protoreflect.EnumNumber {
@@ -470,7 +522,7 @@ func (x SoftwareType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SoftwareType.Descriptor instead.
 func (SoftwareType) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{6}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{7}
 }
 
 // What it is written in.
@@ -519,11 +571,11 @@ func (x Language) String() string {
 }
 
 func (Language) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[7].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[8].Descriptor()
 }
 
 func (Language) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[7]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[8]
 }
 
 func (x Language) Number() protoreflect.EnumNumber {
@@ -532,7 +584,7 @@ func (x Language) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Language.Descriptor instead.
 func (Language) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{7}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{8}
 }
 
 // What a build is doing. A failed check leads to FIXING, and from there to BUILDING again.
@@ -596,11 +648,11 @@ func (x BuildPhase) String() string {
 }
 
 func (BuildPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[8].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[9].Descriptor()
 }
 
 func (BuildPhase) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[8]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[9]
 }
 
 func (x BuildPhase) Number() protoreflect.EnumNumber {
@@ -609,7 +661,7 @@ func (x BuildPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BuildPhase.Descriptor instead.
 func (BuildPhase) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{8}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{9}
 }
 
 // Who is calling, and what they may see. These fields can only narrow what the operator allows.
@@ -632,6 +684,9 @@ type Session struct {
 	AllowedTools *ToolPatterns `protobuf:"bytes,7,opt,name=allowed_tools,json=allowedTools,proto3" json:"allowed_tools,omitempty"`
 	// Patterns of tools to leave out, whatever allowed_tools says.
 	DisabledTools []string `protobuf:"bytes,8,rep,name=disabled_tools,json=disabledTools,proto3" json:"disabled_tools,omitempty"`
+	// Set it where a model decides whether to call again. A write is then refused while the outcome of
+	// an earlier one is unknown, and of identical writes in one message only the first runs.
+	HoldRepeats   bool `protobuf:"varint,12,opt,name=hold_repeats,json=holdRepeats,proto3" json:"hold_repeats,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -720,6 +775,13 @@ func (x *Session) GetDisabledTools() []string {
 		return x.DisabledTools
 	}
 	return nil
+}
+
+func (x *Session) GetHoldRepeats() bool {
+	if x != nil {
+		return x.HoldRepeats
+	}
+	return false
 }
 
 // Tool names, in which "*" stands for any text and "?" for one character.
@@ -856,9 +918,12 @@ type ExecuteToolRequest struct {
 	// The time allowed for each attempt. It can shorten a timeout that the operator set, not extend it.
 	Timeout *durationpb.Duration `protobuf:"bytes,7,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// How long to wait for the operator, if the call needs approval. Unset: not at all.
-	ApprovalWait  *durationpb.Duration `protobuf:"bytes,8,opt,name=approval_wait,json=approvalWait,proto3" json:"approval_wait,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ApprovalWait *durationpb.Duration `protobuf:"bytes,8,opt,name=approval_wait,json=approvalWait,proto3" json:"approval_wait,omitempty"`
+	// For a caller that sends the calls of one model message one by one: an earlier call of that
+	// message was the same as this. Under hold_repeats a write is then refused.
+	DuplicateInMessage bool `protobuf:"varint,9,opt,name=duplicate_in_message,json=duplicateInMessage,proto3" json:"duplicate_in_message,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *ExecuteToolRequest) Reset() {
@@ -945,6 +1010,13 @@ func (x *ExecuteToolRequest) GetApprovalWait() *durationpb.Duration {
 		return x.ApprovalWait
 	}
 	return nil
+}
+
+func (x *ExecuteToolRequest) GetDuplicateInMessage() bool {
+	if x != nil {
+		return x.DuplicateInMessage
+	}
+	return false
 }
 
 type ExecuteToolResponse struct {
@@ -1439,12 +1511,14 @@ func (x *Repair) GetDetail() string {
 }
 
 type CheckToolRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Tool          string                 `protobuf:"bytes,1,opt,name=tool,proto3" json:"tool,omitempty"`
-	Arguments     string                 `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
-	Session       *Session               `protobuf:"bytes,3,opt,name=session,proto3" json:"session,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Tool      string                 `protobuf:"bytes,1,opt,name=tool,proto3" json:"tool,omitempty"`
+	Arguments string                 `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	Session   *Session               `protobuf:"bytes,3,opt,name=session,proto3" json:"session,omitempty"`
+	// As in ExecuteToolRequest.
+	DuplicateInMessage bool `protobuf:"varint,4,opt,name=duplicate_in_message,json=duplicateInMessage,proto3" json:"duplicate_in_message,omitempty"`
+	unknownFields      protoimpl.UnknownFields
+	sizeCache          protoimpl.SizeCache
 }
 
 func (x *CheckToolRequest) Reset() {
@@ -1496,6 +1570,13 @@ func (x *CheckToolRequest) GetSession() *Session {
 		return x.Session
 	}
 	return nil
+}
+
+func (x *CheckToolRequest) GetDuplicateInMessage() bool {
+	if x != nil {
+		return x.DuplicateInMessage
+	}
+	return false
 }
 
 type CheckToolResponse struct {
@@ -1791,7 +1872,17 @@ type Call struct {
 	// Arguments or output were cut to keep a list small. GetCall gives them whole.
 	Abridged bool `protobuf:"varint,10,opt,name=abridged,proto3" json:"abridged,omitempty"`
 	// The grant that let the call run, if it needed one.
-	GrantId       string `protobuf:"bytes,11,opt,name=grant_id,json=grantId,proto3" json:"grant_id,omitempty"`
+	GrantId string `protobuf:"bytes,11,opt,name=grant_id,json=grantId,proto3" json:"grant_id,omitempty"`
+	// What the tool was told as its effect_id, for a call that may write.
+	EffectId string `protobuf:"bytes,12,opt,name=effect_id,json=effectId,proto3" json:"effect_id,omitempty"`
+	// The time that each attempt had, for a call that may write.
+	Timeout *durationpb.Duration `protobuf:"bytes,13,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// Set once an unknown outcome is settled. The result stays as its caller was given it.
+	Resolution *Resolution `protobuf:"bytes,14,opt,name=resolution,proto3" json:"resolution,omitempty"`
+	// These three are the session's.
+	Labels        map[string]string `protobuf:"bytes,15,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	ToolHostId    string            `protobuf:"bytes,16,opt,name=tool_host_id,json=toolHostId,proto3" json:"tool_host_id,omitempty"`
+	Planning      bool              `protobuf:"varint,17,opt,name=planning,proto3" json:"planning,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1903,6 +1994,330 @@ func (x *Call) GetGrantId() string {
 	return ""
 }
 
+func (x *Call) GetEffectId() string {
+	if x != nil {
+		return x.EffectId
+	}
+	return ""
+}
+
+func (x *Call) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *Call) GetResolution() *Resolution {
+	if x != nil {
+		return x.Resolution
+	}
+	return nil
+}
+
+func (x *Call) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
+func (x *Call) GetToolHostId() string {
+	if x != nil {
+		return x.ToolHostId
+	}
+	return ""
+}
+
+func (x *Call) GetPlanning() bool {
+	if x != nil {
+		return x.Planning
+	}
+	return false
+}
+
+type Resolution struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Outcome CallOutcome            `protobuf:"varint,1,opt,name=outcome,proto3,enum=toolsidecar.v1.CallOutcome" json:"outcome,omitempty"`
+	// What the model is given for a call that took effect.
+	Text   string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	Reason string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	// A person, or "verify" where the sidecar asked a tool.
+	DecidedBy     string                 `protobuf:"bytes,4,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
+	DecideTime    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=decide_time,json=decideTime,proto3" json:"decide_time,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *Resolution) Reset() {
+	*x = Resolution{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *Resolution) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*Resolution) ProtoMessage() {}
+
+func (x *Resolution) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use Resolution.ProtoReflect.Descriptor instead.
+func (*Resolution) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *Resolution) GetOutcome() CallOutcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return CallOutcome_CALL_OUTCOME_UNSPECIFIED
+}
+
+func (x *Resolution) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Resolution) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *Resolution) GetDecidedBy() string {
+	if x != nil {
+		return x.DecidedBy
+	}
+	return ""
+}
+
+func (x *Resolution) GetDecideTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.DecideTime
+	}
+	return nil
+}
+
+type ResolveCallRequest struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	ExecutionId string                 `protobuf:"bytes,1,opt,name=execution_id,json=executionId,proto3" json:"execution_id,omitempty"`
+	Outcome     CallOutcome            `protobuf:"varint,2,opt,name=outcome,proto3,enum=toolsidecar.v1.CallOutcome" json:"outcome,omitempty"`
+	// With APPLIED: the result for the model. Unset: a sentence that says that the call took effect.
+	Text string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
+	// How this is known, for the record.
+	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
+	// Who decided, for the record. Unset: "operator".
+	DecidedBy     string `protobuf:"bytes,5,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveCallRequest) Reset() {
+	*x = ResolveCallRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveCallRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveCallRequest) ProtoMessage() {}
+
+func (x *ResolveCallRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveCallRequest.ProtoReflect.Descriptor instead.
+func (*ResolveCallRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ResolveCallRequest) GetExecutionId() string {
+	if x != nil {
+		return x.ExecutionId
+	}
+	return ""
+}
+
+func (x *ResolveCallRequest) GetOutcome() CallOutcome {
+	if x != nil {
+		return x.Outcome
+	}
+	return CallOutcome_CALL_OUTCOME_UNSPECIFIED
+}
+
+func (x *ResolveCallRequest) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *ResolveCallRequest) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+func (x *ResolveCallRequest) GetDecidedBy() string {
+	if x != nil {
+		return x.DecidedBy
+	}
+	return ""
+}
+
+type ResolveCallResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Call          *Call                  `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ResolveCallResponse) Reset() {
+	*x = ResolveCallResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ResolveCallResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ResolveCallResponse) ProtoMessage() {}
+
+func (x *ResolveCallResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ResolveCallResponse.ProtoReflect.Descriptor instead.
+func (*ResolveCallResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ResolveCallResponse) GetCall() *Call {
+	if x != nil {
+		return x.Call
+	}
+	return nil
+}
+
+type AcceptJournalLossRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcceptJournalLossRequest) Reset() {
+	*x = AcceptJournalLossRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcceptJournalLossRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcceptJournalLossRequest) ProtoMessage() {}
+
+func (x *AcceptJournalLossRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcceptJournalLossRequest.ProtoReflect.Descriptor instead.
+func (*AcceptJournalLossRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{18}
+}
+
+type AcceptJournalLossResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// False if the journal was sound, and nothing changed.
+	WasDamaged    bool `protobuf:"varint,1,opt,name=was_damaged,json=wasDamaged,proto3" json:"was_damaged,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *AcceptJournalLossResponse) Reset() {
+	*x = AcceptJournalLossResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *AcceptJournalLossResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*AcceptJournalLossResponse) ProtoMessage() {}
+
+func (x *AcceptJournalLossResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use AcceptJournalLossResponse.ProtoReflect.Descriptor instead.
+func (*AcceptJournalLossResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *AcceptJournalLossResponse) GetWasDamaged() bool {
+	if x != nil {
+		return x.WasDamaged
+	}
+	return false
+}
+
 type Dispatch struct {
 	state     protoimpl.MessageState `protogen:"open.v1"`
 	StartTime *timestamppb.Timestamp `protobuf:"bytes,1,opt,name=start_time,json=startTime,proto3" json:"start_time,omitempty"`
@@ -1915,7 +2330,7 @@ type Dispatch struct {
 
 func (x *Dispatch) Reset() {
 	*x = Dispatch{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[15]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1927,7 +2342,7 @@ func (x *Dispatch) String() string {
 func (*Dispatch) ProtoMessage() {}
 
 func (x *Dispatch) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[15]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1940,7 +2355,7 @@ func (x *Dispatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dispatch.ProtoReflect.Descriptor instead.
 func (*Dispatch) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{15}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{20}
 }
 
 func (x *Dispatch) GetStartTime() *timestamppb.Timestamp {
@@ -1973,7 +2388,7 @@ type GetCallRequest struct {
 
 func (x *GetCallRequest) Reset() {
 	*x = GetCallRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1985,7 +2400,7 @@ func (x *GetCallRequest) String() string {
 func (*GetCallRequest) ProtoMessage() {}
 
 func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1998,7 +2413,7 @@ func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallRequest.ProtoReflect.Descriptor instead.
 func (*GetCallRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{16}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *GetCallRequest) GetExecutionId() string {
@@ -2017,7 +2432,7 @@ type GetCallResponse struct {
 
 func (x *GetCallResponse) Reset() {
 	*x = GetCallResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2029,7 +2444,7 @@ func (x *GetCallResponse) String() string {
 func (*GetCallResponse) ProtoMessage() {}
 
 func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2042,7 +2457,7 @@ func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallResponse.ProtoReflect.Descriptor instead.
 func (*GetCallResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{17}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *GetCallResponse) GetCall() *Call {
@@ -2067,15 +2482,17 @@ type ListCallsRequest struct {
 	// Calls come in the order in which they were recorded, unless this reverses it.
 	NewestFirst bool `protobuf:"varint,6,opt,name=newest_first,json=newestFirst,proto3" json:"newest_first,omitempty"`
 	// 100 by default and at most 1000. A page may be shorter, to stay under 4 MiB.
-	PageSize      int32  `protobuf:"varint,7,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,8,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize  int32  `protobuf:"varint,7,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,8,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Only calls whose outcome is unknown and has not been settled.
+	Unresolved    bool `protobuf:"varint,9,opt,name=unresolved,proto3" json:"unresolved,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2087,7 +2504,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2100,7 +2517,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{18}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ListCallsRequest) GetSessionId() string {
@@ -2159,6 +2576,13 @@ func (x *ListCallsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListCallsRequest) GetUnresolved() bool {
+	if x != nil {
+		return x.Unresolved
+	}
+	return false
+}
+
 type ListCallsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Calls []*Call                `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
@@ -2173,7 +2597,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2185,7 +2609,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2198,7 +2622,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{19}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ListCallsResponse) GetCalls() []*Call {
@@ -2254,7 +2678,7 @@ type Escalation struct {
 
 func (x *Escalation) Reset() {
 	*x = Escalation{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2266,7 +2690,7 @@ func (x *Escalation) String() string {
 func (*Escalation) ProtoMessage() {}
 
 func (x *Escalation) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2279,7 +2703,7 @@ func (x *Escalation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Escalation.ProtoReflect.Descriptor instead.
 func (*Escalation) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{20}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *Escalation) GetId() string {
@@ -2396,7 +2820,7 @@ type GetEscalationRequest struct {
 
 func (x *GetEscalationRequest) Reset() {
 	*x = GetEscalationRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2408,7 +2832,7 @@ func (x *GetEscalationRequest) String() string {
 func (*GetEscalationRequest) ProtoMessage() {}
 
 func (x *GetEscalationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2421,7 +2845,7 @@ func (x *GetEscalationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEscalationRequest.ProtoReflect.Descriptor instead.
 func (*GetEscalationRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{21}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetEscalationRequest) GetEscalationId() string {
@@ -2440,7 +2864,7 @@ type GetEscalationResponse struct {
 
 func (x *GetEscalationResponse) Reset() {
 	*x = GetEscalationResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2452,7 +2876,7 @@ func (x *GetEscalationResponse) String() string {
 func (*GetEscalationResponse) ProtoMessage() {}
 
 func (x *GetEscalationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2465,7 +2889,7 @@ func (x *GetEscalationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEscalationResponse.ProtoReflect.Descriptor instead.
 func (*GetEscalationResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{22}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetEscalationResponse) GetEscalation() *Escalation {
@@ -2493,7 +2917,7 @@ type ApproveEscalationRequest struct {
 
 func (x *ApproveEscalationRequest) Reset() {
 	*x = ApproveEscalationRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2505,7 +2929,7 @@ func (x *ApproveEscalationRequest) String() string {
 func (*ApproveEscalationRequest) ProtoMessage() {}
 
 func (x *ApproveEscalationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2518,7 +2942,7 @@ func (x *ApproveEscalationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveEscalationRequest.ProtoReflect.Descriptor instead.
 func (*ApproveEscalationRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{23}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *ApproveEscalationRequest) GetEscalationId() string {
@@ -2578,7 +3002,7 @@ type GrantReach struct {
 
 func (x *GrantReach) Reset() {
 	*x = GrantReach{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2590,7 +3014,7 @@ func (x *GrantReach) String() string {
 func (*GrantReach) ProtoMessage() {}
 
 func (x *GrantReach) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2603,7 +3027,7 @@ func (x *GrantReach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantReach.ProtoReflect.Descriptor instead.
 func (*GrantReach) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{24}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GrantReach) GetWholeTool() bool {
@@ -2638,7 +3062,7 @@ type ApproveEscalationResponse struct {
 
 func (x *ApproveEscalationResponse) Reset() {
 	*x = ApproveEscalationResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2650,7 +3074,7 @@ func (x *ApproveEscalationResponse) String() string {
 func (*ApproveEscalationResponse) ProtoMessage() {}
 
 func (x *ApproveEscalationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2663,7 +3087,7 @@ func (x *ApproveEscalationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveEscalationResponse.ProtoReflect.Descriptor instead.
 func (*ApproveEscalationResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{25}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ApproveEscalationResponse) GetEscalation() *Escalation {
@@ -2702,7 +3126,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2714,7 +3138,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2727,7 +3151,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{26}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Grant) GetId() string {
@@ -2815,7 +3239,7 @@ type ListEscalationsRequest struct {
 
 func (x *ListEscalationsRequest) Reset() {
 	*x = ListEscalationsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2827,7 +3251,7 @@ func (x *ListEscalationsRequest) String() string {
 func (*ListEscalationsRequest) ProtoMessage() {}
 
 func (x *ListEscalationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2840,7 +3264,7 @@ func (x *ListEscalationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEscalationsRequest.ProtoReflect.Descriptor instead.
 func (*ListEscalationsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{27}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListEscalationsRequest) GetState() EscalationState {
@@ -2883,7 +3307,7 @@ type ListEscalationsResponse struct {
 
 func (x *ListEscalationsResponse) Reset() {
 	*x = ListEscalationsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2895,7 +3319,7 @@ func (x *ListEscalationsResponse) String() string {
 func (*ListEscalationsResponse) ProtoMessage() {}
 
 func (x *ListEscalationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2908,7 +3332,7 @@ func (x *ListEscalationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEscalationsResponse.ProtoReflect.Descriptor instead.
 func (*ListEscalationsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{28}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ListEscalationsResponse) GetEscalations() []*Escalation {
@@ -2933,7 +3357,7 @@ type WatchEscalationsRequest struct {
 
 func (x *WatchEscalationsRequest) Reset() {
 	*x = WatchEscalationsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2945,7 +3369,7 @@ func (x *WatchEscalationsRequest) String() string {
 func (*WatchEscalationsRequest) ProtoMessage() {}
 
 func (x *WatchEscalationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2958,7 +3382,7 @@ func (x *WatchEscalationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEscalationsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEscalationsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{29}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{34}
 }
 
 type WatchEscalationsResponse struct {
@@ -2971,7 +3395,7 @@ type WatchEscalationsResponse struct {
 
 func (x *WatchEscalationsResponse) Reset() {
 	*x = WatchEscalationsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2983,7 +3407,7 @@ func (x *WatchEscalationsResponse) String() string {
 func (*WatchEscalationsResponse) ProtoMessage() {}
 
 func (x *WatchEscalationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2996,7 +3420,7 @@ func (x *WatchEscalationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEscalationsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEscalationsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{30}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *WatchEscalationsResponse) GetEscalation() *Escalation {
@@ -3019,7 +3443,7 @@ type ListGrantsRequest struct {
 
 func (x *ListGrantsRequest) Reset() {
 	*x = ListGrantsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3031,7 +3455,7 @@ func (x *ListGrantsRequest) String() string {
 func (*ListGrantsRequest) ProtoMessage() {}
 
 func (x *ListGrantsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3044,7 +3468,7 @@ func (x *ListGrantsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGrantsRequest.ProtoReflect.Descriptor instead.
 func (*ListGrantsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{31}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ListGrantsRequest) GetSessionId() string {
@@ -3080,7 +3504,7 @@ type ListGrantsResponse struct {
 
 func (x *ListGrantsResponse) Reset() {
 	*x = ListGrantsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3092,7 +3516,7 @@ func (x *ListGrantsResponse) String() string {
 func (*ListGrantsResponse) ProtoMessage() {}
 
 func (x *ListGrantsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3105,7 +3529,7 @@ func (x *ListGrantsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGrantsResponse.ProtoReflect.Descriptor instead.
 func (*ListGrantsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{32}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *ListGrantsResponse) GetGrants() []*Grant {
@@ -3131,7 +3555,7 @@ type RevokeGrantRequest struct {
 
 func (x *RevokeGrantRequest) Reset() {
 	*x = RevokeGrantRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3143,7 +3567,7 @@ func (x *RevokeGrantRequest) String() string {
 func (*RevokeGrantRequest) ProtoMessage() {}
 
 func (x *RevokeGrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3156,7 +3580,7 @@ func (x *RevokeGrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeGrantRequest.ProtoReflect.Descriptor instead.
 func (*RevokeGrantRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{33}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *RevokeGrantRequest) GetGrantId() string {
@@ -3174,7 +3598,7 @@ type RevokeGrantResponse struct {
 
 func (x *RevokeGrantResponse) Reset() {
 	*x = RevokeGrantResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3186,7 +3610,7 @@ func (x *RevokeGrantResponse) String() string {
 func (*RevokeGrantResponse) ProtoMessage() {}
 
 func (x *RevokeGrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3199,7 +3623,7 @@ func (x *RevokeGrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeGrantResponse.ProtoReflect.Descriptor instead.
 func (*RevokeGrantResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{34}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{39}
 }
 
 type CreateConsoleLinkRequest struct {
@@ -3212,7 +3636,7 @@ type CreateConsoleLinkRequest struct {
 
 func (x *CreateConsoleLinkRequest) Reset() {
 	*x = CreateConsoleLinkRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3224,7 +3648,7 @@ func (x *CreateConsoleLinkRequest) String() string {
 func (*CreateConsoleLinkRequest) ProtoMessage() {}
 
 func (x *CreateConsoleLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3237,7 +3661,7 @@ func (x *CreateConsoleLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsoleLinkRequest.ProtoReflect.Descriptor instead.
 func (*CreateConsoleLinkRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{35}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *CreateConsoleLinkRequest) GetOperator() string {
@@ -3258,7 +3682,7 @@ type CreateConsoleLinkResponse struct {
 
 func (x *CreateConsoleLinkResponse) Reset() {
 	*x = CreateConsoleLinkResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3270,7 +3694,7 @@ func (x *CreateConsoleLinkResponse) String() string {
 func (*CreateConsoleLinkResponse) ProtoMessage() {}
 
 func (x *CreateConsoleLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3283,7 +3707,7 @@ func (x *CreateConsoleLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsoleLinkResponse.ProtoReflect.Descriptor instead.
 func (*CreateConsoleLinkResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{36}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *CreateConsoleLinkResponse) GetUrl() string {
@@ -3318,7 +3742,7 @@ type ExecuteBatchRequest struct {
 
 func (x *ExecuteBatchRequest) Reset() {
 	*x = ExecuteBatchRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3330,7 +3754,7 @@ func (x *ExecuteBatchRequest) String() string {
 func (*ExecuteBatchRequest) ProtoMessage() {}
 
 func (x *ExecuteBatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3343,7 +3767,7 @@ func (x *ExecuteBatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteBatchRequest.ProtoReflect.Descriptor instead.
 func (*ExecuteBatchRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{37}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ExecuteBatchRequest) GetCalls() []*BatchCall {
@@ -3406,7 +3830,7 @@ type BatchCall struct {
 
 func (x *BatchCall) Reset() {
 	*x = BatchCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3418,7 +3842,7 @@ func (x *BatchCall) String() string {
 func (*BatchCall) ProtoMessage() {}
 
 func (x *BatchCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3431,7 +3855,7 @@ func (x *BatchCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchCall.ProtoReflect.Descriptor instead.
 func (*BatchCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{38}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *BatchCall) GetTool() string {
@@ -3468,7 +3892,7 @@ type ExecuteBatchResponse struct {
 
 func (x *ExecuteBatchResponse) Reset() {
 	*x = ExecuteBatchResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3480,7 +3904,7 @@ func (x *ExecuteBatchResponse) String() string {
 func (*ExecuteBatchResponse) ProtoMessage() {}
 
 func (x *ExecuteBatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3493,7 +3917,7 @@ func (x *ExecuteBatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteBatchResponse.ProtoReflect.Descriptor instead.
 func (*ExecuteBatchResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{39}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ExecuteBatchResponse) GetEvent() isExecuteBatchResponse_Event {
@@ -3548,7 +3972,7 @@ type BatchAccepted struct {
 
 func (x *BatchAccepted) Reset() {
 	*x = BatchAccepted{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3560,7 +3984,7 @@ func (x *BatchAccepted) String() string {
 func (*BatchAccepted) ProtoMessage() {}
 
 func (x *BatchAccepted) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3573,7 +3997,7 @@ func (x *BatchAccepted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchAccepted.ProtoReflect.Descriptor instead.
 func (*BatchAccepted) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{40}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *BatchAccepted) GetCalls() []*AcceptedCall {
@@ -3601,7 +4025,7 @@ type AcceptedCall struct {
 
 func (x *AcceptedCall) Reset() {
 	*x = AcceptedCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3613,7 +4037,7 @@ func (x *AcceptedCall) String() string {
 func (*AcceptedCall) ProtoMessage() {}
 
 func (x *AcceptedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3626,7 +4050,7 @@ func (x *AcceptedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptedCall.ProtoReflect.Descriptor instead.
 func (*AcceptedCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{41}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *AcceptedCall) GetCallId() string {
@@ -3677,7 +4101,7 @@ type InterruptRequest struct {
 
 func (x *InterruptRequest) Reset() {
 	*x = InterruptRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3689,7 +4113,7 @@ func (x *InterruptRequest) String() string {
 func (*InterruptRequest) ProtoMessage() {}
 
 func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3702,7 +4126,7 @@ func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptRequest.ProtoReflect.Descriptor instead.
 func (*InterruptRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{42}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *InterruptRequest) GetSessionId() string {
@@ -3727,7 +4151,7 @@ type InterruptResponse struct {
 
 func (x *InterruptResponse) Reset() {
 	*x = InterruptResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3739,7 +4163,7 @@ func (x *InterruptResponse) String() string {
 func (*InterruptResponse) ProtoMessage() {}
 
 func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3752,7 +4176,7 @@ func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptResponse.ProtoReflect.Descriptor instead.
 func (*InterruptResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{43}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{48}
 }
 
 type CloseSessionRequest struct {
@@ -3765,7 +4189,7 @@ type CloseSessionRequest struct {
 
 func (x *CloseSessionRequest) Reset() {
 	*x = CloseSessionRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3777,7 +4201,7 @@ func (x *CloseSessionRequest) String() string {
 func (*CloseSessionRequest) ProtoMessage() {}
 
 func (x *CloseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3790,7 +4214,7 @@ func (x *CloseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionRequest.ProtoReflect.Descriptor instead.
 func (*CloseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{44}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *CloseSessionRequest) GetSessionId() string {
@@ -3808,7 +4232,7 @@ type CloseSessionResponse struct {
 
 func (x *CloseSessionResponse) Reset() {
 	*x = CloseSessionResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3820,7 +4244,7 @@ func (x *CloseSessionResponse) String() string {
 func (*CloseSessionResponse) ProtoMessage() {}
 
 func (x *CloseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3833,7 +4257,7 @@ func (x *CloseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionResponse.ProtoReflect.Descriptor instead.
 func (*CloseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{45}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{50}
 }
 
 type ServeToolsRequest struct {
@@ -3849,7 +4273,7 @@ type ServeToolsRequest struct {
 
 func (x *ServeToolsRequest) Reset() {
 	*x = ServeToolsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3861,7 +4285,7 @@ func (x *ServeToolsRequest) String() string {
 func (*ServeToolsRequest) ProtoMessage() {}
 
 func (x *ServeToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3874,7 +4298,7 @@ func (x *ServeToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeToolsRequest.ProtoReflect.Descriptor instead.
 func (*ServeToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{46}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ServeToolsRequest) GetMessage() isServeToolsRequest_Message {
@@ -3925,15 +4349,18 @@ type ToolRegistration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// If set, only sessions with this tool_host_id see the tools, and there they shadow others of the
 	// same name. An older stream with the id ends with ABORTED. If empty, all sessions see them.
-	ToolHostId    string        `protobuf:"bytes,1,opt,name=tool_host_id,json=toolHostId,proto3" json:"tool_host_id,omitempty"`
-	Tools         []*HostedTool `protobuf:"bytes,2,rep,name=tools,proto3" json:"tools,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ToolHostId string        `protobuf:"bytes,1,opt,name=tool_host_id,json=toolHostId,proto3" json:"tool_host_id,omitempty"`
+	Tools      []*HostedTool `protobuf:"bytes,2,rep,name=tools,proto3" json:"tools,omitempty"`
+	// The host answers a cancelled call too, once its function has ended. Until then the sidecar does
+	// not conclude that the call had no effect.
+	AnswersCancelled bool `protobuf:"varint,3,opt,name=answers_cancelled,json=answersCancelled,proto3" json:"answers_cancelled,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ToolRegistration) Reset() {
 	*x = ToolRegistration{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3945,7 +4372,7 @@ func (x *ToolRegistration) String() string {
 func (*ToolRegistration) ProtoMessage() {}
 
 func (x *ToolRegistration) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3958,7 +4385,7 @@ func (x *ToolRegistration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRegistration.ProtoReflect.Descriptor instead.
 func (*ToolRegistration) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{47}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ToolRegistration) GetToolHostId() string {
@@ -3975,6 +4402,13 @@ func (x *ToolRegistration) GetTools() []*HostedTool {
 	return nil
 }
 
+func (x *ToolRegistration) GetAnswersCancelled() bool {
+	if x != nil {
+		return x.AnswersCancelled
+	}
+	return false
+}
+
 type HostedTool struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -3987,13 +4421,16 @@ type HostedTool struct {
 	Idempotent bool `protobuf:"varint,5,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
 	// Each call needs the operator's approval, even where the policy allows it.
 	NeedsApproval bool `protobuf:"varint,6,opt,name=needs_approval,json=needsApproval,proto3" json:"needs_approval,omitempty"`
+	// A CEL expression, such as "string(args.order)". Calls with the same value are one effect for
+	// their principal. The operator's tools.NAME.effect_key replaces it.
+	EffectKey     string `protobuf:"bytes,7,opt,name=effect_key,json=effectKey,proto3" json:"effect_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HostedTool) Reset() {
 	*x = HostedTool{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4005,7 +4442,7 @@ func (x *HostedTool) String() string {
 func (*HostedTool) ProtoMessage() {}
 
 func (x *HostedTool) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4018,7 +4455,7 @@ func (x *HostedTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedTool.ProtoReflect.Descriptor instead.
 func (*HostedTool) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{48}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *HostedTool) GetName() string {
@@ -4063,6 +4500,13 @@ func (x *HostedTool) GetNeedsApproval() bool {
 	return false
 }
 
+func (x *HostedTool) GetEffectKey() string {
+	if x != nil {
+		return x.EffectKey
+	}
+	return ""
+}
+
 type HostedResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The call's dispatch_id.
@@ -4073,14 +4517,17 @@ type HostedResult struct {
 	Content    []*ContentPart `protobuf:"bytes,4,rep,name=content,proto3" json:"content,omitempty"`
 	// Set if the call failed. Its category, code, message, retryable and retry_after are read. Here
 	// retryable is the host's word that repeating the call is safe.
-	Error         *ToolError `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Error *ToolError `protobuf:"bytes,5,opt,name=error,proto3" json:"error,omitempty"`
+	// The function may have acted and cannot tell, as after a timeout or a lost connection of its own.
+	// A call that may write is then OUTCOME_UNKNOWN, with the message of error.
+	OutcomeUnknown bool `protobuf:"varint,6,opt,name=outcome_unknown,json=outcomeUnknown,proto3" json:"outcome_unknown,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *HostedResult) Reset() {
 	*x = HostedResult{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4092,7 +4539,7 @@ func (x *HostedResult) String() string {
 func (*HostedResult) ProtoMessage() {}
 
 func (x *HostedResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4105,7 +4552,7 @@ func (x *HostedResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedResult.ProtoReflect.Descriptor instead.
 func (*HostedResult) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{49}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *HostedResult) GetDispatchId() uint64 {
@@ -4143,6 +4590,13 @@ func (x *HostedResult) GetError() *ToolError {
 	return nil
 }
 
+func (x *HostedResult) GetOutcomeUnknown() bool {
+	if x != nil {
+		return x.OutcomeUnknown
+	}
+	return false
+}
+
 type ServeToolsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Event:
@@ -4157,7 +4611,7 @@ type ServeToolsResponse struct {
 
 func (x *ServeToolsResponse) Reset() {
 	*x = ServeToolsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4169,7 +4623,7 @@ func (x *ServeToolsResponse) String() string {
 func (*ServeToolsResponse) ProtoMessage() {}
 
 func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4182,7 +4636,7 @@ func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeToolsResponse.ProtoReflect.Descriptor instead.
 func (*ServeToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{50}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ServeToolsResponse) GetEvent() isServeToolsResponse_Event {
@@ -4250,7 +4704,7 @@ type ToolsRegistered struct {
 
 func (x *ToolsRegistered) Reset() {
 	*x = ToolsRegistered{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4262,7 +4716,7 @@ func (x *ToolsRegistered) String() string {
 func (*ToolsRegistered) ProtoMessage() {}
 
 func (x *ToolsRegistered) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4275,7 +4729,7 @@ func (x *ToolsRegistered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolsRegistered.ProtoReflect.Descriptor instead.
 func (*ToolsRegistered) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{51}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{56}
 }
 
 // One attempt at a call that has passed the gate.
@@ -4295,14 +4749,17 @@ type HostedCall struct {
 	// Counts from 1.
 	Attempt int32 `protobuf:"varint,8,opt,name=attempt,proto3" json:"attempt,omitempty"`
 	// How long the sidecar will wait for the result.
-	Timeout       *durationpb.Duration `protobuf:"bytes,9,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	Timeout *durationpb.Duration `protobuf:"bytes,9,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// The same in each attempt and replay, and unique across sessions and sidecars. Forward this, and
+	// not the idempotency key, to a service that deduplicates.
+	EffectId      string `protobuf:"bytes,10,opt,name=effect_id,json=effectId,proto3" json:"effect_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HostedCall) Reset() {
 	*x = HostedCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4314,7 +4771,7 @@ func (x *HostedCall) String() string {
 func (*HostedCall) ProtoMessage() {}
 
 func (x *HostedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4327,7 +4784,7 @@ func (x *HostedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedCall.ProtoReflect.Descriptor instead.
 func (*HostedCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{52}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *HostedCall) GetDispatchId() uint64 {
@@ -4393,6 +4850,13 @@ func (x *HostedCall) GetTimeout() *durationpb.Duration {
 	return nil
 }
 
+func (x *HostedCall) GetEffectId() string {
+	if x != nil {
+		return x.EffectId
+	}
+	return ""
+}
+
 // The call was interrupted or timed out. The host should stop it, and need not answer.
 type HostedCancel struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -4403,7 +4867,7 @@ type HostedCancel struct {
 
 func (x *HostedCancel) Reset() {
 	*x = HostedCancel{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4415,7 +4879,7 @@ func (x *HostedCancel) String() string {
 func (*HostedCancel) ProtoMessage() {}
 
 func (x *HostedCancel) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4428,7 +4892,7 @@ func (x *HostedCancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedCancel.ProtoReflect.Descriptor instead.
 func (*HostedCancel) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{53}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *HostedCancel) GetDispatchId() uint64 {
@@ -4452,7 +4916,7 @@ type InstallToolRequest struct {
 
 func (x *InstallToolRequest) Reset() {
 	*x = InstallToolRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4464,7 +4928,7 @@ func (x *InstallToolRequest) String() string {
 func (*InstallToolRequest) ProtoMessage() {}
 
 func (x *InstallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4477,7 +4941,7 @@ func (x *InstallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallToolRequest.ProtoReflect.Descriptor instead.
 func (*InstallToolRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{54}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *InstallToolRequest) GetName() string {
@@ -4512,7 +4976,7 @@ type InstallToolResponse struct {
 
 func (x *InstallToolResponse) Reset() {
 	*x = InstallToolResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4524,7 +4988,7 @@ func (x *InstallToolResponse) String() string {
 func (*InstallToolResponse) ProtoMessage() {}
 
 func (x *InstallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4537,7 +5001,7 @@ func (x *InstallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallToolResponse.ProtoReflect.Descriptor instead.
 func (*InstallToolResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{55}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *InstallToolResponse) GetTool() *InstalledTool {
@@ -4574,7 +5038,7 @@ type InstalledTool struct {
 
 func (x *InstalledTool) Reset() {
 	*x = InstalledTool{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4586,7 +5050,7 @@ func (x *InstalledTool) String() string {
 func (*InstalledTool) ProtoMessage() {}
 
 func (x *InstalledTool) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4599,7 +5063,7 @@ func (x *InstalledTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstalledTool.ProtoReflect.Descriptor instead.
 func (*InstalledTool) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{56}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *InstalledTool) GetName() string {
@@ -4674,7 +5138,7 @@ type RemoveToolRequest struct {
 
 func (x *RemoveToolRequest) Reset() {
 	*x = RemoveToolRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4686,7 +5150,7 @@ func (x *RemoveToolRequest) String() string {
 func (*RemoveToolRequest) ProtoMessage() {}
 
 func (x *RemoveToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4699,7 +5163,7 @@ func (x *RemoveToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveToolRequest.ProtoReflect.Descriptor instead.
 func (*RemoveToolRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{57}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *RemoveToolRequest) GetName() string {
@@ -4717,7 +5181,7 @@ type RemoveToolResponse struct {
 
 func (x *RemoveToolResponse) Reset() {
 	*x = RemoveToolResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4729,7 +5193,7 @@ func (x *RemoveToolResponse) String() string {
 func (*RemoveToolResponse) ProtoMessage() {}
 
 func (x *RemoveToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4742,7 +5206,7 @@ func (x *RemoveToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveToolResponse.ProtoReflect.Descriptor instead.
 func (*RemoveToolResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{58}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{63}
 }
 
 type ListInstalledToolsRequest struct {
@@ -4756,7 +5220,7 @@ type ListInstalledToolsRequest struct {
 
 func (x *ListInstalledToolsRequest) Reset() {
 	*x = ListInstalledToolsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4768,7 +5232,7 @@ func (x *ListInstalledToolsRequest) String() string {
 func (*ListInstalledToolsRequest) ProtoMessage() {}
 
 func (x *ListInstalledToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4781,7 +5245,7 @@ func (x *ListInstalledToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstalledToolsRequest.ProtoReflect.Descriptor instead.
 func (*ListInstalledToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{59}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ListInstalledToolsRequest) GetPageSize() int32 {
@@ -4808,7 +5272,7 @@ type ListInstalledToolsResponse struct {
 
 func (x *ListInstalledToolsResponse) Reset() {
 	*x = ListInstalledToolsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4820,7 +5284,7 @@ func (x *ListInstalledToolsResponse) String() string {
 func (*ListInstalledToolsResponse) ProtoMessage() {}
 
 func (x *ListInstalledToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4833,7 +5297,7 @@ func (x *ListInstalledToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstalledToolsResponse.ProtoReflect.Descriptor instead.
 func (*ListInstalledToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{60}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ListInstalledToolsResponse) GetTools() []*InstalledTool {
@@ -4872,7 +5336,7 @@ type BuildRequirement struct {
 
 func (x *BuildRequirement) Reset() {
 	*x = BuildRequirement{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4884,7 +5348,7 @@ func (x *BuildRequirement) String() string {
 func (*BuildRequirement) ProtoMessage() {}
 
 func (x *BuildRequirement) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4897,7 +5361,7 @@ func (x *BuildRequirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildRequirement.ProtoReflect.Descriptor instead.
 func (*BuildRequirement) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{61}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *BuildRequirement) GetName() string {
@@ -4968,7 +5432,7 @@ type BuildRepair struct {
 
 func (x *BuildRepair) Reset() {
 	*x = BuildRepair{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4980,7 +5444,7 @@ func (x *BuildRepair) String() string {
 func (*BuildRepair) ProtoMessage() {}
 
 func (x *BuildRepair) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4993,7 +5457,7 @@ func (x *BuildRepair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildRepair.ProtoReflect.Descriptor instead.
 func (*BuildRepair) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{62}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *BuildRepair) GetBuildId() string {
@@ -5037,7 +5501,7 @@ type StreamBuildRequest struct {
 
 func (x *StreamBuildRequest) Reset() {
 	*x = StreamBuildRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5049,7 +5513,7 @@ func (x *StreamBuildRequest) String() string {
 func (*StreamBuildRequest) ProtoMessage() {}
 
 func (x *StreamBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5062,7 +5526,7 @@ func (x *StreamBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamBuildRequest.ProtoReflect.Descriptor instead.
 func (*StreamBuildRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{63}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *StreamBuildRequest) GetInput() isStreamBuildRequest_Input {
@@ -5198,7 +5662,7 @@ type StreamBuildResponse struct {
 
 func (x *StreamBuildResponse) Reset() {
 	*x = StreamBuildResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5210,7 +5674,7 @@ func (x *StreamBuildResponse) String() string {
 func (*StreamBuildResponse) ProtoMessage() {}
 
 func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5223,7 +5687,7 @@ func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamBuildResponse.ProtoReflect.Descriptor instead.
 func (*StreamBuildResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{64}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *StreamBuildResponse) GetSequence() int64 {
@@ -5315,7 +5779,7 @@ type BuildStarted struct {
 
 func (x *BuildStarted) Reset() {
 	*x = BuildStarted{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5327,7 +5791,7 @@ func (x *BuildStarted) String() string {
 func (*BuildStarted) ProtoMessage() {}
 
 func (x *BuildStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5340,7 +5804,7 @@ func (x *BuildStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildStarted.ProtoReflect.Descriptor instead.
 func (*BuildStarted) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{65}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *BuildStarted) GetBuildId() string {
@@ -5364,7 +5828,7 @@ type BuildLog struct {
 
 func (x *BuildLog) Reset() {
 	*x = BuildLog{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5376,7 +5840,7 @@ func (x *BuildLog) String() string {
 func (*BuildLog) ProtoMessage() {}
 
 func (x *BuildLog) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5389,7 +5853,7 @@ func (x *BuildLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildLog.ProtoReflect.Descriptor instead.
 func (*BuildLog) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{66}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *BuildLog) GetTime() *timestamppb.Timestamp {
@@ -5464,7 +5928,7 @@ type BuildResult struct {
 
 func (x *BuildResult) Reset() {
 	*x = BuildResult{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5476,7 +5940,7 @@ func (x *BuildResult) String() string {
 func (*BuildResult) ProtoMessage() {}
 
 func (x *BuildResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5489,7 +5953,7 @@ func (x *BuildResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildResult.ProtoReflect.Descriptor instead.
 func (*BuildResult) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{67}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *BuildResult) GetStatus() CallStatus {
@@ -5629,7 +6093,7 @@ type TokenUsage struct {
 
 func (x *TokenUsage) Reset() {
 	*x = TokenUsage{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5641,7 +6105,7 @@ func (x *TokenUsage) String() string {
 func (*TokenUsage) ProtoMessage() {}
 
 func (x *TokenUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5654,7 +6118,7 @@ func (x *TokenUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenUsage.ProtoReflect.Descriptor instead.
 func (*TokenUsage) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{68}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *TokenUsage) GetInputTokens() int64 {
@@ -5675,7 +6139,7 @@ var File_toolsidecar_v1_sidecar_proto protoreflect.FileDescriptor
 
 const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctoolsidecar/v1/sidecar.proto\x12\x0etoolsidecar.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xbb\x03\n" +
+	"\x1ctoolsidecar/v1/sidecar.proto\x12\x0etoolsidecar.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xde\x03\n" +
 	"\aSession\x12\x18\n" +
 	"\x02id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\x02id\x12!\n" +
 	"\aturn_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\x06turnId\x12\x1a\n" +
@@ -5685,7 +6149,8 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\ftool_host_id\x18\x06 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\n" +
 	"toolHostId\x12A\n" +
 	"\rallowed_tools\x18\a \x01(\v2\x1c.toolsidecar.v1.ToolPatternsR\fallowedTools\x120\n" +
-	"\x0edisabled_tools\x18\b \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\rdisabledTools\x1a9\n" +
+	"\x0edisabled_tools\x18\b \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\rdisabledTools\x12!\n" +
+	"\fhold_repeats\x18\f \x01(\bR\vholdRepeats\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"5\n" +
@@ -5699,7 +6164,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\tmax_delay\x18\x03 \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\bmaxDelay\x12:\n" +
 	"\n" +
 	"multiplier\x18\x04 \x01(\x01B\x1a\xbaH\x17\xd8\x01\x01\x12\x12\x19\x00\x00\x00\x00\x00\x00Y@)\x00\x00\x00\x00\x00\x00\xf0?R\n" +
-	"multiplier\"\x8c\x03\n" +
+	"multiplier\"\xbe\x03\n" +
 	"\x12ExecuteToolRequest\x12\x12\n" +
 	"\x04tool\x18\x01 \x01(\tR\x04tool\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x12\"\n" +
@@ -5708,7 +6173,8 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\asession\x18\x05 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x121\n" +
 	"\x05retry\x18\x06 \x01(\v2\x1b.toolsidecar.v1.RetryPolicyR\x05retry\x12=\n" +
 	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\atimeout\x12H\n" +
-	"\rapproval_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWait\"I\n" +
+	"\rapproval_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWait\x120\n" +
+	"\x14duplicate_in_message\x18\t \x01(\bR\x12duplicateInMessage\"I\n" +
 	"\x13ExecuteToolResponse\x122\n" +
 	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\"\xea\x05\n" +
 	"\n" +
@@ -5754,11 +6220,12 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x06Repair\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"w\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"\xa9\x01\n" +
 	"\x10CheckToolRequest\x12\x12\n" +
 	"\x04tool\x18\x01 \x01(\tR\x04tool\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x121\n" +
-	"\asession\x18\x03 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\"\x96\x01\n" +
+	"\asession\x18\x03 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x120\n" +
+	"\x14duplicate_in_message\x18\x04 \x01(\bR\x12duplicateInMessage\"\x96\x01\n" +
 	"\x11CheckToolResponse\x122\n" +
 	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x12/\n" +
@@ -5780,7 +6247,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
 	"idempotent\x18\x05 \x01(\bR\n" +
 	"idempotent\x12\x16\n" +
-	"\x06source\x18\x06 \x01(\tR\x06source\"\xaa\x03\n" +
+	"\x06source\x18\x06 \x01(\tR\x06source\"\xeb\x05\n" +
 	"\x04Call\x12\x1c\n" +
 	"\targuments\x18\x01 \x01(\tR\targuments\x122\n" +
 	"\x06result\x18\x02 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x128\n" +
@@ -5797,7 +6264,42 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\rraw_arguments\x18\t \x01(\tR\frawArguments\x12\x1a\n" +
 	"\babridged\x18\n" +
 	" \x01(\bR\babridged\x12\x19\n" +
-	"\bgrant_id\x18\v \x01(\tR\agrantId\"\xad\x01\n" +
+	"\bgrant_id\x18\v \x01(\tR\agrantId\x12\x1b\n" +
+	"\teffect_id\x18\f \x01(\tR\beffectId\x123\n" +
+	"\atimeout\x18\r \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12:\n" +
+	"\n" +
+	"resolution\x18\x0e \x01(\v2\x1a.toolsidecar.v1.ResolutionR\n" +
+	"resolution\x128\n" +
+	"\x06labels\x18\x0f \x03(\v2 .toolsidecar.v1.Call.LabelsEntryR\x06labels\x12 \n" +
+	"\ftool_host_id\x18\x10 \x01(\tR\n" +
+	"toolHostId\x12\x1a\n" +
+	"\bplanning\x18\x11 \x01(\bR\bplanning\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcb\x01\n" +
+	"\n" +
+	"Resolution\x125\n" +
+	"\aoutcome\x18\x01 \x01(\x0e2\x1b.toolsidecar.v1.CallOutcomeR\aoutcome\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\x12\x1d\n" +
+	"\n" +
+	"decided_by\x18\x04 \x01(\tR\tdecidedBy\x12;\n" +
+	"\vdecide_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
+	"decideTime\"\xf1\x01\n" +
+	"\x12ResolveCallRequest\x12-\n" +
+	"\fexecution_id\x18\x01 \x01(\tB\n" +
+	"\xbaH\ar\x05\x10\x01(\x80\x01R\vexecutionId\x12B\n" +
+	"\aoutcome\x18\x02 \x01(\x0e2\x1b.toolsidecar.v1.CallOutcomeB\v\xbaH\b\xc8\x01\x01\x82\x01\x02\x10\x01R\aoutcome\x12\x1d\n" +
+	"\x04text\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x02R\x04text\x12 \n" +
+	"\x06reason\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x06reason\x12'\n" +
+	"\n" +
+	"decided_by\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tdecidedBy\"?\n" +
+	"\x13ResolveCallResponse\x12(\n" +
+	"\x04call\x18\x01 \x01(\v2\x14.toolsidecar.v1.CallR\x04call\"\x1a\n" +
+	"\x18AcceptJournalLossRequest\"<\n" +
+	"\x19AcceptJournalLossResponse\x12\x1f\n" +
+	"\vwas_damaged\x18\x01 \x01(\bR\n" +
+	"wasDamaged\"\xad\x01\n" +
 	"\bDispatch\x129\n" +
 	"\n" +
 	"start_time\x18\x01 \x01(\v2\x1a.google.protobuf.TimestampR\tstartTime\x125\n" +
@@ -5807,7 +6309,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\fexecution_id\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05\x10\x01(\x80\x01R\vexecutionId\";\n" +
 	"\x0fGetCallResponse\x12(\n" +
-	"\x04call\x18\x01 \x01(\v2\x14.toolsidecar.v1.CallR\x04call\"\xfe\x02\n" +
+	"\x04call\x18\x01 \x01(\v2\x14.toolsidecar.v1.CallR\x04call\"\x9e\x03\n" +
 	"\x10ListCallsRequest\x12'\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\x12\x1c\n" +
@@ -5819,7 +6321,10 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\fnewest_first\x18\x06 \x01(\bR\vnewestFirst\x12$\n" +
 	"\tpage_size\x18\a \x01(\x05B\a\xbaH\x04\x1a\x02(\x00R\bpageSize\x12'\n" +
 	"\n" +
-	"page_token\x18\b \x01(\tB\b\xbaH\x05r\x03(\x80\bR\tpageToken\"\x8a\x01\n" +
+	"page_token\x18\b \x01(\tB\b\xbaH\x05r\x03(\x80\bR\tpageToken\x12\x1e\n" +
+	"\n" +
+	"unresolved\x18\t \x01(\bR\n" +
+	"unresolved\"\x8a\x01\n" +
 	"\x11ListCallsResponse\x12*\n" +
 	"\x05calls\x18\x01 \x03(\v2\x14.toolsidecar.v1.CallR\x05calls\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12!\n" +
@@ -5960,11 +6465,12 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x11ServeToolsRequest\x12F\n" +
 	"\fregistration\x18\x01 \x01(\v2 .toolsidecar.v1.ToolRegistrationH\x00R\fregistration\x126\n" +
 	"\x06result\x18\x02 \x01(\v2\x1c.toolsidecar.v1.HostedResultH\x00R\x06resultB\t\n" +
-	"\amessage\"{\n" +
+	"\amessage\"\xa8\x01\n" +
 	"\x10ToolRegistration\x12*\n" +
 	"\ftool_host_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\n" +
 	"toolHostId\x12;\n" +
-	"\x05tools\x18\x02 \x03(\v2\x1a.toolsidecar.v1.HostedToolB\t\xbaH\x06\x92\x01\x03\x10\x90NR\x05tools\"\x88\x02\n" +
+	"\x05tools\x18\x02 \x03(\v2\x1a.toolsidecar.v1.HostedToolB\t\xbaH\x06\x92\x01\x03\x10\x90NR\x05tools\x12+\n" +
+	"\x11answers_cancelled\x18\x03 \x01(\bR\x10answersCancelled\"\xb1\x02\n" +
 	"\n" +
 	"HostedTool\x122\n" +
 	"\x04name\x18\x01 \x01(\tB\x1e\xbaH\x1br\x192\x17^[A-Za-z0-9_.-]{1,128}$R\x04name\x12+\n" +
@@ -5974,7 +6480,9 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
 	"idempotent\x18\x05 \x01(\bR\n" +
 	"idempotent\x12%\n" +
-	"\x0eneeds_approval\x18\x06 \x01(\bR\rneedsApproval\"\xcc\x01\n" +
+	"\x0eneeds_approval\x18\x06 \x01(\bR\rneedsApproval\x12'\n" +
+	"\n" +
+	"effect_key\x18\a \x01(\tB\b\xbaH\x05r\x03(\x80 R\teffectKey\"\xf5\x01\n" +
 	"\fHostedResult\x12\x1f\n" +
 	"\vdispatch_id\x18\x01 \x01(\x04R\n" +
 	"dispatchId\x12\x12\n" +
@@ -5982,7 +6490,8 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\voutput_json\x18\x03 \x01(\tR\n" +
 	"outputJson\x125\n" +
 	"\acontent\x18\x04 \x03(\v2\x1b.toolsidecar.v1.ContentPartR\acontent\x12/\n" +
-	"\x05error\x18\x05 \x01(\v2\x19.toolsidecar.v1.ToolErrorR\x05error\"\xca\x01\n" +
+	"\x05error\x18\x05 \x01(\v2\x19.toolsidecar.v1.ToolErrorR\x05error\x12'\n" +
+	"\x0foutcome_unknown\x18\x06 \x01(\bR\x0eoutcomeUnknown\"\xca\x01\n" +
 	"\x12ServeToolsResponse\x12A\n" +
 	"\n" +
 	"registered\x18\x01 \x01(\v2\x1f.toolsidecar.v1.ToolsRegisteredH\x00R\n" +
@@ -5990,7 +6499,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x04call\x18\x02 \x01(\v2\x1a.toolsidecar.v1.HostedCallH\x00R\x04call\x126\n" +
 	"\x06cancel\x18\x03 \x01(\v2\x1c.toolsidecar.v1.HostedCancelH\x00R\x06cancelB\a\n" +
 	"\x05event\"\x11\n" +
-	"\x0fToolsRegistered\"\xc6\x02\n" +
+	"\x0fToolsRegistered\"\xe3\x02\n" +
 	"\n" +
 	"HostedCall\x12\x1f\n" +
 	"\vdispatch_id\x18\x01 \x01(\x04R\n" +
@@ -6002,7 +6511,9 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x0fidempotency_key\x18\x06 \x01(\tR\x0eidempotencyKey\x121\n" +
 	"\asession\x18\a \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x12\x18\n" +
 	"\aattempt\x18\b \x01(\x05R\aattempt\x123\n" +
-	"\atimeout\x18\t \x01(\v2\x19.google.protobuf.DurationR\atimeout\"/\n" +
+	"\atimeout\x18\t \x01(\v2\x19.google.protobuf.DurationR\atimeout\x12\x1b\n" +
+	"\teffect_id\x18\n" +
+	" \x01(\tR\beffectId\"/\n" +
 	"\fHostedCancel\x12\x1f\n" +
 	"\vdispatch_id\x18\x01 \x01(\x04R\n" +
 	"dispatchId\"t\n" +
@@ -6140,7 +6651,11 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x1eERROR_CATEGORY_SANDBOX_FAILURE\x10\r\x12%\n" +
 	"!ERROR_CATEGORY_RESOURCE_EXHAUSTED\x10\x0e\x12\x1c\n" +
 	"\x18ERROR_CATEGORY_CANCELLED\x10\x0f\x12\"\n" +
-	"\x1eERROR_CATEGORY_EXECUTION_ERROR\x10\x10*\xab\x01\n" +
+	"\x1eERROR_CATEGORY_EXECUTION_ERROR\x10\x10*c\n" +
+	"\vCallOutcome\x12\x1c\n" +
+	"\x18CALL_OUTCOME_UNSPECIFIED\x10\x00\x12\x18\n" +
+	"\x14CALL_OUTCOME_APPLIED\x10\x01\x12\x1c\n" +
+	"\x18CALL_OUTCOME_NOT_APPLIED\x10\x02*\xab\x01\n" +
 	"\x0fEscalationState\x12 \n" +
 	"\x1cESCALATION_STATE_UNSPECIFIED\x10\x00\x12\x1c\n" +
 	"\x18ESCALATION_STATE_PENDING\x10\x01\x12\x1d\n" +
@@ -6191,7 +6706,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x15BUILD_PHASE_PACKAGING\x10\t\x12\x18\n" +
 	"\x14BUILD_PHASE_COMPLETE\x10\n" +
 	"\x12\x16\n" +
-	"\x12BUILD_PHASE_FAILED\x10\v2\xad\x0e\n" +
+	"\x12BUILD_PHASE_FAILED\x10\v2\xef\x0f\n" +
 	"\x0eSidecarService\x12V\n" +
 	"\vExecuteTool\x12\".toolsidecar.v1.ExecuteToolRequest\x1a#.toolsidecar.v1.ExecuteToolResponse\x12[\n" +
 	"\fExecuteBatch\x12#.toolsidecar.v1.ExecuteBatchRequest\x1a$.toolsidecar.v1.ExecuteBatchResponse0\x01\x12P\n" +
@@ -6212,6 +6727,8 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"ListGrants\x12!.toolsidecar.v1.ListGrantsRequest\x1a\".toolsidecar.v1.ListGrantsResponse\x12V\n" +
 	"\vRevokeGrant\x12\".toolsidecar.v1.RevokeGrantRequest\x1a#.toolsidecar.v1.RevokeGrantResponse\x12h\n" +
 	"\x11CreateConsoleLink\x12(.toolsidecar.v1.CreateConsoleLinkRequest\x1a).toolsidecar.v1.CreateConsoleLinkResponse\x12V\n" +
+	"\vResolveCall\x12\".toolsidecar.v1.ResolveCallRequest\x1a#.toolsidecar.v1.ResolveCallResponse\x12h\n" +
+	"\x11AcceptJournalLoss\x12(.toolsidecar.v1.AcceptJournalLossRequest\x1a).toolsidecar.v1.AcceptJournalLossResponse\x12V\n" +
 	"\vInstallTool\x12\".toolsidecar.v1.InstallToolRequest\x1a#.toolsidecar.v1.InstallToolResponse\x12S\n" +
 	"\n" +
 	"RemoveTool\x12!.toolsidecar.v1.RemoveToolRequest\x1a\".toolsidecar.v1.RemoveToolResponse\x12k\n" +
@@ -6229,233 +6746,251 @@ func file_toolsidecar_v1_sidecar_proto_rawDescGZIP() []byte {
 	return file_toolsidecar_v1_sidecar_proto_rawDescData
 }
 
-var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 9)
-var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 70)
+var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
+var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 76)
 var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(CallStatus)(0),                    // 0: toolsidecar.v1.CallStatus
 	(ErrorCategory)(0),                 // 1: toolsidecar.v1.ErrorCategory
-	(EscalationState)(0),               // 2: toolsidecar.v1.EscalationState
-	(GrantScope)(0),                    // 3: toolsidecar.v1.GrantScope
-	(ApprovalDecision)(0),              // 4: toolsidecar.v1.ApprovalDecision
-	(BatchConcurrency)(0),              // 5: toolsidecar.v1.BatchConcurrency
-	(SoftwareType)(0),                  // 6: toolsidecar.v1.SoftwareType
-	(Language)(0),                      // 7: toolsidecar.v1.Language
-	(BuildPhase)(0),                    // 8: toolsidecar.v1.BuildPhase
-	(*Session)(nil),                    // 9: toolsidecar.v1.Session
-	(*ToolPatterns)(nil),               // 10: toolsidecar.v1.ToolPatterns
-	(*RetryPolicy)(nil),                // 11: toolsidecar.v1.RetryPolicy
-	(*ExecuteToolRequest)(nil),         // 12: toolsidecar.v1.ExecuteToolRequest
-	(*ExecuteToolResponse)(nil),        // 13: toolsidecar.v1.ExecuteToolResponse
-	(*ToolResult)(nil),                 // 14: toolsidecar.v1.ToolResult
-	(*ContentPart)(nil),                // 15: toolsidecar.v1.ContentPart
-	(*ToolError)(nil),                  // 16: toolsidecar.v1.ToolError
-	(*Repair)(nil),                     // 17: toolsidecar.v1.Repair
-	(*CheckToolRequest)(nil),           // 18: toolsidecar.v1.CheckToolRequest
-	(*CheckToolResponse)(nil),          // 19: toolsidecar.v1.CheckToolResponse
-	(*ListToolsRequest)(nil),           // 20: toolsidecar.v1.ListToolsRequest
-	(*ListToolsResponse)(nil),          // 21: toolsidecar.v1.ListToolsResponse
-	(*Tool)(nil),                       // 22: toolsidecar.v1.Tool
-	(*Call)(nil),                       // 23: toolsidecar.v1.Call
-	(*Dispatch)(nil),                   // 24: toolsidecar.v1.Dispatch
-	(*GetCallRequest)(nil),             // 25: toolsidecar.v1.GetCallRequest
-	(*GetCallResponse)(nil),            // 26: toolsidecar.v1.GetCallResponse
-	(*ListCallsRequest)(nil),           // 27: toolsidecar.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),          // 28: toolsidecar.v1.ListCallsResponse
-	(*Escalation)(nil),                 // 29: toolsidecar.v1.Escalation
-	(*GetEscalationRequest)(nil),       // 30: toolsidecar.v1.GetEscalationRequest
-	(*GetEscalationResponse)(nil),      // 31: toolsidecar.v1.GetEscalationResponse
-	(*ApproveEscalationRequest)(nil),   // 32: toolsidecar.v1.ApproveEscalationRequest
-	(*GrantReach)(nil),                 // 33: toolsidecar.v1.GrantReach
-	(*ApproveEscalationResponse)(nil),  // 34: toolsidecar.v1.ApproveEscalationResponse
-	(*Grant)(nil),                      // 35: toolsidecar.v1.Grant
-	(*ListEscalationsRequest)(nil),     // 36: toolsidecar.v1.ListEscalationsRequest
-	(*ListEscalationsResponse)(nil),    // 37: toolsidecar.v1.ListEscalationsResponse
-	(*WatchEscalationsRequest)(nil),    // 38: toolsidecar.v1.WatchEscalationsRequest
-	(*WatchEscalationsResponse)(nil),   // 39: toolsidecar.v1.WatchEscalationsResponse
-	(*ListGrantsRequest)(nil),          // 40: toolsidecar.v1.ListGrantsRequest
-	(*ListGrantsResponse)(nil),         // 41: toolsidecar.v1.ListGrantsResponse
-	(*RevokeGrantRequest)(nil),         // 42: toolsidecar.v1.RevokeGrantRequest
-	(*RevokeGrantResponse)(nil),        // 43: toolsidecar.v1.RevokeGrantResponse
-	(*CreateConsoleLinkRequest)(nil),   // 44: toolsidecar.v1.CreateConsoleLinkRequest
-	(*CreateConsoleLinkResponse)(nil),  // 45: toolsidecar.v1.CreateConsoleLinkResponse
-	(*ExecuteBatchRequest)(nil),        // 46: toolsidecar.v1.ExecuteBatchRequest
-	(*BatchCall)(nil),                  // 47: toolsidecar.v1.BatchCall
-	(*ExecuteBatchResponse)(nil),       // 48: toolsidecar.v1.ExecuteBatchResponse
-	(*BatchAccepted)(nil),              // 49: toolsidecar.v1.BatchAccepted
-	(*AcceptedCall)(nil),               // 50: toolsidecar.v1.AcceptedCall
-	(*InterruptRequest)(nil),           // 51: toolsidecar.v1.InterruptRequest
-	(*InterruptResponse)(nil),          // 52: toolsidecar.v1.InterruptResponse
-	(*CloseSessionRequest)(nil),        // 53: toolsidecar.v1.CloseSessionRequest
-	(*CloseSessionResponse)(nil),       // 54: toolsidecar.v1.CloseSessionResponse
-	(*ServeToolsRequest)(nil),          // 55: toolsidecar.v1.ServeToolsRequest
-	(*ToolRegistration)(nil),           // 56: toolsidecar.v1.ToolRegistration
-	(*HostedTool)(nil),                 // 57: toolsidecar.v1.HostedTool
-	(*HostedResult)(nil),               // 58: toolsidecar.v1.HostedResult
-	(*ServeToolsResponse)(nil),         // 59: toolsidecar.v1.ServeToolsResponse
-	(*ToolsRegistered)(nil),            // 60: toolsidecar.v1.ToolsRegistered
-	(*HostedCall)(nil),                 // 61: toolsidecar.v1.HostedCall
-	(*HostedCancel)(nil),               // 62: toolsidecar.v1.HostedCancel
-	(*InstallToolRequest)(nil),         // 63: toolsidecar.v1.InstallToolRequest
-	(*InstallToolResponse)(nil),        // 64: toolsidecar.v1.InstallToolResponse
-	(*InstalledTool)(nil),              // 65: toolsidecar.v1.InstalledTool
-	(*RemoveToolRequest)(nil),          // 66: toolsidecar.v1.RemoveToolRequest
-	(*RemoveToolResponse)(nil),         // 67: toolsidecar.v1.RemoveToolResponse
-	(*ListInstalledToolsRequest)(nil),  // 68: toolsidecar.v1.ListInstalledToolsRequest
-	(*ListInstalledToolsResponse)(nil), // 69: toolsidecar.v1.ListInstalledToolsResponse
-	(*BuildRequirement)(nil),           // 70: toolsidecar.v1.BuildRequirement
-	(*BuildRepair)(nil),                // 71: toolsidecar.v1.BuildRepair
-	(*StreamBuildRequest)(nil),         // 72: toolsidecar.v1.StreamBuildRequest
-	(*StreamBuildResponse)(nil),        // 73: toolsidecar.v1.StreamBuildResponse
-	(*BuildStarted)(nil),               // 74: toolsidecar.v1.BuildStarted
-	(*BuildLog)(nil),                   // 75: toolsidecar.v1.BuildLog
-	(*BuildResult)(nil),                // 76: toolsidecar.v1.BuildResult
-	(*TokenUsage)(nil),                 // 77: toolsidecar.v1.TokenUsage
-	nil,                                // 78: toolsidecar.v1.Session.LabelsEntry
-	(*durationpb.Duration)(nil),        // 79: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 80: google.protobuf.Timestamp
+	(CallOutcome)(0),                   // 2: toolsidecar.v1.CallOutcome
+	(EscalationState)(0),               // 3: toolsidecar.v1.EscalationState
+	(GrantScope)(0),                    // 4: toolsidecar.v1.GrantScope
+	(ApprovalDecision)(0),              // 5: toolsidecar.v1.ApprovalDecision
+	(BatchConcurrency)(0),              // 6: toolsidecar.v1.BatchConcurrency
+	(SoftwareType)(0),                  // 7: toolsidecar.v1.SoftwareType
+	(Language)(0),                      // 8: toolsidecar.v1.Language
+	(BuildPhase)(0),                    // 9: toolsidecar.v1.BuildPhase
+	(*Session)(nil),                    // 10: toolsidecar.v1.Session
+	(*ToolPatterns)(nil),               // 11: toolsidecar.v1.ToolPatterns
+	(*RetryPolicy)(nil),                // 12: toolsidecar.v1.RetryPolicy
+	(*ExecuteToolRequest)(nil),         // 13: toolsidecar.v1.ExecuteToolRequest
+	(*ExecuteToolResponse)(nil),        // 14: toolsidecar.v1.ExecuteToolResponse
+	(*ToolResult)(nil),                 // 15: toolsidecar.v1.ToolResult
+	(*ContentPart)(nil),                // 16: toolsidecar.v1.ContentPart
+	(*ToolError)(nil),                  // 17: toolsidecar.v1.ToolError
+	(*Repair)(nil),                     // 18: toolsidecar.v1.Repair
+	(*CheckToolRequest)(nil),           // 19: toolsidecar.v1.CheckToolRequest
+	(*CheckToolResponse)(nil),          // 20: toolsidecar.v1.CheckToolResponse
+	(*ListToolsRequest)(nil),           // 21: toolsidecar.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),          // 22: toolsidecar.v1.ListToolsResponse
+	(*Tool)(nil),                       // 23: toolsidecar.v1.Tool
+	(*Call)(nil),                       // 24: toolsidecar.v1.Call
+	(*Resolution)(nil),                 // 25: toolsidecar.v1.Resolution
+	(*ResolveCallRequest)(nil),         // 26: toolsidecar.v1.ResolveCallRequest
+	(*ResolveCallResponse)(nil),        // 27: toolsidecar.v1.ResolveCallResponse
+	(*AcceptJournalLossRequest)(nil),   // 28: toolsidecar.v1.AcceptJournalLossRequest
+	(*AcceptJournalLossResponse)(nil),  // 29: toolsidecar.v1.AcceptJournalLossResponse
+	(*Dispatch)(nil),                   // 30: toolsidecar.v1.Dispatch
+	(*GetCallRequest)(nil),             // 31: toolsidecar.v1.GetCallRequest
+	(*GetCallResponse)(nil),            // 32: toolsidecar.v1.GetCallResponse
+	(*ListCallsRequest)(nil),           // 33: toolsidecar.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),          // 34: toolsidecar.v1.ListCallsResponse
+	(*Escalation)(nil),                 // 35: toolsidecar.v1.Escalation
+	(*GetEscalationRequest)(nil),       // 36: toolsidecar.v1.GetEscalationRequest
+	(*GetEscalationResponse)(nil),      // 37: toolsidecar.v1.GetEscalationResponse
+	(*ApproveEscalationRequest)(nil),   // 38: toolsidecar.v1.ApproveEscalationRequest
+	(*GrantReach)(nil),                 // 39: toolsidecar.v1.GrantReach
+	(*ApproveEscalationResponse)(nil),  // 40: toolsidecar.v1.ApproveEscalationResponse
+	(*Grant)(nil),                      // 41: toolsidecar.v1.Grant
+	(*ListEscalationsRequest)(nil),     // 42: toolsidecar.v1.ListEscalationsRequest
+	(*ListEscalationsResponse)(nil),    // 43: toolsidecar.v1.ListEscalationsResponse
+	(*WatchEscalationsRequest)(nil),    // 44: toolsidecar.v1.WatchEscalationsRequest
+	(*WatchEscalationsResponse)(nil),   // 45: toolsidecar.v1.WatchEscalationsResponse
+	(*ListGrantsRequest)(nil),          // 46: toolsidecar.v1.ListGrantsRequest
+	(*ListGrantsResponse)(nil),         // 47: toolsidecar.v1.ListGrantsResponse
+	(*RevokeGrantRequest)(nil),         // 48: toolsidecar.v1.RevokeGrantRequest
+	(*RevokeGrantResponse)(nil),        // 49: toolsidecar.v1.RevokeGrantResponse
+	(*CreateConsoleLinkRequest)(nil),   // 50: toolsidecar.v1.CreateConsoleLinkRequest
+	(*CreateConsoleLinkResponse)(nil),  // 51: toolsidecar.v1.CreateConsoleLinkResponse
+	(*ExecuteBatchRequest)(nil),        // 52: toolsidecar.v1.ExecuteBatchRequest
+	(*BatchCall)(nil),                  // 53: toolsidecar.v1.BatchCall
+	(*ExecuteBatchResponse)(nil),       // 54: toolsidecar.v1.ExecuteBatchResponse
+	(*BatchAccepted)(nil),              // 55: toolsidecar.v1.BatchAccepted
+	(*AcceptedCall)(nil),               // 56: toolsidecar.v1.AcceptedCall
+	(*InterruptRequest)(nil),           // 57: toolsidecar.v1.InterruptRequest
+	(*InterruptResponse)(nil),          // 58: toolsidecar.v1.InterruptResponse
+	(*CloseSessionRequest)(nil),        // 59: toolsidecar.v1.CloseSessionRequest
+	(*CloseSessionResponse)(nil),       // 60: toolsidecar.v1.CloseSessionResponse
+	(*ServeToolsRequest)(nil),          // 61: toolsidecar.v1.ServeToolsRequest
+	(*ToolRegistration)(nil),           // 62: toolsidecar.v1.ToolRegistration
+	(*HostedTool)(nil),                 // 63: toolsidecar.v1.HostedTool
+	(*HostedResult)(nil),               // 64: toolsidecar.v1.HostedResult
+	(*ServeToolsResponse)(nil),         // 65: toolsidecar.v1.ServeToolsResponse
+	(*ToolsRegistered)(nil),            // 66: toolsidecar.v1.ToolsRegistered
+	(*HostedCall)(nil),                 // 67: toolsidecar.v1.HostedCall
+	(*HostedCancel)(nil),               // 68: toolsidecar.v1.HostedCancel
+	(*InstallToolRequest)(nil),         // 69: toolsidecar.v1.InstallToolRequest
+	(*InstallToolResponse)(nil),        // 70: toolsidecar.v1.InstallToolResponse
+	(*InstalledTool)(nil),              // 71: toolsidecar.v1.InstalledTool
+	(*RemoveToolRequest)(nil),          // 72: toolsidecar.v1.RemoveToolRequest
+	(*RemoveToolResponse)(nil),         // 73: toolsidecar.v1.RemoveToolResponse
+	(*ListInstalledToolsRequest)(nil),  // 74: toolsidecar.v1.ListInstalledToolsRequest
+	(*ListInstalledToolsResponse)(nil), // 75: toolsidecar.v1.ListInstalledToolsResponse
+	(*BuildRequirement)(nil),           // 76: toolsidecar.v1.BuildRequirement
+	(*BuildRepair)(nil),                // 77: toolsidecar.v1.BuildRepair
+	(*StreamBuildRequest)(nil),         // 78: toolsidecar.v1.StreamBuildRequest
+	(*StreamBuildResponse)(nil),        // 79: toolsidecar.v1.StreamBuildResponse
+	(*BuildStarted)(nil),               // 80: toolsidecar.v1.BuildStarted
+	(*BuildLog)(nil),                   // 81: toolsidecar.v1.BuildLog
+	(*BuildResult)(nil),                // 82: toolsidecar.v1.BuildResult
+	(*TokenUsage)(nil),                 // 83: toolsidecar.v1.TokenUsage
+	nil,                                // 84: toolsidecar.v1.Session.LabelsEntry
+	nil,                                // 85: toolsidecar.v1.Call.LabelsEntry
+	(*durationpb.Duration)(nil),        // 86: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 87: google.protobuf.Timestamp
 }
 var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
-	78,  // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
-	10,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
-	79,  // 2: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
-	79,  // 3: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
-	9,   // 4: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
-	11,  // 5: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	79,  // 6: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
-	79,  // 7: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
-	14,  // 8: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	84,  // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
+	11,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
+	86,  // 2: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
+	86,  // 3: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	10,  // 4: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
+	12,  // 5: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	86,  // 6: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
+	86,  // 7: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
+	15,  // 8: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	0,   // 9: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
-	15,  // 10: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
-	16,  // 11: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
+	16,  // 10: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
+	17,  // 11: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
 	1,   // 12: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
-	17,  // 13: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
-	29,  // 14: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
-	79,  // 15: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	18,  // 13: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
+	35,  // 14: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
+	86,  // 15: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
 	1,   // 16: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	79,  // 17: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
-	9,   // 18: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
-	14,  // 19: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
-	9,   // 20: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
-	22,  // 21: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
-	14,  // 22: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
-	24,  // 23: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	80,  // 24: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	80,  // 25: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	79,  // 26: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
-	16,  // 27: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
-	23,  // 28: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
-	0,   // 29: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	80,  // 30: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
-	23,  // 31: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
-	9,   // 32: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
-	2,   // 33: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	80,  // 34: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	80,  // 35: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	80,  // 36: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
-	3,   // 37: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
-	29,  // 38: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	4,   // 39: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
-	3,   // 40: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
-	33,  // 41: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
-	29,  // 42: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	35,  // 43: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
-	3,   // 44: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
-	33,  // 45: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	80,  // 46: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	80,  // 47: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
-	2,   // 48: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
-	29,  // 49: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
-	29,  // 50: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	35,  // 51: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
-	80,  // 52: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
-	47,  // 53: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
-	5,   // 54: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
-	9,   // 55: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
-	11,  // 56: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	79,  // 57: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	79,  // 58: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
-	49,  // 59: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
-	14,  // 60: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
-	50,  // 61: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
-	56,  // 62: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
-	58,  // 63: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
-	57,  // 64: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
-	15,  // 65: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
-	16,  // 66: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
-	60,  // 67: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
-	61,  // 68: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
-	62,  // 69: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
-	9,   // 70: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
-	79,  // 71: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
-	65,  // 72: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
-	65,  // 73: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
-	6,   // 74: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
-	7,   // 75: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
-	70,  // 76: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	71,  // 77: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
-	6,   // 78: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
-	7,   // 79: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
-	9,   // 80: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
-	79,  // 81: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
-	74,  // 82: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
-	75,  // 83: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
-	29,  // 84: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	76,  // 85: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
-	80,  // 86: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
-	8,   // 87: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
-	0,   // 88: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
-	16,  // 89: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
-	29,  // 90: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
-	70,  // 91: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	75,  // 92: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
-	80,  // 93: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
-	80,  // 94: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
-	77,  // 95: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
-	12,  // 96: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	46,  // 97: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	18,  // 98: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	20,  // 99: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	55,  // 100: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
-	25,  // 101: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	27,  // 102: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	51,  // 103: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	53,  // 104: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	30,  // 105: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	72,  // 106: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
-	32,  // 107: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	36,  // 108: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	38,  // 109: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	40,  // 110: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	42,  // 111: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	44,  // 112: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
-	63,  // 113: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
-	66,  // 114: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
-	68,  // 115: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
-	13,  // 116: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	48,  // 117: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	19,  // 118: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	21,  // 119: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	59,  // 120: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
-	26,  // 121: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	28,  // 122: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	52,  // 123: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	54,  // 124: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	31,  // 125: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	73,  // 126: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
-	34,  // 127: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	37,  // 128: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	39,  // 129: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	41,  // 130: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	43,  // 131: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	45,  // 132: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
-	64,  // 133: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
-	67,  // 134: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
-	69,  // 135: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
-	116, // [116:136] is the sub-list for method output_type
-	96,  // [96:116] is the sub-list for method input_type
-	96,  // [96:96] is the sub-list for extension type_name
-	96,  // [96:96] is the sub-list for extension extendee
-	0,   // [0:96] is the sub-list for field type_name
+	86,  // 17: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	10,  // 18: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
+	15,  // 19: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	10,  // 20: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
+	23,  // 21: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
+	15,  // 22: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
+	30,  // 23: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
+	87,  // 24: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	86,  // 25: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
+	25,  // 26: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
+	85,  // 27: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
+	2,   // 28: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
+	87,  // 29: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
+	2,   // 30: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
+	24,  // 31: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
+	87,  // 32: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	86,  // 33: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	17,  // 34: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
+	24,  // 35: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
+	0,   // 36: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
+	87,  // 37: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	24,  // 38: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
+	10,  // 39: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
+	3,   // 40: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
+	87,  // 41: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	87,  // 42: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	87,  // 43: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	4,   // 44: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
+	35,  // 45: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	5,   // 46: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
+	4,   // 47: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
+	39,  // 48: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
+	35,  // 49: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	41,  // 50: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
+	4,   // 51: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
+	39,  // 52: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
+	87,  // 53: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	87,  // 54: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	3,   // 55: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
+	35,  // 56: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	35,  // 57: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	41,  // 58: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
+	87,  // 59: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
+	53,  // 60: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	6,   // 61: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
+	10,  // 62: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
+	12,  // 63: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	86,  // 64: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	86,  // 65: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	55,  // 66: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
+	15,  // 67: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
+	56,  // 68: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
+	62,  // 69: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
+	64,  // 70: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
+	63,  // 71: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
+	16,  // 72: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
+	17,  // 73: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
+	66,  // 74: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
+	67,  // 75: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
+	68,  // 76: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
+	10,  // 77: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
+	86,  // 78: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	71,  // 79: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
+	71,  // 80: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
+	7,   // 81: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
+	8,   // 82: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
+	76,  // 83: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	77,  // 84: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
+	7,   // 85: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
+	8,   // 86: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
+	10,  // 87: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
+	86,  // 88: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
+	80,  // 89: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
+	81,  // 90: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
+	35,  // 91: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	82,  // 92: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
+	87,  // 93: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
+	9,   // 94: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
+	0,   // 95: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
+	17,  // 96: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
+	35,  // 97: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
+	76,  // 98: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	81,  // 99: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
+	87,  // 100: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
+	87,  // 101: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
+	83,  // 102: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
+	13,  // 103: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	52,  // 104: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	19,  // 105: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	21,  // 106: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	61,  // 107: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	31,  // 108: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	33,  // 109: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	57,  // 110: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	59,  // 111: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	36,  // 112: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	78,  // 113: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
+	38,  // 114: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	42,  // 115: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	44,  // 116: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	46,  // 117: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	48,  // 118: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	50,  // 119: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
+	26,  // 120: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
+	28,  // 121: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
+	69,  // 122: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
+	72,  // 123: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
+	74,  // 124: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
+	14,  // 125: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	54,  // 126: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	20,  // 127: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	22,  // 128: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	65,  // 129: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	32,  // 130: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	34,  // 131: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	58,  // 132: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	60,  // 133: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	37,  // 134: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	79,  // 135: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
+	40,  // 136: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	43,  // 137: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	45,  // 138: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	47,  // 139: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	49,  // 140: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	51,  // 141: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
+	27,  // 142: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
+	29,  // 143: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
+	70,  // 144: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
+	73,  // 145: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
+	75,  // 146: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
+	125, // [125:147] is the sub-list for method output_type
+	103, // [103:125] is the sub-list for method input_type
+	103, // [103:103] is the sub-list for extension type_name
+	103, // [103:103] is the sub-list for extension extendee
+	0,   // [0:103] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }
@@ -6463,26 +6998,26 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 	if File_toolsidecar_v1_sidecar_proto != nil {
 		return
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[39].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[44].OneofWrappers = []any{
 		(*ExecuteBatchResponse_Accepted)(nil),
 		(*ExecuteBatchResponse_Result)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[46].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[51].OneofWrappers = []any{
 		(*ServeToolsRequest_Registration)(nil),
 		(*ServeToolsRequest_Result)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[50].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[55].OneofWrappers = []any{
 		(*ServeToolsResponse_Registered)(nil),
 		(*ServeToolsResponse_Call)(nil),
 		(*ServeToolsResponse_Cancel)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[63].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[68].OneofWrappers = []any{
 		(*StreamBuildRequest_Description)(nil),
 		(*StreamBuildRequest_Requirement)(nil),
 		(*StreamBuildRequest_SourceDir)(nil),
 		(*StreamBuildRequest_Repair)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[64].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[69].OneofWrappers = []any{
 		(*StreamBuildResponse_Started)(nil),
 		(*StreamBuildResponse_Log)(nil),
 		(*StreamBuildResponse_Escalation)(nil),
@@ -6493,8 +7028,8 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolsidecar_v1_sidecar_proto_rawDesc), len(file_toolsidecar_v1_sidecar_proto_rawDesc)),
-			NumEnums:      9,
-			NumMessages:   70,
+			NumEnums:      10,
+			NumMessages:   76,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

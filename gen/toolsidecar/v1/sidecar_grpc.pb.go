@@ -44,6 +44,8 @@ const (
 	SidecarService_ListGrants_FullMethodName         = "/toolsidecar.v1.SidecarService/ListGrants"
 	SidecarService_RevokeGrant_FullMethodName        = "/toolsidecar.v1.SidecarService/RevokeGrant"
 	SidecarService_CreateConsoleLink_FullMethodName  = "/toolsidecar.v1.SidecarService/CreateConsoleLink"
+	SidecarService_ResolveCall_FullMethodName        = "/toolsidecar.v1.SidecarService/ResolveCall"
+	SidecarService_AcceptJournalLoss_FullMethodName  = "/toolsidecar.v1.SidecarService/AcceptJournalLoss"
 	SidecarService_InstallTool_FullMethodName        = "/toolsidecar.v1.SidecarService/InstallTool"
 	SidecarService_RemoveTool_FullMethodName         = "/toolsidecar.v1.SidecarService/RemoveTool"
 	SidecarService_ListInstalledTools_FullMethodName = "/toolsidecar.v1.SidecarService/ListInstalledTools"
@@ -96,6 +98,12 @@ type SidecarServiceClient interface {
 	// Operator. Makes a link that logs one browser in to the web console. On a sidecar that was started
 	// without --http it is FAILED_PRECONDITION.
 	CreateConsoleLink(ctx context.Context, in *CreateConsoleLinkRequest, opts ...grpc.CallOption) (*CreateConsoleLinkResponse, error)
+	// Operator. Says what became of a call that ended as OUTCOME_UNKNOWN. The same answer twice is
+	// harmless; another answer, or any other call, is FAILED_PRECONDITION.
+	ResolveCall(ctx context.Context, in *ResolveCallRequest, opts ...grpc.CallOption) (*ResolveCallResponse, error)
+	// Operator. Lets writes run again after the journal was found to have lost records. A call whose
+	// record was lost runs a second time if it is sent again.
+	AcceptJournalLoss(ctx context.Context, in *AcceptJournalLossRequest, opts ...grpc.CallOption) (*AcceptJournalLossResponse, error)
 	// Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
 	// still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
 	// another source's tool ALREADY_EXISTS; neither changes anything.
@@ -314,6 +322,26 @@ func (c *sidecarServiceClient) CreateConsoleLink(ctx context.Context, in *Create
 	return out, nil
 }
 
+func (c *sidecarServiceClient) ResolveCall(ctx context.Context, in *ResolveCallRequest, opts ...grpc.CallOption) (*ResolveCallResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ResolveCallResponse)
+	err := c.cc.Invoke(ctx, SidecarService_ResolveCall_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) AcceptJournalLoss(ctx context.Context, in *AcceptJournalLossRequest, opts ...grpc.CallOption) (*AcceptJournalLossResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(AcceptJournalLossResponse)
+	err := c.cc.Invoke(ctx, SidecarService_AcceptJournalLoss_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *sidecarServiceClient) InstallTool(ctx context.Context, in *InstallToolRequest, opts ...grpc.CallOption) (*InstallToolResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InstallToolResponse)
@@ -391,6 +419,12 @@ type SidecarServiceServer interface {
 	// Operator. Makes a link that logs one browser in to the web console. On a sidecar that was started
 	// without --http it is FAILED_PRECONDITION.
 	CreateConsoleLink(context.Context, *CreateConsoleLinkRequest) (*CreateConsoleLinkResponse, error)
+	// Operator. Says what became of a call that ended as OUTCOME_UNKNOWN. The same answer twice is
+	// harmless; another answer, or any other call, is FAILED_PRECONDITION.
+	ResolveCall(context.Context, *ResolveCallRequest) (*ResolveCallResponse, error)
+	// Operator. Lets writes run again after the journal was found to have lost records. A call whose
+	// record was lost runs a second time if it is sent again.
+	AcceptJournalLoss(context.Context, *AcceptJournalLossRequest) (*AcceptJournalLossResponse, error)
 	// Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
 	// still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
 	// another source's tool ALREADY_EXISTS; neither changes anything.
@@ -459,6 +493,12 @@ func (UnimplementedSidecarServiceServer) RevokeGrant(context.Context, *RevokeGra
 }
 func (UnimplementedSidecarServiceServer) CreateConsoleLink(context.Context, *CreateConsoleLinkRequest) (*CreateConsoleLinkResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CreateConsoleLink not implemented")
+}
+func (UnimplementedSidecarServiceServer) ResolveCall(context.Context, *ResolveCallRequest) (*ResolveCallResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ResolveCall not implemented")
+}
+func (UnimplementedSidecarServiceServer) AcceptJournalLoss(context.Context, *AcceptJournalLossRequest) (*AcceptJournalLossResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method AcceptJournalLoss not implemented")
 }
 func (UnimplementedSidecarServiceServer) InstallTool(context.Context, *InstallToolRequest) (*InstallToolResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method InstallTool not implemented")
@@ -764,6 +804,42 @@ func _SidecarService_CreateConsoleLink_Handler(srv interface{}, ctx context.Cont
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SidecarService_ResolveCall_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ResolveCallRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).ResolveCall(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_ResolveCall_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).ResolveCall(ctx, req.(*ResolveCallRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_AcceptJournalLoss_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(AcceptJournalLossRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).AcceptJournalLoss(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_AcceptJournalLoss_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).AcceptJournalLoss(ctx, req.(*AcceptJournalLossRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _SidecarService_InstallTool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(InstallToolRequest)
 	if err := dec(in); err != nil {
@@ -876,6 +952,14 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CreateConsoleLink",
 			Handler:    _SidecarService_CreateConsoleLink_Handler,
+		},
+		{
+			MethodName: "ResolveCall",
+			Handler:    _SidecarService_ResolveCall_Handler,
+		},
+		{
+			MethodName: "AcceptJournalLoss",
+			Handler:    _SidecarService_AcceptJournalLoss_Handler,
 		},
 		{
 			MethodName: "InstallTool",

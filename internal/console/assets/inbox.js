@@ -3,10 +3,12 @@
 
 import { api } from "./api.js";
 import { chip, fields, h, marked, sessionLink, time } from "./dom.js";
+import { unknownSection } from "./unknown.js";
 
 export function inboxPage() {
   const cards = new Map();
   const list = h("div.cards");
+  const unknown = unknownSection();
   const empty = h("p.empty", { hidden: true }, "No call is waiting. One that needs approval appears here by itself.");
   const more = h("p.note", { hidden: true }, "More calls are waiting. They appear as these are decided.");
   const clear = h("button.quiet", { disabled: true, onclick: clearDecided }, "Clear decided");
@@ -42,9 +44,10 @@ export function inboxPage() {
     }
     empty.hidden = cards.size > 0;
     more.hidden = !state.more;
+    await unknown.update(state.unresolved);
   }
 
-  return { title: "Inbox", every: 0, update, element: h("div", h("div.heading", title, clear), list, empty, more) };
+  return { title: "Inbox", every: 0, update, element: h("div", h("div.heading", title, clear), list, empty, more, unknown.element) };
 }
 
 function card(e, onSettled) {

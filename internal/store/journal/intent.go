@@ -3,6 +3,7 @@ package journal
 import (
 	"context"
 	"errors"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -42,6 +43,10 @@ type Spend struct {
 	MayWrite bool
 	Claim    Claim
 	Budgets  []tool.Budget
+	// Digest is that of a Write.
+	Digest string
+	// KeepUntil, if set, keeps the record from being pruned before then.
+	KeepUntil time.Time
 	// Charges take what the call spends in other ledgers, in order. Each has a Refund to undo it.
 	Charges []func(sqldb.Conn) error
 }
@@ -105,7 +110,10 @@ func (j *Journal) Begin(ctx context.Context, earlier Intent, spend Spend, record
 		if err := j.take(c, call.GetSessionId(), in.id, &spend); err != nil {
 			return err
 		}
-		return row{call: call, record: encoded, key: spend.Claim.Key, owner: in.owner, mayWrite: spend.MayWrite}.put(c)
+		return row{
+			call: call, record: encoded, key: spend.Claim.Key, owner: in.owner, mayWrite: spend.MayWrite,
+			digest: spend.Digest, keepUntil: max(spend.KeepUntil.UnixMicro(), 0),
+		}.put(c)
 	})
 	crashpoint.Reach(crashpoint.AfterIntent)
 	switch {
@@ -168,6 +176,7 @@ func (in Intent) Abort(ctx context.Context, o Outcome) error {
 
 func (in Intent) end(ctx context.Context, o Outcome, refund bool) error {
 	e := &ending{call: o.Record.Value(), whole: o.Whole.Value(), key: in.spend.Claim.Key, refund: refund}
+	e.unknown = e.call.GetResult().GetStatus() == tool.OutcomeUnknown && len(e.call.GetDispatches()) > 0
 	if in.state == begun {
 		e.budgets = in.spend.Budgets // A budget does not say who spent it, so in doubt it is not refunded.
 	}

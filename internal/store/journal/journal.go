@@ -3,6 +3,7 @@ package journal
 
 import (
 	"context"
+	"log/slog"
 	"sync"
 	"time"
 
@@ -29,6 +30,7 @@ type Refund func(sqldb.Conn, *pb.Call) error
 type Journal struct {
 	db      *sqldb.DB
 	now     func() time.Time
+	log     *slog.Logger
 	refunds []Refund
 	// keys is nil when other sidecars share the store, since their keys would be missing from it.
 	keys *keyFilter
@@ -42,12 +44,14 @@ type Journal struct {
 	unsaved map[tool.ExecutionID]*ending
 	// undiscarded holds replays whose open rows could not be removed, until they can.
 	undiscarded map[tool.ExecutionID]bool
+	// recovered is what TakeRecovered gives next.
+	recovered map[tool.Status]int
 }
 
 // New makes the ledger.
-func New(db *sqldb.DB, now func() time.Time, refunds ...Refund) *Journal {
+func New(db *sqldb.DB, now func() time.Time, log *slog.Logger, refunds ...Refund) *Journal {
 	j := &Journal{
-		db: db, now: now, refunds: refunds,
+		db: db, now: now, log: log, refunds: refunds, recovered: map[tool.Status]int{},
 		running: map[tool.ExecutionID]chan struct{}{}, unsaved: map[tool.ExecutionID]*ending{}, undiscarded: map[tool.ExecutionID]bool{},
 	}
 	if !db.Shared() {

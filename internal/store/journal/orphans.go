@@ -9,6 +9,7 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
@@ -24,14 +25,41 @@ func (j *Journal) CloseOrphans(ctx context.Context) error {
 		return nil
 	})
 	for _, id := range ids {
-		if err == nil {
-			err = j.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error { return j.closeOrphan(c, id) })
+		if err != nil {
+			break
+		}
+		var closed *pb.Call
+		err = j.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) (err error) {
+			closed, err = j.closeOrphan(c, id)
+			return err
+		})
+		if err == nil && closed != nil {
+			j.noteRecovered(ctx, closed.GetResult())
 		}
 	}
 	return err
 }
 
-func (j *Journal) closeOrphan(c sqldb.Conn, id string) error {
+func (j *Journal) noteRecovered(ctx context.Context, r *pb.ToolResult) {
+	if r.GetStatus() == tool.OutcomeUnknown {
+		j.log.WarnContext(ctx, "a crash left the outcome of a call unknown", "execution_id", r.GetExecutionId(), "tool", r.GetTool())
+	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.recovered[r.GetStatus()]++
+}
+
+// TakeRecovered counts the calls that CloseOrphans has closed since it was last called, by their status.
+func (j *Journal) TakeRecovered() map[tool.Status]int {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	taken := j.recovered
+	j.recovered = map[tool.Status]int{}
+	return taken
+}
+
+// closeOrphan returns nil if a peer has closed the call.
+func (j *Journal) closeOrphan(c sqldb.Conn, id string) (*pb.Call, error) {
 	var (
 		e        = ending{call: &pb.Call{}}
 		record   []byte
@@ -41,20 +69,20 @@ func (j *Journal) closeOrphan(c sqldb.Conn, id string) error {
 	err := c.One(`UPDATE calls SET owner = owner WHERE id = ? AND `+orphaned+` RETURNING record, may_write, position`,
 		[]any{id, j.db.LoneOwner()}, &record, &mayWrite, &e.key.Position)
 	if errors.Is(err, sqldb.ErrNotFound) {
-		return nil
+		return nil, nil
 	} else if err != nil {
-		return err
+		return nil, err
 	}
 	if err := proto.Unmarshal(record, e.call); err != nil {
-		return err
+		return nil, err
 	}
 	e.key.Name = strings.TrimSuffix(e.call.GetIdempotencyKey(), e.key.Position)
-	e.refund = mayWrite == 0
+	e.refund, e.unknown = mayWrite == 0, mayWrite != 0
 	result := wire.FromResult(e.call.GetResult())
 	result.Orphan(mayWrite != 0)
 	e.call.Result = wire.Result(result)
 	if record, err = proto.Marshal(e.call); err != nil {
-		return err
+		return nil, err
 	}
-	return j.end(c, &e, record)
+	return e.call, j.end(c, &e, record)
 }

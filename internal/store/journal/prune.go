@@ -12,14 +12,21 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
+// notUnknown is the condition for a call that did not end with its outcome unknown.
+const notUnknown = `NOT EXISTS (SELECT 1 FROM unknowns WHERE execution = calls.id)`
+
 // Expiries drop what is older than the retention time.
-// Keys go before calls, and a key is never older than its call, so a key always has its result.
+// Keys go before calls, and a key is never older than its call, so a key always has its result. A call
+// whose outcome is unknown stays, with its key, until the retention time after it was settled.
 var Expiries = []string{
+	`DELETE FROM unknowns WHERE execution IN (SELECT execution FROM unknowns WHERE outcome IN (1, 2) AND settled < ? LIMIT 200)`,
 	`DELETE FROM keys WHERE (session, key, position) IN (SELECT session, key, position FROM keys k WHERE created < ?
-		AND NOT EXISTS (SELECT 1 FROM calls WHERE id = k.execution AND ` + isOpen + `) LIMIT 200)`,
+		AND NOT EXISTS (SELECT 1 FROM calls WHERE id = k.execution AND ` + isOpen + `)
+		AND NOT EXISTS (SELECT 1 FROM unknowns WHERE execution = k.execution) LIMIT 200)`,
 	`DELETE FROM outputs WHERE seq IN (SELECT seq FROM (SELECT seq, created FROM outputs ORDER BY seq LIMIT 4) o WHERE created < ?)`,
-	`DELETE FROM calls WHERE seq IN (SELECT seq FROM (SELECT seq, id, session, key, position, created FROM calls WHERE ` + hasEnded + ` ORDER BY seq LIMIT 200) c
-		WHERE created < ? AND NOT EXISTS (SELECT 1 FROM keys k WHERE k.session = c.session AND k.key = c.key AND k.position = c.position AND k.execution = c.id))`,
+	`DELETE FROM calls WHERE seq IN (SELECT seq FROM (SELECT seq, id, session, key, position, created FROM calls
+			WHERE ` + hasEnded + ` AND ` + notUnknown + ` AND (created >= $1 OR keep_until < $1) ORDER BY seq LIMIT 200) c
+		WHERE created < $1 AND NOT EXISTS (SELECT 1 FROM keys k WHERE k.session = c.session AND k.key = c.key AND k.position = c.position AND k.execution = c.id))`,
 	`DELETE FROM budgets WHERE (session, name) IN (SELECT session, name FROM budgets WHERE updated < ? LIMIT 200)`,
 }
 
@@ -51,13 +58,13 @@ func shrink(c sqldb.Conn, after *int64) (more bool, err error) {
 	const smallEnough, bytesAtOnce = 2048, 256 << 10
 	var (
 		seq, size, total int64
-		key              string
+		needed           bool
 		keyed            []int64
 		from             = *after
 	)
-	err = c.Each(`SELECT seq, key, length(record) FROM calls WHERE seq > ? AND `+hasEnded+` ORDER BY seq LIMIT 200`,
-		[]any{from}, []any{&seq, &key, &size}, func() error {
-			if key != "" && size > smallEnough {
+	err = c.Each(`SELECT seq, key <> '' OR keep_until > 0, length(record) FROM calls WHERE seq > ? AND `+hasEnded+` AND `+notUnknown+` ORDER BY seq LIMIT 200`,
+		[]any{from}, []any{&seq, &needed, &size}, func() error {
+			if needed && size > smallEnough {
 				keyed = append(keyed, seq)
 			}
 			if total += size; total > bytesAtOnce {
@@ -81,7 +88,8 @@ func shrink(c sqldb.Conn, after *int64) (more bool, err error) {
 	}
 	*after = seq
 	// The newest row stays, since SQLite would give its position to the next call.
-	return true, c.Do(`DELETE FROM calls WHERE seq > ? AND seq <= ? AND seq < (SELECT MAX(seq) FROM calls) AND `+hasEnded+` AND key = ''`, from, seq)
+	return true, c.Do(`DELETE FROM calls WHERE seq > ? AND seq <= ? AND seq < (SELECT MAX(seq) FROM calls) AND `+hasEnded+`
+		AND key = '' AND keep_until = 0 AND `+notUnknown, from, seq)
 }
 
 // abridge cuts a call's record down to what a replay cannot do without.

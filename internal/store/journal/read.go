@@ -12,7 +12,6 @@ import (
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
 // Call returns the record of a call.
@@ -41,25 +40,17 @@ func (j *Journal) call(ctx context.Context, id tool.ExecutionID) (*pb.Call, erro
 	return call, proto.Unmarshal(record, call)
 }
 
-func (j *Journal) result(ctx context.Context, id tool.ExecutionID) (*tool.Result, error) {
-	call, err := j.call(ctx, id)
-	if err != nil {
-		return nil, err
-	}
-	return wire.FromResult(call.GetResult()), nil
-}
-
 // Await returns the record of a call once it has ended.
-func (j *Journal) Await(ctx context.Context, id tool.ExecutionID) (*tool.Result, error) {
+func (j *Journal) Await(ctx context.Context, id tool.ExecutionID) (*pb.Call, error) {
 	for {
 		j.mu.Lock()
 		done := j.running[id]
 		j.mu.Unlock()
 		var poll <-chan time.Time
 		if done == nil {
-			result, err := j.result(ctx, id)
-			if err != nil || result.Status != tool.Open {
-				return result, err
+			call, err := j.call(ctx, id)
+			if err != nil || call.GetResult().GetStatus() != tool.Open {
+				return call, err
 			}
 			poll = time.After(50 * time.Millisecond) // Another sidecar runs it.
 		}
@@ -96,6 +87,8 @@ type Filter struct {
 	Status        tool.Status
 	Since         time.Time
 	NewestFirst   bool
+	// Unresolved picks the calls whose outcome is unknown and unsettled.
+	Unresolved bool
 	// After is the position of the last call already seen.
 	After int64
 }
@@ -114,6 +107,9 @@ func (j *Journal) Calls(ctx context.Context, f Filter, limit int, yield func(pos
 		if set {
 			query, args = query+" AND "+condition, append(args, arg)
 		}
+	}
+	if f.Unresolved {
+		query += ` AND id IN (SELECT execution FROM unknowns WHERE ` + unresolved + `)`
 	}
 	where(f.Session != "", "session = ?", sqldb.EscapeNUL(f.Session))
 	where(f.Tool != "", "tool = ?", sqldb.EscapeNUL(f.Tool))

@@ -34,6 +34,9 @@ type row struct {
 	// owner and mayWrite are set while the call is open.
 	owner    string
 	mayWrite bool
+	// digest and keepUntil are those of the Spend. They are set once, by Begin.
+	digest    string
+	keepUntil int64
 }
 
 func idOf(call *pb.Call) tool.ExecutionID { return tool.ExecutionID(call.GetResult().GetExecutionId()) }
@@ -41,13 +44,14 @@ func idOf(call *pb.Call) tool.ExecutionID { return tool.ExecutionID(call.GetResu
 // put writes the row, or refuses with ErrTakenOver if the call has ended.
 func (r row) put(c sqldb.Conn) error {
 	result := r.call.GetResult()
-	n, err := c.Exec(`INSERT INTO calls (id, session, parent, tool, status, created, owner, may_write, key, position, record)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+	n, err := c.Exec(`INSERT INTO calls (id, session, parent, tool, status, created, owner, may_write, key, position, record, digest, keep_until)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET tool = excluded.tool, status = excluded.status, owner = excluded.owner, may_write = excluded.may_write,
-			key = excluded.key, position = excluded.position, record = excluded.record WHERE calls.`+isOpen,
+			key = excluded.key, position = excluded.position, record = excluded.record,
+			digest = COALESCE(NULLIF(excluded.digest, ''), calls.digest), keep_until = calls.keep_until + excluded.keep_until WHERE calls.`+isOpen,
 		result.GetExecutionId(), sqldb.EscapeNUL(r.call.GetSessionId()), result.GetParentExecutionId(), result.GetTool(),
 		int64(result.GetStatus()), r.call.GetCreateTime().AsTime().UnixMicro(), r.owner, sqldb.Flag(r.mayWrite),
-		sqldb.EscapeNUL(r.key.Name), r.key.Position, r.record)
+		sqldb.EscapeNUL(r.key.Name), r.key.Position, r.record, r.digest, r.keepUntil)
 	if err == nil && n == 0 {
 		return ErrTakenOver
 	}
@@ -64,6 +68,8 @@ type ending struct {
 	key     tool.Key
 	budgets []tool.Budget
 	refund  bool
+	// unknown says that the call itself may have acted, and nobody knows.
+	unknown bool
 }
 
 func (j *Journal) save(ctx context.Context, e *ending, d sqldb.Durability) error {
@@ -87,6 +93,11 @@ func (j *Journal) end(c sqldb.Conn, e *ending, record []byte) error {
 	}
 	if e.refund {
 		if err := j.refund(c, e); err != nil {
+			return err
+		}
+	}
+	if e.unknown {
+		if err := j.noteUnknown(c, e.call); err != nil {
 			return err
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"log/slog"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -24,8 +25,8 @@ var errClosed = fault(errors.New("the store is closed"))
 // that syncs them meanwhile.
 type committer struct {
 	log *slog.Logger
-	// transact runs op in a transaction, which it commits unless op fails.
-	transact func(op func(Conn) error) error
+	// transact runs op in a transaction, which it commits unless op fails. synced says that a sync will follow.
+	transact func(synced bool, op func(Conn) error) error
 	// sync puts all that has been committed on disk. It may be nil where no write is synced.
 	sync            func() error
 	queue, unsynced chan *job
@@ -44,7 +45,7 @@ type job struct {
 	done       chan struct{}
 }
 
-func startCommitter(log *slog.Logger, transact func(func(Conn) error) error, sync func() error) *committer {
+func startCommitter(log *slog.Logger, transact func(bool, func(Conn) error) error, sync func() error) *committer {
 	c := &committer{
 		log: log, transact: transact, sync: sync, queue: make(chan *job, maxGroup), unsynced: make(chan *job, maxGroup),
 		urgent: make(chan struct{}, 1), some: make(chan struct{}, 1), quit: make(chan struct{}), ended: make(chan struct{}),
@@ -149,7 +150,8 @@ func waiting(queue chan *job) []*job {
 // commit runs the jobs in one transaction. A job that fails before it has changed anything leaves the
 // others alone. Any other failure undoes the transaction, and each job then gets one of its own.
 func (c *committer) commit(group []*job) {
-	err := c.transact(func(tx Conn) error {
+	synced := slices.ContainsFunc(group, func(j *job) bool { return j.durability == Synced })
+	err := c.transact(synced, func(tx Conn) error {
 		watched := &watcher{querier: tx.db}
 		tx.db = watched
 		for _, j := range group {

@@ -11,7 +11,7 @@ import (
 func TestSyncedWriteWaitsForASyncThatBeganAfterItsCommit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		disk := make(chan error)
-		c := startCommitter(slog.New(slog.DiscardHandler), func(op func(Conn) error) error { return op(Conn{}) }, func() error { return <-disk })
+		c := startCommitter(slog.New(slog.DiscardHandler), func(_ bool, op func(Conn) error) error { return op(Conn{}) }, func() error { return <-disk })
 		defer c.stop()
 		write := func(d Durability) chan error {
 			done := make(chan error, 1)

@@ -52,7 +52,7 @@ func openPostgres(ctx context.Context, o Options) (*postgres, error) {
 	p.db.SetMaxOpenConns(postgresConns)
 	p.db.SetMaxIdleConns(postgresConns)
 	p.db.SetConnMaxIdleTime(time.Minute)
-	p.later = startCommitter(o.Log, func(op func(Conn) error) error { return p.transact(context.Background(), op) }, nil)
+	p.later = startCommitter(o.Log, func(_ bool, op func(Conn) error) error { return p.transact(context.Background(), op) }, nil)
 	if err := p.migrate(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("open the store %s on %s:%d: %w", config.Database, config.Host, config.Port, err), p.close())
 	}

@@ -21,6 +21,11 @@ var sqliteDialect = strings.NewReplacer("{serial}", "INTEGER PRIMARY KEY", "{byt
 type sqlite struct {
 	*committer
 	readers, writer *prepared
+	// writing is held for each transaction on the one connection of writer.
+	writing sync.Mutex
+	mark    *mark
+	// fsync is replaced by a test that has no failing disk.
+	fsync func(*os.File) error
 }
 
 func openSQLite(ctx context.Context, path string, log *slog.Logger) (_ *sqlite, err error) {
@@ -50,15 +55,23 @@ func openSQLite(ctx context.Context, path string, log *slog.Logger) (_ *sqlite, 
 	s := &sqlite{
 		writer:  open(1, "journal_mode(WAL)", "synchronous(NORMAL)", "checkpoint_fullfsync(1)", "journal_size_limit(33554432)", "wal_autocheckpoint(4000)"),
 		readers: open(4, "query_only(1)"),
+		fsync:   (*os.File).Sync,
 	}
-	s.committer = startCommitter(log, s.transact, func() error { return syncLog(target + "-wal") })
+	s.committer = startCommitter(log, s.transact, func() error { return s.mark.sync(target+"-wal", s.fsync) })
 	tx, err := s.writer.db.BeginTx(ctx, nil)
 	if err == nil {
 		err = migrate(ctx, tx, sqliteDialect)
 		_ = tx.Rollback() // Does nothing after a commit.
 	}
+	if err == nil {
+		s.mark, err = openMark(path+".mark", s.Reader(ctx))
+	}
 	if err != nil {
 		return nil, errors.Join(err, s.close())
+	}
+	if s.mark.damaged.Load() {
+		log.Error("the journal has lost records that were on disk, so a call that is sent again may run twice; " +
+			"keyed writes are refused until you run `sidecar accept-loss`")
 	}
 	return s, nil
 }
@@ -69,16 +82,28 @@ func (s *sqlite) Reader(ctx context.Context) Conn {
 }
 
 func (s *sqlite) Write(_ context.Context, d Durability, op func(Conn) error) error {
+	if d == Synced && s.mark.unsound.Load() {
+		return fault(ErrDamaged)
+	}
 	return s.submit(d, op)
 }
 
-func (s *sqlite) transact(op func(Conn) error) (err error) {
+func (s *sqlite) transact(synced bool, op func(Conn) error) (err error) {
+	s.writing.Lock()
+	defer s.writing.Unlock()
 	c := Conn{ctx: context.Background(), db: s.writer}
 	if err := c.Do("BEGIN IMMEDIATE"); err != nil {
 		return err
 	}
-	if err = op(c); err == nil {
+	err = op(c)
+	if err == nil && synced {
+		err = s.mark.count(c)
+	}
+	if err == nil {
 		err = c.Do("COMMIT")
+	}
+	if err == nil && synced {
+		s.mark.committed.Add(1)
 	}
 	if err != nil {
 		_ = c.Do("ROLLBACK") // SQLite may have rolled back already.
@@ -86,15 +111,16 @@ func (s *sqlite) transact(op func(Conn) error) (err error) {
 	return err
 }
 
-// syncLog does what "synchronous = FULL" adds to a commit, without holding up the next one. It opens
-// the write-ahead log anew, since SQLite may replace the file. SQLite holds no lock on it that closing could drop.
-func syncLog(path string) error {
-	f, err := os.OpenFile(path, os.O_WRONLY, 0)
-	if err != nil {
+// emptyLog moves the write-ahead log into the database, and syncs that.
+func (s *sqlite) emptyLog() error {
+	s.writing.Lock()
+	defer s.writing.Unlock()
+	var busy int
+	c := Conn{ctx: context.Background(), db: s.writer}
+	if err := c.One(`PRAGMA wal_checkpoint(TRUNCATE)`, nil, &busy, new(int), new(int)); err != nil || busy == 0 {
 		return err
 	}
-	defer f.Close()
-	return f.Sync()
+	return fault(errors.New("another program is reading the database"))
 }
 
 func (s *sqlite) Size(ctx context.Context) (n int64, err error) {
@@ -104,6 +130,9 @@ func (s *sqlite) Size(ctx context.Context) (n int64, err error) {
 
 func (s *sqlite) close() error {
 	s.stop()
+	if s.mark != nil {
+		defer s.mark.file.Close()
+	}
 	return errors.Join(s.readers.db.Close(), s.writer.db.Close())
 }
 

@@ -27,7 +27,7 @@ func (f *function) Spec() tool.Spec {
 	d := f.declared
 	return tool.Spec{
 		Name: d.GetName(), Description: d.GetDescription(), Schema: []byte(d.GetInputSchemaJson()),
-		ReadOnly: d.GetReadOnly(), Idempotent: d.GetIdempotent(), Default: tool.Allow,
+		ReadOnly: d.GetReadOnly(), Idempotent: d.GetIdempotent(), Default: tool.Allow, EffectKey: d.GetEffectKey(),
 	}
 }
 
@@ -43,6 +43,9 @@ func (f *function) Inspect(*tool.Call) (tool.Traits, error) {
 	}
 	return tool.Traits{}, nil
 }
+
+// Lingers implements tool.Lingerer.
+func (f *function) Lingers(id tool.ExecutionID) bool { return f.stream.lingers(id) }
 
 // live returns the stream that serves the tool now, which after a reconnection is a newer one, or nil.
 func (f *function) live() *stream {
@@ -70,7 +73,7 @@ func (f *function) Run(ctx context.Context, call *tool.Call) (tool.Output, error
 		return tool.Output{}, unavailable(tool.Unsent, notConnected)
 	}
 	id, answer := s.expect()
-	defer s.take(id)
+	defer s.forget(id)
 	select {
 	case s.calls <- message(ctx, id, call):
 	case <-s.done:
@@ -88,7 +91,7 @@ func (f *function) Run(ctx context.Context, call *tool.Call) (tool.Output, error
 	case len(answer) > 0: // A host may answer and leave at once.
 		return outcome(<-answer)
 	case ctx.Err() != nil:
-		s.cancel(id)
+		s.cancel(id, call.ExecutionID)
 		return tool.Output{}, ctx.Err()
 	}
 	return tool.Output{}, unavailable(tool.Lost, "the program that offers it went away during the call.")
@@ -98,7 +101,7 @@ func message(ctx context.Context, id uint64, call *tool.Call) *pb.HostedCall {
 	s := &call.Session
 	m := &pb.HostedCall{
 		DispatchId: id, Tool: call.Spec.Name, Arguments: string(call.Arguments), ExecutionId: string(call.ExecutionID),
-		CallId: text.Valid(string(call.ID)), IdempotencyKey: call.Key.String(), Attempt: int32(call.Attempt),
+		CallId: text.Valid(string(call.ID)), IdempotencyKey: call.Key.String(), Attempt: int32(call.Attempt), EffectId: call.EffectID,
 		Session: &pb.Session{Id: s.ID, TurnId: s.Turn, Planning: s.Planning, Principal: s.Principal, Labels: s.Labels},
 	}
 	if deadline, ok := ctx.Deadline(); ok {
@@ -114,12 +117,18 @@ func outcome(r *pb.HostedResult) (tool.Output, error) {
 		output.Text, output.JSON = cmp.Or(output.Text, r.GetOutputJson()), nil
 	}
 	e := r.GetError()
-	if e == nil {
+	if e == nil && !r.GetOutcomeUnknown() {
 		return output, nil
 	}
 	category := e.GetCategory()
 	if _, known := pb.ErrorCategory_name[int32(category)]; !known || category == 0 {
 		category = tool.ExecutionError
+	}
+	if r.GetOutcomeUnknown() {
+		if e.GetCategory() == 0 {
+			category = tool.Network // So that a read is tried again.
+		}
+		return output, tool.Errorf(category, tool.CodeOutcomeUnknown, "%s", cmp.Or(e.GetMessage(), "it cannot tell whether it acted."))
 	}
 	return output, &tool.Error{
 		Category: category, Code: cmp.Or(e.GetCode(), "tool_error"), Message: cmp.Or(e.GetMessage(), "it gave no reason."),

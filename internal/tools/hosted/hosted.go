@@ -94,7 +94,9 @@ func (h *Hosts) register(s *stream, r *pb.ToolRegistration) error {
 			}
 		}
 	}
-	if err := h.publish(id, offered); err != nil {
+	if err := h.publish(id, offered); errors.Is(err, tool.ErrBadSpec) {
+		return fmt.Errorf("%w: %w", ErrInvalid, err)
+	} else if err != nil {
 		return fmt.Errorf("%w: %w; set tool_host_id to shadow it in your own sessions", ErrTaken, err)
 	}
 	s.registered, s.hostID = true, id

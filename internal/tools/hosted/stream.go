@@ -5,9 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"sync"
+	"sync/atomic"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // A Transport is the sidecar's end of a ServeTools stream. Recv fails once Serve has returned.
@@ -33,12 +37,15 @@ type stream struct {
 	// cancelled holds what the host has yet to be told, so that ending a call never waits for the host.
 	cancelled []uint64
 	wake      chan struct{}
+	// lingering holds the cancelled calls that the host has promised to answer, and has not.
+	lingering        map[uint64]tool.ExecutionID
+	answersCancelled atomic.Bool
 }
 
 func newStream() *stream {
 	s := &stream{
 		calls: make(chan *pb.HostedCall), done: make(chan struct{}),
-		waiting: map[uint64]chan *pb.HostedResult{}, wake: make(chan struct{}, 1),
+		waiting: map[uint64]chan *pb.HostedResult{}, wake: make(chan struct{}, 1), lingering: map[uint64]tool.ExecutionID{},
 	}
 	s.end = sync.OnceFunc(func() { close(s.done) })
 	return s
@@ -92,11 +99,9 @@ func (s *stream) receive(t Transport, registrations chan<- *pb.ToolRegistration)
 		case err != nil:
 			return err
 		case message.GetResult() != nil:
-			// A result that nobody waits for is that of a cancelled call.
-			if answer := s.take(message.GetResult().GetDispatchId()); answer != nil {
-				answer <- message.GetResult()
-			}
+			s.deliver(message.GetResult())
 		case message.GetRegistration() != nil:
+			s.answersCancelled.Store(message.GetRegistration().GetAnswersCancelled())
 			select {
 			case registrations <- message.GetRegistration():
 			case <-s.done:
@@ -129,17 +134,39 @@ func (s *stream) expect() (uint64, <-chan *pb.HostedResult) {
 	return s.lastID, s.waiting[s.lastID]
 }
 
-func (s *stream) take(id uint64) chan<- *pb.HostedResult {
+func (s *stream) forget(id uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	answer := s.waiting[id]
 	delete(s.waiting, id)
-	return answer
 }
 
-func (s *stream) cancel(id uint64) {
+// deliver drops a result that nobody waits for, which is that of a cancelled call.
+func (s *stream) deliver(result *pb.HostedResult) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	id := result.GetDispatchId()
+	if answer := s.waiting[id]; answer != nil {
+		answer <- result
+	}
+	delete(s.waiting, id)
+	delete(s.lingering, id)
+}
+
+func (s *stream) lingers(execution tool.ExecutionID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return !s.ended() && slices.Contains(slices.Collect(maps.Values(s.lingering)), execution)
+}
+
+// maxLingering bounds what a host that breaks its promise can make the sidecar keep.
+const maxLingering = 10_000
+
+func (s *stream) cancel(id uint64, execution tool.ExecutionID) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.answersCancelled.Load() && s.waiting[id] != nil && len(s.lingering) < maxLingering {
+		s.lingering[id] = execution
+	}
 	s.cancelled = append(s.cancelled, id)
 	select {
 	case s.wake <- struct{}{}:

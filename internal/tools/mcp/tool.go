@@ -24,6 +24,9 @@ import (
 // KeyMeta is the key in a call's _meta under which a server is told the idempotency key.
 const KeyMeta = "toolsidecar/idempotency_key"
 
+// effectMeta is the key under which it is told the effect id, which is the one to forward.
+const effectMeta = "toolsidecar/effect_id"
+
 type remoteTool struct {
 	upstream *upstream
 	// name is the server's own name for the tool.
@@ -34,7 +37,7 @@ type remoteTool struct {
 func (t *remoteTool) Spec() tool.Spec { return t.spec }
 
 func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, error) {
-	p := params{Name: t.name, Arguments: jsontext.Value(call.Arguments), Meta: map[string]any{}}
+	p := params{Name: t.name, Arguments: jsontext.Value(call.Arguments), Meta: map[string]any{effectMeta: call.EffectID}}
 	if !call.Key.IsZero() {
 		p.Meta[KeyMeta] = call.Key.String()
 	}

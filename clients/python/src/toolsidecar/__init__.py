@@ -6,7 +6,7 @@ The generated stubs are in `toolsidecar.v1`, and the framework adapters in `tool
 from ._build import BuildOptions
 from ._calls import Approver, CallOptions
 from ._client import AsyncSidecar, Sidecar
-from ._errors import SidecarError, SidecarUnavailable, ToolError
+from ._errors import OutcomeUnknown, SidecarError, SidecarUnavailable, ToolError
 from ._functions import CallContext, current_call
 from ._messages import Format, Turn
 from ._results import Call, Decision, Result, Status
@@ -24,6 +24,7 @@ __all__ = [
     "Concurrency",
     "Decision",
     "Format",
+    "OutcomeUnknown",
     "Result",
     "Session",
     "Sidecar",

@@ -68,6 +68,9 @@ class Scope:
     on_approval: Approver | None
     approval_wait: float
     timeout: float | None
+    # Whether calls that a model makes hold repeats, and whether this scope's calls are a model's.
+    hold_for_models: bool = True
+    from_model: bool = False
     # A framework's tools, which are hosted beside the process's functions.
     extra: Mapping[str, pb.HostedTool] = field(default_factory=dict)
     # The escalations that the person has been told of.
@@ -76,9 +79,13 @@ class Scope:
     def _message(self, host: Host) -> pb.Session:
         session = pb.Session(tool_host_id=host.id)
         session.MergeFrom(self.session)
+        session.hold_repeats |= self.from_model and self.hold_for_models
         tools = [*self.connection.functions, "mcp__*"] if self.tools is None else self.tools
         session.allowed_tools.CopyFrom(pb.ToolPatterns(patterns=[*tools, *self.builtins]))
         return session
+
+    def for_model(self, hold_repeats: bool) -> Scope:
+        return replace(self, from_model=hold_repeats)
 
     def list_tools(self, query: str = "") -> list[pb.Tool]:
         tools: list[pb.Tool] = []
@@ -93,12 +100,15 @@ class Scope:
                 if not request.page_token:
                     return tools
 
-    def check(self, call: Call) -> Result:
+    def check(self, call: Call, duplicate: bool = False) -> Result:
         if isinstance(sent := encode(call, ROOM), Result):
             return sent
         with self.connection.host(self.extra) as host:
             request = pb.CheckToolRequest(
-                tool=sent.tool, arguments=sent.arguments, session=self._message(host)
+                tool=sent.tool,
+                arguments=sent.arguments,
+                session=self._message(host),
+                duplicate_in_message=duplicate,
             )
             response = self.connection.persist(
                 lambda stub: stub.CheckTool(request, metadata=self.connection.metadata()),
@@ -108,11 +118,15 @@ class Scope:
         arguments = None if response.arguments_truncated else response.arguments or None
         return Result(response.result, Call(response.result.tool or sent.tool, arguments))
 
-    def execute(self, call: Call, options: CallOptions, handler: Handler | None = None) -> Result:
+    def execute(
+        self, call: Call, options: CallOptions, handler: Handler | None = None, duplicate: bool = False
+    ) -> Result:
         key = options.get("idempotency_key") or uuid.uuid4().hex
         if isinstance(sent := encode(call, ROOM), Result):
             return replace(sent, idempotency_key=key)
-        request = pb.ExecuteToolRequest(tool=sent.tool, arguments=sent.arguments, call_id=sent.call_id)
+        request = pb.ExecuteToolRequest(
+            tool=sent.tool, arguments=sent.arguments, call_id=sent.call_id, duplicate_in_message=duplicate
+        )
 
         def send(stub: SidecarServiceStub) -> list[Result]:
             return [Result(stub.ExecuteTool(request, metadata=self.connection.metadata()).result, call, key)]
@@ -279,3 +293,16 @@ def decide(connection: Connection, escalation_id: str, decision: bool | Decision
     )
     metadata = connection.metadata(operator=True)
     return connection.persist(lambda stub: stub.ApproveEscalation(request, metadata=metadata)).escalation
+
+
+def resolve(
+    connection: Connection, execution_id: str, applied: bool, text: str, reason: str, by: str
+) -> pb.Call:
+    if not isinstance(applied, bool):  # The text "no" is true.
+        raise TypeError(f"applied is True or False, not {applied!r}")
+    outcome = pb.CALL_OUTCOME_APPLIED if applied else pb.CALL_OUTCOME_NOT_APPLIED
+    request = pb.ResolveCallRequest(
+        execution_id=execution_id, outcome=outcome, text=text, reason=reason, decided_by=by
+    )
+    metadata = connection.metadata(operator=True)
+    return connection.persist(lambda stub: stub.ResolveCall(request, metadata=metadata)).call

@@ -108,6 +108,7 @@ class _Base(Generic[S]):
         read_only: bool = False,
         idempotent: bool = False,
         needs_approval: bool = False,
+        effect_key: str = "",
     ) -> F: ...
 
     @overload
@@ -121,6 +122,7 @@ class _Base(Generic[S]):
         read_only: bool = False,
         idempotent: bool = False,
         needs_approval: bool = False,
+        effect_key: str = "",
     ) -> Callable[[F], F]: ...
 
     def tool(
@@ -134,10 +136,13 @@ class _Base(Generic[S]):
         read_only: bool = False,
         idempotent: bool = False,
         needs_approval: bool = False,
+        effect_key: str = "",
     ) -> Any:
         """Offer a function, sync or async, to this process's sessions, and return it unchanged.
 
         Its name, docstring and type hints describe it. A later tool of the same name replaces it.
+        `effect_key` is a CEL expression, such as "string(args.order)": calls with the same value are
+        one effect, which happens once.
         """
         local_names = sys._getframe(1).f_locals
 
@@ -148,6 +153,7 @@ class _Base(Generic[S]):
                 read_only=read_only,
                 idempotent=idempotent,
                 needs_approval=needs_approval,
+                effect_key=effect_key,
             )
             self._connection.add(make_function(function, spec, schema, local_names))
             return function
@@ -167,6 +173,7 @@ class _Base(Generic[S]):
         on_approval: _calls.Approver | None = None,
         approval_wait: float = math.inf,
         timeout: float | None = None,
+        hold_repeats: bool | None = None,
     ) -> S:
         """Open a session, by default a new one. Pass its `id` to go on with it in another process.
 
@@ -177,6 +184,9 @@ class _Base(Generic[S]):
         A call that needs approval is put to `on_approval`, which returns True, False, a Decision, or
         None to leave it to the operator. Otherwise the call prints the command that approves it and
         waits for `approval_wait` seconds, after which its status is APPROVAL_REQUIRED.
+
+        `hold_repeats` refuses a write while the outcome of an earlier one is unknown. By default it
+        is on for `respond` and the adapters, where a model makes the repeat, and off for `execute`.
         """
         endpoint = self._connection.endpoint
         if on_approval and not (endpoint.operator_token or endpoint.token):
@@ -189,10 +199,18 @@ class _Base(Generic[S]):
             principal=principal,
             labels=labels,
             disabled_tools=_calls.as_list(disabled),
+            hold_repeats=bool(hold_repeats),
         )
         allowed = None if tools is None else _calls.as_list(tools)
         scope = _calls.Scope(
-            self._connection, session, allowed, _calls.as_list(builtins), on_approval, approval_wait, timeout
+            self._connection,
+            session,
+            allowed,
+            _calls.as_list(builtins),
+            on_approval,
+            approval_wait,
+            timeout,
+            hold_for_models=hold_repeats is not False,
         )
         return cast(S, self._session_class(scope))
 
@@ -205,6 +223,15 @@ class Sidecar(_Base[Session]):
     def decide(self, escalation_id: str, decision: bool | Decision) -> pb.Escalation:
         """Approve or deny, with the operator's token. The waiting or re-sent call then runs."""
         return _calls.decide(self._connection, escalation_id, decision)
+
+    def resolve(
+        self, execution_id: str, *, applied: bool, text: str = "", reason: str = "", decided_by: str = ""
+    ) -> pb.Call:
+        """Say, with the operator's token, whether a call with an unknown outcome took effect.
+
+        If it did, a repeat of it gets `text` as its result. If not, a repeat runs.
+        """
+        return _calls.resolve(self._connection, execution_id, applied, text, reason, decided_by)
 
     def close(self) -> None:
         """Withdraw the functions, and stop the sidecar if this client started it."""
@@ -224,6 +251,13 @@ class AsyncSidecar(_Base[AsyncSession]):
 
     async def decide(self, escalation_id: str, decision: bool | Decision) -> pb.Escalation:
         return await off_loop(_calls.decide, self._connection, escalation_id, decision)
+
+    async def resolve(
+        self, execution_id: str, *, applied: bool, text: str = "", reason: str = "", decided_by: str = ""
+    ) -> pb.Call:
+        return await off_loop(
+            _calls.resolve, self._connection, execution_id, applied, text, reason, decided_by
+        )
 
     async def close(self) -> None:
         await off_loop(self._connection.close)

@@ -51,6 +51,13 @@ class ToolError(Exception):
             self.proto.retry_after.FromTimedelta(timedelta(seconds=retry_after))
 
 
+class OutcomeUnknown(Exception):
+    """Raise this in a tool that may have acted and cannot tell. Its call is then not repeated.
+
+    A timeout or a lost connection of Python, httpx, requests, aiohttp or gRPC means the same without it.
+    """
+
+
 def encodable(text: str) -> str:
     """Replace the lone surrogates that a str may hold and UTF-8 may not."""
     return text if text.isascii() else text.encode(errors="replace").decode()

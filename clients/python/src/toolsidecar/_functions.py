@@ -25,8 +25,10 @@ class CallContext:
     # The repaired arguments, as JSON.
     arguments: str
     session: pb.Session
-    # The same in each attempt. Pass it on to services that take one.
+    # Unique only within the session.
     idempotency_key: str
+    # The same in each attempt and replay, and unique everywhere. Pass it on to services that take a key.
+    effect_id: str = ""
     call_id: str
     execution_id: str
     attempt: int
@@ -120,18 +122,3 @@ def success(value: Any) -> pb.HostedResult:
         return pb.HostedResult(output_json=encodable(_hints.dumps(value)))
     except (TypeError, ValueError, RecursionError):  # The tool has run, so this is no failure.
         return pb.HostedResult(text=encodable(repr(value)))
-
-
-_CATEGORIES = {
-    TimeoutError: "timeout",
-    ConnectionError: "network",
-    FileNotFoundError: "resource_not_found",
-    PermissionError: "permission_denied",
-}
-
-
-def failure(error: BaseException) -> pb.HostedResult:
-    if not isinstance(error, ToolError):
-        category = next((c for kind, c in _CATEGORIES.items() if isinstance(error, kind)), "execution_error")
-        error = ToolError(f"{type(error).__name__}: {error}", category=category, code="exception")
-    return pb.HostedResult(error=error.proto)

@@ -20,6 +20,7 @@ import grpc
 from . import _functions, _threads
 from ._endpoint import MAX_MESSAGE_BYTES
 from ._errors import ToolError
+from ._failures import failure
 from ._functions import CallContext, Function, Handler
 from .v1 import sidecar_pb2 as pb
 
@@ -62,7 +63,9 @@ class Host:
                     stream = self._stream = _Stream(self, self._opener)
                 self.functions = functions
                 specs = {**{name: f.spec for name, f in functions.items()}, **self.extra}
-                stream.register(pb.ToolRegistration(tool_host_id=self.id, tools=specs.values()))
+                stream.register(
+                    pb.ToolRegistration(tool_host_id=self.id, tools=specs.values(), answers_cancelled=True)
+                )
         stream.wait(patience)
 
     @contextlib.contextmanager
@@ -151,9 +154,7 @@ class _Stream:
         if (size := result.ByteSize()) > MAX_MESSAGE_BYTES - 1024:
             # Sending it would end the stream, and with it every other call.
             why = f"it ran, but its output has {size} bytes and the limit is 32 MiB."
-            result = _functions.failure(
-                ToolError(why, category="resource_exhausted", code="output_too_large")
-            )
+            result = failure(ToolError(why, category="resource_exhausted", code="output_too_large"))
         result.dispatch_id = run.dispatch_id
         del self._running[run.dispatch_id]
         self._outbox.put(pb.ServeToolsRequest(result=result))
@@ -172,6 +173,7 @@ class _Run:
             arguments=call.arguments,
             session=call.session,
             idempotency_key=call.idempotency_key,
+            effect_id=call.effect_id,
             call_id=call.call_id,
             execution_id=call.execution_id,
             attempt=call.attempt,
@@ -187,7 +189,7 @@ class _Run:
             return self._caller.context.copy().run(self._invoke)
         except BaseException as error:
             log.info("The tool %s raised an exception.", self._call.tool, exc_info=True)
-            return _functions.failure(error)
+            return failure(error)
 
     def _invoke(self) -> pb.HostedResult:
         _threads.origin.set(None)

@@ -82,6 +82,11 @@ class Result:
         return self.proto.call_id
 
     @property
+    def execution_id(self) -> str:
+        """The sidecar's id for the call, for `Sidecar.resolve` and the history."""
+        return self.proto.execution_id
+
+    @property
     def output(self) -> Any:
         """The tool's structured output, or None."""
         return json.loads(self.proto.output_json) if self.proto.output_json else None

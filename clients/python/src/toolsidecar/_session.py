@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import re
 import uuid
 from collections.abc import AsyncGenerator, Generator, Iterable
 from typing import TYPE_CHECKING, Any, Literal
@@ -57,17 +58,27 @@ class Session(_Base):
         return [result for group in groups for result in group]
 
     def respond(
-        self, message: Any, *, concurrency: Concurrency = "sequential", **options: Unpack[CallOptions]
+        self,
+        message: Any,
+        *,
+        concurrency: Concurrency = "sequential",
+        hold_repeats: bool = True,
+        **options: Unpack[CallOptions],
     ) -> Turn:
         """Run the calls of an assistant message, and return the messages to append.
 
         `message` is a dict or an SDK's object in the shape of OpenAI's chat API, Anthropic or Bedrock,
         or the output of OpenAI's Responses API. It is not changed.
+
+        A message that may be answered twice, as after a restart, runs once if its calls have a
+        provider's random ids. Otherwise save an `idempotency_key` with it.
         """
         copy = _messages.Message(message)
         digest = hashlib.sha256(ascii(copy.calls).encode()).digest()
         key = options.get("idempotency_key") or self._paused.get(digest) or uuid.uuid4().hex
-        groups = self._scope.execute_batch(
+        if not options.get("idempotency_key") and hold_repeats and _unique_ids(copy.calls):
+            key = digest.hex()
+        groups = self._scope.for_model(hold_repeats).execute_batch(
             copy.calls, concurrency, {**_known(options), "idempotency_key": key}
         )
         turn = Turn([], [result for group in groups for result in group], key)
@@ -122,6 +133,11 @@ class Session(_Base):
         self.close()
 
 
+def _unique_ids(calls: Iterable[Call]) -> bool:
+    """Some providers number their calls anew in each message, so that "call_0" names no one call."""
+    return any(re.fullmatch(r"(call|toolu|tooluse)_[\w-]{20,}", call.call_id or "") for call in calls)
+
+
 def _call(call: Any) -> Call:
     """A dict or a str would unpack too, into a call that nobody made."""
     if not isinstance(call, tuple | list):
@@ -154,9 +170,16 @@ class AsyncSession(_Base):
         return await off_loop(self._sync.execute_batch, calls, concurrency=concurrency, **options)
 
     async def respond(
-        self, message: Any, *, concurrency: Concurrency = "sequential", **options: Unpack[CallOptions]
+        self,
+        message: Any,
+        *,
+        concurrency: Concurrency = "sequential",
+        hold_repeats: bool = True,
+        **options: Unpack[CallOptions],
     ) -> Turn:
-        return await off_loop(self._sync.respond, message, concurrency=concurrency, **options)
+        return await off_loop(
+            self._sync.respond, message, concurrency=concurrency, hold_repeats=hold_repeats, **options
+        )
 
     async def check(self, tool: str, arguments: Arguments = None) -> Result:
         return await off_loop(self._sync.check, tool, arguments)

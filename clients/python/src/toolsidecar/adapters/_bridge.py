@@ -8,6 +8,7 @@ to the sidecar, and the sidecar calls back to run the framework's tool.
 from __future__ import annotations
 
 import collections
+import hashlib
 import inspect
 import json
 import logging
@@ -44,6 +45,8 @@ class Review(TypedDict):
     arguments: str
     status: str
     key: str
+    # An earlier call of its message was the same. A review that 0.1.0 saved lacks this.
+    duplicate: bool
 
 
 class Bridge:
@@ -53,8 +56,9 @@ class Bridge:
         pause: bool,
         read_only: Iterable[str],
         needs_approval: Iterable[str],
+        hold_repeats: bool,
     ) -> None:
-        self._scope = session._scope
+        self._scope = session._scope.for_model(hold_repeats)
         self._read_only, self._needs_approval = set(as_list(read_only)), set(as_list(needs_approval))
         self._warned: set[str] = set()
         # A callback decides on the spot.
@@ -102,7 +106,8 @@ def hostable(name: str) -> bool:
     return not taken and re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", name) is not None
 
 
-def review(scope: Scope, name: str, raw: str) -> Review:
+def review(scope: Scope, name: str, raw: str, seen: set[str]) -> Review:
+    """`seen` is shared by the calls of one message."""
     checked = scope.check(Call(name, raw))
     repaired, arguments = checked.call.arguments, raw
     if any(not repair.kind.startswith("name_") for repair in checked.repairs):
@@ -115,6 +120,11 @@ def review(scope: Scope, name: str, raw: str) -> Review:
     if json_object(arguments) is None:
         arguments = UNREADABLE
     tool = checked.tool if checked.tool in (scope.tools or ()) else ""
+    identity = json.dumps([tool, json_object(arguments)], sort_keys=True)
+    duplicate = identity in seen and checked.status is not Status.REFUSED
+    seen.add(identity)
+    if duplicate:
+        checked = scope.check(Call(name, raw), duplicate)
     return Review(
         raw_name=name,
         raw_arguments=raw,
@@ -122,13 +132,21 @@ def review(scope: Scope, name: str, raw: str) -> Review:
         arguments=arguments,
         status=checked.status.value,
         key=uuid.uuid4().hex,
+        duplicate=duplicate,
     )
+
+
+def stable_key(*parts: object) -> str:
+    """A key that is the same whenever a saved run is resumed."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()
 
 
 def unreviewed(name: str, arguments: str, key: str) -> Review:
     """For a call whose review is lost, or that somebody has edited since."""
     raw = "<unreadable>" if arguments == UNREADABLE else arguments
-    return Review(raw_name=name, raw_arguments=raw, name=name, arguments=arguments, status="", key=key)
+    return Review(
+        raw_name=name, raw_arguments=raw, name=name, arguments=arguments, status="", key=key, duplicate=False
+    )
 
 
 class Run:
@@ -148,10 +166,11 @@ class Run:
         self._bridge, self._scope, self._key = bridge, scope, reviewed["key"]
         self._call = Call(reviewed["raw_name"], reviewed["raw_arguments"], call_id)
         self._native, self._render, self._passes = native, render, passes
+        self._duplicate = reviewed.get("duplicate", False)
         self._raised: BaseException | None = None
 
     def needs_approval(self) -> bool:
-        return self._scope.check(self._call).status is Status.APPROVAL_REQUIRED
+        return self._scope.check(self._call, self._duplicate).status is Status.APPROVAL_REQUIRED
 
     def execute(self, *, answer: bool | Decision | None = None, wait: bool = False) -> Result:
         """`answer` is what a person told the framework. It counts if the process is the operator."""
@@ -170,6 +189,7 @@ class Run:
                 self._call,
                 {"idempotency_key": self._key, "approval_wait": None if wait else 0},
                 self._handle if self._native else None,
+                self._duplicate,
             )
             if self._raised:
                 raise self._raised

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import uuid
 from collections.abc import Awaitable, Callable, Generator, Iterable
@@ -27,7 +26,7 @@ from .._results import Decision, Result, Status
 from .._session import AsyncSession, Session
 from .._threads import off_loop
 from ..v1 import sidecar_pb2 as pb
-from ._bridge import UNKNOWN_TOOL, Bridge, Review, Run, hostable, review, unreviewed
+from ._bridge import UNKNOWN_TOOL, Bridge, Review, Run, hostable, review, stable_key, unreviewed
 
 Answer = ToolMessage | Command[Any]
 
@@ -52,8 +51,9 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         read_only: Iterable[str] = (),
         needs_approval: Iterable[str] = (),
         pause: bool = True,
+        hold_repeats: bool = True,
     ) -> None:
-        self._bridge = Bridge(session, pause, read_only, needs_approval)
+        self._bridge = Bridge(session, pause, read_only, needs_approval, hold_repeats)
         self._offered = {
             name: StructuredTool(name=name, description=t.description, args_schema=parameters(t), func=_never)
             for name, t in self._bridge.offered.items()
@@ -140,6 +140,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         invalid: list[Any] = []
         reviews = {}
         taken: set[str] = set()
+        seen: set[str] = set()
         for call in written:
             name, call_id = call["name"] or "", fresh_id(call["id"] or "", taken)
             if name in theirs:
@@ -148,7 +149,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
             raw = texts.get(call["id"]) if ids.count(call["id"]) == 1 else None
             if not isinstance(raw, str):
                 raw = json.dumps(call["args"]) if isinstance(call["args"], dict) else call["args"] or ""
-            reviewed = review(scope, name, raw)
+            reviewed = review(scope, name, raw, seen)
             if not reviewed["name"]:
                 reviewed["name"] = UNKNOWN_TOOL if safe_name(name) in {*shown, *theirs} else safe_name(name)
             reviews[call_id] = reviewed
@@ -307,7 +308,7 @@ def _stable_key(request: ToolCallRequest) -> str:
     """A task keeps its id when it is resumed."""
     info = request.runtime.execution_info
     task = (info.thread_id, info.checkpoint_id, info.task_id) if info else uuid.uuid4().hex
-    return hashlib.sha256(json.dumps([task, request.tool_call], sort_keys=True).encode()).hexdigest()
+    return stable_key(task, request.tool_call)
 
 
 class _Chunks(BaseCallbackHandler):

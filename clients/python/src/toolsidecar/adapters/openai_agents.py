@@ -21,18 +21,26 @@ from agents import (
     RunContextWrapper,
     Tool,
 )
+from agents.tool import (
+    maybe_invoke_function_tool_failure_error_function,
+    set_function_tool_failure_error_function,
+)
 from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
 from .._calls import Scope
+from .._failures import Reworded
 from .._messages import fresh_id, parameters
 from .._results import Status, json_object
 from .._session import AsyncSession, Session
 from .._threads import off_loop
 from ..v1 import sidecar_pb2 as pb
-from ._bridge import UNKNOWN_TOOL, Bridge, Recent, Review, Run, hostable, review, unreviewed
+from ._bridge import UNKNOWN_TOOL, Bridge, Recent, Review, Run, hostable, review, stable_key, unreviewed
 
 A = TypeVar("A", bound=Agent[Any])
+
+# A call's review is kept under this key of its provider_data.
+_NOTES = "toolsidecar"
 
 
 def attach(
@@ -42,6 +50,7 @@ def attach(
     read_only: Iterable[str] = (),
     needs_approval: Iterable[str] = (),
     pause: bool = True,
+    hold_repeats: bool = True,
     provider: ModelProvider | None = None,
 ) -> A:
     """Route the agent's function tools through the session, give it the session's tools, and return it.
@@ -51,7 +60,7 @@ def attach(
     """
     if isinstance(agent.model, _Model):
         raise ValueError("the agent is attached already; attach a clone of it to each session")
-    router = _Router(Bridge(session, pause, read_only, needs_approval))
+    router = _Router(Bridge(session, pause, read_only, needs_approval, hold_repeats))
     names = {tool.name for tool in agent.tools}
     offered = [
         FunctionTool(name, tool.description, parameters(tool), _never, strict_json_schema=False)
@@ -112,30 +121,39 @@ class _Router:
         self.bridge = bridge
         self.routed: set[str] = set()
         self.natives: list[pb.HostedTool] = []
-        # The SDK keeps nothing of ours with a call, so reviews are found again by what they wrote.
+        # The SDK's approval hook is not given the call's item, so reviews are found again by what they wrote.
         self._reviews = Recent(4096)
 
     def scope(self, shown: Iterable[str]) -> Scope:
         return self.bridge.scope(self.routed.intersection(shown), self.natives)
 
-    async def rewrite(self, call: ResponseFunctionToolCall, scope: Scope) -> ResponseFunctionToolCall:
-        reviewed = await off_loop(review, scope, call.name, call.arguments)
+    async def rewrite(
+        self, call: ResponseFunctionToolCall, scope: Scope, seen: set[str]
+    ) -> ResponseFunctionToolCall:
+        reviewed = await off_loop(review, scope, call.name, call.arguments, seen)
         name, arguments = reviewed["name"], reviewed["arguments"]
         if not name:
             name, arguments = UNKNOWN_TOOL, json.dumps({"name": call.name[:200]})
         self._reviews.put((call.call_id, name, _digest(arguments)), (reviewed, scope))
-        return call.model_copy(update={"name": name, "arguments": arguments})
+        # A saved RunState keeps provider_data, and the SDK sends it to no provider.
+        notes = {**(getattr(call, "provider_data", None) or {}), _NOTES: reviewed}
+        return call.model_copy(update={"name": name, "arguments": arguments, "provider_data": notes})
 
-    def _recall(self, call_id: str, name: str, arguments: str) -> tuple[Review, Scope]:
-        key = uuid.uuid4().hex
-        if found := self._reviews.get((call_id, name, _digest(arguments))):
-            reviewed: Review = found[0]
-            return {**reviewed, "key": key}, found[1]
-        # The run was resumed in another process.
-        return unreviewed(name, arguments, key), self.scope([name])
+    def _recall(self, call_id: str, name: str, arguments: str, item: object = None) -> tuple[Review, Scope]:
+        """`item` is the call as the run holds it, where the SDK gives it."""
+        reviewed, scope = self._reviews.get((call_id, name, _digest(arguments))) or (None, self.scope([name]))
+        saved = (getattr(item, "provider_data", None) or {}).get(_NOTES)
+        if saved and (name == UNKNOWN_TOOL or _digest(saved["arguments"]) == _digest(arguments)):
+            return saved, scope
+        if reviewed and not saved:
+            return reviewed, scope
+        # The call was edited, or saved by 0.1.0.
+        return unreviewed(
+            name, arguments, stable_key(saved, getattr(item, "id", None), call_id, name, arguments)
+        ), scope
 
     def route(self, tool: FunctionTool, native: bool) -> FunctionTool:
-        ran: dict[tuple[str, int], str] = {}
+        bare = set_function_tool_failure_error_function(copy.copy(tool), None)
         if tool.name != UNKNOWN_TOOL:
             self.routed.add(tool.name)
         if native:
@@ -148,27 +166,42 @@ class _Router:
             reviewed, scope = self._recall(call_id, tool.name, json.dumps(params))
             if reviewed["status"] == Status.REFUSED:
                 return False
-            run = Run(self.bridge, scope, reviewed, call_id)
-            if self.bridge.pauses and reviewed["status"] != Status.OK and await off_loop(run.needs_approval):
-                # This puts the call in the operator's inbox.
-                if (await off_loop(run.execute)).status is Status.APPROVAL_REQUIRED:
-                    return True
-                if not native:  # A grant came just then, and the call has run. invoke() is to replay it.
-                    ran[call_id, _digest(reviewed["arguments"])] = reviewed["key"]
+            # Should a grant come just now, the session's tool runs under its key and is replayed. The
+            # agent's own cannot run from here, and must keep its key for when it can.
+            run = Run(
+                self.bridge, scope, {**reviewed, "key": uuid.uuid4().hex} if native else reviewed, call_id
+            )
+            asks = (
+                self.bridge.pauses and reviewed["status"] != Status.OK and await off_loop(run.needs_approval)
+            )
+            # This puts the call in the operator's inbox.
+            if asks and (await off_loop(run.execute)).status is Status.APPROVAL_REQUIRED:
+                return True
             own: Any = tool.needs_approval
             answer = own(context, params, call_id) if callable(own) else own
             return bool(await answer if hasattr(answer, "__await__") else answer)
 
+        async def run_own(context: ToolContext[Any], arguments: str) -> Any:
+            """The SDK would turn an exception into a result. The sidecar gets it, in the SDK's words."""
+            try:
+                return await bare.on_invoke_tool(context, arguments)
+            except Exception as error:
+                words = await maybe_invoke_function_tool_failure_error_function(
+                    function_tool=tool, context=context, error=error
+                )
+                if words is None:
+                    raise
+                raise Reworded(words) from error
+
         async def invoke(context: ToolContext[Any], arguments: str) -> Any:
             call_id = context.tool_call_id
-            reviewed, scope = self._recall(call_id, tool.name, arguments)
-            reviewed["key"] = ran.pop((call_id, _digest(reviewed["arguments"])), reviewed["key"])
+            reviewed, scope = self._recall(call_id, tool.name, arguments, context.tool_call)
             run = Run(
                 self.bridge,
                 scope,
                 reviewed,
                 call_id,
-                lambda call: tool.on_invoke_tool(context, call.arguments),
+                lambda call: run_own(context, call.arguments),
                 _render,
                 (AgentsException,),
             )
@@ -268,6 +301,7 @@ class _Step:
         self._theirs = (shown - router.routed) | {handoff.tool_name for handoff in handoffs}
         items = [] if isinstance(history, str) else history
         self._ids = {item["call_id"] for item in items if isinstance(item, dict) and "call_id" in item}
+        self._seen: set[str] = set()
         self._announced: list[tuple[object, Any]] = []
 
     async def announce(self, item: Any) -> Any:
@@ -291,7 +325,7 @@ class _Step:
             return item
         if getattr(item, "namespace", None):
             item = item.model_copy(update={"name": f"{item.namespace}.{item.name}", "namespace": None})
-        return await self._router.rewrite(item, self._scope)
+        return await self._router.rewrite(item, self._scope, self._seen)
 
 
 def _identity(item: Any) -> object:

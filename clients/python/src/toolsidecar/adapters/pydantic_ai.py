@@ -20,7 +20,7 @@ from .._results import Call, Status, json_object
 from .._session import AsyncSession, Session
 from .._threads import off_loop
 from ..v1 import sidecar_pb2 as pb
-from ._bridge import UNKNOWN_TOOL, Bridge, Review, Run, hostable, review, unreviewed
+from ._bridge import UNKNOWN_TOOL, Bridge, Review, Run, hostable, review, stable_key, unreviewed
 
 # Reviews are kept under this key of a response's metadata, and so in the message history. The
 # session's own tools have it in theirs.
@@ -53,8 +53,9 @@ class SidecarCapability(AbstractCapability[Any]):
         read_only: Iterable[str] = (),
         needs_approval: Iterable[str] = (),
         pause: bool = True,
+        hold_repeats: bool = True,
     ) -> None:
-        self._bridge = Bridge(session, pause, read_only, needs_approval)
+        self._bridge = Bridge(session, pause, read_only, needs_approval, hold_repeats)
 
     def get_toolset(self) -> FunctionToolset[Any]:
         tools: list[Tool[Any]] = [
@@ -93,10 +94,11 @@ class SidecarCapability(AbstractCapability[Any]):
         parts: list[Any] = list(response.parts)
         reviews = {}
         taken: set[str] = set()
+        seen: set[str] = set()
         for i, part in enumerate(parts):
             if not isinstance(part, ToolCallPart) or part.tool_name in theirs:
                 continue
-            reviewed = await off_loop(review, scope, part.tool_name, _text(part))
+            reviewed = await off_loop(review, scope, part.tool_name, _text(part), seen)
             if not reviewed["name"]:
                 reviewed["name"] = UNKNOWN_TOOL
                 reviewed["arguments"] = json.dumps({"name": part.tool_name[:200]})
@@ -115,7 +117,10 @@ class SidecarCapability(AbstractCapability[Any]):
         notes = (last.metadata or {}).get(_NOTES, {}) if last else {}
         reviewed = notes.get("calls", {}).get(call.tool_call_id)
         if reviewed is None or json_object(reviewed["arguments"]) != json_object(_text(call)):
-            reviewed = unreviewed(call.tool_name, _text(call), uuid.uuid4().hex)
+            key = stable_key(
+                last.timestamp if last else uuid.uuid4(), call.tool_call_id, call.tool_name, _text(call)
+            )
+            reviewed = unreviewed(call.tool_name, _text(call), key)
         tools = (ctx.tool_manager.tools if ctx.tool_manager else None) or {}
         shown = notes.get("shown", [call.tool_name])
         return self._bridge.scope(shown, self._natives(tool.tool_def for tool in tools.values())), reviewed

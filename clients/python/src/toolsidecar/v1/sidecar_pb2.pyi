@@ -112,6 +112,28 @@ ERROR_CATEGORY_CANCELLED: ErrorCategory.ValueType  # 15
 ERROR_CATEGORY_EXECUTION_ERROR: ErrorCategory.ValueType  # 16
 global___ErrorCategory = ErrorCategory
 
+class _CallOutcome:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _CallOutcomeEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_CallOutcome.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    CALL_OUTCOME_UNSPECIFIED: _CallOutcome.ValueType  # 0
+    CALL_OUTCOME_APPLIED: _CallOutcome.ValueType  # 1
+    """It took effect. Its key and its held repeat get OK."""
+    CALL_OUTCOME_NOT_APPLIED: _CallOutcome.ValueType  # 2
+    """It changed nothing. It gives back what it spent, and may run again."""
+
+class CallOutcome(_CallOutcome, metaclass=_CallOutcomeEnumTypeWrapper):
+    """What became of a call whose outcome was unknown."""
+
+CALL_OUTCOME_UNSPECIFIED: CallOutcome.ValueType  # 0
+CALL_OUTCOME_APPLIED: CallOutcome.ValueType  # 1
+"""It took effect. Its key and its held repeat get OK."""
+CALL_OUTCOME_NOT_APPLIED: CallOutcome.ValueType  # 2
+"""It changed nothing. It gives back what it spent, and may run again."""
+global___CallOutcome = CallOutcome
+
 class _EscalationState:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -330,6 +352,7 @@ class Session(google.protobuf.message.Message):
     TOOL_HOST_ID_FIELD_NUMBER: builtins.int
     ALLOWED_TOOLS_FIELD_NUMBER: builtins.int
     DISABLED_TOOLS_FIELD_NUMBER: builtins.int
+    HOLD_REPEATS_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Budgets, keys, grants and processes belong to a session. Empty means "default"."""
     turn_id: builtins.str
@@ -341,6 +364,10 @@ class Session(google.protobuf.message.Message):
     tool_host_id: builtins.str
     """Adds the tools that were offered under this id through ServeTools. While the sidecar knows no
     such host, as after a restart, it refuses every call: any tool might be one that the host shadows.
+    """
+    hold_repeats: builtins.bool
+    """Set it where a model decides whether to call again. A write is then refused while the outcome of
+    an earlier one is unknown, and of identical writes in one message only the first runs.
     """
     @property
     def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
@@ -365,9 +392,10 @@ class Session(google.protobuf.message.Message):
         tool_host_id: builtins.str = ...,
         allowed_tools: global___ToolPatterns | None = ...,
         disabled_tools: collections.abc.Iterable[builtins.str] | None = ...,
+        hold_repeats: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["allowed_tools", b"allowed_tools"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allowed_tools", b"allowed_tools", "disabled_tools", b"disabled_tools", "id", b"id", "labels", b"labels", "planning", b"planning", "principal", b"principal", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allowed_tools", b"allowed_tools", "disabled_tools", b"disabled_tools", "hold_repeats", b"hold_repeats", "id", b"id", "labels", b"labels", "planning", b"planning", "principal", b"principal", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id"]) -> None: ...
 
 global___Session = Session
 
@@ -436,6 +464,7 @@ class ExecuteToolRequest(google.protobuf.message.Message):
     RETRY_FIELD_NUMBER: builtins.int
     TIMEOUT_FIELD_NUMBER: builtins.int
     APPROVAL_WAIT_FIELD_NUMBER: builtins.int
+    DUPLICATE_IN_MESSAGE_FIELD_NUMBER: builtins.int
     tool: builtins.str
     """The tool's name as the model wrote it."""
     arguments: builtins.str
@@ -445,6 +474,10 @@ class ExecuteToolRequest(google.protobuf.message.Message):
     idempotency_key: builtins.str
     """Unique within the session. Once a call with this key has been dispatched, sending it again
     joins or replays it, and sending another call with the key is INVALID_ARGUMENT.
+    """
+    duplicate_in_message: builtins.bool
+    """For a caller that sends the calls of one model message one by one: an earlier call of that
+    message was the same as this. Under hold_repeats a write is then refused.
     """
     @property
     def session(self) -> global___Session: ...
@@ -469,9 +502,10 @@ class ExecuteToolRequest(google.protobuf.message.Message):
         retry: global___RetryPolicy | None = ...,
         timeout: google.protobuf.duration_pb2.Duration | None = ...,
         approval_wait: google.protobuf.duration_pb2.Duration | None = ...,
+        duplicate_in_message: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "retry", b"retry", "session", b"session", "timeout", b"timeout"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "arguments", b"arguments", "call_id", b"call_id", "idempotency_key", b"idempotency_key", "retry", b"retry", "session", b"session", "timeout", b"timeout", "tool", b"tool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "arguments", b"arguments", "call_id", b"call_id", "duplicate_in_message", b"duplicate_in_message", "idempotency_key", b"idempotency_key", "retry", b"retry", "session", b"session", "timeout", b"timeout", "tool", b"tool"]) -> None: ...
 
 global___ExecuteToolRequest = ExecuteToolRequest
 
@@ -700,8 +734,11 @@ class CheckToolRequest(google.protobuf.message.Message):
     TOOL_FIELD_NUMBER: builtins.int
     ARGUMENTS_FIELD_NUMBER: builtins.int
     SESSION_FIELD_NUMBER: builtins.int
+    DUPLICATE_IN_MESSAGE_FIELD_NUMBER: builtins.int
     tool: builtins.str
     arguments: builtins.str
+    duplicate_in_message: builtins.bool
+    """As in ExecuteToolRequest."""
     @property
     def session(self) -> global___Session: ...
     def __init__(
@@ -710,9 +747,10 @@ class CheckToolRequest(google.protobuf.message.Message):
         tool: builtins.str = ...,
         arguments: builtins.str = ...,
         session: global___Session | None = ...,
+        duplicate_in_message: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "session", b"session", "tool", b"tool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "duplicate_in_message", b"duplicate_in_message", "session", b"session", "tool", b"tool"]) -> None: ...
 
 global___CheckToolRequest = CheckToolRequest
 
@@ -832,6 +870,22 @@ class Call(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     ARGUMENTS_FIELD_NUMBER: builtins.int
     RESULT_FIELD_NUMBER: builtins.int
     DISPATCHES_FIELD_NUMBER: builtins.int
@@ -843,6 +897,12 @@ class Call(google.protobuf.message.Message):
     RAW_ARGUMENTS_FIELD_NUMBER: builtins.int
     ABRIDGED_FIELD_NUMBER: builtins.int
     GRANT_ID_FIELD_NUMBER: builtins.int
+    EFFECT_ID_FIELD_NUMBER: builtins.int
+    TIMEOUT_FIELD_NUMBER: builtins.int
+    RESOLUTION_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
+    TOOL_HOST_ID_FIELD_NUMBER: builtins.int
+    PLANNING_FIELD_NUMBER: builtins.int
     arguments: builtins.str
     """What the tool was given, after repair; the raw text if the call was refused before that."""
     session_id: builtins.str
@@ -855,6 +915,10 @@ class Call(google.protobuf.message.Message):
     """Arguments or output were cut to keep a list small. GetCall gives them whole."""
     grant_id: builtins.str
     """The grant that let the call run, if it needed one."""
+    effect_id: builtins.str
+    """What the tool was told as its effect_id, for a call that may write."""
+    tool_host_id: builtins.str
+    planning: builtins.bool
     @property
     def result(self) -> global___ToolResult:
         """Its status is unspecified while the call is open."""
@@ -865,6 +929,18 @@ class Call(google.protobuf.message.Message):
 
     @property
     def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    @property
+    def timeout(self) -> google.protobuf.duration_pb2.Duration:
+        """The time that each attempt had, for a call that may write."""
+
+    @property
+    def resolution(self) -> global___Resolution:
+        """Set once an unknown outcome is settled. The result stays as its caller was given it."""
+
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """These three are the session's."""
+
     def __init__(
         self,
         *,
@@ -879,11 +955,121 @@ class Call(google.protobuf.message.Message):
         raw_arguments: builtins.str = ...,
         abridged: builtins.bool = ...,
         grant_id: builtins.str = ...,
+        effect_id: builtins.str = ...,
+        timeout: google.protobuf.duration_pb2.Duration | None = ...,
+        resolution: global___Resolution | None = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
+        tool_host_id: builtins.str = ...,
+        planning: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["create_time", b"create_time", "result", b"result"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["abridged", b"abridged", "arguments", b"arguments", "create_time", b"create_time", "dispatches", b"dispatches", "grant_id", b"grant_id", "idempotency_key", b"idempotency_key", "principal", b"principal", "raw_arguments", b"raw_arguments", "result", b"result", "session_id", b"session_id", "turn_id", b"turn_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["create_time", b"create_time", "resolution", b"resolution", "result", b"result", "timeout", b"timeout"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["abridged", b"abridged", "arguments", b"arguments", "create_time", b"create_time", "dispatches", b"dispatches", "effect_id", b"effect_id", "grant_id", b"grant_id", "idempotency_key", b"idempotency_key", "labels", b"labels", "planning", b"planning", "principal", b"principal", "raw_arguments", b"raw_arguments", "resolution", b"resolution", "result", b"result", "session_id", b"session_id", "timeout", b"timeout", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id"]) -> None: ...
 
 global___Call = Call
+
+@typing.final
+class Resolution(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    OUTCOME_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    DECIDED_BY_FIELD_NUMBER: builtins.int
+    DECIDE_TIME_FIELD_NUMBER: builtins.int
+    outcome: global___CallOutcome.ValueType
+    text: builtins.str
+    """What the model is given for a call that took effect."""
+    reason: builtins.str
+    decided_by: builtins.str
+    """A person, or "verify" where the sidecar asked a tool."""
+    @property
+    def decide_time(self) -> google.protobuf.timestamp_pb2.Timestamp: ...
+    def __init__(
+        self,
+        *,
+        outcome: global___CallOutcome.ValueType = ...,
+        text: builtins.str = ...,
+        reason: builtins.str = ...,
+        decided_by: builtins.str = ...,
+        decide_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["decide_time", b"decide_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["decide_time", b"decide_time", "decided_by", b"decided_by", "outcome", b"outcome", "reason", b"reason", "text", b"text"]) -> None: ...
+
+global___Resolution = Resolution
+
+@typing.final
+class ResolveCallRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EXECUTION_ID_FIELD_NUMBER: builtins.int
+    OUTCOME_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    DECIDED_BY_FIELD_NUMBER: builtins.int
+    execution_id: builtins.str
+    outcome: global___CallOutcome.ValueType
+    text: builtins.str
+    """With APPLIED: the result for the model. Unset: a sentence that says that the call took effect."""
+    reason: builtins.str
+    """How this is known, for the record."""
+    decided_by: builtins.str
+    """Who decided, for the record. Unset: "operator"."""
+    def __init__(
+        self,
+        *,
+        execution_id: builtins.str = ...,
+        outcome: global___CallOutcome.ValueType = ...,
+        text: builtins.str = ...,
+        reason: builtins.str = ...,
+        decided_by: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["decided_by", b"decided_by", "execution_id", b"execution_id", "outcome", b"outcome", "reason", b"reason", "text", b"text"]) -> None: ...
+
+global___ResolveCallRequest = ResolveCallRequest
+
+@typing.final
+class ResolveCallResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALL_FIELD_NUMBER: builtins.int
+    @property
+    def call(self) -> global___Call: ...
+    def __init__(
+        self,
+        *,
+        call: global___Call | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["call", b"call"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call"]) -> None: ...
+
+global___ResolveCallResponse = ResolveCallResponse
+
+@typing.final
+class AcceptJournalLossRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___AcceptJournalLossRequest = AcceptJournalLossRequest
+
+@typing.final
+class AcceptJournalLossResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    WAS_DAMAGED_FIELD_NUMBER: builtins.int
+    was_damaged: builtins.bool
+    """False if the journal was sound, and nothing changed."""
+    def __init__(
+        self,
+        *,
+        was_damaged: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["was_damaged", b"was_damaged"]) -> None: ...
+
+global___AcceptJournalLossResponse = AcceptJournalLossResponse
 
 @typing.final
 class Dispatch(google.protobuf.message.Message):
@@ -956,6 +1142,7 @@ class ListCallsRequest(google.protobuf.message.Message):
     NEWEST_FIRST_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    UNRESOLVED_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """Empty: all sessions."""
     tool: builtins.str
@@ -969,6 +1156,8 @@ class ListCallsRequest(google.protobuf.message.Message):
     page_size: builtins.int
     """100 by default and at most 1000. A page may be shorter, to stay under 4 MiB."""
     page_token: builtins.str
+    unresolved: builtins.bool
+    """Only calls whose outcome is unknown and has not been settled."""
     @property
     def since_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """Only calls that began at or after this time."""
@@ -984,9 +1173,10 @@ class ListCallsRequest(google.protobuf.message.Message):
         newest_first: builtins.bool = ...,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
+        unresolved: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["since_time", b"since_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "parent_execution_id", b"parent_execution_id", "session_id", b"session_id", "since_time", b"since_time", "status", b"status", "tool", b"tool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "parent_execution_id", b"parent_execution_id", "session_id", b"session_id", "since_time", b"since_time", "status", b"status", "tool", b"tool", "unresolved", b"unresolved"]) -> None: ...
 
 global___ListCallsRequest = ListCallsRequest
 
@@ -1679,9 +1869,14 @@ class ToolRegistration(google.protobuf.message.Message):
 
     TOOL_HOST_ID_FIELD_NUMBER: builtins.int
     TOOLS_FIELD_NUMBER: builtins.int
+    ANSWERS_CANCELLED_FIELD_NUMBER: builtins.int
     tool_host_id: builtins.str
     """If set, only sessions with this tool_host_id see the tools, and there they shadow others of the
     same name. An older stream with the id ends with ABORTED. If empty, all sessions see them.
+    """
+    answers_cancelled: builtins.bool
+    """The host answers a cancelled call too, once its function has ended. Until then the sidecar does
+    not conclude that the call had no effect.
     """
     @property
     def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___HostedTool]: ...
@@ -1690,8 +1885,9 @@ class ToolRegistration(google.protobuf.message.Message):
         *,
         tool_host_id: builtins.str = ...,
         tools: collections.abc.Iterable[global___HostedTool] | None = ...,
+        answers_cancelled: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["tool_host_id", b"tool_host_id", "tools", b"tools"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["answers_cancelled", b"answers_cancelled", "tool_host_id", b"tool_host_id", "tools", b"tools"]) -> None: ...
 
 global___ToolRegistration = ToolRegistration
 
@@ -1705,6 +1901,7 @@ class HostedTool(google.protobuf.message.Message):
     READ_ONLY_FIELD_NUMBER: builtins.int
     IDEMPOTENT_FIELD_NUMBER: builtins.int
     NEEDS_APPROVAL_FIELD_NUMBER: builtins.int
+    EFFECT_KEY_FIELD_NUMBER: builtins.int
     name: builtins.str
     description: builtins.str
     input_schema_json: builtins.str
@@ -1715,6 +1912,10 @@ class HostedTool(google.protobuf.message.Message):
     """Running it twice has the effect of running it once."""
     needs_approval: builtins.bool
     """Each call needs the operator's approval, even where the policy allows it."""
+    effect_key: builtins.str
+    """A CEL expression, such as "string(args.order)". Calls with the same value are one effect for
+    their principal. The operator's tools.NAME.effect_key replaces it.
+    """
     def __init__(
         self,
         *,
@@ -1724,8 +1925,9 @@ class HostedTool(google.protobuf.message.Message):
         read_only: builtins.bool = ...,
         idempotent: builtins.bool = ...,
         needs_approval: builtins.bool = ...,
+        effect_key: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["description", b"description", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "needs_approval", b"needs_approval", "read_only", b"read_only"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["description", b"description", "effect_key", b"effect_key", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "needs_approval", b"needs_approval", "read_only", b"read_only"]) -> None: ...
 
 global___HostedTool = HostedTool
 
@@ -1738,11 +1940,16 @@ class HostedResult(google.protobuf.message.Message):
     OUTPUT_JSON_FIELD_NUMBER: builtins.int
     CONTENT_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
+    OUTCOME_UNKNOWN_FIELD_NUMBER: builtins.int
     dispatch_id: builtins.int
     """The call's dispatch_id."""
     text: builtins.str
     """What to give the model. If it is empty the model is given output_json."""
     output_json: builtins.str
+    outcome_unknown: builtins.bool
+    """The function may have acted and cannot tell, as after a timeout or a lost connection of its own.
+    A call that may write is then OUTCOME_UNKNOWN, with the message of error.
+    """
     @property
     def content(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ContentPart]: ...
     @property
@@ -1759,9 +1966,10 @@ class HostedResult(google.protobuf.message.Message):
         output_json: builtins.str = ...,
         content: collections.abc.Iterable[global___ContentPart] | None = ...,
         error: global___ToolError | None = ...,
+        outcome_unknown: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["error", b"error"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["content", b"content", "dispatch_id", b"dispatch_id", "error", b"error", "output_json", b"output_json", "text", b"text"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["content", b"content", "dispatch_id", b"dispatch_id", "error", b"error", "outcome_unknown", b"outcome_unknown", "output_json", b"output_json", "text", b"text"]) -> None: ...
 
 global___HostedResult = HostedResult
 
@@ -1818,6 +2026,7 @@ class HostedCall(google.protobuf.message.Message):
     SESSION_FIELD_NUMBER: builtins.int
     ATTEMPT_FIELD_NUMBER: builtins.int
     TIMEOUT_FIELD_NUMBER: builtins.int
+    EFFECT_ID_FIELD_NUMBER: builtins.int
     dispatch_id: builtins.int
     """Unique within the stream."""
     tool: builtins.str
@@ -1829,6 +2038,10 @@ class HostedCall(google.protobuf.message.Message):
     """The same in each attempt. For a call in a batch it is the batch's key and "#POSITION"."""
     attempt: builtins.int
     """Counts from 1."""
+    effect_id: builtins.str
+    """The same in each attempt and replay, and unique across sessions and sidecars. Forward this, and
+    not the idempotency key, to a service that deduplicates.
+    """
     @property
     def session(self) -> global___Session:
         """The session that calls, without its tool scope."""
@@ -1849,9 +2062,10 @@ class HostedCall(google.protobuf.message.Message):
         session: global___Session | None = ...,
         attempt: builtins.int = ...,
         timeout: google.protobuf.duration_pb2.Duration | None = ...,
+        effect_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["session", b"session", "timeout", b"timeout"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "attempt", b"attempt", "call_id", b"call_id", "dispatch_id", b"dispatch_id", "execution_id", b"execution_id", "idempotency_key", b"idempotency_key", "session", b"session", "timeout", b"timeout", "tool", b"tool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "attempt", b"attempt", "call_id", b"call_id", "dispatch_id", b"dispatch_id", "effect_id", b"effect_id", "execution_id", b"execution_id", "idempotency_key", b"idempotency_key", "session", b"session", "timeout", b"timeout", "tool", b"tool"]) -> None: ...
 
 global___HostedCall = HostedCall
 

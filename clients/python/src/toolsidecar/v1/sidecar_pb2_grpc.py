@@ -121,6 +121,16 @@ class SidecarServiceStub(object):
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.CreateConsoleLinkRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.CreateConsoleLinkResponse.FromString,
                 _registered_method=True)
+        self.ResolveCall = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/ResolveCall',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ResolveCallRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ResolveCallResponse.FromString,
+                _registered_method=True)
+        self.AcceptJournalLoss = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/AcceptJournalLoss',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossResponse.FromString,
+                _registered_method=True)
         self.InstallTool = channel.unary_unary(
                 '/toolsidecar.v1.SidecarService/InstallTool',
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.InstallToolRequest.SerializeToString,
@@ -268,6 +278,22 @@ class SidecarServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ResolveCall(self, request, context):
+        """Operator. Says what became of a call that ended as OUTCOME_UNKNOWN. The same answer twice is
+        harmless; another answer, or any other call, is FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def AcceptJournalLoss(self, request, context):
+        """Operator. Lets writes run again after the journal was found to have lost records. A call whose
+        record was lost runs a second time if it is sent again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def InstallTool(self, request, context):
         """Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
         still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
@@ -378,6 +404,16 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     servicer.CreateConsoleLink,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.CreateConsoleLinkRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.CreateConsoleLinkResponse.SerializeToString,
+            ),
+            'ResolveCall': grpc.unary_unary_rpc_method_handler(
+                    servicer.ResolveCall,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ResolveCallRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ResolveCallResponse.SerializeToString,
+            ),
+            'AcceptJournalLoss': grpc.unary_unary_rpc_method_handler(
+                    servicer.AcceptJournalLoss,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossResponse.SerializeToString,
             ),
             'InstallTool': grpc.unary_unary_rpc_method_handler(
                     servicer.InstallTool,
@@ -856,6 +892,60 @@ class SidecarService(object):
             '/toolsidecar.v1.SidecarService/CreateConsoleLink',
             toolsidecar_dot_v1_dot_sidecar__pb2.CreateConsoleLinkRequest.SerializeToString,
             toolsidecar_dot_v1_dot_sidecar__pb2.CreateConsoleLinkResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ResolveCall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/ResolveCall',
+            toolsidecar_dot_v1_dot_sidecar__pb2.ResolveCallRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.ResolveCallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def AcceptJournalLoss(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/AcceptJournalLoss',
+            toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossResponse.FromString,
             options,
             channel_credentials,
             insecure,

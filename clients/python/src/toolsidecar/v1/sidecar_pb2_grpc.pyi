@@ -144,6 +144,22 @@ class SidecarServiceStub:
     without --http it is FAILED_PRECONDITION.
     """
 
+    ResolveCall: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ResolveCallRequest,
+        toolsidecar.v1.sidecar_pb2.ResolveCallResponse,
+    ]
+    """Operator. Says what became of a call that ended as OUTCOME_UNKNOWN. The same answer twice is
+    harmless; another answer, or any other call, is FAILED_PRECONDITION.
+    """
+
+    AcceptJournalLoss: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.AcceptJournalLossRequest,
+        toolsidecar.v1.sidecar_pb2.AcceptJournalLossResponse,
+    ]
+    """Operator. Lets writes run again after the journal was found to have lost records. A call whose
+    record was lost runs a second time if it is sent again.
+    """
+
     InstallTool: grpc.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.InstallToolRequest,
         toolsidecar.v1.sidecar_pb2.InstallToolResponse,
@@ -282,6 +298,22 @@ class SidecarServiceAsyncStub:
     ]
     """Operator. Makes a link that logs one browser in to the web console. On a sidecar that was started
     without --http it is FAILED_PRECONDITION.
+    """
+
+    ResolveCall: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ResolveCallRequest,
+        toolsidecar.v1.sidecar_pb2.ResolveCallResponse,
+    ]
+    """Operator. Says what became of a call that ended as OUTCOME_UNKNOWN. The same answer twice is
+    harmless; another answer, or any other call, is FAILED_PRECONDITION.
+    """
+
+    AcceptJournalLoss: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.AcceptJournalLossRequest,
+        toolsidecar.v1.sidecar_pb2.AcceptJournalLossResponse,
+    ]
+    """Operator. Lets writes run again after the journal was found to have lost records. A call whose
+    record was lost runs a second time if it is sent again.
     """
 
     InstallTool: grpc.aio.UnaryUnaryMultiCallable[
@@ -456,6 +488,26 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[toolsidecar.v1.sidecar_pb2.CreateConsoleLinkResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.CreateConsoleLinkResponse]]:
         """Operator. Makes a link that logs one browser in to the web console. On a sidecar that was started
         without --http it is FAILED_PRECONDITION.
+        """
+
+    @abc.abstractmethod
+    def ResolveCall(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.ResolveCallRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.ResolveCallResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.ResolveCallResponse]]:
+        """Operator. Says what became of a call that ended as OUTCOME_UNKNOWN. The same answer twice is
+        harmless; another answer, or any other call, is FAILED_PRECONDITION.
+        """
+
+    @abc.abstractmethod
+    def AcceptJournalLoss(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.AcceptJournalLossRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.AcceptJournalLossResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.AcceptJournalLossResponse]]:
+        """Operator. Lets writes run again after the journal was found to have lost records. A call whose
+        record was lost runs a second time if it is sent again.
         """
 
     @abc.abstractmethod

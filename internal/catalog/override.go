@@ -1,0 +1,103 @@
+package catalog
+
+import (
+	"cmp"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/effect"
+	"github.com/toolsidecar/toolsidecar/internal/policy"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// Override is one entry of the config's "tools" block.
+type Override struct {
+	ReadOnly   *bool         `yaml:"read_only"`
+	Idempotent *bool         `yaml:"idempotent"`
+	Timeout    time.Duration `yaml:"timeout"`
+	Retry      tool.Retry    `yaml:"retry"`
+	Repeats    *tool.Limit   `yaml:"repeats"`
+	Disabled   *bool         `yaml:"disabled"`
+
+	// EffectKey is a CEL expression. Calls with the same value are one effect for their principal.
+	EffectKey *policy.Expression `yaml:"effect_key"`
+	// EffectWindow is how long they are. The default is 24h.
+	EffectWindow time.Duration `yaml:"effect_window"`
+	// Verify settles an unknown outcome by asking a read-only tool.
+	Verify *effect.Verify `yaml:"verify"`
+}
+
+// Overrides is the config's "tools" block, by pattern. Where two patterns set the same thing for a
+// tool, the one with more literal characters wins.
+type Overrides map[string]Override
+
+// over returns o with its gaps filled from weaker. A field is a gap while it has its zero value.
+func (o Override) over(weaker Override) Override {
+	retry := o.Retry.Over(weaker.Retry)
+	merged := reflect.ValueOf(&o).Elem()
+	for i := range merged.NumField() {
+		if merged.Field(i).IsZero() {
+			merged.Field(i).Set(reflect.ValueOf(weaker).Field(i))
+		}
+	}
+	o.Retry = retry
+	return o
+}
+
+// matcher returns a function that gives all that the patterns say of a tool.
+func (o Overrides) matcher() func(name string) Override {
+	literal := func(pattern string) int {
+		return len(pattern) - strings.Count(pattern, "*") - strings.Count(pattern, "?")
+	}
+	weakestFirst := slices.SortedFunc(maps.Keys(o), func(a, b string) int {
+		return cmp.Or(literal(a)-literal(b), len(b)-len(a), strings.Compare(a, b))
+	})
+	return func(name string) (all Override) {
+		for _, pattern := range weakestFirst {
+			if tool.Match(pattern, name) {
+				all = o[pattern].over(all)
+			}
+		}
+		return all
+	}
+}
+
+func (o Overrides) apply(declared []*Entry) []*Entry {
+	overrideOf := o.matcher()
+	entries := make([]*Entry, len(declared))
+	for i, d := range declared {
+		e := *d
+		over := overrideOf(e.Spec.Name).over(d.Settings)
+		e.Settings = over
+		e.Spec.ReadOnly = *cmp.Or(over.ReadOnly, &e.Spec.ReadOnly)
+		e.Spec.Idempotent = *cmp.Or(over.Idempotent, &e.Spec.Idempotent)
+		e.Spec.MaxTimeout = cmp.Or(over.Timeout, e.Spec.MaxTimeout)
+		e.Spec.Retry = over.Retry.Over(e.Spec.Retry)
+		e.Spec.Repeats = cmp.Or(over.Repeats, e.Spec.Repeats)
+		e.disabled = over.Disabled != nil && *over.Disabled
+		entries[i] = &e
+	}
+	return entries
+}
+
+// Override gives all that the operator has said of a tool, which need not be registered.
+func (c *Catalog) Override(name string) Override {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.overrides.matcher()(name)
+}
+
+// Verifies reports whether the operator has said how to verify any tool.
+func (c *Catalog) Verifies() bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, o := range c.overrides {
+		if o.Verify != nil {
+			return true
+		}
+	}
+	return false
+}

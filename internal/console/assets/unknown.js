@@ -1,0 +1,64 @@
+// The part of the inbox for calls whose outcome is unknown. A settled card keeps its place.
+
+import { api } from "./api.js";
+import { chip, fields, h, marked, sessionLink, time } from "./dom.js";
+
+export function unknownSection() {
+  const cards = new Map();
+  const list = h("div.cards");
+  const element = h("section", { hidden: true }, h("h1", "Outcome unknown"),
+    h("p.note", "These calls may have taken effect. Look in the system that they went to, and say what you found."), list);
+
+  async function update(ids) {
+    for (const id of ids) {
+      if (cards.has(id)) continue;
+      const call = await api("unknowns/" + id);
+      if (cards.has(id)) continue;
+      cards.set(id, card(call));
+      list.append(cards.get(id).element);
+      element.hidden = false;
+    }
+    for (const [id, card] of cards) {
+      if (card.settled || ids.includes(id)) continue;
+      const { outcome } = await api("unknowns/" + id);
+      if (outcome) card.settle(outcome);
+    }
+  }
+
+  return { element, update };
+}
+
+function card(call) {
+  const text = h("input", { name: "text", ariaLabel: "Result for the model", placeholder: "If it took effect: the result for the model", autocomplete: "off" });
+  const reason = h("input", { name: "reason", ariaLabel: "How you know", placeholder: "How you know, for the record", autocomplete: "off" });
+  const button = (outcome, label) => h("button", { value: outcome, onclick: () => resolve(outcome) }, label);
+  const controls = h("fieldset", h("div.row", text, reason),
+    h("div.row", button("applied", "It took effect"), button("not applied", "It changed nothing")));
+  const problem = h("p.problem", { role: "alert" });
+  const stamp = h("p.stamp", { role: "status" });
+  const element = h("article.card", { id: call.id, tabIndex: -1, ariaLabel: call.tool },
+    h("div.title", h("h2", marked(call.tool)), chip("outcome unknown"),
+      h("span.meta", sessionLink(call.session), call.principal && ` · for ${call.principal}`, " · ", time(call.created))),
+    h("p.why", marked(call.why)), fields(call.fields), call.effectId && h("p.note", "Effect id: ", h("code", call.effectId)),
+    h("div.decide", controls, problem, stamp));
+  const self = { element, settled: false, settle };
+
+  function settle(outcome) {
+    self.settled = controls.disabled = true;
+    element.classList.add("settled");
+    stamp.textContent = outcome;
+  }
+
+  async function resolve(outcome) {
+    controls.disabled = true;
+    problem.textContent = "";
+    try {
+      settle((await api("unknowns/" + call.id, "POST", { outcome, text: text.value, reason: reason.value })).outcome);
+    } catch (error) {
+      controls.disabled = false;
+      problem.textContent = error.message;
+    }
+  }
+
+  return self;
+}
