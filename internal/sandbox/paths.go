@@ -176,6 +176,8 @@ type disk struct{}
 
 func (disk) Exists(path string) bool { return exists(path) }
 
+func (disk) MayExist(path string) bool { return mayExist(path) }
+
 func (disk) Entries(dir string) (names []string) {
 	entries, _ := os.ReadDir(dir)
 	for _, entry := range entries {

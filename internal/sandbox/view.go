@@ -148,6 +148,7 @@ type View struct {
 	root     string
 	rules    rules.List
 	patterns []string
+	temp     *Temp
 }
 
 // View returns the rules that the file tools keep to under a root, whatever the tier.
@@ -158,6 +159,9 @@ func (s *Sandbox) View(root string) *View {
 
 // Access judges a resolved path in the root, which need not exist.
 func (v *View) Access(path string) Access {
+	if v.temp.Holds(path) {
+		return Writable
+	}
 	if !Within(v.root, path) {
 		return Outside
 	}

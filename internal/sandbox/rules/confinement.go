@@ -12,6 +12,8 @@ import (
 // A Disk tells what is there just now.
 type Disk interface {
 	Exists(path string) bool
+	// MayExist is also true where that cannot be told.
+	MayExist(path string) bool
 	// Entries names what a folder holds, but for symbolic links. What it leaves out stays closed.
 	Entries(dir string) []string
 }
@@ -35,8 +37,12 @@ func (rs List) Confinement(disk Disk, isolated bool, temp string, links []helper
 		case !c.Isolated && is < was:
 			continue // Landlock takes nothing away inside a folder that it has opened.
 		}
+		exists := disk.Exists
+		if is < was {
+			exists = disk.MayExist // A running command may have barred the way to it just now.
+		}
 		switch {
-		case known || was == is || was < ReadOnly && is < ReadOnly || r.Effect != Toolchain && !disk.Exists(r.Path):
+		case known || was == is || was < ReadOnly && is < ReadOnly || r.Effect != Toolchain && !exists(r.Path):
 		case is == Writable:
 			c.Mounts = append(c.Mounts, helper.Mount{Kind: helper.Write, Path: r.Path})
 		case !c.Isolated:
@@ -46,7 +52,7 @@ func (rs List) Confinement(disk Disk, isolated bool, temp string, links []helper
 		default:
 			c.Mounts = append(c.Mounts, helper.Mount{Kind: helper.Empty, Path: r.Path})
 		}
-		if c.Isolated && is < was && disk.Exists(r.Path) {
+		if c.Isolated && is < was && exists(r.Path) {
 			c.Pins = append(c.Pins, rs.renamable(filepath.Dir(r.Path))...)
 		}
 	}

@@ -30,6 +30,8 @@ func (d disk) Exists(path string) bool {
 	return slices.ContainsFunc(d, func(file string) bool { return rules.Within(path, file) })
 }
 
+func (d disk) MayExist(path string) bool { return d.Exists(path) || rules.Within("/w/barred", path) }
+
 func (d disk) Entries(dir string) (names []string) {
 	for _, file := range d {
 		if rest, ok := strings.CutPrefix(file, dir+"/"); ok {
@@ -73,6 +75,7 @@ func TestConfinementEnforcesTheRules(t *testing.T) {
 		{true, "open /w, hide /w/a/.env", "write /w, write /tmp, empty /w/a/.env", "/w/a"},
 		{true, "open /w, protect /w/f /w/link", "write /w, write /tmp, read /w/f", "/w/link"},
 		{true, "open /w, hide /w/missing, hide /d/key", "write /w, write /tmp", ""},
+		{true, "open /w, hide /w/barred/.env", "write /w, write /tmp, empty /w/barred/.env", "/w/barred"},
 		{true, "open /tmp/x/w", "write /tmp, folder /tmp/x, write /tmp/x/w", ""},
 		{true, "show /tmp", "read /tmp, write /session", ""},
 		{false, "open /w, hide /w/a/.env", "write /w, write /session", ""},

@@ -51,7 +51,7 @@ func TestMavenHasARepositoryAndFindsTheProxy(t *testing.T) {
 		}
 		return "<project><modelVersion>4.0.0</modelVersion>" + parent + "<groupId>g</groupId><artifactId>" + name + "</artifactId><version>1</version><packaging>pom</packaging></project>"
 	}
-	mirror := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	mirror := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if r.URL.Path != "/g/remote/1/remote-1.pom" {
 			http.NotFound(w, r)
 			return
@@ -65,6 +65,6 @@ func TestMavenHasARepositoryAndFindsTheProxy(t *testing.T) {
 	write(t, home+"/.m2/settings.xml", "<settings><mirrors><mirror><id>m</id><mirrorOf>*</mirrorOf><url>"+mirror.URL+"</url></mirror></mirrors></settings>")
 	s := start(t, fmt.Sprintf("egress: {allow_internal: [%q]}\nsandbox: {network: {allow: [%[1]q]}}", mirror.Listener.Addr()))
 	write(t, s.Workspace+"/pom.xml", pom("mine", "remote"))
-	st.Want(t, s.Execute("exec_command", line("mvn -B validate && ls ~/.m2/repository/g")), tool.OK, "BUILD SUCCESS", "cached\nremote\n")
+	st.Want(t, s.Execute("exec_command", line("mvn -B -Dmaven.wagon.http.ssl.insecure=true -Daether.connector.https.securityMode=insecure validate && ls ~/.m2/repository/g")), tool.OK, "BUILD SUCCESS", "cached\nremote\n")
 	st.Equal(t, "the user's repository was written to", exists(home+"/.m2/repository/g/remote"), false)
 }
