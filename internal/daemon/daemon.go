@@ -111,6 +111,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.addBuilder,
 		d.startMCPServers,
 		d.loadWASMTools, // after every other source, so that no file can take a name from one
+		d.reviewPolicy,  // after every source, since it looks for rules that name no tool
 		d.addConsole,    // after the builder, whose builds it shows
 		d.serve,         // once all handlers are there
 		d.serveHTTP,     // last, since /healthz asks the gRPC server

@@ -1,5 +1,15 @@
 package daemon
 
+import (
+	"fmt"
+
+	"github.com/toolsidecar/toolsidecar/internal/config"
+	"github.com/toolsidecar/toolsidecar/internal/policy"
+)
+
+// maxPolicyNotes is the most lines that one review of the policy logs of each kind.
+const maxPolicyNotes = 100
+
 // Reload reads the config file again. If it is broken, the old one stays in force.
 // It must not be called from two goroutines at once.
 func (d *Daemon) Reload() error {
@@ -19,4 +29,45 @@ func (d *Daemon) Reload() error {
 		d.log.Warn("some changes to the config take effect only after a restart", "keys", keys)
 	}
 	return nil
+}
+
+// reviewPolicy logs the patterns that match no tool, once the tools are known, and what each reload changes.
+func (d *Daemon) reviewPolicy() error {
+	first := &d.config.Chain.Policy
+	d.workers.Go(func() {
+		if d.catalog.Ready(d.life) == nil {
+			d.warnOfUnmatched(first)
+		}
+	})
+	inForce := first
+	d.onReload = append(d.onReload, func(c *config.Config) {
+		for _, change := range firstNotes(inForce.Changes(&c.Chain.Policy)) {
+			d.log.Info("the policy changed: " + change)
+		}
+		inForce = &c.Chain.Policy
+		d.warnOfUnmatched(inForce)
+	})
+	return nil
+}
+
+func (d *Daemon) warnOfUnmatched(p *policy.Policy) {
+	if len(p.Rules) == 0 {
+		return
+	}
+	var names []string
+	for _, source := range d.Sources() {
+		for _, t := range source.Tools {
+			names = append(names, t.Spec().Name)
+		}
+	}
+	for _, warning := range firstNotes(p.Unmatched(names)) {
+		d.log.Warn(warning)
+	}
+}
+
+func firstNotes(notes []string) []string {
+	if len(notes) <= maxPolicyNotes {
+		return notes
+	}
+	return append(notes[:maxPolicyNotes], fmt.Sprintf("and %d more like these", len(notes)-maxPolicyNotes))
 }

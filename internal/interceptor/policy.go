@@ -36,7 +36,7 @@ func (c *Chain) checkPolicy(ctx context.Context, p *pass) *tool.Error {
 		byDefault = tool.Allow // Also where only the operator's override says that it is.
 	}
 	decision := p.settings.Policy.Decide(policy.Input{
-		Tool: p.Spec.Name, Default: byDefault, Session: &p.Session, Shell: p.Traits.Shell,
+		Tool: p.Spec.Name, Default: byDefault, Session: &p.Session, Shell: p.Traits.Shell, Meaning: p.Traits.Meaning,
 		Args: func() map[string]any { return p.entry.Schema.WithDefaults(p.Arguments) },
 	})
 	for _, fault := range decision.Faults {

@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"mvdan.cc/sh/v3/expand"
+	"mvdan.cc/sh/v3/pattern"
 	"mvdan.cc/sh/v3/syntax"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -15,7 +16,13 @@ import (
 const (
 	maxLineBytes = 256 << 10
 	maxWrapping  = 8
+	// maxParsedBytes counts nested scripts too.
+	maxParsedBytes = 4 * maxLineBytes
 )
+
+// standIn takes the place of a carriage return while a line is parsed. The parser would take that for
+// white space, and to a shell it is a letter like any other.
+const standIn = "\uE00D"
 
 // Line is what can be told of a command line without running it.
 type Line struct {
@@ -29,7 +36,13 @@ type Line struct {
 	Readable bool
 	// Plain says that the line sets no variable and redirects into no file.
 	Plain bool
+
+	// globs holds the words that the shell may replace with the names of files.
+	globs  map[string]bool
+	parsed int
 }
+
+func (l Line) isGlob(word string) bool { return l.globs[word] }
 
 // ReadLine reads a shell call. A nil shell has no commands.
 func ReadLine(shell *tool.Shell) Line {
@@ -37,7 +50,8 @@ func ReadLine(shell *tool.Shell) Line {
 	if shell == nil {
 		return l
 	}
-	l.script(shell.Line, 0)
+	l.globs = map[string]bool{}
+	l.script(shell.Line, shell.POSIX, 0)
 	l.Readable = l.Readable && !shell.Opaque && len(l.Commands) > 0
 	return l
 }
@@ -49,18 +63,42 @@ func (l Line) StartsWith(words []string) bool {
 	})
 }
 
-func (l *Line) script(source string, depth int) {
-	if len(source) > maxLineBytes {
+// script reads source as Bash does. With posix set, a plain POSIX shell must read it the same way.
+func (l *Line) script(source string, posix bool, depth int) {
+	first := len(l.Suspects)
+	l.parse(source, syntax.LangBash, depth)
+	if !posix {
+		return
+	}
+	other := Line{Readable: true, Plain: true, globs: l.globs, parsed: l.parsed}
+	other.parse(source, syntax.LangPOSIX, depth)
+	l.parsed = other.parsed
+	l.Plain = l.Plain && other.Plain
+	if !other.Readable || !slices.EqualFunc(l.Suspects[first:], other.Suspects, slices.Equal) {
+		l.Readable = false
+		l.Suspects = append(l.Suspects, other.Suspects...)
+	}
+}
+
+func (l *Line) parse(source string, language syntax.LangVariant, depth int) {
+	l.parsed += len(source)
+	if len(source) > maxLineBytes || l.parsed > maxParsedBytes {
 		l.Readable = false
 		return
 	}
+	if strings.ContainsAny(source, "\x00"+standIn) || splitOperator.MatchString(source) {
+		l.Readable = false
+	}
+	source = strings.ReplaceAll(source, "\r", standIn)
+	parser := syntax.NewParser(syntax.Variant(language), syntax.KeepComments(true))
 	// A shell runs the statements that come before a syntax error, so those count.
-	for stmt, err := range syntax.NewParser().StmtsSeq(strings.NewReader(source)) {
+	for stmt, err := range parser.StmtsSeq(strings.NewReader(source)) {
 		if err != nil {
 			l.Readable = false
 			return
 		}
 		syntax.Walk(stmt, func(node syntax.Node) bool {
+			l.Readable = l.Readable && !evaluatesText(node) && !misparsed(source, node)
 			l.visit(source, node, depth)
 			return true
 		})
@@ -72,34 +110,70 @@ func (l *Line) visit(source string, node syntax.Node, depth int) {
 	case *syntax.CallExpr:
 		argv := make([]string, len(n.Args))
 		for i, w := range n.Args {
-			argv[i] = l.word(source, w)
+			argv[i] = strings.ReplaceAll(l.word(source, w), standIn, "\r")
+			if hasGlob(w) {
+				l.globs[argv[i]] = true
+			}
 		}
 		l.command(argv, depth)
 	case *syntax.DeclClause:
 		l.command([]string{n.Variant.Value}, depth)
-	case *syntax.Assign, *syntax.ForClause:
+	case *syntax.Assign, *syntax.ForClause, *syntax.TestClause, *syntax.CoprocClause:
 		l.Plain = false
-	case *syntax.ArithmCmd, *syntax.ArithmExp, *syntax.LetClause, *syntax.TestClause:
-		l.Plain = false // Arithmetic can assign.
 	case *syntax.Redirect:
-		reads := slices.Contains([]syntax.RedirOperator{syntax.RdrIn, syntax.DplIn, syntax.Hdoc, syntax.DashHdoc, syntax.WordHdoc}, n.Op)
-		target := n.Word.Lit()
-		l.Plain = l.Plain && (reads || target == "/dev/null" || n.Op == syntax.DplOut && (target == "1" || target == "2"))
+		l.Plain = l.Plain && harmless(n)
+	}
+}
+
+// harmless reports whether a redirection writes to no file and opens no connection.
+func harmless(r *syntax.Redirect) bool {
+	target := r.Word.Lit()
+	switch r.Op {
+	case syntax.DplIn, syntax.Hdoc, syntax.DashHdoc, syntax.WordHdoc:
+		return true
+	case syntax.RdrIn:
+		name, ok := literal(r.Word)
+		return ok && !strings.HasPrefix(name, "/dev/tcp/") && !strings.HasPrefix(name, "/dev/udp/")
+	default:
+		return target == "/dev/null" || r.Op == syntax.DplOut && (target == "1" || target == "2")
 	}
 }
 
 // word gives a word's value. One that only the running shell can know is given as it was written.
 func (l *Line) word(source string, w *syntax.Word) string {
-	if static(w.Parts) && !hasBraces(w) {
-		if fields, err := expand.Fields(&expand.Config{}, w); err == nil && len(fields) == 1 {
-			return fields[0]
-		}
+	if value, ok := literal(w); ok {
+		return value
 	}
 	l.Readable = false
-	end := min(int(w.End().Offset()), len(source))
 	// Nested substitutions would make whole copies quadratic.
-	start := min(int(w.Pos().Offset()), end)
-	return source[start:min(end, start+4096)]
+	whole := written(source, w)
+	return whole[:min(len(whole), 4096)]
+}
+
+func written(source string, node syntax.Node) string {
+	end := min(int(node.End().Offset()), len(source))
+	return source[min(int(node.Pos().Offset()), end):end]
+}
+
+func literal(w *syntax.Word) (string, bool) {
+	if !static(w.Parts) || hasBraces(w) {
+		return "", false
+	}
+	fields, err := expand.Fields(&expand.Config{}, w)
+	if err != nil || len(fields) != 1 {
+		return "", false
+	}
+	return fields[0], true
+}
+
+func hasGlob(w *syntax.Word) bool {
+	var unquoted strings.Builder
+	for _, part := range w.Parts {
+		if lit, ok := part.(*syntax.Lit); ok {
+			unquoted.WriteString(lit.Value)
+		}
+	}
+	return pattern.HasMeta(unquoted.String(), 0) || strings.Contains(unquoted.String(), "[") && strings.Contains(unquoted.String(), "]")
 }
 
 func hasBraces(w *syntax.Word) bool {
@@ -128,26 +202,42 @@ func (l *Line) command(argv []string, depth int) {
 		return
 	}
 	program := path.Base(argv[0])
-	l.Suspects = append(l.Suspects, argv)
-	if program != argv[0] {
-		l.Suspects = append(l.Suspects, append([]string{program}, argv[1:]...))
-	}
-	if depth > maxWrapping || argv[0] != "[" && strings.ContainsAny(argv[0], "*?[") {
+	l.suspect(argv)
+	// Bash takes "--" after its keyword time for the end of options.
+	if depth > maxWrapping || argv[0] == "--" || argv[0] != "[" && strings.ContainsAny(argv[0], "*?[") {
 		l.Readable = false
 		return
 	}
 	w := unwrap(program, argv[1:])
-	l.Readable = l.Readable && !w.opaque
+	l.Readable = l.Readable && !w.opaque && !l.builtinEvaluates(argv) && !l.globShifts(argv, w)
 	l.Plain = l.Plain && !w.assigns
 	// A program such as ./env could be anything.
-	known := program == argv[0] || slices.Contains([]string{"/bin", "/usr/bin"}, path.Dir(argv[0]))
+	known := slices.Contains([]string{program, "/bin/" + program, "/usr/bin/" + program}, argv[0])
 	if !w.transparent || !known {
 		l.Commands = append(l.Commands, argv)
 	}
 	if w.script != "" {
-		l.script(w.script, depth+1)
+		l.script(w.script, w.posix, depth+1)
 	}
 	for _, inner := range w.inner {
 		l.command(inner, depth+1)
 	}
+	for _, possible := range w.possible {
+		l.suspect(possible)
+	}
+}
+
+func (l *Line) suspect(argv []string) {
+	l.Suspects = append(l.Suspects, argv)
+	if program := path.Base(argv[0]); program != argv[0] {
+		l.Suspects = append(l.Suspects, append([]string{program}, argv[1:]...))
+	}
+}
+
+// globShifts reports whether a glob among a wrapper's own words could change what it runs.
+func (l *Line) globShifts(argv []string, w wrapped) bool {
+	if len(w.inner) > 0 {
+		argv = argv[:len(argv)-len(w.inner[0])]
+	}
+	return (w.transparent || len(w.inner) > 0 || w.launches) && slices.ContainsFunc(argv, l.isGlob)
 }

@@ -10,6 +10,7 @@ import (
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/ast"
+	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/ext"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -24,6 +25,7 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 		cel.Variable("args", cel.MapType(cel.StringType, cel.DynType)),
 		cel.Variable("session", cel.MapType(cel.StringType, cel.DynType)),
 		cel.Variable("commands", cel.ListType(cel.ListType(cel.StringType))),
+		cel.Variable("paths", cel.ListType(cel.StringType)),
 		cel.OptionalTypes(),
 		cel.CrossTypeNumericComparisons(true),
 		cel.ASTValidators(cel.ValidateRegexLiterals()),
@@ -37,10 +39,24 @@ func sessionValue(s *tool.Session) map[string]any {
 	return map[string]any{"id": s.ID, "turn_id": s.Turn, "planning": s.Planning, "principal": s.Principal, "labels": s.Labels, "tool_host_id": s.ToolHost}
 }
 
+// variables gives the values of the environment's variables for a call as it is written. Those that
+// take work are computed when an expression first reads them.
+func variables(in Input) map[string]any {
+	return map[string]any{
+		"tool":     in.Tool,
+		"args":     sync.OnceValue(func() any { return celValue(in.Args()) }),
+		"session":  sessionValue(in.Session),
+		"commands": sync.OnceValue(func() any { return ReadLine(in.Shell).Suspects }),
+		"paths":    in.Meaning.Paths,
+	}
+}
+
 // Condition is a compiled CEL expression.
 type Condition struct {
-	program    cel.Program
-	onCommands bool
+	source  string
+	program cel.Program
+	// These say which variables it reads.
+	onArgs, onCommands, onPaths bool
 }
 
 // UnmarshalText compiles the expression.
@@ -58,12 +74,15 @@ func (c *Condition) UnmarshalText(source []byte) error {
 	}
 	ast.PreOrderVisit(checked.NativeRep().Expr(), ast.NewExprVisitor(func(e ast.Expr) {
 		c.onCommands = c.onCommands || e.AsIdent() == "commands"
+		c.onArgs = c.onArgs || e.AsIdent() == "args"
+		c.onPaths = c.onPaths || e.AsIdent() == "paths"
 		if s := e.AsSelect(); e.Kind() == ast.SelectKind && s.Operand().AsIdent() == "session" && !slices.Contains(sessionFields, s.FieldName()) {
 			err = fmt.Errorf("session has no field %q; it has %s", s.FieldName(), strings.Join(sessionFields, ", "))
 		}
 	}))
 	if err == nil {
-		c.program, err = env.Program(checked, cel.CostLimit(costLimit))
+		c.source = string(source)
+		c.program, err = env.Program(checked, cel.CostLimit(costLimit), exactOperators(checked, false))
 	}
 	return err
 }
@@ -80,7 +99,7 @@ func (c *Condition) holds(variables map[string]any) (bool, error) {
 	return result, nil
 }
 
-// celValue turns each json.Number into the CEL number that holds it exactly, if one does.
+// celValue turns each json.Number into the CEL number that holds it, or into a decimal if none does.
 func celValue(v any) any {
 	switch v := v.(type) {
 	case json.Number:
@@ -91,6 +110,11 @@ func celValue(v any) any {
 			return n
 		}
 		f, _ := v.Float64() // Out of range gives an infinity, which compares rightly.
+		if exact, ok := parseDecimal(string(v)); ok {
+			if rounded, ok := exactNumber(types.Double(f)); !ok || rounded.Cmp(exact) != 0 {
+				return decimal{exact}
+			}
+		}
 		return f
 	case map[string]any:
 		out := make(map[string]any, len(v))

@@ -38,7 +38,7 @@ func (e *Expression) UnmarshalText(source []byte) error {
 	if issues.Err() != nil {
 		return fmt.Errorf("the expression does not compile:\n%w", issues.Err())
 	}
-	e.program, err = env.Program(checked, cel.CostLimit(costLimit))
+	e.program, err = env.Program(checked, cel.CostLimit(costLimit), exactOperators(checked, false))
 	return err
 }
 
@@ -74,6 +74,8 @@ func plain(v ref.Val) (any, error) {
 	case types.Double:
 		number, err := json.Marshal(float64(v))
 		return json.Number(number), err
+	case decimal:
+		return json.Number(v.ConvertToType(types.StringType).(types.String)), nil
 	case traits.Mapper:
 		object := map[string]any{}
 		for keys := v.Iterator(); keys.HasNext() == types.True; {

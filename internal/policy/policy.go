@@ -5,8 +5,8 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
+	"maps"
+	"sync/atomic"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -16,6 +16,9 @@ type Policy struct {
 	// Default is the verdict where no rule matches. Nil leaves it to the tool.
 	Default *tool.Verdict `yaml:"default"`
 	Rules   []Rule        `yaml:"rules"`
+
+	// index holds an *index of Rules, made by the first decision. Rules must not change after that.
+	index atomic.Value
 }
 
 // Rule gives a verdict on the calls that it matches.
@@ -45,8 +48,9 @@ type Input struct {
 	Default tool.Verdict
 	Session *tool.Session
 	// Args gives the arguments with the schema's defaults. It is called only if a condition is.
-	Args  func() map[string]any
-	Shell *tool.Shell
+	Args    func() map[string]any
+	Shell   *tool.Shell
+	Meaning tool.Meaning
 }
 
 // Decision is the policy's answer.
@@ -68,53 +72,116 @@ func (p *Policy) Decide(in Input) Decision {
 	default:
 		d.Reason = "No rule matches, and the policy's default is to " + d.Verdict.String() + "."
 	}
-	if in.Shell == nil && !slices.ContainsFunc(p.Rules, func(r Rule) bool { return r.names(in.Tool) }) {
+	rules := p.indexed()
+	candidates := rules.naming(in.Tool)
+	if len(candidates) == 0 && (in.Shell == nil || !rules.guardsCommands) {
 		return d
 	}
-	line, args := ReadLine(in.Shell), sync.OnceValue(func() any { return celValue(in.Args()) })
-	matched, guardsCommands := false, false
-	for i, rule := range p.Rules {
+	c := call{Input: in, line: ReadLine(in.Shell), variables: variables(in)}
+	matched := false
+	doubt := ""
+	if rules.guardsCommands && !c.line.Readable {
+		doubt = "The policy has rules on commands, and what this call will run cannot be told beforehand."
+	}
+	for _, i := range candidates {
+		rule := &p.Rules[i]
 		verdict := *rule.Decision
-		guardsCommands = guardsCommands || verdict != tool.Allow && rule.When != nil && rule.When.onCommands
 		if matched && verdict >= d.Verdict {
 			continue
 		}
-		matches, err := rule.matches(in, line, args)
-		reason := cmp.Or(rule.Reason, fmt.Sprintf("policy.rules[%d] says to %s.", i, verdict))
+		matches, err := c.matches(rule)
 		if err != nil {
-			matches, reason = verdict != tool.Allow, reason+" (Its condition could not be evaluated, which counts as a match.)"
+			matches = verdict != tool.Allow
 			d.Faults = append(d.Faults, fmt.Errorf("the condition of policy.rules[%d] failed on %s and counts as matched=%t: %w; "+
 				`guard an optional key as in has(args.force) && args.force, or args.?force.orValue(false)`, i, in.Tool, matches, err))
 		}
-		if matches {
-			matched, d.Verdict, d.Reason = true, verdict, reason
+		switch {
+		case matches:
+			matched, d.Verdict = true, verdict
+			d.Reason = cmp.Or(rule.Reason, fmt.Sprintf("policy.rules[%d] says to %s.", i, verdict))
+			if err != nil {
+				d.Reason += " (Its condition could not be evaluated, which counts as a match.)"
+			}
+		case verdict != tool.Allow && doubt == "" && !c.globsGive(false, rule, c.line.Suspects):
+			doubt = fmt.Sprintf("Whether policy.rules[%d] applies depends on the files that a glob matches. Naming them would settle it.", i)
 		}
 	}
 	if d.Verdict == tool.Allow {
-		d.Reason = ""
-		if guardsCommands && !line.Readable {
-			d.Verdict, d.Reason = tool.Ask, "The policy has rules on commands, and what this call will run cannot be told beforehand."
+		d.Reason = doubt
+		if doubt != "" {
+			d.Verdict = tool.Ask
 		}
 	}
 	return d
 }
 
-func (r Rule) names(name string) bool { return len(r.Tools) == 0 || tool.MatchAny(r.Tools, name) }
+// A call is an Input while rules are tried on it.
+type call struct {
+	Input
+	line      Line
+	variables map[string]any
+}
 
-func (r Rule) matches(in Input, line Line, args func() any) (bool, error) {
-	commands := line.Suspects
-	if *r.Decision == tool.Allow {
-		// commands.all(…) holds for a call with no commands, which must not allow every other tool.
-		if !line.Readable || in.Shell == nil && r.When != nil && r.When.onCommands && len(r.Tools) == 0 {
-			return false, nil
-		}
-		commands = line.Commands
-	}
-	if !r.names(in.Tool) {
-		return false, nil
-	}
-	if r.When == nil {
+// matches tries a rule that names the call's tool.
+func (c *call) matches(r *Rule) (bool, error) {
+	switch {
+	case *r.Decision == tool.Allow:
+		return c.allowedBy(r)
+	case r.When == nil:
 		return true, nil
 	}
-	return r.When.holds(map[string]any{"tool": in.Tool, "args": args, "session": sessionValue(in.Session), "commands": commands})
+	return c.anyGives(true, r.When, c.line.Suspects, c.Meaning.Readings)
+}
+
+func (c *call) allowedBy(r *Rule) (bool, error) {
+	switch {
+	case !c.line.Readable:
+		return false, nil
+	case r.When == nil:
+		return true, nil
+	case r.When.onCommands && c.Shell == nil && len(r.Tools) == 0, r.When.onPaths && c.Meaning.Paths == nil:
+		return false, nil // all(…) holds for an empty list, which must not allow every other tool.
+	}
+	var readings []map[string]any
+	if c.Meaning.Indirect {
+		readings = c.Meaning.Readings
+	}
+	fails, err := c.anyGives(false, r.When, c.line.Commands, readings)
+	return err == nil && !fails && c.globsGive(true, r, c.line.Commands), err
+}
+
+// anyGives reports whether the condition gives want for the call as written, or for one of the readings.
+func (c *call) anyGives(want bool, when *Condition, commands any, readings []map[string]any) (bool, error) {
+	c.variables["commands"] = commands
+	got, err := when.holds(c.variables)
+	if err != nil || got == want || !when.onArgs {
+		return got == want, err
+	}
+	for _, reading := range readings {
+		args := maps.Clone(c.variables["args"].(func() any)().(map[string]any))
+		maps.Copy(args, reading)
+		read := maps.Clone(c.variables)
+		read["args"] = args
+		if got, err := when.holds(read); err != nil || got == want {
+			return got == want, err
+		}
+	}
+	return false, nil
+}
+
+// globsGive reports whether a rule that gave want for the words as written does so whatever the globs match.
+func (c *call) globsGive(want bool, r *Rule, commands [][]string) bool {
+	if len(c.line.globs) == 0 || r.When == nil || !r.When.onCommands {
+		return true
+	}
+	var readings []map[string]any
+	if !want {
+		readings = c.Meaning.Readings
+	}
+	for _, extra := range extraMatches {
+		if other, err := c.anyGives(!want, r.When, c.line.withGlobs(commands, extra), readings); other || err != nil {
+			return false
+		}
+	}
+	return true
 }

@@ -1,6 +1,8 @@
 package policy_test
 
 import (
+	"encoding/json"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -76,5 +78,112 @@ func TestCostlyConditionCountsAsMatched(t *testing.T) {
 		policy.Input{Args: func() map[string]any { return map[string]any{"a": items} }})
 	if d.Verdict != tool.Deny || len(d.Faults) != 1 || !strings.Contains(d.Faults[0].Error(), "cost limit") {
 		t.Errorf("got %+v", d)
+	}
+}
+
+func TestLineIsJudgedAsBashWillRunIt(t *testing.T) {
+	wantLines(t, `rules: [{when: 'commands.exists(c, c[0] == "touch")', decision: deny}]`, map[tool.Verdict][]string{
+		tool.Deny: {
+			"echo a \\\r\ntouch m", "echo a\r#; touch m", "chrt -o 0 touch m", "strace -f -o log /bin/touch m", "uv run touch m",
+			"sh -c 'echo a &>/dev/null; touch m'", `sh -c "echo \$'\\'; touch m #'"`,
+		},
+		tool.Ask: {
+			"x='a[$(touch m)]'; ((x))", "printf -v 'a[$(touch m)]' x", "hash -p /bin/touch ls; ls m", "BASH_ENV=f bash -c ls",
+			"timeout * m", "echo ls | unshare", "time -- touch m", `$'touc\x{68}' m`, "echo \"$\\\n(touch m)\"",
+		},
+		tool.Allow: {"echo 'a\r\nb'", "export A=1; ls", "set -euo pipefail; ls", "[[ -f a ]] && ls", "cat <<'E'\na \\\nb\nE", "uv run pytest", "printf '[%s]' a"},
+	})
+}
+
+func TestGlobAsksOnlyWhereItCouldChangeTheAnswer(t *testing.T) {
+	for _, when := range []string{
+		`"prod" in c`, `c.exists(a, a.startsWith("prod"))`, `c.size() > 2 && c[2] == "prod"`, `["rm", "-r", "prod"] == c`,
+		`c.join(" ").contains(" prod")`, `c.exists(a, a in {"prod": 1})`, `c.exists(a, a.matches("^prod$"))`,
+	} {
+		wantLines(t, `rules: [{when: 'commands.exists(c, c[0] == "rm" && `+when+`)', decision: deny}]`, map[tool.Verdict][]string{
+			tool.Deny:  {"rm -r prod"},
+			tool.Ask:   {"rm -r pro*", "rm -r pro?", "rm -r [p]rod", `nice rm -r "pr"*`, "rm *"},
+			tool.Allow: {"ls pro*", "rm -r 'pro*'", `rm -r pro\*`},
+		})
+	}
+	wantLines(t, `{default: deny, rules: [{when: 'commands.all(c, c[0] == "rm" && !("prod" in c))', decision: allow}]}`, map[tool.Verdict][]string{
+		tool.Allow: {"rm a", "rm *.o"},
+		tool.Deny:  {"rm prod", "rm pro*"},
+	})
+}
+
+func TestNumbersAreExactAlsoInStrings(t *testing.T) {
+	args := map[string]any{
+		"amount": "100.000000000000000001", "tenth": "0.10", "fee": "99.9", "zip": "007", "name": "x", "count": json.Number("3"),
+		"long": json.Number("100.000000000000000001"), "half": json.Number("0.5"),
+	}
+	for _, when := range []string{
+		`args.amount > 100`, `100.0 < args.amount`, `!(args.amount <= 100)`, `args.amount != 100`, `args.long > 100`, `args.amount > args.fee`,
+		`args.tenth == 0.1`, `args.tenth * args.count == 0.3`, `args.tenth + args.fee == 100`, `args.tenth + args.fee + args.fee < 200`,
+		`-args.tenth < 0`, `args.fee / 3 > 33.29`, `args.zip % 2 == 1`, `args.zip in [7, 8]`, `args.half * 2 == 1`,
+		`string(args.tenth * 3) == "0.3"`, `int(args.fee * 1) == 99`, `double(args.fee) > 99`,
+		`args.zip != "7"`, `args.zip + args.zip == "007007"`, `args.zip.startsWith("00")`, `args.name < "y"`, `args.count / 2 == 1`, `args.name != 1`,
+	} {
+		d := decide(t, `{default: deny, rules: [{when: '`+when+`', decision: allow}]}`, policy.Input{Args: func() map[string]any { return args }})
+		if d.Verdict != tool.Allow {
+			t.Errorf("%s: %+v", when, d)
+		}
+	}
+	for _, when := range []string{`args.name > 100`, `args.fee / 0 > 1`} {
+		d := decide(t, `rules: [{when: '`+when+`', decision: deny}]`, policy.Input{Args: func() map[string]any { return args }})
+		if d.Verdict != tool.Deny || len(d.Faults) != 1 {
+			t.Errorf("%s: %+v", when, d)
+		}
+	}
+}
+
+func TestRulesAreFoundByEveryShapeOfPattern(t *testing.T) {
+	for pattern, want := range map[string]tool.Verdict{
+		"drop_table": tool.Deny, "drop*": tool.Deny, "*table": tool.Deny, "d*_table": tool.Deny, "*_*": tool.Deny, "?rop_tabl?": tool.Deny,
+		"drop": tool.Allow, "*drop": tool.Allow, "drop_table?": tool.Allow, "": tool.Allow,
+	} {
+		if got := decide(t, `rules: [{tools: [other, "`+pattern+`"], decision: deny}]`, policy.Input{Tool: "drop_table"}).Verdict; got != want {
+			t.Errorf("%q: %v, want %v", pattern, got, want)
+		}
+	}
+}
+
+func TestAllowRuleOnPathsAllowsNoOtherTool(t *testing.T) {
+	const config = `{default: deny, rules: [{tools: ["*"], when: 'paths.all(p, p.startsWith("docs/"))', decision: allow}]}`
+	if decide(t, config, policy.Input{}).Verdict != tool.Deny || decide(t, config, policy.Input{Meaning: tool.Meaning{Paths: []string{"docs/a"}}}).Verdict != tool.Allow {
+		t.Error("want deny without paths, and allow with them")
+	}
+}
+
+func BenchmarkRulesForOtherTools(b *testing.B) {
+	var when policy.Condition
+	if err := when.UnmarshalText([]byte("args.amount > 100")); err != nil {
+		b.Fatal(err)
+	}
+	for _, count := range []int{1, 10_000} {
+		var p policy.Policy
+		for i := range count {
+			patterns := []string{fmt.Sprintf("tool_%d", i), fmt.Sprintf("mcp__server%d__*", i), fmt.Sprintf("*_verb%d", i)}
+			p.Rules = append(p.Rules, policy.Rule{Tools: patterns, When: &when, Decision: new(tool.Deny)})
+		}
+		in := policy.Input{Tool: "tool_0", Session: &tool.Session{}, Args: func() map[string]any { return map[string]any{"amount": "50.25"} }}
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			for b.Loop() {
+				p.Decide(in)
+			}
+		})
+	}
+}
+
+func TestExpressionKeepsEveryDigit(t *testing.T) {
+	args := map[string]any{"id": json.Number("123456789012345678901234"), "price": "0.10"}
+	for source, want := range map[string]string{"args.id": "123456789012345678901234", "args.price * 3": "0.3"} {
+		var e policy.Expression
+		if err := e.UnmarshalText([]byte(source)); err != nil {
+			t.Fatal(err)
+		}
+		if got, err := e.Name(policy.Facts{Args: args, Session: &tool.Session{}}); got != want {
+			t.Errorf("%s: %q, %v", source, got, err)
+		}
 	}
 }

@@ -95,6 +95,8 @@ type Traits struct {
 	Bind string
 	// Shell is set for a call that runs a command line.
 	Shell *Shell
+	// Meaning tells the policy what the arguments come to, however they are spelled.
+	Meaning Meaning
 	// Poll marks a call that only waits for running work, and so is no loop however often it comes.
 	Poll bool
 	// Retry holds retry settings from the call's own arguments, which beat all others.
@@ -104,12 +106,27 @@ type Traits struct {
 	Upstream string
 }
 
+// Meaning is what a call's arguments come to.
+type Meaning struct {
+	// Paths holds each file that a file tool will touch, with links resolved: relative to the call's
+	// root, or absolute if it lies outside. It is nil for any other tool.
+	Paths []string
+	// Readings are other ways to write the same call. Each replaces some top-level arguments.
+	// A deny or ask rule matches if it holds for the call as written or for any reading.
+	Readings []map[string]any
+	// Indirect says that the call is not what it looks like, as with "docs/../prod". An allow rule
+	// must then hold for each reading too.
+	Indirect bool
+}
+
 // Shell is the command line of a call, for policy rules and grants on commands.
 type Shell struct {
 	Line string
 	// Opaque means that Line cannot be read as a POSIX or Bash command line, as with input to a
 	// running process or a line for another interpreter.
 	Opaque bool
+	// POSIX means that the shell may be one without Bash's extensions.
+	POSIX bool
 }
 
 // Output is what a tool gives back. The chain redacts it, bounds it and mends invalid UTF-8.

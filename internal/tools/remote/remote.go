@@ -64,7 +64,7 @@ func (t *trigger) Inspect(call *tool.Call) (tool.Traits, error) {
 	}
 	traits.ReadOnly, traits.Idempotent = p.reads(), p.idempotent()
 	traits.Retry, traits.Timeout = a.Retry.policy(), seconds(a.Timeout)
-	traits.Upstream = origin(p.url)
+	traits.Upstream, traits.Meaning = origin(p.url), p.meaning()
 	traits.LeavesGuard, traits.Bind = p.leaves(), p.bind()
 	return traits, nil
 }
