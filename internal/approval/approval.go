@@ -54,13 +54,13 @@ func (n *Need) CoveredBy(g *tool.Grant) bool {
 		return false
 	case g.Scope != tool.Always && (g.Session != n.Session || g.Principal != n.Principal):
 		return false
-	case g.Digest == n.Digest:
-		return true
+	case !g.Reach.Widened():
+		return g.Digest == n.Digest
 	case n.LeavesGuard && !g.Reach.LeaveGuard:
 		return false
 	case len(g.Reach.CommandPrefix) > 0:
-		// Outside the sandbox, a variable or a redirection can make any command do anything.
-		return n.Line.StartsWith(g.Reach.CommandPrefix) && (n.Line.Plain || !n.LeavesGuard)
+		// A variable or a redirection can make any command do anything.
+		return n.Line.StartsWith(g.Reach.CommandPrefix) && n.Line.Plain
 	}
 	return g.Reach.WholeTool
 }
@@ -112,6 +112,17 @@ func (d Decision) Apply(e *tool.Escalation, given *tool.Grant, now time.Time, tt
 		g.Expires = now.Add(ttl)
 	}
 	return g, nil
+}
+
+// OnceSuffix ends the id of a grant that SingleRun made.
+const OnceSuffix = "-once"
+
+// SingleRun gives the grant that comes with a widened one. It lets the call that was shown to the
+// operator run once, for the session that asked, even if the widened grant does not cover it.
+func SingleRun(widened *tool.Grant, ttl time.Duration) *tool.Grant {
+	g := *widened
+	g.ID, g.Scope, g.Reach, g.Expires = g.ID+OnceSuffix, tool.Once, tool.Reach{}, g.Created.Add(ttl)
+	return &g
 }
 
 func (d Decision) validate() error {

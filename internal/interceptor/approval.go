@@ -122,8 +122,9 @@ func (c *Chain) approvalOf(ctx context.Context, p *pass) *tool.Escalation {
 
 // Decide records the operator's decision. It runs nothing: the waiting or re-sent call does.
 func (c *Chain) Decide(ctx context.Context, id string, d approval.Decision) (*tool.Escalation, *tool.Grant, error) {
-	e, g, err := c.Store.Approvals.Decide(ctx, id, func(e *tool.Escalation, given *tool.Grant) (*tool.Grant, error) {
-		return d.Apply(e, given, c.Now(), c.settings.Load().Approval.TTL)
+	ttl := c.settings.Load().Approval.TTL
+	e, g, err := c.Store.Approvals.Decide(ctx, id, ttl, func(e *tool.Escalation, given *tool.Grant) (*tool.Grant, error) {
+		return d.Apply(e, given, c.Now(), ttl)
 	})
 	if err == nil {
 		c.Log.InfoContext(ctx, "decision", "escalation", id, "tool", e.Tool, "state", e.State.String(), "by", e.DecidedBy, "reason", e.DecisionReason)

@@ -4,10 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/text"
@@ -120,8 +122,9 @@ func (a *Approvals) settle(c sqldb.Conn, e *tool.Escalation) error {
 }
 
 // Decide lets decide change an escalation, given the grant that it has led to so far. If a pending
-// escalation gets another state, that and the returned grant are stored together.
-func (a *Approvals) Decide(ctx context.Context, id string, decide func(*tool.Escalation, *tool.Grant) (*tool.Grant, error)) (e *tool.Escalation, g *tool.Grant, err error) {
+// escalation gets another state, that and the returned grant are stored together. A widened grant comes
+// with one for a single run of the exact call, which lasts for ttl.
+func (a *Approvals) Decide(ctx context.Context, id string, ttl time.Duration, decide func(*tool.Escalation, *tool.Grant) (*tool.Grant, error)) (e *tool.Escalation, g *tool.Grant, err error) {
 	err = a.change(ctx, func(c sqldb.Conn) (err error) {
 		var (
 			record             []byte
@@ -148,7 +151,10 @@ func (a *Approvals) Decide(ctx context.Context, id string, decide func(*tool.Esc
 			return err
 		}
 		g.Digest, g.Definition = digest, definition
-		return a.insertGrant(c, g)
+		if err := a.insertGrant(c, g, id); err != nil || !g.Reach.Widened() {
+			return err
+		}
+		return a.insertGrant(c, approval.SingleRun(g, ttl), id+approval.OnceSuffix)
 	})
 	return e, g, err
 }

@@ -9,6 +9,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -21,7 +22,8 @@ var ErrGrantGone = errors.New("the grant is spent, revoked or expired")
 // live is the condition for a grant that can still be used. It takes the time.
 const live = `revoked = 0 AND spent_by = '' AND expires > ?`
 
-func (a *Approvals) insertGrant(c sqldb.Conn, g *tool.Grant) error {
+// insertGrant files a grant under a name of its escalation that no other grant has.
+func (a *Approvals) insertGrant(c sqldb.Conn, g *tool.Grant, escalation string) error {
 	message := secret.Message(a.secrets.Scope(), wire.Grant(g)).Value()
 	g.DecidedBy = message.GetDecidedBy()
 	record, err := proto.Marshal(message)
@@ -34,7 +36,7 @@ func (a *Approvals) insertGrant(c sqldb.Conn, g *tool.Grant) error {
 	}
 	return c.Do(`INSERT INTO grants (id, escalation, session, tool, scope, digest, definition, created, expires, revoked, spent_by, record)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0, '', ?)`,
-		g.ID, g.EscalationID, sqldb.EscapeNUL(g.Session), g.Tool, int64(g.Scope), g.Digest, g.Definition, g.Created.UnixMicro(), expires, record)
+		g.ID, escalation, sqldb.EscapeNUL(g.Session), g.Tool, int64(g.Scope), g.Digest, g.Definition, g.Created.UnixMicro(), expires, record)
 }
 
 func grants(c sqldb.Conn, clauses string, args []any, yield func(position int64, g *tool.Grant) bool) error {
@@ -58,15 +60,16 @@ func grants(c sqldb.Conn, clauses string, args []any, yield func(position int64,
 }
 
 // Grants yields the live grants past a position, oldest first. An empty session matches all.
+// The single run that comes with a widened grant counts as a part of that, here and in Revoke.
 func (a *Approvals) Grants(ctx context.Context, session string, after int64, limit int, yield func(position int64, g *tool.Grant) bool) error {
-	return grants(a.db.Reader(ctx), `WHERE seq > ? AND ? IN ('', session) AND `+live+` ORDER BY seq LIMIT ?`,
-		[]any{after, sqldb.EscapeNUL(session), a.now().UnixMicro(), limit}, yield)
+	return grants(a.db.Reader(ctx), `WHERE seq > ? AND ? IN ('', session) AND id NOT LIKE ? AND `+live+` ORDER BY seq LIMIT ?`,
+		[]any{after, sqldb.EscapeNUL(session), "%" + approval.OnceSuffix, a.now().UnixMicro(), limit}, yield)
 }
 
 // Revoke ends a grant. No call starts on it once Revoke has returned. A second Revoke is harmless.
 func (a *Approvals) Revoke(ctx context.Context, id string) error {
 	return a.db.Write(ctx, sqldb.Synced, func(c sqldb.Conn) error {
-		n, err := c.Exec(`UPDATE grants SET revoked = 1 WHERE id = ?`, sqldb.EscapeNUL(id))
+		n, err := c.Exec(`UPDATE grants SET revoked = 1 WHERE id IN (?, ?)`, sqldb.EscapeNUL(id), sqldb.EscapeNUL(id)+approval.OnceSuffix)
 		if err == nil && n == 0 {
 			return fmt.Errorf("grant %q: %w", id, sqldb.ErrNotFound)
 		}
