@@ -12,8 +12,12 @@ const lookBehind = 2 * narrowestWrap
 // Stream returns a redactor for one text that arrives in pieces. It takes up secrets that are added later.
 func (s *Scope) Stream() tool.Redactor { return &stream{scope: s} }
 
+// StreamByLine is Stream that keeps the line breaks inside a secret.
+func (s *Scope) StreamByLine() tool.Redactor { return &stream{scope: s, byLine: true} }
+
 type stream struct {
-	scope *Scope
+	scope  *Scope
+	byLine bool
 	// text is the end of what was written, of which text[:done] has been passed on or masked.
 	text string
 	done int
@@ -50,6 +54,9 @@ func (s *stream) release(end int, lists [][]needle) string {
 		if found.start >= s.done {
 			out.WriteString(s.text[s.done:found.start])
 			out.WriteString(Mask)
+		}
+		if from := max(s.done, found.start); s.byLine && from < found.end {
+			out.WriteString(strings.Repeat("\n"+Mask, strings.Count(s.text[from:found.end], "\n")))
 		}
 		s.done = max(s.done, found.end)
 	}

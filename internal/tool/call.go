@@ -115,6 +115,8 @@ type Secrets interface {
 	RedactJSON(text string) string
 	// Stream is Redact for a text that arrives in pieces. It may be used after the call has ended.
 	Stream() Redactor
+	// StreamByLine is Stream that masks each line of a secret by itself, so that lines keep their numbers.
+	StreamByLine() Redactor
 }
 
 // A Redactor redacts one text, wherever that is split. It is not safe for concurrent use.

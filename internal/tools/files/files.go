@@ -18,8 +18,10 @@ import (
 func Tools(box *sandbox.Sandbox) []tool.Tool {
 	w := &workspace{sandbox: box}
 	return []tool.Tool{
-		tool.Func(readFileSpec, w.readFile), tool.Func(listDirSpec, w.listDir),
-		tool.Func(writeFileSpec, w.writeFile), tool.Func(applyPatchSpec, w.applyPatch),
+		inspected{tool.Func(readFileSpec, w.readFile), inspectPath},
+		inspected{tool.Func(listDirSpec, w.listDir), inspectPath},
+		inspected{tool.Func(writeFileSpec, w.writeFile), inspectPath},
+		inspected{tool.Func(applyPatchSpec, w.applyPatch), inspectPatch},
 	}
 }
 
@@ -33,9 +35,13 @@ type workspace struct {
 type tree struct {
 	root string
 	view *sandbox.View
+	// judged holds the paths that the policy was told of. Nil means that it was not asked.
+	judged []string
 }
 
-func (w *workspace) tree(call *tool.Call) tree { return tree{call.Root, w.sandbox.View(call.Root)} }
+func (w *workspace) tree(call *tool.Call) tree {
+	return tree{root: call.Root, view: w.sandbox.View(call.Root), judged: call.Traits.Meaning.Paths}
+}
 
 func (t tree) absolute(path string) string {
 	if filepath.IsAbs(path) {
@@ -67,7 +73,8 @@ func (t tree) check(path, resolved string, need sandbox.Access) error {
 	case access == sandbox.Outside:
 		return t.outside(path)
 	case access == sandbox.Hidden:
-		return tool.Answerf(tool.PermissionDenied, "hidden_path", "%q is hidden from tools, since it may hold credentials or the sidecar's state", path)
+		return tool.Answerf(tool.PermissionDenied, "hidden_path",
+			"%q is hidden from tools by the sandbox, since it may hold credentials or the sidecar's state. Ask the user for what you need from it", path)
 	default:
 		return tool.Answerf(tool.PermissionDenied, "read_only_path",
 			"%q is read-only for tools, since it decides what runs outside the sandbox. Ask the user to change it, or use exec_command with require_escalated", path)
@@ -143,6 +150,9 @@ func regular(path string, info fs.FileInfo) error {
 
 // openFile opens a plain file for reading. path is the model's name for it.
 func (t tree) openFile(path, resolved string) (*os.File, fs.FileInfo, error) {
+	if err := t.wasJudged(path, resolved); err != nil {
+		return nil, nil, err
+	}
 	want, err := t.lstat(resolved)
 	if err != nil {
 		return nil, nil, explain(path, err)

@@ -25,6 +25,8 @@ func (h *hunk) old() (lines []string) {
 type placer struct {
 	ctx   context.Context
 	lines []line
+	// redact is applied to a line of the file before it is cut for a message.
+	redact func(string) string
 }
 
 // fits lists the first few places from a line on at which the old lines stand. It overlooks spaces
@@ -56,31 +58,72 @@ func (p placer) standAt(old []string, at int, loose bool) bool {
 // afterAnchors gives the line after the hunk's last anchor, or the anchor that is missing. An anchor
 // may lie before from, since two hunks may be in one function.
 func (p placer) afterAnchors(h *hunk, from int) (at int, missing string) {
-	find := func(anchor string, start int) int {
-		for _, match := range []func(line) bool{
-			func(l line) bool { return strings.TrimSpace(l.text) == anchor },
-			func(l line) bool { return holdsWords(l.text, anchor) },
-			func(l line) bool { return strings.Contains(l.text, anchor) },
-		} {
-			if i := slices.IndexFunc(p.lines[start:], match); i >= 0 {
-				return start + i + 1
-			}
-		}
-		return -1
-	}
 	for _, at = range []int{from, 0} {
 		missing = ""
-		for _, anchor := range h.anchors {
-			if at = find(anchor, at); at < 0 {
-				missing = anchor
+		for i, anchor := range h.anchors {
+			found := -1
+			if i > 0 { // As in a class and then its method, the block that the last anchor opens comes first.
+				found = p.find(anchor, at, p.blockEnd(at-1))
+			}
+			if found < 0 {
+				found = p.find(anchor, at, len(p.lines))
+			}
+			if found < 0 {
+				missing = strings.TrimSpace(anchor)
 				break
 			}
+			at = found + 1
 		}
 		if missing == "" {
 			return at, ""
 		}
 	}
 	return 0, missing
+}
+
+// find gives the line from start to end that an anchor names best, or -1. The anchor is all that follows "@@".
+func (p placer) find(anchor string, start, end int) int {
+	bare := strings.TrimSpace(anchor)
+	for _, match := range []func(line) bool{
+		func(l line) bool { return strings.TrimRight(l.text, " \t") == strings.TrimPrefix(anchor, " ") },
+		func(l line) bool { return strings.TrimRight(l.text, " \t") == anchor },
+		func(l line) bool { return strings.TrimSpace(l.text) == bare },
+		func(l line) bool {
+			return indentation(l.text) == indentation(strings.TrimPrefix(anchor, " ")) && strings.HasPrefix(strings.TrimSpace(l.text), bare) && holdsWords(l.text, bare)
+		},
+		func(l line) bool { return holdsWords(l.text, bare) },
+		func(l line) bool { return strings.Contains(l.text, bare) },
+	} {
+		if i := slices.IndexFunc(p.lines[start:end], match); i >= 0 {
+			return start + i
+		}
+	}
+	return -1
+}
+
+// blockEnd gives the first line after the one at opening that is indented no more than that.
+func (p placer) blockEnd(opening int) int {
+	depth := len(indentation(p.lines[opening].text))
+	for at := opening + 1; at < len(p.lines); at++ {
+		if l := p.lines[at].text; strings.TrimSpace(l) != "" && len(indentation(l)) <= depth {
+			return at
+		}
+	}
+	return len(p.lines)
+}
+
+func indentation(s string) string { return s[:len(s)-len(strings.TrimLeft(s, " \t"))] }
+
+// dropSpacing takes blank context off the end of a hunk that has no place with it.
+func (p placer) dropSpacing(h *hunk) {
+	end := len(h.lines)
+	for end > 0 && h.lines[end-1].op == ' ' && strings.TrimSpace(h.lines[end-1].text) == "" {
+		end--
+	}
+	shorter := hunk{lines: h.lines[:end]}
+	if end < len(h.lines) && len(shorter.old()) > 0 && len(p.candidates(h, 0, 0)) == 0 {
+		h.lines = shorter.lines
+	}
 }
 
 // holdsWords reports whether part is in s with no word cut in two, as "def get" is not in "def get_all".
@@ -145,14 +188,17 @@ func (p placer) canPlace(hunks []*hunk, from int) bool {
 
 // apply changes the document. A hunk that fits in two places is refused, unless the hunks after it
 // leave it only the first.
-func (d *document) apply(ctx context.Context, path string, hunks []*hunk) error {
+func (d *document) apply(ctx context.Context, path string, hunks []*hunk, redact func(string) string) error {
 	// To diff, a BOM is text of the first line. A patch that spells it out also says what becomes of it.
 	if d.bom == utf8BOM && len(d.lines) > 0 && len(hunks) > 0 {
 		if old := hunks[0].old(); len(old) > 0 && strings.HasPrefix(old[0], utf8BOM) {
 			d.bom, d.lines[0].text = "", utf8BOM+d.lines[0].text
 		}
 	}
-	p := placer{ctx, d.lines}
+	p := placer{ctx, d.lines, redact}
+	for _, h := range hunks {
+		p.dropSpacing(h)
+	}
 	var lines []line
 	from, drift := 0, 0
 	for i, h := range hunks {
@@ -191,17 +237,22 @@ func (d *document) apply(ctx context.Context, path string, hunks []*hunk) error 
 
 const shownLines = 30
 
-// nearest shows the part of the file that is most like the hunk.
+// nearest says why a hunk has no place.
 func (p placer) nearest(h *hunk, from int) string {
-	old := h.old()
 	if _, missing := p.afterAnchors(h, from); missing != "" {
 		return fmt.Sprintf(`No line holds %q, the text after "@@".`, text.Clip(missing, 200))
 	}
-	if len(p.lines) == 0 {
-		return "The file is empty."
-	}
 	if places := p.fits(h, 0); len(places) > 0 {
 		return fmt.Sprintf(`Its lines are at line %d, before the hunk or "@@" line that it follows. Give hunks in the file's order.`, places[0]+1)
+	}
+	return p.mostAlike(h)
+}
+
+// mostAlike shows the part of the file that is most like the hunk.
+func (p placer) mostAlike(h *hunk) string {
+	old := h.old()
+	if len(p.lines) == 0 {
+		return "The file is empty."
 	}
 	// The start and end that two lines share is a cheap measure of their likeness.
 	sample := old[:min(len(old), shownLines)]
@@ -223,7 +274,7 @@ func (p placer) nearest(h *hunk, from int) string {
 	fmt.Fprintf(&b, "The patch expects %q at line %d. The nearest lines in the file:", text.Clip(old[differs], 200), best+differs+1)
 	first := max(best-2, best+differs-shownLines/2, 0)
 	for at := first; at < min(best+len(old)+2, first+shownLines, len(p.lines)); at++ {
-		fmt.Fprintf(&b, "\n%5d | %s", at+1, text.Clip(p.lines[at].text, 200))
+		fmt.Fprintf(&b, "\n%5d | %s", at+1, text.Clip(p.redact(p.lines[at].text), 200))
 	}
 	return b.String()
 }

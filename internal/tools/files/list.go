@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
@@ -21,20 +22,25 @@ var listDirSpec = tool.Spec{
 	Description: "List the files in a folder of the workspace. Folders end in a slash.",
 	Schema: []byte(`{"type":"object","properties":{
 "path":{"type":"string","maxLength":4096,"default":".","description":"Relative to the workspace, or absolute inside it."},
-"depth":{"type":"integer","minimum":1,"maximum":20,"default":1,"description":"How many levels to list."}},
+"depth":{"type":"integer","minimum":1,"maximum":20,"default":1,"description":"How many levels to list."},
+"include_ignored":{"type":"boolean","default":false,"description":"Also go into folders that git ignores, such as node_modules."}},
 "additionalProperties":false}`),
 	ReadOnly: true,
 	Default:  tool.Allow,
 }
 
 type listDirArgs struct {
-	Path  string `json:"path"`
-	Depth int    `json:"depth"`
+	Path           string `json:"path"`
+	Depth          int    `json:"depth"`
+	IncludeIgnored bool   `json:"include_ignored"`
 }
 
 func (w *workspace) listDir(ctx context.Context, call *tool.Call, a listDirArgs) (tool.Output, error) {
 	t := w.tree(call)
 	top, err := t.resolve(a.Path, sandbox.ReadOnly)
+	if err == nil {
+		err = t.wasJudged(a.Path, top)
+	}
 	if err != nil {
 		return tool.Output{}, err
 	}
@@ -46,24 +52,33 @@ func (w *workspace) listDir(ctx context.Context, call *tool.Call, a listDirArgs)
 		return tool.Output{}, explain(a.Path, err)
 	}
 	defer dir.Close()
-	l := listing{view: t.view, top: top}
-	if err := l.add(ctx, dir, "", max(a.Depth, 1)); err != nil {
+	l := listing{tree: t, top: top, includeIgnored: a.IncludeIgnored}
+	if err := l.add(ctx, dir, "", max(a.Depth, 1), t.ignoreRules(top)); err != nil {
 		return tool.Output{}, cmp.Or(ctx.Err(), explain(a.Path, err))
 	}
 	if len(l.lines) > maxEntries {
 		l.lines[maxEntries] = fmt.Sprintf("[Stopped at %d entries. List a subfolder, or use a smaller depth.]", maxEntries)
 	}
+	if l.skipped {
+		l.lines = append(l.lines, "[Ignored folders are shown without their contents. List one by its path, or set include_ignored.]")
+	}
 	return tool.Output{Text: cmp.Or(strings.Join(l.lines, "\n"), "[The folder is empty.]")}, nil
 }
 
 type listing struct {
-	view  *sandbox.View
-	top   string
-	lines []string
+	tree
+	includeIgnored bool
+	// skipped says that an ignored folder was not entered.
+	skipped bool
+	top     string
+	lines   []string
 }
 
 // add lists a folder, and stops one entry past the limit.
-func (l *listing) add(ctx context.Context, dir *os.Root, prefix string, depth int) error {
+func (l *listing) add(ctx context.Context, dir *os.Root, prefix string, depth int, rules []ignoreRule) error {
+	if depth > 1 {
+		rules = slices.Concat(rules, l.readIgnore(filepath.Join(l.top, prefix), ".gitignore"))
+	}
 	entries, err := fs.ReadDir(dir.FS(), ".")
 	for _, entry := range entries {
 		name := prefix + entry.Name()
@@ -76,11 +91,16 @@ func (l *listing) add(ctx context.Context, dir *os.Root, prefix string, depth in
 			name += "/"
 		}
 		l.lines = append(l.lines, text.VisibleLine(name))
-		if entry.IsDir() && depth > 1 && entry.Name() != ".git" {
-			if below, err := openBelow(dir, entry.Name()); err == nil {
-				_ = l.add(ctx, below, name, depth-1) // A folder that cannot be read is listed without its files.
-				below.Close()
-			}
+		if !entry.IsDir() || depth == 1 || entry.Name() == ".git" {
+			continue
+		}
+		if !l.includeIgnored && ignores(rules, filepath.Join(l.top, name)) {
+			l.skipped = true
+			continue
+		}
+		if below, err := openBelow(dir, entry.Name()); err == nil {
+			_ = l.add(ctx, below, name, depth-1, rules) // A folder that cannot be read is listed without its files.
+			below.Close()
 		}
 	}
 	return cmp.Or(err, ctx.Err())

@@ -19,10 +19,12 @@ type edit struct {
 	either     bool
 	executable *bool
 	hunks      []*hunk
+	// replacement stands in the place of hunks.
+	replacement *replacement
 }
 
 type hunk struct {
-	// anchors are lines that come before it, in order.
+	// anchors are lines that come before it, in order, with the spaces that follow "@@".
 	anchors []string
 	// start is the number of its first old line, or for an insertion of the line before. -1: not given.
 	start int
@@ -81,7 +83,7 @@ func parsePatch(input string) ([]*edit, error) {
 		p.crlf = append(p.crlf, strings.HasSuffix(l, "\r\n"))
 	}
 	// What comes before is a code fence, a shell's here-document or a commit message.
-	for p.at < len(p.lines) && strings.TrimSpace(p.peek(0)) != "*** Begin Patch" && !p.atDiffHeader() {
+	for p.at < len(p.lines) && tidyHeader(p.peek(0)) != beginPatch && !p.atDiffHeader() {
 		p.at++
 	}
 	p.saved = p.at < len(p.lines) && p.crlf[p.at]
@@ -92,6 +94,7 @@ func parsePatch(input string) ([]*edit, error) {
 	case p.atDiffHeader():
 		err = p.unified()
 	default:
+		tidyHeaders(p.lines[p.at:])
 		err = p.envelopes()
 	}
 	if err == nil && len(p.edits) == 0 {
@@ -107,7 +110,7 @@ func (p *parser) envelopes() error {
 		switch l := strings.TrimSpace(p.peek(0)); {
 		case p.at == len(p.lines):
 			return p.fail(`"*** End Patch" is missing`)
-		case l == "*** Begin Patch" && !open, l == "*** End Patch" && open:
+		case l == beginPatch && !open, l == endPatch && open:
 			open = !open
 			p.at++
 		case l == "" || !open && !strings.HasPrefix(l, "***") && !strings.HasPrefix(l, "@@") && !p.atDiffHeader():
@@ -135,6 +138,9 @@ func (p *parser) section() error {
 		e.to, e.hunks = path, []*hunk{{start: -1}}
 		first := p.at
 		p.body(e.hunks[0], func() bool { return false })
+		if lines := e.hunks[0].lines; len(lines) > 0 && lines[len(lines)-1].op == ' ' && lines[len(lines)-1].text == "" {
+			e.hunks[0].lines = lines[:len(lines)-1]
+		}
 		for i, l := range e.hunks[0].lines {
 			if e.hunks[0].lines[i].op = '+'; l.op != '+' && !l.bare {
 				p.at = first + i
@@ -155,9 +161,10 @@ func (p *parser) section() error {
 	for {
 		h, first := &hunk{start: -1}, p.at
 		for strings.HasPrefix(p.peek(0), "@@") {
+			written := p.peek(0)[len("@@"):]
 			anchor, _ := p.marker("@@")
 			if h.start, ok = oldStart(anchor); !ok && strings.Trim(anchor, "@ .") != "" {
-				h.anchors = append(h.anchors, strings.TrimSpace(strings.TrimSuffix(anchor, "@@")))
+				h.anchors = append(h.anchors, indentation(written)+strings.TrimSpace(strings.TrimSuffix(anchor, "@@")))
 			}
 		}
 		p.body(h, func() bool { return false })

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"io"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -20,7 +19,8 @@ const (
 
 var applyPatchSpec = tool.Spec{
 	Name: "apply_patch",
-	Description: `Add, change, move or delete files in the workspace. All of the patch applies, or none. input is a unified diff, or:
+	Description: `Edit files in the workspace. To replace text in one file, send {"path", "old_string", "new_string"}. To add, change, move or delete several, send a patch as input.
+All of a patch applies, or none. It is a unified diff, or:
 *** Begin Patch
 *** Add File: PATH
 +each line
@@ -33,13 +33,45 @@ var applyPatchSpec = tool.Spec{
 *** Delete File: PATH
 *** End Patch`,
 	Schema: []byte(`{"type":"object","properties":{
-"input":{"type":"string","minLength":1,"description":"The patch. Give about three unchanged lines around each change."}},
-"required":["input"],"additionalProperties":false}`),
+"input":{"type":"string","minLength":1,"description":"The patch. Give about three unchanged lines around each change."},
+"path":{"type":"string","minLength":1,"maxLength":4096,"description":"Instead of input: the file in which to replace old_string."},
+"old_string":{"type":"string","description":"The exact text to replace, which must stand in the file once."},
+"new_string":{"type":"string","description":"What takes its place."},
+"replace_all":{"type":"boolean","default":false,"description":"Replace old_string wherever it stands."}},
+"additionalProperties":false}`),
 	Default: tool.Allow,
 }
 
 type applyPatchArgs struct {
-	Input string `json:"input"`
+	Input      string  `json:"input"`
+	Path       string  `json:"path"`
+	OldString  *string `json:"old_string"`
+	NewString  *string `json:"new_string"`
+	ReplaceAll bool    `json:"replace_all"`
+}
+
+func (a applyPatchArgs) validate() error {
+	isPatch := a.Input != "" && a.Path == "" && a.OldString == nil && a.NewString == nil
+	isReplacement := a.Input == "" && a.Path != "" && a.OldString != nil && a.NewString != nil
+	if !isPatch && !isReplacement {
+		return tool.Invalid("send either input, which holds a patch, or all of path, old_string and new_string")
+	}
+	return nil
+}
+
+// edits reads arguments that are valid.
+func (a applyPatchArgs) edits() ([]*edit, error) {
+	if a.Input == "" {
+		return []*edit{{from: a.Path, to: a.Path, replacement: &replacement{*a.OldString, *a.NewString, a.ReplaceAll}}}, nil
+	}
+	edits, err := parsePatch(a.Input)
+	if err != nil {
+		return nil, err
+	}
+	if len(edits) > maxPatchedFiles {
+		return nil, tool.Invalid("the patch names %d files and the limit is %d; split it", len(edits), maxPatchedFiles)
+	}
+	return edits, nil
 }
 
 // A draft is the files as a patch leaves them, before any is written.
@@ -47,19 +79,17 @@ type draft struct {
 	tree
 	changes []*change
 	read    int64
+	redact  func(string) string
 }
 
 func (w *workspace) applyPatch(ctx context.Context, call *tool.Call, a applyPatchArgs) (tool.Output, error) {
-	edits, err := parsePatch(a.Input)
+	edits, err := a.edits()
 	if err != nil {
 		return tool.Output{}, err
 	}
-	if len(edits) > maxPatchedFiles {
-		return tool.Output{}, tool.Invalid("the patch names %d files and the limit is %d; split it", len(edits), maxPatchedFiles)
-	}
 	w.writing.Lock()
 	defer w.writing.Unlock()
-	d := draft{tree: w.tree(call)}
+	d := draft{tree: w.tree(call), redact: call.Secrets.Redact}
 	summary := []string{"Applied the patch:"}
 	for _, e := range edits {
 		line, err := d.edit(ctx, e)
@@ -77,8 +107,8 @@ func (w *workspace) applyPatch(ctx context.Context, call *tool.Call, a applyPatc
 // file gives the change for where a path leads or, with itself set, for a link that the path names.
 func (d *draft) file(path string, itself bool) (*change, error) {
 	resolved, err := d.resolve(path, sandbox.Writable)
-	if dir, name := filepath.Split(d.absolute(path)); itself && !strings.ContainsRune(path, 0) && (err == nil || !sandbox.Within(d.root, resolved)) {
-		resolved = filepath.Join(sandbox.Resolve(dir), name)
+	if itself && !strings.ContainsRune(path, 0) && (err == nil || !sandbox.Within(d.root, resolved)) {
+		resolved = d.unfollowed(path)
 		err = d.check(path, resolved, sandbox.Writable)
 	}
 	if err != nil {
@@ -157,11 +187,7 @@ func (d *draft) edit(ctx context.Context, e *edit) (string, error) {
 		}
 		return "M " + e.from, nil
 	}
-	name, err := d.file(e.from, true)
-	if err != nil {
-		return "", err
-	}
-	if name != c {
+	if d.unfollowed(e.from) != c.resolved {
 		return "", tool.Invalid("%q is a symbolic link; use exec_command to move or delete it", e.from)
 	}
 	if c.exists = false; e.to == "" {
@@ -189,11 +215,15 @@ func (d *draft) rewrite(ctx context.Context, c *change, e *edit) (same bool, _ e
 		c.executable = e.executable
 	}
 	doc, err := d.document(c)
-	if len(e.hunks) == 0 && c.content != nil {
+	if len(e.hunks) == 0 && e.replacement == nil && c.content != nil {
 		return false, nil // A binary file can be moved.
 	}
-	if err == nil {
-		err = doc.apply(ctx, c.path, e.hunks)
+	switch {
+	case err != nil:
+	case e.replacement != nil:
+		err = doc.replace(ctx, c.path, *e.replacement, d.redact)
+	default:
+		err = doc.apply(ctx, c.path, e.hunks, d.redact)
 	}
 	before := c.content
 	if err == nil {

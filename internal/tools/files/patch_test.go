@@ -21,6 +21,7 @@ func diff(hunks string) string { return "--- a/f\n+++ b/f\n" + hunks + "\n" }
 
 func TestPatchChangesOnlyWhatItNames(t *testing.T) {
 	s := st.Start(t, st.Config(unlimited))
+	const runs = "class A:\n  def run():\n    x\ndef run():\n  x\n"
 	const twice = "func a() {\n\treturn 1\n}\nfunc b() {\n\treturn 1\n}\n"
 	for _, c := range []struct{ name, before, patch, after string }{
 		{"plain", "a\nb\nc\n", update("@@\n a\n-b\n+B\n c"), "a\nB\nc\n"},
@@ -49,6 +50,16 @@ func TestPatchChangesOnlyWhatItNames(t *testing.T) {
 		{"a new file in CRLF", "a\n", envelope("*** Delete File: f\n*** Add File: f\n+b\r\n+c\r"), "b\r\nc\r\n"},
 		{"CR copied into the old lines alone", "a\r\nb\r\n", update(" a\r\n-b\r\n+B"), "a\r\nB\r\n"},
 		{"an anchor that starts a longer name", "def get_all():\n x\ndef get():\n x\n", update("@@ def get\n- x\n+ y"), "def get_all():\n x\ndef get():\n y\n"},
+		{"an exact anchor", runs, update("@@ def run():\n+  y"), runs[:len(runs)-4] + "  y\n  x\n"},
+		{"an exact start of a line", runs, update("@@ def run\n+  y"), runs[:len(runs)-4] + "  y\n  x\n"},
+		{"an indented anchor", "def run():\n" + runs, update("@@   def run():\n+    y"), "def run():\n" + strings.Replace(runs, "    x", "    y\n    x", 1)},
+		{"an anchor inside another", runs, update("@@ class A:\n@@ def run():\n+    y"), strings.Replace(runs, "    x", "    y\n    x", 1)},
+		{"closing stars", "a\n", "*** Begin Patch ***\n*** Update File: f ***\n-a\n+A\n*** End Patch ***", "A\n"},
+		{"padded headers", "a\n", " *** Begin Patch \n  ***  Update File:  f \n-a\n+b\n  *** Update File: f\n-b\n+A\n *** End Patch\n", "A\n"},
+		{"an indented patch", "a\nb\n", "  *** Begin Patch\n  *** Update File: f\n   a\n  -b\n  +B\n  *** End Patch", "a\nB\n"},
+		{"headers as context", "*** Delete File: f\n*** End Patch\na\n", update(" *** Delete File: f\n *** End Patch\n-a"), "*** Delete File: f\n*** End Patch\n"},
+		{"a blank last context line", "a\nb\n", update(" a\n-b\n+B\n "), "a\nB\n"},
+		{"one that tells two places apart", "x\ny\nx\n\n", update("-x\n+X\n "), "x\ny\nX\n\n"},
 		{"dots for line numbers", "a\n", update("@@ ... @@\n-a\n+A"), "A\n"},
 		{"deleted and added", "a\n", envelope("*** Delete File: f\n*** Add File: f\n+b\n\n+c"), "b\n\nc\n"},
 	} {

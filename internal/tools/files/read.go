@@ -2,17 +2,11 @@ package files
 
 import (
 	"bufio"
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -21,8 +15,6 @@ import (
 const (
 	defaultLines = 2000
 	maxReadBytes = 8 << 20
-	// sniffedBytes is how far into a file a NUL marks it as binary.
-	sniffedBytes = 4096
 )
 
 var readFileSpec = tool.Spec{
@@ -31,16 +23,18 @@ var readFileSpec = tool.Spec{
 	Schema: []byte(`{"type":"object","properties":{
 "path":{"type":"string","minLength":1,"maxLength":4096,"description":"Relative to the workspace, or absolute inside it."},
 "offset":{"type":"integer","minimum":0,"default":1,"description":"The first line to read, counted from 1."},
-"limit":{"type":"integer","minimum":1,"default":2000,"description":"The most lines to read."}},
+"limit":{"type":"integer","minimum":1,"default":2000,"description":"The most lines to read."},
+"line_numbers":{"type":"boolean","default":false,"description":"Start each line with its number and a tab."}},
 "required":["path"],"additionalProperties":false}`),
 	ReadOnly: true,
 	Default:  tool.Allow,
 }
 
 type readFileArgs struct {
-	Path   string `json:"path"`
-	Offset int    `json:"offset"`
-	Limit  int    `json:"limit"`
+	Path        string `json:"path"`
+	Offset      int    `json:"offset"`
+	Limit       int    `json:"limit"`
+	LineNumbers bool   `json:"line_numbers"`
 }
 
 func (w *workspace) readFile(ctx context.Context, call *tool.Call, a readFileArgs) (tool.Output, error) {
@@ -54,34 +48,34 @@ func (w *workspace) readFile(ctx context.Context, call *tool.Call, a readFileArg
 		return tool.Output{}, err
 	}
 	defer f.Close()
-	r := bufio.NewReader(transform.NewReader(f, unicode.BOMOverride(encoding.Nop.NewDecoder())))
-	if start, _ := r.Peek(sniffedBytes); bytes.IndexByte(start, 0) >= 0 {
-		return tool.Output{}, tool.Invalid("%q is a binary file of %d bytes, not text", a.Path, info.Size())
-	}
-	text, err := readLines(ctx, r, a.Path, max(a.Offset, 1), cmp.Or(a.Limit, defaultLines))
+	text, err := readText(f, a.Path, info.Size(), func(r io.Reader) ([]byte, error) {
+		// Secrets are masked first, since a part of one would not be known for what it is.
+		return readLines(ctx, bufio.NewReader(&redacting{from: r, redactor: call.Secrets.StreamByLine()}), a)
+	})
 	if err != nil {
 		return tool.Output{}, err
-	}
-	if isLegacy([]byte(text)) {
-		text, _ = charmap.Windows1252.NewDecoder().String(text) // Every byte has a meaning in it.
 	}
 	return tool.Output{Text: cmp.Or(text, "[The file is empty.]")}, nil
 }
 
-func readLines(ctx context.Context, r *bufio.Reader, path string, offset, limit int) (string, error) {
+func readLines(ctx context.Context, r *bufio.Reader, a readFileArgs) ([]byte, error) {
+	offset, limit := max(a.Offset, 1), cmp.Or(a.Limit, defaultLines)
 	var out []byte
 	lines := 0
 	for line := 1; ctx.Err() == nil; {
 		piece, err := r.ReadSlice('\n')
+		starts := lines < line
 		if len(piece) > 0 {
 			lines = line
 		}
 		switch {
 		case line < offset || len(piece) == 0:
 		case line-offset >= limit:
-			return fmt.Sprintf("%s[More lines follow. Go on with offset %d.]", out, line), nil
+			return fmt.Appendf(out, "[More lines follow. Go on with offset %d.]", line), nil
 		case len(out) > maxReadBytes:
-			return fmt.Sprintf("%s\n[Stopped in line %d, at the limit of %d MiB for one read.]", out, line, maxReadBytes>>20), nil
+			return fmt.Appendf(out, "\n[Stopped in line %d, at the limit of %d MiB for one read.]", line, maxReadBytes>>20), nil
+		case starts && a.LineNumbers:
+			out = fmt.Appendf(out, "%6d\t%s", line, piece)
 		default:
 			out = append(out, piece...)
 		}
@@ -89,12 +83,37 @@ func readLines(ctx context.Context, r *bufio.Reader, path string, offset, limit 
 		case err == nil:
 			line++
 		case errors.Is(err, io.EOF) && lines < offset && offset > 1:
-			return "", tool.Invalid("%s has %d lines and offset is %d; use a smaller offset", path, lines, offset)
+			return nil, tool.Invalid("%s has %d lines and offset is %d; use a smaller offset", a.Path, lines, offset)
 		case errors.Is(err, io.EOF):
-			return string(out), nil
+			return out, nil
 		case !errors.Is(err, bufio.ErrBufferFull):
-			return "", err
+			return nil, err
 		}
 	}
-	return "", ctx.Err()
+	return nil, ctx.Err()
+}
+
+// redacting reads through a redactor.
+type redacting struct {
+	from     io.Reader
+	redactor tool.Redactor
+	ready    string
+	err      error
+}
+
+func (r *redacting) Read(p []byte) (int, error) {
+	for r.ready == "" && r.err == nil {
+		var n int
+		n, r.err = r.from.Read(p)
+		r.ready = r.redactor.Next(string(p[:n]))
+		if errors.Is(r.err, io.EOF) {
+			r.ready += r.redactor.Flush()
+		}
+	}
+	if r.ready == "" {
+		return 0, r.err
+	}
+	n := copy(p, r.ready)
+	r.ready = r.ready[n:]
+	return n, nil
 }

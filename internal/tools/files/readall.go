@@ -1,14 +1,8 @@
 package files
 
 import (
-	"bytes"
 	"io"
 	"path/filepath"
-
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/charmap"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -17,7 +11,7 @@ import (
 // ReadAll reads a whole text file for another tool, by the same rules as read_file. granted is asked
 // about the path relative to root, after links are followed.
 func ReadAll(box *sandbox.Sandbox, root, path string, limit int64, granted func(relative string) bool) (string, error) {
-	t := tree{root, box.View(root)}
+	t := tree{root: root, view: box.View(root)}
 	resolved, err := t.resolve(path, sandbox.ReadOnly)
 	if err != nil {
 		return "", err
@@ -33,13 +27,5 @@ func ReadAll(box *sandbox.Sandbox, root, path string, limit int64, granted func(
 	if info.Size() > limit {
 		return "", tool.Invalid("%q is over the limit of %d MiB", path, limit>>20)
 	}
-	content, err := io.ReadAll(transform.NewReader(io.LimitReader(f, limit), unicode.BOMOverride(encoding.Nop.NewDecoder())))
-	switch {
-	case err != nil:
-	case bytes.IndexByte(content[:min(len(content), sniffedBytes)], 0) >= 0:
-		return "", tool.Invalid("%q is a binary file of %d bytes, not text", path, info.Size())
-	case isLegacy(content):
-		content, err = charmap.Windows1252.NewDecoder().Bytes(content)
-	}
-	return string(content), err
+	return readText(io.LimitReader(f, limit), path, info.Size(), io.ReadAll)
 }

@@ -77,6 +77,9 @@ type change struct {
 }
 
 func (t tree) change(path, resolved string) (*change, error) {
+	if err := t.wasJudged(path, resolved); err != nil {
+		return nil, err
+	}
 	info, err := t.lstat(resolved)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, explain(path, err)
