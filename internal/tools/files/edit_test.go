@@ -6,6 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -113,4 +115,19 @@ func TestListDirEntersTheFoldersThatGitDoesNotIgnore(t *testing.T) {
 	}
 	st.Want(t, call(s, "list_dir", "depth", 2, "include_ignored", true), tool.OK, "node_modules/f")
 	st.Equal(t, "an ignored folder, by its path", call(s, "list_dir", "path", "dist").GetText(), "f")
+}
+
+func TestFileToolsShareTheSessionsTempFolderWithItsCommands(t *testing.T) {
+	s := st.Start(t)
+	st.Want(t, call(s, "write_file", "path", "$TMPDIR/a/f", "content", "one\n"), tool.OK)
+	st.Want(t, call(s, "apply_patch", "path", "$TMPDIR/a/f", "old_string", "one", "new_string", "two"), tool.OK)
+	st.Equal(t, "the listing", call(s, "list_dir", "path", "$TMPDIR", "depth", 2).GetText(), "a/\na/f")
+	st.Equal(t, "the workspace", snapshot(t, s.Workspace), "map[]")
+	st.Want(t, call(s, "read_file", "path", "$TMPDIR/../f"), tool.Failed)
+	st.Want(t, s.Execute("read_file", `{"path":"$TMPDIR/a/f"}`, st.In(&pb.Session{Id: "other"})), tool.Failed, "does not exist")
+	if s.Sandbox.Status().Tier != sandbox.Full {
+		st.Skip(t, "this machine lacks the sandbox's full tier")
+	}
+	st.Want(t, call(s, "exec_command", "cmd", `cat $TMPDIR/a/f; echo three > $TMPDIR/from-command`), tool.OK, "two")
+	st.Equal(t, "a command's file", call(s, "read_file", "path", "/tmp/from-command").GetText(), "three\n")
 }

@@ -18,10 +18,10 @@ import (
 func Tools(box *sandbox.Sandbox) []tool.Tool {
 	w := &workspace{sandbox: box}
 	return []tool.Tool{
-		inspected{tool.Func(readFileSpec, w.readFile), inspectPath},
-		inspected{tool.Func(listDirSpec, w.listDir), inspectPath},
-		inspected{tool.Func(writeFileSpec, w.writeFile), inspectPath},
-		inspected{tool.Func(applyPatchSpec, w.applyPatch), inspectPatch},
+		inspected{box, tool.Func(readFileSpec, w.readFile), inspectPath},
+		inspected{box, tool.Func(listDirSpec, w.listDir), inspectPath},
+		inspected{box, tool.Func(writeFileSpec, w.writeFile), inspectPath},
+		inspected{box, tool.Func(applyPatchSpec, w.applyPatch), inspectPatch},
 	}
 }
 
@@ -35,19 +35,31 @@ type workspace struct {
 type tree struct {
 	root string
 	view *sandbox.View
+	// temp is the session's temp folder, which the tools reach too. It may be nil.
+	temp *sandbox.Temp
 	// judged holds the paths that the policy was told of. Nil means that it was not asked.
 	judged []string
 }
 
 func (w *workspace) tree(call *tool.Call) tree {
-	return tree{root: call.Root, view: w.sandbox.View(call.Root), judged: call.Traits.Meaning.Paths}
+	temp := w.sandbox.Temp(call.Session.ID, call.Root)
+	return tree{root: call.Root, view: w.sandbox.SessionView(temp), temp: temp, judged: call.Traits.Meaning.Paths}
 }
 
 func (t tree) absolute(path string) string {
+	path = t.temp.Locate(path)
 	if filepath.IsAbs(path) {
 		return path
 	}
 	return t.root + "/" + path
+}
+
+// base gives the folder that a resolved path is opened from.
+func (t tree) base(resolved string) string {
+	if t.temp.Holds(resolved) {
+		return t.temp.Dir()
+	}
+	return t.root
 }
 
 // resolve follows the links in the model's path, and checks where it ends.
@@ -63,7 +75,7 @@ func (t tree) resolve(path string, need sandbox.Access) (string, error) {
 }
 
 func (t tree) outside(path string) error {
-	return tool.Answerf(tool.PermissionDenied, "outside_workspace", "%q is outside the workspace %s; use a path inside it", path, t.root)
+	return tool.Answerf(tool.PermissionDenied, "outside_workspace", "%q is outside the workspace %s; use a path inside it, or one that starts with $TMPDIR/", path, t.root)
 }
 
 func (t tree) check(path, resolved string, need sandbox.Access) error {
@@ -87,9 +99,12 @@ var errMoved = errors.New("it is a loop of symbolic links, or was replaced while
 // keeps a link that a command lays meanwhile from leading to something hidden there. If made is not
 // nil, missing folders are made and listed in it.
 func (t tree) openFolder(path string, made *[]string) (*os.Root, error) {
-	dir, err := os.OpenRoot(t.root)
-	at := t.root
-	for name := range strings.SplitSeq(path[len(t.root):], "/") {
+	at := t.base(path)
+	if !sandbox.Within(at, path) {
+		return nil, fs.ErrNotExist // The session has ended, and its temp folder with it.
+	}
+	dir, err := os.OpenRoot(at)
+	for name := range strings.SplitSeq(path[len(at):], "/") {
 		if err != nil || name == "" {
 			continue
 		}
@@ -124,7 +139,7 @@ func openBelow(parent *os.Root, name string) (*os.Root, error) {
 
 // lstat describes a resolved path.
 func (t tree) lstat(resolved string) (fs.FileInfo, error) {
-	if resolved == t.root {
+	if resolved == t.base(resolved) {
 		return os.Lstat(resolved)
 	}
 	dir, err := t.openFolder(filepath.Dir(resolved), nil)

@@ -12,12 +12,14 @@ import (
 
 // inspected is a file tool that tells the gate which files a call will touch.
 type inspected struct {
+	sandbox *sandbox.Sandbox
 	tool.Tool
 	inspect func(*tool.Call, *touched) error
 }
 
 func (i inspected) Inspect(call *tool.Call) (tool.Traits, error) {
-	t := touched{tree: tree{root: call.Root}, Meaning: tool.Meaning{Paths: []string{}}}
+	where := tree{root: call.Root, temp: i.sandbox.Temp(call.Session.ID, call.Root)}
+	t := touched{tree: where, Meaning: tool.Meaning{Paths: []string{}}}
 	err := i.inspect(call, &t)
 	traits := tool.Traits{Meaning: t.Meaning}
 	if t.Indirect {
