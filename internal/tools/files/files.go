@@ -47,7 +47,10 @@ func (w *workspace) tree(call *tool.Call) tree {
 }
 
 func (t tree) absolute(path string) string {
-	path = t.temp.Locate(path)
+	// With a workspace in /tmp, a slip in its name must not land in the temp folder unnoticed.
+	if !strings.HasPrefix(path, t.root) {
+		path = t.temp.Locate(path)
+	}
 	if filepath.IsAbs(path) {
 		return path
 	}
