@@ -2,18 +2,20 @@ package daemon
 
 import (
 	"fmt"
+	"os"
 
 	"github.com/toolsidecar/toolsidecar/internal/config"
+	"github.com/toolsidecar/toolsidecar/internal/document"
 	"github.com/toolsidecar/toolsidecar/internal/policy"
 )
 
 // maxPolicyNotes is the most lines that one review of the policy logs of each kind.
 const maxPolicyNotes = 100
 
-// Reload reads the config file again. If it is broken, the old one stays in force.
+// Reload reads the config file again. If it is broken or empty, the old one stays in force.
 // It must not be called from two goroutines at once.
 func (d *Daemon) Reload() error {
-	c, err := d.loadConfig()
+	c, err := d.loadSettledConfig()
 	if err != nil {
 		d.log.Error("the config was not reloaded, and the old one stays in force", "error", err)
 		return err
@@ -29,6 +31,29 @@ func (d *Daemon) Reload() error {
 		d.log.Warn("some changes to the config take effect only after a restart", "keys", keys)
 	}
 	return nil
+}
+
+// loadSettledConfig is loadConfig that refuses a file which an editor may be rewriting: one that holds
+// nothing, or that changes while it is read.
+func (d *Daemon) loadSettledConfig() (*config.Config, error) {
+	path := d.options.ConfigFile
+	before, err := os.Stat(path)
+	if err != nil {
+		return d.loadConfig() // It gives the defaults for no path, and words the error for any other.
+	}
+	var content any
+	if _, err := document.Load(path, &content); err == nil && content == nil {
+		return nil, fmt.Errorf("config: %s is empty, as it is while an editor rewrites it; write {} to go back to the defaults", path)
+	}
+	c, err := d.loadConfig()
+	if err != nil {
+		return nil, err
+	}
+	after, err := os.Stat(path)
+	if err != nil || !os.SameFile(before, after) || after.Size() != before.Size() || !after.ModTime().Equal(before.ModTime()) {
+		return nil, fmt.Errorf("config: %s changed while it was read; reload it again", path)
+	}
+	return c, nil
 }
 
 // reviewPolicy logs the patterns that match no tool, once the tools are known, and what each reload changes.

@@ -46,10 +46,15 @@ func TestDenyRuleSeesEverySpellingOfAnArgument(t *testing.T) {
 	}
 }
 
-func TestReloadLogsChanges(t *testing.T) {
+func TestReloadKeepsRulesFromAnEmptyFileAndLogsChanges(t *testing.T) {
 	s := st.Start(t, st.Config("policy: {rules: [{tools: [echo, ecko], decision: deny}]}"))
 	st.Eventually(t, "a warning", func() bool { return strings.Contains(s.Logs(), `ecko\" matches no known tool`) })
 	st.Equal(t, "warnings", strings.Count(s.Logs(), "matches no known tool"), 1)
+	for _, empty := range []string{"", "\n# to come\n"} {
+		s.WriteConfig(empty)
+		st.Equal(t, "the reload fails", s.Reload() != nil, true)
+		st.Want(t, s.Execute("echo", `{"text":"a"}`), tool.Refused, "policy.rules[0]")
+	}
 	s.WriteConfig("{}")
 	st.Must(t, s.Reload())
 	st.Want(t, s.Execute("echo", `{"text":"a"}`), tool.OK)

@@ -26,7 +26,7 @@ type Test struct {
 	Name string `yaml:"name"`
 	Tool string `yaml:"tool"`
 	// Arguments are keys and values, or a model's raw text.
-	Arguments any `yaml:"arguments"`
+	Arguments Value `yaml:"arguments"`
 	Session   struct {
 		ID        string            `yaml:"id"`
 		Turn      string            `yaml:"turn_id"`
@@ -62,14 +62,14 @@ type Outcome struct {
 // judged by the policy alone, as one that may write and has no schema.
 func (t Test) Run(ctx context.Context, check func(context.Context, tool.Request) *tool.Result, p *policy.Policy) Outcome {
 	out := Outcome{Name: cmp.Or(t.Name, t.Tool), Want: t.Expect.String(), Got: "error"}
-	raw, isText := t.Arguments.(string)
+	raw, isText := t.Arguments.decoded.(string)
 	if !isText {
-		encoded, err := json.Marshal(t.Arguments)
+		encoded, err := json.Marshal(t.Arguments.decoded)
 		if err != nil {
 			out.Reason = fmt.Sprintf("the arguments are not JSON: %v", err)
 			return out
 		}
-		if raw = string(encoded); t.Arguments == nil {
+		if raw = string(encoded); t.Arguments.decoded == nil {
 			raw = "{}"
 		}
 	}
