@@ -1,0 +1,189 @@
+import asyncio
+import contextlib
+import socket
+import threading
+import urllib.request
+
+import grpc
+import httpx
+import pytest
+import requests
+from agents import Agent, Runner, RunState, function_tool
+from conftest import eventually
+from langchain.agents import create_agent
+from langchain_openai import ChatOpenAI
+from pydantic_ai import Agent as PydanticAgent
+from toolsidecar import CallContext, OutcomeUnknown, Sidecar, Status, ToolError
+from toolsidecar.adapters.langchain import SidecarMiddleware
+from toolsidecar.adapters.openai_agents import attach
+from toolsidecar.adapters.pydantic_ai import SidecarCapability
+from toolsidecar.v1 import sidecar_pb2 as pb
+
+
+@contextlib.contextmanager
+def peer(behaviour):
+    """A port that refuses, never answers, or hangs up."""
+    with socket.socket() as listener:
+        listener.bind(("127.0.0.1", 0))
+        if behaviour != "refuses":
+            listener.listen()
+        if behaviour == "hangs up":
+
+            def hang_up():
+                with listener.accept()[0] as connection:
+                    connection.recv(1 << 16)
+
+            threading.Thread(target=hang_up, daemon=True).start()
+        yield f"127.0.0.1:{listener.getsockname()[1]}"
+
+
+def by_grpc(address, timeout):
+    with grpc.insecure_channel(address) as channel:
+        channel.unary_unary("/bank/Pay")(b"", timeout=timeout)
+
+
+CLIENTS = {
+    "httpx": lambda address, timeout: httpx.post(f"http://{address}", timeout=timeout),
+    "requests": lambda address, timeout: requests.post(f"http://{address}", timeout=timeout),
+    "urllib": lambda address, timeout: urllib.request.urlopen(f"http://{address}", b"", timeout),
+    "grpc": by_grpc,
+}
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_write_that_loses_its_answer_is_unknown_and_a_read_is_retried(sidecar, client):
+    def call(address: str, timeout: float):
+        try:
+            CLIENTS[client](address, timeout)
+        except Exception as error:
+            raise RuntimeError("the payment failed") from error
+
+    sidecar.tool(call, name="write")
+    sidecar.tool(call, name="read", read_only=True)
+    session = sidecar.session()
+    never_sent = Status.OUTCOME_UNKNOWN if client == "grpc" else Status.FAILED
+    for behaviour, timeout, status in [
+        ("is silent", 0.3, Status.OUTCOME_UNKNOWN),
+        ("hangs up", 5, Status.OUTCOME_UNKNOWN),
+        ("refuses", 5, never_sent),
+    ]:
+        with peer(behaviour) as address:
+            result = session.execute("write", {"address": address, "timeout": timeout})
+            assert (behaviour, result.status, result.attempts) == (behaviour, status, 1)
+    with peer("refuses") as address:
+        result = session.execute("read", {"address": address, "timeout": 5}, max_attempts=2)
+    assert (result.status, result.attempts) == (Status.FAILED, 2)
+
+
+def test_the_operator_settles_what_a_function_could_not_tell(sidecar):
+    ids = []
+
+    @sidecar.tool(effect_key="string(args.order)")
+    def refund(order: int, call: CallContext):
+        ids.append(call.effect_id)
+        raise OutcomeUnknown("the bank said 502") if order == 1 else ToolError("no", category="timeout")
+
+    first = sidecar.session().execute("refund", {"order": 1})
+    assert first.status is Status.OUTCOME_UNKNOWN and "502" in first.text
+    assert sidecar.session().execute("refund", {"order": 1}).error.code == "earlier_outcome_unknown"
+    assert sidecar.resolve(first.execution_id, applied=True, text="re_81").effect_id == ids[0]
+    assert sidecar.session().execute("refund", {"order": 1}).text == "re_81"
+    assert sidecar.session().execute("refund", {"order": 2}).status is Status.FAILED
+    assert len(set(ids)) == 2
+
+
+def test_verify_does_not_believe_no_while_the_function_still_runs():
+    paid, release, looks = [], threading.Event(), []
+    verify = {"tool": "find", "applied": "output.found", "delay": "0s"}
+    with Sidecar.start({"tools": {"pay": {"timeout": "200ms", "verify": verify}}}) as sidecar:
+        sidecar.tool(lambda: (release.wait(), paid.append(1)), name="pay")
+        sidecar.tool(lambda: looks.append(1) or {"found": bool(paid)}, name="find", read_only=True)
+        session = sidecar.session(hold_repeats=True)
+        assert session.execute("pay").status is Status.OUTCOME_UNKNOWN
+        assert session.execute("pay").error.code == "earlier_outcome_unknown" and looks
+        release.set()
+        eventually(lambda: not sidecar.stub.ListCalls(pb.ListCallsRequest(unresolved=True)).calls)
+        assert session.execute("pay").replayed and paid == [1]
+
+
+RUNNERS = {
+    "openai-agents": lambda session, pay, **options: asyncio.run(
+        Runner.run(attach(Agent(name="a", model="m", tools=[function_tool(pay)]), session, **options), "Pay.")
+    ),
+    "langchain": lambda session, pay, **options: create_agent(
+        ChatOpenAI(model="m"), [pay], middleware=[SidecarMiddleware(session, **options)]
+    ).invoke({"messages": [("user", "Pay.")]}),
+    "pydantic-ai": lambda session, pay, **options: asyncio.run(
+        PydanticAgent("openai-chat:m", tools=[pay], capabilities=[SidecarCapability(session, **options)]).run(
+            "Pay."
+        )
+    ),
+}
+
+
+@pytest.mark.parametrize("hold", [True, False])
+@pytest.mark.parametrize("framework", RUNNERS)
+def test_of_identical_writes_in_one_message_the_first_runs(model, sidecar, framework, hold):
+    runs = []
+
+    def pay(amount: int) -> str:
+        """Pay."""
+        runs.append(amount)
+        return "paid"
+
+    model.says(
+        [("a", "pay", '{"amount": 1}'), ("b", "Pay", "{'amount': '1'}")], ("c", "pay", '{"amount": 1}')
+    )
+    RUNNERS[framework](sidecar.session(), pay, hold_repeats=hold)
+    assert len(runs) == (2 if hold else 3) and model.results["a"] == model.results["c"] == "paid"
+    assert ("next message" in model.results["b"]) is hold
+
+
+def test_a_saved_openai_run_that_is_resumed_twice_pays_once(model, sidecar):
+    runs = []
+
+    def agent():
+        @function_tool
+        def pay() -> str:
+            runs.append(1)
+            return "paid"
+
+        return attach(Agent(name="a", model="m", tools=[pay]), sidecar.session("s"), needs_approval=["pay"])
+
+    async def main():
+        saved = (await Runner.run(agent(), "Pay.")).to_state().to_string()
+        for _ in range(2):
+            again = agent()
+            state = await RunState.from_string(again, saved)
+            state.approve(state.get_interruptions()[0])
+            await Runner.run(again, state)
+            assert model.results == {"call_0": "paid"}
+
+    for conversations in (1, 2):
+        model.says(("call_0", "pay", "{}"))
+        asyncio.run(main())
+        assert len(runs) == conversations
+    assert "toolsidecar" not in str(model.requests)
+    pending = pb.ListEscalationsRequest(state=pb.ESCALATION_STATE_PENDING)
+    assert not sidecar.stub.ListEscalations(pending, metadata=sidecar.metadata(operator=True)).escalations
+
+
+def test_the_journal_sees_an_exception_that_the_openai_sdk_would_hide(model, sidecar):
+    @function_tool(failure_error_function=lambda context, error: "Sorry.")
+    def pay() -> str:
+        raise RuntimeError("no funds")
+
+    model.says(("c", "pay", "{}"))
+    asyncio.run(Runner.run(attach(Agent(name="a", model="m", tools=[pay]), sidecar.session()), "Pay."))
+    assert model.results["c"] == "pay failed: Sorry."
+    assert sidecar.stub.ListCalls(pb.ListCallsRequest()).calls[0].result.status == pb.CALL_STATUS_FAILED
+
+
+def test_a_message_with_a_providers_random_ids_runs_once_however_often_it_is_answered(sidecar):
+    runs = []
+    sidecar.tool(lambda: runs.append(1), name="pay")
+    for call_id, total in [("call_4fJx0Qm9TzLw2Rb7Yc1Vn8Ks", 1), ("call_0", 3)]:
+        call = {"id": call_id, "type": "function", "function": {"name": "pay", "arguments": "{}"}}
+        for _ in range(2):
+            sidecar.session("s").respond({"role": "assistant", "tool_calls": [call]})
+        assert len(runs) == total
