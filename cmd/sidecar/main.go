@@ -33,6 +33,8 @@ func main() {
 		serveCommand(),
 		runCommand(),
 		mcpCommand(),
+		loginCommand(),
+		logoutCommand(),
 		addressCommand(),
 		toolsCommand(),
 		callCommand(),

@@ -14,6 +14,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/statedir"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
@@ -24,6 +25,8 @@ import (
 type Config struct {
 	// Path is the absolute path of the file, or empty if there is none.
 	Path string `yaml:"-"`
+	// LoginState, if set, is the state folder whose logins are used in place of the sidecar's own.
+	LoginState statedir.Dir `yaml:"-"`
 	// SchemaURL is for editors.
 	SchemaURL string `yaml:"$schema"`
 
@@ -41,6 +44,8 @@ type Config struct {
 	Sandbox sandbox.Settings `yaml:"sandbox"`
 	Builder build.Settings   `yaml:"builder"`
 	WASM    wasm.Settings    `yaml:"wasm"`
+
+	gemini gemini
 }
 
 // Defaults returns the config of an empty file.
@@ -74,6 +79,9 @@ func Load(path string) (c *Config, warnings []string, err error) {
 		c.MCPServers[name] = server
 	}
 	c.Servers = nil
+	if err := c.applyGemini(); err != nil {
+		return nil, warnings, fmt.Errorf("config: %s: %w", path, err)
+	}
 	return c, warnings, nil
 }
 

@@ -1,6 +1,8 @@
 package config_test
 
 import (
+	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 	"time"
@@ -9,6 +11,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/config"
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
 )
 
 func TestMistakesAreReportedWithTheirPlace(t *testing.T) {
@@ -18,8 +21,10 @@ func TestMistakesAreReportedWithTheirPlace(t *testing.T) {
 		"policy: {rules: [{tools: [a], when: , decision: allow}]}":      {"when", "empty"},
 		"```yaml\nrepair: true\n```":                                    {"Markdown"},
 		"mcpServer: {}":                                                 {`"mcpServers"`},
-		"mcpServers: {a: {comand: x}}":                                  {"1:18", `"command"`},
-		"mcpServers: {a: {args: [x]}}":                                  {"mcpServers.a", "command or url"},
+		"[mcp_servers.a]\ncommand = \"x\"":                              {"TOML", "mcpServers"},
+		"model = \"o3\"":                                                {"TOML"},
+		"model: o3":                                                     {"unknown key"},
+		`{"mcp": {"excluded": "a"}}`:                                    {"a list of names"},
 		"limits: {per_turn: -1}":                                        {"1:20", "unlimited"},
 		"retry: {max_attempts: 11}":                                     {"1 to 10"},
 		"retry: {base_delay: 200}":                                      {"1:21", "with a unit"},
@@ -79,4 +84,39 @@ func TestOtherClientsFilesLoadWithWarnings(t *testing.T) {
 			t.Errorf("%s: the warnings are %q", file, warnings)
 		}
 	}
+}
+
+func TestOtherClientsSpellingsAreRead(t *testing.T) {
+	for entry, want := range map[string]mcp.Server{
+		`"command": "x", "env": []`:                                       {Command: "x", Env: map[string]string{}},
+		`"command": "x", "env": ["A=b=c", {"name": "D", "value": "e"}]`:   {Command: "x", Env: map[string]string{"A": "b=c", "D": "e"}},
+		`"command": ["x", "y"], "args": ["z"], "environment": {"A": "b"}`: {Command: "x", Args: []string{"y", "z"}, Env: map[string]string{"A": "b"}},
+		`"httpUrl": "u"`:               {URL: "u", Type: "http"},
+		`"serverUrl": "u"`:             {URL: "u"},
+		`"type": "remote", "url": "u"`: {URL: "u"},
+		`"url": "u", "tools": ["a"]`:   {URL: "u", IncludeTools: []string{"a"}},
+		`"url": "u", "disabledTools": ["a"], "excludeTools": ["b"]`: {URL: "u", ExcludeTools: []string{"b", "a"}},
+	} {
+		c, warnings, err := config.Load(st.WriteFile(t, "mcp.json", `{"mcpServers": {"a": {`+entry+`}}}`))
+		st.Must(t, err)
+		if got := c.MCPServers["a"]; !reflect.DeepEqual(got, want) || warnings != nil {
+			t.Errorf("%s gave %+v and %q", entry, got, warnings)
+		}
+	}
+}
+
+func TestGeminiSettingsLoadAndTheirSwitchesHold(t *testing.T) {
+	t.Setenv("WIKI_KEY", "k")
+	c, _, err := config.Load(st.WriteFile(t, "settings.json", `{
+		"general": {"vimMode": true}, "ui": {"theme": "GitHub"}, "model": {"name": "gemini"}, "output": {"format": "json"},
+		"security": {"auth": {"selectedType": "oauth-personal"}}, "telemetry": {"enabled": false}, "sandbox": "docker",
+		"tools": {"sandbox": true, "autoAccept": false, "core": ["a"], "shell": {"showColor": true}, "exclude": ["write_file", "wiki__erase"]},
+		"mcp": {"allowed": ["wiki", "old"], "excluded": ["old"]},
+		"mcpServers": {
+			"wiki": {"httpUrl": "https://wiki.example.com", "headers": {"Key": "$WIKI_KEY $5"}, "trust": true},
+			"old": {"command": "x"}, "unlisted": {"command": "x"}}}`))
+	st.Must(t, err)
+	wiki := c.MCPServers["wiki"]
+	st.Equal(t, "wiki", fmt.Sprint(wiki.Disabled, wiki.ExcludeTools, wiki.Headers), "false [write_file erase] map[Key:${WIKI_KEY} $5]")
+	st.Equal(t, "the rest is off", c.MCPServers["old"].Disabled && c.MCPServers["unlisted"].Disabled && *c.Tools["write_file"].Disabled, true)
 }

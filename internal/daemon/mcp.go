@@ -1,10 +1,14 @@
 package daemon
 
 import (
+	"cmp"
+	"fmt"
 	"math"
 
 	"github.com/toolsidecar/toolsidecar/internal/mcpserver"
 	"github.com/toolsidecar/toolsidecar/internal/server"
+	"github.com/toolsidecar/toolsidecar/internal/statedir"
+	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
 )
@@ -12,9 +16,12 @@ import (
 func (d *Daemon) startMCPServers() error {
 	if len(d.config.MCPServers) > 0 {
 		d.workers.Go(d.revokeOutdatedGrants)
+		// It only spares `sidecar login` a flag, so a full disk need not stop the start.
+		_ = d.Dir.Write(statedir.ConfigFile, d.config.Path+"\n")
 	}
 	d.workers.Go(mcp.Start(d.life, d.config.MCPServers, mcp.Options{
-		Registrar: d.catalog, Workspace: d.Workspace, Log: d.log, AddSecret: d.secrets.Add,
+		Registrar: d.catalog, Workspace: d.Workspace, Log: d.log, Secrets: d.secrets,
+		LoginDir: d.loginState().Path(statedir.Logins), LoginCommand: d.loginCommand,
 		Redact: func(s string) string { return d.secrets.Redact(s) }, RedactJSON: d.secrets.RedactJSON,
 	}))
 	if d.URL != "" {
@@ -23,6 +30,12 @@ func (d *Daemon) startMCPServers() error {
 		d.workers.Go(handler.Wait)
 	}
 	return nil
+}
+
+func (d *Daemon) loginState() statedir.Dir { return cmp.Or(d.config.LoginState, d.Dir) }
+
+func (d *Daemon) loginCommand(server string) string {
+	return fmt.Sprintf("sidecar login %s --config %s --state-dir %s", text.ShellWord(server), text.ShellWord(d.config.Path), text.ShellWord(string(d.loginState())))
 }
 
 // revokeOutdatedGrants ends the grants for an MCP tool whose definition has changed. The gate would

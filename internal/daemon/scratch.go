@@ -6,21 +6,24 @@ import (
 	"os"
 
 	"github.com/toolsidecar/toolsidecar/internal/config"
+	"github.com/toolsidecar/toolsidecar/internal/statedir"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // Scratch runs f with a sidecar that has the config's tools and policy, and a state of its own that
-// is thrown away afterwards. Its MCP servers have started or failed by then.
+// is thrown away afterwards, but for the logins. Its MCP servers have started or failed by then.
 func Scratch(ctx context.Context, o Options, f func(*Daemon) error) error {
 	dir, err := os.MkdirTemp("", "sidecar")
 	if err != nil {
 		return err
 	}
 	defer os.RemoveAll(dir)
+	usual, _ := statedir.Find(o.StateDir, o.Workspace) // Without one there are no logins.
 	edit := o.EditConfig
 	o.StateDir, o.EditConfig = dir, func(c *config.Config) {
-		if c.Store.URL = (sqldb.URL{}); edit != nil {
+		c.Store.URL, c.LoginState = sqldb.URL{}, usual
+		if edit != nil {
 			edit(c)
 		}
 	}

@@ -73,6 +73,9 @@ func (d *decoder) value(n *yaml.Node, v reflect.Value, path string) {
 		v = v.Elem()
 	}
 	errs := len(d.errs)
+	if part, ok := reflect.TypeAssert[Separable](v.Addr()); ok {
+		defer d.setAside(part, errs)
+	}
 	d.fill(n, v, path)
 	if len(d.errs) > errs {
 		return
@@ -174,7 +177,11 @@ func (d *decoder) object(n *yaml.Node, v reflect.Value, path string) {
 	} else if v.IsNil() {
 		v.Set(reflect.MakeMap(v.Type()))
 	}
-	for _, p := range d.pairs(n, path, 0) {
+	pairs := d.pairs(n, path, 0)
+	if t, ok := reflect.TypeAssert[Translator](v.Addr()); ok {
+		pairs = d.translate(t, n, pairs, path)
+	}
+	for _, p := range pairs {
 		inner := strings.TrimPrefix(path+"."+p.key.Value, ".")
 		if v.Kind() == reflect.Map {
 			item := reflect.New(v.Type().Elem()).Elem()
@@ -228,7 +235,7 @@ func (d *decoder) unknown(key *yaml.Node, v reflect.Value, fields map[string]ref
 	nearest := slices.MinFunc(names, func(a, b string) int { return distance(a) - distance(b) })
 	nearMiss := distance(nearest) <= 1+len(nearest)/6
 	if foreign, ok := reflect.TypeAssert[Foreign](v.Addr()); ok && foreign.ForeignKey(key.Value, nearMiss) {
-		d.warnings = append(d.warnings, d.at(key, path, fmt.Sprintf("%q is another program's key and has no effect here", key.Value)))
+		d.foreign(key, path)
 		return
 	}
 	message := fmt.Sprintf("unknown key %q; the nearest valid key is %q", key.Value, nearest)
@@ -236,6 +243,22 @@ func (d *decoder) unknown(key *yaml.Node, v reflect.Value, fields map[string]ref
 		message += " (valid here: " + strings.Join(names, ", ") + ")"
 	}
 	d.fail(key, path, "%s", message)
+}
+
+func (d *decoder) foreign(key *yaml.Node, path string) {
+	d.warnings = append(d.warnings, d.at(key, path, fmt.Sprintf("%q is another program's key and has no effect here", key.Value)))
+}
+
+// setAside turns the errors from the given one on into warnings, and hands them to the part that they are about.
+func (d *decoder) setAside(part Separable, from int) {
+	if len(d.errs) == from || d.values >= maxValues {
+		return
+	}
+	part.Unusable(errors.Join(d.errs[from:]...))
+	for _, err := range d.errs[from:] {
+		d.warnings = append(d.warnings, err.Error())
+	}
+	d.errs = d.errs[:from]
 }
 
 // Fields lists the keys that a struct type reads, with the field of each.

@@ -12,6 +12,7 @@ import (
 	"io"
 	"os"
 	"reflect"
+	"regexp"
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
@@ -27,6 +28,15 @@ type Foreign interface {
 	// nearMiss says that the key is a slip of the finger away from a valid one.
 	ForeignKey(key string, nearMiss bool) bool
 }
+
+// Separable is implemented by a struct whose mistakes need not keep the rest of the file from being used.
+type Separable interface {
+	// Unusable is given the struct's mistakes, which the file then reports only as warnings.
+	Unusable(why error)
+}
+
+// tomlLine matches a table's header or an assignment.
+var tomlLine = regexp.MustCompile(`(?m)^(\[\[?[\w."-]+\]\]?|[\w.-]+ *= *["'\[{\w].*)$`)
 
 // Load reads a file into v, a pointer to a struct that holds the defaults.
 func Load(path string, v any) (warnings []string, err error) {
@@ -52,6 +62,10 @@ func Decode(name string, data []byte, v any) (warnings []string, err error) {
 		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	root, err := parse(name, data)
+	if (err != nil || root != nil && root.Kind != yaml.MappingNode) && tomlLine.Match(data) {
+		return nil, fmt.Errorf("%s: this is a TOML file, and the sidecar reads YAML and JSON; write a table such as "+
+			"[mcp_servers.NAME] as mcpServers: {NAME: {command: ..., args: [...]}}", name)
+	}
 	if err != nil || root == nil {
 		return nil, err
 	}

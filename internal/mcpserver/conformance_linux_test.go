@@ -1,10 +1,13 @@
 package mcpserver_test
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
+	"net/http"
 	"net/http/httptest"
 	"net/http/httputil"
 	"net/url"
@@ -19,7 +22,10 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	"github.com/toolsidecar/toolsidecar/internal/statedir"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
+	"github.com/toolsidecar/toolsidecar/internal/tools/mcp/login"
 )
 
 // isolated runs the test again in a network namespace, since the suite's servers bind every
@@ -97,7 +103,6 @@ func conformanceTools() (tools []tool.Tool) {
 }
 
 func TestConformsAsAServer(t *testing.T) {
-	t.Parallel()
 	if !isolated(t) {
 		return
 	}
@@ -115,7 +120,13 @@ func TestConformsAsAServer(t *testing.T) {
 	st.Must(t, err)
 	proxy := httputil.NewSingleHostReverseProxy(target)
 	proxy.Transport, proxy.FlushInterval = bearer(s.Tokens.Agent), -1
-	front := httptest.NewServer(proxy)
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		// net/http closes a request's body when the response starts. If the proxy has not yet read that
+		// body to its end, it takes this for a failure and cuts the event stream that it is passing on.
+		body, _ := io.ReadAll(r.Body)
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		proxy.ServeHTTP(w, r)
+	}))
 	defer front.Close()
 	conform(t, "server", "--url", front.URL+"/mcp")
 }
@@ -131,14 +142,26 @@ func TestConformsAsAClient(t *testing.T) {
 
 // useServer makes the calls that the scenario names or, if it names none, calls each tool.
 func useServer(t *testing.T, address string) {
-	s := st.Start(t, st.Config(fmt.Sprintf("mcpServers: {s: {url: %q}}\npolicy: {default: allow}\nsandbox: {mode: 'off'}", address)))
 	var given struct {
-		ToolCalls []struct {
+		ClientID     string `json:"client_id"`
+		ClientSecret string `json:"client_secret"`
+		ToolCalls    []struct {
 			Name      string
 			Arguments json.RawMessage
 		}
 	}
 	_ = json.Unmarshal([]byte(os.Getenv("MCP_CONFORMANCE_CONTEXT")), &given) // Most scenarios have none.
+	// The document is only named to the suite's server, and never fetched.
+	oauth := login.Settings{ClientID: given.ClientID, ClientSecret: given.ClientSecret, ClientMetadataURL: "https://conformance-test.local/client-metadata.json"}
+	scenario, service := os.Getenv("MCP_CONFORMANCE_SCENARIO"), "{}"
+	if scenario == "auth/client-credentials-basic" {
+		service = fmt.Sprintf("{grant: client_credentials, client_id: %q, client_secret: %q}", given.ClientID, given.ClientSecret)
+	}
+	s := st.Start(t, st.Config(fmt.Sprintf("mcpServers: {s: {url: %q, oauth: %s}}\npolicy: {default: allow}\nsandbox: {mode: 'off'}", address, service)))
+	if strings.HasPrefix(scenario, "auth/") {
+		logInAsTold(t, s, mcp.Server{URL: address, OAuth: oauth})
+		return
+	}
 	for _, call := range given.ToolCalls {
 		s.Execute("mcp__s__"+call.Name, string(call.Arguments))
 	}
@@ -157,5 +180,26 @@ func useServer(t *testing.T, address string) {
 		if len(given.ToolCalls) == 0 {
 			s.Execute(listed.GetName(), arguments)
 		}
+	}
+}
+
+// logInAsTold plays an operator who logs in whenever a call says so, and gives up at the third time.
+func logInAsTold(t *testing.T, s *st.Sidecar, server mcp.Server) {
+	browser := login.Person{Visit: func(page string) {
+		visit, err := http.NewRequestWithContext(t.Context(), http.MethodGet, page, nil)
+		st.Must(t, err)
+		response, err := http.DefaultClient.Do(visit)
+		st.Must(t, err)
+		response.Body.Close()
+	}}
+	for range 3 {
+		if !strings.Contains(s.Execute("mcp__s__test-tool", "{}").GetText(), "sidecar login s") {
+			return
+		}
+		if err := mcp.Login(t.Context(), mcp.Servers{"s": server}, "s", s.Workspace, s.Dir.Path(statedir.Logins), browser); err != nil {
+			t.Log(err) // Some scenarios want the login refused.
+			return
+		}
+		s.Restart() // It starts the server at once, so that the test need not guess when the login is taken up.
 	}
 }

@@ -94,6 +94,14 @@ func (s *Set) Add(values ...string) {
 	s.change(func(st *state) { st.needles = append(st.needles, needlesOf(values, false)...) })
 }
 
+// Forget stops redacting tokens that have long been replaced, so that the Set does not grow for ever.
+func (s *Set) Forget(values ...string) {
+	gone := needlesOf(values, false)
+	s.change(func(st *state) {
+		st.needles = slices.DeleteFunc(st.needles, func(n needle) bool { return slices.Contains(gone, n) })
+	})
+}
+
 // AddEnv is Add for the values of environment variables, which EnvNames then lists.
 func (s *Set) AddEnv(names ...string) {
 	s.change(func(st *state) {

@@ -22,8 +22,11 @@ const (
 	OperatorToken = "operator.token"
 	// AddressFile holds the address of the socket while a sidecar runs.
 	AddressFile = "address"
-	socketFile  = "sidecar.sock"
-	lockFile    = "sidecar.lock"
+	// ConfigFile holds the path of the last config that had MCP servers, and Logins is the folder of their tokens.
+	ConfigFile = "config-path"
+	Logins     = "logins"
+	socketFile = "sidecar.sock"
+	lockFile   = "sidecar.lock"
 )
 
 // maxSocketPath is the longest socket path that both Linux and macOS take.

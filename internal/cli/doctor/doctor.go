@@ -132,6 +132,8 @@ func (r *report) sandbox(s sandbox.Status) {
 // fixes go by words in the reason why a server is down. The first that matches counts.
 var fixes = [][2]string{
 	{"its config needs", "Export that variable in the environment that starts the sidecar, or write ${NAME:-default}."},
+	{"its entry in the config", "Correct that entry, or set disabled: true in it."},
+	{"it needs a login", "Run that command."},
 	{"its cwd", "Create that folder, or correct cwd; a relative one starts at the workspace."},
 	{"cannot be started", "Install the program, or give its full path as command."},
 	{"startup_timeout", "Run the command by hand to see what it waits for, or raise startup_timeout."},

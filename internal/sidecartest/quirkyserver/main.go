@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"strings"
+	"time"
 )
 
 type request struct {
@@ -69,7 +70,7 @@ func main() {
 			call(r)
 		case "notifications/cancelled":
 			cancelled++
-		case "notifications/initialized":
+		case "notifications/initialized", "":
 		default:
 			log.Fatal("like many older servers, this one dies of a method that it does not know: ", r.Method)
 		}
@@ -78,7 +79,7 @@ func main() {
 
 // list gives two pages, of which the second points to itself.
 func list(r request) {
-	names := []string{"env", "big", "hang", "crash", "spawn", "change", "ask", "cancelled", "parts"}
+	names := []string{"env", "big", "hang", "crash", "spawn", "change", "ask", "cancelled", "parts", "glued", "nan", "deaf", "closed", "flood"}
 	if r.Params.Cursor != "" {
 		names = []string{"a.b", "a/b", "a_b", "only.dot", strings.Repeat("long", 20) + "1", strings.Repeat("long", 20) + "2", "env", description}
 	}
@@ -115,11 +116,39 @@ func call(r request) {
 		say(r, "refused with "+string(next().Error))
 	case "cancelled":
 		say(r, fmt.Sprint(cancelled, " cancelled"))
+	case "glued":
+		fmt.Printf(`50%% {done}... {"result":{"content":[{"type":"text","text":"glued"}]},"jsonrpc":"2.0","id":%s}saved`+"\n", r.ID)
+	case "nan":
+		reply(r, `{"content":[{"type":"text","text":"\"NaN"},{"type":"hologram"}],"structuredContent":{"z":NaN,"a":[-Infinity,Infinity]}}`)
+	case "deaf":
+		time.Sleep(time.Hour)
+	case "closed":
+		os.Stdin.Close()
+		say(r, "closed")
+		time.Sleep(time.Hour)
+	case "flood":
+		flood(r)
 	case "parts":
 		reply(r, `{"structuredContent":{"n":1},"content":[{"type":"text","text":"words"},{"type":"image","mimeType":"image/png","data":"aW1n"},`+
 			`{"type":"audio","mimeType":"audio/wav","data":"d2F2"},{"type":"resource","resource":{"uri":"note:1","text":"the note"}},`+
 			`{"type":"resource","resource":{"uri":"blob:1","blob":"YmxvYg=="}},{"type":"resource_link","uri":"link:1","name":"a link"}]}`)
 	default:
 		say(r, "ran "+r.Params.Name)
+	}
+}
+
+// flood sends pings without reading. It then counts the answers, up to that to one more ping.
+func flood(r request) {
+	out := bufio.NewWriter(os.Stdout)
+	for i := range 50_000 {
+		fmt.Fprintf(out, `{"jsonrpc":"2.0","id":%d,"method":"ping"}`+"\n", i)
+	}
+	out.Flush()
+	for answers := 1; ; answers++ {
+		fmt.Println(`{"jsonrpc":"2.0","id":"last","method":"ping"}`)
+		if string(next().ID) == `"last"` {
+			say(r, fmt.Sprint(answers))
+			return
+		}
 	}
 }

@@ -49,20 +49,29 @@ func (w *webServer) add(name string) {
 }
 
 func startWeb(t *testing.T, version string, handler func(func(*http.Request) *sdk.Server) http.Handler) (*webServer, *st.Sidecar) {
+	w := newWeb(t, version, handler)
+	return w, w.sidecar(t)
+}
+
+func newWeb(t *testing.T, version string, handler func(func(*http.Request) *sdk.Server) http.Handler) *webServer {
 	w := &webServer{mcp: sdk.NewServer(&sdk.Implementation{Name: "web"}, &sdk.ServerOptions{SupportedProtocolVersions: []string{version}})}
 	w.add("echo")
 	w.handler.Store(new(handler(func(*http.Request) *sdk.Server { return w.mcp })))
 	w.Server = httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Authorization") != "Bearer token-of-the-wiki" {
 			rw.WriteHeader(http.StatusUnauthorized)
-		} else if status := w.status.Swap(0); status != 0 {
-			rw.WriteHeader(int(status))
+		} else if r.Header.Get("Mcp-Method") == "tools/call" && w.status.Load() != 0 {
+			rw.WriteHeader(int(w.status.Swap(0)))
 		} else {
 			(*w.handler.Load()).ServeHTTP(rw, r)
 		}
 	}))
 	t.Cleanup(w.Close)
-	return w, st.Start(t, st.Config(fmt.Sprintf("mcpServers:\n  web: {url: %[1]q, headers: {Authorization: 'Bearer ${WIKI_TOKEN}'}}\n  bare: {url: %[1]q}\n", w.URL+"/mcp?key=hush")+allow))
+	return w
+}
+
+func (w *webServer) sidecar(t *testing.T) *st.Sidecar {
+	return st.Start(t, st.Config(fmt.Sprintf("mcpServers:\n  web: {url: %[1]q, headers: {Authorization: 'Bearer ${WIKI_TOKEN}'}}\n  bare: {url: %[1]q}\n", w.URL+"/mcp?key=hush")+allow))
 }
 
 func streamable(o sdk.StreamableHTTPOptions) func(func(*http.Request) *sdk.Server) http.Handler {

@@ -126,6 +126,8 @@ tools: {"*gzip-file-as-resource": {disabled: true}}
 	st.Want(t, s.Execute("mcp__fs__read_text_file", fmt.Sprintf(`{"path":%q}`, path)), tool.OK, "häst")
 	st.Want(t, s.Execute("mcp__fs__read_text_file", fmt.Sprintf(`{"path":%q}`, path+"x")), tool.Failed, "ENOENT")
 
+	st.Equal(t, "a tool that needs tasks is listed", listed(t, s)["mcp__all__simulate-research-query"] != nil, false)
+	st.Equal(t, "the log says why", strings.Contains(s.Logs(), "simulate-research-query can run only as a task"), true)
 	st.Want(t, s.Execute("mcp__all__get-sum", `{"a":2,"b":3}`), tool.OK, "5")
 	st.Equal(t, "structured content", strings.Contains(s.Execute("mcp__all__get-structured-content", `{"location":"Chicago"}`).GetOutputJson(), "temperature"), true)
 	image := s.Execute("mcp__all__get-tiny-image", "{}").GetContent()

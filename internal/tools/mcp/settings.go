@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/mcp/login"
 	"github.com/toolsidecar/toolsidecar/internal/variable"
 )
 
@@ -27,29 +29,53 @@ type Server struct {
 	Cwd     string            `yaml:"cwd"`
 	URL     string            `yaml:"url"`
 	Headers map[string]string `yaml:"headers"`
+	OAuth   login.Settings    `yaml:"oauth"`
 	// Timeout bounds each call, and StartupTimeout the time until the server has listed its tools.
 	Timeout        Seconds `yaml:"timeout"`
 	StartupTimeout Seconds `yaml:"startup_timeout"`
-	Disabled       bool    `yaml:"disabled"`
+	// Disabled, or Enabled set to false, leaves the server out.
+	Disabled bool  `yaml:"disabled"`
+	Enabled  *bool `yaml:"enabled"`
+	// IncludeTools, if given, holds patterns of the only tools to offer, by the server's own names.
+	IncludeTools []string `yaml:"includeTools"`
+	// ExcludeTools holds patterns of tools to leave out, whatever includeTools says.
+	ExcludeTools []string `yaml:"excludeTools"`
+
+	// fault says why the entry cannot be used.
+	fault error
 }
 
-const defaultStartup = 30 * time.Second
+const (
+	defaultStartup = 30 * time.Second
+	// defaultHang is how long a server on stdio may stay silent after a call was given up.
+	defaultHang = 10 * time.Second
+)
 
 // Validate refuses a server that cannot be reached in exactly one way.
 func (s Server) Validate() error {
-	if (s.Command == "") == (s.URL == "") && !s.Disabled {
-		return errors.New("give either command or url")
-	}
-	if types := []string{"", "stdio", "local", "http", "streamable-http", "streamableHttp", "sse"}; !slices.Contains(types, s.Type) {
+	types := []string{"", "stdio", "local", "http", "streamable-http", "streamableHttp", "sse"}
+	switch {
+	case s.off():
+		return nil
+	case !slices.Contains(types, s.Type):
 		return fmt.Errorf("type: want stdio, http or sse, not %q", s.Type)
+	case (s.Command == "") == (s.URL == ""):
+		return errors.New("give either command or url")
 	}
 	return nil
 }
 
-// ForeignKey lets a file of another MCP client load as it is.
-func (Server) ForeignKey(key string, nearMiss bool) bool {
-	known := []string{"description", "name", "dev", "gallery", "version", "trust", "tools", "oauth", "auth", "enabled", "transport", "source", "icon", "sandbox"}
-	return slices.Contains(known, key) || !nearMiss && key != strings.ToLower(key)
+// Unusable implements document.Separable: a mistake in an entry takes only that server down.
+func (s *Server) Unusable(why error) { s.fault = why }
+
+func (s Server) off() bool { return s.Disabled || s.Enabled != nil && !*s.Enabled }
+
+// offers reports whether the config leaves on a tool that goes by these names.
+func (s Server) offers(names ...string) bool {
+	matches := func(patterns []string) bool {
+		return slices.ContainsFunc(names, func(name string) bool { return tool.MatchAny(patterns, name) })
+	}
+	return !matches(s.ExcludeTools) && (s.IncludeTools == nil || matches(s.IncludeTools))
 }
 
 // Seconds is a duration that may also be written as a bare number of seconds.
@@ -82,7 +108,7 @@ func (s Seconds) Warning() string {
 
 var credentialHeader = regexp.MustCompile(`(?i)auth|token|key|secret|cookie`)
 
-// expand fills in ${VAR}, ${VAR:-default}, and VS Code's ${env:VAR}, ${workspaceFolder} and ${userHome}.
+// expand fills in a leading ~/, ${VAR}, ${VAR:-default}, and VS Code's ${env:VAR}, ${workspaceFolder} and ${userHome}.
 func (s Server) expand(workspace string, addSecret func(...string)) (_ Server, err error) {
 	var filled []string
 	value := func(name string) (string, error) {
@@ -102,11 +128,17 @@ func (s Server) expand(workspace string, addSecret func(...string)) (_ Server, e
 		return found, nil
 	}
 	fill := func(text string) string {
+		if text == "~" || strings.HasPrefix(text, "~/") {
+			text = "${userHome}" + text[1:]
+		}
 		expanded, failure := variable.Expand(text, value)
 		err = cmp.Or(err, failure)
 		return expanded
 	}
 	s.Command, s.Cwd, s.URL = fill(s.Command), fill(s.Cwd), fill(s.URL)
+	if s.usesOAuth() {
+		s.OAuth.ClientID, s.OAuth.ClientSecret = fill(s.OAuth.ClientID), fill(s.OAuth.ClientSecret)
+	}
 	s.Args, s.Env, s.Headers = slices.Clone(s.Args), maps.Clone(s.Env), maps.Clone(s.Headers)
 	for i, arg := range s.Args {
 		s.Args[i] = fill(arg)

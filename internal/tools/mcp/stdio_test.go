@@ -41,9 +41,9 @@ func TestLongLineWorksAndOnePastTheCapFailsClearly(t *testing.T) {
 
 func TestCrashFailsPendingCallsAndCancellingLeavesTheServerUsable(t *testing.T) {
 	t.Parallel()
-	s := st.Start(t, st.Config(quirky(t)+"tools: {mcp__q__hang: {read_only: false}}\n"+allow))
+	s := st.Start(t, st.Config(quirky(t)+"tools: {mcp__q__hang: {read_only: false}}\nlimits: {repeats: unlimited}\n"+allow))
 	st.Want(t, s.Execute("mcp__q__hang", "{}", st.Timeout(200*time.Millisecond)), tool.OutcomeUnknown)
-	st.Want(t, s.Execute("mcp__q__cancelled", "{}"), tool.OK, "1 cancelled")
+	st.Eventually(t, "the server is told", func() bool { return s.Execute("mcp__q__cancelled", "{}").GetText() == "1 cancelled" })
 
 	pending := s.Go("mcp__q__hang", "{}", st.Timeout(time.Hour))
 	// Whichever server the call reaches, a crash ends it.

@@ -1,196 +1,164 @@
 package mcp
 
 import (
-	"bufio"
-	"bytes"
-	"context"
+	"cmp"
 	"errors"
-	"io"
+	"fmt"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
-	"regexp"
-	"strings"
 	"sync"
 	"time"
 
 	jsonv2 "github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/toolsidecar/toolsidecar/internal/retryafter"
+	"github.com/toolsidecar/toolsidecar/internal/tools/mcp/login"
 )
 
-const (
-	// rawKey is where in a result's _meta the tap puts the result as the server wrote it.
-	rawKey = "toolsidecar/raw"
-	// maxTapped allows for what escaping adds to a message of maxMessageBytes.
-	maxTapped = 4 * maxMessageBytes
-)
+const sessionHeader = "Mcp-Session-Id"
 
-var queries = regexp.MustCompile(`(https?://[^\s?"]+)\?[^\s"]*`)
+var errExpired = errors.New("it has forgotten the session")
+
+// turnedAwayError is a request that the server refused before it looked at it.
+type turnedAwayError struct {
+	status     int
+	retryAfter time.Duration
+	challenges []string
+}
+
+func turnedAway(response *http.Response) turnedAwayError {
+	wait, _ := retryafter.Read(response.Header, time.Now())
+	return turnedAwayError{response.StatusCode, wait, response.Header.Values("WWW-Authenticate")}
+}
+
+// credentials are a server's OAuth tokens, if it has any.
+type credentials struct {
+	tokens login.Tokens
+	// loginCommand is empty where no person logs in.
+	loginCommand string
+}
+
+func (t turnedAwayError) Error() string {
+	return fmt.Sprintf("it answered with HTTP %d %s", t.status, http.StatusText(t.status))
+}
 
 // tap stands between the SDK and the network. It adds the configured headers, notes what became of a
-// request, bounds each message, and passes tool results on as text, whose numbers the SDK cannot round.
+// request, bounds each message, and passes it through the switchboard.
 type tap struct {
+	*session
+	credentials
 	next    http.RoundTripper
 	origin  *url.URL
 	headers map[string]string
+	// sse says that the transport is the older one, whose session ends with its GET stream.
+	sse bool
+
+	failureMu sync.Mutex
+	status    int
+	refusal   error
 }
 
-// exchange is what the tap saw of the HTTP requests made under one context.
-type exchange struct {
-	sent, tooLarge, askedForInput bool
-	// status and retryAfter are those of the last POST.
-	status     int
-	retryAfter time.Duration
+func (t *tap) noteFailure(status int, why error) {
+	t.failureMu.Lock()
+	defer t.failureMu.Unlock()
+	t.status, t.refusal = status, cmp.Or(t.refusal, why)
 }
 
-type watcher struct {
-	mu   sync.Mutex
-	seen exchange
-}
-
-type watcherKey struct{}
-
-func watch(ctx context.Context) (context.Context, *watcher) {
-	w := &watcher{}
-	return context.WithValue(ctx, watcherKey{}, w), w
-}
-
-func (w *watcher) note(change func(*exchange)) {
-	if w != nil {
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		change(&w.seen)
-	}
-}
-
-func (w *watcher) last() (seen exchange) {
-	w.note(func(e *exchange) { seen = *e })
-	return seen
+// lastFailure gives the status of the last request that was not taken, and the first refusal that the tap
+// understood: the SDK follows that with an older handshake, whose failure says less.
+func (t *tap) lastFailure() (status int, why error) {
+	t.failureMu.Lock()
+	defer t.failureMu.Unlock()
+	return t.status, t.refusal
 }
 
 func (t *tap) RoundTrip(r *http.Request) (*http.Response, error) {
-	w, _ := r.Context().Value(watcherKey{}).(*watcher)
-	// From the moment that there is a connection, the request may reach the server.
-	r = r.Clone(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
-		GotConn: func(httptrace.GotConnInfo) { w.note(func(e *exchange) { e.sent = true }) },
-	}))
-	if r.URL.Scheme == t.origin.Scheme && r.URL.Host == t.origin.Host {
-		for name, value := range t.headers {
-			r.Header.Set(name, value)
-		}
+	sent := messageOf(r)
+	if sent.Method == "" && len(sent.ID) > 0 {
+		defer t.open.Add(-1)
 	}
-	response, err := t.next.RoundTrip(r)
-	if err != nil {
+	w := t.outgoing(r.Context(), string(sent.ID), sent.Method)
+	response, err := t.send(r, w)
+	if needed, ok := errors.AsType[loginError](err); ok {
+		t.noteFailure(http.StatusUnauthorized, needed)
+		w.note(func(e *exchange) { e.turnedAway = needed })
 		return nil, err
 	}
-	if r.Method == http.MethodPost {
-		wait, _ := retryafter.Read(response.Header, time.Now())
-		w.note(func(e *exchange) { e.status, e.retryAfter = response.StatusCode, wait })
+	if err != nil {
+		if w != nil && !w.last().sent && r.Context().Err() == nil && r.Header.Get(sessionHeader) == "" {
+			t.retire(err) // With no session to forget, a server that comes back could not show that it is new.
+		}
+		return nil, err
 	}
-	body := &tappedBody{ReadCloser: response.Body, watcher: w}
-	if strings.HasPrefix(strings.ToLower(response.Header.Get("Content-Type")), "text/event-stream") {
-		body.lines = bufio.NewScanner(response.Body)
-		body.lines.Buffer(nil, maxMessageBytes)
+	body := newBody(response, t.switchboard, watcherOf(r.Context()))
+	if response.StatusCode >= http.StatusBadRequest {
+		why := t.whyTurnedAway(r, response, body, sent)
+		t.noteFailure(response.StatusCode, why)
+		if why != nil && w != nil {
+			// Given the response, the SDK would end the session, and with it the calls that still run.
+			response.Body.Close()
+			w.note(func(e *exchange) { e.turnedAway = why })
+			return nil, why
+		}
 	}
 	response.Body, response.ContentLength = body, -1
+	if r.Method == http.MethodGet && !t.sse && watcherOf(r.Context()) == nil && isStream(response) {
+		response.Body = &standingStream{tap: t, request: r, body: body}
+	}
 	return response, nil
 }
 
-// tappedBody rewrites a body that is one message, or a stream of events.
-type tappedBody struct {
-	io.ReadCloser
-	watcher *watcher
-	lines   *bufio.Scanner
-	ready   []byte
-	err     error
-}
-
-func (b *tappedBody) Read(p []byte) (int, error) {
-	for len(b.ready) == 0 && b.err == nil {
-		if b.lines != nil {
-			b.ready, b.err = b.event()
-		} else {
-			b.ready, b.err = b.whole()
-		}
-		if errors.Is(b.err, bufio.ErrTooLong) {
-			b.watcher.note(func(e *exchange) { e.tooLarge = true })
-			b.err = errTooLarge
+// messageOf reads the id and the method of the message that a request carries.
+func messageOf(r *http.Request) (m message) {
+	if r.GetBody != nil {
+		if body, err := r.GetBody(); err == nil {
+			_ = jsonv2.UnmarshalRead(body, &m, lenient) // The SDK wrote it.
 		}
 	}
-	if len(b.ready) == 0 {
-		return 0, b.err
-	}
-	n := copy(p, b.ready)
-	b.ready = b.ready[n:]
-	return n, nil
+	return m
 }
 
-func (b *tappedBody) whole() ([]byte, error) {
-	data, err := io.ReadAll(io.LimitReader(b.ReadCloser, maxMessageBytes+1))
+// send adds the credentials, which go to no other origin than the configured one.
+func (t *tap) send(r *http.Request, w *watcher) (*http.Response, error) {
+	if r.URL.Scheme != t.origin.Scheme || r.URL.Host != t.origin.Host {
+		return t.transmit(r, w)
+	}
+	r = r.Clone(r.Context())
+	for name, value := range t.headers {
+		r.Header.Set(name, value)
+	}
+	if t.tokens != nil {
+		return t.sendWithToken(r, w)
+	}
+	return t.transmit(r, w)
+}
+
+func (t *tap) transmit(r *http.Request, w *watcher) (*http.Response, error) {
+	// From the moment that there is a connection, the request may reach the server.
+	return t.next.RoundTrip(r.Clone(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
+		GotConn: func(httptrace.GotConnInfo) { w.note(func(e *exchange) { e.sent = true }) },
+	})))
+}
+
+// whyTurnedAway is nil unless the response proves that the request did not run.
+func (t *tap) whyTurnedAway(r *http.Request, response *http.Response, body *tappedBody, sent message) error {
+	status := response.StatusCode
+	inSession := r.Method == http.MethodPost && r.Header.Get(sessionHeader) != ""
 	switch {
-	case err != nil:
-		return nil, err
-	case len(data) > maxMessageBytes:
-		return nil, bufio.ErrTooLong
-	}
-	return b.keepRaw(data), io.EOF
-}
-
-func (b *tappedBody) event() (event []byte, err error) {
-	var data []byte
-	for err = io.EOF; b.lines.Scan(); {
-		line := b.lines.Bytes()
-		if len(line) == 0 {
-			err = nil
-			break
+	case status == http.StatusTooManyRequests:
+		return turnedAway(response)
+	case status == http.StatusUnauthorized, status == http.StatusForbidden:
+		why := turnedAway(response)
+		if inSession {
+			t.retire(why) // The session may be what it refuses.
 		}
-		if value, ok := bytes.CutPrefix(line, []byte("data:")); ok {
-			data = append(append(data, value...), '\n')
-		} else {
-			event = append(append(event, line...), '\n')
-		}
-		if len(data)+len(event) > maxMessageBytes {
-			return nil, bufio.ErrTooLong
-		}
+		return why
+	case !inSession:
+	// The protocol says 404. Servers made from the TypeScript SDK's examples say 400, about no request.
+	case status == http.StatusNotFound, status == http.StatusBadRequest && body.isErrorNotFor(sent.ID):
+		t.retire(errExpired)
+		return unsentError{errExpired}
 	}
-	if b.lines.Err() != nil {
-		return nil, b.lines.Err()
-	}
-	for line := range bytes.Lines(b.keepRaw(data)) {
-		event = append(append(append(event, "data:"...), bytes.TrimSuffix(line, []byte("\n"))...), '\n')
-	}
-	return append(event, '\n'), err
-}
-
-// keepRaw changes only the result of a tool list or a tool call.
-func (b *tappedBody) keepRaw(data []byte) []byte {
-	var message, result map[string]jsontext.Value
-	if jsonv2.Unmarshal(data, &message, lenient) != nil || jsonv2.Unmarshal(message["result"], &result, lenient) != nil {
-		return data
-	}
-	changed := map[string]any{"_meta": map[string]string{rawKey: string(message["result"])}}
-	switch {
-	case len(result["inputRequests"]) > len("null"):
-		b.watcher.note(func(e *exchange) { e.askedForInput = true })
-		return data
-	case string(result["resultType"]) == `"input_required"`:
-		return data
-	case result["content"] != nil, result["structuredContent"] != nil:
-		changed["content"] = []any{}
-	case result["tools"] != nil:
-		for key, value := range result {
-			if key != "_meta" {
-				changed[key] = value
-			}
-		}
-	default:
-		return data
-	}
-	out, err := jsonv2.Marshal(map[string]any{"jsonrpc": "2.0", "id": message["id"], "result": changed}, lenient)
-	if err != nil {
-		return data
-	}
-	return out
+	return nil
 }

@@ -14,6 +14,7 @@ import (
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
@@ -37,7 +38,7 @@ type remoteTool struct {
 func (t *remoteTool) Spec() tool.Spec { return t.spec }
 
 func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, error) {
-	p := params{Name: t.name, Arguments: jsontext.Value(call.Arguments), Meta: map[string]any{effectMeta: call.EffectID}}
+	p := sdk.CallToolParams{Name: t.name, Arguments: call.Arguments, Meta: sdk.Meta{effectMeta: call.EffectID}}
 	if !call.Key.IsZero() {
 		p.Meta[KeyMeta] = call.Key.String()
 	}
@@ -48,11 +49,7 @@ func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, err
 			p.Meta[key] = value
 		}
 	}
-	var result callResult
-	s, err := t.upstream.current(ctx)
-	if err == nil {
-		err = s.decode(ctx, "tools/call", p, &result)
-	}
+	result, err := t.upstream.call(ctx, p)
 	if err != nil {
 		return tool.Output{}, t.failure(ctx, err)
 	}
@@ -66,7 +63,11 @@ func (t *remoteTool) failure(ctx context.Context, err error) error {
 	away, wasTurnedAway := errors.AsType[turnedAwayError](err)
 	switch {
 	case errors.Is(err, errNeedsInput):
-		return err
+		e = tool.Answerf(tool.ExecutionError, "input_required", "%v", err)
+	case errors.Is(err, errEndless):
+		e = tool.Errorf(tool.ExecutionError, "input_required", "its server %s did not finish: %v", t.spec.Upstream, err)
+	case errors.As(err, new(loginError)):
+		e = tool.Answerf(tool.Authentication, "login_required", "its server %s did not run it: %v", t.spec.Upstream, err)
 	case wasTurnedAway && away.status == http.StatusTooManyRequests:
 		e = tool.Answerf(tool.RateLimit, "rate_limited", "its server %s is busy: %v", t.spec.Upstream, err)
 		e.Retryable, e.RetryAfter = true, away.retryAfter
@@ -96,6 +97,11 @@ type callResult struct {
 	Content    []content      `json:"content"`
 	Structured jsontext.Value `json:"structuredContent"`
 	IsError    bool           `json:"isError"`
+	// RequestState and InputRequests come with the type "input_required".
+	RequestState  string `json:"requestState"`
+	InputRequests map[string]struct {
+		Method string `json:"method"`
+	} `json:"inputRequests"`
 }
 
 type content struct {
@@ -110,9 +116,6 @@ type content struct {
 }
 
 func (r *callResult) output() (out tool.Output, _ error) {
-	if r.ResultType == "input_required" {
-		return out, errNeedsInput
-	}
 	var lines []string
 	for _, c := range r.Content {
 		if c.Type == "text" {

@@ -1,0 +1,68 @@
+package mcp
+
+import (
+	"bytes"
+	"regexp"
+
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+)
+
+// maxStarts bounds the places in one line at which a message is looked for.
+const maxStarts = 8
+
+var (
+	messageStart = regexp.MustCompile(`\{\s*"(jsonrpc|id|result|error|method)"\s*:`)
+	// stringOrNonNumber matches strings too, so that nothing inside one is taken for a number.
+	stringOrNonNumber = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|NaN|-?Infinity`)
+)
+
+// message is a JSON-RPC message in either direction.
+type message struct {
+	Version string         `json:"jsonrpc"`
+	ID      jsontext.Value `json:"id,omitzero"`
+	Method  string         `json:"method,omitzero"`
+	Result  jsontext.Value `json:"result,omitzero"`
+	Error   *jsonrpc.Error `json:"error,omitzero"`
+}
+
+// readMessage finds the JSON-RPC message in a line or a body, and returns it with its text, or nil for
+// a log line. Log text may stand before and after it. NaN and Infinity, which Python writes, become null.
+func readMessage(line []byte) (*message, []byte) {
+	if m := new(message); jsonv2.Unmarshal(line, m, lenient) == nil {
+		if m.Method == "" && len(m.ID) == 0 && m.Error == nil {
+			return nil, nil
+		}
+		return m, line
+	}
+	for range maxStarts {
+		at := messageStart.FindIndex(line)
+		if at == nil {
+			break
+		}
+		line = withoutNonNumbers(line[at[0]:])
+		text, err := jsontext.NewDecoder(bytes.NewBuffer(line), lenient).ReadValue()
+		if err != nil {
+			break // What stands inside a broken message is a tool's output, and no message.
+		}
+		// A server that logs the requests that it gets must not be sent answers to them.
+		if m := new(message); jsonv2.Unmarshal(text, m, lenient) == nil && m.Version == "2.0" && (m.Method == "" || len(m.ID) == 0) {
+			return m, text
+		}
+		line = line[len(text):]
+	}
+	return nil, nil
+}
+
+func withoutNonNumbers(text []byte) []byte {
+	if !bytes.Contains(text, []byte("NaN")) && !bytes.Contains(text, []byte("Infinity")) {
+		return text
+	}
+	return stringOrNonNumber.ReplaceAllFunc(text, func(match []byte) []byte {
+		if match[0] == '"' {
+			return match
+		}
+		return []byte("null")
+	})
+}
