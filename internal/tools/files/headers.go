@@ -59,4 +59,6 @@ func tidyHeaders(lines []string) {
 	}
 }
 
-func isHunkLine(l string) bool { return strings.TrimSpace(l) != "" && strings.ContainsAny(l[:1], " +-") }
+func isHunkLine(l string) bool {
+	return strings.TrimSpace(l) != "" && strings.ContainsAny(l[:1], " +-")
+}
