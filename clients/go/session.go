@@ -290,6 +290,15 @@ func (s *Session) restarted(r *pb.ToolResult) bool {
 		code == "tool_host_unknown" || code == "sidecar_stopping" || code == "sidecar_crashed"
 }
 
+// RecordContext tells the gate of text that the model is given and that no tool wrote: the user's own
+// words, or untrusted ones such as a retrieved document. It matters only where flow.mode is on.
+func (s *Session) RecordContext(ctx context.Context, words string, origin pb.ContextOrigin) error {
+	return s.client.persist(ctx, func() (bool, error) {
+		_, err := s.client.RecordContext(ctx, &pb.RecordContextRequest{Session: s.message(), Text: text.Valid(words), Origin: origin})
+		return false, err
+	})
+}
+
 // Close ends the session's calls, processes, pending escalations and grants.
 func (s *Session) Close(ctx context.Context) error {
 	return s.client.persist(ctx, func() (bool, error) {

@@ -46,6 +46,7 @@ func main() {
 		approveCommand(),
 		denyCommand(),
 		grantsCommand(),
+		quotasCommand(),
 		consoleCommand(),
 		policyCommand(),
 		initCommand(),

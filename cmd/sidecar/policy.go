@@ -33,7 +33,16 @@ servers to read their schemas, and runs no tool. The file looks like this:
       tool: exec_command
       arguments: {cmd: "git push"}
       session: {principal: ci}
-      expect: ask          # allow, ask or deny`,
+      expect: ask          # allow, ask or deny
+    - name: a second refund on one day asks
+      earlier:             # each step is a tool, user, untrusted or wait
+        - {tool: refund, arguments: {amount: 400}, output: done}
+        - {wait: 2h}
+      tool: refund
+      arguments: {amount: 200}
+      expect: ask
+  tools:                   # the agent's own functions, where their schemas matter
+    refund: {schema: {type: object, properties: {amount: {type: number}}}}`,
 		Example: "  sidecar policy test policy_test.yaml --config sidecar.yaml",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -53,13 +62,8 @@ servers to read their schemas, and runs no tool. The file looks like this:
 				return errors.New("no config to test; pass --config, or write config: PATH in the file")
 			}
 			options.Log = newLogger(slog.LevelWarn)
-			var outcomes []policytest.Outcome
-			if err := daemon.Scratch(cmd.Context(), options, func(d *daemon.Daemon) error {
-				for _, t := range file.Tests {
-					outcomes = append(outcomes, t.Run(cmd.Context(), d.Check, &d.Config().Chain.Policy))
-				}
-				return nil
-			}); err != nil {
+			outcomes, err := file.Run(cmd.Context(), options)
+			if err != nil {
 				return err
 			}
 			return printOutcomes(outcomes, asJSON)
@@ -67,8 +71,8 @@ servers to read their schemas, and runs no tool. The file looks like this:
 	}
 	addConfigFlags(test, &options)
 	test.Flags().BoolVar(&asJSON, "json", false, "print JSON")
-	cmd := &cobra.Command{Use: "policy", Short: "Test a policy", Example: test.Example}
-	cmd.AddCommand(test)
+	cmd := &cobra.Command{Use: "policy", Short: "Try a policy before it bites", Example: test.Example}
+	cmd.AddCommand(test, replayCommand())
 	return cmd
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/effect"
+	"github.com/toolsidecar/toolsidecar/internal/flow"
 	"github.com/toolsidecar/toolsidecar/internal/policy"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -28,6 +29,13 @@ type Override struct {
 	EffectWindow time.Duration `yaml:"effect_window"`
 	// Verify settles an unknown outcome by asking a read-only tool.
 	Verify *effect.Verify `yaml:"verify"`
+
+	// Output says whether outsiders can write what the tool returns. The default is untrusted.
+	Output *flow.Trust `yaml:"output"`
+	// Destinations are the dotted paths of the arguments that say where it sends something. [] says that it has none.
+	Destinations []string `yaml:"destinations"`
+	// Irreversible makes every call ask in a session that has read untrusted text.
+	Irreversible *bool `yaml:"irreversible"`
 }
 
 // Overrides is the config's "tools" block, by pattern. Where two patterns set the same thing for a
@@ -77,6 +85,9 @@ func (o Overrides) apply(declared []*Entry) []*Entry {
 		e.Spec.MaxTimeout = cmp.Or(over.Timeout, e.Spec.MaxTimeout)
 		e.Spec.Retry = over.Retry.Over(e.Spec.Retry)
 		e.Spec.Repeats = cmp.Or(over.Repeats, e.Spec.Repeats)
+		if over.Destinations != nil {
+			e.Spec.Destinations = over.Destinations
+		}
 		e.disabled = over.Disabled != nil && *over.Disabled
 		entries[i] = &e
 	}

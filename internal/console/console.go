@@ -94,6 +94,7 @@ func New(o Options) (*Console, error) {
 		"GET sessions":          c.sessions,
 		"GET calls":             c.calls,
 		"GET calls/{id}":        c.call,
+		"GET gate":              c.gate,
 		"GET tools":             c.tools,
 	} {
 		c.mux.HandleFunc(strings.Replace(route, " ", " "+Path+"api/", 1), func(w http.ResponseWriter, r *http.Request) {

@@ -6,6 +6,7 @@ import (
 	"os"
 
 	"github.com/toolsidecar/toolsidecar/internal/config"
+	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/statedir"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -46,8 +47,10 @@ func (d *Daemon) Sources() []tool.Source {
 	return sources
 }
 
-// Check says what would become of a call.
-func (d *Daemon) Check(ctx context.Context, request tool.Request) *tool.Result {
-	result, _ := d.chain.Check(ctx, request)
-	return result
+// Chain is for a scratch sidecar's checks.
+func (d *Daemon) Chain() *interceptor.Chain { return d.chain }
+
+// Offer adds a tool beside those of the config, in place of an earlier one of its name.
+func (d *Daemon) Offer(t tool.Tool) error {
+	return d.catalog.Register(tool.Source{Kind: tool.Embedded, ID: t.Spec().Name, Tools: []tool.Tool{t}})
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
 	"github.com/toolsidecar/toolsidecar/internal/store/effects"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
+	"github.com/toolsidecar/toolsidecar/internal/store/quotas"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -51,6 +52,9 @@ func (c *Chain) begin(ctx context.Context, p *pass) *tool.Result {
 	if p.Grant != nil {
 		spend.Charges = append(spend.Charges, c.Store.Approvals.Use(p.Grant.ID, p.ExecutionID))
 	}
+	if approved := c.approvedValues(p); approved != nil {
+		spend.Charges = append(spend.Charges, approved)
+	}
 	var err error
 	p.intent, err = c.Store.Journal.Begin(context.WithoutCancel(ctx), p.intent, spend, func() journal.Record { return p.record(nil) })
 	if err == nil {
@@ -66,7 +70,7 @@ func (c *Chain) begin(ctx context.Context, p *pass) *tool.Result {
 
 // lostRaces are the store's refusals of a call that another overtook after decide had looked. The next
 // pass sees why.
-var lostRaces = []error{journal.ErrKeyTaken, journal.ErrRepeat, effects.ErrTaken, approvals.ErrGrantGone}
+var lostRaces = []error{journal.ErrKeyTaken, journal.ErrRepeat, effects.ErrTaken, quotas.ErrOver, approvals.ErrGrantGone}
 
 // storeRefusal is the result of a call that the store turned away, or could not record.
 func storeRefusal(p *pass, err error) *tool.Result {

@@ -25,9 +25,10 @@ func (c *Chain) approve(ctx context.Context, p *pass) *tool.Result {
 	standing, err := c.Store.Approvals.Standing(ctx, q)
 	if err == nil && standing == (approvals.Standing{}) && !p.dry {
 		now := c.Now()
+		reason = text.Clip(reason+c.origins(ctx, p), maxMessage)
 		asked := secret.Message(p.secrets, wire.Escalation(&tool.Escalation{
 			ID: approval.NewID("esc-"), Session: p.Session, CallID: p.ID, Tool: p.Spec.Name,
-			Arguments: string(p.Arguments), Reason: reason, LeavesGuard: p.Traits.LeavesGuard != "",
+			Arguments: string(p.Arguments), Reason: reason, LeavesGuard: p.Traits.LeavesGuard != "" || p.guarded,
 			State: tool.Pending, Created: now, Expires: now.Add(p.settings.Approval.TTL),
 		}))
 		// The same call under the same key may have spent the grant that this one found gone.
@@ -103,7 +104,8 @@ func (c *Chain) question(p *pass) approvals.Question {
 	if root == c.Workspace {
 		root = ""
 	}
-	need.Digest = c.Store.Digest("grant", p.Spec.Name, p.identity(), p.Traits.Bind, root, strconv.FormatBool(need.LeavesGuard))
+	need.Digest = c.Store.Digest("grant", p.Spec.Name, p.identity(), p.Traits.Bind+p.overQuotas, root, strconv.FormatBool(need.LeavesGuard))
+	need.LeavesGuard = need.LeavesGuard || p.guarded
 	return approvals.Question{
 		Session: need.Session, Principal: need.Principal, Tool: need.Tool, Digest: need.Digest, Definition: need.Definition, Covers: need.CoveredBy,
 	}

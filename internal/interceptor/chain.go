@@ -15,7 +15,6 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
-	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -48,6 +47,9 @@ func (c *Chain) decide() []stage {
 	}
 }
 
+// reading holds the stages of decide that only find out which call a model means.
+func (c *Chain) reading() []stage { return []stage{{"resolve", c.resolve}, {"arguments", c.arguments}} }
+
 // act holds the stages of a call that is going to run.
 func (c *Chain) act() []stage {
 	return []stage{
@@ -79,7 +81,7 @@ type Options struct {
 type Chain struct {
 	Options
 	settings atomic.Pointer[Settings]
-	// These are the linked stages. forReading only finds out which call a model means.
+	// These are the linked stages.
 	forCall, forEnvelope, forDryRun, forReading handler
 
 	gateChecks []check
@@ -103,7 +105,7 @@ func New(o Options, s Settings) *Chain {
 		return &tool.Result{Status: tool.OK, Output: tool.Output{Text: "The call would run."}}
 	}
 	c.forDryRun = c.link(c.decide(), wouldRun)
-	c.forReading = c.link([]stage{{"resolve", c.resolve}, {"arguments", c.arguments}}, wouldRun)
+	c.forReading = c.link(c.reading(), wouldRun)
 	return c
 }
 
@@ -136,28 +138,6 @@ func (c *Chain) Run(ctx context.Context, request tool.Request) *tool.Result {
 	r := c.newRun(request, nil)
 	r.envelope = c.open(&request)
 	return c.start(ctx, r)
-}
-
-// Check says what Run would resolve, repair and decide, and gives the redacted arguments that the
-// tool would get. It changes nothing.
-func (c *Chain) Check(ctx context.Context, request tool.Request) (*tool.Result, string) {
-	r := c.newRun(request, nil)
-	r.envelope = c.open(&request)
-	result := c.dryRun(ctx, r)
-	if r.latest.Arguments == nil {
-		return result, ""
-	}
-	return result, text.Valid(r.secrets.RedactArguments(string(r.latest.Arguments)))
-}
-
-// dryRun uses up a run to say what would become of it.
-func (c *Chain) dryRun(ctx context.Context, r *run) *tool.Result {
-	r.call.ExecutionID, r.call.ApprovalWait, r.dry = "", 0, true
-	p, ctx := c.newPass(r), r.secrets.ForLogs(ctx)
-	if r.envelope != nil {
-		return c.dress(p, c.checkEnvelope(ctx, p))
-	}
-	return c.dress(p, c.forDryRun(ctx, p))
 }
 
 // Sessions is the number of sessions that have state in memory.

@@ -97,13 +97,12 @@ func (c *Chain) markDuplicates(ctx context.Context, runs []*run) {
 	}
 }
 
-func (p *pass) facts() policy.Facts {
-	return policy.Facts{Tool: p.Spec.Name, Args: p.entry.Schema.WithDefaults(p.Arguments), Session: &p.Session}
-}
-
 // checkEffectKey returns nil if the call's effect is free.
 func (c *Chain) checkEffectKey(ctx context.Context, p *pass) *tool.Result {
-	value, err := p.entry.Settings.EffectKey.Name(p.facts())
+	value, err := p.entry.Settings.EffectKey.Name(policy.Facts{Input: p.policyInput()})
+	if err == nil && value == "" {
+		err = errors.New("it gives an empty text")
+	}
 	if err != nil {
 		return tool.Refuse(tool.Errorf(tool.InvalidParameters, "effect_key_failed",
 			"%s did not run, because its arguments do not say which effect it has (its effect_key: %v). Give the arguments that identify it.", p.Spec.Name, err))

@@ -13,7 +13,8 @@ const denied = "Safety gateway denied execution: "
 // A check refuses a call, or notes with ask why it needs approval, or does neither. It spends nothing.
 type check struct {
 	run func(context.Context, *pass) *tool.Error
-	// once marks a check of what admit spends or retry watches. Every other is made again before each attempt.
+	// once marks a check of what admit spends, of what retry watches, or of where the arguments came from.
+	// Every other is made again before each attempt.
 	once bool
 }
 
@@ -23,6 +24,8 @@ func (c *Chain) checks() []check {
 		{run: c.checkPlanning},
 		{run: c.checkPolicy},
 		{run: c.checkLimits, once: true},
+		{run: c.checkQuotas, once: true},
+		{run: c.checkFlow, once: true},
 		{run: c.checkBreaker, once: true},
 	}
 }
@@ -30,10 +33,8 @@ func (c *Chain) checks() []check {
 // gate decides, and spends nothing. Approval comes last, so that nobody is asked about a call that
 // would be refused anyway.
 func (c *Chain) gate(ctx context.Context, p *pass, next handler) *tool.Result {
-	for _, check := range c.gateChecks {
-		if refusal := check.run(ctx, p); refusal != nil {
-			return tool.Refuse(refusal)
-		}
+	if refusal := c.judge(ctx, p); refusal != nil {
+		return tool.Refuse(refusal)
 	}
 	if len(p.reasons) > 0 {
 		if result := c.approve(ctx, p); result != nil {
@@ -45,12 +46,19 @@ func (c *Chain) gate(ctx context.Context, p *pass, next handler) *tool.Result {
 	return result
 }
 
-// ask notes reasons why the call needs approval. Empty ones are dropped.
-func (p *pass) ask(reasons ...string) {
-	for _, reason := range reasons {
-		if reason != "" {
-			p.reasons = append(p.reasons, strings.TrimSuffix(reason, ".")+".")
+func (c *Chain) judge(ctx context.Context, p *pass) *tool.Error {
+	for _, check := range c.gateChecks {
+		if refusal := check.run(ctx, p); refusal != nil {
+			return refusal
 		}
+	}
+	return nil
+}
+
+// ask notes that something needs the call to be approved, unless its reason is empty.
+func (p *pass) ask(by, reason string) {
+	if reason != "" {
+		p.gatedBy, p.reasons = append(p.gatedBy, by), append(p.reasons, strings.TrimSuffix(reason, ".")+".")
 	}
 }
 

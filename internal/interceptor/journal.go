@@ -95,6 +95,9 @@ func (c *Chain) replay(ctx context.Context, p *pass) *tool.Result {
 func (c *Chain) answerWith(ctx context.Context, p *pass, earlier *pb.Call) *tool.Result {
 	ctx = context.WithoutCancel(ctx)
 	p.intent.Discard(ctx)
+	if p.settings.Flow.On() {
+		c.expose(ctx, p, c.entryOf(ctx, earlier))
+	}
 	if earlier.GetResolution().GetOutcome() == tool.Applied {
 		_ = c.Store.Journal.Told(ctx, idOf(earlier), p.Session.ID) // Else other calls stay held for a while.
 	}
@@ -138,12 +141,15 @@ func spentNothing(result *tool.Result) bool {
 // finish ends the call's intent with its result.
 func (c *Chain) finish(ctx context.Context, p *pass, result *tool.Result) *tool.Result {
 	ctx = context.WithoutCancel(ctx)
+	if p.Attempt > 0 {
+		c.expose(ctx, p, p.entry)
+	}
 	p.recorded = p.record(result)
 	end := p.intent.Commit
 	if spentNothing(result) {
 		end = p.intent.Abort
 	}
-	err := end(ctx, journal.Outcome{Record: p.recorded, Whole: secret.Text(p.secrets, p.whole), HasChildren: p.children.Load() > 0})
+	err := end(ctx, journal.Outcome{Record: p.recorded, Whole: secret.Text(p.secrets, p.whole), HasChildren: p.children.Load() > 0, Vouches: p.vouches(result)})
 	if errors.Is(err, journal.ErrTakenOver) {
 		if call, readErr := c.Store.Journal.Await(ctx, p.ExecutionID); readErr == nil {
 			stands := wire.FromCall(call)
@@ -170,17 +176,20 @@ func (p *pass) record(result *tool.Result) journal.Record {
 		result = p.identify(&tool.Result{})
 	}
 	r := &pb.Call{
-		Arguments:      string(p.Arguments),
-		Result:         wire.Result(result),
-		Dispatches:     wire.Each(p.dispatches, wire.Dispatch),
-		SessionId:      p.Session.ID,
-		TurnId:         p.Session.Turn,
-		Principal:      p.Session.Principal,
-		IdempotencyKey: p.Key.String(),
-		CreateTime:     wire.Time(p.start),
-		Labels:         maps.Clone(p.Session.Labels),
-		ToolHostId:     p.Session.ToolHost,
-		Planning:       p.Session.Planning,
+		Arguments:       string(p.Arguments),
+		Result:          wire.Result(result),
+		Dispatches:      wire.Each(p.dispatches, wire.Dispatch),
+		SessionId:       p.Session.ID,
+		TurnId:          p.Session.Turn,
+		Principal:       p.Session.Principal,
+		IdempotencyKey:  p.Key.String(),
+		CreateTime:      wire.Time(p.start),
+		Labels:          maps.Clone(p.Session.Labels),
+		ToolHostId:      p.Session.ToolHost,
+		Planning:        p.Session.Planning,
+		ReadOnly:        !p.MayWrite(),
+		GatedBy:         slices.Clone(p.gatedBy),
+		ShadowDecisions: wire.Each(p.shadows, shadowDecision),
 	}
 	if p.EffectID != "" && p.MayWrite() {
 		r.EffectId, r.Timeout = p.EffectID, durationpb.New(allowedTime(p))

@@ -15,6 +15,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/envelope"
+	"github.com/toolsidecar/toolsidecar/internal/policy"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -64,6 +65,17 @@ type pass struct {
 	repairs  []tool.Repair
 	// reasons say why the call needs approval.
 	reasons []string
+	// gatedBy names what asks or refuses, and shadows what would have.
+	gatedBy []string
+	shadows []policy.Shadow
+	// guarded says that only a grant which could lift a guard lets the call run, and overQuotas which
+	// quotas that grant must have been given in view of.
+	guarded    bool
+	overQuotas string
+	// assumedApproved stands in for a grant where a call is only assumed to have run.
+	assumedApproved bool
+	// unvouched holds the values for which flow asks.
+	unvouched []string
 	// spend is what admit is to take, beside the key, the budgets and the grant.
 	spend journal.Spend
 	// answeredBy is an earlier call whose result is this one's too.

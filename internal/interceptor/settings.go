@@ -4,6 +4,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/breaker"
 	"github.com/toolsidecar/toolsidecar/internal/effect"
+	"github.com/toolsidecar/toolsidecar/internal/flow"
 	"github.com/toolsidecar/toolsidecar/internal/limit"
 	"github.com/toolsidecar/toolsidecar/internal/policy"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -15,6 +16,8 @@ type Settings struct {
 	Policy   policy.Policy     `yaml:"policy"`
 	Approval approval.Settings `yaml:"approval"`
 	Effects  effect.Settings   `yaml:"effects"`
+	Quotas   limit.Quotas      `yaml:"quotas"`
+	Flow     flow.Settings     `yaml:"flow"`
 	Retry    tool.Retry        `yaml:"retry"`
 	Breaker  breaker.Settings  `yaml:"breaker"`
 	Output   OutputSettings    `yaml:"output"`
@@ -27,6 +30,7 @@ func Defaults() Settings {
 	return Settings{
 		Limits:   limit.Defaults(),
 		Approval: approval.Defaults(),
+		Flow:     flow.Settings{Mode: flow.Off},
 		Effects:  effect.Defaults(),
 		Breaker:  breaker.Defaults(),
 		Output:   OutputSettings{MaxTextBytes: 40 << 10},

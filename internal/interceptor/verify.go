@@ -10,6 +10,7 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/arguments"
+	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/effect"
 	"github.com/toolsidecar/toolsidecar/internal/policy"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
@@ -95,11 +96,16 @@ func (c *Chain) verify(ctx context.Context, call *pb.Call, session tool.Session)
 	return err == nil || errors.Is(err, journal.ErrNotUnknown), retryAt
 }
 
+// entryOf returns the tool of a recorded call, or nil if that is not there now.
+func (c *Chain) entryOf(ctx context.Context, call *pb.Call) *catalog.Entry {
+	entry, _, _ := c.Catalog.Resolve(ctx, &tool.Request{Name: call.GetResult().GetTool(), Session: wire.SessionOf(call)}, false)
+	return entry
+}
+
 // lingers reports whether the call's tool knows that an attempt is still running.
 func (c *Chain) lingers(ctx context.Context, call *pb.Call) bool {
-	request := tool.Request{Name: call.GetResult().GetTool(), Session: wire.SessionOf(call)}
-	entry, _, err := c.Catalog.Resolve(ctx, &request, false)
-	if err != nil {
+	entry := c.entryOf(ctx, call)
+	if entry == nil {
 		return false
 	}
 	lingerer, ok := entry.Tool.(tool.Lingerer)
@@ -109,8 +115,12 @@ func (c *Chain) lingers(ctx context.Context, call *pb.Call) bool {
 // askVerifier runs the verifying tool through the chain. Planning mode keeps it to a read. It is not
 // held to the scope or the budgets of the session, since the operator chose it and no model did.
 func (c *Chain) askVerifier(ctx context.Context, v *effect.Verify, call *pb.Call, session tool.Session) (applied bool, err error) {
-	facts := policy.Facts{Tool: call.GetResult().GetTool(), Session: new(session), EffectID: call.GetEffectId()}
-	facts.Args = anyArguments.WithDefaults([]byte(call.GetArguments()))
+	facts := policy.Facts{Input: policy.Input{Tool: call.GetResult().GetTool(), Session: new(session)}, EffectID: call.GetEffectId()}
+	schema := anyArguments
+	if entry := c.entryOf(ctx, call); entry != nil {
+		schema = entry.Schema
+	}
+	facts.Args = func() map[string]any { return schema.WithDefaults([]byte(call.GetArguments())) }
 	question, err := v.Question(facts)
 	if err != nil {
 		return false, err

@@ -4,14 +4,13 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math/big"
 	"sync"
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
 	"cel.dev/cel-go/common/types/traits"
-
-	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 var expressionEnvironment = sync.OnceValues(func() (*cel.Env, error) {
@@ -22,14 +21,34 @@ var expressionEnvironment = sync.OnceValues(func() (*cel.Env, error) {
 	return env.Extend(cel.Variable("effect_id", cel.StringType), cel.Variable("output", cel.DynType))
 })
 
-// Expression is a compiled CEL expression that gives a value. It sees tool, args and session as a
+// Expression is a compiled CEL expression that gives a value. It sees what a
 // condition does. Those that verify a call also see effect_id and output.
 type Expression struct {
 	program cel.Program
 }
 
 // UnmarshalText compiles the expression.
-func (e *Expression) UnmarshalText(source []byte) error {
+func (e *Expression) UnmarshalText(source []byte) error { return e.compile(source, false) }
+
+// Amount is an Expression that gives a number.
+type Amount struct{ expression Expression }
+
+// UnmarshalText compiles the expression.
+func (a *Amount) UnmarshalText(source []byte) error { return a.expression.compile(source, true) }
+
+// Value evaluates the amount exactly. It may be a string that holds a number.
+func (a *Amount) Value(f Facts) (*big.Rat, error) {
+	out, err := a.expression.eval(f)
+	if err != nil {
+		return nil, err
+	}
+	if number, ok := exactNumber(out); ok {
+		return number, nil
+	}
+	return nil, errors.New("it is no number")
+}
+
+func (e *Expression) compile(source []byte, wantsNumber bool) error {
 	env, err := expressionEnvironment()
 	if err != nil {
 		return err
@@ -38,24 +57,28 @@ func (e *Expression) UnmarshalText(source []byte) error {
 	if issues.Err() != nil {
 		return fmt.Errorf("the expression does not compile:\n%w", issues.Err())
 	}
-	e.program, err = env.Program(checked, cel.CostLimit(costLimit), exactOperators(checked, false))
+	e.program, err = env.Program(checked, cel.CostLimit(costLimit), exactOperators(checked, wantsNumber))
 	return err
 }
 
-// Facts are what an Expression sees. Args and Output are decoded JSON, with json.Number for numbers.
+// Facts are what an Expression sees.
 type Facts struct {
-	Tool     string
-	Args     map[string]any
-	Session  *tool.Session
+	Input
 	EffectID string
-	Output   any
+	// Output is decoded JSON, with json.Number for numbers.
+	Output any
+}
+
+func (e *Expression) eval(f Facts) (ref.Val, error) {
+	all := variables(f.Input)
+	all["effect_id"], all["output"] = f.EffectID, celValue(f.Output)
+	out, _, err := e.program.Eval(all)
+	return out, err
 }
 
 // Value evaluates the expression, and gives what it yields as decoded JSON.
 func (e *Expression) Value(f Facts) (any, error) {
-	out, _, err := e.program.Eval(map[string]any{
-		"tool": f.Tool, "args": celValue(f.Args), "session": sessionValue(f.Session), "effect_id": f.EffectID, "output": celValue(f.Output),
-	})
+	out, err := e.eval(f)
 	if err != nil {
 		return nil, err
 	}
@@ -102,7 +125,7 @@ func plain(v ref.Val) (any, error) {
 }
 
 // Name evaluates the expression to a text that tells one thing from another. The number 7 and the
-// string "7" give the same, since a model may write either. An empty value names nothing, and is an error.
+// string "7" give the same, since a model may write either.
 func (e *Expression) Name(f Facts) (string, error) {
 	value, err := e.Value(f)
 	if err != nil {
@@ -112,9 +135,6 @@ func (e *Expression) Name(f Facts) (string, error) {
 	case nil:
 		return "", errors.New("it gives null")
 	case string:
-		if value == "" {
-			return "", errors.New("it gives an empty text")
-		}
 		return value, nil
 	}
 	encoded, err := json.Marshal(value)

@@ -26,7 +26,7 @@ func (p *Policy) indexed() *index {
 	}
 	x := &index{byStart: map[string][]filed{}, byEnd: map[string][]filed{}}
 	for i, rule := range p.Rules {
-		if *rule.Decision != tool.Allow && rule.When != nil && rule.When.onCommands {
+		if !rule.Shadow && *rule.Decision != tool.Allow && rule.When != nil && rule.When.onCommands {
 			x.guardsCommands = true
 		}
 		if len(rule.Tools) == 0 {

@@ -28,6 +28,10 @@ type Rule struct {
 	When     *Condition    `yaml:"when"`
 	Decision *tool.Verdict `yaml:"decision"`
 	Reason   string        `yaml:"reason"`
+	// Name stands for the rule in records and metrics. The default is its place in the list.
+	Name string `yaml:"name"`
+	// Shadow makes the rule decide nothing, and record what it would have decided.
+	Shadow bool `yaml:"shadow"`
 }
 
 // Validate refuses a rule that could be mistaken for another.
@@ -58,13 +62,34 @@ type Decision struct {
 	Verdict tool.Verdict
 	// Reason is empty for Allow.
 	Reason string
+	// By names the rule that gave the verdict, or is "policy.default".
+	By string
+	// Shadows holds the verdicts of the rules in shadow mode that match.
+	Shadows []Shadow
 	// Faults holds an error for each condition that could not be evaluated.
 	Faults []error
 }
 
+// Shadow is what something in shadow mode would have decided.
+type Shadow struct {
+	Name    string
+	Verdict tool.Verdict
+	Reason  string
+}
+
+func (r *Rule) name(place int) string { return cmp.Or(r.Name, fmt.Sprintf("policy.rules[%d]", place)) }
+
+// Applies reports whether a condition that restricts calls holds for one: as it is written, or in
+// any reading of it. It also does where it cannot be evaluated.
+func (c *Condition) Applies(in Input) bool {
+	judged := call{Input: in, line: ReadLine(in.Shell), variables: variables(in)}
+	holds, err := judged.anyGives(true, c, judged.line.Suspects, in.Meaning.Readings)
+	return holds || err != nil || c.onCommands && !judged.line.Readable
+}
+
 // Decide gives the strictest verdict among the rules that match, or the default if none does.
 func (p *Policy) Decide(in Input) Decision {
-	d := Decision{Verdict: *cmp.Or(p.Default, &in.Default)}
+	d := Decision{Verdict: *cmp.Or(p.Default, &in.Default), By: "policy.default"}
 	switch {
 	case d.Verdict == tool.Allow:
 	case p.Default == nil:
@@ -86,7 +111,7 @@ func (p *Policy) Decide(in Input) Decision {
 	for _, i := range candidates {
 		rule := &p.Rules[i]
 		verdict := *rule.Decision
-		if matched && verdict >= d.Verdict {
+		if matched && verdict >= d.Verdict && !rule.Shadow {
 			continue
 		}
 		matches, err := c.matches(rule)
@@ -96,8 +121,12 @@ func (p *Policy) Decide(in Input) Decision {
 				`guard an optional key as in has(args.force) && args.force, or args.?force.orValue(false)`, i, in.Tool, matches, err))
 		}
 		switch {
+		case rule.Shadow:
+			if matches {
+				d.Shadows = append(d.Shadows, Shadow{rule.name(i), verdict, rule.Reason})
+			}
 		case matches:
-			matched, d.Verdict = true, verdict
+			matched, d.Verdict, d.By = true, verdict, rule.name(i)
 			d.Reason = cmp.Or(rule.Reason, fmt.Sprintf("policy.rules[%d] says to %s.", i, verdict))
 			if err != nil {
 				d.Reason += " (Its condition could not be evaluated, which counts as a match.)"

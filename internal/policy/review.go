@@ -67,6 +67,9 @@ func (r Rule) String() string {
 	if r.When != nil {
 		words += " when " + r.When.source
 	}
+	if r.Shadow {
+		words += " in shadow mode"
+	}
 	if r.Reason != "" {
 		words += " (" + r.Reason + ")"
 	}

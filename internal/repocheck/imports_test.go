@@ -18,7 +18,7 @@ var layers = [][]string{
 	{
 		"internal/wire", "internal/document", "internal/statedir", "internal/arguments", "internal/policy", "internal/limit",
 		"internal/approval", "internal/store", "internal/sandbox", "internal/egress", "internal/secret", "internal/llm",
-		"internal/breaker", "internal/envelope", "internal/effect",
+		"internal/breaker", "internal/envelope", "internal/effect", "internal/flow",
 	},
 	{"internal/tools"},
 	{"internal/catalog"},
@@ -31,7 +31,7 @@ var layers = [][]string{
 }
 
 // deciders hold decisions as pure functions.
-var deciders = []string{"internal/policy", "internal/limit", "internal/approval", "internal/breaker", "internal/effect", "internal/sandbox/rules"}
+var deciders = []string{"internal/policy", "internal/limit", "internal/approval", "internal/breaker", "internal/effect", "internal/flow", "internal/sandbox/rules"}
 
 func decides(path string) bool {
 	return slices.ContainsFunc(deciders, func(dir string) bool { return under(path, dir) })

@@ -30,7 +30,7 @@ func (s *Scope) redactField(name protoreflect.Name, value string) string {
 	switch name {
 	case "id", "execution_id", "parent_execution_id", "escalation_id", "grant_id", "effect_id", "session_id", "principal", "idempotency_key", "tool":
 		return value // The store finds records by these. No model or tool writes them.
-	case "call_id", "turn_id", "labels", "tool_host_id", "decided_by", "decision_reason":
+	case "call_id", "turn_id", "labels", "tool_host_id", "decided_by", "gated_by", "name", "decision", "decision_reason":
 		return s.set.Redact(value) // A model must not be able to hide these by calling them a password.
 	case "arguments":
 		return s.RedactArguments(value)

@@ -40,6 +40,7 @@ var roles = map[string]Role{
 	pb.SidecarService_ExecuteBatch_FullMethodName:  Agent,
 	pb.SidecarService_Interrupt_FullMethodName:     Agent,
 	pb.SidecarService_StreamBuild_FullMethodName:   Agent,
+	pb.SidecarService_RecordContext_FullMethodName: Agent,
 	pb.SidecarService_CloseSession_FullMethodName:  Agent,
 	pb.SidecarService_GetEscalation_FullMethodName: Agent,
 
@@ -52,6 +53,7 @@ var roles = map[string]Role{
 	pb.SidecarService_ListInstalledTools_FullMethodName: Operator,
 	pb.SidecarService_ResolveCall_FullMethodName:        Operator,
 	pb.SidecarService_AcceptJournalLoss_FullMethodName:  Operator,
+	pb.SidecarService_ListQuotas_FullMethodName:         Operator,
 	pb.SidecarService_RevokeGrant_FullMethodName:        Operator,
 	pb.SidecarService_CreateConsoleLink_FullMethodName:  Operator,
 }

@@ -32,10 +32,12 @@ func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.
 }
 
 func (s *service) CheckTool(ctx context.Context, req *pb.CheckToolRequest) (*pb.CheckToolResponse, error) {
-	result, arguments := s.Chain.Check(ctx, tool.Request{
+	checked := s.Chain.Check(ctx, tool.Request{
 		Name: req.GetTool(), RawArguments: req.GetArguments(), Session: wire.FromSession(req.GetSession()),
 		Duplicate: req.GetDuplicateInMessage(),
 	})
-	shown := text.Head(arguments, 1<<20)
-	return &pb.CheckToolResponse{Result: wire.Result(result), Arguments: shown, ArgumentsTruncated: len(shown) < len(arguments)}, nil
+	shown := text.Head(checked.Arguments, 1<<20)
+	return &pb.CheckToolResponse{
+		Result: wire.Result(checked.Result), Arguments: shown, ArgumentsTruncated: len(shown) < len(checked.Arguments), ShadowDecisions: checked.Shadows,
+	}, nil
 }

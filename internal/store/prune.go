@@ -7,7 +7,9 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
 	"github.com/toolsidecar/toolsidecar/internal/store/effects"
+	"github.com/toolsidecar/toolsidecar/internal/store/exposures"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
+	"github.com/toolsidecar/toolsidecar/internal/store/quotas"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 )
 
@@ -15,7 +17,9 @@ import (
 // rows so that calls get their turn between two.
 var expiries = slices.Concat(
 	effects.Expiries,
+	quotas.Expiries,
 	journal.Expiries,
+	exposures.Expiries,
 	approvals.Expiries,
 )
 

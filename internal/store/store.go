@@ -12,7 +12,9 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
 	"github.com/toolsidecar/toolsidecar/internal/store/effects"
+	"github.com/toolsidecar/toolsidecar/internal/store/exposures"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
+	"github.com/toolsidecar/toolsidecar/internal/store/quotas"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 )
 
@@ -60,6 +62,8 @@ type Store struct {
 	Journal   *journal.Journal
 	Approvals *approvals.Approvals
 	Effects   *effects.Effects
+	Quotas    *quotas.Quotas
+	Exposures *exposures.Exposures
 
 	Options
 	db *sqldb.DB
@@ -80,7 +84,9 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	s := &Store{Options: o, db: db}
 	s.Approvals = approvals.New(db, o.Secrets, o.Now)
 	s.Effects = effects.New(db, o.Now)
-	s.Journal = journal.New(db, o.Now, o.Log, effects.Refund, approvals.Refund)
+	s.Quotas = quotas.New(db, o.Now)
+	s.Exposures = exposures.New(db, o.Now)
+	s.Journal = journal.New(db, o.Now, o.Log, effects.Refund, quotas.Refund, approvals.Refund)
 	if err := s.Journal.CloseOrphans(ctx); err != nil {
 		s.Log.Warn("the store cannot yet close the calls that a crash left open", "error", err)
 		s.orphans = true
@@ -109,7 +115,7 @@ func (s *Store) catchUp(ctx context.Context) error {
 		}
 		s.orphans = false
 	}
-	return s.Journal.SaveUnsaved(ctx)
+	return errors.Join(s.Exposures.SaveUnsaved(ctx), s.Journal.SaveUnsaved(ctx))
 }
 
 // reap ends the leases that have run out, and closes their calls.
@@ -145,7 +151,7 @@ func (s *Store) Close() error {
 	s.workers.Wait()
 	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 	defer cancel()
-	if err := s.Journal.SaveUnsaved(ctx); err != nil {
+	if err := errors.Join(s.Exposures.SaveUnsaved(ctx), s.Journal.SaveUnsaved(ctx)); err != nil {
 		s.Log.Error("some results never reached the journal, and will read as unknown", "error", err)
 	}
 	return s.db.Close(ctx)

@@ -33,6 +33,7 @@ type Metrics struct {
 	journal          *journal.Journal
 	rpcs             *grpcprom.ServerMetrics
 	calls, repairs   *prometheus.CounterVec
+	shadows          *prometheus.CounterVec
 	retries, replays prometheus.Counter
 	seconds          *prometheus.HistogramVec
 	open             prometheus.Gauge
@@ -48,6 +49,7 @@ func NewMetrics(c *catalog.Catalog, j *journal.Journal, sessions func() int) *Me
 	add := promauto.With(prometheus.WrapRegistererWithPrefix("toolsidecar_", m.registry))
 	m.calls = add.NewCounterVec(prometheus.CounterOpts{Name: "calls_total", Help: "Calls that have ended, without replays."}, []string{"tool", "status", "category"})
 	m.repairs = add.NewCounterVec(prometheus.CounterOpts{Name: "repairs_total", Help: "Repairs to names and arguments."}, []string{"kind"})
+	m.shadows = add.NewCounterVec(prometheus.CounterOpts{Name: "shadow_decisions_total", Help: "What rules, quotas and flow in shadow mode would have decided."}, []string{"name", "decision"})
 	m.retries = add.NewCounter(prometheus.CounterOpts{Name: "retries_total", Help: "Attempts after a call's first."})
 	m.replays = add.NewCounter(prometheus.CounterOpts{Name: "replays_total", Help: "Calls that were answered from their idempotency key."})
 	m.open = add.NewGauge(prometheus.GaugeOpts{Name: "open_calls", Help: "Calls that run or wait."})
@@ -100,6 +102,9 @@ func (m *Metrics) count(record journal.Record, spec *tool.Spec) {
 	m.calls.WithLabelValues(name, word(r.GetStatus()), category(r)).Inc()
 	m.seconds.WithLabelValues(name).Observe(r.GetDuration().AsDuration().Seconds())
 	m.retries.Add(float64(max(r.GetAttempts()-1, 0)))
+	for _, shadow := range record.Value().GetShadowDecisions() {
+		m.shadows.WithLabelValues(shadow.GetName(), shadow.GetDecision()).Inc()
+	}
 	for _, repair := range r.GetRepairs() {
 		m.repairs.WithLabelValues(repair.GetKind()).Inc()
 	}

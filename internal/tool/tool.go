@@ -60,6 +60,10 @@ type Spec struct {
 	Cosmetic []string
 	// EffectKey is a CEL expression that says which calls are one effect, where the tool declares one.
 	EffectKey string
+	// Destinations are the dotted paths of the arguments that say where a call sends something.
+	Destinations []string
+	// Relays says that the output is only that of an earlier call of the session.
+	Relays bool
 	// Upstream names the circuit breaker that guards the tool. Empty means none.
 	Upstream string
 

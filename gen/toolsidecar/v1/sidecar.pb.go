@@ -192,6 +192,58 @@ func (ErrorCategory) EnumDescriptor() ([]byte, []int) {
 	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{1}
 }
 
+// Who wrote a text.
+type ContextOrigin int32
+
+const (
+	ContextOrigin_CONTEXT_ORIGIN_UNSPECIFIED ContextOrigin = 0
+	// The session's user. Under flow.trust_user_text it vouches for the values that stand in it.
+	ContextOrigin_CONTEXT_ORIGIN_USER ContextOrigin = 1
+	// Anybody else, as with a retrieved document. It exposes the session.
+	ContextOrigin_CONTEXT_ORIGIN_UNTRUSTED ContextOrigin = 2
+)
+
+// Enum value maps for ContextOrigin.
+var (
+	ContextOrigin_name = map[int32]string{
+		0: "CONTEXT_ORIGIN_UNSPECIFIED",
+		1: "CONTEXT_ORIGIN_USER",
+		2: "CONTEXT_ORIGIN_UNTRUSTED",
+	}
+	ContextOrigin_value = map[string]int32{
+		"CONTEXT_ORIGIN_UNSPECIFIED": 0,
+		"CONTEXT_ORIGIN_USER":        1,
+		"CONTEXT_ORIGIN_UNTRUSTED":   2,
+	}
+)
+
+func (x ContextOrigin) Enum() *ContextOrigin {
+	p := new(ContextOrigin)
+	*p = x
+	return p
+}
+
+func (x ContextOrigin) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (ContextOrigin) Descriptor() protoreflect.EnumDescriptor {
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[2].Descriptor()
+}
+
+func (ContextOrigin) Type() protoreflect.EnumType {
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[2]
+}
+
+func (x ContextOrigin) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use ContextOrigin.Descriptor instead.
+func (ContextOrigin) EnumDescriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{2}
+}
+
 // What became of a call whose outcome was unknown.
 type CallOutcome int32
 
@@ -228,11 +280,11 @@ func (x CallOutcome) String() string {
 }
 
 func (CallOutcome) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[2].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[3].Descriptor()
 }
 
 func (CallOutcome) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[2]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[3]
 }
 
 func (x CallOutcome) Number() protoreflect.EnumNumber {
@@ -241,7 +293,7 @@ func (x CallOutcome) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use CallOutcome.Descriptor instead.
 func (CallOutcome) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{2}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{3}
 }
 
 type EscalationState int32
@@ -284,11 +336,11 @@ func (x EscalationState) String() string {
 }
 
 func (EscalationState) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[3].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[4].Descriptor()
 }
 
 func (EscalationState) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[3]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[4]
 }
 
 func (x EscalationState) Number() protoreflect.EnumNumber {
@@ -297,7 +349,7 @@ func (x EscalationState) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use EscalationState.Descriptor instead.
 func (EscalationState) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{3}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{4}
 }
 
 // How long an approval lasts.
@@ -341,11 +393,11 @@ func (x GrantScope) String() string {
 }
 
 func (GrantScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[4].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[5].Descriptor()
 }
 
 func (GrantScope) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[4]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[5]
 }
 
 func (x GrantScope) Number() protoreflect.EnumNumber {
@@ -354,7 +406,7 @@ func (x GrantScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use GrantScope.Descriptor instead.
 func (GrantScope) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{4}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{5}
 }
 
 type ApprovalDecision int32
@@ -390,11 +442,11 @@ func (x ApprovalDecision) String() string {
 }
 
 func (ApprovalDecision) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[5].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[6].Descriptor()
 }
 
 func (ApprovalDecision) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[5]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[6]
 }
 
 func (x ApprovalDecision) Number() protoreflect.EnumNumber {
@@ -403,7 +455,7 @@ func (x ApprovalDecision) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ApprovalDecision.Descriptor instead.
 func (ApprovalDecision) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{5}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{6}
 }
 
 // Which calls of a batch may run at the same time. Except under ALL, a call that is left waiting
@@ -448,11 +500,11 @@ func (x BatchConcurrency) String() string {
 }
 
 func (BatchConcurrency) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[6].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[7].Descriptor()
 }
 
 func (BatchConcurrency) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[6]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[7]
 }
 
 func (x BatchConcurrency) Number() protoreflect.EnumNumber {
@@ -461,7 +513,7 @@ func (x BatchConcurrency) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BatchConcurrency.Descriptor instead.
 func (BatchConcurrency) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{6}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{7}
 }
 
 // What is built.
@@ -509,11 +561,11 @@ func (x SoftwareType) String() string {
 }
 
 func (SoftwareType) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[7].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[8].Descriptor()
 }
 
 func (SoftwareType) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[7]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[8]
 }
 
 func (x SoftwareType) Number() protoreflect.EnumNumber {
@@ -522,7 +574,7 @@ func (x SoftwareType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SoftwareType.Descriptor instead.
 func (SoftwareType) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{7}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{8}
 }
 
 // What it is written in.
@@ -571,11 +623,11 @@ func (x Language) String() string {
 }
 
 func (Language) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[8].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[9].Descriptor()
 }
 
 func (Language) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[8]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[9]
 }
 
 func (x Language) Number() protoreflect.EnumNumber {
@@ -584,7 +636,7 @@ func (x Language) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Language.Descriptor instead.
 func (Language) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{8}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{9}
 }
 
 // What a build is doing. A failed check leads to FIXING, and from there to BUILDING again.
@@ -648,11 +700,11 @@ func (x BuildPhase) String() string {
 }
 
 func (BuildPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[9].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[10].Descriptor()
 }
 
 func (BuildPhase) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[9]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[10]
 }
 
 func (x BuildPhase) Number() protoreflect.EnumNumber {
@@ -661,7 +713,7 @@ func (x BuildPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BuildPhase.Descriptor instead.
 func (BuildPhase) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{9}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{10}
 }
 
 // Who is calling, and what they may see. These fields can only narrow what the operator allows.
@@ -1585,8 +1637,9 @@ type CheckToolResponse struct {
 	// APPROVAL_REQUIRED. It has no execution_id.
 	Result *ToolResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
 	// The repaired arguments with secrets redacted, cut to 1 MiB.
-	Arguments          string `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
-	ArgumentsTruncated bool   `protobuf:"varint,3,opt,name=arguments_truncated,json=argumentsTruncated,proto3" json:"arguments_truncated,omitempty"`
+	Arguments          string            `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	ArgumentsTruncated bool              `protobuf:"varint,3,opt,name=arguments_truncated,json=argumentsTruncated,proto3" json:"arguments_truncated,omitempty"`
+	ShadowDecisions    []*ShadowDecision `protobuf:"bytes,4,rep,name=shadow_decisions,json=shadowDecisions,proto3" json:"shadow_decisions,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -1640,6 +1693,13 @@ func (x *CheckToolResponse) GetArgumentsTruncated() bool {
 		return x.ArgumentsTruncated
 	}
 	return false
+}
+
+func (x *CheckToolResponse) GetShadowDecisions() []*ShadowDecision {
+	if x != nil {
+		return x.ShadowDecisions
+	}
+	return nil
 }
 
 type ListToolsRequest struct {
@@ -1880,9 +1940,16 @@ type Call struct {
 	// Set once an unknown outcome is settled. The result stays as its caller was given it.
 	Resolution *Resolution `protobuf:"bytes,14,opt,name=resolution,proto3" json:"resolution,omitempty"`
 	// These three are the session's.
-	Labels        map[string]string `protobuf:"bytes,15,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	ToolHostId    string            `protobuf:"bytes,16,opt,name=tool_host_id,json=toolHostId,proto3" json:"tool_host_id,omitempty"`
-	Planning      bool              `protobuf:"varint,17,opt,name=planning,proto3" json:"planning,omitempty"`
+	Labels     map[string]string `protobuf:"bytes,15,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	ToolHostId string            `protobuf:"bytes,16,opt,name=tool_host_id,json=toolHostId,proto3" json:"tool_host_id,omitempty"`
+	Planning   bool              `protobuf:"varint,17,opt,name=planning,proto3" json:"planning,omitempty"`
+	// What the rules, quotas and flow that are in shadow mode would have decided, where they applied.
+	ShadowDecisions []*ShadowDecision `protobuf:"bytes,18,rep,name=shadow_decisions,json=shadowDecisions,proto3" json:"shadow_decisions,omitempty"`
+	// The call could change nothing.
+	ReadOnly bool `protobuf:"varint,19,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	// What made the gate ask or refuse: "policy.rules[2]", "policy.default", a quota's name, "flow",
+	// or "tool" where the tool itself asks.
+	GatedBy       []string `protobuf:"bytes,20,rep,name=gated_by,json=gatedBy,proto3" json:"gated_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2036,6 +2103,361 @@ func (x *Call) GetPlanning() bool {
 	return false
 }
 
+func (x *Call) GetShadowDecisions() []*ShadowDecision {
+	if x != nil {
+		return x.ShadowDecisions
+	}
+	return nil
+}
+
+func (x *Call) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+func (x *Call) GetGatedBy() []string {
+	if x != nil {
+		return x.GatedBy
+	}
+	return nil
+}
+
+type ShadowDecision struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A rule's name or its place, such as "policy.rules[2]"; a quota's name; or "flow".
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// "allow", "ask" or "deny".
+	Decision      string `protobuf:"bytes,2,opt,name=decision,proto3" json:"decision,omitempty"`
+	Reason        string `protobuf:"bytes,3,opt,name=reason,proto3" json:"reason,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ShadowDecision) Reset() {
+	*x = ShadowDecision{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ShadowDecision) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ShadowDecision) ProtoMessage() {}
+
+func (x *ShadowDecision) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ShadowDecision.ProtoReflect.Descriptor instead.
+func (*ShadowDecision) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ShadowDecision) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *ShadowDecision) GetDecision() string {
+	if x != nil {
+		return x.Decision
+	}
+	return ""
+}
+
+func (x *ShadowDecision) GetReason() string {
+	if x != nil {
+		return x.Reason
+	}
+	return ""
+}
+
+type RecordContextRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Session       *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
+	Text          string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	Origin        ContextOrigin          `protobuf:"varint,3,opt,name=origin,proto3,enum=toolsidecar.v1.ContextOrigin" json:"origin,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecordContextRequest) Reset() {
+	*x = RecordContextRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecordContextRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecordContextRequest) ProtoMessage() {}
+
+func (x *RecordContextRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecordContextRequest.ProtoReflect.Descriptor instead.
+func (*RecordContextRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *RecordContextRequest) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *RecordContextRequest) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *RecordContextRequest) GetOrigin() ContextOrigin {
+	if x != nil {
+		return x.Origin
+	}
+	return ContextOrigin_CONTEXT_ORIGIN_UNSPECIFIED
+}
+
+type RecordContextResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RecordContextResponse) Reset() {
+	*x = RecordContextResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RecordContextResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RecordContextResponse) ProtoMessage() {}
+
+func (x *RecordContextResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RecordContextResponse.ProtoReflect.Descriptor instead.
+func (*RecordContextResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{17}
+}
+
+type ListQuotasRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListQuotasRequest) Reset() {
+	*x = ListQuotasRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListQuotasRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListQuotasRequest) ProtoMessage() {}
+
+func (x *ListQuotasRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListQuotasRequest.ProtoReflect.Descriptor instead.
+func (*ListQuotasRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{18}
+}
+
+type ListQuotasResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Uses  []*QuotaUse            `protobuf:"bytes,1,rep,name=uses,proto3" json:"uses,omitempty"`
+	// Some quota has more pools than the 1000 that were used last.
+	Truncated     bool `protobuf:"varint,2,opt,name=truncated,proto3" json:"truncated,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListQuotasResponse) Reset() {
+	*x = ListQuotasResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListQuotasResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListQuotasResponse) ProtoMessage() {}
+
+func (x *ListQuotasResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListQuotasResponse.ProtoReflect.Descriptor instead.
+func (*ListQuotasResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *ListQuotasResponse) GetUses() []*QuotaUse {
+	if x != nil {
+		return x.Uses
+	}
+	return nil
+}
+
+func (x *ListQuotasResponse) GetTruncated() bool {
+	if x != nil {
+		return x.Truncated
+	}
+	return false
+}
+
+// One pool of a quota. A quota that nothing has used is listed once, with nothing used.
+type QuotaUse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Name  string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The value of the quota's "per". Empty where it has one pool.
+	Per string `protobuf:"bytes,2,opt,name=per,proto3" json:"per,omitempty"`
+	// Decimal numbers.
+	Used          string               `protobuf:"bytes,3,opt,name=used,proto3" json:"used,omitempty"`
+	Max           string               `protobuf:"bytes,4,opt,name=max,proto3" json:"max,omitempty"`
+	Window        *durationpb.Duration `protobuf:"bytes,5,opt,name=window,proto3" json:"window,omitempty"`
+	Shadow        bool                 `protobuf:"varint,6,opt,name=shadow,proto3" json:"shadow,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *QuotaUse) Reset() {
+	*x = QuotaUse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *QuotaUse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*QuotaUse) ProtoMessage() {}
+
+func (x *QuotaUse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use QuotaUse.ProtoReflect.Descriptor instead.
+func (*QuotaUse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *QuotaUse) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *QuotaUse) GetPer() string {
+	if x != nil {
+		return x.Per
+	}
+	return ""
+}
+
+func (x *QuotaUse) GetUsed() string {
+	if x != nil {
+		return x.Used
+	}
+	return ""
+}
+
+func (x *QuotaUse) GetMax() string {
+	if x != nil {
+		return x.Max
+	}
+	return ""
+}
+
+func (x *QuotaUse) GetWindow() *durationpb.Duration {
+	if x != nil {
+		return x.Window
+	}
+	return nil
+}
+
+func (x *QuotaUse) GetShadow() bool {
+	if x != nil {
+		return x.Shadow
+	}
+	return false
+}
+
 type Resolution struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Outcome CallOutcome            `protobuf:"varint,1,opt,name=outcome,proto3,enum=toolsidecar.v1.CallOutcome" json:"outcome,omitempty"`
@@ -2051,7 +2473,7 @@ type Resolution struct {
 
 func (x *Resolution) Reset() {
 	*x = Resolution{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[15]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2063,7 +2485,7 @@ func (x *Resolution) String() string {
 func (*Resolution) ProtoMessage() {}
 
 func (x *Resolution) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[15]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2076,7 +2498,7 @@ func (x *Resolution) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resolution.ProtoReflect.Descriptor instead.
 func (*Resolution) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{15}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *Resolution) GetOutcome() CallOutcome {
@@ -2130,7 +2552,7 @@ type ResolveCallRequest struct {
 
 func (x *ResolveCallRequest) Reset() {
 	*x = ResolveCallRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2142,7 +2564,7 @@ func (x *ResolveCallRequest) String() string {
 func (*ResolveCallRequest) ProtoMessage() {}
 
 func (x *ResolveCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2155,7 +2577,7 @@ func (x *ResolveCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveCallRequest.ProtoReflect.Descriptor instead.
 func (*ResolveCallRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{16}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *ResolveCallRequest) GetExecutionId() string {
@@ -2202,7 +2624,7 @@ type ResolveCallResponse struct {
 
 func (x *ResolveCallResponse) Reset() {
 	*x = ResolveCallResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2214,7 +2636,7 @@ func (x *ResolveCallResponse) String() string {
 func (*ResolveCallResponse) ProtoMessage() {}
 
 func (x *ResolveCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2227,7 +2649,7 @@ func (x *ResolveCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveCallResponse.ProtoReflect.Descriptor instead.
 func (*ResolveCallResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{17}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *ResolveCallResponse) GetCall() *Call {
@@ -2245,7 +2667,7 @@ type AcceptJournalLossRequest struct {
 
 func (x *AcceptJournalLossRequest) Reset() {
 	*x = AcceptJournalLossRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2257,7 +2679,7 @@ func (x *AcceptJournalLossRequest) String() string {
 func (*AcceptJournalLossRequest) ProtoMessage() {}
 
 func (x *AcceptJournalLossRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2270,7 +2692,7 @@ func (x *AcceptJournalLossRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptJournalLossRequest.ProtoReflect.Descriptor instead.
 func (*AcceptJournalLossRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{18}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{24}
 }
 
 type AcceptJournalLossResponse struct {
@@ -2283,7 +2705,7 @@ type AcceptJournalLossResponse struct {
 
 func (x *AcceptJournalLossResponse) Reset() {
 	*x = AcceptJournalLossResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2295,7 +2717,7 @@ func (x *AcceptJournalLossResponse) String() string {
 func (*AcceptJournalLossResponse) ProtoMessage() {}
 
 func (x *AcceptJournalLossResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2308,7 +2730,7 @@ func (x *AcceptJournalLossResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptJournalLossResponse.ProtoReflect.Descriptor instead.
 func (*AcceptJournalLossResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{19}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *AcceptJournalLossResponse) GetWasDamaged() bool {
@@ -2330,7 +2752,7 @@ type Dispatch struct {
 
 func (x *Dispatch) Reset() {
 	*x = Dispatch{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2342,7 +2764,7 @@ func (x *Dispatch) String() string {
 func (*Dispatch) ProtoMessage() {}
 
 func (x *Dispatch) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2355,7 +2777,7 @@ func (x *Dispatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dispatch.ProtoReflect.Descriptor instead.
 func (*Dispatch) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{20}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *Dispatch) GetStartTime() *timestamppb.Timestamp {
@@ -2388,7 +2810,7 @@ type GetCallRequest struct {
 
 func (x *GetCallRequest) Reset() {
 	*x = GetCallRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2400,7 +2822,7 @@ func (x *GetCallRequest) String() string {
 func (*GetCallRequest) ProtoMessage() {}
 
 func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2413,7 +2835,7 @@ func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallRequest.ProtoReflect.Descriptor instead.
 func (*GetCallRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{21}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *GetCallRequest) GetExecutionId() string {
@@ -2432,7 +2854,7 @@ type GetCallResponse struct {
 
 func (x *GetCallResponse) Reset() {
 	*x = GetCallResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2444,7 +2866,7 @@ func (x *GetCallResponse) String() string {
 func (*GetCallResponse) ProtoMessage() {}
 
 func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2457,7 +2879,7 @@ func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallResponse.ProtoReflect.Descriptor instead.
 func (*GetCallResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{22}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *GetCallResponse) GetCall() *Call {
@@ -2492,7 +2914,7 @@ type ListCallsRequest struct {
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2504,7 +2926,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2517,7 +2939,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{23}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *ListCallsRequest) GetSessionId() string {
@@ -2597,7 +3019,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2609,7 +3031,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2622,7 +3044,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{24}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListCallsResponse) GetCalls() []*Call {
@@ -2678,7 +3100,7 @@ type Escalation struct {
 
 func (x *Escalation) Reset() {
 	*x = Escalation{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2690,7 +3112,7 @@ func (x *Escalation) String() string {
 func (*Escalation) ProtoMessage() {}
 
 func (x *Escalation) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2703,7 +3125,7 @@ func (x *Escalation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Escalation.ProtoReflect.Descriptor instead.
 func (*Escalation) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{25}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *Escalation) GetId() string {
@@ -2820,7 +3242,7 @@ type GetEscalationRequest struct {
 
 func (x *GetEscalationRequest) Reset() {
 	*x = GetEscalationRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2832,7 +3254,7 @@ func (x *GetEscalationRequest) String() string {
 func (*GetEscalationRequest) ProtoMessage() {}
 
 func (x *GetEscalationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2845,7 +3267,7 @@ func (x *GetEscalationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEscalationRequest.ProtoReflect.Descriptor instead.
 func (*GetEscalationRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{26}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *GetEscalationRequest) GetEscalationId() string {
@@ -2864,7 +3286,7 @@ type GetEscalationResponse struct {
 
 func (x *GetEscalationResponse) Reset() {
 	*x = GetEscalationResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2876,7 +3298,7 @@ func (x *GetEscalationResponse) String() string {
 func (*GetEscalationResponse) ProtoMessage() {}
 
 func (x *GetEscalationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2889,7 +3311,7 @@ func (x *GetEscalationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEscalationResponse.ProtoReflect.Descriptor instead.
 func (*GetEscalationResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{27}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *GetEscalationResponse) GetEscalation() *Escalation {
@@ -2917,7 +3339,7 @@ type ApproveEscalationRequest struct {
 
 func (x *ApproveEscalationRequest) Reset() {
 	*x = ApproveEscalationRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2929,7 +3351,7 @@ func (x *ApproveEscalationRequest) String() string {
 func (*ApproveEscalationRequest) ProtoMessage() {}
 
 func (x *ApproveEscalationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2942,7 +3364,7 @@ func (x *ApproveEscalationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveEscalationRequest.ProtoReflect.Descriptor instead.
 func (*ApproveEscalationRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{28}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ApproveEscalationRequest) GetEscalationId() string {
@@ -3002,7 +3424,7 @@ type GrantReach struct {
 
 func (x *GrantReach) Reset() {
 	*x = GrantReach{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3014,7 +3436,7 @@ func (x *GrantReach) String() string {
 func (*GrantReach) ProtoMessage() {}
 
 func (x *GrantReach) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3027,7 +3449,7 @@ func (x *GrantReach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantReach.ProtoReflect.Descriptor instead.
 func (*GrantReach) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{29}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *GrantReach) GetWholeTool() bool {
@@ -3062,7 +3484,7 @@ type ApproveEscalationResponse struct {
 
 func (x *ApproveEscalationResponse) Reset() {
 	*x = ApproveEscalationResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3074,7 +3496,7 @@ func (x *ApproveEscalationResponse) String() string {
 func (*ApproveEscalationResponse) ProtoMessage() {}
 
 func (x *ApproveEscalationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3087,7 +3509,7 @@ func (x *ApproveEscalationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveEscalationResponse.ProtoReflect.Descriptor instead.
 func (*ApproveEscalationResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{30}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *ApproveEscalationResponse) GetEscalation() *Escalation {
@@ -3126,7 +3548,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3138,7 +3560,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3151,7 +3573,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{31}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Grant) GetId() string {
@@ -3239,7 +3661,7 @@ type ListEscalationsRequest struct {
 
 func (x *ListEscalationsRequest) Reset() {
 	*x = ListEscalationsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3251,7 +3673,7 @@ func (x *ListEscalationsRequest) String() string {
 func (*ListEscalationsRequest) ProtoMessage() {}
 
 func (x *ListEscalationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3264,7 +3686,7 @@ func (x *ListEscalationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEscalationsRequest.ProtoReflect.Descriptor instead.
 func (*ListEscalationsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{32}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListEscalationsRequest) GetState() EscalationState {
@@ -3307,7 +3729,7 @@ type ListEscalationsResponse struct {
 
 func (x *ListEscalationsResponse) Reset() {
 	*x = ListEscalationsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3319,7 +3741,7 @@ func (x *ListEscalationsResponse) String() string {
 func (*ListEscalationsResponse) ProtoMessage() {}
 
 func (x *ListEscalationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3332,7 +3754,7 @@ func (x *ListEscalationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEscalationsResponse.ProtoReflect.Descriptor instead.
 func (*ListEscalationsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{33}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListEscalationsResponse) GetEscalations() []*Escalation {
@@ -3357,7 +3779,7 @@ type WatchEscalationsRequest struct {
 
 func (x *WatchEscalationsRequest) Reset() {
 	*x = WatchEscalationsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3369,7 +3791,7 @@ func (x *WatchEscalationsRequest) String() string {
 func (*WatchEscalationsRequest) ProtoMessage() {}
 
 func (x *WatchEscalationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3382,7 +3804,7 @@ func (x *WatchEscalationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEscalationsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEscalationsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{34}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{40}
 }
 
 type WatchEscalationsResponse struct {
@@ -3395,7 +3817,7 @@ type WatchEscalationsResponse struct {
 
 func (x *WatchEscalationsResponse) Reset() {
 	*x = WatchEscalationsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3407,7 +3829,7 @@ func (x *WatchEscalationsResponse) String() string {
 func (*WatchEscalationsResponse) ProtoMessage() {}
 
 func (x *WatchEscalationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3420,7 +3842,7 @@ func (x *WatchEscalationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEscalationsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEscalationsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{35}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *WatchEscalationsResponse) GetEscalation() *Escalation {
@@ -3443,7 +3865,7 @@ type ListGrantsRequest struct {
 
 func (x *ListGrantsRequest) Reset() {
 	*x = ListGrantsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3455,7 +3877,7 @@ func (x *ListGrantsRequest) String() string {
 func (*ListGrantsRequest) ProtoMessage() {}
 
 func (x *ListGrantsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3468,7 +3890,7 @@ func (x *ListGrantsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGrantsRequest.ProtoReflect.Descriptor instead.
 func (*ListGrantsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{36}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListGrantsRequest) GetSessionId() string {
@@ -3504,7 +3926,7 @@ type ListGrantsResponse struct {
 
 func (x *ListGrantsResponse) Reset() {
 	*x = ListGrantsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3516,7 +3938,7 @@ func (x *ListGrantsResponse) String() string {
 func (*ListGrantsResponse) ProtoMessage() {}
 
 func (x *ListGrantsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3529,7 +3951,7 @@ func (x *ListGrantsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGrantsResponse.ProtoReflect.Descriptor instead.
 func (*ListGrantsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{37}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListGrantsResponse) GetGrants() []*Grant {
@@ -3555,7 +3977,7 @@ type RevokeGrantRequest struct {
 
 func (x *RevokeGrantRequest) Reset() {
 	*x = RevokeGrantRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3567,7 +3989,7 @@ func (x *RevokeGrantRequest) String() string {
 func (*RevokeGrantRequest) ProtoMessage() {}
 
 func (x *RevokeGrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3580,7 +4002,7 @@ func (x *RevokeGrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeGrantRequest.ProtoReflect.Descriptor instead.
 func (*RevokeGrantRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{38}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *RevokeGrantRequest) GetGrantId() string {
@@ -3598,7 +4020,7 @@ type RevokeGrantResponse struct {
 
 func (x *RevokeGrantResponse) Reset() {
 	*x = RevokeGrantResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3610,7 +4032,7 @@ func (x *RevokeGrantResponse) String() string {
 func (*RevokeGrantResponse) ProtoMessage() {}
 
 func (x *RevokeGrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3623,7 +4045,7 @@ func (x *RevokeGrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeGrantResponse.ProtoReflect.Descriptor instead.
 func (*RevokeGrantResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{39}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{45}
 }
 
 type CreateConsoleLinkRequest struct {
@@ -3636,7 +4058,7 @@ type CreateConsoleLinkRequest struct {
 
 func (x *CreateConsoleLinkRequest) Reset() {
 	*x = CreateConsoleLinkRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3648,7 +4070,7 @@ func (x *CreateConsoleLinkRequest) String() string {
 func (*CreateConsoleLinkRequest) ProtoMessage() {}
 
 func (x *CreateConsoleLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3661,7 +4083,7 @@ func (x *CreateConsoleLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsoleLinkRequest.ProtoReflect.Descriptor instead.
 func (*CreateConsoleLinkRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{40}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *CreateConsoleLinkRequest) GetOperator() string {
@@ -3682,7 +4104,7 @@ type CreateConsoleLinkResponse struct {
 
 func (x *CreateConsoleLinkResponse) Reset() {
 	*x = CreateConsoleLinkResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3694,7 +4116,7 @@ func (x *CreateConsoleLinkResponse) String() string {
 func (*CreateConsoleLinkResponse) ProtoMessage() {}
 
 func (x *CreateConsoleLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3707,7 +4129,7 @@ func (x *CreateConsoleLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsoleLinkResponse.ProtoReflect.Descriptor instead.
 func (*CreateConsoleLinkResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{41}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *CreateConsoleLinkResponse) GetUrl() string {
@@ -3742,7 +4164,7 @@ type ExecuteBatchRequest struct {
 
 func (x *ExecuteBatchRequest) Reset() {
 	*x = ExecuteBatchRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3754,7 +4176,7 @@ func (x *ExecuteBatchRequest) String() string {
 func (*ExecuteBatchRequest) ProtoMessage() {}
 
 func (x *ExecuteBatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3767,7 +4189,7 @@ func (x *ExecuteBatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteBatchRequest.ProtoReflect.Descriptor instead.
 func (*ExecuteBatchRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{42}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ExecuteBatchRequest) GetCalls() []*BatchCall {
@@ -3830,7 +4252,7 @@ type BatchCall struct {
 
 func (x *BatchCall) Reset() {
 	*x = BatchCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3842,7 +4264,7 @@ func (x *BatchCall) String() string {
 func (*BatchCall) ProtoMessage() {}
 
 func (x *BatchCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3855,7 +4277,7 @@ func (x *BatchCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchCall.ProtoReflect.Descriptor instead.
 func (*BatchCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{43}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *BatchCall) GetTool() string {
@@ -3892,7 +4314,7 @@ type ExecuteBatchResponse struct {
 
 func (x *ExecuteBatchResponse) Reset() {
 	*x = ExecuteBatchResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3904,7 +4326,7 @@ func (x *ExecuteBatchResponse) String() string {
 func (*ExecuteBatchResponse) ProtoMessage() {}
 
 func (x *ExecuteBatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3917,7 +4339,7 @@ func (x *ExecuteBatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteBatchResponse.ProtoReflect.Descriptor instead.
 func (*ExecuteBatchResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{44}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *ExecuteBatchResponse) GetEvent() isExecuteBatchResponse_Event {
@@ -3972,7 +4394,7 @@ type BatchAccepted struct {
 
 func (x *BatchAccepted) Reset() {
 	*x = BatchAccepted{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3984,7 +4406,7 @@ func (x *BatchAccepted) String() string {
 func (*BatchAccepted) ProtoMessage() {}
 
 func (x *BatchAccepted) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3997,7 +4419,7 @@ func (x *BatchAccepted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchAccepted.ProtoReflect.Descriptor instead.
 func (*BatchAccepted) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{45}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *BatchAccepted) GetCalls() []*AcceptedCall {
@@ -4025,7 +4447,7 @@ type AcceptedCall struct {
 
 func (x *AcceptedCall) Reset() {
 	*x = AcceptedCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4037,7 +4459,7 @@ func (x *AcceptedCall) String() string {
 func (*AcceptedCall) ProtoMessage() {}
 
 func (x *AcceptedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4050,7 +4472,7 @@ func (x *AcceptedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptedCall.ProtoReflect.Descriptor instead.
 func (*AcceptedCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{46}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *AcceptedCall) GetCallId() string {
@@ -4101,7 +4523,7 @@ type InterruptRequest struct {
 
 func (x *InterruptRequest) Reset() {
 	*x = InterruptRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4113,7 +4535,7 @@ func (x *InterruptRequest) String() string {
 func (*InterruptRequest) ProtoMessage() {}
 
 func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4126,7 +4548,7 @@ func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptRequest.ProtoReflect.Descriptor instead.
 func (*InterruptRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{47}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *InterruptRequest) GetSessionId() string {
@@ -4151,7 +4573,7 @@ type InterruptResponse struct {
 
 func (x *InterruptResponse) Reset() {
 	*x = InterruptResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4163,7 +4585,7 @@ func (x *InterruptResponse) String() string {
 func (*InterruptResponse) ProtoMessage() {}
 
 func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4176,7 +4598,7 @@ func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptResponse.ProtoReflect.Descriptor instead.
 func (*InterruptResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{48}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{54}
 }
 
 type CloseSessionRequest struct {
@@ -4189,7 +4611,7 @@ type CloseSessionRequest struct {
 
 func (x *CloseSessionRequest) Reset() {
 	*x = CloseSessionRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4201,7 +4623,7 @@ func (x *CloseSessionRequest) String() string {
 func (*CloseSessionRequest) ProtoMessage() {}
 
 func (x *CloseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4214,7 +4636,7 @@ func (x *CloseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionRequest.ProtoReflect.Descriptor instead.
 func (*CloseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{49}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *CloseSessionRequest) GetSessionId() string {
@@ -4232,7 +4654,7 @@ type CloseSessionResponse struct {
 
 func (x *CloseSessionResponse) Reset() {
 	*x = CloseSessionResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4244,7 +4666,7 @@ func (x *CloseSessionResponse) String() string {
 func (*CloseSessionResponse) ProtoMessage() {}
 
 func (x *CloseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4257,7 +4679,7 @@ func (x *CloseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionResponse.ProtoReflect.Descriptor instead.
 func (*CloseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{50}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{56}
 }
 
 type ServeToolsRequest struct {
@@ -4273,7 +4695,7 @@ type ServeToolsRequest struct {
 
 func (x *ServeToolsRequest) Reset() {
 	*x = ServeToolsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4285,7 +4707,7 @@ func (x *ServeToolsRequest) String() string {
 func (*ServeToolsRequest) ProtoMessage() {}
 
 func (x *ServeToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4298,7 +4720,7 @@ func (x *ServeToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeToolsRequest.ProtoReflect.Descriptor instead.
 func (*ServeToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{51}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ServeToolsRequest) GetMessage() isServeToolsRequest_Message {
@@ -4360,7 +4782,7 @@ type ToolRegistration struct {
 
 func (x *ToolRegistration) Reset() {
 	*x = ToolRegistration{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4372,7 +4794,7 @@ func (x *ToolRegistration) String() string {
 func (*ToolRegistration) ProtoMessage() {}
 
 func (x *ToolRegistration) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4385,7 +4807,7 @@ func (x *ToolRegistration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRegistration.ProtoReflect.Descriptor instead.
 func (*ToolRegistration) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{52}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ToolRegistration) GetToolHostId() string {
@@ -4430,7 +4852,7 @@ type HostedTool struct {
 
 func (x *HostedTool) Reset() {
 	*x = HostedTool{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4442,7 +4864,7 @@ func (x *HostedTool) String() string {
 func (*HostedTool) ProtoMessage() {}
 
 func (x *HostedTool) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4455,7 +4877,7 @@ func (x *HostedTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedTool.ProtoReflect.Descriptor instead.
 func (*HostedTool) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{53}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *HostedTool) GetName() string {
@@ -4527,7 +4949,7 @@ type HostedResult struct {
 
 func (x *HostedResult) Reset() {
 	*x = HostedResult{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4539,7 +4961,7 @@ func (x *HostedResult) String() string {
 func (*HostedResult) ProtoMessage() {}
 
 func (x *HostedResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4552,7 +4974,7 @@ func (x *HostedResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedResult.ProtoReflect.Descriptor instead.
 func (*HostedResult) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{54}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *HostedResult) GetDispatchId() uint64 {
@@ -4611,7 +5033,7 @@ type ServeToolsResponse struct {
 
 func (x *ServeToolsResponse) Reset() {
 	*x = ServeToolsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4623,7 +5045,7 @@ func (x *ServeToolsResponse) String() string {
 func (*ServeToolsResponse) ProtoMessage() {}
 
 func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4636,7 +5058,7 @@ func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeToolsResponse.ProtoReflect.Descriptor instead.
 func (*ServeToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{55}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *ServeToolsResponse) GetEvent() isServeToolsResponse_Event {
@@ -4704,7 +5126,7 @@ type ToolsRegistered struct {
 
 func (x *ToolsRegistered) Reset() {
 	*x = ToolsRegistered{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4716,7 +5138,7 @@ func (x *ToolsRegistered) String() string {
 func (*ToolsRegistered) ProtoMessage() {}
 
 func (x *ToolsRegistered) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4729,7 +5151,7 @@ func (x *ToolsRegistered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolsRegistered.ProtoReflect.Descriptor instead.
 func (*ToolsRegistered) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{56}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{62}
 }
 
 // One attempt at a call that has passed the gate.
@@ -4759,7 +5181,7 @@ type HostedCall struct {
 
 func (x *HostedCall) Reset() {
 	*x = HostedCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4771,7 +5193,7 @@ func (x *HostedCall) String() string {
 func (*HostedCall) ProtoMessage() {}
 
 func (x *HostedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4784,7 +5206,7 @@ func (x *HostedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedCall.ProtoReflect.Descriptor instead.
 func (*HostedCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{57}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *HostedCall) GetDispatchId() uint64 {
@@ -4867,7 +5289,7 @@ type HostedCancel struct {
 
 func (x *HostedCancel) Reset() {
 	*x = HostedCancel{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4879,7 +5301,7 @@ func (x *HostedCancel) String() string {
 func (*HostedCancel) ProtoMessage() {}
 
 func (x *HostedCancel) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4892,7 +5314,7 @@ func (x *HostedCancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedCancel.ProtoReflect.Descriptor instead.
 func (*HostedCancel) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{58}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *HostedCancel) GetDispatchId() uint64 {
@@ -4916,7 +5338,7 @@ type InstallToolRequest struct {
 
 func (x *InstallToolRequest) Reset() {
 	*x = InstallToolRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4928,7 +5350,7 @@ func (x *InstallToolRequest) String() string {
 func (*InstallToolRequest) ProtoMessage() {}
 
 func (x *InstallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4941,7 +5363,7 @@ func (x *InstallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallToolRequest.ProtoReflect.Descriptor instead.
 func (*InstallToolRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{59}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *InstallToolRequest) GetName() string {
@@ -4976,7 +5398,7 @@ type InstallToolResponse struct {
 
 func (x *InstallToolResponse) Reset() {
 	*x = InstallToolResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4988,7 +5410,7 @@ func (x *InstallToolResponse) String() string {
 func (*InstallToolResponse) ProtoMessage() {}
 
 func (x *InstallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5001,7 +5423,7 @@ func (x *InstallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallToolResponse.ProtoReflect.Descriptor instead.
 func (*InstallToolResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{60}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *InstallToolResponse) GetTool() *InstalledTool {
@@ -5038,7 +5460,7 @@ type InstalledTool struct {
 
 func (x *InstalledTool) Reset() {
 	*x = InstalledTool{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5050,7 +5472,7 @@ func (x *InstalledTool) String() string {
 func (*InstalledTool) ProtoMessage() {}
 
 func (x *InstalledTool) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5063,7 +5485,7 @@ func (x *InstalledTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstalledTool.ProtoReflect.Descriptor instead.
 func (*InstalledTool) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{61}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *InstalledTool) GetName() string {
@@ -5138,7 +5560,7 @@ type RemoveToolRequest struct {
 
 func (x *RemoveToolRequest) Reset() {
 	*x = RemoveToolRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5150,7 +5572,7 @@ func (x *RemoveToolRequest) String() string {
 func (*RemoveToolRequest) ProtoMessage() {}
 
 func (x *RemoveToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5163,7 +5585,7 @@ func (x *RemoveToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveToolRequest.ProtoReflect.Descriptor instead.
 func (*RemoveToolRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{62}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *RemoveToolRequest) GetName() string {
@@ -5181,7 +5603,7 @@ type RemoveToolResponse struct {
 
 func (x *RemoveToolResponse) Reset() {
 	*x = RemoveToolResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5193,7 +5615,7 @@ func (x *RemoveToolResponse) String() string {
 func (*RemoveToolResponse) ProtoMessage() {}
 
 func (x *RemoveToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5206,7 +5628,7 @@ func (x *RemoveToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveToolResponse.ProtoReflect.Descriptor instead.
 func (*RemoveToolResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{63}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{69}
 }
 
 type ListInstalledToolsRequest struct {
@@ -5220,7 +5642,7 @@ type ListInstalledToolsRequest struct {
 
 func (x *ListInstalledToolsRequest) Reset() {
 	*x = ListInstalledToolsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5232,7 +5654,7 @@ func (x *ListInstalledToolsRequest) String() string {
 func (*ListInstalledToolsRequest) ProtoMessage() {}
 
 func (x *ListInstalledToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5245,7 +5667,7 @@ func (x *ListInstalledToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstalledToolsRequest.ProtoReflect.Descriptor instead.
 func (*ListInstalledToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{64}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *ListInstalledToolsRequest) GetPageSize() int32 {
@@ -5272,7 +5694,7 @@ type ListInstalledToolsResponse struct {
 
 func (x *ListInstalledToolsResponse) Reset() {
 	*x = ListInstalledToolsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5284,7 +5706,7 @@ func (x *ListInstalledToolsResponse) String() string {
 func (*ListInstalledToolsResponse) ProtoMessage() {}
 
 func (x *ListInstalledToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5297,7 +5719,7 @@ func (x *ListInstalledToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstalledToolsResponse.ProtoReflect.Descriptor instead.
 func (*ListInstalledToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{65}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *ListInstalledToolsResponse) GetTools() []*InstalledTool {
@@ -5336,7 +5758,7 @@ type BuildRequirement struct {
 
 func (x *BuildRequirement) Reset() {
 	*x = BuildRequirement{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5348,7 +5770,7 @@ func (x *BuildRequirement) String() string {
 func (*BuildRequirement) ProtoMessage() {}
 
 func (x *BuildRequirement) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5361,7 +5783,7 @@ func (x *BuildRequirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildRequirement.ProtoReflect.Descriptor instead.
 func (*BuildRequirement) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{66}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *BuildRequirement) GetName() string {
@@ -5432,7 +5854,7 @@ type BuildRepair struct {
 
 func (x *BuildRepair) Reset() {
 	*x = BuildRepair{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5444,7 +5866,7 @@ func (x *BuildRepair) String() string {
 func (*BuildRepair) ProtoMessage() {}
 
 func (x *BuildRepair) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5457,7 +5879,7 @@ func (x *BuildRepair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildRepair.ProtoReflect.Descriptor instead.
 func (*BuildRepair) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{67}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *BuildRepair) GetBuildId() string {
@@ -5501,7 +5923,7 @@ type StreamBuildRequest struct {
 
 func (x *StreamBuildRequest) Reset() {
 	*x = StreamBuildRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5513,7 +5935,7 @@ func (x *StreamBuildRequest) String() string {
 func (*StreamBuildRequest) ProtoMessage() {}
 
 func (x *StreamBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5526,7 +5948,7 @@ func (x *StreamBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamBuildRequest.ProtoReflect.Descriptor instead.
 func (*StreamBuildRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{68}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *StreamBuildRequest) GetInput() isStreamBuildRequest_Input {
@@ -5662,7 +6084,7 @@ type StreamBuildResponse struct {
 
 func (x *StreamBuildResponse) Reset() {
 	*x = StreamBuildResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5674,7 +6096,7 @@ func (x *StreamBuildResponse) String() string {
 func (*StreamBuildResponse) ProtoMessage() {}
 
 func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5687,7 +6109,7 @@ func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamBuildResponse.ProtoReflect.Descriptor instead.
 func (*StreamBuildResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{69}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *StreamBuildResponse) GetSequence() int64 {
@@ -5779,7 +6201,7 @@ type BuildStarted struct {
 
 func (x *BuildStarted) Reset() {
 	*x = BuildStarted{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5791,7 +6213,7 @@ func (x *BuildStarted) String() string {
 func (*BuildStarted) ProtoMessage() {}
 
 func (x *BuildStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5804,7 +6226,7 @@ func (x *BuildStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildStarted.ProtoReflect.Descriptor instead.
 func (*BuildStarted) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{70}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *BuildStarted) GetBuildId() string {
@@ -5828,7 +6250,7 @@ type BuildLog struct {
 
 func (x *BuildLog) Reset() {
 	*x = BuildLog{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5840,7 +6262,7 @@ func (x *BuildLog) String() string {
 func (*BuildLog) ProtoMessage() {}
 
 func (x *BuildLog) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5853,7 +6275,7 @@ func (x *BuildLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildLog.ProtoReflect.Descriptor instead.
 func (*BuildLog) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{71}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *BuildLog) GetTime() *timestamppb.Timestamp {
@@ -5928,7 +6350,7 @@ type BuildResult struct {
 
 func (x *BuildResult) Reset() {
 	*x = BuildResult{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5940,7 +6362,7 @@ func (x *BuildResult) String() string {
 func (*BuildResult) ProtoMessage() {}
 
 func (x *BuildResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5953,7 +6375,7 @@ func (x *BuildResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildResult.ProtoReflect.Descriptor instead.
 func (*BuildResult) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{72}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *BuildResult) GetStatus() CallStatus {
@@ -6093,7 +6515,7 @@ type TokenUsage struct {
 
 func (x *TokenUsage) Reset() {
 	*x = TokenUsage{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6105,7 +6527,7 @@ func (x *TokenUsage) String() string {
 func (*TokenUsage) ProtoMessage() {}
 
 func (x *TokenUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6118,7 +6540,7 @@ func (x *TokenUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenUsage.ProtoReflect.Descriptor instead.
 func (*TokenUsage) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{73}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *TokenUsage) GetInputTokens() int64 {
@@ -6225,11 +6647,12 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x04tool\x18\x01 \x01(\tR\x04tool\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x121\n" +
 	"\asession\x18\x03 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x120\n" +
-	"\x14duplicate_in_message\x18\x04 \x01(\bR\x12duplicateInMessage\"\x96\x01\n" +
+	"\x14duplicate_in_message\x18\x04 \x01(\bR\x12duplicateInMessage\"\xe1\x01\n" +
 	"\x11CheckToolResponse\x122\n" +
 	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x12/\n" +
-	"\x13arguments_truncated\x18\x03 \x01(\bR\x12argumentsTruncated\"\xb4\x01\n" +
+	"\x13arguments_truncated\x18\x03 \x01(\bR\x12argumentsTruncated\x12I\n" +
+	"\x10shadow_decisions\x18\x04 \x03(\v2\x1e.toolsidecar.v1.ShadowDecisionR\x0fshadowDecisions\"\xb4\x01\n" +
 	"\x10ListToolsRequest\x121\n" +
 	"\asession\x18\x01 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x12\x1e\n" +
 	"\x05query\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x05query\x12$\n" +
@@ -6247,7 +6670,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
 	"idempotent\x18\x05 \x01(\bR\n" +
 	"idempotent\x12\x16\n" +
-	"\x06source\x18\x06 \x01(\tR\x06source\"\xeb\x05\n" +
+	"\x06source\x18\x06 \x01(\tR\x06source\"\xee\x06\n" +
 	"\x04Call\x12\x1c\n" +
 	"\targuments\x18\x01 \x01(\tR\targuments\x122\n" +
 	"\x06result\x18\x02 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x128\n" +
@@ -6273,10 +6696,33 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x06labels\x18\x0f \x03(\v2 .toolsidecar.v1.Call.LabelsEntryR\x06labels\x12 \n" +
 	"\ftool_host_id\x18\x10 \x01(\tR\n" +
 	"toolHostId\x12\x1a\n" +
-	"\bplanning\x18\x11 \x01(\bR\bplanning\x1a9\n" +
+	"\bplanning\x18\x11 \x01(\bR\bplanning\x12I\n" +
+	"\x10shadow_decisions\x18\x12 \x03(\v2\x1e.toolsidecar.v1.ShadowDecisionR\x0fshadowDecisions\x12\x1b\n" +
+	"\tread_only\x18\x13 \x01(\bR\breadOnly\x12\x19\n" +
+	"\bgated_by\x18\x14 \x03(\tR\agatedBy\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\xcb\x01\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"X\n" +
+	"\x0eShadowDecision\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
+	"\bdecision\x18\x02 \x01(\tR\bdecision\x12\x16\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xa1\x01\n" +
+	"\x14RecordContextRequest\x121\n" +
+	"\asession\x18\x01 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\x12B\n" +
+	"\x06origin\x18\x03 \x01(\x0e2\x1d.toolsidecar.v1.ContextOriginB\v\xbaH\b\xc8\x01\x01\x82\x01\x02\x10\x01R\x06origin\"\x17\n" +
+	"\x15RecordContextResponse\"\x13\n" +
+	"\x11ListQuotasRequest\"`\n" +
+	"\x12ListQuotasResponse\x12,\n" +
+	"\x04uses\x18\x01 \x03(\v2\x18.toolsidecar.v1.QuotaUseR\x04uses\x12\x1c\n" +
+	"\ttruncated\x18\x02 \x01(\bR\ttruncated\"\xa1\x01\n" +
+	"\bQuotaUse\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\x12\x10\n" +
+	"\x03per\x18\x02 \x01(\tR\x03per\x12\x12\n" +
+	"\x04used\x18\x03 \x01(\tR\x04used\x12\x10\n" +
+	"\x03max\x18\x04 \x01(\tR\x03max\x121\n" +
+	"\x06window\x18\x05 \x01(\v2\x19.google.protobuf.DurationR\x06window\x12\x16\n" +
+	"\x06shadow\x18\x06 \x01(\bR\x06shadow\"\xcb\x01\n" +
 	"\n" +
 	"Resolution\x125\n" +
 	"\aoutcome\x18\x01 \x01(\x0e2\x1b.toolsidecar.v1.CallOutcomeR\aoutcome\x12\x12\n" +
@@ -6651,7 +7097,11 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x1eERROR_CATEGORY_SANDBOX_FAILURE\x10\r\x12%\n" +
 	"!ERROR_CATEGORY_RESOURCE_EXHAUSTED\x10\x0e\x12\x1c\n" +
 	"\x18ERROR_CATEGORY_CANCELLED\x10\x0f\x12\"\n" +
-	"\x1eERROR_CATEGORY_EXECUTION_ERROR\x10\x10*c\n" +
+	"\x1eERROR_CATEGORY_EXECUTION_ERROR\x10\x10*f\n" +
+	"\rContextOrigin\x12\x1e\n" +
+	"\x1aCONTEXT_ORIGIN_UNSPECIFIED\x10\x00\x12\x17\n" +
+	"\x13CONTEXT_ORIGIN_USER\x10\x01\x12\x1c\n" +
+	"\x18CONTEXT_ORIGIN_UNTRUSTED\x10\x02*c\n" +
 	"\vCallOutcome\x12\x1c\n" +
 	"\x18CALL_OUTCOME_UNSPECIFIED\x10\x00\x12\x18\n" +
 	"\x14CALL_OUTCOME_APPLIED\x10\x01\x12\x1c\n" +
@@ -6706,7 +7156,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x15BUILD_PHASE_PACKAGING\x10\t\x12\x18\n" +
 	"\x14BUILD_PHASE_COMPLETE\x10\n" +
 	"\x12\x16\n" +
-	"\x12BUILD_PHASE_FAILED\x10\v2\xef\x0f\n" +
+	"\x12BUILD_PHASE_FAILED\x10\v2\xa2\x11\n" +
 	"\x0eSidecarService\x12V\n" +
 	"\vExecuteTool\x12\".toolsidecar.v1.ExecuteToolRequest\x1a#.toolsidecar.v1.ExecuteToolResponse\x12[\n" +
 	"\fExecuteBatch\x12#.toolsidecar.v1.ExecuteBatchRequest\x1a$.toolsidecar.v1.ExecuteBatchResponse0\x01\x12P\n" +
@@ -6718,6 +7168,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\tListCalls\x12 .toolsidecar.v1.ListCallsRequest\x1a!.toolsidecar.v1.ListCallsResponse\x12P\n" +
 	"\tInterrupt\x12 .toolsidecar.v1.InterruptRequest\x1a!.toolsidecar.v1.InterruptResponse\x12Y\n" +
 	"\fCloseSession\x12#.toolsidecar.v1.CloseSessionRequest\x1a$.toolsidecar.v1.CloseSessionResponse\x12\\\n" +
+	"\rRecordContext\x12$.toolsidecar.v1.RecordContextRequest\x1a%.toolsidecar.v1.RecordContextResponse\x12\\\n" +
 	"\rGetEscalation\x12$.toolsidecar.v1.GetEscalationRequest\x1a%.toolsidecar.v1.GetEscalationResponse\x12X\n" +
 	"\vStreamBuild\x12\".toolsidecar.v1.StreamBuildRequest\x1a#.toolsidecar.v1.StreamBuildResponse0\x01\x12h\n" +
 	"\x11ApproveEscalation\x12(.toolsidecar.v1.ApproveEscalationRequest\x1a).toolsidecar.v1.ApproveEscalationResponse\x12b\n" +
@@ -6728,7 +7179,9 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\vRevokeGrant\x12\".toolsidecar.v1.RevokeGrantRequest\x1a#.toolsidecar.v1.RevokeGrantResponse\x12h\n" +
 	"\x11CreateConsoleLink\x12(.toolsidecar.v1.CreateConsoleLinkRequest\x1a).toolsidecar.v1.CreateConsoleLinkResponse\x12V\n" +
 	"\vResolveCall\x12\".toolsidecar.v1.ResolveCallRequest\x1a#.toolsidecar.v1.ResolveCallResponse\x12h\n" +
-	"\x11AcceptJournalLoss\x12(.toolsidecar.v1.AcceptJournalLossRequest\x1a).toolsidecar.v1.AcceptJournalLossResponse\x12V\n" +
+	"\x11AcceptJournalLoss\x12(.toolsidecar.v1.AcceptJournalLossRequest\x1a).toolsidecar.v1.AcceptJournalLossResponse\x12S\n" +
+	"\n" +
+	"ListQuotas\x12!.toolsidecar.v1.ListQuotasRequest\x1a\".toolsidecar.v1.ListQuotasResponse\x12V\n" +
 	"\vInstallTool\x12\".toolsidecar.v1.InstallToolRequest\x1a#.toolsidecar.v1.InstallToolResponse\x12S\n" +
 	"\n" +
 	"RemoveTool\x12!.toolsidecar.v1.RemoveToolRequest\x1a\".toolsidecar.v1.RemoveToolResponse\x12k\n" +
@@ -6746,251 +7199,268 @@ func file_toolsidecar_v1_sidecar_proto_rawDescGZIP() []byte {
 	return file_toolsidecar_v1_sidecar_proto_rawDescData
 }
 
-var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 10)
-var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 76)
+var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 11)
+var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 82)
 var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(CallStatus)(0),                    // 0: toolsidecar.v1.CallStatus
 	(ErrorCategory)(0),                 // 1: toolsidecar.v1.ErrorCategory
-	(CallOutcome)(0),                   // 2: toolsidecar.v1.CallOutcome
-	(EscalationState)(0),               // 3: toolsidecar.v1.EscalationState
-	(GrantScope)(0),                    // 4: toolsidecar.v1.GrantScope
-	(ApprovalDecision)(0),              // 5: toolsidecar.v1.ApprovalDecision
-	(BatchConcurrency)(0),              // 6: toolsidecar.v1.BatchConcurrency
-	(SoftwareType)(0),                  // 7: toolsidecar.v1.SoftwareType
-	(Language)(0),                      // 8: toolsidecar.v1.Language
-	(BuildPhase)(0),                    // 9: toolsidecar.v1.BuildPhase
-	(*Session)(nil),                    // 10: toolsidecar.v1.Session
-	(*ToolPatterns)(nil),               // 11: toolsidecar.v1.ToolPatterns
-	(*RetryPolicy)(nil),                // 12: toolsidecar.v1.RetryPolicy
-	(*ExecuteToolRequest)(nil),         // 13: toolsidecar.v1.ExecuteToolRequest
-	(*ExecuteToolResponse)(nil),        // 14: toolsidecar.v1.ExecuteToolResponse
-	(*ToolResult)(nil),                 // 15: toolsidecar.v1.ToolResult
-	(*ContentPart)(nil),                // 16: toolsidecar.v1.ContentPart
-	(*ToolError)(nil),                  // 17: toolsidecar.v1.ToolError
-	(*Repair)(nil),                     // 18: toolsidecar.v1.Repair
-	(*CheckToolRequest)(nil),           // 19: toolsidecar.v1.CheckToolRequest
-	(*CheckToolResponse)(nil),          // 20: toolsidecar.v1.CheckToolResponse
-	(*ListToolsRequest)(nil),           // 21: toolsidecar.v1.ListToolsRequest
-	(*ListToolsResponse)(nil),          // 22: toolsidecar.v1.ListToolsResponse
-	(*Tool)(nil),                       // 23: toolsidecar.v1.Tool
-	(*Call)(nil),                       // 24: toolsidecar.v1.Call
-	(*Resolution)(nil),                 // 25: toolsidecar.v1.Resolution
-	(*ResolveCallRequest)(nil),         // 26: toolsidecar.v1.ResolveCallRequest
-	(*ResolveCallResponse)(nil),        // 27: toolsidecar.v1.ResolveCallResponse
-	(*AcceptJournalLossRequest)(nil),   // 28: toolsidecar.v1.AcceptJournalLossRequest
-	(*AcceptJournalLossResponse)(nil),  // 29: toolsidecar.v1.AcceptJournalLossResponse
-	(*Dispatch)(nil),                   // 30: toolsidecar.v1.Dispatch
-	(*GetCallRequest)(nil),             // 31: toolsidecar.v1.GetCallRequest
-	(*GetCallResponse)(nil),            // 32: toolsidecar.v1.GetCallResponse
-	(*ListCallsRequest)(nil),           // 33: toolsidecar.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),          // 34: toolsidecar.v1.ListCallsResponse
-	(*Escalation)(nil),                 // 35: toolsidecar.v1.Escalation
-	(*GetEscalationRequest)(nil),       // 36: toolsidecar.v1.GetEscalationRequest
-	(*GetEscalationResponse)(nil),      // 37: toolsidecar.v1.GetEscalationResponse
-	(*ApproveEscalationRequest)(nil),   // 38: toolsidecar.v1.ApproveEscalationRequest
-	(*GrantReach)(nil),                 // 39: toolsidecar.v1.GrantReach
-	(*ApproveEscalationResponse)(nil),  // 40: toolsidecar.v1.ApproveEscalationResponse
-	(*Grant)(nil),                      // 41: toolsidecar.v1.Grant
-	(*ListEscalationsRequest)(nil),     // 42: toolsidecar.v1.ListEscalationsRequest
-	(*ListEscalationsResponse)(nil),    // 43: toolsidecar.v1.ListEscalationsResponse
-	(*WatchEscalationsRequest)(nil),    // 44: toolsidecar.v1.WatchEscalationsRequest
-	(*WatchEscalationsResponse)(nil),   // 45: toolsidecar.v1.WatchEscalationsResponse
-	(*ListGrantsRequest)(nil),          // 46: toolsidecar.v1.ListGrantsRequest
-	(*ListGrantsResponse)(nil),         // 47: toolsidecar.v1.ListGrantsResponse
-	(*RevokeGrantRequest)(nil),         // 48: toolsidecar.v1.RevokeGrantRequest
-	(*RevokeGrantResponse)(nil),        // 49: toolsidecar.v1.RevokeGrantResponse
-	(*CreateConsoleLinkRequest)(nil),   // 50: toolsidecar.v1.CreateConsoleLinkRequest
-	(*CreateConsoleLinkResponse)(nil),  // 51: toolsidecar.v1.CreateConsoleLinkResponse
-	(*ExecuteBatchRequest)(nil),        // 52: toolsidecar.v1.ExecuteBatchRequest
-	(*BatchCall)(nil),                  // 53: toolsidecar.v1.BatchCall
-	(*ExecuteBatchResponse)(nil),       // 54: toolsidecar.v1.ExecuteBatchResponse
-	(*BatchAccepted)(nil),              // 55: toolsidecar.v1.BatchAccepted
-	(*AcceptedCall)(nil),               // 56: toolsidecar.v1.AcceptedCall
-	(*InterruptRequest)(nil),           // 57: toolsidecar.v1.InterruptRequest
-	(*InterruptResponse)(nil),          // 58: toolsidecar.v1.InterruptResponse
-	(*CloseSessionRequest)(nil),        // 59: toolsidecar.v1.CloseSessionRequest
-	(*CloseSessionResponse)(nil),       // 60: toolsidecar.v1.CloseSessionResponse
-	(*ServeToolsRequest)(nil),          // 61: toolsidecar.v1.ServeToolsRequest
-	(*ToolRegistration)(nil),           // 62: toolsidecar.v1.ToolRegistration
-	(*HostedTool)(nil),                 // 63: toolsidecar.v1.HostedTool
-	(*HostedResult)(nil),               // 64: toolsidecar.v1.HostedResult
-	(*ServeToolsResponse)(nil),         // 65: toolsidecar.v1.ServeToolsResponse
-	(*ToolsRegistered)(nil),            // 66: toolsidecar.v1.ToolsRegistered
-	(*HostedCall)(nil),                 // 67: toolsidecar.v1.HostedCall
-	(*HostedCancel)(nil),               // 68: toolsidecar.v1.HostedCancel
-	(*InstallToolRequest)(nil),         // 69: toolsidecar.v1.InstallToolRequest
-	(*InstallToolResponse)(nil),        // 70: toolsidecar.v1.InstallToolResponse
-	(*InstalledTool)(nil),              // 71: toolsidecar.v1.InstalledTool
-	(*RemoveToolRequest)(nil),          // 72: toolsidecar.v1.RemoveToolRequest
-	(*RemoveToolResponse)(nil),         // 73: toolsidecar.v1.RemoveToolResponse
-	(*ListInstalledToolsRequest)(nil),  // 74: toolsidecar.v1.ListInstalledToolsRequest
-	(*ListInstalledToolsResponse)(nil), // 75: toolsidecar.v1.ListInstalledToolsResponse
-	(*BuildRequirement)(nil),           // 76: toolsidecar.v1.BuildRequirement
-	(*BuildRepair)(nil),                // 77: toolsidecar.v1.BuildRepair
-	(*StreamBuildRequest)(nil),         // 78: toolsidecar.v1.StreamBuildRequest
-	(*StreamBuildResponse)(nil),        // 79: toolsidecar.v1.StreamBuildResponse
-	(*BuildStarted)(nil),               // 80: toolsidecar.v1.BuildStarted
-	(*BuildLog)(nil),                   // 81: toolsidecar.v1.BuildLog
-	(*BuildResult)(nil),                // 82: toolsidecar.v1.BuildResult
-	(*TokenUsage)(nil),                 // 83: toolsidecar.v1.TokenUsage
-	nil,                                // 84: toolsidecar.v1.Session.LabelsEntry
-	nil,                                // 85: toolsidecar.v1.Call.LabelsEntry
-	(*durationpb.Duration)(nil),        // 86: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 87: google.protobuf.Timestamp
+	(ContextOrigin)(0),                 // 2: toolsidecar.v1.ContextOrigin
+	(CallOutcome)(0),                   // 3: toolsidecar.v1.CallOutcome
+	(EscalationState)(0),               // 4: toolsidecar.v1.EscalationState
+	(GrantScope)(0),                    // 5: toolsidecar.v1.GrantScope
+	(ApprovalDecision)(0),              // 6: toolsidecar.v1.ApprovalDecision
+	(BatchConcurrency)(0),              // 7: toolsidecar.v1.BatchConcurrency
+	(SoftwareType)(0),                  // 8: toolsidecar.v1.SoftwareType
+	(Language)(0),                      // 9: toolsidecar.v1.Language
+	(BuildPhase)(0),                    // 10: toolsidecar.v1.BuildPhase
+	(*Session)(nil),                    // 11: toolsidecar.v1.Session
+	(*ToolPatterns)(nil),               // 12: toolsidecar.v1.ToolPatterns
+	(*RetryPolicy)(nil),                // 13: toolsidecar.v1.RetryPolicy
+	(*ExecuteToolRequest)(nil),         // 14: toolsidecar.v1.ExecuteToolRequest
+	(*ExecuteToolResponse)(nil),        // 15: toolsidecar.v1.ExecuteToolResponse
+	(*ToolResult)(nil),                 // 16: toolsidecar.v1.ToolResult
+	(*ContentPart)(nil),                // 17: toolsidecar.v1.ContentPart
+	(*ToolError)(nil),                  // 18: toolsidecar.v1.ToolError
+	(*Repair)(nil),                     // 19: toolsidecar.v1.Repair
+	(*CheckToolRequest)(nil),           // 20: toolsidecar.v1.CheckToolRequest
+	(*CheckToolResponse)(nil),          // 21: toolsidecar.v1.CheckToolResponse
+	(*ListToolsRequest)(nil),           // 22: toolsidecar.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),          // 23: toolsidecar.v1.ListToolsResponse
+	(*Tool)(nil),                       // 24: toolsidecar.v1.Tool
+	(*Call)(nil),                       // 25: toolsidecar.v1.Call
+	(*ShadowDecision)(nil),             // 26: toolsidecar.v1.ShadowDecision
+	(*RecordContextRequest)(nil),       // 27: toolsidecar.v1.RecordContextRequest
+	(*RecordContextResponse)(nil),      // 28: toolsidecar.v1.RecordContextResponse
+	(*ListQuotasRequest)(nil),          // 29: toolsidecar.v1.ListQuotasRequest
+	(*ListQuotasResponse)(nil),         // 30: toolsidecar.v1.ListQuotasResponse
+	(*QuotaUse)(nil),                   // 31: toolsidecar.v1.QuotaUse
+	(*Resolution)(nil),                 // 32: toolsidecar.v1.Resolution
+	(*ResolveCallRequest)(nil),         // 33: toolsidecar.v1.ResolveCallRequest
+	(*ResolveCallResponse)(nil),        // 34: toolsidecar.v1.ResolveCallResponse
+	(*AcceptJournalLossRequest)(nil),   // 35: toolsidecar.v1.AcceptJournalLossRequest
+	(*AcceptJournalLossResponse)(nil),  // 36: toolsidecar.v1.AcceptJournalLossResponse
+	(*Dispatch)(nil),                   // 37: toolsidecar.v1.Dispatch
+	(*GetCallRequest)(nil),             // 38: toolsidecar.v1.GetCallRequest
+	(*GetCallResponse)(nil),            // 39: toolsidecar.v1.GetCallResponse
+	(*ListCallsRequest)(nil),           // 40: toolsidecar.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),          // 41: toolsidecar.v1.ListCallsResponse
+	(*Escalation)(nil),                 // 42: toolsidecar.v1.Escalation
+	(*GetEscalationRequest)(nil),       // 43: toolsidecar.v1.GetEscalationRequest
+	(*GetEscalationResponse)(nil),      // 44: toolsidecar.v1.GetEscalationResponse
+	(*ApproveEscalationRequest)(nil),   // 45: toolsidecar.v1.ApproveEscalationRequest
+	(*GrantReach)(nil),                 // 46: toolsidecar.v1.GrantReach
+	(*ApproveEscalationResponse)(nil),  // 47: toolsidecar.v1.ApproveEscalationResponse
+	(*Grant)(nil),                      // 48: toolsidecar.v1.Grant
+	(*ListEscalationsRequest)(nil),     // 49: toolsidecar.v1.ListEscalationsRequest
+	(*ListEscalationsResponse)(nil),    // 50: toolsidecar.v1.ListEscalationsResponse
+	(*WatchEscalationsRequest)(nil),    // 51: toolsidecar.v1.WatchEscalationsRequest
+	(*WatchEscalationsResponse)(nil),   // 52: toolsidecar.v1.WatchEscalationsResponse
+	(*ListGrantsRequest)(nil),          // 53: toolsidecar.v1.ListGrantsRequest
+	(*ListGrantsResponse)(nil),         // 54: toolsidecar.v1.ListGrantsResponse
+	(*RevokeGrantRequest)(nil),         // 55: toolsidecar.v1.RevokeGrantRequest
+	(*RevokeGrantResponse)(nil),        // 56: toolsidecar.v1.RevokeGrantResponse
+	(*CreateConsoleLinkRequest)(nil),   // 57: toolsidecar.v1.CreateConsoleLinkRequest
+	(*CreateConsoleLinkResponse)(nil),  // 58: toolsidecar.v1.CreateConsoleLinkResponse
+	(*ExecuteBatchRequest)(nil),        // 59: toolsidecar.v1.ExecuteBatchRequest
+	(*BatchCall)(nil),                  // 60: toolsidecar.v1.BatchCall
+	(*ExecuteBatchResponse)(nil),       // 61: toolsidecar.v1.ExecuteBatchResponse
+	(*BatchAccepted)(nil),              // 62: toolsidecar.v1.BatchAccepted
+	(*AcceptedCall)(nil),               // 63: toolsidecar.v1.AcceptedCall
+	(*InterruptRequest)(nil),           // 64: toolsidecar.v1.InterruptRequest
+	(*InterruptResponse)(nil),          // 65: toolsidecar.v1.InterruptResponse
+	(*CloseSessionRequest)(nil),        // 66: toolsidecar.v1.CloseSessionRequest
+	(*CloseSessionResponse)(nil),       // 67: toolsidecar.v1.CloseSessionResponse
+	(*ServeToolsRequest)(nil),          // 68: toolsidecar.v1.ServeToolsRequest
+	(*ToolRegistration)(nil),           // 69: toolsidecar.v1.ToolRegistration
+	(*HostedTool)(nil),                 // 70: toolsidecar.v1.HostedTool
+	(*HostedResult)(nil),               // 71: toolsidecar.v1.HostedResult
+	(*ServeToolsResponse)(nil),         // 72: toolsidecar.v1.ServeToolsResponse
+	(*ToolsRegistered)(nil),            // 73: toolsidecar.v1.ToolsRegistered
+	(*HostedCall)(nil),                 // 74: toolsidecar.v1.HostedCall
+	(*HostedCancel)(nil),               // 75: toolsidecar.v1.HostedCancel
+	(*InstallToolRequest)(nil),         // 76: toolsidecar.v1.InstallToolRequest
+	(*InstallToolResponse)(nil),        // 77: toolsidecar.v1.InstallToolResponse
+	(*InstalledTool)(nil),              // 78: toolsidecar.v1.InstalledTool
+	(*RemoveToolRequest)(nil),          // 79: toolsidecar.v1.RemoveToolRequest
+	(*RemoveToolResponse)(nil),         // 80: toolsidecar.v1.RemoveToolResponse
+	(*ListInstalledToolsRequest)(nil),  // 81: toolsidecar.v1.ListInstalledToolsRequest
+	(*ListInstalledToolsResponse)(nil), // 82: toolsidecar.v1.ListInstalledToolsResponse
+	(*BuildRequirement)(nil),           // 83: toolsidecar.v1.BuildRequirement
+	(*BuildRepair)(nil),                // 84: toolsidecar.v1.BuildRepair
+	(*StreamBuildRequest)(nil),         // 85: toolsidecar.v1.StreamBuildRequest
+	(*StreamBuildResponse)(nil),        // 86: toolsidecar.v1.StreamBuildResponse
+	(*BuildStarted)(nil),               // 87: toolsidecar.v1.BuildStarted
+	(*BuildLog)(nil),                   // 88: toolsidecar.v1.BuildLog
+	(*BuildResult)(nil),                // 89: toolsidecar.v1.BuildResult
+	(*TokenUsage)(nil),                 // 90: toolsidecar.v1.TokenUsage
+	nil,                                // 91: toolsidecar.v1.Session.LabelsEntry
+	nil,                                // 92: toolsidecar.v1.Call.LabelsEntry
+	(*durationpb.Duration)(nil),        // 93: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 94: google.protobuf.Timestamp
 }
 var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
-	84,  // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
-	11,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
-	86,  // 2: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
-	86,  // 3: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
-	10,  // 4: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
-	12,  // 5: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	86,  // 6: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
-	86,  // 7: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
-	15,  // 8: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	91,  // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
+	12,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
+	93,  // 2: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
+	93,  // 3: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	11,  // 4: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
+	13,  // 5: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	93,  // 6: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
+	93,  // 7: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
+	16,  // 8: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	0,   // 9: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
-	16,  // 10: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
-	17,  // 11: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
+	17,  // 10: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
+	18,  // 11: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
 	1,   // 12: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
-	18,  // 13: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
-	35,  // 14: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
-	86,  // 15: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	19,  // 13: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
+	42,  // 14: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
+	93,  // 15: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
 	1,   // 16: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	86,  // 17: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
-	10,  // 18: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
-	15,  // 19: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
-	10,  // 20: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
-	23,  // 21: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
-	15,  // 22: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
-	30,  // 23: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	87,  // 24: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	86,  // 25: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
-	25,  // 26: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
-	85,  // 27: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
-	2,   // 28: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
-	87,  // 29: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
-	2,   // 30: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
-	24,  // 31: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
-	87,  // 32: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	86,  // 33: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
-	17,  // 34: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
-	24,  // 35: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
-	0,   // 36: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	87,  // 37: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
-	24,  // 38: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
-	10,  // 39: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
-	3,   // 40: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	87,  // 41: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	87,  // 42: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	87,  // 43: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
-	4,   // 44: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
-	35,  // 45: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	5,   // 46: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
-	4,   // 47: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
-	39,  // 48: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
-	35,  // 49: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	41,  // 50: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
-	4,   // 51: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
-	39,  // 52: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	87,  // 53: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	87,  // 54: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
-	3,   // 55: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
-	35,  // 56: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
-	35,  // 57: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	41,  // 58: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
-	87,  // 59: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
-	53,  // 60: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
-	6,   // 61: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
-	10,  // 62: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
-	12,  // 63: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	86,  // 64: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	86,  // 65: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
-	55,  // 66: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
-	15,  // 67: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
-	56,  // 68: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
-	62,  // 69: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
-	64,  // 70: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
-	63,  // 71: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
-	16,  // 72: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
-	17,  // 73: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
-	66,  // 74: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
-	67,  // 75: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
-	68,  // 76: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
-	10,  // 77: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
-	86,  // 78: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
-	71,  // 79: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
-	71,  // 80: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
-	7,   // 81: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
-	8,   // 82: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
-	76,  // 83: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	77,  // 84: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
-	7,   // 85: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
-	8,   // 86: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
-	10,  // 87: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
-	86,  // 88: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
-	80,  // 89: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
-	81,  // 90: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
-	35,  // 91: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	82,  // 92: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
-	87,  // 93: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
-	9,   // 94: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
-	0,   // 95: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
-	17,  // 96: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
-	35,  // 97: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
-	76,  // 98: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	81,  // 99: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
-	87,  // 100: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
-	87,  // 101: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
-	83,  // 102: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
-	13,  // 103: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	52,  // 104: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	19,  // 105: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	21,  // 106: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	61,  // 107: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
-	31,  // 108: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	33,  // 109: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	57,  // 110: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	59,  // 111: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	36,  // 112: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	78,  // 113: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
-	38,  // 114: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	42,  // 115: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	44,  // 116: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	46,  // 117: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	48,  // 118: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	50,  // 119: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
-	26,  // 120: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
-	28,  // 121: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
-	69,  // 122: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
-	72,  // 123: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
-	74,  // 124: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
-	14,  // 125: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	54,  // 126: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	20,  // 127: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	22,  // 128: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	65,  // 129: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
-	32,  // 130: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	34,  // 131: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	58,  // 132: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	60,  // 133: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	37,  // 134: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	79,  // 135: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
-	40,  // 136: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	43,  // 137: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	45,  // 138: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	47,  // 139: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	49,  // 140: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	51,  // 141: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
-	27,  // 142: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
-	29,  // 143: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
-	70,  // 144: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
-	73,  // 145: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
-	75,  // 146: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
-	125, // [125:147] is the sub-list for method output_type
-	103, // [103:125] is the sub-list for method input_type
-	103, // [103:103] is the sub-list for extension type_name
-	103, // [103:103] is the sub-list for extension extendee
-	0,   // [0:103] is the sub-list for field type_name
+	93,  // 17: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	11,  // 18: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
+	16,  // 19: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	26,  // 20: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	11,  // 21: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
+	24,  // 22: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
+	16,  // 23: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
+	37,  // 24: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
+	94,  // 25: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	93,  // 26: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
+	32,  // 27: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
+	92,  // 28: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
+	26,  // 29: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	11,  // 30: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
+	2,   // 31: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
+	31,  // 32: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
+	93,  // 33: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
+	3,   // 34: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
+	94,  // 35: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
+	3,   // 36: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
+	25,  // 37: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
+	94,  // 38: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	93,  // 39: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	18,  // 40: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
+	25,  // 41: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
+	0,   // 42: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
+	94,  // 43: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	25,  // 44: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
+	11,  // 45: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
+	4,   // 46: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
+	94,  // 47: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	94,  // 48: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	94,  // 49: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	5,   // 50: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
+	42,  // 51: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	6,   // 52: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
+	5,   // 53: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
+	46,  // 54: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
+	42,  // 55: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	48,  // 56: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
+	5,   // 57: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
+	46,  // 58: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
+	94,  // 59: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	94,  // 60: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	4,   // 61: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
+	42,  // 62: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	42,  // 63: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	48,  // 64: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
+	94,  // 65: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
+	60,  // 66: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	7,   // 67: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
+	11,  // 68: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
+	13,  // 69: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	93,  // 70: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	93,  // 71: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	62,  // 72: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
+	16,  // 73: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
+	63,  // 74: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
+	69,  // 75: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
+	71,  // 76: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
+	70,  // 77: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
+	17,  // 78: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
+	18,  // 79: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
+	73,  // 80: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
+	74,  // 81: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
+	75,  // 82: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
+	11,  // 83: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
+	93,  // 84: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	78,  // 85: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
+	78,  // 86: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
+	8,   // 87: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
+	9,   // 88: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
+	83,  // 89: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	84,  // 90: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
+	8,   // 91: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
+	9,   // 92: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
+	11,  // 93: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
+	93,  // 94: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
+	87,  // 95: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
+	88,  // 96: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
+	42,  // 97: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	89,  // 98: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
+	94,  // 99: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
+	10,  // 100: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
+	0,   // 101: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
+	18,  // 102: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
+	42,  // 103: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
+	83,  // 104: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	88,  // 105: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
+	94,  // 106: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
+	94,  // 107: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
+	90,  // 108: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
+	14,  // 109: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	59,  // 110: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	20,  // 111: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	22,  // 112: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	68,  // 113: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	38,  // 114: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	40,  // 115: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	64,  // 116: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	66,  // 117: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	27,  // 118: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
+	43,  // 119: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	85,  // 120: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
+	45,  // 121: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	49,  // 122: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	51,  // 123: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	53,  // 124: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	55,  // 125: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	57,  // 126: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
+	33,  // 127: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
+	35,  // 128: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
+	29,  // 129: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
+	76,  // 130: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
+	79,  // 131: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
+	81,  // 132: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
+	15,  // 133: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	61,  // 134: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	21,  // 135: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	23,  // 136: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	72,  // 137: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	39,  // 138: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	41,  // 139: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	65,  // 140: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	67,  // 141: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	28,  // 142: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
+	44,  // 143: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	86,  // 144: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
+	47,  // 145: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	50,  // 146: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	52,  // 147: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	54,  // 148: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	56,  // 149: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	58,  // 150: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
+	34,  // 151: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
+	36,  // 152: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
+	30,  // 153: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
+	77,  // 154: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
+	80,  // 155: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
+	82,  // 156: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
+	133, // [133:157] is the sub-list for method output_type
+	109, // [109:133] is the sub-list for method input_type
+	109, // [109:109] is the sub-list for extension type_name
+	109, // [109:109] is the sub-list for extension extendee
+	0,   // [0:109] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }
@@ -6998,26 +7468,26 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 	if File_toolsidecar_v1_sidecar_proto != nil {
 		return
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[44].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[50].OneofWrappers = []any{
 		(*ExecuteBatchResponse_Accepted)(nil),
 		(*ExecuteBatchResponse_Result)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[51].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[57].OneofWrappers = []any{
 		(*ServeToolsRequest_Registration)(nil),
 		(*ServeToolsRequest_Result)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[55].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[61].OneofWrappers = []any{
 		(*ServeToolsResponse_Registered)(nil),
 		(*ServeToolsResponse_Call)(nil),
 		(*ServeToolsResponse_Cancel)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[68].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[74].OneofWrappers = []any{
 		(*StreamBuildRequest_Description)(nil),
 		(*StreamBuildRequest_Requirement)(nil),
 		(*StreamBuildRequest_SourceDir)(nil),
 		(*StreamBuildRequest_Repair)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[69].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[75].OneofWrappers = []any{
 		(*StreamBuildResponse_Started)(nil),
 		(*StreamBuildResponse_Log)(nil),
 		(*StreamBuildResponse_Escalation)(nil),
@@ -7028,8 +7498,8 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolsidecar_v1_sidecar_proto_rawDesc), len(file_toolsidecar_v1_sidecar_proto_rawDesc)),
-			NumEnums:      10,
-			NumMessages:   76,
+			NumEnums:      11,
+			NumMessages:   82,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -36,6 +36,7 @@ const (
 	SidecarService_ListCalls_FullMethodName          = "/toolsidecar.v1.SidecarService/ListCalls"
 	SidecarService_Interrupt_FullMethodName          = "/toolsidecar.v1.SidecarService/Interrupt"
 	SidecarService_CloseSession_FullMethodName       = "/toolsidecar.v1.SidecarService/CloseSession"
+	SidecarService_RecordContext_FullMethodName      = "/toolsidecar.v1.SidecarService/RecordContext"
 	SidecarService_GetEscalation_FullMethodName      = "/toolsidecar.v1.SidecarService/GetEscalation"
 	SidecarService_StreamBuild_FullMethodName        = "/toolsidecar.v1.SidecarService/StreamBuild"
 	SidecarService_ApproveEscalation_FullMethodName  = "/toolsidecar.v1.SidecarService/ApproveEscalation"
@@ -46,6 +47,7 @@ const (
 	SidecarService_CreateConsoleLink_FullMethodName  = "/toolsidecar.v1.SidecarService/CreateConsoleLink"
 	SidecarService_ResolveCall_FullMethodName        = "/toolsidecar.v1.SidecarService/ResolveCall"
 	SidecarService_AcceptJournalLoss_FullMethodName  = "/toolsidecar.v1.SidecarService/AcceptJournalLoss"
+	SidecarService_ListQuotas_FullMethodName         = "/toolsidecar.v1.SidecarService/ListQuotas"
 	SidecarService_InstallTool_FullMethodName        = "/toolsidecar.v1.SidecarService/InstallTool"
 	SidecarService_RemoveTool_FullMethodName         = "/toolsidecar.v1.SidecarService/RemoveTool"
 	SidecarService_ListInstalledTools_FullMethodName = "/toolsidecar.v1.SidecarService/ListInstalledTools"
@@ -79,6 +81,9 @@ type SidecarServiceClient interface {
 	// Interrupts a session, and ends its processes, pending escalations and grants. Its budgets, keys
 	// and denials stay.
 	CloseSession(ctx context.Context, in *CloseSessionRequest, opts ...grpc.CallOption) (*CloseSessionResponse, error)
+	// Tells the gate of text that the model is given and that no tool wrote. It does nothing while
+	// flow.mode is off.
+	RecordContext(ctx context.Context, in *RecordContextRequest, opts ...grpc.CallOption) (*RecordContextResponse, error)
 	// Reads one escalation, with its arguments whole.
 	GetEscalation(ctx context.Context, in *GetEscalationRequest, opts ...grpc.CallOption) (*GetEscalationResponse, error)
 	// Builds software and verifies it. It passes the gate as the tool build_software, whose default is
@@ -104,6 +109,8 @@ type SidecarServiceClient interface {
 	// Operator. Lets writes run again after the journal was found to have lost records. A call whose
 	// record was lost runs a second time if it is sent again.
 	AcceptJournalLoss(ctx context.Context, in *AcceptJournalLossRequest, opts ...grpc.CallOption) (*AcceptJournalLossResponse, error)
+	// Operator. Lists what each pool of each quota has used.
+	ListQuotas(ctx context.Context, in *ListQuotasRequest, opts ...grpc.CallOption) (*ListQuotasResponse, error)
 	// Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
 	// still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
 	// another source's tool ALREADY_EXISTS; neither changes anything.
@@ -218,6 +225,16 @@ func (c *sidecarServiceClient) CloseSession(ctx context.Context, in *CloseSessio
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CloseSessionResponse)
 	err := c.cc.Invoke(ctx, SidecarService_CloseSession_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) RecordContext(ctx context.Context, in *RecordContextRequest, opts ...grpc.CallOption) (*RecordContextResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RecordContextResponse)
+	err := c.cc.Invoke(ctx, SidecarService_RecordContext_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -342,6 +359,16 @@ func (c *sidecarServiceClient) AcceptJournalLoss(ctx context.Context, in *Accept
 	return out, nil
 }
 
+func (c *sidecarServiceClient) ListQuotas(ctx context.Context, in *ListQuotasRequest, opts ...grpc.CallOption) (*ListQuotasResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ListQuotasResponse)
+	err := c.cc.Invoke(ctx, SidecarService_ListQuotas_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *sidecarServiceClient) InstallTool(ctx context.Context, in *InstallToolRequest, opts ...grpc.CallOption) (*InstallToolResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(InstallToolResponse)
@@ -400,6 +427,9 @@ type SidecarServiceServer interface {
 	// Interrupts a session, and ends its processes, pending escalations and grants. Its budgets, keys
 	// and denials stay.
 	CloseSession(context.Context, *CloseSessionRequest) (*CloseSessionResponse, error)
+	// Tells the gate of text that the model is given and that no tool wrote. It does nothing while
+	// flow.mode is off.
+	RecordContext(context.Context, *RecordContextRequest) (*RecordContextResponse, error)
 	// Reads one escalation, with its arguments whole.
 	GetEscalation(context.Context, *GetEscalationRequest) (*GetEscalationResponse, error)
 	// Builds software and verifies it. It passes the gate as the tool build_software, whose default is
@@ -425,6 +455,8 @@ type SidecarServiceServer interface {
 	// Operator. Lets writes run again after the journal was found to have lost records. A call whose
 	// record was lost runs a second time if it is sent again.
 	AcceptJournalLoss(context.Context, *AcceptJournalLossRequest) (*AcceptJournalLossResponse, error)
+	// Operator. Lists what each pool of each quota has used.
+	ListQuotas(context.Context, *ListQuotasRequest) (*ListQuotasResponse, error)
 	// Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
 	// still there after a restart. A file that is no such tool is INVALID_ARGUMENT, and the name of
 	// another source's tool ALREADY_EXISTS; neither changes anything.
@@ -470,6 +502,9 @@ func (UnimplementedSidecarServiceServer) Interrupt(context.Context, *InterruptRe
 func (UnimplementedSidecarServiceServer) CloseSession(context.Context, *CloseSessionRequest) (*CloseSessionResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CloseSession not implemented")
 }
+func (UnimplementedSidecarServiceServer) RecordContext(context.Context, *RecordContextRequest) (*RecordContextResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method RecordContext not implemented")
+}
 func (UnimplementedSidecarServiceServer) GetEscalation(context.Context, *GetEscalationRequest) (*GetEscalationResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetEscalation not implemented")
 }
@@ -499,6 +534,9 @@ func (UnimplementedSidecarServiceServer) ResolveCall(context.Context, *ResolveCa
 }
 func (UnimplementedSidecarServiceServer) AcceptJournalLoss(context.Context, *AcceptJournalLossRequest) (*AcceptJournalLossResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AcceptJournalLoss not implemented")
+}
+func (UnimplementedSidecarServiceServer) ListQuotas(context.Context, *ListQuotasRequest) (*ListQuotasResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ListQuotas not implemented")
 }
 func (UnimplementedSidecarServiceServer) InstallTool(context.Context, *InstallToolRequest) (*InstallToolResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method InstallTool not implemented")
@@ -674,6 +712,24 @@ func _SidecarService_CloseSession_Handler(srv interface{}, ctx context.Context, 
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SidecarService_RecordContext_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RecordContextRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).RecordContext(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_RecordContext_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).RecordContext(ctx, req.(*RecordContextRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _SidecarService_GetEscalation_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetEscalationRequest)
 	if err := dec(in); err != nil {
@@ -840,6 +896,24 @@ func _SidecarService_AcceptJournalLoss_Handler(srv interface{}, ctx context.Cont
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SidecarService_ListQuotas_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ListQuotasRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).ListQuotas(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_ListQuotas_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).ListQuotas(ctx, req.(*ListQuotasRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _SidecarService_InstallTool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(InstallToolRequest)
 	if err := dec(in); err != nil {
@@ -930,6 +1004,10 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _SidecarService_CloseSession_Handler,
 		},
 		{
+			MethodName: "RecordContext",
+			Handler:    _SidecarService_RecordContext_Handler,
+		},
+		{
 			MethodName: "GetEscalation",
 			Handler:    _SidecarService_GetEscalation_Handler,
 		},
@@ -960,6 +1038,10 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AcceptJournalLoss",
 			Handler:    _SidecarService_AcceptJournalLoss_Handler,
+		},
+		{
+			MethodName: "ListQuotas",
+			Handler:    _SidecarService_ListQuotas_Handler,
 		},
 		{
 			MethodName: "InstallTool",

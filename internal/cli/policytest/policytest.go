@@ -1,4 +1,5 @@
-// Package policytest checks a user's file of calls and expected decisions against their config.
+// Package policytest tries a config without running a tool: on a user's file of calls and expected
+// decisions, and on the calls in a journal.
 package policytest
 
 import (
@@ -7,10 +8,11 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/arguments"
-	"github.com/toolsidecar/toolsidecar/internal/policy"
+	"github.com/toolsidecar/toolsidecar/internal/daemon"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -18,23 +20,42 @@ import (
 type File struct {
 	// Config is the path of the config under test, relative to the file.
 	Config string `yaml:"config"`
-	Tests  []Test `yaml:"tests"`
+	// Tools describes an agent's own functions, by name.
+	Tools map[string]Function `yaml:"tools"`
+	Tests []Test              `yaml:"tests"`
+}
+
+// Function describes a tool that the config does not bring.
+type Function struct {
+	// Schema is a JSON Schema, as keys and values or as text.
+	Schema     any  `yaml:"schema"`
+	ReadOnly   bool `yaml:"read_only"`
+	Idempotent bool `yaml:"idempotent"`
+}
+
+// Session is who makes a call.
+type Session struct {
+	ID        string            `yaml:"id"`
+	Turn      string            `yaml:"turn_id"`
+	Planning  bool              `yaml:"planning"`
+	Principal string            `yaml:"principal"`
+	Labels    map[string]string `yaml:"labels"`
+}
+
+func (s *Session) session() tool.Session {
+	return tool.Session{ID: cmp.Or(s.ID, tool.DefaultSession), Turn: s.Turn, Planning: s.Planning, Principal: s.Principal, Labels: s.Labels}
 }
 
 // Test is one call and the decision that it should get.
 type Test struct {
 	Name string `yaml:"name"`
-	Tool string `yaml:"tool"`
+	// Earlier is what has happened before the call. No other test sees it.
+	Earlier []Step `yaml:"earlier"`
+	Tool    string `yaml:"tool"`
 	// Arguments are keys and values, or a model's raw text.
-	Arguments Value `yaml:"arguments"`
-	Session   struct {
-		ID        string            `yaml:"id"`
-		Turn      string            `yaml:"turn_id"`
-		Planning  bool              `yaml:"planning"`
-		Principal string            `yaml:"principal"`
-		Labels    map[string]string `yaml:"labels"`
-	} `yaml:"session"`
-	Expect *tool.Verdict `yaml:"expect"`
+	Arguments any           `yaml:"arguments"`
+	Session   Session       `yaml:"session"`
+	Expect    *tool.Verdict `yaml:"expect"`
 	// Reason, if set, must be part of the reason that is given.
 	Reason string `yaml:"reason"`
 }
@@ -43,6 +64,28 @@ type Test struct {
 func (t Test) Validate() error {
 	if t.Tool == "" || t.Expect == nil {
 		return errors.New("a test needs tool, and expect: allow, ask or deny")
+	}
+	return nil
+}
+
+// Step is one thing that has happened: a call, a text that the model was given, or time.
+type Step struct {
+	Tool      string `yaml:"tool"`
+	Arguments any    `yaml:"arguments"`
+	// Output is what the call returned: text, or keys and values.
+	Output    any           `yaml:"output"`
+	User      string        `yaml:"user"`
+	Untrusted string        `yaml:"untrusted"`
+	Wait      time.Duration `yaml:"wait"`
+	// Session is the test's unless it is given.
+	Session *Session `yaml:"session"`
+}
+
+// Validate refuses a step that is none or several.
+func (s Step) Validate() error {
+	kinds := []bool{s.Tool != "", s.User != "", s.Untrusted != "", s.Wait != 0}
+	if len(slices.DeleteFunc(kinds, func(is bool) bool { return !is })) != 1 {
+		return errors.New("a step has one of tool, user, untrusted and wait")
 	}
 	return nil
 }
@@ -58,36 +101,82 @@ type Outcome struct {
 	Note   string `json:"note,omitempty"`
 }
 
-// Run gives check the test's call. A tool that check does not know, such as an agent's own, is
-// judged by the policy alone, as one that may write and has no schema.
-func (t Test) Run(ctx context.Context, check func(context.Context, tool.Request) *tool.Result, p *policy.Policy) Outcome {
-	out := Outcome{Name: cmp.Or(t.Name, t.Tool), Want: t.Expect.String(), Got: "error"}
-	raw, isText := t.Arguments.decoded.(string)
-	if !isText {
-		encoded, err := json.Marshal(t.Arguments.decoded)
+// Run gives the outcome of each test, under the config that the options name.
+func (f *File) Run(ctx context.Context, o daemon.Options) ([]Outcome, error) {
+	outcomes := make([]Outcome, len(f.Tests))
+	// Tests without earlier steps change nothing, and so can share a sidecar.
+	groups := [][]int{nil}
+	for i, t := range f.Tests {
+		if len(t.Earlier) == 0 {
+			groups[0] = append(groups[0], i)
+		} else {
+			groups = append(groups, []int{i})
+		}
+	}
+	for _, group := range slices.DeleteFunc(groups, func(group []int) bool { return group == nil }) {
+		err := rehearse(ctx, o, time.Now(), func(r *rehearsal) error {
+			for name, function := range f.Tools {
+				schema, err := asText(function.Schema)
+				if err == nil {
+					err = r.offer(tool.Spec{Name: name, Schema: []byte(schema), ReadOnly: function.ReadOnly, Idempotent: function.Idempotent})
+				}
+				if err != nil {
+					return fmt.Errorf("tools.%s: %w", name, err)
+				}
+			}
+			for _, i := range group {
+				outcomes[i] = f.Tests[i].run(ctx, r)
+			}
+			return nil
+		})
 		if err != nil {
-			out.Reason = fmt.Sprintf("the arguments are not JSON: %v", err)
+			return nil, err
+		}
+	}
+	return outcomes, nil
+}
+
+// asText gives a text as it is, and keys and values as JSON.
+func asText(value any) (string, error) {
+	if text, isText := value.(string); isText {
+		return text, nil
+	}
+	if value == nil {
+		return "{}", nil
+	}
+	encoded, err := json.Marshal(value)
+	if err != nil {
+		return "", fmt.Errorf("it is not JSON: %w", err)
+	}
+	return string(encoded), nil
+}
+
+func (t Test) run(ctx context.Context, r *rehearsal) Outcome {
+	out := Outcome{Name: cmp.Or(t.Name, t.Tool), Want: t.Expect.String(), Got: undecided}
+	for i, step := range t.Earlier {
+		if err := step.play(ctx, r, cmp.Or(step.Session, &t.Session).session()); err != nil {
+			out.Reason = fmt.Sprintf("earlier[%d]: %v", i, err)
 			return out
 		}
-		if raw = string(encoded); t.Arguments.decoded == nil {
-			raw = "{}"
-		}
 	}
-	s := t.Session
-	session := tool.Session{ID: cmp.Or(s.ID, tool.DefaultSession), Turn: s.Turn, Planning: s.Planning, Principal: s.Principal, Labels: s.Labels}
-	switch result := check(ctx, tool.Request{Name: t.Tool, RawArguments: raw, Session: session}); {
-	case result.Status == tool.OK:
-		out.Got = "allow"
-	case result.Status == tool.ApprovalRequired:
-		out.Got, out.Reason = "ask", result.Error.Message
-	case result.Error.Stage == "gate" || result.Error.Code == "tool_not_available":
-		out.Got, out.Reason = "deny", result.Error.Message
-	case result.Error.Stage == "resolve":
-		d := byName(t.Tool, raw, &session, p)
-		out.Got, out.Reason, out.Note = d.Verdict.String(), d.Reason, "no such tool is running here, so it was judged by its name, as one that may write"
-	default:
-		out.Reason = result.Error.Message
+	arguments, err := asText(t.Arguments)
+	if err != nil {
+		out.Reason = fmt.Sprintf("arguments: %v", err)
+		return out
 	}
+	checked := r.check(ctx, tool.Request{Name: t.Tool, RawArguments: arguments, Session: t.Session.session()}, false)
+	out.Got = decision(checked.Result)
+	if checked.Error != nil {
+		out.Reason = checked.Error.Message
+	}
+	var notes []string
+	if r.standIns[checked.Tool] {
+		notes = append(notes, "no such tool is running here, so it was judged by its name, as one that may write")
+	}
+	for _, shadow := range checked.Shadows {
+		notes = append(notes, fmt.Sprintf("in shadow mode, %s would %s", shadow.GetName(), shadow.GetDecision()))
+	}
+	out.Note = strings.Join(notes, "; ")
 	if !strings.Contains(out.Reason, t.Reason) {
 		out.Want += fmt.Sprintf(" with %q in the reason", t.Reason)
 	}
@@ -95,15 +184,23 @@ func (t Test) Run(ctx context.Context, check func(context.Context, tool.Request)
 	return out
 }
 
-func byName(name, raw string, session *tool.Session, p *policy.Policy) policy.Decision {
-	if session.Planning {
-		return policy.Decision{Verdict: tool.Deny, Reason: "The session is in planning mode."}
+func (s Step) play(ctx context.Context, r *rehearsal, session tool.Session) error {
+	if s.Wait != 0 {
+		r.setTime(r.time().Add(s.Wait))
+		return nil
 	}
-	in := policy.Input{Tool: name, Default: tool.Allow, Session: session, Args: func() map[string]any {
-		return arguments.NewSchema([]byte("{}")).WithDefaults([]byte(raw))
-	}}
-	if strings.HasPrefix(name, "mcp__") {
-		in.Default = tool.Ask
+	if s.Tool == "" {
+		return r.Chain().RecordContext(ctx, &session, s.User+s.Untrusted, s.User != "")
 	}
-	return p.Decide(in)
+	arguments, argumentsErr := asText(s.Arguments)
+	output, outputErr := asText(s.Output)
+	if err := errors.Join(argumentsErr, outputErr); err != nil {
+		return err
+	}
+	request := tool.Request{Name: s.Tool, RawArguments: arguments, Session: session}
+	r.check(ctx, request, false)
+	if result := r.Chain().Assume(ctx, request, tool.Output{Text: output}); result.Status != tool.OK {
+		return errors.New("the call could not have run: " + result.Text)
+	}
+	return nil
 }

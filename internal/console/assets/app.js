@@ -2,6 +2,7 @@
 
 import { api, logIn, logOut } from "./api.js";
 import { h } from "./dom.js";
+import { gatePage } from "./gate.js";
 import { grantsPage } from "./grants.js";
 import { inboxPage } from "./inbox.js";
 import { sessionsPage, timelinePage } from "./sessions.js";
@@ -74,6 +75,7 @@ async function route() {
   const [, name, key, before] = location.hash.split("/");
   if (name === "sessions") show(key ? timelinePage(key, before) : sessionsPage());
   else if (name === "grants") show(grantsPage());
+  else if (name === "gate") show(gatePage());
   else if (name === "tools") show(toolsPage());
   else show(inbox);
   for (const link of document.querySelectorAll("nav a")) {

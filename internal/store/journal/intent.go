@@ -159,6 +159,8 @@ type Outcome struct {
 	Whole secret.Redacted[string]
 	// HasChildren says that other records name the call as their parent.
 	HasChildren bool
+	// Vouches says that the values in the output may be sent to.
+	Vouches bool
 }
 
 // Commit records the outcome of a call that reached its tool. The call keeps what it spent.
@@ -175,7 +177,7 @@ func (in Intent) Abort(ctx context.Context, o Outcome) error {
 }
 
 func (in Intent) end(ctx context.Context, o Outcome, refund bool) error {
-	e := &ending{call: o.Record.Value(), whole: o.Whole.Value(), key: in.spend.Claim.Key, refund: refund}
+	e := &ending{call: o.Record.Value(), whole: o.Whole.Value(), key: in.spend.Claim.Key, refund: refund, vouches: o.Vouches}
 	e.unknown = e.call.GetResult().GetStatus() == tool.OutcomeUnknown && len(e.call.GetDispatches()) > 0
 	if in.state == begun {
 		e.budgets = in.spend.Budgets // A budget does not say who spent it, so in doubt it is not refunded.

@@ -106,3 +106,18 @@ func (j *Journal) InventedNames(ctx context.Context, limit int) ([]*Invented, er
 	all := slices.SortedFunc(maps.Values(names), func(a, b *Invented) int { return cmp.Or(b.Calls-a.Calls, cmp.Compare(a.Name, b.Name)) })
 	return all[:min(len(all), limit)], err
 }
+
+// RecentShadowed returns at most limit of the recent calls that have shadow decisions, newest first.
+func (j *Journal) RecentShadowed(ctx context.Context, limit int) (calls []*pb.Call, err error) {
+	end, err := j.lastPosition(ctx)
+	if err != nil {
+		return nil, err
+	}
+	var record []byte
+	err = j.db.Reader(ctx).Each(`SELECT record FROM calls WHERE `+recent+` AND shadowed = 1 AND LENGTH(record) <= ? ORDER BY seq DESC LIMIT ?`,
+		[]any{end - RecentCalls, end, maxInventedBytes, limit}, []any{&record}, func() error {
+			calls = append(calls, &pb.Call{})
+			return proto.Unmarshal(record, calls[len(calls)-1])
+		})
+	return calls, err
+}

@@ -37,6 +37,7 @@ type row struct {
 	// digest and keepUntil are those of the Spend. They are set once, by Begin.
 	digest    string
 	keepUntil int64
+	vouches   bool
 }
 
 func idOf(call *pb.Call) tool.ExecutionID { return tool.ExecutionID(call.GetResult().GetExecutionId()) }
@@ -44,14 +45,14 @@ func idOf(call *pb.Call) tool.ExecutionID { return tool.ExecutionID(call.GetResu
 // put writes the row, or refuses with ErrTakenOver if the call has ended.
 func (r row) put(c sqldb.Conn) error {
 	result := r.call.GetResult()
-	n, err := c.Exec(`INSERT INTO calls (id, session, parent, tool, status, created, owner, may_write, key, position, record, digest, keep_until)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+	n, err := c.Exec(`INSERT INTO calls (id, session, parent, tool, status, created, owner, may_write, key, position, record, digest, keep_until, vouches, shadowed)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET tool = excluded.tool, status = excluded.status, owner = excluded.owner, may_write = excluded.may_write,
-			key = excluded.key, position = excluded.position, record = excluded.record,
+			key = excluded.key, position = excluded.position, record = excluded.record, vouches = excluded.vouches, shadowed = excluded.shadowed,
 			digest = COALESCE(NULLIF(excluded.digest, ''), calls.digest), keep_until = calls.keep_until + excluded.keep_until WHERE calls.`+isOpen,
 		result.GetExecutionId(), sqldb.EscapeNUL(r.call.GetSessionId()), result.GetParentExecutionId(), result.GetTool(),
 		int64(result.GetStatus()), r.call.GetCreateTime().AsTime().UnixMicro(), r.owner, sqldb.Flag(r.mayWrite),
-		sqldb.EscapeNUL(r.key.Name), r.key.Position, r.record, r.digest, r.keepUntil)
+		sqldb.EscapeNUL(r.key.Name), r.key.Position, r.record, r.digest, r.keepUntil, sqldb.Flag(r.vouches), sqldb.Flag(len(r.call.GetShadowDecisions()) > 0))
 	if err == nil && n == 0 {
 		return ErrTakenOver
 	}
@@ -70,6 +71,7 @@ type ending struct {
 	refund  bool
 	// unknown says that the call itself may have acted, and nobody knows.
 	unknown bool
+	vouches bool
 }
 
 func (j *Journal) save(ctx context.Context, e *ending, d sqldb.Durability) error {
@@ -84,7 +86,7 @@ func (j *Journal) save(ctx context.Context, e *ending, d sqldb.Durability) error
 }
 
 func (j *Journal) end(c sqldb.Conn, e *ending, record []byte) error {
-	r := row{call: e.call, record: record}
+	r := row{call: e.call, record: record, vouches: e.vouches}
 	if !e.refund {
 		r.key = e.key
 	}

@@ -40,7 +40,7 @@ func readOutput(j *journal.Journal, settings *atomic.Pointer[tool.Settings]) too
 	spec := tool.Spec{
 		Name:        "read_output",
 		Description: "Read a part of the whole output of an earlier call whose result was truncated.",
-		Schema:      []byte(schema), ReadOnly: true, Default: tool.Allow,
+		Schema:      []byte(schema), ReadOnly: true, Relays: true, Default: tool.Allow,
 	}
 	return tool.Func(spec, func(ctx context.Context, call *tool.Call, a args) (tool.Output, error) {
 		whole, err := j.Output(ctx, call.Session.ID, a.ExecutionID)

@@ -45,7 +45,8 @@ func (*trigger) Spec() tool.Spec {
 		DefaultRetry: tool.Retry{
 			BaseDelay: new(time.Second), MaxDelay: new(time.Minute), Jitter: new(false), CapRetryAfter: true,
 		},
-		Cosmetic: []string{"connection_pool_size"},
+		Destinations: []string{"url", "auth.token_url"},
+		Cosmetic:     []string{"connection_pool_size"},
 	}
 }
 

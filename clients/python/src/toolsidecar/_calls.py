@@ -20,7 +20,7 @@ from google.protobuf.duration_pb2 import Duration
 from . import _threads
 from ._connection import Connection
 from ._endpoint import MAX_MESSAGE_BYTES
-from ._errors import SidecarError
+from ._errors import SidecarError, encodable
 from ._functions import Handler
 from ._host import Caller, Host
 from ._results import Call, Decision, Result, Status, encode, refuse
@@ -86,6 +86,14 @@ class Scope:
 
     def for_model(self, hold_repeats: bool) -> Scope:
         return replace(self, from_model=hold_repeats)
+
+    def record_context(self, text: str, origin: str) -> None:
+        request = pb.RecordContextRequest(
+            session=self.session,
+            text=encodable(text) if origin == "user" else "",  # Untrusted text is not kept.
+            origin=pb.ContextOrigin.Value("CONTEXT_ORIGIN_" + origin.upper()),
+        )
+        self.connection.persist(lambda stub: stub.RecordContext(request, metadata=self.connection.metadata()))
 
     def list_tools(self, query: str = "") -> list[pb.Tool]:
         tools: list[pb.Tool] = []

@@ -114,6 +114,13 @@ class Session(_Base):
         """
         return Build(self._scope, description, options).events()
 
+    def record_context(self, text: str, origin: Literal["user", "untrusted"]) -> None:
+        """Tell the gate of text that the model is given and that no tool wrote, for `flow.mode`.
+
+        The user's own words vouch for the addresses in them. Untrusted text exposes the session.
+        """
+        self._scope.record_context(text, origin)
+
     def interrupt(self, idempotency_key: str = "") -> None:
         """Stop the call with this key, or all of the session's calls."""
         request = pb.InterruptRequest(session_id=self.id, idempotency_key=idempotency_key)
@@ -194,6 +201,9 @@ class AsyncSession(_Base):
         self, description: str | None = None, **options: Unpack[BuildOptions]
     ) -> AsyncGenerator[pb.StreamBuildResponse, None]:
         return Build(self._scope, description, options).async_events()
+
+    async def record_context(self, text: str, origin: Literal["user", "untrusted"]) -> None:
+        await off_loop(self._sync.record_context, text, origin)
 
     async def interrupt(self, idempotency_key: str = "") -> None:
         await off_loop(self._sync.interrupt, idempotency_key)

@@ -8,6 +8,8 @@ to the sidecar, and the sidecar calls back to run the framework's tool.
 from __future__ import annotations
 
 import collections
+import contextlib
+import contextvars
 import hashlib
 import inspect
 import json
@@ -20,8 +22,8 @@ from dataclasses import replace
 from typing import Any, TypedDict
 
 from .._calls import Scope, as_list
-from .._errors import ToolError
-from .._functions import CallContext, Handler
+from .._errors import SidecarError, ToolError
+from .._functions import CallContext, Handler, running
 from .._results import Call, Decision, Result, Status, json_object
 from .._session import AsyncSession, Session
 from ..v1 import sidecar_pb2 as pb
@@ -33,6 +35,8 @@ UNKNOWN_TOOL = "unknown_tool"
 # Stands in for arguments that cannot be read. A model tends to repeat what it sees in its history.
 UNREADABLE = '{"invalid_arguments": true}'
 _HANDED_BACK = "handed_to_framework"
+# Set while a tool runs that the sidecar does not, such as an agent that is another's tool.
+inside_tool = contextvars.ContextVar("toolsidecar_inside_tool", default=False)
 
 
 class Review(TypedDict):
@@ -61,6 +65,7 @@ class Bridge:
         self._scope = session._scope.for_model(hold_repeats)
         self._read_only, self._needs_approval = set(as_list(read_only)), set(as_list(needs_approval))
         self._warned: set[str] = set()
+        self._recorded = Recent(4096)
         # A callback decides on the spot.
         self.pauses = pause and self._scope.on_approval is None
         self.offered = {tool.name: tool for tool in self._scope.list_tools()}
@@ -91,12 +96,34 @@ class Bridge:
             self._warned.add(name)
             log.warning("needs_approval names %r, and the model was shown no such tool.", name)
 
+    def record_user(self, contents: Iterable[Any]) -> None:
+        """Tell the gate of the user's messages, each given as text or as a list of parts.
+
+        An agent that runs inside a tool is given a model's words as its user's, and they are left out.
+        """
+        if inside_tool.get() or running.get(None):
+            return
+        for text in filter(None, map(_text_of, contents)):
+            if not self._recorded.get(hash(text)):
+                # Without it the gate only asks more often.
+                with contextlib.suppress(SidecarError):
+                    self._scope.record_context(text, "user")
+                self._recorded.put(hash(text), True)
+
     def scope(self, shown: Iterable[str], natives: Iterable[pb.HostedTool]) -> Scope:
         """The session, cut down to what the model was shown. `natives` are the framework's tools."""
         names = set(shown)
         extra = {tool.name: tool for tool in natives if tool.name in names}
         tools = sorted(names & {*extra, *self.offered})
         return replace(self._scope, tools=tools, builtins=(), extra=extra)
+
+
+def _text_of(content: Any) -> str:
+    parts = [content] if isinstance(content, str) else content or ()
+    texts = (
+        p.get("text") if isinstance(p, dict) and p.get("type") in ("text", "input_text") else p for p in parts
+    )
+    return "\n".join(text for text in texts if isinstance(text, str))
 
 
 def hostable(name: str) -> bool:

@@ -106,6 +106,13 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
     def _review(
         self, request: ModelRequest[Any], response: ModelResponse[Any], chunks: _Chunks
     ) -> ModelResponse[Any]:
+        # A summary of the conversation has the user's role too, and says where it came from.
+        users = [
+            m
+            for m in request.messages
+            if isinstance(m, HumanMessage) and "lc_source" not in m.additional_kwargs
+        ]
+        self._bridge.record_user(m.content for m in users)
         formats = getattr(request.response_format, "schema_specs", ())
         theirs = {spec.name for spec in formats}
         answered = {m.tool_call_id for m in response.result if isinstance(m, ToolMessage)}

@@ -35,7 +35,18 @@ from .._results import Status, json_object
 from .._session import AsyncSession, Session
 from .._threads import off_loop
 from ..v1 import sidecar_pb2 as pb
-from ._bridge import UNKNOWN_TOOL, Bridge, Recent, Review, Run, hostable, review, stable_key, unreviewed
+from ._bridge import (
+    UNKNOWN_TOOL,
+    Bridge,
+    Recent,
+    Review,
+    Run,
+    hostable,
+    inside_tool,
+    review,
+    stable_key,
+    unreviewed,
+)
 
 A = TypeVar("A", bound=Agent[Any])
 
@@ -69,7 +80,7 @@ def attach(
     ]
     offered.append(FunctionTool(UNKNOWN_TOOL, "", {"type": "object"}, _never, strict_json_schema=False))
     own = [
-        router.route(t, native=True) if isinstance(t, FunctionTool) and _routable(t) else t
+        t if not isinstance(t, FunctionTool) else router.route(t, native=True) if _routable(t) else _marked(t)
         for t in agent.tools
     ]
     router.bridge.verify(router.natives)
@@ -89,6 +100,23 @@ def _routable(tool: FunctionTool) -> bool:
     special = ("_is_agent_tool", "_is_codex_tool", "defer_loading", "output_json_schema")
     plain = not any(getattr(tool, name, None) for name in special)
     return plain and tool.qualified_name == tool.name and hostable(tool.name)
+
+
+def _marked(tool: FunctionTool) -> FunctionTool:
+    """The tool as it is, except that an agent inside it knows that its input is no user's."""
+
+    async def invoke(context: ToolContext[Any], arguments: str) -> Any:
+        token = inside_tool.set(True)
+        try:
+            return await tool.on_invoke_tool(context, arguments)
+        finally:
+            inside_tool.reset(token)
+
+    if not getattr(tool, "_is_agent_tool", False):
+        return tool
+    marked = copy.copy(tool)
+    marked.on_invoke_tool = invoke
+    return marked
 
 
 def _relax(schema: Any) -> Any:
@@ -299,7 +327,10 @@ class _Step:
         shown = {tool.name for tool in self.tools}
         self._router, self._scope = router, router.scope(shown)
         self._theirs = (shown - router.routed) | {handoff.tool_name for handoff in handoffs}
-        items = [] if isinstance(history, str) else history
+        items = [{"role": "user", "content": history}] if isinstance(history, str) else history
+        self._users = [
+            item.get("content") for item in items if isinstance(item, dict) and item.get("role") == "user"
+        ]
         self._ids = {item["call_id"] for item in items if isinstance(item, dict) and "call_id" in item}
         self._seen: set[str] = set()
         self._announced: list[tuple[object, Any]] = []
@@ -325,6 +356,7 @@ class _Step:
             return item
         if getattr(item, "namespace", None):
             item = item.model_copy(update={"name": f"{item.namespace}.{item.name}", "namespace": None})
+        await off_loop(self._router.bridge.record_user, self._users)
         return await self._router.rewrite(item, self._scope, self._seen)
 
 

@@ -10,7 +10,14 @@ from typing import Any
 
 from pydantic_ai import FunctionToolset, RunContext, Tool, ToolDefinition, exceptions
 from pydantic_ai.capabilities import AbstractCapability
-from pydantic_ai.messages import ModelResponse, ToolCallPart, ToolReturn, ToolReturnPart
+from pydantic_ai.messages import (
+    ModelMessage,
+    ModelResponse,
+    ToolCallPart,
+    ToolReturn,
+    ToolReturnPart,
+    UserPromptPart,
+)
 from pydantic_ai.models import ModelRequestContext
 
 from .._calls import Scope
@@ -82,6 +89,7 @@ class SidecarCapability(AbstractCapability[Any]):
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
+        await off_loop(self._bridge.record_user, _user_prompts(request_context.messages))
         given = request_context.model_request_parameters
         tools = [tool for tool in given.function_tools if tool.name != UNKNOWN_TOOL]
         theirs = {tool.name for tool in [*given.output_tools, *tools] if not _routed(tool)}
@@ -160,6 +168,12 @@ class SidecarCapability(AbstractCapability[Any]):
 def _routed(tool: ToolDefinition) -> bool:
     """Output tools, external tools and those of the framework's own kinds are the framework's."""
     return tool.kind in ("function", "unapproved") and tool.tool_kind is None and hostable(tool.name)
+
+
+def _user_prompts(messages: Iterable[ModelMessage]) -> list[Any]:
+    """What a tool adds to its result is a user prompt too, so requests with results are left out."""
+    own = [m for m in messages if not any(isinstance(part, ToolReturnPart) for part in m.parts)]
+    return [part.content for m in own for part in m.parts if isinstance(part, UserPromptPart)]
 
 
 def _text(call: ToolCallPart) -> str:

@@ -112,6 +112,28 @@ ERROR_CATEGORY_CANCELLED: ErrorCategory.ValueType  # 15
 ERROR_CATEGORY_EXECUTION_ERROR: ErrorCategory.ValueType  # 16
 global___ErrorCategory = ErrorCategory
 
+class _ContextOrigin:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _ContextOriginEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_ContextOrigin.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    CONTEXT_ORIGIN_UNSPECIFIED: _ContextOrigin.ValueType  # 0
+    CONTEXT_ORIGIN_USER: _ContextOrigin.ValueType  # 1
+    """The session's user. Under flow.trust_user_text it vouches for the values that stand in it."""
+    CONTEXT_ORIGIN_UNTRUSTED: _ContextOrigin.ValueType  # 2
+    """Anybody else, as with a retrieved document. It exposes the session."""
+
+class ContextOrigin(_ContextOrigin, metaclass=_ContextOriginEnumTypeWrapper):
+    """Who wrote a text."""
+
+CONTEXT_ORIGIN_UNSPECIFIED: ContextOrigin.ValueType  # 0
+CONTEXT_ORIGIN_USER: ContextOrigin.ValueType  # 1
+"""The session's user. Under flow.trust_user_text it vouches for the values that stand in it."""
+CONTEXT_ORIGIN_UNTRUSTED: ContextOrigin.ValueType  # 2
+"""Anybody else, as with a retrieved document. It exposes the session."""
+global___ContextOrigin = ContextOrigin
+
 class _CallOutcome:
     ValueType = typing.NewType("ValueType", builtins.int)
     V: typing_extensions.TypeAlias = ValueType
@@ -761,6 +783,7 @@ class CheckToolResponse(google.protobuf.message.Message):
     RESULT_FIELD_NUMBER: builtins.int
     ARGUMENTS_FIELD_NUMBER: builtins.int
     ARGUMENTS_TRUNCATED_FIELD_NUMBER: builtins.int
+    SHADOW_DECISIONS_FIELD_NUMBER: builtins.int
     arguments: builtins.str
     """The repaired arguments with secrets redacted, cut to 1 MiB."""
     arguments_truncated: builtins.bool
@@ -770,15 +793,18 @@ class CheckToolResponse(google.protobuf.message.Message):
         APPROVAL_REQUIRED. It has no execution_id.
         """
 
+    @property
+    def shadow_decisions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ShadowDecision]: ...
     def __init__(
         self,
         *,
         result: global___ToolResult | None = ...,
         arguments: builtins.str = ...,
         arguments_truncated: builtins.bool = ...,
+        shadow_decisions: collections.abc.Iterable[global___ShadowDecision] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["result", b"result"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "arguments_truncated", b"arguments_truncated", "result", b"result"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "arguments_truncated", b"arguments_truncated", "result", b"result", "shadow_decisions", b"shadow_decisions"]) -> None: ...
 
 global___CheckToolResponse = CheckToolResponse
 
@@ -903,6 +929,9 @@ class Call(google.protobuf.message.Message):
     LABELS_FIELD_NUMBER: builtins.int
     TOOL_HOST_ID_FIELD_NUMBER: builtins.int
     PLANNING_FIELD_NUMBER: builtins.int
+    SHADOW_DECISIONS_FIELD_NUMBER: builtins.int
+    READ_ONLY_FIELD_NUMBER: builtins.int
+    GATED_BY_FIELD_NUMBER: builtins.int
     arguments: builtins.str
     """What the tool was given, after repair; the raw text if the call was refused before that."""
     session_id: builtins.str
@@ -919,6 +948,8 @@ class Call(google.protobuf.message.Message):
     """What the tool was told as its effect_id, for a call that may write."""
     tool_host_id: builtins.str
     planning: builtins.bool
+    read_only: builtins.bool
+    """The call could change nothing."""
     @property
     def result(self) -> global___ToolResult:
         """Its status is unspecified while the call is open."""
@@ -941,6 +972,16 @@ class Call(google.protobuf.message.Message):
     def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """These three are the session's."""
 
+    @property
+    def shadow_decisions(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ShadowDecision]:
+        """What the rules, quotas and flow that are in shadow mode would have decided, where they applied."""
+
+    @property
+    def gated_by(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """What made the gate ask or refuse: "policy.rules[2]", "policy.default", a quota's name, "flow",
+        or "tool" where the tool itself asks.
+        """
+
     def __init__(
         self,
         *,
@@ -961,11 +1002,136 @@ class Call(google.protobuf.message.Message):
         labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
         tool_host_id: builtins.str = ...,
         planning: builtins.bool = ...,
+        shadow_decisions: collections.abc.Iterable[global___ShadowDecision] | None = ...,
+        read_only: builtins.bool = ...,
+        gated_by: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["create_time", b"create_time", "resolution", b"resolution", "result", b"result", "timeout", b"timeout"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["abridged", b"abridged", "arguments", b"arguments", "create_time", b"create_time", "dispatches", b"dispatches", "effect_id", b"effect_id", "grant_id", b"grant_id", "idempotency_key", b"idempotency_key", "labels", b"labels", "planning", b"planning", "principal", b"principal", "raw_arguments", b"raw_arguments", "resolution", b"resolution", "result", b"result", "session_id", b"session_id", "timeout", b"timeout", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["abridged", b"abridged", "arguments", b"arguments", "create_time", b"create_time", "dispatches", b"dispatches", "effect_id", b"effect_id", "gated_by", b"gated_by", "grant_id", b"grant_id", "idempotency_key", b"idempotency_key", "labels", b"labels", "planning", b"planning", "principal", b"principal", "raw_arguments", b"raw_arguments", "read_only", b"read_only", "resolution", b"resolution", "result", b"result", "session_id", b"session_id", "shadow_decisions", b"shadow_decisions", "timeout", b"timeout", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id"]) -> None: ...
 
 global___Call = Call
+
+@typing.final
+class ShadowDecision(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    DECISION_FIELD_NUMBER: builtins.int
+    REASON_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """A rule's name or its place, such as "policy.rules[2]"; a quota's name; or "flow"."""
+    decision: builtins.str
+    """"allow", "ask" or "deny"."""
+    reason: builtins.str
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        decision: builtins.str = ...,
+        reason: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["decision", b"decision", "name", b"name", "reason", b"reason"]) -> None: ...
+
+global___ShadowDecision = ShadowDecision
+
+@typing.final
+class RecordContextRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    ORIGIN_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    origin: global___ContextOrigin.ValueType
+    @property
+    def session(self) -> global___Session: ...
+    def __init__(
+        self,
+        *,
+        session: global___Session | None = ...,
+        text: builtins.str = ...,
+        origin: global___ContextOrigin.ValueType = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["origin", b"origin", "session", b"session", "text", b"text"]) -> None: ...
+
+global___RecordContextRequest = RecordContextRequest
+
+@typing.final
+class RecordContextResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___RecordContextResponse = RecordContextResponse
+
+@typing.final
+class ListQuotasRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ListQuotasRequest = ListQuotasRequest
+
+@typing.final
+class ListQuotasResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    USES_FIELD_NUMBER: builtins.int
+    TRUNCATED_FIELD_NUMBER: builtins.int
+    truncated: builtins.bool
+    """Some quota has more pools than the 1000 that were used last."""
+    @property
+    def uses(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___QuotaUse]: ...
+    def __init__(
+        self,
+        *,
+        uses: collections.abc.Iterable[global___QuotaUse] | None = ...,
+        truncated: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["truncated", b"truncated", "uses", b"uses"]) -> None: ...
+
+global___ListQuotasResponse = ListQuotasResponse
+
+@typing.final
+class QuotaUse(google.protobuf.message.Message):
+    """One pool of a quota. A quota that nothing has used is listed once, with nothing used."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    PER_FIELD_NUMBER: builtins.int
+    USED_FIELD_NUMBER: builtins.int
+    MAX_FIELD_NUMBER: builtins.int
+    WINDOW_FIELD_NUMBER: builtins.int
+    SHADOW_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    per: builtins.str
+    """The value of the quota's "per". Empty where it has one pool."""
+    used: builtins.str
+    """Decimal numbers."""
+    max: builtins.str
+    shadow: builtins.bool
+    @property
+    def window(self) -> google.protobuf.duration_pb2.Duration: ...
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+        per: builtins.str = ...,
+        used: builtins.str = ...,
+        max: builtins.str = ...,
+        window: google.protobuf.duration_pb2.Duration | None = ...,
+        shadow: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["window", b"window"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["max", b"max", "name", b"name", "per", b"per", "shadow", b"shadow", "used", b"used", "window", b"window"]) -> None: ...
+
+global___QuotaUse = QuotaUse
 
 @typing.final
 class Resolution(google.protobuf.message.Message):

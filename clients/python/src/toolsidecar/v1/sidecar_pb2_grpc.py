@@ -81,6 +81,11 @@ class SidecarServiceStub(object):
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.CloseSessionRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.CloseSessionResponse.FromString,
                 _registered_method=True)
+        self.RecordContext = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/RecordContext',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.RecordContextRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.RecordContextResponse.FromString,
+                _registered_method=True)
         self.GetEscalation = channel.unary_unary(
                 '/toolsidecar.v1.SidecarService/GetEscalation',
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationRequest.SerializeToString,
@@ -130,6 +135,11 @@ class SidecarServiceStub(object):
                 '/toolsidecar.v1.SidecarService/AcceptJournalLoss',
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossResponse.FromString,
+                _registered_method=True)
+        self.ListQuotas = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/ListQuotas',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListQuotasRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListQuotasResponse.FromString,
                 _registered_method=True)
         self.InstallTool = channel.unary_unary(
                 '/toolsidecar.v1.SidecarService/InstallTool',
@@ -219,6 +229,14 @@ class SidecarServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def RecordContext(self, request, context):
+        """Tells the gate of text that the model is given and that no tool wrote. It does nothing while
+        flow.mode is off.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetEscalation(self, request, context):
         """Reads one escalation, with its arguments whole.
         """
@@ -289,6 +307,13 @@ class SidecarServiceServicer(object):
     def AcceptJournalLoss(self, request, context):
         """Operator. Lets writes run again after the journal was found to have lost records. A call whose
         record was lost runs a second time if it is sent again.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ListQuotas(self, request, context):
+        """Operator. Lists what each pool of each quota has used.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -365,6 +390,11 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.CloseSessionRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.CloseSessionResponse.SerializeToString,
             ),
+            'RecordContext': grpc.unary_unary_rpc_method_handler(
+                    servicer.RecordContext,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.RecordContextRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.RecordContextResponse.SerializeToString,
+            ),
             'GetEscalation': grpc.unary_unary_rpc_method_handler(
                     servicer.GetEscalation,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationRequest.FromString,
@@ -414,6 +444,11 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     servicer.AcceptJournalLoss,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossResponse.SerializeToString,
+            ),
+            'ListQuotas': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListQuotas,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListQuotasRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListQuotasResponse.SerializeToString,
             ),
             'InstallTool': grpc.unary_unary_rpc_method_handler(
                     servicer.InstallTool,
@@ -687,6 +722,33 @@ class SidecarService(object):
             _registered_method=True)
 
     @staticmethod
+    def RecordContext(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/RecordContext',
+            toolsidecar_dot_v1_dot_sidecar__pb2.RecordContextRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.RecordContextResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetEscalation(request,
             target,
             options=(),
@@ -946,6 +1008,33 @@ class SidecarService(object):
             '/toolsidecar.v1.SidecarService/AcceptJournalLoss',
             toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossRequest.SerializeToString,
             toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListQuotas(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/ListQuotas',
+            toolsidecar_dot_v1_dot_sidecar__pb2.ListQuotasRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.ListQuotasResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -90,6 +90,14 @@ class SidecarServiceStub:
     and denials stay.
     """
 
+    RecordContext: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.RecordContextRequest,
+        toolsidecar.v1.sidecar_pb2.RecordContextResponse,
+    ]
+    """Tells the gate of text that the model is given and that no tool wrote. It does nothing while
+    flow.mode is off.
+    """
+
     GetEscalation: grpc.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.GetEscalationRequest,
         toolsidecar.v1.sidecar_pb2.GetEscalationResponse,
@@ -159,6 +167,12 @@ class SidecarServiceStub:
     """Operator. Lets writes run again after the journal was found to have lost records. A call whose
     record was lost runs a second time if it is sent again.
     """
+
+    ListQuotas: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ListQuotasRequest,
+        toolsidecar.v1.sidecar_pb2.ListQuotasResponse,
+    ]
+    """Operator. Lists what each pool of each quota has used."""
 
     InstallTool: grpc.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.InstallToolRequest,
@@ -246,6 +260,14 @@ class SidecarServiceAsyncStub:
     and denials stay.
     """
 
+    RecordContext: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.RecordContextRequest,
+        toolsidecar.v1.sidecar_pb2.RecordContextResponse,
+    ]
+    """Tells the gate of text that the model is given and that no tool wrote. It does nothing while
+    flow.mode is off.
+    """
+
     GetEscalation: grpc.aio.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.GetEscalationRequest,
         toolsidecar.v1.sidecar_pb2.GetEscalationResponse,
@@ -315,6 +337,12 @@ class SidecarServiceAsyncStub:
     """Operator. Lets writes run again after the journal was found to have lost records. A call whose
     record was lost runs a second time if it is sent again.
     """
+
+    ListQuotas: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ListQuotasRequest,
+        toolsidecar.v1.sidecar_pb2.ListQuotasResponse,
+    ]
+    """Operator. Lists what each pool of each quota has used."""
 
     InstallTool: grpc.aio.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.InstallToolRequest,
@@ -421,6 +449,16 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
         """
 
     @abc.abstractmethod
+    def RecordContext(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.RecordContextRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.RecordContextResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.RecordContextResponse]]:
+        """Tells the gate of text that the model is given and that no tool wrote. It does nothing while
+        flow.mode is off.
+        """
+
+    @abc.abstractmethod
     def GetEscalation(
         self,
         request: toolsidecar.v1.sidecar_pb2.GetEscalationRequest,
@@ -509,6 +547,14 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
         """Operator. Lets writes run again after the journal was found to have lost records. A call whose
         record was lost runs a second time if it is sent again.
         """
+
+    @abc.abstractmethod
+    def ListQuotas(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.ListQuotasRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.ListQuotasResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.ListQuotasResponse]]:
+        """Operator. Lists what each pool of each quota has used."""
 
     @abc.abstractmethod
     def InstallTool(

@@ -1,0 +1,214 @@
+// Package quotas is the ledger of what calls have used of each quota.
+//
+// A pool keeps the sum of its uses after a horizon. Each charge moves the horizon to the start of the
+// window, so a use is added once and subtracted once, however many calls the window holds.
+package quotas
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/big"
+	"slices"
+	"strings"
+	"time"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/limit"
+	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
+	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// ErrOver refuses a call for which a pool had room until another call took it.
+var ErrOver = errors.New("the quota is used up")
+
+// Expiries drop what is older than the retention time. A use stays while its pool's sum holds it.
+var Expiries = []string{
+	`DELETE FROM quota_pools WHERE pool IN (SELECT pool FROM quota_pools WHERE expires < ? LIMIT 200)`,
+	`DELETE FROM quota_uses WHERE (execution, pool) IN (SELECT execution, pool FROM quota_uses u WHERE expires < ?
+		AND NOT EXISTS (SELECT 1 FROM quota_pools WHERE pool = u.pool AND horizon < u.created) LIMIT 200)`,
+}
+
+// Quotas is safe for concurrent use.
+type Quotas struct {
+	db  *sqldb.DB
+	now func() time.Time
+}
+
+// New makes the ledger.
+func New(db *sqldb.DB, now func() time.Time) *Quotas { return &Quotas{db, now} }
+
+// A Pool is one value of a quota's "per".
+type Pool struct {
+	// ID is a digest of the name and the value.
+	ID, Name string
+	Per      secret.Redacted[string]
+	Window   time.Duration
+}
+
+// number reads a sum or an amount from its column.
+type number struct{ big.Rat }
+
+func (n *number) Scan(column any) error {
+	if _, ok := n.SetString(fmt.Sprintf("%s", column)); !ok {
+		return fmt.Errorf("%q is no number", column)
+	}
+	return nil
+}
+
+// used gives the sum of a pool's uses after start. It is one statement, so that it sees one moment.
+func used(c sqldb.Conn, pool string, start int64) (*big.Rat, error) {
+	var (
+		sum, part number
+		negative  bool
+	)
+	err := c.Each(`SELECT used, 1 = 0 FROM quota_pools WHERE pool = $1
+		UNION ALL SELECT amount, 1 = 1 FROM quota_uses WHERE pool = $1 AND created > (SELECT horizon FROM quota_pools WHERE pool = $1) AND created <= $2
+		UNION ALL SELECT amount, 1 = 0 FROM quota_uses WHERE pool = $1 AND created > $2 AND created <= (SELECT horizon FROM quota_pools WHERE pool = $1)`,
+		[]any{pool, start}, []any{&part, &negative}, func() error {
+			if negative {
+				part.Neg(&part.Rat)
+			}
+			sum.Add(&sum.Rat, &part.Rat)
+			return nil
+		})
+	return &sum.Rat, err
+}
+
+func (q *Quotas) start(window time.Duration) int64 { return q.now().Add(-window).UnixMicro() }
+
+// Used is what the pool has used within its window.
+func (q *Quotas) Used(ctx context.Context, p Pool) (*big.Rat, error) {
+	return used(q.db.Reader(ctx), p.ID, q.start(p.Window))
+}
+
+// maxFreeing is how many uses Freeing looks at.
+const maxFreeing = 100
+
+// Freeing says when as much as is needed comes free. If that takes more than a hundred uses, or more
+// than there are, it says how much those free.
+func (q *Quotas) Freeing(ctx context.Context, p Pool, needed *big.Rat) (freed *big.Rat, at time.Time, err error) {
+	var (
+		amount  number
+		created int64
+	)
+	freed = new(big.Rat)
+	err = q.db.Reader(ctx).Each(`SELECT amount, created FROM quota_uses WHERE pool = ? AND created > ? ORDER BY created LIMIT ?`,
+		[]any{p.ID, q.start(p.Window), maxFreeing}, []any{&amount, &created}, func() error {
+			if freed.Add(freed, &amount.Rat).Cmp(needed) >= 0 {
+				return sqldb.ErrEnough
+			}
+			return nil
+		})
+	return freed, time.UnixMicro(created).Add(p.Window), err
+}
+
+// A Use is what a call takes of a pool.
+type Use struct {
+	Pool
+	Amount *big.Rat
+	// Max, if set, is the sum that the use may not take the pool past.
+	Max *big.Rat
+}
+
+// Take returns the charge for a call's uses. It refuses with ErrOver.
+func (q *Quotas) Take(uses []Use, by tool.ExecutionID) func(sqldb.Conn) error {
+	// Pools are locked in one order everywhere.
+	slices.SortFunc(uses, func(a, b Use) int { return strings.Compare(a.ID, b.ID) })
+	return func(c sqldb.Conn) error {
+		for _, use := range uses {
+			if err := q.take(c, use, by); err != nil {
+				return err
+			}
+		}
+		return nil
+	}
+}
+
+func (q *Quotas) take(c sqldb.Conn, use Use, by tool.ExecutionID) error {
+	if err := c.Lock("quota", "", use.ID); err != nil {
+		return err
+	}
+	now := q.now()
+	start, expires := now.Add(-use.Window).UnixMicro(), now.Add(use.Window).UnixMicro()
+	sum, err := used(c, use.ID, start)
+	if err != nil {
+		return err
+	}
+	if sum.Add(sum, use.Amount); use.Max != nil && sum.Cmp(use.Max) > 0 {
+		return ErrOver
+	}
+	if err := c.Do(`INSERT INTO quota_pools (pool, name, per, used, horizon, expires) VALUES (?, ?, ?, ?, ?, ?)
+		ON CONFLICT (pool) DO UPDATE SET used = excluded.used, horizon = excluded.horizon, expires = excluded.expires`,
+		use.ID, sqldb.EscapeNUL(use.Name), sqldb.EscapeNUL(text.Clip(use.Per.Value(), 256)), limit.Format(sum), start, expires); err != nil {
+		return err
+	}
+	return c.Do(`INSERT INTO quota_uses (execution, pool, created, expires, amount) VALUES (?, ?, ?, ?, ?)`,
+		string(by), use.ID, now.UnixMicro(), expires, limit.Format(use.Amount))
+}
+
+// Refund undoes Take for a call that changed nothing.
+func Refund(c sqldb.Conn, call *pb.Call) error {
+	var (
+		id    = call.GetResult().GetExecutionId()
+		pool  string
+		pools []string
+	)
+	err := c.Each(`SELECT pool FROM quota_uses WHERE execution = ? ORDER BY pool`, []any{id}, []any{&pool}, func() error {
+		pools = append(pools, pool)
+		return nil
+	})
+	for _, pool := range pools {
+		if err == nil {
+			err = refund(c, id, pool)
+		}
+	}
+	return err
+}
+
+func refund(c sqldb.Conn, id, pool string) error {
+	if err := c.Lock("quota", "", pool); err != nil {
+		return err
+	}
+	var sum, amount number
+	err := c.One(`SELECT p.used, u.amount FROM quota_uses u JOIN quota_pools p ON p.pool = u.pool
+		WHERE u.execution = ? AND u.pool = ? AND u.created > p.horizon`, []any{id, pool}, &sum, &amount)
+	if err == nil {
+		err = c.Do(`UPDATE quota_pools SET used = ? WHERE pool = ?`, limit.Format(sum.Sub(&sum.Rat, &amount.Rat)), pool)
+	}
+	if err != nil && !errors.Is(err, sqldb.ErrNotFound) {
+		return err
+	}
+	return c.Do(`DELETE FROM quota_uses WHERE execution = ? AND pool = ?`, id, pool)
+}
+
+// Usage is what one pool has used.
+type Usage struct {
+	Per  string
+	Used *big.Rat
+}
+
+// Usages gives at most limit pools of a quota that have used something, the last to have done so first.
+func (q *Quotas) Usages(ctx context.Context, name string, window time.Duration, limit int) (all []Usage, err error) {
+	var (
+		pool, per   string
+		pools, pers []string
+		c           = q.db.Reader(ctx)
+	)
+	err = c.Each(`SELECT pool, per FROM quota_pools WHERE name = ? ORDER BY expires DESC LIMIT ?`, []any{sqldb.EscapeNUL(name), limit}, []any{&pool, &per}, func() error {
+		pools, pers = append(pools, pool), append(pers, sqldb.UnescapeNUL(per))
+		return nil
+	})
+	for i, pool := range pools {
+		sum, err := used(c, pool, q.start(window))
+		if err != nil {
+			return nil, err
+		}
+		if sum.Sign() > 0 {
+			all = append(all, Usage{pers[i], sum})
+		}
+	}
+	return all, err
+}

@@ -1,0 +1,17 @@
+package text
+
+import (
+	"strings"
+	"time"
+)
+
+// Duration writes a time as a config would: "24h", and not "24h0m0s".
+func Duration(d time.Duration) string {
+	s := d.String()
+	for _, zero := range []string{"m0s", "h0m"} {
+		if strings.HasSuffix(s, zero) {
+			s = s[:len(s)-2]
+		}
+	}
+	return s
+}
