@@ -29,6 +29,8 @@ type SessionOptions struct {
 	Labels        map[string]string
 	// HoldRepeats should be set where a model decides whether to call again.
 	HoldRepeats bool
+	// Credentials are the end user's own tokens, by name. The sidecar never stores or shows them.
+	Credentials map[string]string
 	// Tools holds the patterns of the tools in scope. Nil means the client's functions and the MCP
 	// tools. Builtins adds to them: "*" stands for all that the sidecar has.
 	Tools, Builtins, Disabled []string
@@ -75,7 +77,8 @@ func (s *Session) message() *pb.Session {
 	}
 	return &pb.Session{
 		Id: s.o.ID, TurnId: turn, Planning: s.o.Planning, Principal: s.o.Principal, Labels: s.o.Labels, ToolHostId: s.client.host.id,
-		AllowedTools: &pb.ToolPatterns{Patterns: slices.Concat(patterns, s.o.Builtins)}, DisabledTools: s.o.Disabled, HoldRepeats: s.o.HoldRepeats,
+		AllowedTools: &pb.ToolPatterns{Patterns: slices.Concat(patterns, s.o.Builtins)}, DisabledTools: s.o.Disabled,
+		Credentials: s.o.Credentials, HoldRepeats: s.o.HoldRepeats,
 	}
 }
 

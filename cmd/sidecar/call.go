@@ -21,6 +21,7 @@ func callCommand() *cobra.Command {
 	var (
 		timeout, wait time.Duration
 		check         bool
+		credentials   map[string]string
 	)
 	cmd := withClient(&cobra.Command{
 		Use:   "call TOOL [ARGUMENTS | -]",
@@ -33,6 +34,10 @@ func callCommand() *cobra.Command {
 	}, server.Agent, func(ctx context.Context, c *client, args []string) error {
 		request.Tool, request.Arguments = text.Valid(args[0]), "{}"
 		request.Timeout, request.ApprovalWait = durationpb.New(timeout), durationpb.New(wait)
+		request.Session.Credentials = map[string]string{}
+		for name, variable := range credentials {
+			request.Session.Credentials[name] = text.Valid(os.Getenv(variable))
+		}
 		if len(args) > 1 {
 			request.Arguments = args[1]
 		}
@@ -63,6 +68,7 @@ func callCommand() *cobra.Command {
 	flags.StringVar(&request.IdempotencyKey, "key", "", "an idempotency `key`: the same call with it runs once")
 	flags.DurationVar(&timeout, "timeout", 0, "the time allowed for each attempt")
 	flags.DurationVar(&wait, "approval-wait", 0, "how long to wait for the operator's approval")
+	flags.StringToStringVar(&credentials, "credential", nil, "give the session a credential from the environment: `NAME=VARIABLE`")
 	flags.BoolVar(&check, "check", false, "only say what would happen")
 	return cmd
 }

@@ -27,9 +27,10 @@ import (
 
 func mcpCommand() *cobra.Command {
 	var (
-		j    joiner
-		wait time.Duration
+		j     joiner
+		scope mcpserver.Scope
 	)
+	o := mcpserver.Defaults("mcp-" + strings.ToLower(rand.Text()[:8]))
 	cmd := &cobra.Command{
 		Use:   "mcp",
 		Short: "Serve the tools to an MCP client, on standard input and output",
@@ -45,19 +46,20 @@ func mcpCommand() *cobra.Command {
 			if err := j.open(ctx); err != nil {
 				return err
 			}
-			session := "mcp-" + strings.ToLower(rand.Text()[:8])
-			s := mcpserver.New(ctx, mcpserver.Remote(j.client), session, wait)
+			scope.Apply(&o.Session)
+			s := mcpserver.New(ctx, mcpserver.Remote(j.client), o)
 			err := s.ServeStdio()
 			if ctx.Err() != nil {
 				err = nil
 			}
 			cancel()
 			s.Wait()
-			return errors.Join(err, j.close(session))
+			return errors.Join(err, j.close(o.Session.ID))
 		},
 	}
 	j.flags.add(cmd, "warn")
-	cmd.Flags().DurationVar(&wait, "approval-wait", mcpserver.DefaultApprovalWait, "how long a call waits for the operator's approval")
+	cmd.Flags().StringArrayVar(&scope.Tools, "tools", nil, "offer only the tools that match these `patterns`, with commas between them")
+	cmd.Flags().DurationVar(&o.ApprovalWait, "approval-wait", mcpserver.DefaultApprovalWait, "how long a call waits for the operator's approval")
 	return cmd
 }
 

@@ -96,6 +96,13 @@ func TestGrpcurlPythonAndGoCallARealServer(t *testing.T) {
 	}
 }
 
+func TestCallTakesACredentialFromTheEnvironment(t *testing.T) {
+	u := newUser(t, st.ShortDir(t))
+	u.serve()
+	u.env = append(u.env, "ANNS=token-of-ann")
+	u.expect(u.sidecar("call", "--credential", "crm=ANNS", "read_file", `{"path":"token-of-ann"}`), 1, "[REDACTED]")
+}
+
 func TestCommandsPrintTextAndJSON(t *testing.T) {
 	u := newUser(t, st.ShortDir(t))
 	u.expect(u.sidecar("tools"), 2, "sidecar serve")

@@ -87,6 +87,9 @@ func (d Decision) Apply(e *tool.Escalation, given *tool.Grant, now time.Time, tt
 	if err := d.validate(); err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrInvalid, err)
 	}
+	if d.Scope != tool.Once && d.Scope != tool.Always && e.Session.Labels[tool.SharedLabel] != "" {
+		d.Scope, d.Reach = tool.Once, tool.Reach{}
+	}
 	switch {
 	case e.State == tool.Denied && !d.Approve:
 		return nil, nil

@@ -41,8 +41,9 @@ type Catalog struct {
 }
 
 type sourceKey struct {
-	kind tool.SourceKind
-	id   string
+	kind  tool.SourceKind
+	id    string
+	owner tool.Owner
 }
 
 type source struct {
@@ -54,8 +55,9 @@ type source struct {
 type snapshot struct {
 	// shelves holds the tools by host, the shared ones under "".
 	shelves map[string]*shelf
-	// sources is sorted by name.
+	// sources is sorted by name, and lacks the copies that have an owner.
 	sources []tool.Source
+	copies  map[tool.Owner][]tool.Source
 	// stale is closed when a newer snapshot stands.
 	stale chan struct{}
 }
@@ -87,9 +89,9 @@ func (c *Catalog) Register(s tool.Source) error {
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	key := sourceKey{s.Kind, s.ID}
+	key := sourceKey{s.Kind, s.ID, s.Owner}
 	for otherKey, other := range c.sources {
-		if otherKey == key || other.Host != s.Host {
+		if otherKey == key || shelfOf(&other.Source) != shelfOf(&s) {
 			continue
 		}
 		for _, e := range other.declared {
@@ -99,9 +101,9 @@ func (c *Catalog) Register(s tool.Source) error {
 		}
 	}
 	next.entries = c.overrides.apply(next.declared)
-	changed := []string{s.Host}
+	changed := []string{shelfOf(&s)}
 	if old := c.sources[key]; old != nil {
-		changed = append(changed, old.Host)
+		changed = append(changed, shelfOf(&old.Source))
 	}
 	c.sources[key] = next
 	c.publish(func(host string) bool { return slices.Contains(changed, host) })
@@ -109,12 +111,15 @@ func (c *Catalog) Register(s tool.Source) error {
 }
 
 // Unregister implements tool.Registrar.
-func (c *Catalog) Unregister(kind tool.SourceKind, id string) {
+func (c *Catalog) Unregister(kind tool.SourceKind, id string) { c.UnregisterCopy(kind, id, "") }
+
+// UnregisterCopy implements tool.Registrar.
+func (c *Catalog) UnregisterCopy(kind tool.SourceKind, id string, owner tool.Owner) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if old := c.sources[sourceKey{kind, id}]; old != nil {
-		delete(c.sources, sourceKey{kind, id})
-		c.publish(func(host string) bool { return host == old.Host })
+	if old := c.sources[sourceKey{kind, id, owner}]; old != nil {
+		delete(c.sources, sourceKey{kind, id, owner})
+		c.publish(func(host string) bool { return host == shelfOf(&old.Source) })
 	}
 }
 
@@ -141,7 +146,7 @@ func declare(t tool.Tool, from *tool.Source) *Entry {
 	if from.Kind == tool.Builtin {
 		spec.Definition = string(tool.Builtin) // A new release's wording must not cost the operator their grants.
 	}
-	e := &Entry{Tool: t, Spec: spec, Schema: arguments.NewSchema(spec.Schema)}
+	e := &Entry{Tool: t, Spec: spec, Schema: arguments.NewSchema(spec.Schema), disabled: spec.Disabled}
 	if e.server, e.own = splitName(spec.Name); from.Prefix != "" && strings.HasPrefix(spec.Name, from.Prefix) {
 		e.server, e.own = serverOf(from.Prefix), spec.Name[len(from.Prefix):]
 	}
@@ -151,18 +156,23 @@ func declare(t tool.Tool, from *tool.Source) *Entry {
 // publish makes a new snapshot. The shelves of hosts that have not changed are kept, with their indexes.
 func (c *Catalog) publish(changed func(host string) bool) {
 	last := c.current.Load()
-	next := &snapshot{shelves: map[string]*shelf{}, stale: make(chan struct{})}
+	next := &snapshot{shelves: map[string]*shelf{}, copies: map[tool.Owner][]tool.Source{}, stale: make(chan struct{})}
 	for _, s := range c.sources {
-		next.sources = append(next.sources, s.Source)
-		if !changed(s.Host) {
-			next.shelves[s.Host] = last.shelves[s.Host]
+		if s.Owner == "" {
+			next.sources = append(next.sources, s.Source)
+		} else {
+			next.copies[s.Owner] = append(next.copies[s.Owner], s.Source)
+		}
+		name := shelfOf(&s.Source)
+		if !changed(name) {
+			next.shelves[name] = last.shelves[name]
 			continue
 		}
-		if next.shelves[s.Host] == nil {
-			next.shelves[s.Host] = newShelf()
+		if next.shelves[name] == nil {
+			next.shelves[name] = newShelf()
 		}
 		for _, e := range s.entries {
-			next.shelves[s.Host].byName[e.Spec.Name] = e
+			next.shelves[name].byName[e.Spec.Name] = e
 		}
 	}
 	slices.SortFunc(next.sources, func(a, b tool.Source) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })

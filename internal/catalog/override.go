@@ -88,7 +88,7 @@ func (o Overrides) apply(declared []*Entry) []*Entry {
 		if over.Destinations != nil {
 			e.Spec.Destinations = over.Destinations
 		}
-		e.disabled = over.Disabled != nil && *over.Disabled
+		e.disabled = over.Disabled != nil && *over.Disabled || e.Spec.Disabled
 		entries[i] = &e
 	}
 	return entries

@@ -16,6 +16,7 @@ import (
 // on a source that is still starting, it waits for that source.
 func (c *Catalog) Resolve(ctx context.Context, request *tool.Request, repair bool) (*Entry, []tool.Repair, *tool.Error) {
 	session := &request.Session
+	c.introduce(session)
 	for {
 		s := c.current.Load()
 		if session.ToolHost != "" && s.shelves[session.ToolHost] == nil {
@@ -36,6 +37,9 @@ func (c *Catalog) Resolve(ctx context.Context, request *tool.Request, repair boo
 				continue
 			case <-ctx.Done():
 			}
+		}
+		if source.Locked != "" {
+			return nil, nil, tool.Errorf(tool.Authentication, "auth_failed", "%s did not run: %s", quote(request.Name), source.Locked)
 		}
 		err := tool.Errorf(tool.Unavailable, "server_down", "%s did not run: its server %s is down: %s",
 			quote(request.Name), source.Name(), cmp.Or(source.Reason, "it is still starting"))
@@ -110,14 +114,14 @@ func (v view) lookUp(name string) *lookup {
 
 // awaited returns a source that is not up and without which the name cannot be settled, or nil.
 func (v view) awaited(l *lookup, repair bool) *tool.Source {
-	if l.exact || !slices.ContainsFunc(v.sources, func(s tool.Source) bool { return s.State != tool.Up }) {
+	if l.exact || !slices.ContainsFunc(v.sources, func(s tool.Source) bool { return s.State != tool.Up || s.Locked != "" }) {
 		return nil
 	}
 	bare := l.forms[len(l.forms)-1].name
 	if owner := v.owner(bare); owner != nil {
 		listed := slices.ContainsFunc(l.hits, func(h hit) bool { return strings.HasPrefix(h.entry.Spec.Name, owner.Prefix) })
 		hidden := !mayShow(v.session, owner.Prefix) || strings.HasPrefix(bare, owner.Prefix) && !v.session.Sees(bare)
-		if owner.State == tool.Up || owner.State == tool.Down && listed || hidden {
+		if owner.State == tool.Up && owner.Locked == "" || owner.State != tool.Starting && listed || hidden {
 			return nil
 		}
 		return owner

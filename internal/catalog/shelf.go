@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"sync"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -27,11 +28,17 @@ type view struct {
 	session *tool.Session
 	// shelves has the host's first, since it shadows the shared one.
 	shelves []*shelf
+	// sources has the copies of the session's owner in place of the shared ones.
+	sources []tool.Source
 }
 
 func (s *snapshot) view(session *tool.Session) view {
-	v := view{snapshot: s, session: session}
+	owner := session.Owner()
+	v := view{snapshot: s, session: session, sources: s.sourcesOf(owner)}
 	if own := s.shelves[session.ToolHost]; own != nil && session.ToolHost != "" {
+		v.shelves = append(v.shelves, own)
+	}
+	if own := s.shelves[ownerShelf(owner)]; own != nil && owner != "" {
 		v.shelves = append(v.shelves, own)
 	}
 	if shared := s.shelves[""]; shared != nil {
@@ -42,7 +49,8 @@ func (s *snapshot) view(session *tool.Session) view {
 
 // exact returns the tool with this very name, whether it is in scope or not.
 func (s *snapshot) exact(session *tool.Session, name string) *Entry {
-	for _, host := range [...]string{session.ToolHost, ""} {
+	own := ownerShelf(session.Owner())
+	for _, host := range [...]string{cmp.Or(session.ToolHost, own), own, ""} {
 		if shelf := s.shelves[host]; shelf != nil && shelf.byName[name] != nil {
 			return shelf.byName[name]
 		}

@@ -22,10 +22,9 @@ func (d *Daemon) startMCPServers() error {
 	d.workers.Go(mcp.Start(d.life, d.config.MCPServers, mcp.Options{
 		Registrar: d.catalog, Workspace: d.Workspace, Log: d.log, Secrets: d.secrets,
 		LoginDir: d.loginState().Path(statedir.Logins), LoginCommand: d.loginCommand,
-		Redact: func(s string) string { return d.secrets.Redact(s) }, RedactJSON: d.secrets.RedactJSON,
 	}))
 	if d.URL != "" {
-		handler := mcpserver.NewHandler(d.life, mcpserver.Local{Chain: d.chain, Catalog: d.catalog})
+		handler := mcpserver.NewHandler(d.life, mcpserver.Local{Chain: d.chain, Catalog: d.catalog}, mcpserver.Defaults("mcp"))
 		d.mux.Handle("/mcp", d.Tokens.Require(server.Agent, handler))
 		d.workers.Go(handler.Wait)
 	}

@@ -24,5 +24,5 @@ func (c *Chain) Unary(ctx context.Context, req any, _ *grpc.UnaryServerInfo, han
 	if result.Fault != nil {
 		return nil, result.Fault
 	}
-	return &pb.ExecuteToolResponse{Result: wire.Result(result)}, nil
+	return &pb.ExecuteToolResponse{Result: wire.Result(result), MaxTextBytes: int32(c.MaxTextBytes())}, nil
 }

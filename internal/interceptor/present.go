@@ -160,3 +160,6 @@ func (p *pass) bound(r *tool.Result) {
 		return fmt.Sprintf("\n[Truncated: %d of %d bytes are left out here.%s]\n", n, len(full), readable(hint))
 	}) + notes
 }
+
+// MaxTextBytes is the bound on a result's text that is in force.
+func (c *Chain) MaxTextBytes() int { return c.settings.Load().Output.MaxTextBytes }

@@ -92,7 +92,7 @@ type pass struct {
 }
 
 func (c *Chain) newRun(request tool.Request, parent *run) *run {
-	r := &run{start: c.Now(), secrets: c.Secrets.Scope()}
+	r := &run{start: c.Now(), secrets: c.Secrets.With(request.Session.Credentials).Scope()}
 	r.call = tool.Call{Request: request, ExecutionID: tool.ExecutionID(uuid.Must(uuid.NewV7()).String())}
 	if parent != nil {
 		r.call.Parent, r.depth, r.madeBy = parent.call.ExecutionID, parent.depth+1, parent.madeBy

@@ -6,7 +6,9 @@ import (
 	"crypto/rand"
 	"time"
 
+	"go.opentelemetry.io/otel/propagation"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/types/known/durationpb"
 
@@ -25,16 +27,16 @@ type Local struct {
 }
 
 // Tools implements Backend.
-func (l Local) Tools(ctx context.Context) ([]*pb.Tool, <-chan struct{}, error) {
+func (l Local) Tools(ctx context.Context, session *tool.Session) ([]*pb.Tool, <-chan struct{}, error) {
 	l.Catalog.Settle(ctx)
 	_, changed := l.Catalog.Sources()
-	return wire.Each(l.Catalog.List(&tool.Session{}), func(e *catalog.Entry) *pb.Tool { return wire.Tool(&e.Spec) }), changed, nil
+	return wire.Each(l.Catalog.List(session), func(e *catalog.Entry) *pb.Tool { return wire.Tool(&e.Spec) }), changed, nil
 }
 
 // Run implements Backend.
-func (l Local) Run(ctx context.Context, request tool.Request) (*tool.Result, error) {
+func (l Local) Run(ctx context.Context, request tool.Request, _ bool) (Answer, error) {
 	result := l.Chain.Run(ctx, request)
-	return result, result.Fault
+	return Answer{result, l.Chain.MaxTextBytes()}, result.Fault
 }
 
 // Remote is the Backend of a sidecar that is reached over gRPC, and that may restart. It returns a
@@ -48,10 +50,10 @@ const (
 )
 
 // Tools implements Backend.
-func (r Remote) Tools(ctx context.Context) (tools []*pb.Tool, _ <-chan struct{}, err error) {
+func (r Remote) Tools(ctx context.Context, session *tool.Session) (tools []*pb.Tool, _ <-chan struct{}, err error) {
 	err = r.persist(ctx, func(ctx context.Context, client pb.SidecarServiceClient) error {
 		tools = nil
-		for request, more := (&pb.ListToolsRequest{}), true; more; more = request.GetPageToken() != "" {
+		for request, more := (&pb.ListToolsRequest{Session: message(session)}), true; more; more = request.GetPageToken() != "" {
 			page, err := client.ListTools(ctx, request)
 			if err != nil {
 				return err
@@ -66,29 +68,36 @@ func (r Remote) Tools(ctx context.Context) (tools []*pb.Tool, _ <-chan struct{},
 }
 
 // Run implements Backend. The call has a key, so it is sent again if the sidecar restarts.
-func (r Remote) Run(ctx context.Context, request tool.Request) (result *tool.Result, err error) {
+func (r Remote) Run(ctx context.Context, request tool.Request, keep bool) (answer Answer, err error) {
 	call := &pb.ExecuteToolRequest{
-		Tool: text.Valid(request.Name), Arguments: text.Valid(request.RawArguments),
-		IdempotencyKey: cmp.Or(request.Key.Name, rand.Text()), Session: &pb.Session{Id: request.Session.ID, HoldRepeats: request.Session.HoldRepeats},
+		Tool: text.Valid(request.Name), Arguments: text.Valid(request.RawArguments), IdempotencyKey: cmp.Or(request.Key.Name, rand.Text()),
+		Session: message(&request.Session), ApprovalWait: durationpb.New(request.ApprovalWait),
 	}
-	execute := func(ctx context.Context, client pb.SidecarServiceClient) error {
+	trace := propagation.MapCarrier{}
+	propagation.TraceContext{}.Inject(ctx, trace)
+	err = r.persist(metadata.NewOutgoingContext(ctx, metadata.New(trace)), func(ctx context.Context, client pb.SidecarServiceClient) error {
 		response, err := client.ExecuteTool(ctx, call)
-		if ctx.Err() != nil {
+		if ctx.Err() != nil && !keep {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), time.Second)
 			defer cancel()
 			_, _ = client.Interrupt(ctx, &pb.InterruptRequest{SessionId: request.Session.ID, IdempotencyKey: call.GetIdempotencyKey()}) // Nobody is left to tell.
 		}
-		if result = wire.FromResult(response.GetResult()); result.Status == tool.Skipped && result.Error.Code == "sidecar_stopping" {
-			return status.Error(codes.Unavailable, result.Text)
+		answer = Answer{wire.FromResult(response.GetResult()), int(response.GetMaxTextBytes())}
+		if answer.Status == tool.Skipped && answer.Error.Code == "sidecar_stopping" {
+			return status.Error(codes.Unavailable, answer.Text)
 		}
 		return err
+	})
+	return answer, err
+}
+
+// message writes what an MCP entrance sets of a session.
+func message(s *tool.Session) *pb.Session {
+	m := &pb.Session{Id: s.ID, Labels: s.Labels, HoldRepeats: s.HoldRepeats}
+	if len(s.Allowed) > 0 {
+		m.AllowedTools = &pb.ToolPatterns{Patterns: s.Allowed[0]}
 	}
-	if err = r.persist(ctx, execute); err == nil && result.Status == tool.ApprovalRequired && request.ApprovalWait > 0 {
-		request.Progress(tool.Waiting(result.Escalation))
-		call.ApprovalWait = durationpb.New(request.ApprovalWait)
-		err = r.persist(ctx, execute)
-	}
-	return result, err
+	return m
 }
 
 func (r Remote) persist(ctx context.Context, rpc func(context.Context, pb.SidecarServiceClient) error) error {

@@ -3,46 +3,71 @@
 package mcpserver
 
 import (
-	"cmp"
 	"context"
 	"encoding/json"
 	"strings"
 	"sync"
 	"time"
 
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
 )
 
 const (
-	// DefaultApprovalWait ends before the minute after which many clients give a call up.
+	// DefaultApprovalWait and DefaultAnswerWithin end before the minute after which many clients give a call up.
 	DefaultApprovalWait = 50 * time.Second
-	// heartbeat is how often a client is reminded that a call waits for approval.
-	heartbeat       = 5 * time.Second
-	maxMessageBytes = 32 << 20
+	DefaultAnswerWithin = 55 * time.Second
+	// DefaultHeartbeat is how often a client hears that its call goes on.
+	DefaultHeartbeat = 5 * time.Second
+	maxMessageBytes  = 32 << 20
 )
+
+// Options describe what a Server offers, and how long it waits.
+type Options struct {
+	// Session names the tools in scope. Its ID is that of a client that has no session of its own.
+	Session      tool.Session
+	ApprovalWait time.Duration
+	// AnswerWithin is when a call that waited for approval is answered, even if its tool still runs.
+	// It does not apply if ApprovalWait is longer.
+	AnswerWithin time.Duration
+	Heartbeat    time.Duration
+}
+
+// Defaults gives the options for a session with all tools.
+func Defaults(session string) Options {
+	return Options{
+		Session:      tool.Session{ID: session, HoldRepeats: true},
+		ApprovalWait: DefaultApprovalWait, AnswerWithin: DefaultAnswerWithin, Heartbeat: DefaultHeartbeat,
+	}
+}
+
+// An Answer is a call's result, and the operator's bound on what a model is shown of it.
+type Answer struct {
+	*tool.Result
+	MaxTextBytes int
+}
 
 // A Backend is the way to a sidecar's chain.
 type Backend interface {
-	// Tools lists the tools. The channel is closed when they may have changed.
-	Tools(ctx context.Context) ([]*pb.Tool, <-chan struct{}, error)
-	// Run fails only for a programmer's mistake, or if there is no sidecar to be had.
-	Run(ctx context.Context, request tool.Request) (*tool.Result, error)
+	// Tools lists the session's tools. The channel is closed when they may have changed.
+	Tools(ctx context.Context, session *tool.Session) ([]*pb.Tool, <-chan struct{}, error)
+	// Run fails only for a programmer's mistake, or if there is no sidecar to be had. With keep,
+	// a call that has a key and has started is not cancelled with ctx.
+	Run(ctx context.Context, request tool.Request, keep bool) (Answer, error)
 }
 
 // Server is an MCP server for any number of clients.
 type Server struct {
 	sdk     *sdk.Server
 	backend Backend
-	// session is the sidecar session of a client that has no MCP session id.
-	session      string
-	approvalWait time.Duration
+	Options
+	unanswered unanswered
 
 	life     context.Context
 	watching sync.Once
@@ -52,8 +77,8 @@ type Server struct {
 }
 
 // New makes a server that works until ctx ends.
-func New(ctx context.Context, backend Backend, session string, approvalWait time.Duration) *Server {
-	s := &Server{backend: backend, session: session, approvalWait: approvalWait, life: ctx}
+func New(ctx context.Context, backend Backend, o Options) *Server {
+	s := &Server{backend: backend, Options: o, life: ctx}
 	s.sdk = sdk.NewServer(&sdk.Implementation{Name: "toolsidecar", Version: tool.Version}, &sdk.ServerOptions{
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{ListChanged: true}, Logging: &sdk.LoggingCapabilities{}}, //nolint:staticcheck // Older revisions have logging.
 	})
@@ -116,7 +141,7 @@ func (s *Server) follow(changed <-chan struct{}) {
 func (s *Server) mirror(ctx context.Context) (<-chan struct{}, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	tools, changed, err := s.backend.Tools(ctx)
+	tools, changed, err := s.backend.Tools(ctx, &s.Session)
 	if err != nil {
 		return nil, err
 	}
@@ -124,7 +149,7 @@ func (s *Server) mirror(ctx context.Context) (<-chan struct{}, error) {
 	s.mirrored = map[string]*pb.Tool{}
 	for _, t := range tools {
 		if !proto.Equal(gone[t.GetName()], t) {
-			s.add(t, t.GetInputSchemaJson())
+			s.add(t, typed(t.GetInputSchemaJson()))
 		}
 		s.mirrored[t.GetName()] = t
 		delete(gone, t.GetName())
@@ -145,98 +170,17 @@ func (s *Server) add(t *pb.Tool, schema string) {
 	}()
 	s.sdk.AddTool(&sdk.Tool{
 		Name: t.GetName(), Description: t.GetDescription(), InputSchema: json.RawMessage(schema),
-		Annotations: &sdk.ToolAnnotations{ReadOnlyHint: t.GetReadOnly(), IdempotentHint: t.GetIdempotent()},
+		Annotations: &sdk.ToolAnnotations{ReadOnlyHint: t.GetReadOnly(), IdempotentHint: t.GetIdempotent(), DestructiveHint: t.Destructive, OpenWorldHint: t.OpenWorld},
 	}, s.call)
 }
 
-func (s *Server) call(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
-	key, _ := request.Params.Meta[mcp.KeyMeta].(string)
-	session := s.session
-	if id := request.Session.ID(); id != "" {
-		session += "-" + id
+// typed gives a schema the type "object", which MCP demands and which arguments always have.
+func typed(schema string) string {
+	var members map[string]jsontext.Value
+	if jsonv2.Unmarshal([]byte(schema), &members) != nil || members == nil || string(members["type"]) == `"object"` {
+		return schema
 	}
-	progress, stop := relay(ctx, request)
-	result, err := s.backend.Run(ctx, tool.Request{
-		Name:         request.Params.Name,
-		RawArguments: cmp.Or(string(request.Params.Arguments), "{}"),
-		Key:          tool.Key{Name: text.Valid(text.Head(key, 512))},
-		Session:      tool.Session{ID: session, HoldRepeats: true},
-		ApprovalWait: s.approvalWait,
-		Progress:     progress,
-	})
-	stop()
-	if err != nil {
-		return nil, err
-	}
-	return convert(result), nil
-}
-
-// relay tells the client of a call's events, as progress if it asked for that and else as logs. Events
-// that a slow client leaves no room for are dropped. stop returns once the others have been sent.
-func relay(ctx context.Context, request *sdk.CallToolRequest) (progress func(tool.Event), stop func()) {
-	events, stopped, drained := make(chan tool.Event, 64), make(chan struct{}), make(chan struct{})
-	token, done := request.Params.GetProgressToken(), 0.0
-	send := func(e tool.Event) {
-		if done++; token != nil {
-			_ = request.Session.NotifyProgress(ctx, &sdk.ProgressNotificationParams{ProgressToken: token, Progress: done, Message: e.Text})
-		} else {
-			_ = request.Session.Log(ctx, &sdk.LoggingMessageParams{Level: "info", Data: e.Text}) //nolint:staticcheck // Older revisions have logging.
-		}
-	}
-	go func() {
-		defer close(drained)
-		var (
-			last   tool.Event
-			remind <-chan time.Time
-		)
-		for {
-			select {
-			case last = <-events:
-			case <-remind:
-			case <-stopped:
-				for len(events) > 0 {
-					send(<-events)
-				}
-				return
-			}
-			if send(last); last.Escalation != nil {
-				remind = time.After(heartbeat)
-			} else {
-				remind = nil
-			}
-		}
-	}()
-	return func(e tool.Event) {
-			select {
-			case events <- e:
-			default:
-			}
-		}, func() {
-			close(stopped)
-			<-drained
-		}
-}
-
-func convert(r *tool.Result) *sdk.CallToolResult {
-	words := r.Text
-	if r.Status == tool.ApprovalRequired && r.Escalation != nil {
-		words += "\nTell the user that they can approve it by running, in the workspace: sidecar approve " + r.Escalation.ID
-	}
-	out := &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: words}}, IsError: r.Status != tool.OK}
-	if strings.HasPrefix(string(r.JSON), "{") {
-		out.StructuredContent = r.JSON
-	}
-	for _, p := range r.Content {
-		switch p.Type {
-		case "image":
-			out.Content = append(out.Content, &sdk.ImageContent{Data: p.Data, MIMEType: p.MIMEType})
-		case "audio":
-			out.Content = append(out.Content, &sdk.AudioContent{Data: p.Data, MIMEType: p.MIMEType})
-		case "resource":
-			out.Content = append(out.Content, &sdk.EmbeddedResource{Resource: &sdk.ResourceContents{URI: p.URI, MIMEType: p.MIMEType, Text: p.Text, Blob: p.Data}})
-		case "resource_link":
-			out.Content = append(out.Content, &sdk.ResourceLink{URI: p.URI, Name: p.Text, MIMEType: p.MIMEType})
-		}
-	}
-	return out
+	members["type"] = jsontext.Value(`"object"`)
+	data, _ := jsonv2.Marshal(members, jsonv2.Deterministic(true)) // It was JSON a moment ago.
+	return string(data)
 }

@@ -12,7 +12,7 @@ const longKey = 20
 
 // RedactJSON is Scope.RedactJSON with only the operator's secrets.
 func (s *Set) RedactJSON(text string) string {
-	return redactJSON(text, s.current.Load().needles, nil, false)
+	return redactJSON(text, s.load().needles, nil, false)
 }
 
 // redactJSON masks known everywhere, and literal inside strings. With byName it also masks the

@@ -133,7 +133,7 @@ func quote(s string) string {
 // base64-, URL- or JSON-encoded. It allocates nothing where there is no extra, no wrapped base64, no \u
 // and nothing to mask.
 func (s *Set) Redact(text string, extra ...string) string {
-	return mask(text, s.current.Load().needles, needlesOf(extra, true))
+	return mask(text, s.load().needles, needlesOf(extra, true))
 }
 
 // Sparing returns those of the values that, given to Redact as extra, would mask no part of text[start:end].

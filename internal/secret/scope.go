@@ -74,19 +74,19 @@ func (s *Scope) literals() []needle {
 
 // Redact masks the scope's secrets in any text, also where they are base64-, URL- or JSON-encoded.
 func (s *Scope) Redact(text string) string {
-	return mask(text, s.set.current.Load().needles, s.literals())
+	return mask(text, s.set.load().needles, s.literals())
 }
 
 // RedactJSON is Redact for JSON text. It sees through any escape, and masks the call's own values
 // only inside strings, so that a model cannot change a document's shape by calling a piece of it a password.
 func (s *Scope) RedactJSON(text string) string {
-	return redactJSON(text, s.set.current.Load().needles, s.literals(), false)
+	return redactJSON(text, s.set.load().needles, s.literals(), false)
 }
 
 // RedactArguments is RedactJSON for a call's arguments, which may be malformed. It also masks the
 // value of each field whose name says that it is a credential.
 func (s *Scope) RedactArguments(arguments string) string {
-	known := s.set.current.Load()
+	known := s.set.load()
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.last.known == known && s.last.in == arguments {

@@ -17,6 +17,7 @@ import (
 	"sync/atomic"
 
 	"github.com/toolsidecar/toolsidecar/internal/egress"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // Mask stands where a secret stood.
@@ -28,8 +29,10 @@ type Settings map[string]Source
 // Source is where a secret comes from, and where it may go.
 type Source struct {
 	// Env is the environment variable that holds it. Empty means the secret's own name.
-	Env   string       `yaml:"env"`
-	Hosts egress.Hosts `yaml:"hosts"`
+	Env string `yaml:"env"`
+	// Session, in place of Env, names the credential of the call's session that holds it.
+	Session string       `yaml:"session"`
+	Hosts   egress.Hosts `yaml:"hosts"`
 }
 
 var namePattern = regexp.MustCompile(`^[A-Za-z_][\w.-]*$`)
@@ -46,6 +49,9 @@ func (s Settings) Validate() error {
 
 // Validate catches a value, or a ${NAME}, that stands where a name belongs.
 func (s Source) Validate() error {
+	if s.Session != "" && (s.Env != "" || !namePattern.MatchString(s.Session)) {
+		return errors.New("session takes the name of one of Session.credentials, such as crm_token, and stands in place of env")
+	}
 	if s.Env != "" && !namePattern.MatchString(s.Env) {
 		return errors.New("env takes the name of an environment variable, such as GITHUB_TOKEN, with no $ and not its value")
 	}
@@ -56,6 +62,9 @@ func (s Source) Validate() error {
 type Set struct {
 	mu      sync.Mutex
 	current atomic.Pointer[state]
+	// parent and credentials are set in the Set of one session.
+	parent      *Set
+	credentials tool.Credentials
 }
 
 // state never changes once it is published.
@@ -63,6 +72,8 @@ type state struct {
 	named    map[string]named
 	envNames []string
 	needles  []needle
+	// base is the parent's state that a session's was made from.
+	base *state
 }
 
 type named struct {
@@ -81,7 +92,7 @@ func New(values ...string) *Set {
 func (s *Set) change(edit func(*state)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	next := *s.current.Load()
+	next := *s.load()
 	next.needles, next.envNames = slices.Clone(next.needles), slices.Clone(next.envNames)
 	edit(&next)
 	slices.Sort(next.envNames)
@@ -124,6 +135,10 @@ func (s *Set) Load(settings Settings) (warnings []string) {
 		st.named = map[string]named{}
 		for _, name := range slices.Sorted(maps.Keys(settings)) {
 			n := named{Source: settings[name]}
+			if n.Session != "" {
+				st.named[name] = n
+				continue
+			}
 			n.Env = cmp.Or(n.Env, name)
 			switch n.value = st.addEnv(n.Env); {
 			case n.value == "":
@@ -138,20 +153,20 @@ func (s *Set) Load(settings Settings) (warnings []string) {
 }
 
 // EnvNames lists the environment variables that hold secrets, which no child process should inherit.
-func (s *Set) EnvNames() []string { return slices.Clone(s.current.Load().envNames) }
+func (s *Set) EnvNames() []string { return slices.Clone(s.load().envNames) }
 
 // Exists reports whether the name is configured and has a value.
-func (s *Set) Exists(name string) bool { return s.current.Load().named[name].value != "" }
+func (s *Set) Exists(name string) bool { return s.load().named[name].value != "" }
 
 // Configured reports whether the name stands in the config.
 func (s *Set) Configured(name string) bool {
-	_, ok := s.current.Load().named[name]
+	_, ok := s.load().named[name]
 	return ok
 }
 
 // Resolve returns a secret's value for a request to the URL. The error is fit for a model.
 func (s *Set) Resolve(name string, to *url.URL) (string, error) {
-	all := s.current.Load().named
+	all := s.load().named
 	n, ok := all[name]
 	switch {
 	case !ok:
@@ -168,6 +183,8 @@ func (s *Set) Resolve(name string, to *url.URL) (string, error) {
 		return "", fmt.Errorf("the secret %s may not be sent to %s; its hosts are %v", name, to.Host, n.Hosts)
 	case to.Scheme != "https" && !isLoopback(to.Hostname()) && !slices.ContainsFunc(n.Hosts, func(h egress.Host) bool { return h.HasPort() && h.MatchURL(to) }):
 		return "", fmt.Errorf("the secret %s would travel unencrypted; use https, or have the operator list %s, with its port, among its hosts", name, egress.Address(to))
+	case n.value == "" && n.Session != "":
+		return "", fmt.Errorf("the secret %s is the session's credential %q, which this session lacks", name, n.Session)
 	case n.value == "":
 		return "", fmt.Errorf("the secret %s has no value: its variable is not set in the sidecar's environment", name)
 	}

@@ -24,7 +24,7 @@ type stream struct {
 }
 
 func (s *stream) lists() [][]needle {
-	return [][]needle{s.scope.set.current.Load().needles, s.scope.literals()}
+	return [][]needle{s.scope.set.load().needles, s.scope.literals()}
 }
 
 func (s *stream) Next(piece string) string {

@@ -16,8 +16,8 @@ func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.
 	if err != nil {
 		return nil, err
 	}
-	s.Catalog.Settle(ctx)
 	session := wire.FromSession(req.GetSession())
+	s.Catalog.SettleFor(ctx, &session)
 	var entries []*catalog.Entry
 	if query := strings.TrimSpace(req.GetQuery()); query != "" {
 		entries = s.Catalog.Search(&session, query)

@@ -10,12 +10,13 @@ const DefaultSession = "default"
 
 // Session is who calls, and what they may see.
 type Session struct {
-	ID        string
-	Turn      string
-	Planning  bool
-	Principal string
-	Labels    map[string]string
-	ToolHost  string
+	ID          string
+	Turn        string
+	Planning    bool
+	Principal   string
+	Labels      map[string]string
+	ToolHost    string
+	Credentials Credentials
 	// HoldRepeats refuses the writes that a model repeats while it cannot know how the first went.
 	HoldRepeats bool
 	// Allowed holds lists of patterns. A tool in scope matches every list.
@@ -77,3 +78,7 @@ func Match(pattern, name string) bool {
 	}
 	return p == len(pattern)
 }
+
+// SharedLabel marks a session that callers share who do not know of each other. An approval there
+// never lasts for the session.
+const SharedLabel = "toolsidecar/shared"

@@ -12,6 +12,8 @@ type Registrar interface {
 	Register(Source) error
 	// Unregister removes a source and its tools.
 	Unregister(kind SourceKind, id string)
+	// UnregisterCopy is Unregister for a source with an Owner.
+	UnregisterCopy(kind SourceKind, id string, owner Owner)
 }
 
 // SourceKind says where a source's tools come from.
@@ -35,6 +37,8 @@ type Source struct {
 	// Host, if set, shows the tools only to sessions with this ToolHost. There they shadow shared
 	// tools of the same name.
 	Host string
+	// Owner, if set, makes this a copy of a shared source, which stands in its place for that owner's sessions.
+	Owner Owner
 	// Prefix starts the name of each tool that the source has or may come to have. While the source
 	// is not Up, a call to an unknown name with this prefix is not taken for an invented one.
 	Prefix string
@@ -46,6 +50,12 @@ type Source struct {
 	// the model can look for itself.
 	Sandboxed bool
 
+	// Locked, if set, is the refusal of a name with Prefix that is not listed: a credential is missing or bad.
+	Locked string
+
+	// OnCredentials, if set, is called before a session with credentials lists or calls tools. The source
+	// may register a copy for its Owner. It must not wait.
+	OnCredentials func(*Session)
 	// OnReload, if set, is called when the config has been reloaded.
 	OnReload func(Settings)
 	// OnSessionEnd, if set, ends what the source keeps for a session that is closed.

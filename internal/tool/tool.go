@@ -47,6 +47,10 @@ type Spec struct {
 	Schema     json.RawMessage
 	ReadOnly   bool
 	Idempotent bool
+	// Destructive and OpenWorld are an MCP server's hints, where it gave them. They are only passed on.
+	Destructive, OpenWorld *bool
+	// Disabled leaves the tool out as the operator's override does, so that its name is not taken for a sibling's.
+	Disabled bool
 	// Default is the verdict where the policy gives none. That of a read-only tool is always Allow.
 	Default Verdict
 	// Timeout bounds each attempt unless the operator or the request says otherwise.

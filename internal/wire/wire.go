@@ -24,6 +24,7 @@ func FromSession(s *pb.Session) tool.Session {
 		Principal:   s.GetPrincipal(),
 		Labels:      s.GetLabels(),
 		ToolHost:    s.GetToolHostId(),
+		Credentials: s.GetCredentials(),
 		Disabled:    s.GetDisabledTools(),
 		HoldRepeats: s.GetHoldRepeats(),
 	}
@@ -73,7 +74,7 @@ func fromRetry(r *pb.RetryPolicy) (retry tool.Retry) {
 func Tool(s *tool.Spec) *pb.Tool {
 	return &pb.Tool{
 		Name: s.Name, Description: s.Description, InputSchemaJson: string(s.Schema),
-		ReadOnly: s.ReadOnly, Idempotent: s.Idempotent, Source: s.Source,
+		ReadOnly: s.ReadOnly, Idempotent: s.Idempotent, Source: s.Source, Destructive: s.Destructive, OpenWorld: s.OpenWorld,
 	}
 }
 

@@ -37,6 +37,13 @@ def counting(sidecar, name="pay", **options):
     return runs
 
 
+def test_credentials_are_sent_and_never_shown(sidecar: Sidecar) -> None:
+    sidecar.tool(lambda: "found token-of-ann", name="look")
+    session = sidecar.session(credentials={"crm": "token-of-ann"})
+    assert session.execute("look").text == "found [REDACTED]"
+    assert "token-of-ann" not in repr(vars(session))
+
+
 def test_context_session_and_key_reach_sync_and_async_functions(sidecar):
     @sidecar.tool
     def blocking(call: CallContext):

@@ -738,7 +738,10 @@ type Session struct {
 	DisabledTools []string `protobuf:"bytes,8,rep,name=disabled_tools,json=disabledTools,proto3" json:"disabled_tools,omitempty"`
 	// Set it where a model decides whether to call again. A write is then refused while the outcome of
 	// an earlier one is unknown, and of identical writes in one message only the first runs.
-	HoldRepeats   bool `protobuf:"varint,12,opt,name=hold_repeats,json=holdRepeats,proto3" json:"hold_repeats,omitempty"`
+	HoldRepeats bool `protobuf:"varint,12,opt,name=hold_repeats,json=holdRepeats,proto3" json:"hold_repeats,omitempty"`
+	// The end user's own tokens, by name, for "${session:NAME}" in an MCP server's headers and for
+	// "session: NAME" under secrets. They are never stored or shown, and are redacted from output.
+	Credentials   map[string]string `protobuf:"bytes,13,rep,name=credentials,proto3" json:"credentials,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -834,6 +837,13 @@ func (x *Session) GetHoldRepeats() bool {
 		return x.HoldRepeats
 	}
 	return false
+}
+
+func (x *Session) GetCredentials() map[string]string {
+	if x != nil {
+		return x.Credentials
+	}
+	return nil
 }
 
 // Tool names, in which "*" stands for any text and "?" for one character.
@@ -1072,8 +1082,10 @@ func (x *ExecuteToolRequest) GetDuplicateInMessage() bool {
 }
 
 type ExecuteToolResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Result        *ToolResult            `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	state  protoimpl.MessageState `protogen:"open.v1"`
+	Result *ToolResult            `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	// The operator's bound on a result's text, for a caller that shows a model more of the result.
+	MaxTextBytes  int32 `protobuf:"varint,2,opt,name=max_text_bytes,json=maxTextBytes,proto3" json:"max_text_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1113,6 +1125,13 @@ func (x *ExecuteToolResponse) GetResult() *ToolResult {
 		return x.Result
 	}
 	return nil
+}
+
+func (x *ExecuteToolResponse) GetMaxTextBytes() int32 {
+	if x != nil {
+		return x.MaxTextBytes
+	}
+	return 0
 }
 
 // The one result of a call. It is always smaller than 4 MiB.
@@ -1836,7 +1855,10 @@ type Tool struct {
 	// Running it twice has the effect of running it once.
 	Idempotent bool `protobuf:"varint,5,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
 	// "builtin", "hosted", "wasm" or "mcp:SERVER".
-	Source        string `protobuf:"bytes,6,opt,name=source,proto3" json:"source,omitempty"`
+	Source string `protobuf:"bytes,6,opt,name=source,proto3" json:"source,omitempty"`
+	// An MCP server's destructiveHint and openWorldHint, where it gave them. They decide nothing.
+	Destructive   *bool `protobuf:"varint,7,opt,name=destructive,proto3,oneof" json:"destructive,omitempty"`
+	OpenWorld     *bool `protobuf:"varint,8,opt,name=open_world,json=openWorld,proto3,oneof" json:"open_world,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1911,6 +1933,20 @@ func (x *Tool) GetSource() string {
 		return x.Source
 	}
 	return ""
+}
+
+func (x *Tool) GetDestructive() bool {
+	if x != nil && x.Destructive != nil {
+		return *x.Destructive
+	}
+	return false
+}
+
+func (x *Tool) GetOpenWorld() bool {
+	if x != nil && x.OpenWorld != nil {
+		return *x.OpenWorld
+	}
+	return false
 }
 
 // The record of a call. Secrets are redacted in it.
@@ -6561,7 +6597,7 @@ var File_toolsidecar_v1_sidecar_proto protoreflect.FileDescriptor
 
 const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctoolsidecar/v1/sidecar.proto\x12\x0etoolsidecar.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xde\x03\n" +
+	"\x1ctoolsidecar/v1/sidecar.proto\x12\x0etoolsidecar.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x86\x05\n" +
 	"\aSession\x12\x18\n" +
 	"\x02id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\x02id\x12!\n" +
 	"\aturn_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\x06turnId\x12\x1a\n" +
@@ -6572,8 +6608,12 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"toolHostId\x12A\n" +
 	"\rallowed_tools\x18\a \x01(\v2\x1c.toolsidecar.v1.ToolPatternsR\fallowedTools\x120\n" +
 	"\x0edisabled_tools\x18\b \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\rdisabledTools\x12!\n" +
-	"\fhold_repeats\x18\f \x01(\bR\vholdRepeats\x1a9\n" +
+	"\fhold_repeats\x18\f \x01(\bR\vholdRepeats\x12f\n" +
+	"\vcredentials\x18\r \x03(\v2(.toolsidecar.v1.Session.CredentialsEntryB\x1a\xbaH\x14\x9a\x01\x11\x10\x10\"\x05r\x03(\x80\x01*\x06r\x04(\x80\x80\x01\x80\x01\x01R\vcredentials\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
+	"\x10CredentialsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"5\n" +
 	"\fToolPatterns\x12%\n" +
@@ -6596,9 +6636,10 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x05retry\x18\x06 \x01(\v2\x1b.toolsidecar.v1.RetryPolicyR\x05retry\x12=\n" +
 	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\atimeout\x12H\n" +
 	"\rapproval_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWait\x120\n" +
-	"\x14duplicate_in_message\x18\t \x01(\bR\x12duplicateInMessage\"I\n" +
+	"\x14duplicate_in_message\x18\t \x01(\bR\x12duplicateInMessage\"o\n" +
 	"\x13ExecuteToolResponse\x122\n" +
-	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\"\xea\x05\n" +
+	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x12$\n" +
+	"\x0emax_text_bytes\x18\x02 \x01(\x05R\fmaxTextBytes\"\xea\x05\n" +
 	"\n" +
 	"ToolResult\x12!\n" +
 	"\fexecution_id\x18\x01 \x01(\tR\vexecutionId\x12.\n" +
@@ -6661,7 +6702,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"page_token\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\tpageToken\"g\n" +
 	"\x11ListToolsResponse\x12*\n" +
 	"\x05tools\x18\x01 \x03(\v2\x14.toolsidecar.v1.ToolR\x05tools\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xbd\x01\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xa7\x02\n" +
 	"\x04Tool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12*\n" +
@@ -6670,7 +6711,12 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
 	"idempotent\x18\x05 \x01(\bR\n" +
 	"idempotent\x12\x16\n" +
-	"\x06source\x18\x06 \x01(\tR\x06source\"\xee\x06\n" +
+	"\x06source\x18\x06 \x01(\tR\x06source\x12%\n" +
+	"\vdestructive\x18\a \x01(\bH\x00R\vdestructive\x88\x01\x01\x12\"\n" +
+	"\n" +
+	"open_world\x18\b \x01(\bH\x01R\topenWorld\x88\x01\x01B\x0e\n" +
+	"\f_destructiveB\r\n" +
+	"\v_open_world\"\xee\x06\n" +
 	"\x04Call\x12\x1c\n" +
 	"\targuments\x18\x01 \x01(\tR\targuments\x122\n" +
 	"\x06result\x18\x02 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x128\n" +
@@ -7200,7 +7246,7 @@ func file_toolsidecar_v1_sidecar_proto_rawDescGZIP() []byte {
 }
 
 var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 11)
-var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 82)
+var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 83)
 var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(CallStatus)(0),                    // 0: toolsidecar.v1.CallStatus
 	(ErrorCategory)(0),                 // 1: toolsidecar.v1.ErrorCategory
@@ -7294,173 +7340,175 @@ var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(*BuildResult)(nil),                // 89: toolsidecar.v1.BuildResult
 	(*TokenUsage)(nil),                 // 90: toolsidecar.v1.TokenUsage
 	nil,                                // 91: toolsidecar.v1.Session.LabelsEntry
-	nil,                                // 92: toolsidecar.v1.Call.LabelsEntry
-	(*durationpb.Duration)(nil),        // 93: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 94: google.protobuf.Timestamp
+	nil,                                // 92: toolsidecar.v1.Session.CredentialsEntry
+	nil,                                // 93: toolsidecar.v1.Call.LabelsEntry
+	(*durationpb.Duration)(nil),        // 94: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 95: google.protobuf.Timestamp
 }
 var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	91,  // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
 	12,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
-	93,  // 2: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
-	93,  // 3: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
-	11,  // 4: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
-	13,  // 5: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	93,  // 6: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
-	93,  // 7: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
-	16,  // 8: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
-	0,   // 9: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
-	17,  // 10: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
-	18,  // 11: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
-	1,   // 12: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
-	19,  // 13: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
-	42,  // 14: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
-	93,  // 15: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
-	1,   // 16: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	93,  // 17: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
-	11,  // 18: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
-	16,  // 19: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
-	26,  // 20: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
-	11,  // 21: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
-	24,  // 22: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
-	16,  // 23: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
-	37,  // 24: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	94,  // 25: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	93,  // 26: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
-	32,  // 27: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
-	92,  // 28: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
-	26,  // 29: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
-	11,  // 30: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
-	2,   // 31: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
-	31,  // 32: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
-	93,  // 33: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
-	3,   // 34: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
-	94,  // 35: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
-	3,   // 36: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
-	25,  // 37: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
-	94,  // 38: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	93,  // 39: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
-	18,  // 40: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
-	25,  // 41: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
-	0,   // 42: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	94,  // 43: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
-	25,  // 44: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
-	11,  // 45: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
-	4,   // 46: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	94,  // 47: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	94,  // 48: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	94,  // 49: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
-	5,   // 50: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
-	42,  // 51: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	6,   // 52: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
-	5,   // 53: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
-	46,  // 54: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
-	42,  // 55: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	48,  // 56: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
-	5,   // 57: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
-	46,  // 58: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	94,  // 59: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	94,  // 60: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
-	4,   // 61: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
-	42,  // 62: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
-	42,  // 63: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	48,  // 64: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
-	94,  // 65: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
-	60,  // 66: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
-	7,   // 67: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
-	11,  // 68: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
-	13,  // 69: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	93,  // 70: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	93,  // 71: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
-	62,  // 72: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
-	16,  // 73: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
-	63,  // 74: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
-	69,  // 75: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
-	71,  // 76: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
-	70,  // 77: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
-	17,  // 78: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
-	18,  // 79: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
-	73,  // 80: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
-	74,  // 81: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
-	75,  // 82: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
-	11,  // 83: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
-	93,  // 84: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
-	78,  // 85: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
-	78,  // 86: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
-	8,   // 87: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
-	9,   // 88: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
-	83,  // 89: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	84,  // 90: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
-	8,   // 91: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
-	9,   // 92: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
-	11,  // 93: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
-	93,  // 94: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
-	87,  // 95: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
-	88,  // 96: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
-	42,  // 97: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	89,  // 98: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
-	94,  // 99: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
-	10,  // 100: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
-	0,   // 101: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
-	18,  // 102: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
-	42,  // 103: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
-	83,  // 104: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	88,  // 105: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
-	94,  // 106: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
-	94,  // 107: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
-	90,  // 108: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
-	14,  // 109: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	59,  // 110: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	20,  // 111: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	22,  // 112: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	68,  // 113: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
-	38,  // 114: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	40,  // 115: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	64,  // 116: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	66,  // 117: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	27,  // 118: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
-	43,  // 119: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	85,  // 120: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
-	45,  // 121: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	49,  // 122: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	51,  // 123: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	53,  // 124: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	55,  // 125: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	57,  // 126: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
-	33,  // 127: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
-	35,  // 128: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
-	29,  // 129: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
-	76,  // 130: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
-	79,  // 131: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
-	81,  // 132: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
-	15,  // 133: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	61,  // 134: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	21,  // 135: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	23,  // 136: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	72,  // 137: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
-	39,  // 138: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	41,  // 139: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	65,  // 140: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	67,  // 141: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	28,  // 142: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
-	44,  // 143: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	86,  // 144: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
-	47,  // 145: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	50,  // 146: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	52,  // 147: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	54,  // 148: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	56,  // 149: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	58,  // 150: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
-	34,  // 151: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
-	36,  // 152: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
-	30,  // 153: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
-	77,  // 154: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
-	80,  // 155: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
-	82,  // 156: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
-	133, // [133:157] is the sub-list for method output_type
-	109, // [109:133] is the sub-list for method input_type
-	109, // [109:109] is the sub-list for extension type_name
-	109, // [109:109] is the sub-list for extension extendee
-	0,   // [0:109] is the sub-list for field type_name
+	92,  // 2: toolsidecar.v1.Session.credentials:type_name -> toolsidecar.v1.Session.CredentialsEntry
+	94,  // 3: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
+	94,  // 4: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	11,  // 5: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
+	13,  // 6: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	94,  // 7: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
+	94,  // 8: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
+	16,  // 9: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	0,   // 10: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
+	17,  // 11: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
+	18,  // 12: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
+	1,   // 13: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
+	19,  // 14: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
+	42,  // 15: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
+	94,  // 16: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	1,   // 17: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
+	94,  // 18: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	11,  // 19: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
+	16,  // 20: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	26,  // 21: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	11,  // 22: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
+	24,  // 23: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
+	16,  // 24: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
+	37,  // 25: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
+	95,  // 26: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	94,  // 27: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
+	32,  // 28: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
+	93,  // 29: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
+	26,  // 30: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	11,  // 31: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
+	2,   // 32: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
+	31,  // 33: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
+	94,  // 34: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
+	3,   // 35: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
+	95,  // 36: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
+	3,   // 37: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
+	25,  // 38: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
+	95,  // 39: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	94,  // 40: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	18,  // 41: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
+	25,  // 42: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
+	0,   // 43: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
+	95,  // 44: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	25,  // 45: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
+	11,  // 46: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
+	4,   // 47: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
+	95,  // 48: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	95,  // 49: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	95,  // 50: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	5,   // 51: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
+	42,  // 52: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	6,   // 53: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
+	5,   // 54: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
+	46,  // 55: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
+	42,  // 56: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	48,  // 57: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
+	5,   // 58: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
+	46,  // 59: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
+	95,  // 60: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	95,  // 61: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	4,   // 62: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
+	42,  // 63: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	42,  // 64: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	48,  // 65: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
+	95,  // 66: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
+	60,  // 67: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	7,   // 68: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
+	11,  // 69: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
+	13,  // 70: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	94,  // 71: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	94,  // 72: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	62,  // 73: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
+	16,  // 74: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
+	63,  // 75: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
+	69,  // 76: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
+	71,  // 77: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
+	70,  // 78: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
+	17,  // 79: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
+	18,  // 80: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
+	73,  // 81: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
+	74,  // 82: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
+	75,  // 83: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
+	11,  // 84: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
+	94,  // 85: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	78,  // 86: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
+	78,  // 87: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
+	8,   // 88: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
+	9,   // 89: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
+	83,  // 90: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	84,  // 91: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
+	8,   // 92: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
+	9,   // 93: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
+	11,  // 94: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
+	94,  // 95: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
+	87,  // 96: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
+	88,  // 97: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
+	42,  // 98: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	89,  // 99: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
+	95,  // 100: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
+	10,  // 101: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
+	0,   // 102: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
+	18,  // 103: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
+	42,  // 104: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
+	83,  // 105: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	88,  // 106: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
+	95,  // 107: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
+	95,  // 108: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
+	90,  // 109: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
+	14,  // 110: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	59,  // 111: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	20,  // 112: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	22,  // 113: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	68,  // 114: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	38,  // 115: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	40,  // 116: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	64,  // 117: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	66,  // 118: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	27,  // 119: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
+	43,  // 120: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	85,  // 121: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
+	45,  // 122: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	49,  // 123: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	51,  // 124: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	53,  // 125: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	55,  // 126: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	57,  // 127: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
+	33,  // 128: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
+	35,  // 129: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
+	29,  // 130: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
+	76,  // 131: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
+	79,  // 132: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
+	81,  // 133: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
+	15,  // 134: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	61,  // 135: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	21,  // 136: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	23,  // 137: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	72,  // 138: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	39,  // 139: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	41,  // 140: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	65,  // 141: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	67,  // 142: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	28,  // 143: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
+	44,  // 144: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	86,  // 145: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
+	47,  // 146: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	50,  // 147: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	52,  // 148: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	54,  // 149: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	56,  // 150: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	58,  // 151: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
+	34,  // 152: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
+	36,  // 153: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
+	30,  // 154: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
+	77,  // 155: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
+	80,  // 156: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
+	82,  // 157: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
+	134, // [134:158] is the sub-list for method output_type
+	110, // [110:134] is the sub-list for method input_type
+	110, // [110:110] is the sub-list for extension type_name
+	110, // [110:110] is the sub-list for extension extendee
+	0,   // [0:110] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }
@@ -7468,6 +7516,7 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 	if File_toolsidecar_v1_sidecar_proto != nil {
 		return
 	}
+	file_toolsidecar_v1_sidecar_proto_msgTypes[13].OneofWrappers = []any{}
 	file_toolsidecar_v1_sidecar_proto_msgTypes[50].OneofWrappers = []any{
 		(*ExecuteBatchResponse_Accepted)(nil),
 		(*ExecuteBatchResponse_Result)(nil),
@@ -7499,7 +7548,7 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolsidecar_v1_sidecar_proto_rawDesc), len(file_toolsidecar_v1_sidecar_proto_rawDesc)),
 			NumEnums:      11,
-			NumMessages:   82,
+			NumMessages:   83,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

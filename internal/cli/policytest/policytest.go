@@ -35,15 +35,16 @@ type Function struct {
 
 // Session is who makes a call.
 type Session struct {
-	ID        string            `yaml:"id"`
-	Turn      string            `yaml:"turn_id"`
-	Planning  bool              `yaml:"planning"`
-	Principal string            `yaml:"principal"`
-	Labels    map[string]string `yaml:"labels"`
+	ID          string            `yaml:"id"`
+	Turn        string            `yaml:"turn_id"`
+	Planning    bool              `yaml:"planning"`
+	Principal   string            `yaml:"principal"`
+	Labels      map[string]string `yaml:"labels"`
+	Credentials map[string]string `yaml:"credentials"`
 }
 
 func (s *Session) session() tool.Session {
-	return tool.Session{ID: cmp.Or(s.ID, tool.DefaultSession), Turn: s.Turn, Planning: s.Planning, Principal: s.Principal, Labels: s.Labels}
+	return tool.Session{ID: cmp.Or(s.ID, tool.DefaultSession), Turn: s.Turn, Planning: s.Planning, Principal: s.Principal, Labels: s.Labels, Credentials: s.Credentials}
 }
 
 // Test is one call and the decision that it should get.

@@ -3,6 +3,7 @@ package hosted_test
 import (
 	"context"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -82,6 +83,16 @@ func TestCallsPassTheChainAndAreAnsweredInAnyOrder(t *testing.T) {
 	st.Equal(t, "arguments", firstCall.GetArguments(), `{"cents":1}`)
 	st.Equal(t, "key", firstCall.GetIdempotencyKey(), "k")
 	st.Want(t, s.Execute("pay", `{"cents": "500"}`), tool.Refused, "policy")
+}
+
+func TestNeitherAHostNorPolicyIsGivenCredentials(t *testing.T) {
+	s := st.Start(t, st.Config(`policy: {rules: [{when: '"credentials" in session', decision: deny}]}`))
+	h := serve(t, s, "", pay)
+	result := s.Go("pay", "{}", st.In(&pb.Session{Credentials: map[string]string{"crm": "token-of-ann"}}))
+	call := h.next().GetCall()
+	st.Equal(t, "the host sees it", strings.Contains(call.String(), "token-of-ann"), false)
+	h.answer(call, &pb.HostedResult{Text: "paid with token-of-ann"})
+	st.Want(t, <-result, tool.OK, "paid with [REDACTED]")
 }
 
 func TestWriteIsRetriedOnlyOnTheHostsWord(t *testing.T) {

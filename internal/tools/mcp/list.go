@@ -24,8 +24,10 @@ type definition struct {
 	Description string          `json:"description"`
 	InputSchema json.RawMessage `json:"inputSchema"`
 	Annotations struct {
-		ReadOnly   bool `json:"readOnlyHint"`
-		Idempotent bool `json:"idempotentHint"`
+		ReadOnly    bool  `json:"readOnlyHint"`
+		Idempotent  bool  `json:"idempotentHint"`
+		Destructive *bool `json:"destructiveHint"`
+		OpenWorld   *bool `json:"openWorldHint"`
 	} `json:"annotations"`
 	Execution struct {
 		TaskSupport string `json:"taskSupport"`

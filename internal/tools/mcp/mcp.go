@@ -8,19 +8,17 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/tools/mcp/login"
 )
 
 // Options is what the servers need.
 type Options struct {
 	Registrar tool.Registrar
 	// Workspace is the folder in which servers start.
-	Workspace  string
-	Redact     func(string) string
-	RedactJSON func(string) string
+	Workspace string
 	// Secrets is given OAuth tokens, and the values that variables bring into headers.
-	Secrets login.Secrets
+	Secrets *secret.Set
 	// LoginDir keeps the logins, and LoginCommand gives the command line that makes one.
 	LoginDir     string
 	LoginCommand func(server string) string
@@ -37,6 +35,11 @@ func Start(ctx context.Context, servers Servers, o Options) (wait func()) {
 		}
 		u := &upstream{Options: o, settings: settings, source: tool.Source{Kind: tool.MCP, ID: name, Prefix: "mcp__" + safe[name] + "__"}}
 		u.Log = o.Log.With("server", name)
+		if needs := settings.sessionCredentials(); needs != nil {
+			u.users = &users{shared: u, needs: needs, life: ctx, all: map[tool.Owner]*user{}}
+			u.source.OnCredentials, u.source.Locked = u.users.meet, u.users.lacking(nil)
+			running.Go(u.users.expire)
+		}
 		u.set(nil, tool.Starting, nil)
 		running.Go(func() { u.run(ctx) })
 	}

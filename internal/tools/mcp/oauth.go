@@ -19,12 +19,12 @@ const loginPoll = 200 * time.Millisecond
 
 // usesOAuth reports whether the server gets a token from a login, should it ask for one.
 func (s Server) usesOAuth() bool {
-	for name, value := range s.Headers {
-		if strings.EqualFold(name, "Authorization") || strings.Contains(value, "${session:") {
+	for name := range s.Headers {
+		if strings.EqualFold(name, "Authorization") {
 			return false
 		}
 	}
-	return s.URL != "" && (s.OAuth.Enabled == nil || *s.OAuth.Enabled)
+	return s.URL != "" && s.sessionCredentials() == nil && (s.OAuth.Enabled == nil || *s.OAuth.Enabled)
 }
 
 // loginError is a refusal that a login mends.
@@ -123,7 +123,7 @@ func loginOf(servers Servers, name, workspace, dir string) (Server, login.File, 
 	case s.OAuth.IsService():
 		return s, "", fmt.Errorf("%s needs no login: the sidecar gets its tokens with client_id and client_secret", name)
 	}
-	s, err := s.expand(workspace, func(...string) {})
+	s, err := s.expand(workspace, nil, func(...string) {})
 	return s, login.FileOf(dir, name, s.URL), err
 }
 

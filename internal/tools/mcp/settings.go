@@ -109,14 +109,18 @@ func (s Seconds) Warning() string {
 var credentialHeader = regexp.MustCompile(`(?i)auth|token|key|secret|cookie`)
 
 // expand fills in a leading ~/, ${VAR}, ${VAR:-default}, and VS Code's ${env:VAR}, ${workspaceFolder} and ${userHome}.
-func (s Server) expand(workspace string, addSecret func(...string)) (_ Server, err error) {
+// A header that names a session's credential is left out if there are no credentials.
+func (s Server) expand(workspace string, credentials tool.Credentials, addSecret func(...string)) (_ Server, err error) {
 	var filled []string
-	value := func(name string) (string, error) {
+	lookUp := func(name string) (string, error) {
 		switch name {
 		case "workspaceFolder":
 			return workspace, nil
 		case "userHome":
 			return os.Getenv("HOME"), nil
+		}
+		if strings.HasPrefix(name, sessionPrefix) {
+			return "", fmt.Errorf("its config has ${%s}, which may stand only in the headers of a server with a url", name)
 		}
 		found, err := variable.FromEnvironment(name)
 		if err != nil {
@@ -131,7 +135,7 @@ func (s Server) expand(workspace string, addSecret func(...string)) (_ Server, e
 		if text == "~" || strings.HasPrefix(text, "~/") {
 			text = "${userHome}" + text[1:]
 		}
-		expanded, failure := variable.Expand(text, value)
+		expanded, failure := variable.Expand(text, lookUp)
 		err = cmp.Or(err, failure)
 		return expanded
 	}
@@ -148,7 +152,19 @@ func (s Server) expand(workspace string, addSecret func(...string)) (_ Server, e
 	}
 	for name, value := range s.Headers {
 		filled = nil
-		if s.Headers[name] = fill(value); credentialHeader.MatchString(name) {
+		personal := false
+		expanded, failure := variable.Expand(value, func(reference string) (string, error) {
+			if credential, ok := strings.CutPrefix(reference, sessionPrefix); ok && s.URL != "" {
+				personal = true
+				return strings.TrimSpace(credentials[credential]), nil
+			}
+			return lookUp(reference)
+		})
+		s.Headers[name], err = expanded, cmp.Or(err, failure)
+		if personal && credentials == nil {
+			delete(s.Headers, name)
+		}
+		if credentialHeader.MatchString(name) {
 			addSecret(filled...)
 		}
 	}

@@ -40,7 +40,7 @@ type stdio struct {
 func (u *upstream) launch(ctx context.Context, settings Server) (_ *session, err error) {
 	for _, version := range []string{lastHandshakeVersion, ""} {
 		c := &stdio{
-			session: newSession(), redact: u.Redact, writing: make(chan struct{}, 1), forSDK: make(chan jsonrpc.Message),
+			session: newSession(), redact: u.redact, writing: make(chan struct{}, 1), forSDK: make(chan jsonrpc.Message),
 			gone: newEnding(), closing: make(chan struct{}),
 		}
 		if c.process, err = startProcess(settings, u.Workspace); err != nil {
@@ -58,7 +58,7 @@ func (u *upstream) launch(ctx context.Context, settings Server) (_ *session, err
 		c.Close()
 		switch {
 		case ctx.Err() != nil:
-			return nil, errors.New(c.explain(errSlowStart.Error(), u.Redact))
+			return nil, errors.New(c.explain(errSlowStart.Error(), u.redact))
 		case !c.spoke.Load():
 			return nil, c.gone.err
 		}

@@ -37,6 +37,16 @@ type remoteTool struct {
 
 func (t *remoteTool) Spec() tool.Spec { return t.spec }
 
+// Inspect refuses a call that lacks a credential, so that nobody is asked to approve it.
+func (t *remoteTool) Inspect(call *tool.Call) (tool.Traits, error) {
+	if users := t.upstream.users; users != nil {
+		if why := users.lacking(call.Session.Credentials); why != "" {
+			return tool.Traits{}, tool.Answerf(tool.Authentication, "auth_failed", "%s", why)
+		}
+	}
+	return tool.Traits{}, nil
+}
+
 func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, error) {
 	p := sdk.CallToolParams{Name: t.name, Arguments: call.Arguments, Meta: sdk.Meta{effectMeta: call.EffectID}}
 	if !call.Key.IsZero() {
@@ -49,7 +59,14 @@ func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, err
 			p.Meta[key] = value
 		}
 	}
-	result, err := t.upstream.call(ctx, p)
+	u := t.upstream
+	if u.users != nil {
+		if _, err := t.Inspect(call); err != nil {
+			return tool.Output{}, err
+		}
+		u = u.users.of(&call.Session)
+	}
+	result, err := u.call(ctx, p)
 	if err != nil {
 		return tool.Output{}, t.failure(ctx, err)
 	}
@@ -59,6 +76,10 @@ func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, err
 // failure says what is known of a call that got no result.
 func (t *remoteTool) failure(ctx context.Context, err error) error {
 	var e *tool.Error
+	whose := "sidecar's"
+	if t.upstream.users != nil || t.upstream.credentials != nil {
+		whose = "session's"
+	}
 	answer, answered := errors.AsType[*jsonrpc.Error](err)
 	away, wasTurnedAway := errors.AsType[turnedAwayError](err)
 	switch {
@@ -72,7 +93,7 @@ func (t *remoteTool) failure(ctx context.Context, err error) error {
 		e = tool.Answerf(tool.RateLimit, "rate_limited", "its server %s is busy: %v", t.spec.Upstream, err)
 		e.Retryable, e.RetryAfter = true, away.retryAfter
 	case wasTurnedAway:
-		e = tool.Answerf(tool.Authentication, "auth_failed", "its server %s does not accept the sidecar's credentials: %v", t.spec.Upstream, err)
+		e = tool.Answerf(tool.Authentication, "auth_failed", "its server %s does not accept the %s credentials: %v", t.spec.Upstream, whose, err)
 	case errors.As(err, new(unsentError)):
 		e = tool.Errorf(tool.Unavailable, "server_down", "its server %s is down: %v", t.spec.Upstream, err)
 		e.Delivery = tool.Unsent

@@ -43,6 +43,10 @@ type upstream struct {
 	tokens     login.Tokens
 	login      login.File
 	loginTried time.Time
+	// users is set if the headers name a session's credentials. This upstream then sends none, and
+	// only lists the tools. credentials is set in the copy of one user.
+	users       *users
+	credentials tool.Credentials
 	// closing holds the sessions over HTTP that wait for their last calls.
 	closing sync.WaitGroup
 
@@ -67,6 +71,10 @@ func (u *upstream) run(ctx context.Context) {
 			u.set(nil, tool.Down, errors.New("the sidecar is shutting down"))
 			return
 		}
+		if u.users != nil && refusesCredentials(err) {
+			u.set(nil, tool.Up, nil) // It shows its tools only to its users.
+			return
+		}
 		if errors.Is(err, errExpired) && time.Since(renewed) > steady {
 			renewed = time.Now() // Calls wait for the new session, and the server is never down.
 			continue
@@ -82,11 +90,20 @@ func (u *upstream) run(ctx context.Context) {
 	}
 }
 
+func (u *upstream) redact(s string) string { return u.Secrets.Redact(s) }
+
+// addSecrets leaves it to the shared upstream, since a user's Set is only read.
+func (u *upstream) addSecrets(values ...string) {
+	if u.credentials == nil {
+		u.Secrets.Add(values...)
+	}
+}
+
 func (u *upstream) connect(ctx context.Context) (*session, error) {
 	if err := cmp.Or(u.settings.fault, u.settings.Validate()); err != nil {
 		return nil, fmt.Errorf("its entry in the config cannot be used: %w", err)
 	}
-	settings, err := u.settings.expand(u.Workspace, u.Secrets.Add)
+	settings, err := u.settings.expand(u.Workspace, u.credentials, u.addSecrets)
 	if err != nil {
 		return nil, err
 	}
@@ -175,15 +192,15 @@ func (u *upstream) refresh(ctx context.Context, s *session) error {
 			skip(errors.New(safe[d.Name] + " can run only as a task, and the sidecar starts none"))
 			continue
 		}
-		if !u.settings.offers(d.Name, safe[d.Name]) {
-			continue
-		}
 		spec := tool.Spec{
 			Name:        u.source.Prefix + safe[d.Name],
-			Description: text.Clip(text.Valid(u.Redact(d.Description)), maxDescription),
-			Schema:      []byte(text.Valid(u.RedactJSON(string(d.InputSchema)))),
+			Description: text.Clip(text.Valid(u.redact(d.Description)), maxDescription),
+			Schema:      []byte(text.Valid(u.Secrets.RedactJSON(string(d.InputSchema)))),
 			ReadOnly:    d.Annotations.ReadOnly,
 			Idempotent:  d.Annotations.Idempotent,
+			Destructive: d.Annotations.Destructive,
+			OpenWorld:   d.Annotations.OpenWorld,
+			Disabled:    !u.settings.offers(d.Name, safe[d.Name]),
 			Default:     tool.Ask,
 			MaxTimeout:  u.settings.Timeout.Duration,
 			Upstream:    u.source.Name(),
@@ -215,7 +232,13 @@ func (u *upstream) set(s *session, state tool.SourceState, down error) {
 	u.offer(s, down)
 	u.source.State, u.source.Reason = state, ""
 	if down != nil {
-		u.source.Reason = text.Clip(u.Redact(down.Error()), maxReason)
+		u.source.Reason = text.Clip(u.redact(down.Error()), maxReason)
+	}
+	if u.credentials != nil {
+		u.source.Locked = ""
+		if refusesCredentials(down) {
+			u.source.Locked = fmt.Sprintf("its server %s does not accept the session's credentials: %s", u.source.Name(), u.source.Reason)
+		}
 	}
 	if err := u.Registrar.Register(u.source); err != nil {
 		u.Log.Error("an MCP server's tools cannot be offered", "reason", err)

@@ -18,7 +18,7 @@ import (
 const signatureHeader = "X-Signature"
 
 // credential reads a field or its _env twin. A named secret must be allowed at each of the URLs.
-func (t *trigger) credential(field, literal, name string, to ...*url.URL) (value string, err error) {
+func (p *plan) credential(field, literal, name string, to ...*url.URL) (value string, err error) {
 	switch {
 	case literal != "" && name != "":
 		return "", invalidConfig("Give %s or %[1]s_env, not both.", field)
@@ -28,7 +28,7 @@ func (t *trigger) credential(field, literal, name string, to ...*url.URL) (value
 		return "", invalidConfig("%s is missing; give it, or name a secret in %[1]s_env.", field)
 	}
 	for _, u := range to {
-		if value, err = t.Secrets.Resolve(name, u); err != nil {
+		if value, err = p.named.Resolve(name, u); err != nil {
 			return "", authFailed("%s_env cannot be used: %v.", field, err)
 		}
 	}
@@ -43,7 +43,7 @@ func (t *trigger) authorize(p *plan) error {
 		if a.Key == "" {
 			return invalidConfig("auth.key is missing; it names the header or query parameter, such as X-API-Key.")
 		}
-		value, err := t.credential("auth.value", a.Value, a.ValueEnv, p.url)
+		value, err := p.credential("auth.value", a.Value, a.ValueEnv, p.url)
 		if err != nil {
 			return err
 		}
@@ -53,7 +53,7 @@ func (t *trigger) authorize(p *plan) error {
 		}
 		return p.setHeader(a.Key, value)
 	case "bearer":
-		token, err := t.credential("auth.token", a.Token, a.TokenEnv, p.url)
+		token, err := p.credential("auth.token", a.Token, a.TokenEnv, p.url)
 		if err != nil {
 			return err
 		}
@@ -61,7 +61,7 @@ func (t *trigger) authorize(p *plan) error {
 	case "basic":
 		return t.authorizeBasic(p)
 	case "hmac":
-		key, err := t.credential("auth.secret", a.Secret, a.SecretEnv, p.url)
+		key, err := p.credential("auth.secret", a.Secret, a.SecretEnv, p.url)
 		if err != nil {
 			return err
 		}
@@ -74,7 +74,7 @@ func (t *trigger) authorize(p *plan) error {
 
 func (t *trigger) authorizeBasic(p *plan) error {
 	a := &p.Auth
-	username, err := t.credential("auth.username", a.Username, a.UsernameEnv, p.url)
+	username, err := p.credential("auth.username", a.Username, a.UsernameEnv, p.url)
 	if err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func (t *trigger) authorizeBasic(p *plan) error {
 	}
 	var password string // Some services take their key as the user name, and no password.
 	if a.Password != "" || a.PasswordEnv != "" {
-		if password, err = t.credential("auth.password", a.Password, a.PasswordEnv, p.url); err != nil {
+		if password, err = p.credential("auth.password", a.Password, a.PasswordEnv, p.url); err != nil {
 			return err
 		}
 	}
@@ -106,10 +106,10 @@ func (t *trigger) planToken(p *plan) error {
 	}
 	p.oauth = &clientcredentials.Config{TokenURL: tokenURL.String(), Scopes: a.Scopes}
 	// A token is as good as the secret that bought it, so both hosts must be the secret's.
-	if p.oauth.ClientID, err = t.credential("auth.client_id", a.ClientID, a.ClientIDEnv, tokenURL); err != nil {
+	if p.oauth.ClientID, err = p.credential("auth.client_id", a.ClientID, a.ClientIDEnv, tokenURL); err != nil {
 		return err
 	}
-	p.oauth.ClientSecret, err = t.credential("auth.client_secret", a.ClientSecret, a.ClientSecretEnv, tokenURL, p.url)
+	p.oauth.ClientSecret, err = p.credential("auth.client_secret", a.ClientSecret, a.ClientSecretEnv, tokenURL, p.url)
 	return err
 }
 

@@ -22,6 +22,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/egress"
+	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -43,13 +44,15 @@ type plan struct {
 	oauth  *clientcredentials.Config
 	// secrets is the call's scope. Credentials that are derived or fetched are added to it.
 	secrets tool.Secrets
+	// named holds the secrets that a call may name: the operator's and its session's.
+	named *secret.Set
 
 	schema       *arguments.Schema
 	signatureKey string
 }
 
 func (t *trigger) plan(call *tool.Call, a *args) (p *plan, err error) {
-	p = &plan{args: a, method: cmp.Or(a.Method, http.MethodPost), secrets: call.Secrets}
+	p = &plan{args: a, method: cmp.Or(a.Method, http.MethodPost), secrets: call.Secrets, named: t.Secrets.With(call.Session.Credentials)}
 	if p.url, err = t.target(p, "url", a.URL); err != nil {
 		return nil, err
 	}

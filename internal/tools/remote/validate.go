@@ -21,7 +21,7 @@ func (t *trigger) planChecks(p *plan) (err error) {
 		return invalidConfig("validation.min_response_time is more than max_response_time.")
 	}
 	if v.SignatureSecret != "" || v.SignatureSecretEnv != "" {
-		if p.signatureKey, err = t.credential("validation.signature_secret", v.SignatureSecret, v.SignatureSecretEnv, p.url); err != nil {
+		if p.signatureKey, err = p.credential("validation.signature_secret", v.SignatureSecret, v.SignatureSecretEnv, p.url); err != nil {
 			return err
 		}
 	}

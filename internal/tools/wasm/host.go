@@ -59,7 +59,7 @@ var hostFunctions = map[string]hostFunction{
 	},
 	"secret-exists ii:i": func(in *instance, s []uint64) {
 		name := in.name(s[0], s[1])
-		s[0] = truth(in.granted.allowsSecret(name) && in.tool.manager.Secrets.Exists(name))
+		s[0] = truth(in.granted.allowsSecret(name) && in.secrets.Exists(name))
 	},
 }
 
@@ -94,7 +94,7 @@ func (in *instance) log(level uint32, message []byte) {
 		return
 	}
 	// More is read than is kept, so that the cut comes after redaction.
-	line := text.Clip(m.Secrets.Redact(text.Valid(string(message[:min(len(message), 8*maxLogBytes)]))), maxLogBytes)
+	line := text.Clip(in.secrets.Redact(text.Valid(string(message[:min(len(message), 8*maxLogBytes)]))), maxLogBytes)
 	if levels[level] == slog.LevelError {
 		fmt.Fprintln(in, line)
 	}
@@ -113,7 +113,7 @@ func (in *instance) readFile(path string) (content string, ok bool) {
 		fmt.Fprintln(in, "workspace-read gave nothing:", err) // The WIT has no room for the reason.
 		return "", false
 	}
-	return m.Secrets.Redact(content), true
+	return in.secrets.Redact(content), true
 }
 
 func (in *instance) invoke(alias, params string) (string, error) {

@@ -25,6 +25,7 @@ wasm: {memory_mib: 64}
 secrets:
   TOKEN: {env: WASM_TEST_TOKEN, hosts: ["api.example.com:80"]}
   OTHER: {env: WASM_TEST_TOKEN, hosts: ["api.example.com:80"]}
+  OWN: {session: own, hosts: ["api.example.com:80"]}
   UNSET: {hosts: ["api.example.com:80"]}
 `
 	everything = `{
@@ -32,7 +33,7 @@ secrets:
 			{"host": "api.example.com", "path_prefix": "/v1", "methods": ["GET", "post"]},
 			{"host": "*.test", "methods": ["GET"]}]},
 		"workspace": {"allowed_prefixes": ["docs/"]},
-		"secrets": {"allowed": ["TOKEN", "UNSET"]},
+		"secrets": {"allowed": ["TOKEN", "UNSET", "OWN"]},
 		"tool_invoke": {"aliases": {"say": "echo", "count": "counter", "pay": "payment", "self": "full"}}}`
 )
 
@@ -120,6 +121,9 @@ func TestEveryGuestGetsWhatItsCapabilitiesGrantAndNoMore(t *testing.T) {
 			r.gives("full", op("secret", "UNSET"), "false")
 			r.gives("full", op("secret", "OTHER"), "false")
 			r.gives("bare", op("secret", "TOKEN"), "false")
+			r.gives("full", op("secret", "OWN"), "false")
+			ann := st.In(&pb.Session{Credentials: map[string]string{"own": "token-of-ann"}})
+			st.Want(t, r.Execute("full", op("secret", "OWN"), ann), tool.OK, "true")
 
 			r.gives("full", op("invoke", "say", `"params":{"a":1}`), `"{\"a\":1}"`)
 			r.fails("full", op("invoke", "echo", `"params":{}`), "tool_error", "no alias")

@@ -43,7 +43,7 @@ func (in *instance) lowerRequest(s []uint64, timeoutMS uint32, result uint64) {
 		r, err = in.send(request)
 	}
 	if err != nil {
-		in.answer(result, caseError, in.tool.manager.Secrets.Redact(egress.Cause(err).Error()))
+		in.answer(result, caseError, in.secrets.Redact(egress.Cause(err).Error()))
 		return
 	}
 	headersAt, headersSize := in.give(r.headers)
@@ -102,7 +102,7 @@ var placeholder = regexp.MustCompile(`\{[A-Za-z_][\w.-]*\}`)
 // fill puts secrets in the place of their names. Braces around a name in lower case that is not a
 // granted secret are just text.
 func (in *instance) fill(template string, to *url.URL, escape func(string) string) (filled string, err error) {
-	secrets := in.tool.manager.Secrets
+	secrets := in.secrets
 	filled = placeholder.ReplaceAllStringFunc(template, func(braced string) string {
 		name := braced[1 : len(braced)-1]
 		switch granted := in.granted.allowsSecret(name); {
@@ -154,12 +154,12 @@ func (in *instance) send(request *http.Request) (response, error) {
 	}
 	headers := map[string]string{}
 	for name, values := range answer.Header {
-		headers[strings.ToLower(m.Secrets.Redact(name))] = m.Secrets.Redact(strings.Join(values, ", "))
+		headers[strings.ToLower(in.secrets.Redact(name))] = in.secrets.Redact(strings.Join(values, ", "))
 	}
 	headersJSON, err := json.Marshal(headers)
-	redact := func(s string) string { return m.Secrets.Redact(s) }
+	redact := func(s string) string { return in.secrets.Redact(s) }
 	if json.Valid(body) {
-		redact = m.Secrets.RedactJSON
+		redact = in.secrets.RedactJSON
 	}
 	return response{answer.StatusCode, string(headersJSON), redact(string(body))}, err
 }

@@ -15,6 +15,7 @@ import (
 	"github.com/tetratelabs/wazero/experimental"
 	"github.com/tetratelabs/wazero/sys"
 
+	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm/binary"
@@ -33,6 +34,8 @@ type instance struct {
 	// call is nil, and granted empty, when the tool is only described or tried.
 	call    *tool.Call
 	granted Capabilities
+	// secrets are the operator's and those of the call's session.
+	secrets *secret.Set
 
 	module  api.Module
 	realloc api.Function

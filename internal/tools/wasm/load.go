@@ -234,7 +234,7 @@ func (t *Tool) describe(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 	defer cancel()
 	var schema string
-	in := &instance{tool: t, ctx: ctx}
+	in := &instance{tool: t, ctx: ctx, secrets: t.manager.Secrets}
 	err := in.run(func() {
 		t.Description = strings.TrimSpace(in.textAt(in.export(t.prefix+"description"), maxOutputBytes, "its description"))
 		schema = in.textAt(in.export(t.prefix+"schema"), maxSchemaBytes, "its schema")

@@ -63,7 +63,7 @@ func (t *Tool) Run(ctx context.Context, call *tool.Call) (tool.Output, error) {
 	if err != nil {
 		return tool.Output{}, err
 	}
-	return t.execute(&instance{tool: t, ctx: ctx, call: call, granted: t.Capabilities}, string(call.Arguments), string(about))
+	return t.execute(&instance{tool: t, ctx: ctx, call: call, granted: t.Capabilities, secrets: t.manager.Secrets.With(call.Session.Credentials)}, string(call.Arguments), string(about))
 }
 
 // Try calls the tool with none of its capabilities, and so with no effect and no need of the gate.
@@ -76,7 +76,7 @@ func (t *Tool) Try(ctx context.Context, params string) (tool.Output, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
 	defer cancel()
-	return t.execute(&instance{tool: t, ctx: ctx}, string(checked), "{}")
+	return t.execute(&instance{tool: t, ctx: ctx, secrets: t.manager.Secrets}, string(checked), "{}")
 }
 
 func (t *Tool) execute(in *instance, params, about string) (tool.Output, error) {

@@ -61,7 +61,7 @@ class Scope:
     """A session with the tools that it offers."""
 
     connection: Connection
-    session: pb.Session
+    session: pb.Session = field(repr=False)  # It holds the user's credentials.
     # None stands for the process's functions and the MCP tools.
     tools: Sequence[str] | None
     builtins: Sequence[str]

@@ -170,6 +170,7 @@ class _Base(Generic[S]):
         planning: bool = False,
         principal: str = "",
         labels: Mapping[str, str] | None = None,
+        credentials: Mapping[str, str] | None = None,
         on_approval: _calls.Approver | None = None,
         approval_wait: float = math.inf,
         timeout: float | None = None,
@@ -180,6 +181,8 @@ class _Base(Generic[S]):
         It offers the process's functions and the MCP tools, or else the patterns in `tools`.
         `builtins` adds patterns, or with True all that the sidecar has. `timeout` is the
         seconds that each attempt may take, in place of the tool's own or the default of two minutes.
+
+        `credentials` are the end user's own tokens, by name. The sidecar never stores or shows them.
 
         A call that needs approval is put to `on_approval`, which returns True, False, a Decision, or
         None to leave it to the operator. Otherwise the call prints the command that approves it and
@@ -198,6 +201,7 @@ class _Base(Generic[S]):
             planning=planning,
             principal=principal,
             labels=labels,
+            credentials=credentials,
             disabled_tools=_calls.as_list(disabled),
             hold_repeats=bool(hold_repeats),
         )

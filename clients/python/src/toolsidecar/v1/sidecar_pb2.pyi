@@ -366,6 +366,22 @@ class Session(google.protobuf.message.Message):
         ) -> None: ...
         def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
 
+    @typing.final
+    class CredentialsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     ID_FIELD_NUMBER: builtins.int
     TURN_ID_FIELD_NUMBER: builtins.int
     PLANNING_FIELD_NUMBER: builtins.int
@@ -375,6 +391,7 @@ class Session(google.protobuf.message.Message):
     ALLOWED_TOOLS_FIELD_NUMBER: builtins.int
     DISABLED_TOOLS_FIELD_NUMBER: builtins.int
     HOLD_REPEATS_FIELD_NUMBER: builtins.int
+    CREDENTIALS_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Budgets, keys, grants and processes belong to a session. Empty means "default"."""
     turn_id: builtins.str
@@ -403,6 +420,12 @@ class Session(google.protobuf.message.Message):
     def disabled_tools(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Patterns of tools to leave out, whatever allowed_tools says."""
 
+    @property
+    def credentials(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """The end user's own tokens, by name, for "${session:NAME}" in an MCP server's headers and for
+        "session: NAME" under secrets. They are never stored or shown, and are redacted from output.
+        """
+
     def __init__(
         self,
         *,
@@ -415,9 +438,10 @@ class Session(google.protobuf.message.Message):
         allowed_tools: global___ToolPatterns | None = ...,
         disabled_tools: collections.abc.Iterable[builtins.str] | None = ...,
         hold_repeats: builtins.bool = ...,
+        credentials: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["allowed_tools", b"allowed_tools"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allowed_tools", b"allowed_tools", "disabled_tools", b"disabled_tools", "hold_repeats", b"hold_repeats", "id", b"id", "labels", b"labels", "planning", b"planning", "principal", b"principal", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allowed_tools", b"allowed_tools", "credentials", b"credentials", "disabled_tools", b"disabled_tools", "hold_repeats", b"hold_repeats", "id", b"id", "labels", b"labels", "planning", b"planning", "principal", b"principal", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id"]) -> None: ...
 
 global___Session = Session
 
@@ -536,15 +560,19 @@ class ExecuteToolResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     RESULT_FIELD_NUMBER: builtins.int
+    MAX_TEXT_BYTES_FIELD_NUMBER: builtins.int
+    max_text_bytes: builtins.int
+    """The operator's bound on a result's text, for a caller that shows a model more of the result."""
     @property
     def result(self) -> global___ToolResult: ...
     def __init__(
         self,
         *,
         result: global___ToolResult | None = ...,
+        max_text_bytes: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["result", b"result"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["result", b"result"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["max_text_bytes", b"max_text_bytes", "result", b"result"]) -> None: ...
 
 global___ExecuteToolResponse = ExecuteToolResponse
 
@@ -866,6 +894,8 @@ class Tool(google.protobuf.message.Message):
     READ_ONLY_FIELD_NUMBER: builtins.int
     IDEMPOTENT_FIELD_NUMBER: builtins.int
     SOURCE_FIELD_NUMBER: builtins.int
+    DESTRUCTIVE_FIELD_NUMBER: builtins.int
+    OPEN_WORLD_FIELD_NUMBER: builtins.int
     name: builtins.str
     description: builtins.str
     input_schema_json: builtins.str
@@ -876,6 +906,9 @@ class Tool(google.protobuf.message.Message):
     """Running it twice has the effect of running it once."""
     source: builtins.str
     """"builtin", "hosted", "wasm" or "mcp:SERVER"."""
+    destructive: builtins.bool
+    """An MCP server's destructiveHint and openWorldHint, where it gave them. They decide nothing."""
+    open_world: builtins.bool
     def __init__(
         self,
         *,
@@ -885,8 +918,15 @@ class Tool(google.protobuf.message.Message):
         read_only: builtins.bool = ...,
         idempotent: builtins.bool = ...,
         source: builtins.str = ...,
+        destructive: builtins.bool | None = ...,
+        open_world: builtins.bool | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["description", b"description", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "read_only", b"read_only", "source", b"source"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_destructive", b"_destructive", "_open_world", b"_open_world", "destructive", b"destructive", "open_world", b"open_world"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_destructive", b"_destructive", "_open_world", b"_open_world", "description", b"description", "destructive", b"destructive", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "open_world", b"open_world", "read_only", b"read_only", "source", b"source"]) -> None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_destructive", b"_destructive"]) -> typing.Literal["destructive"] | None: ...
+    @typing.overload
+    def WhichOneof(self, oneof_group: typing.Literal["_open_world", b"_open_world"]) -> typing.Literal["open_world"] | None: ...
 
 global___Tool = Tool
 

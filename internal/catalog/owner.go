@@ -1,0 +1,67 @@
+package catalog
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// ownerPatience is how long a list waits for the servers that a session's credentials open.
+const ownerPatience = 10 * time.Second
+
+// ownerShelf is no host's id, since those are valid UTF-8. It is empty for no owner.
+func ownerShelf(owner tool.Owner) string {
+	if owner == "" {
+		return ""
+	}
+	return "\xff" + string(owner)
+}
+
+func shelfOf(s *tool.Source) string { return cmp.Or(ownerShelf(s.Owner), s.Host) }
+
+func (s *snapshot) sourcesOf(owner tool.Owner) []tool.Source {
+	if s.copies[owner] == nil {
+		return s.sources
+	}
+	sources := slices.Clone(s.sources)
+	for _, own := range s.copies[owner] {
+		if i := slices.IndexFunc(sources, func(s tool.Source) bool { return s.Kind == own.Kind && s.ID == own.ID }); i >= 0 {
+			sources[i] = own
+		}
+	}
+	return sources
+}
+
+// introduce lets the sources make their copies for a session's owner.
+func (c *Catalog) introduce(session *tool.Session) {
+	if len(session.Credentials) == 0 {
+		return
+	}
+	for _, s := range c.current.Load().sources {
+		if s.OnCredentials != nil && mayShow(session, s.Prefix) {
+			s.OnCredentials(session)
+		}
+	}
+}
+
+// SettleFor is Settle, and also waits a while for the tools that the session's credentials open.
+func (c *Catalog) SettleFor(ctx context.Context, session *tool.Session) {
+	c.introduce(session)
+	c.Settle(ctx)
+	ctx, cancel := context.WithTimeout(ctx, ownerPatience)
+	defer cancel()
+	for owner := session.Owner(); ; {
+		s := c.current.Load()
+		if !slices.ContainsFunc(s.copies[owner], func(s tool.Source) bool { return s.State == tool.Starting }) {
+			return
+		}
+		select {
+		case <-s.stale:
+		case <-ctx.Done():
+			return
+		}
+	}
+}

@@ -1,0 +1,158 @@
+package mcp
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/variable"
+)
+
+const (
+	sessionPrefix = "session:"
+	// A server keeps the connections of maxUsers, each until it has been idle for userIdle.
+	maxUsers = 256
+	userIdle = 10 * time.Minute
+)
+
+// sessionCredentials lists the names in the ${session:NAME} of an HTTP server's headers.
+func (s Server) sessionCredentials() (names []string) {
+	for _, value := range s.Headers {
+		_, _ = variable.Expand(value, func(reference string) (string, error) {
+			if name, ok := strings.CutPrefix(reference, sessionPrefix); ok && s.URL != "" {
+				names = append(names, name)
+			}
+			return "", nil
+		})
+	}
+	slices.Sort(names)
+	return names
+}
+
+func refusesCredentials(err error) bool {
+	away, ok := errors.AsType[turnedAwayError](err)
+	return ok && away.status != http.StatusTooManyRequests
+}
+
+// users holds a copy of one upstream for each end user. Each has its own connections, MCP session and
+// list of tools, so that nothing that one user's token opened can serve another.
+type users struct {
+	shared *upstream
+	needs  []string
+	life   context.Context
+
+	mu      sync.Mutex
+	all     map[tool.Owner]*user
+	running sync.WaitGroup
+}
+
+type user struct {
+	*upstream
+	used time.Time
+	stop func()
+}
+
+// lacking says which credential is missing, or is empty.
+func (us *users) lacking(credentials tool.Credentials) string {
+	for _, name := range us.needs {
+		if strings.TrimSpace(credentials[name]) == "" {
+			return fmt.Sprintf("its server mcp:%s needs the user's credential %q, which this session lacks. Ask the user to connect their account.", us.shared.source.ID, name)
+		}
+	}
+	return ""
+}
+
+func (us *users) meet(session *tool.Session) {
+	if us.lacking(session.Credentials) == "" {
+		us.of(session)
+	}
+}
+
+// of returns the copy for a session's owner, and starts it if there is none.
+func (us *users) of(session *tool.Session) *upstream {
+	owner := session.Owner()
+	us.mu.Lock()
+	defer us.mu.Unlock()
+	if us.all[owner] == nil {
+		if len(us.all) >= maxUsers {
+			us.drop(slices.MinFunc(slices.Collect(maps.Keys(us.all)), func(a, b tool.Owner) int { return us.all[a].used.Compare(us.all[b].used) }))
+		}
+		us.all[owner] = us.start(owner, session.Credentials)
+	}
+	us.all[owner].used = time.Now()
+	return us.all[owner].upstream
+}
+
+func (us *users) start(owner tool.Owner, credentials tool.Credentials) *user {
+	shared := us.shared
+	u := &upstream{
+		Options: shared.Options, settings: shared.settings, credentials: maps.Clone(credentials),
+		source: tool.Source{Kind: tool.MCP, ID: shared.source.ID, Prefix: shared.source.Prefix, Owner: owner},
+	}
+	lease := &lease{Registrar: shared.Registrar}
+	u.Registrar, u.Secrets = lease, shared.Secrets.With(u.credentials)
+	u.Log = slog.New(u.Secrets.Handler(shared.Log.Handler()))
+	ctx, cancel := context.WithCancel(us.life)
+	if ctx.Err() != nil {
+		u.offer(nil, errors.New("the sidecar is shutting down"))
+	} else {
+		u.set(nil, tool.Starting, nil)
+		us.running.Go(func() { u.run(ctx) })
+	}
+	return &user{upstream: u, stop: func() {
+		lease.end(shared.source.ID, owner)
+		cancel()
+	}}
+}
+
+// drop lets the calls that run go on.
+func (us *users) drop(owner tool.Owner) {
+	us.all[owner].stop()
+	delete(us.all, owner)
+}
+
+// expire forgets idle users, and with them their tokens. It returns once all are gone at the sidecar's end.
+func (us *users) expire() {
+	for alive := true; alive; {
+		alive = sleep(us.life, userIdle/10)
+		us.mu.Lock()
+		for owner, u := range us.all {
+			if !alive || time.Since(u.used) > userIdle {
+				us.drop(owner)
+			}
+		}
+		us.mu.Unlock()
+	}
+	us.running.Wait()
+}
+
+// A lease keeps a copy that was dropped from registering itself over its successor.
+type lease struct {
+	tool.Registrar
+	mu    sync.Mutex
+	ended bool
+}
+
+func (l *lease) Register(s tool.Source) error {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.ended {
+		return nil
+	}
+	return l.Registrar.Register(s)
+}
+
+func (l *lease) end(server string, owner tool.Owner) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.ended = true
+	l.UnregisterCopy(tool.MCP, server, owner)
+}
