@@ -6,6 +6,9 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os"
+	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -71,6 +74,28 @@ func TestStructuredContentIsWholeAndBounded(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestLongOutputCanBeReadFromStructuredContentAlone(t *testing.T) {
+	s := st.Start(t, withHTTP, st.Config("policy: {default: allow}"))
+	st.Must(t, os.WriteFile(filepath.Join(s.Workspace, "long"), []byte(strings.Repeat("a line\n", 50_000)), 0o600))
+	if status := s.Sandbox.Status(); !status.Tier.Confines() {
+		st.Skip(t, "%s", status.Why)
+	}
+	c := connect(t, overHTTP(s, ""), sessionless)
+	shown := func(name, arguments string) string {
+		result, err := c.CallTool(t.Context(), &sdk.CallToolParams{Name: name, Arguments: json.RawMessage(arguments)})
+		st.Must(t, err)
+		fields, _ := result.StructuredContent.(map[string]any)
+		all, words := fmt.Sprint(fields), result.Content[0].(*sdk.TextContent).Text
+		st.Equal(t, name+" shows its lines, and little more than its text", strings.Contains(all, "a line") && len(all) < len(words)+2048, true)
+		return all
+	}
+	hint := regexp.MustCompile(`read_output (\{.*?\})`).FindStringSubmatch(shown("exec_command", `{"cmd":"cat long"}`))
+	if hint == nil {
+		t.Fatal("the model is not told how to read on")
+	}
+	shown("read_output", hint[1])
 }
 
 func TestHintsAndUntypedSchemasArePassedOn(t *testing.T) {

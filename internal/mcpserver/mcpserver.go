@@ -20,11 +20,12 @@ import (
 )
 
 const (
-	// DefaultApprovalWait and DefaultAnswerWithin end before the minute after which many clients give a call up.
+	// DefaultApprovalWait ends before the minute after which many clients give a call up.
 	DefaultApprovalWait = 50 * time.Second
-	DefaultAnswerWithin = 55 * time.Second
-	// DefaultHeartbeat is how often a client hears that its call goes on.
-	DefaultHeartbeat = 5 * time.Second
+	// defaultAnswerWithin does too.
+	defaultAnswerWithin = 55 * time.Second
+	// defaultHeartbeat is how often a client hears that its call goes on.
+	defaultHeartbeat = 5 * time.Second
 	maxMessageBytes  = 32 << 20
 )
 
@@ -43,7 +44,7 @@ type Options struct {
 func Defaults(session string) Options {
 	return Options{
 		Session:      tool.Session{ID: session, HoldRepeats: true},
-		ApprovalWait: DefaultApprovalWait, AnswerWithin: DefaultAnswerWithin, Heartbeat: DefaultHeartbeat,
+		ApprovalWait: DefaultApprovalWait, AnswerWithin: defaultAnswerWithin, Heartbeat: defaultHeartbeat,
 	}
 }
 

@@ -58,11 +58,12 @@ func newWeb(t *testing.T, version string, handler func(func(*http.Request) *sdk.
 	w.add("echo")
 	w.handler.Store(new(handler(func(*http.Request) *sdk.Server { return w.mcp })))
 	w.Server = httptest.NewServer(http.HandlerFunc(func(rw http.ResponseWriter, r *http.Request) {
-		if r.Header.Get("Authorization") != "Bearer token-of-the-wiki" {
+		switch {
+		case r.Header.Get("Authorization") != "Bearer token-of-the-wiki":
 			rw.WriteHeader(http.StatusUnauthorized)
-		} else if r.Header.Get("Mcp-Method") == "tools/call" && w.status.Load() != 0 {
+		case r.Header.Get("Mcp-Method") == "tools/call" && w.status.Load() != 0:
 			rw.WriteHeader(int(w.status.Swap(0)))
-		} else {
+		default:
 			(*w.handler.Load()).ServeHTTP(rw, r)
 		}
 	}))

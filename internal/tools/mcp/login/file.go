@@ -56,7 +56,7 @@ func (f File) read() (r record, _ error) {
 		return r, nil
 	}
 	if err == nil && json.Unmarshal(data, &r) != nil {
-		return record{}, nil // A new login mends a damaged file.
+		r = record{} // A new login mends a damaged file.
 	}
 	return r, err
 }
