@@ -11,7 +11,7 @@ GOTEST ?=
 PYTEST ?=
 export PATH := $(T)/bin:$(PATH)
 
-.PHONY: quick release crates conformance demo dist rust-wasm bench crash build test test-go test-python test-tools check lint generate
+.PHONY: stubborn quick release crates conformance demo dist rust-wasm bench crash build test test-go test-python test-tools check lint generate
 build: ## Write bin/sidecar.
 	CGO_ENABLED=0 go build -o bin/sidecar ./cmd/sidecar
 
@@ -26,6 +26,9 @@ bench: test-tools ## Measure the real binary. SOAK=1m shortens the mixed load.
 
 crash: ## Kill the real binary 1,000 times under keyed traffic.
 	go test -v -count=1 -timeout 2h ./internal/crashtest -rounds 1000
+
+stubborn: build $(VENV)/ready ## Make 1,000 refunds through the sidecar, and 500 without, with a model that always tries again.
+	ROUNDS=125 $(VENV)/bin/python -m pytest -q -s clients/python/tests/test_stubborn.py
 
 test-go: test-tools
 	go run ./internal/sidecartest/withpostgres go test -timeout 30m $(GOTEST) ./...
