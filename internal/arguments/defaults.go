@@ -42,13 +42,15 @@ func (r *reading) fill(n *node, v any, depth int) any {
 			value[i] = r.fill(n.item(i), item, depth)
 		}
 	case object:
+		sent := make(map[string]bool, len(value))
 		for i, m := range value {
+			sent[m.key] = true
 			for child := range n.member(m.key) {
 				value[i].value = r.fill(child, value[i].value, depth)
 			}
 		}
 		for key, property := range n.properties {
-			if fallback := property.fallback(); fallback != nil && depth < maxDefaultDepth && value.index(key) < 0 {
+			if fallback := property.fallback(); fallback != nil && depth < maxDefaultDepth && !sent[key] {
 				value = append(value, member{key, r.fill(property, ordered(*fallback), depth+1)})
 			}
 		}

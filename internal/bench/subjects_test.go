@@ -172,11 +172,13 @@ func rates(b *testing.B, works ...work) []float64 {
 	return eachMedian(series)
 }
 
-// residentMB reads a process's resident memory. It needs Linux.
-func residentMB(b *testing.B, pid int) float64 {
+func residentMB(b *testing.B, pid int) float64 { return memoryMB(b, pid, "VmRSS") }
+
+// memoryMB reads a figure of a process's memory. It needs Linux.
+func memoryMB(b *testing.B, pid int, figure string) float64 {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	st.Must(b, err)
-	kB, err := strconv.ParseFloat(string(regexp.MustCompile(`VmRSS:\s*(\d+)`).FindSubmatch(status)[1]), 64)
+	kB, err := strconv.ParseFloat(string(regexp.MustCompile(figure + `:\s*(\d+)`).FindSubmatch(status)[1]), 64)
 	st.Must(b, err)
 	return kB * 1024 / 1e6
 }

@@ -114,7 +114,9 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.reviewPolicy,  // after every source, since it looks for rules that name no tool
 		d.addConsole,    // after the builder, whose builds it shows
 		d.serve,         // once all handlers are there
-		d.serveHTTP,     // last, since /healthz asks the gRPC server
+		d.watchHealth,
+		d.verifyUnknowns,
+		d.serveHTTP, // last, since /healthz asks the gRPC server
 	} {
 		if err := step(); err != nil {
 			return nil, errors.Join(err, d.close())
@@ -234,12 +236,6 @@ func (d *Daemon) serve() (err error) {
 			}
 		})
 	}
-	d.workers.Go(func() {
-		if d.catalog.Ready(d.life) == nil {
-			d.server.SetServing()
-			d.chain.VerifyUnknowns(d.life)
-		}
-	})
 	return nil
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"math"
+	"net/http"
 
 	"github.com/toolsidecar/toolsidecar/internal/mcpserver"
 	"github.com/toolsidecar/toolsidecar/internal/server"
@@ -25,7 +26,7 @@ func (d *Daemon) startMCPServers() error {
 	}))
 	if d.URL != "" {
 		handler := mcpserver.NewHandler(d.life, mcpserver.Local{Chain: d.chain, Catalog: d.catalog}, mcpserver.Defaults("mcp"))
-		d.mux.Handle("/mcp", d.Tokens.Require(server.Agent, handler))
+		d.mux.Handle("/mcp", d.Tokens.Require(server.Agent, server.Bounded(d.chain, handler, http.HandlerFunc(mcpserver.Overloaded))))
 		d.workers.Go(handler.Wait)
 	}
 	return nil

@@ -7,6 +7,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/crashpoint"
 	"github.com/toolsidecar/toolsidecar/internal/envelope"
+	"github.com/toolsidecar/toolsidecar/internal/limit"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/wire"
@@ -38,11 +39,20 @@ type Batch struct {
 var errBlocked = errors.New("an earlier call waits for approval")
 
 // RunBatch gives each call of the batch its one result. It fails only if the key was used for
-// something else, and then before it accepts anything.
+// something else or with ErrBusy, and then before it accepts anything.
 func (c *Chain) RunBatch(ctx context.Context, b Batch) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer c.running.add(b.Session.ID, b.Key.Name, cancel)()
+	var cost int64
+	for _, e := range b.Entries {
+		cost += limit.ValuesCost(e.Arguments)
+	}
+	release, ok := c.roomToParse(ctx, cost)
+	if !ok {
+		return c.turnBatchAway(ctx, b)
+	}
+	defer release()
 	entries := c.opener(&b.Session).Flatten(b.Entries)
 	calls := c.entryRuns(b.Request, entries, nil)
 	if !b.Key.IsZero() {
@@ -61,6 +71,19 @@ func (c *Chain) RunBatch(ctx context.Context, b Batch) error {
 	c.accept(ctx, calls)
 	b.Accepted(entries)
 	c.runEntries(ctx, calls, b.Concurrency, b.Result)
+	return nil
+}
+
+func (c *Chain) turnBatchAway(ctx context.Context, b Batch) error {
+	if c.keyMayHaveRun(ctx, &b.Request) {
+		return ErrBusy
+	}
+	b.Accepted(b.Entries)
+	for _, e := range b.Entries {
+		request := b.Request
+		request.Name, request.ID = e.Name, e.ID
+		b.Result(c.turnAway(ctx, request))
+	}
 	return nil
 }
 

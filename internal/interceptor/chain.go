@@ -82,7 +82,7 @@ type Chain struct {
 	Options
 	settings atomic.Pointer[Settings]
 	// These are the linked stages.
-	forCall, forEnvelope, forDryRun, forReading handler
+	forCall, forEnvelope, forDryRun, forReading, forTurningAway handler
 
 	gateChecks []check
 
@@ -90,17 +90,20 @@ type Chain struct {
 	breakers breaker.Set
 	sessions limit.Sessions
 	inFlight atomic.Int64
+	memory   memory
 }
 
 // New links the stages.
 func New(o Options, s Settings) *Chain {
 	c := &Chain{Options: o}
 	c.running.draining = make(chan struct{})
+	c.memory.turningAway = make(chan struct{}, maxTurningAway)
 	c.Reload(s)
 	c.gateChecks = c.checks()
 	c.forCall = c.link(slices.Concat(c.around(), c.decide(), c.act()), dispatch)
 	// An envelope is not itself resolved, gated or charged: each child is.
 	c.forEnvelope = c.link(append(c.around(), stage{"loop", c.loop}), c.runEnvelope)
+	c.forTurningAway = c.link(c.around(), c.noMemory)
 	wouldRun := func(context.Context, *pass) *tool.Result {
 		return &tool.Result{Status: tool.OK, Output: tool.Output{Text: "The call would run."}}
 	}
@@ -135,6 +138,16 @@ func (c *Chain) link(stages []stage, last handler) handler {
 // Run takes a call through the chain. It returns when the call has its result, which for a keyed
 // call that was dispatched may be long after ctx has ended.
 func (c *Chain) Run(ctx context.Context, request tool.Request) *tool.Result {
+	release, ok := c.roomToParse(ctx, limit.ValuesCost(request.RawArguments))
+	if !ok && c.keyMayHaveRun(ctx, &request) {
+		result := c.noMemory(ctx, nil)
+		result.Fault = ErrBusy
+		return result
+	}
+	if !ok {
+		return c.turnAway(ctx, request)
+	}
+	defer release()
 	r := c.newRun(request, nil)
 	r.envelope = c.open(&request)
 	return c.start(ctx, r)

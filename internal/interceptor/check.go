@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/limit"
 	"github.com/toolsidecar/toolsidecar/internal/policy"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/text"
@@ -24,6 +25,13 @@ type Checked struct {
 
 // Check says what Run would resolve, repair and decide. It changes nothing.
 func (c *Chain) Check(ctx context.Context, request tool.Request) Checked {
+	release, ok := c.roomToParse(ctx, limit.ValuesCost(request.RawArguments))
+	if !ok {
+		result := c.noMemory(ctx, nil)
+		result.Text = result.Explain()
+		return Checked{Result: result}
+	}
+	defer release()
 	r := c.newRun(request, nil)
 	r.envelope = c.open(&request)
 	result := c.dryRun(ctx, r)

@@ -35,6 +35,8 @@ type run struct {
 	dry bool
 	// unseen says that the sidecar makes the call for itself, and no model is given its result.
 	unseen bool
+	// turnedAway says that there is no memory to read the call.
+	turnedAway bool
 	// envelope is set if the call holds others.
 	envelope *envelope.Envelope
 	secrets  *secret.Scope
@@ -162,6 +164,8 @@ func (c *Chain) observe(ctx context.Context, r *run, observers []Observer) *tool
 		stages := c.forCall
 		if r.envelope != nil {
 			stages = c.forEnvelope
+		} else if r.turnedAway {
+			stages = c.forTurningAway
 		}
 		return stages(r.secrets.ForLogs(ctx), c.newPass(r))
 	}

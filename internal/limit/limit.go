@@ -11,7 +11,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// Settings is the config's "limits" block. All but InFlight hold for each session.
+// Settings is the config's "limits" block. All but InFlight and InFlightMB hold for each session.
 type Settings struct {
 	PerTurn    tool.Limit `yaml:"per_turn"`
 	PerSession tool.Limit `yaml:"per_session"`
@@ -20,17 +20,19 @@ type Settings struct {
 	Repeats    tool.Limit `yaml:"repeats"`
 	// InFlight is how many calls may run at once in the whole sidecar.
 	InFlight int `yaml:"in_flight"`
+	// InFlightMB is how much memory the large calls in the whole sidecar may take at once.
+	InFlightMB int `yaml:"in_flight_mb"`
 }
 
 // Defaults returns the settings of an empty config.
 func Defaults() Settings {
-	return Settings{PerTurn: 120, PerSession: tool.Unlimited, PerSecond: 100, PerMinute: tool.Unlimited, Repeats: 8, InFlight: 1024}
+	return Settings{PerTurn: 120, PerSession: tool.Unlimited, PerSecond: 100, PerMinute: tool.Unlimited, Repeats: 8, InFlight: 1024, InFlightMB: 256}
 }
 
 // Validate checks the ranges.
 func (s Settings) Validate() error {
-	if s.InFlight < 1 {
-		return errors.New("in_flight must be more than 0")
+	if s.InFlight < 1 || s.InFlightMB < 1 {
+		return errors.New("in_flight and in_flight_mb must be more than 0")
 	}
 	return nil
 }

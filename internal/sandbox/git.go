@@ -190,20 +190,6 @@ func inRoot(root, path string, do func(r *os.Root, name string)) {
 	}
 }
 
-// indexEntry gives the id of the content that git's index holds for a file, or nil.
-func indexEntry(path string) []byte {
-	tree := workTree(path)
-	if tree == "" {
-		return nil
-	}
-	index, name := readSmall(filepath.Join(gitDirOf(tree), "index"), maxIndexBytes), strings.TrimPrefix(path[len(tree):], "/")
-	// The index does not say which hash it uses. Read with the wrong one, its names do not fit their lengths.
-	if id := rules.FindInIndex(index, name, sha1.Size); id != nil {
-		return id
-	}
-	return rules.FindInIndex(index, name, sha256.Size)
-}
-
 func hasBlobID(path string, id []byte) bool {
 	content := readSmall(path, maxGitFile)
 	hash := sha1.New()

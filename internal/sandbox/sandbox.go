@@ -32,6 +32,8 @@ type Options struct {
 
 // Sandbox is safe for concurrent use.
 type Sandbox struct {
+	indexes gitIndexes
+
 	o Options
 	// userHome is the user's own home folder, and home the commands'.
 	userHome, home string

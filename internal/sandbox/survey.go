@@ -185,7 +185,7 @@ func readFolder(path string) (f folder, err error) {
 // untracked reports whether git leaves a file alone. A command can put any name in git's index, so
 // a file that was once hidden counts as tracked only when the index holds its true content.
 func (s *Sandbox) untracked(path string) bool {
-	id := indexEntry(path)
+	id := s.indexes.entry(path)
 	if id != nil && exists(s.hiddenMark(path)) && hasBlobID(path, id) {
 		_ = os.Remove(s.hiddenMark(path))
 	}

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/toolsidecar/toolsidecar/internal/approval"
+	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/text"
@@ -48,6 +49,7 @@ var statuses = []struct {
 	{wasm.ErrTooMany, codes.ResourceExhausted, "TOO_MANY_TOOLS"},
 	{sqldb.ErrUnavailable, codes.Unavailable, "STORE_UNAVAILABLE"},
 	{build.ErrNoModel, codes.FailedPrecondition, "MODEL_NOT_CONFIGURED"},
+	{interceptor.ErrBusy, codes.Unavailable, "OVERLOADED"},
 	{errStopping, codes.Unavailable, "STOPPING"},
 	{errPageToken, codes.InvalidArgument, "BAD_PAGE_TOKEN"},
 	{context.Canceled, codes.Canceled, "CANCELLED"},

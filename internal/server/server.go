@@ -75,10 +75,9 @@ func New(o Options) (*Server, error) {
 	if err != nil {
 		return nil, err
 	}
-	var (
-		unary  []grpc.UnaryServerInterceptor
-		stream []grpc.StreamServerInterceptor
-	)
+	svc := &service{Options: o}
+	var unary []grpc.UnaryServerInterceptor
+	stream := []grpc.StreamServerInterceptor{intake{svc}.stream}
 	for _, m := range list {
 		unary, stream = append(unary, m.Unary), append(stream, m.Stream)
 	}
@@ -92,9 +91,8 @@ func New(o Options) (*Server, error) {
 		grpc.KeepaliveEnforcementPolicy(keepalive.EnforcementPolicy{MinTime: 5 * time.Second, PermitWithoutStream: true}),
 		grpc.WaitForHandlers(true),
 	)}
-	svc := &service{Options: o}
 	svc.stopping, s.stop = context.WithCancel(context.Background())
-	pb.RegisterSidecarServiceServer(s, svc)
+	s.RegisterService(intake{svc}.guard(pb.SidecarService_ServiceDesc), svc)
 	grpc_health_v1.RegisterHealthServer(s, s.health)
 	reflection.Register(s)
 	s.setHealth(grpc_health_v1.HealthCheckResponse_NOT_SERVING)
@@ -131,6 +129,9 @@ func middleware(o Options) ([]Middleware, error) {
 
 // SetServing turns health to SERVING.
 func (s *Server) SetServing() { s.setHealth(grpc_health_v1.HealthCheckResponse_SERVING) }
+
+// SetNotServing turns health to NOT_SERVING.
+func (s *Server) SetNotServing() { s.setHealth(grpc_health_v1.HealthCheckResponse_NOT_SERVING) }
 
 // Serving reports what health says.
 func (s *Server) Serving(ctx context.Context) bool {

@@ -11,7 +11,7 @@ import (
 )
 
 func TestRacingCallersOnTwoSidecarsFillAQuotaExactly(t *testing.T) {
-	shared := st.OnPostgres(st.NewSchema(t, st.StartPostgres(t).URL))
+	shared := st.OnPostgres(st.Database(t))
 	config := st.Config("quotas: [{name: a, amount: args.n, max: 5, window: 1h}, {name: b, max: 1000, window: 1h}]\nlimits: {repeats: unlimited}")
 	sidecars := []*st.Sidecar{st.Start(t, shared, config), st.Start(t, shared, config)}
 	var callers sync.WaitGroup
@@ -27,7 +27,7 @@ func TestRacingCallersOnTwoSidecarsFillAQuotaExactly(t *testing.T) {
 }
 
 func TestRacingCallersOnTwoSidecarsMakeANamedEffectOnce(t *testing.T) {
-	shared, config := st.OnPostgres(st.NewSchema(t, st.StartPostgres(t).URL)), st.Config("tools: {counter: {effect_key: args.n}}")
+	shared, config := st.OnPostgres(st.Database(t)), st.Config("tools: {counter: {effect_key: args.n}}")
 	sidecars := []*st.Sidecar{st.Start(t, shared, config), st.Start(t, shared, config)}
 	var callers sync.WaitGroup
 	for i := range 32 {

@@ -5,14 +5,16 @@ import (
 	"encoding/binary"
 )
 
-// FindInIndex reads versions 2 to 4 of the format that gitformat-index(5) describes.
-func FindInIndex(index []byte, want string, idSize int) []byte {
+// EnvFilesInIndex gives the id of the content that git's index holds for each .env file, by its path. It
+// reads versions 2 to 4 of the format that gitformat-index(5) describes.
+func EnvFilesInIndex(index []byte, idSize int) map[string][]byte {
 	const headerSize, statSize, extended, lengthMask = 12, 40, 0x4000, 0xfff
 	if len(index) < headerSize || string(index[:4]) != "DIRC" {
 		return nil
 	}
 	version, rest := binary.BigEndian.Uint32(index[4:]), index[headerSize:]
 	var name []byte
+	found := map[string][]byte{}
 	for range binary.BigEndian.Uint32(index[8:]) {
 		start := statSize + idSize + 2
 		if len(rest) < start+3 {
@@ -38,8 +40,8 @@ func FindInIndex(index []byte, want string, idSize int) []byte {
 		if int(flags&lengthMask) != min(len(name), lengthMask) {
 			return nil
 		}
-		if string(name) == want {
-			return rest[statSize : statSize+idSize]
+		if base := name[bytes.LastIndexByte(name, '/')+1:]; bytes.HasPrefix(base, []byte(".")) && IsEnvName(string(base)) {
+			found[string(name)] = bytes.Clone(rest[statSize : statSize+idSize])
 		}
 		end := start + length + 1
 		if version != 4 {
@@ -47,5 +49,5 @@ func FindInIndex(index []byte, want string, idSize int) []byte {
 		}
 		rest = rest[min(end, len(rest)):]
 	}
-	return nil
+	return found
 }

@@ -160,11 +160,11 @@ func TestIndexIsReadAsGitWroteIt(t *testing.T) {
 			t.Fatal(err)
 		}
 		index, _ := os.ReadFile(filepath.Join(dir, ".git", "index"))
-		if got := fmt.Sprintf("%x\n", rules.FindInIndex(index, "a/.env", 20)); got != string(want) {
+		if got := fmt.Sprintf("%x\n", rules.EnvFilesInIndex(index, 20)["a/.env"]); got != string(want) {
 			t.Errorf("version %s: %s, want %s", version, got, want)
 		}
 		for end := range index {
-			if rules.FindInIndex(index[:end], "a/missing", 20) != nil {
+			if rules.EnvFilesInIndex(index[:end], 20)["a/missing"] != nil {
 				t.Errorf("version %s cut at %d holds a file that was never added", version, end)
 			}
 		}

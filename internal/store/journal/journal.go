@@ -34,8 +34,9 @@ type Journal struct {
 	refunds []Refund
 	// keys is nil when other sidecars share the store, since their keys would be missing from it.
 	keys *keyFilter
-	// shrunk is the position up to which Shrink has cut calls down.
-	shrunk int64
+	// These remember how far they have got.
+	bulky bulkyShelf
+	calls callShelf
 
 	mu sync.Mutex
 	// running holds, for each call that this process has begun, a channel that is closed at its end.

@@ -86,6 +86,12 @@ func (j *Journal) Holder(ctx context.Context, session string, claim Claim) (tool
 	return id, err
 }
 
+// Knows reports whether any call has started under a key. In doubt one has.
+func (j *Journal) Knows(ctx context.Context, session, key string) bool {
+	known, err := j.db.Reader(ctx).Exists(`SELECT 1 FROM keys WHERE session = ? AND key = ?`, sqldb.EscapeNUL(session), sqldb.EscapeNUL(key))
+	return known || err != nil
+}
+
 // CloseKey makes sure that no call starts under the key from now on.
 func (j *Journal) CloseKey(ctx context.Context, session, key string) error {
 	return j.db.Write(ctx, sqldb.Synced, func(c sqldb.Conn) error {

@@ -19,6 +19,9 @@ const (
 	linger = 10 * time.Millisecond
 )
 
+// errNotBegun is in the fault of a transaction that could not start, which no job has caused.
+var errNotBegun = errors.New("no transaction can be started")
+
 var errClosed = fault(errors.New("the store is closed"))
 
 // A committer has one goroutine that commits all the writes that wait in one transaction, and one
@@ -163,7 +166,7 @@ func (c *committer) commit(group []*job) {
 		}
 		return nil
 	})
-	if err != nil && len(group) > 1 {
+	if err != nil && len(group) > 1 && !errors.Is(err, errNotBegun) {
 		for i := range group {
 			c.commit(group[i : i+1])
 		}

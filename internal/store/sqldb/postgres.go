@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 )
 
@@ -35,8 +36,10 @@ type postgres struct {
 	away atomic.Pointer[error]
 }
 
-func openPostgres(ctx context.Context, o Options) (*postgres, error) {
-	config, err := o.URL.config()
+// connector returns how to connect to the URL. The sidecar's own settings are made by
+// statements, since a pooler such as PgBouncer refuses start-up parameters that it does not know.
+func connector(u URL, lease time.Duration) (*pgx.ConnConfig, error) {
+	config, err := u.config()
 	if err != nil {
 		return nil, err
 	}
@@ -44,10 +47,18 @@ func openPostgres(ctx context.Context, o Options) (*postgres, error) {
 		config.ConnectTimeout = 5 * time.Second
 	}
 	config.RuntimeParams["application_name"] = "toolsidecar"
-	config.RuntimeParams["synchronous_commit"] = "on"
-	config.RuntimeParams["default_transaction_isolation"] = "read committed"
 	// A sidecar that is paused in a transaction must not hold its locks for longer than its lease.
-	config.RuntimeParams["idle_in_transaction_session_timeout"] = strconv.FormatInt(o.Lease.Milliseconds(), 10)
+	settings := fmt.Sprintf(`SET synchronous_commit = on; SET default_transaction_isolation = 'read committed';
+		SET idle_in_transaction_session_timeout = %d`, lease.Milliseconds())
+	config.AfterConnect = func(ctx context.Context, c *pgconn.PgConn) error { return c.Exec(ctx, settings).Close() }
+	return config, nil
+}
+
+func openPostgres(ctx context.Context, o Options) (*postgres, error) {
+	config, err := connector(o.URL, o.Lease)
+	if err != nil {
+		return nil, err
+	}
 	p := &postgres{config: config, db: stdlib.OpenDB(*config)}
 	p.db.SetMaxOpenConns(postgresConns)
 	p.db.SetMaxIdleConns(postgresConns)
@@ -59,9 +70,9 @@ func openPostgres(ctx context.Context, o Options) (*postgres, error) {
 	return p, nil
 }
 
-// Ping reports whether the URL's PostgreSQL takes a connection. It changes nothing there.
+// Ping reports whether the URL's PostgreSQL takes a connection as a sidecar makes it. It changes nothing there.
 func Ping(ctx context.Context, u URL) error {
-	config, err := u.config()
+	config, err := connector(u, time.Minute)
 	if err != nil {
 		return err
 	}
@@ -133,14 +144,38 @@ func (p *postgres) close() error {
 func (p *postgres) listen(ctx context.Context, wake func()) {
 	for ctx.Err() == nil {
 		if c, err := pgx.ConnectConfig(ctx, p.config); err == nil {
-			for _, err = c.Exec(ctx, "LISTEN "+channel); err == nil; _, err = c.WaitForNotification(ctx) {
-				wake()
-			}
-			_ = c.Close(ctx)
+			hear(ctx, c, wake)
 		}
 		select {
 		case <-ctx.Done():
 		case <-time.After(500 * time.Millisecond):
+		}
+	}
+}
+
+// silence is how long a listener goes without a word from the server before it asks for one.
+const silence = 3 * time.Second
+
+// hear listens on one connection until that fails. A connection that a firewall has dropped never
+// fails by itself, so it is tried whenever it has been silent.
+func hear(ctx context.Context, c *pgx.Conn, wake func()) {
+	within := func(f func(context.Context) error) error {
+		ctx, cancel := context.WithTimeout(ctx, silence)
+		defer cancel()
+		return f(ctx)
+	}
+	defer within(c.Close) //nolint:errcheck // It is of no more use.
+	notified := func(ctx context.Context) error { _, err := c.WaitForNotification(ctx); return err }
+	listen := func(ctx context.Context) error { _, err := c.Exec(ctx, "LISTEN "+channel); return err }
+	if within(listen) != nil {
+		return
+	}
+	wake()
+	for ctx.Err() == nil {
+		if within(notified) == nil {
+			wake()
+		} else if within(c.Ping) != nil {
+			return
 		}
 	}
 }

@@ -23,6 +23,7 @@ type sqlite struct {
 	readers, writer *prepared
 	// writing is held for each transaction on the one connection of writer.
 	writing sync.Mutex
+	locked  bool
 	mark    *mark
 	// fsync is replaced by a test that has no failing disk.
 	fsync func(*os.File) error
@@ -46,7 +47,7 @@ func openSQLite(ctx context.Context, path string, log *slog.Logger) (_ *sqlite, 
 		return nil, err
 	}
 	open := func(conns int, pragmas ...string) *prepared {
-		query := url.Values{"_pragma": append(pragmas, "busy_timeout(5000)"), "_txlock": {"immediate"}}
+		query := url.Values{"_pragma": append(pragmas, "busy_timeout("+lockPatience+")"), "_txlock": {"immediate"}}
 		db, _ := sql.Open("sqlite", (&url.URL{Scheme: "file", Path: path, RawQuery: query.Encode()}).String()) // Fails only for an unknown driver.
 		db.SetMaxOpenConns(conns)
 		db.SetMaxIdleConns(conns)
@@ -92,8 +93,8 @@ func (s *sqlite) transact(synced bool, op func(Conn) error) (err error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	c := Conn{ctx: context.Background(), db: s.writer}
-	if err := c.Do("BEGIN IMMEDIATE"); err != nil {
-		return err
+	if err := s.begin(c); err != nil {
+		return fmt.Errorf("%w: %w", errNotBegun, err)
 	}
 	err = op(c)
 	if err == nil && synced {
@@ -107,6 +108,21 @@ func (s *sqlite) transact(synced bool, op func(Conn) error) (err error) {
 	}
 	if err != nil {
 		_ = c.Do("ROLLBACK") // SQLite may have rolled back already.
+	}
+	return err
+}
+
+// lockPatience is how long a write waits for another program to let go of the database.
+const lockPatience = "2000"
+
+// begin starts a transaction. Once it has waited for another program in vain it no longer waits, until
+// it succeeds, so that the calls of that time are each refused at once.
+func (s *sqlite) begin(c Conn) error {
+	err := c.Do("BEGIN IMMEDIATE")
+	if locked := err != nil; locked != s.locked {
+		s.locked = locked
+		// Not through the cache of statements, since SQLite acts on this when it compiles it.
+		_, _ = s.writer.db.ExecContext(c.ctx, "PRAGMA busy_timeout = "+map[bool]string{true: "0", false: lockPatience}[locked])
 	}
 	return err
 }
