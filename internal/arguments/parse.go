@@ -149,7 +149,7 @@ const languageCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ
 
 func (p *parser) value() any {
 	switch c := p.peek(); {
-	case c == '"' || c == '\'':
+	case c == '"' || c == '\'' || p.atDelimiter():
 		return p.string()
 	case c == '-' || isDigit(c):
 		return p.number()
@@ -324,7 +324,7 @@ func (p *parser) object() any {
 
 // key reads a key and its colon.
 func (p *parser) key() (key string) {
-	if c := p.peek(); c == '"' || c == '\'' {
+	if c := p.peek(); c == '"' || c == '\'' || p.atDelimiter() {
 		key = p.string()
 	} else if key = p.word(); key == "" {
 		p.expected("a key in double quotes")

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/toolsidecar/toolsidecar/internal/spelling"
 )
 
 // string reads a quoted string.
@@ -12,6 +14,9 @@ import (
 // A backslash that starts no escape is kept: the model meant `\d+` or `C:\data`. But then `\n` in
 // the same string may be a line feed or the start of `\new`, so such a mixture is refused.
 func (p *parser) string() string {
+	if p.atDelimiter() {
+		return p.delimited()
+	}
 	quote := p.text[p.at : p.at+1]
 	if quote == "'" {
 		p.python = true
@@ -57,6 +62,20 @@ func (p *parser) string() string {
 	}
 	p.expected("a closing quote")
 	return ""
+}
+
+func (p *parser) atDelimiter() bool { return spelling.StringDelimiter(p.text[p.at:]) != "" }
+
+// delimited reads a string in Gemma's syntax, which has no escapes.
+func (p *parser) delimited() string {
+	delimiter := spelling.StringDelimiter(p.text[p.at:])
+	p.repair("string_delimiter", "read a template's string delimiters as quotes")
+	s, rest, closed := strings.Cut(p.text[p.at+len(delimiter):], delimiter)
+	p.at = len(p.text) - len(rest)
+	if !closed {
+		p.expected("a closing quote")
+	}
+	return s
 }
 
 // endsInDrive reports whether b ends in a word such as "C:".

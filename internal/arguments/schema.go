@@ -138,3 +138,9 @@ func Keys(raw string) (keys []string) {
 	}
 	return keys
 }
+
+// CutOff is the refusal of a call that its provider reports as incomplete.
+func CutOff() *tool.Error {
+	return tool.Errorf(tool.InvalidParameters, "arguments_truncated", "The tool did not run: your message was cut off, by the token limit "+
+		"or a filter, so the call may be incomplete. Send the whole call again, in smaller pieces if it is long.")
+}

@@ -166,8 +166,8 @@ func mayShow(session *tool.Session, prefix string) bool {
 		!slices.ContainsFunc(session.Allowed, func(patterns []string) bool { return !slices.ContainsFunc(patterns, admits) })
 }
 
-func (v view) decide(request *tool.Request, l *lookup, repair bool) (*Entry, []tool.Repair, *tool.Error) {
-	var in, out []hit
+// split parts the hits that are in scope from those that are not.
+func (v view) split(l *lookup) (in, out []hit) {
 	for _, h := range l.hits {
 		if h.entry.inScope(v.session) {
 			in = append(in, h)
@@ -175,6 +175,11 @@ func (v view) decide(request *tool.Request, l *lookup, repair bool) (*Entry, []t
 			out = append(out, h)
 		}
 	}
+	return in, out
+}
+
+func (v view) decide(request *tool.Request, l *lookup, repair bool) (*Entry, []tool.Repair, *tool.Error) {
+	in, out := v.split(l)
 	name := quote(l.name)
 	code, problem := "tool_not_found", fmt.Sprintf("There is no tool named %s, so nothing ran.", name)
 	switch {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/toolsidecar/toolsidecar/internal/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -22,6 +23,8 @@ const MaxChildren = 10
 type Entry struct {
 	Name, Arguments string
 	ID              tool.CallID
+	// CutOff is as in tool.Request.
+	CutOff bool
 	// Parent is the id of the envelope that held the call, if one did.
 	Parent tool.CallID
 	// Position is the call's place under the batch's key.
@@ -119,6 +122,9 @@ func (o Opener) Open(call Entry) *Envelope {
 
 func (o Opener) open(f format, envelope Entry, taken map[tool.CallID]bool) *Envelope {
 	children, err := o.read(f, envelope.Arguments)
+	if err != nil && envelope.CutOff {
+		return &Envelope{Fault: arguments.CutOff()}
+	}
 	if err != nil {
 		return &Envelope{Fault: tool.Errorf(tool.InvalidParameters, "invalid_envelope",
 			`None of the calls in %s ran: %v. Send {%q: [{%q: "TOOL", %q: {…}}, …]} with at most %d calls, or call each tool by itself.`,
@@ -127,7 +133,7 @@ func (o Opener) open(f format, envelope Entry, taken map[tool.CallID]bool) *Enve
 	seed := sha256.Sum256(fmt.Appendf(nil, "%q %q %s", envelope.ID, envelope.Position, envelope.Arguments))
 	for i := range children {
 		c := &children[i]
-		c.ID, c.Parent = envelope.ID, envelope.ID
+		c.ID, c.Parent, c.CutOff = envelope.ID, envelope.ID, envelope.CutOff
 		c.Position = strings.TrimPrefix(fmt.Sprintf("%s#%d", envelope.Position, i), "#")
 		// Letters, digits and underscores, and under 40 of them, suit OpenAI, Anthropic and Bedrock.
 		for again := i > 0 || c.ID == ""; again; again = taken[c.ID] {

@@ -20,7 +20,7 @@ func (c *Chain) opener(session *tool.Session) envelope.Opener {
 
 // open returns nil for a request that is no envelope.
 func (c *Chain) open(request *tool.Request) *envelope.Envelope {
-	return c.opener(&request.Session).Open(envelope.Entry{Name: request.Name, Arguments: request.RawArguments, ID: request.ID})
+	return c.opener(&request.Session).Open(envelope.Entry{Name: request.Name, Arguments: request.RawArguments, ID: request.ID, CutOff: request.CutOff})
 }
 
 // runEnvelope runs an envelope's children as a batch, and joins their results.

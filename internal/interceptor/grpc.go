@@ -19,7 +19,7 @@ func (c *Chain) Unary(ctx context.Context, req any, _ *grpc.UnaryServerInfo, han
 	}
 	request := wire.FromOptions(r)
 	request.Name, request.RawArguments, request.ID = r.GetTool(), r.GetArguments(), tool.CallID(r.GetCallId())
-	request.Duplicate = r.GetDuplicateInMessage()
+	request.Duplicate, request.CutOff = r.GetDuplicateInMessage(), r.GetCutOff()
 	result := c.Run(ctx, request)
 	if result.Fault != nil {
 		return nil, result.Fault

@@ -3,6 +3,7 @@ package interceptor
 import (
 	"context"
 	"hash/maphash"
+	"strconv"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -21,7 +22,7 @@ func hash(parts ...string) uint64 {
 
 // loop stops the same call with the same outcome from repeating for ever.
 func (c *Chain) loop(ctx context.Context, p *pass, next handler) *tool.Result {
-	lane, same := p.Session.ID, hash(p.Name, p.canonical())
+	lane, same := p.Session.ID, hash(p.Name, p.canonical(), strconv.FormatBool(p.CutOff))
 	if p.nested() {
 		lane += "\x00" + string(p.madeBy) // Or a tool's calls would break its own streak.
 	}

@@ -3,6 +3,7 @@ package interceptor
 import (
 	"context"
 
+	"github.com/toolsidecar/toolsidecar/internal/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -15,9 +16,14 @@ func (c *Chain) resolve(ctx context.Context, p *pass, next handler) *tool.Result
 		return tool.Refuse(tool.Errorf(tool.ResourceExhausted, "nesting_too_deep", "Calls may be nested %d deep, so this one did not run.", maxNesting))
 	}
 	entry, repairs, err := c.Catalog.Resolve(ctx, &p.Request, p.settings.Repair)
+	if err == nil {
+		p.entry, p.Spec, p.repairs = entry, &entry.Spec, repairs
+	}
+	if p.CutOff {
+		err = arguments.CutOff() // Also where the name means nothing, since that may be where it was cut.
+	}
 	if err != nil {
 		return tool.Refuse(err)
 	}
-	p.entry, p.Spec, p.repairs = entry, &entry.Spec, repairs
 	return next(ctx, p)
 }

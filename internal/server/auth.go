@@ -32,6 +32,7 @@ var roles = map[string]Role{
 	"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": Agent,
 
 	pb.SidecarService_ExecuteTool_FullMethodName:   Agent,
+	pb.SidecarService_ParseCalls_FullMethodName:    Agent,
 	pb.SidecarService_CheckTool_FullMethodName:     Agent,
 	pb.SidecarService_ListTools_FullMethodName:     Agent,
 	pb.SidecarService_ServeTools_FullMethodName:    Agent,

@@ -34,7 +34,7 @@ func (s *service) ExecuteBatch(req *pb.ExecuteBatchRequest, stream grpc.ServerSt
 	return s.Chain.RunBatch(stream.Context(), interceptor.Batch{
 		Request: wire.FromOptions(req),
 		Entries: wire.Each(req.GetCalls(), func(c *pb.BatchCall) envelope.Entry {
-			return envelope.Entry{Name: c.GetTool(), Arguments: c.GetArguments(), ID: tool.CallID(c.GetCallId())}
+			return envelope.Entry{Name: c.GetTool(), Arguments: c.GetArguments(), ID: tool.CallID(c.GetCallId()), CutOff: c.GetCutOff()}
 		}),
 		Concurrency: concurrencies[req.GetConcurrency()],
 		Accepted: func(entries []envelope.Entry) {

@@ -34,7 +34,7 @@ func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.
 func (s *service) CheckTool(ctx context.Context, req *pb.CheckToolRequest) (*pb.CheckToolResponse, error) {
 	checked := s.Chain.Check(ctx, tool.Request{
 		Name: req.GetTool(), RawArguments: req.GetArguments(), Session: wire.FromSession(req.GetSession()),
-		Duplicate: req.GetDuplicateInMessage(),
+		Duplicate: req.GetDuplicateInMessage(), CutOff: req.GetCutOff(),
 	})
 	shown := text.Head(checked.Arguments, 1<<20)
 	return &pb.CheckToolResponse{

@@ -52,3 +52,16 @@ func headerWord(s string) string {
 	}
 	return ""
 }
+
+// StringDelimiters are the tokens that Gemma's templates put on both sides of a string.
+var StringDelimiters = []string{`<|"|>`, "<escape>"}
+
+// StringDelimiter returns the one of them that s starts with, or "".
+func StringDelimiter(s string) string {
+	for _, delimiter := range StringDelimiters {
+		if strings.HasPrefix(s, delimiter) {
+			return delimiter
+		}
+	}
+	return ""
+}

@@ -51,7 +51,9 @@ type Request struct {
 	ID           CallID
 	Key          Key
 	// Duplicate says that an earlier call of the same model message was the same as this one.
-	Duplicate    bool
+	Duplicate bool
+	// CutOff says that the provider stopped the model before the call was complete.
+	CutOff       bool
 	Session      Session
 	Retry        Retry
 	Timeout      time.Duration

@@ -6,8 +6,19 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
+class Stopped(list):
+    """A turn's calls, which the provider ended early for a reason of the chat API."""
+
+    def __init__(self, reason, *calls):
+        super().__init__(calls)
+        self.reason = reason
+
+
 class ScriptedModel(ThreadingHTTPServer):
-    """Each turn of the script is a list of (id, name, arguments). After the last it says "done"."""
+    """Each turn of the script is a list of (id, name, arguments). After the last it says "done".
+
+    A turn may also be text, or Stopped.
+    """
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
@@ -26,7 +37,7 @@ class ScriptedModel(ThreadingHTTPServer):
         return self.script.pop(0) if self.script else []
 
     def says(self, *turns):
-        self.script = [turn if isinstance(turn, list) else [turn] for turn in turns]
+        self.script = [turn if isinstance(turn, list | str) else [turn] for turn in turns]
 
     @property
     def results(self):
@@ -94,8 +105,9 @@ class Handler(BaseHTTPRequestHandler):
 
 def chat(calls, n):
     base = {"id": f"chat_{n}", "created": 1, "model": "scripted"}
-    finish = "tool_calls" if calls else "stop"
-    message = {"role": "assistant", "content": None if calls else "done"}
+    said, calls = (calls, []) if isinstance(calls, str) else ("done", calls)
+    finish = getattr(calls, "reason", "tool_calls" if calls else "stop")
+    message = {"role": "assistant", "content": None if calls else said}
     deltas = [dict(message)]
     for i, (call_id, name, arguments) in enumerate(calls):
         call = {"id": call_id, "type": "function", "function": {"name": name, "arguments": arguments}}
@@ -113,7 +125,8 @@ def chat(calls, n):
 
 
 def responses(calls, n):
-    text = {"type": "output_text", "text": "done", "annotations": []}
+    said, calls = (calls, []) if isinstance(calls, str) else ("done", calls)
+    text = {"type": "output_text", "text": said, "annotations": []}
     output = [
         {
             "type": "function_call",
@@ -128,6 +141,10 @@ def responses(calls, n):
     ]
     whole = {"id": f"resp_{n}", "object": "response", "created_at": 1, "model": "scripted", "output": output}
     whole |= {"status": "completed", "parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
+    if isinstance(calls, Stopped):
+        reason = "max_output_tokens" if calls.reason == "length" else calls.reason
+        whole |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+        output[-1]["status"] = "incomplete"
     events = []
     for i, item in enumerate(output):
         if calls:
@@ -137,5 +154,5 @@ def responses(calls, n):
                 {"type": "response.function_call_arguments.delta", **delta},
             ]
         events.append({"type": "response.output_item.done", "output_index": i, "item": item})
-    events.append({"type": "response.completed", "response": whole})
+    events.append({"type": "response." + whole["status"], "response": whole})
     return whole, [{**event, "sequence_number": i} for i, event in enumerate(events)]

@@ -984,8 +984,11 @@ type ExecuteToolRequest struct {
 	// For a caller that sends the calls of one model message one by one: an earlier call of that
 	// message was the same as this. Under hold_repeats a write is then refused.
 	DuplicateInMessage bool `protobuf:"varint,9,opt,name=duplicate_in_message,json=duplicateInMessage,proto3" json:"duplicate_in_message,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// The provider stopped the model before the call was complete, however whole its arguments look.
+	// It is REFUSED as arguments_truncated. If it has run under its key already, it is replayed.
+	CutOff        bool `protobuf:"varint,10,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ExecuteToolRequest) Reset() {
@@ -1077,6 +1080,13 @@ func (x *ExecuteToolRequest) GetApprovalWait() *durationpb.Duration {
 func (x *ExecuteToolRequest) GetDuplicateInMessage() bool {
 	if x != nil {
 		return x.DuplicateInMessage
+	}
+	return false
+}
+
+func (x *ExecuteToolRequest) GetCutOff() bool {
+	if x != nil {
+		return x.CutOff
 	}
 	return false
 }
@@ -1588,6 +1598,7 @@ type CheckToolRequest struct {
 	Session   *Session               `protobuf:"bytes,3,opt,name=session,proto3" json:"session,omitempty"`
 	// As in ExecuteToolRequest.
 	DuplicateInMessage bool `protobuf:"varint,4,opt,name=duplicate_in_message,json=duplicateInMessage,proto3" json:"duplicate_in_message,omitempty"`
+	CutOff             bool `protobuf:"varint,5,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -1646,6 +1657,13 @@ func (x *CheckToolRequest) GetSession() *Session {
 func (x *CheckToolRequest) GetDuplicateInMessage() bool {
 	if x != nil {
 		return x.DuplicateInMessage
+	}
+	return false
+}
+
+func (x *CheckToolRequest) GetCutOff() bool {
+	if x != nil {
+		return x.CutOff
 	}
 	return false
 }
@@ -4278,10 +4296,12 @@ func (x *ExecuteBatchRequest) GetApprovalWait() *durationpb.Duration {
 }
 
 type BatchCall struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Tool          string                 `protobuf:"bytes,1,opt,name=tool,proto3" json:"tool,omitempty"`
-	Arguments     string                 `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
-	CallId        string                 `protobuf:"bytes,3,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Tool      string                 `protobuf:"bytes,1,opt,name=tool,proto3" json:"tool,omitempty"`
+	Arguments string                 `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	CallId    string                 `protobuf:"bytes,3,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
+	// As in ExecuteToolRequest. For an envelope it holds for every call in it.
+	CutOff        bool `protobuf:"varint,4,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -4337,6 +4357,120 @@ func (x *BatchCall) GetCallId() string {
 	return ""
 }
 
+func (x *BatchCall) GetCutOff() bool {
+	if x != nil {
+		return x.CutOff
+	}
+	return false
+}
+
+type ParseCallsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The text of an assistant message, up to 8 MiB.
+	Text          string   `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	Session       *Session `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ParseCallsRequest) Reset() {
+	*x = ParseCallsRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ParseCallsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ParseCallsRequest) ProtoMessage() {}
+
+func (x *ParseCallsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ParseCallsRequest.ProtoReflect.Descriptor instead.
+func (*ParseCallsRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{50}
+}
+
+func (x *ParseCallsRequest) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *ParseCallsRequest) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+type ParseCallsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// For ExecuteBatch, each with a new id. A call that the text ends in has cut_off.
+	Calls []*BatchCall `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	// The text without the calls.
+	Text          string `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ParseCallsResponse) Reset() {
+	*x = ParseCallsResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ParseCallsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ParseCallsResponse) ProtoMessage() {}
+
+func (x *ParseCallsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ParseCallsResponse.ProtoReflect.Descriptor instead.
+func (*ParseCallsResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{51}
+}
+
+func (x *ParseCallsResponse) GetCalls() []*BatchCall {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+func (x *ParseCallsResponse) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
 type ExecuteBatchResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Types that are valid to be assigned to Event:
@@ -4350,7 +4484,7 @@ type ExecuteBatchResponse struct {
 
 func (x *ExecuteBatchResponse) Reset() {
 	*x = ExecuteBatchResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4362,7 +4496,7 @@ func (x *ExecuteBatchResponse) String() string {
 func (*ExecuteBatchResponse) ProtoMessage() {}
 
 func (x *ExecuteBatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4375,7 +4509,7 @@ func (x *ExecuteBatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteBatchResponse.ProtoReflect.Descriptor instead.
 func (*ExecuteBatchResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{50}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ExecuteBatchResponse) GetEvent() isExecuteBatchResponse_Event {
@@ -4430,7 +4564,7 @@ type BatchAccepted struct {
 
 func (x *BatchAccepted) Reset() {
 	*x = BatchAccepted{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4442,7 +4576,7 @@ func (x *BatchAccepted) String() string {
 func (*BatchAccepted) ProtoMessage() {}
 
 func (x *BatchAccepted) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4455,7 +4589,7 @@ func (x *BatchAccepted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchAccepted.ProtoReflect.Descriptor instead.
 func (*BatchAccepted) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{51}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *BatchAccepted) GetCalls() []*AcceptedCall {
@@ -4483,7 +4617,7 @@ type AcceptedCall struct {
 
 func (x *AcceptedCall) Reset() {
 	*x = AcceptedCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4495,7 +4629,7 @@ func (x *AcceptedCall) String() string {
 func (*AcceptedCall) ProtoMessage() {}
 
 func (x *AcceptedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4508,7 +4642,7 @@ func (x *AcceptedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptedCall.ProtoReflect.Descriptor instead.
 func (*AcceptedCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{52}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *AcceptedCall) GetCallId() string {
@@ -4559,7 +4693,7 @@ type InterruptRequest struct {
 
 func (x *InterruptRequest) Reset() {
 	*x = InterruptRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4571,7 +4705,7 @@ func (x *InterruptRequest) String() string {
 func (*InterruptRequest) ProtoMessage() {}
 
 func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4584,7 +4718,7 @@ func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptRequest.ProtoReflect.Descriptor instead.
 func (*InterruptRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{53}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *InterruptRequest) GetSessionId() string {
@@ -4609,7 +4743,7 @@ type InterruptResponse struct {
 
 func (x *InterruptResponse) Reset() {
 	*x = InterruptResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4621,7 +4755,7 @@ func (x *InterruptResponse) String() string {
 func (*InterruptResponse) ProtoMessage() {}
 
 func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4634,7 +4768,7 @@ func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptResponse.ProtoReflect.Descriptor instead.
 func (*InterruptResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{54}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{56}
 }
 
 type CloseSessionRequest struct {
@@ -4647,7 +4781,7 @@ type CloseSessionRequest struct {
 
 func (x *CloseSessionRequest) Reset() {
 	*x = CloseSessionRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4659,7 +4793,7 @@ func (x *CloseSessionRequest) String() string {
 func (*CloseSessionRequest) ProtoMessage() {}
 
 func (x *CloseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4672,7 +4806,7 @@ func (x *CloseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionRequest.ProtoReflect.Descriptor instead.
 func (*CloseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{55}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *CloseSessionRequest) GetSessionId() string {
@@ -4690,7 +4824,7 @@ type CloseSessionResponse struct {
 
 func (x *CloseSessionResponse) Reset() {
 	*x = CloseSessionResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4702,7 +4836,7 @@ func (x *CloseSessionResponse) String() string {
 func (*CloseSessionResponse) ProtoMessage() {}
 
 func (x *CloseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4715,7 +4849,7 @@ func (x *CloseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionResponse.ProtoReflect.Descriptor instead.
 func (*CloseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{56}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{58}
 }
 
 type ServeToolsRequest struct {
@@ -4731,7 +4865,7 @@ type ServeToolsRequest struct {
 
 func (x *ServeToolsRequest) Reset() {
 	*x = ServeToolsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4743,7 +4877,7 @@ func (x *ServeToolsRequest) String() string {
 func (*ServeToolsRequest) ProtoMessage() {}
 
 func (x *ServeToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4756,7 +4890,7 @@ func (x *ServeToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeToolsRequest.ProtoReflect.Descriptor instead.
 func (*ServeToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{57}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ServeToolsRequest) GetMessage() isServeToolsRequest_Message {
@@ -4818,7 +4952,7 @@ type ToolRegistration struct {
 
 func (x *ToolRegistration) Reset() {
 	*x = ToolRegistration{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4830,7 +4964,7 @@ func (x *ToolRegistration) String() string {
 func (*ToolRegistration) ProtoMessage() {}
 
 func (x *ToolRegistration) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4843,7 +4977,7 @@ func (x *ToolRegistration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRegistration.ProtoReflect.Descriptor instead.
 func (*ToolRegistration) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{58}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *ToolRegistration) GetToolHostId() string {
@@ -4888,7 +5022,7 @@ type HostedTool struct {
 
 func (x *HostedTool) Reset() {
 	*x = HostedTool{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4900,7 +5034,7 @@ func (x *HostedTool) String() string {
 func (*HostedTool) ProtoMessage() {}
 
 func (x *HostedTool) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4913,7 +5047,7 @@ func (x *HostedTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedTool.ProtoReflect.Descriptor instead.
 func (*HostedTool) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{59}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *HostedTool) GetName() string {
@@ -4985,7 +5119,7 @@ type HostedResult struct {
 
 func (x *HostedResult) Reset() {
 	*x = HostedResult{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4997,7 +5131,7 @@ func (x *HostedResult) String() string {
 func (*HostedResult) ProtoMessage() {}
 
 func (x *HostedResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5010,7 +5144,7 @@ func (x *HostedResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedResult.ProtoReflect.Descriptor instead.
 func (*HostedResult) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{60}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *HostedResult) GetDispatchId() uint64 {
@@ -5069,7 +5203,7 @@ type ServeToolsResponse struct {
 
 func (x *ServeToolsResponse) Reset() {
 	*x = ServeToolsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5081,7 +5215,7 @@ func (x *ServeToolsResponse) String() string {
 func (*ServeToolsResponse) ProtoMessage() {}
 
 func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5094,7 +5228,7 @@ func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeToolsResponse.ProtoReflect.Descriptor instead.
 func (*ServeToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{61}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ServeToolsResponse) GetEvent() isServeToolsResponse_Event {
@@ -5162,7 +5296,7 @@ type ToolsRegistered struct {
 
 func (x *ToolsRegistered) Reset() {
 	*x = ToolsRegistered{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5174,7 +5308,7 @@ func (x *ToolsRegistered) String() string {
 func (*ToolsRegistered) ProtoMessage() {}
 
 func (x *ToolsRegistered) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5187,7 +5321,7 @@ func (x *ToolsRegistered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolsRegistered.ProtoReflect.Descriptor instead.
 func (*ToolsRegistered) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{62}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{64}
 }
 
 // One attempt at a call that has passed the gate.
@@ -5217,7 +5351,7 @@ type HostedCall struct {
 
 func (x *HostedCall) Reset() {
 	*x = HostedCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5229,7 +5363,7 @@ func (x *HostedCall) String() string {
 func (*HostedCall) ProtoMessage() {}
 
 func (x *HostedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5242,7 +5376,7 @@ func (x *HostedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedCall.ProtoReflect.Descriptor instead.
 func (*HostedCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{63}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *HostedCall) GetDispatchId() uint64 {
@@ -5325,7 +5459,7 @@ type HostedCancel struct {
 
 func (x *HostedCancel) Reset() {
 	*x = HostedCancel{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5337,7 +5471,7 @@ func (x *HostedCancel) String() string {
 func (*HostedCancel) ProtoMessage() {}
 
 func (x *HostedCancel) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5350,7 +5484,7 @@ func (x *HostedCancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedCancel.ProtoReflect.Descriptor instead.
 func (*HostedCancel) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{64}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *HostedCancel) GetDispatchId() uint64 {
@@ -5374,7 +5508,7 @@ type InstallToolRequest struct {
 
 func (x *InstallToolRequest) Reset() {
 	*x = InstallToolRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5386,7 +5520,7 @@ func (x *InstallToolRequest) String() string {
 func (*InstallToolRequest) ProtoMessage() {}
 
 func (x *InstallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5399,7 +5533,7 @@ func (x *InstallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallToolRequest.ProtoReflect.Descriptor instead.
 func (*InstallToolRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{65}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *InstallToolRequest) GetName() string {
@@ -5434,7 +5568,7 @@ type InstallToolResponse struct {
 
 func (x *InstallToolResponse) Reset() {
 	*x = InstallToolResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5446,7 +5580,7 @@ func (x *InstallToolResponse) String() string {
 func (*InstallToolResponse) ProtoMessage() {}
 
 func (x *InstallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5459,7 +5593,7 @@ func (x *InstallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallToolResponse.ProtoReflect.Descriptor instead.
 func (*InstallToolResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{66}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *InstallToolResponse) GetTool() *InstalledTool {
@@ -5496,7 +5630,7 @@ type InstalledTool struct {
 
 func (x *InstalledTool) Reset() {
 	*x = InstalledTool{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5508,7 +5642,7 @@ func (x *InstalledTool) String() string {
 func (*InstalledTool) ProtoMessage() {}
 
 func (x *InstalledTool) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5521,7 +5655,7 @@ func (x *InstalledTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstalledTool.ProtoReflect.Descriptor instead.
 func (*InstalledTool) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{67}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *InstalledTool) GetName() string {
@@ -5596,7 +5730,7 @@ type RemoveToolRequest struct {
 
 func (x *RemoveToolRequest) Reset() {
 	*x = RemoveToolRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5608,7 +5742,7 @@ func (x *RemoveToolRequest) String() string {
 func (*RemoveToolRequest) ProtoMessage() {}
 
 func (x *RemoveToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5621,7 +5755,7 @@ func (x *RemoveToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveToolRequest.ProtoReflect.Descriptor instead.
 func (*RemoveToolRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{68}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *RemoveToolRequest) GetName() string {
@@ -5639,7 +5773,7 @@ type RemoveToolResponse struct {
 
 func (x *RemoveToolResponse) Reset() {
 	*x = RemoveToolResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5651,7 +5785,7 @@ func (x *RemoveToolResponse) String() string {
 func (*RemoveToolResponse) ProtoMessage() {}
 
 func (x *RemoveToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5664,7 +5798,7 @@ func (x *RemoveToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveToolResponse.ProtoReflect.Descriptor instead.
 func (*RemoveToolResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{69}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{71}
 }
 
 type ListInstalledToolsRequest struct {
@@ -5678,7 +5812,7 @@ type ListInstalledToolsRequest struct {
 
 func (x *ListInstalledToolsRequest) Reset() {
 	*x = ListInstalledToolsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5690,7 +5824,7 @@ func (x *ListInstalledToolsRequest) String() string {
 func (*ListInstalledToolsRequest) ProtoMessage() {}
 
 func (x *ListInstalledToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5703,7 +5837,7 @@ func (x *ListInstalledToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstalledToolsRequest.ProtoReflect.Descriptor instead.
 func (*ListInstalledToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{70}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *ListInstalledToolsRequest) GetPageSize() int32 {
@@ -5730,7 +5864,7 @@ type ListInstalledToolsResponse struct {
 
 func (x *ListInstalledToolsResponse) Reset() {
 	*x = ListInstalledToolsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5742,7 +5876,7 @@ func (x *ListInstalledToolsResponse) String() string {
 func (*ListInstalledToolsResponse) ProtoMessage() {}
 
 func (x *ListInstalledToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5755,7 +5889,7 @@ func (x *ListInstalledToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstalledToolsResponse.ProtoReflect.Descriptor instead.
 func (*ListInstalledToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{71}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *ListInstalledToolsResponse) GetTools() []*InstalledTool {
@@ -5794,7 +5928,7 @@ type BuildRequirement struct {
 
 func (x *BuildRequirement) Reset() {
 	*x = BuildRequirement{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5806,7 +5940,7 @@ func (x *BuildRequirement) String() string {
 func (*BuildRequirement) ProtoMessage() {}
 
 func (x *BuildRequirement) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5819,7 +5953,7 @@ func (x *BuildRequirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildRequirement.ProtoReflect.Descriptor instead.
 func (*BuildRequirement) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{72}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *BuildRequirement) GetName() string {
@@ -5890,7 +6024,7 @@ type BuildRepair struct {
 
 func (x *BuildRepair) Reset() {
 	*x = BuildRepair{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5902,7 +6036,7 @@ func (x *BuildRepair) String() string {
 func (*BuildRepair) ProtoMessage() {}
 
 func (x *BuildRepair) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5915,7 +6049,7 @@ func (x *BuildRepair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildRepair.ProtoReflect.Descriptor instead.
 func (*BuildRepair) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{73}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *BuildRepair) GetBuildId() string {
@@ -5959,7 +6093,7 @@ type StreamBuildRequest struct {
 
 func (x *StreamBuildRequest) Reset() {
 	*x = StreamBuildRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5971,7 +6105,7 @@ func (x *StreamBuildRequest) String() string {
 func (*StreamBuildRequest) ProtoMessage() {}
 
 func (x *StreamBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5984,7 +6118,7 @@ func (x *StreamBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamBuildRequest.ProtoReflect.Descriptor instead.
 func (*StreamBuildRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{74}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *StreamBuildRequest) GetInput() isStreamBuildRequest_Input {
@@ -6120,7 +6254,7 @@ type StreamBuildResponse struct {
 
 func (x *StreamBuildResponse) Reset() {
 	*x = StreamBuildResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6132,7 +6266,7 @@ func (x *StreamBuildResponse) String() string {
 func (*StreamBuildResponse) ProtoMessage() {}
 
 func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6145,7 +6279,7 @@ func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamBuildResponse.ProtoReflect.Descriptor instead.
 func (*StreamBuildResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{75}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *StreamBuildResponse) GetSequence() int64 {
@@ -6237,7 +6371,7 @@ type BuildStarted struct {
 
 func (x *BuildStarted) Reset() {
 	*x = BuildStarted{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6249,7 +6383,7 @@ func (x *BuildStarted) String() string {
 func (*BuildStarted) ProtoMessage() {}
 
 func (x *BuildStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6262,7 +6396,7 @@ func (x *BuildStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildStarted.ProtoReflect.Descriptor instead.
 func (*BuildStarted) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{76}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *BuildStarted) GetBuildId() string {
@@ -6286,7 +6420,7 @@ type BuildLog struct {
 
 func (x *BuildLog) Reset() {
 	*x = BuildLog{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6298,7 +6432,7 @@ func (x *BuildLog) String() string {
 func (*BuildLog) ProtoMessage() {}
 
 func (x *BuildLog) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6311,7 +6445,7 @@ func (x *BuildLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildLog.ProtoReflect.Descriptor instead.
 func (*BuildLog) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{77}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *BuildLog) GetTime() *timestamppb.Timestamp {
@@ -6386,7 +6520,7 @@ type BuildResult struct {
 
 func (x *BuildResult) Reset() {
 	*x = BuildResult{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6398,7 +6532,7 @@ func (x *BuildResult) String() string {
 func (*BuildResult) ProtoMessage() {}
 
 func (x *BuildResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6411,7 +6545,7 @@ func (x *BuildResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildResult.ProtoReflect.Descriptor instead.
 func (*BuildResult) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{78}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *BuildResult) GetStatus() CallStatus {
@@ -6551,7 +6685,7 @@ type TokenUsage struct {
 
 func (x *TokenUsage) Reset() {
 	*x = TokenUsage{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6563,7 +6697,7 @@ func (x *TokenUsage) String() string {
 func (*TokenUsage) ProtoMessage() {}
 
 func (x *TokenUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6576,7 +6710,7 @@ func (x *TokenUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenUsage.ProtoReflect.Descriptor instead.
 func (*TokenUsage) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{79}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *TokenUsage) GetInputTokens() int64 {
@@ -6626,7 +6760,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\tmax_delay\x18\x03 \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\bmaxDelay\x12:\n" +
 	"\n" +
 	"multiplier\x18\x04 \x01(\x01B\x1a\xbaH\x17\xd8\x01\x01\x12\x12\x19\x00\x00\x00\x00\x00\x00Y@)\x00\x00\x00\x00\x00\x00\xf0?R\n" +
-	"multiplier\"\xbe\x03\n" +
+	"multiplier\"\xd7\x03\n" +
 	"\x12ExecuteToolRequest\x12\x12\n" +
 	"\x04tool\x18\x01 \x01(\tR\x04tool\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x12\"\n" +
@@ -6636,7 +6770,9 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x05retry\x18\x06 \x01(\v2\x1b.toolsidecar.v1.RetryPolicyR\x05retry\x12=\n" +
 	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\atimeout\x12H\n" +
 	"\rapproval_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWait\x120\n" +
-	"\x14duplicate_in_message\x18\t \x01(\bR\x12duplicateInMessage\"o\n" +
+	"\x14duplicate_in_message\x18\t \x01(\bR\x12duplicateInMessage\x12\x17\n" +
+	"\acut_off\x18\n" +
+	" \x01(\bR\x06cutOff\"o\n" +
 	"\x13ExecuteToolResponse\x122\n" +
 	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x12$\n" +
 	"\x0emax_text_bytes\x18\x02 \x01(\x05R\fmaxTextBytes\"\xea\x05\n" +
@@ -6683,12 +6819,13 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x06Repair\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"\xa9\x01\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"\xc2\x01\n" +
 	"\x10CheckToolRequest\x12\x12\n" +
 	"\x04tool\x18\x01 \x01(\tR\x04tool\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x121\n" +
 	"\asession\x18\x03 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x120\n" +
-	"\x14duplicate_in_message\x18\x04 \x01(\bR\x12duplicateInMessage\"\xe1\x01\n" +
+	"\x14duplicate_in_message\x18\x04 \x01(\bR\x12duplicateInMessage\x12\x17\n" +
+	"\acut_off\x18\x05 \x01(\bR\x06cutOff\"\xe1\x01\n" +
 	"\x11CheckToolResponse\x122\n" +
 	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x12/\n" +
@@ -6928,11 +7065,18 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\asession\x18\x05 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x121\n" +
 	"\x05retry\x18\x06 \x01(\v2\x1b.toolsidecar.v1.RetryPolicyR\x05retry\x12=\n" +
 	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\atimeout\x12H\n" +
-	"\rapproval_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWait\"a\n" +
+	"\rapproval_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWait\"z\n" +
 	"\tBatchCall\x12\x12\n" +
 	"\x04tool\x18\x01 \x01(\tR\x04tool\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x12\"\n" +
-	"\acall_id\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x06callId\"\x92\x01\n" +
+	"\acall_id\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x06callId\x12\x17\n" +
+	"\acut_off\x18\x04 \x01(\bR\x06cutOff\"Z\n" +
+	"\x11ParseCallsRequest\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x121\n" +
+	"\asession\x18\x02 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\"Y\n" +
+	"\x12ParseCallsResponse\x12/\n" +
+	"\x05calls\x18\x01 \x03(\v2\x19.toolsidecar.v1.BatchCallR\x05calls\x12\x12\n" +
+	"\x04text\x18\x02 \x01(\tR\x04text\"\x92\x01\n" +
 	"\x14ExecuteBatchResponse\x12;\n" +
 	"\baccepted\x18\x01 \x01(\v2\x1d.toolsidecar.v1.BatchAcceptedH\x00R\baccepted\x124\n" +
 	"\x06result\x18\x02 \x01(\v2\x1a.toolsidecar.v1.ToolResultH\x00R\x06resultB\a\n" +
@@ -7202,11 +7346,13 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x15BUILD_PHASE_PACKAGING\x10\t\x12\x18\n" +
 	"\x14BUILD_PHASE_COMPLETE\x10\n" +
 	"\x12\x16\n" +
-	"\x12BUILD_PHASE_FAILED\x10\v2\xa2\x11\n" +
+	"\x12BUILD_PHASE_FAILED\x10\v2\xf7\x11\n" +
 	"\x0eSidecarService\x12V\n" +
 	"\vExecuteTool\x12\".toolsidecar.v1.ExecuteToolRequest\x1a#.toolsidecar.v1.ExecuteToolResponse\x12[\n" +
 	"\fExecuteBatch\x12#.toolsidecar.v1.ExecuteBatchRequest\x1a$.toolsidecar.v1.ExecuteBatchResponse0\x01\x12P\n" +
-	"\tCheckTool\x12 .toolsidecar.v1.CheckToolRequest\x1a!.toolsidecar.v1.CheckToolResponse\x12P\n" +
+	"\tCheckTool\x12 .toolsidecar.v1.CheckToolRequest\x1a!.toolsidecar.v1.CheckToolResponse\x12S\n" +
+	"\n" +
+	"ParseCalls\x12!.toolsidecar.v1.ParseCallsRequest\x1a\".toolsidecar.v1.ParseCallsResponse\x12P\n" +
 	"\tListTools\x12 .toolsidecar.v1.ListToolsRequest\x1a!.toolsidecar.v1.ListToolsResponse\x12W\n" +
 	"\n" +
 	"ServeTools\x12!.toolsidecar.v1.ServeToolsRequest\x1a\".toolsidecar.v1.ServeToolsResponse(\x010\x01\x12J\n" +
@@ -7246,7 +7392,7 @@ func file_toolsidecar_v1_sidecar_proto_rawDescGZIP() []byte {
 }
 
 var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 11)
-var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 83)
+var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 85)
 var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(CallStatus)(0),                    // 0: toolsidecar.v1.CallStatus
 	(ErrorCategory)(0),                 // 1: toolsidecar.v1.ErrorCategory
@@ -7309,52 +7455,54 @@ var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(*CreateConsoleLinkResponse)(nil),  // 58: toolsidecar.v1.CreateConsoleLinkResponse
 	(*ExecuteBatchRequest)(nil),        // 59: toolsidecar.v1.ExecuteBatchRequest
 	(*BatchCall)(nil),                  // 60: toolsidecar.v1.BatchCall
-	(*ExecuteBatchResponse)(nil),       // 61: toolsidecar.v1.ExecuteBatchResponse
-	(*BatchAccepted)(nil),              // 62: toolsidecar.v1.BatchAccepted
-	(*AcceptedCall)(nil),               // 63: toolsidecar.v1.AcceptedCall
-	(*InterruptRequest)(nil),           // 64: toolsidecar.v1.InterruptRequest
-	(*InterruptResponse)(nil),          // 65: toolsidecar.v1.InterruptResponse
-	(*CloseSessionRequest)(nil),        // 66: toolsidecar.v1.CloseSessionRequest
-	(*CloseSessionResponse)(nil),       // 67: toolsidecar.v1.CloseSessionResponse
-	(*ServeToolsRequest)(nil),          // 68: toolsidecar.v1.ServeToolsRequest
-	(*ToolRegistration)(nil),           // 69: toolsidecar.v1.ToolRegistration
-	(*HostedTool)(nil),                 // 70: toolsidecar.v1.HostedTool
-	(*HostedResult)(nil),               // 71: toolsidecar.v1.HostedResult
-	(*ServeToolsResponse)(nil),         // 72: toolsidecar.v1.ServeToolsResponse
-	(*ToolsRegistered)(nil),            // 73: toolsidecar.v1.ToolsRegistered
-	(*HostedCall)(nil),                 // 74: toolsidecar.v1.HostedCall
-	(*HostedCancel)(nil),               // 75: toolsidecar.v1.HostedCancel
-	(*InstallToolRequest)(nil),         // 76: toolsidecar.v1.InstallToolRequest
-	(*InstallToolResponse)(nil),        // 77: toolsidecar.v1.InstallToolResponse
-	(*InstalledTool)(nil),              // 78: toolsidecar.v1.InstalledTool
-	(*RemoveToolRequest)(nil),          // 79: toolsidecar.v1.RemoveToolRequest
-	(*RemoveToolResponse)(nil),         // 80: toolsidecar.v1.RemoveToolResponse
-	(*ListInstalledToolsRequest)(nil),  // 81: toolsidecar.v1.ListInstalledToolsRequest
-	(*ListInstalledToolsResponse)(nil), // 82: toolsidecar.v1.ListInstalledToolsResponse
-	(*BuildRequirement)(nil),           // 83: toolsidecar.v1.BuildRequirement
-	(*BuildRepair)(nil),                // 84: toolsidecar.v1.BuildRepair
-	(*StreamBuildRequest)(nil),         // 85: toolsidecar.v1.StreamBuildRequest
-	(*StreamBuildResponse)(nil),        // 86: toolsidecar.v1.StreamBuildResponse
-	(*BuildStarted)(nil),               // 87: toolsidecar.v1.BuildStarted
-	(*BuildLog)(nil),                   // 88: toolsidecar.v1.BuildLog
-	(*BuildResult)(nil),                // 89: toolsidecar.v1.BuildResult
-	(*TokenUsage)(nil),                 // 90: toolsidecar.v1.TokenUsage
-	nil,                                // 91: toolsidecar.v1.Session.LabelsEntry
-	nil,                                // 92: toolsidecar.v1.Session.CredentialsEntry
-	nil,                                // 93: toolsidecar.v1.Call.LabelsEntry
-	(*durationpb.Duration)(nil),        // 94: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 95: google.protobuf.Timestamp
+	(*ParseCallsRequest)(nil),          // 61: toolsidecar.v1.ParseCallsRequest
+	(*ParseCallsResponse)(nil),         // 62: toolsidecar.v1.ParseCallsResponse
+	(*ExecuteBatchResponse)(nil),       // 63: toolsidecar.v1.ExecuteBatchResponse
+	(*BatchAccepted)(nil),              // 64: toolsidecar.v1.BatchAccepted
+	(*AcceptedCall)(nil),               // 65: toolsidecar.v1.AcceptedCall
+	(*InterruptRequest)(nil),           // 66: toolsidecar.v1.InterruptRequest
+	(*InterruptResponse)(nil),          // 67: toolsidecar.v1.InterruptResponse
+	(*CloseSessionRequest)(nil),        // 68: toolsidecar.v1.CloseSessionRequest
+	(*CloseSessionResponse)(nil),       // 69: toolsidecar.v1.CloseSessionResponse
+	(*ServeToolsRequest)(nil),          // 70: toolsidecar.v1.ServeToolsRequest
+	(*ToolRegistration)(nil),           // 71: toolsidecar.v1.ToolRegistration
+	(*HostedTool)(nil),                 // 72: toolsidecar.v1.HostedTool
+	(*HostedResult)(nil),               // 73: toolsidecar.v1.HostedResult
+	(*ServeToolsResponse)(nil),         // 74: toolsidecar.v1.ServeToolsResponse
+	(*ToolsRegistered)(nil),            // 75: toolsidecar.v1.ToolsRegistered
+	(*HostedCall)(nil),                 // 76: toolsidecar.v1.HostedCall
+	(*HostedCancel)(nil),               // 77: toolsidecar.v1.HostedCancel
+	(*InstallToolRequest)(nil),         // 78: toolsidecar.v1.InstallToolRequest
+	(*InstallToolResponse)(nil),        // 79: toolsidecar.v1.InstallToolResponse
+	(*InstalledTool)(nil),              // 80: toolsidecar.v1.InstalledTool
+	(*RemoveToolRequest)(nil),          // 81: toolsidecar.v1.RemoveToolRequest
+	(*RemoveToolResponse)(nil),         // 82: toolsidecar.v1.RemoveToolResponse
+	(*ListInstalledToolsRequest)(nil),  // 83: toolsidecar.v1.ListInstalledToolsRequest
+	(*ListInstalledToolsResponse)(nil), // 84: toolsidecar.v1.ListInstalledToolsResponse
+	(*BuildRequirement)(nil),           // 85: toolsidecar.v1.BuildRequirement
+	(*BuildRepair)(nil),                // 86: toolsidecar.v1.BuildRepair
+	(*StreamBuildRequest)(nil),         // 87: toolsidecar.v1.StreamBuildRequest
+	(*StreamBuildResponse)(nil),        // 88: toolsidecar.v1.StreamBuildResponse
+	(*BuildStarted)(nil),               // 89: toolsidecar.v1.BuildStarted
+	(*BuildLog)(nil),                   // 90: toolsidecar.v1.BuildLog
+	(*BuildResult)(nil),                // 91: toolsidecar.v1.BuildResult
+	(*TokenUsage)(nil),                 // 92: toolsidecar.v1.TokenUsage
+	nil,                                // 93: toolsidecar.v1.Session.LabelsEntry
+	nil,                                // 94: toolsidecar.v1.Session.CredentialsEntry
+	nil,                                // 95: toolsidecar.v1.Call.LabelsEntry
+	(*durationpb.Duration)(nil),        // 96: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 97: google.protobuf.Timestamp
 }
 var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
-	91,  // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
+	93,  // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
 	12,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
-	92,  // 2: toolsidecar.v1.Session.credentials:type_name -> toolsidecar.v1.Session.CredentialsEntry
-	94,  // 3: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
-	94,  // 4: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	94,  // 2: toolsidecar.v1.Session.credentials:type_name -> toolsidecar.v1.Session.CredentialsEntry
+	96,  // 3: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
+	96,  // 4: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
 	11,  // 5: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
 	13,  // 6: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	94,  // 7: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
-	94,  // 8: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
+	96,  // 7: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
+	96,  // 8: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
 	16,  // 9: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	0,   // 10: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
 	17,  // 11: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
@@ -7362,9 +7510,9 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	1,   // 13: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
 	19,  // 14: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
 	42,  // 15: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
-	94,  // 16: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	96,  // 16: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
 	1,   // 17: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	94,  // 18: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	96,  // 18: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
 	11,  // 19: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
 	16,  // 20: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	26,  // 21: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
@@ -7372,31 +7520,31 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	24,  // 23: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
 	16,  // 24: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
 	37,  // 25: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	95,  // 26: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	94,  // 27: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
+	97,  // 26: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	96,  // 27: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
 	32,  // 28: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
-	93,  // 29: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
+	95,  // 29: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
 	26,  // 30: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
 	11,  // 31: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
 	2,   // 32: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
 	31,  // 33: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
-	94,  // 34: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
+	96,  // 34: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
 	3,   // 35: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
-	95,  // 36: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
+	97,  // 36: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
 	3,   // 37: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
 	25,  // 38: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
-	95,  // 39: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	94,  // 40: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	97,  // 39: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	96,  // 40: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
 	18,  // 41: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
 	25,  // 42: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
 	0,   // 43: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	95,  // 44: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	97,  // 44: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
 	25,  // 45: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
 	11,  // 46: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
 	4,   // 47: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	95,  // 48: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	95,  // 49: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	95,  // 50: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	97,  // 48: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	97,  // 49: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	97,  // 50: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
 	5,   // 51: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
 	42,  // 52: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
 	6,   // 53: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
@@ -7406,109 +7554,113 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	48,  // 57: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
 	5,   // 58: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
 	46,  // 59: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	95,  // 60: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	95,  // 61: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	97,  // 60: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	97,  // 61: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
 	4,   // 62: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
 	42,  // 63: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
 	42,  // 64: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
 	48,  // 65: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
-	95,  // 66: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
+	97,  // 66: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
 	60,  // 67: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
 	7,   // 68: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
 	11,  // 69: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
 	13,  // 70: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	94,  // 71: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	94,  // 72: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
-	62,  // 73: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
-	16,  // 74: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
-	63,  // 75: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
-	69,  // 76: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
-	71,  // 77: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
-	70,  // 78: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
-	17,  // 79: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
-	18,  // 80: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
-	73,  // 81: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
-	74,  // 82: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
-	75,  // 83: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
-	11,  // 84: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
-	94,  // 85: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
-	78,  // 86: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
-	78,  // 87: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
-	8,   // 88: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
-	9,   // 89: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
-	83,  // 90: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	84,  // 91: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
-	8,   // 92: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
-	9,   // 93: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
-	11,  // 94: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
-	94,  // 95: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
-	87,  // 96: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
-	88,  // 97: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
-	42,  // 98: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	89,  // 99: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
-	95,  // 100: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
-	10,  // 101: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
-	0,   // 102: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
-	18,  // 103: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
-	42,  // 104: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
-	83,  // 105: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	88,  // 106: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
-	95,  // 107: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
-	95,  // 108: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
-	90,  // 109: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
-	14,  // 110: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	59,  // 111: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	20,  // 112: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	22,  // 113: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	68,  // 114: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
-	38,  // 115: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	40,  // 116: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	64,  // 117: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	66,  // 118: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	27,  // 119: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
-	43,  // 120: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	85,  // 121: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
-	45,  // 122: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	49,  // 123: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	51,  // 124: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	53,  // 125: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	55,  // 126: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	57,  // 127: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
-	33,  // 128: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
-	35,  // 129: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
-	29,  // 130: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
-	76,  // 131: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
-	79,  // 132: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
-	81,  // 133: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
-	15,  // 134: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	61,  // 135: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	21,  // 136: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	23,  // 137: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	72,  // 138: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
-	39,  // 139: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	41,  // 140: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	65,  // 141: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	67,  // 142: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	28,  // 143: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
-	44,  // 144: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	86,  // 145: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
-	47,  // 146: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	50,  // 147: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	52,  // 148: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	54,  // 149: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	56,  // 150: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	58,  // 151: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
-	34,  // 152: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
-	36,  // 153: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
-	30,  // 154: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
-	77,  // 155: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
-	80,  // 156: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
-	82,  // 157: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
-	134, // [134:158] is the sub-list for method output_type
-	110, // [110:134] is the sub-list for method input_type
-	110, // [110:110] is the sub-list for extension type_name
-	110, // [110:110] is the sub-list for extension extendee
-	0,   // [0:110] is the sub-list for field type_name
+	96,  // 71: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	96,  // 72: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	11,  // 73: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
+	60,  // 74: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
+	64,  // 75: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
+	16,  // 76: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
+	65,  // 77: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
+	71,  // 78: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
+	73,  // 79: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
+	72,  // 80: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
+	17,  // 81: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
+	18,  // 82: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
+	75,  // 83: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
+	76,  // 84: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
+	77,  // 85: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
+	11,  // 86: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
+	96,  // 87: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	80,  // 88: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
+	80,  // 89: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
+	8,   // 90: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
+	9,   // 91: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
+	85,  // 92: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	86,  // 93: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
+	8,   // 94: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
+	9,   // 95: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
+	11,  // 96: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
+	96,  // 97: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
+	89,  // 98: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
+	90,  // 99: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
+	42,  // 100: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	91,  // 101: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
+	97,  // 102: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
+	10,  // 103: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
+	0,   // 104: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
+	18,  // 105: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
+	42,  // 106: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
+	85,  // 107: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	90,  // 108: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
+	97,  // 109: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
+	97,  // 110: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
+	92,  // 111: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
+	14,  // 112: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	59,  // 113: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	20,  // 114: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	61,  // 115: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
+	22,  // 116: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	70,  // 117: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	38,  // 118: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	40,  // 119: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	66,  // 120: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	68,  // 121: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	27,  // 122: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
+	43,  // 123: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	87,  // 124: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
+	45,  // 125: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	49,  // 126: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	51,  // 127: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	53,  // 128: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	55,  // 129: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	57,  // 130: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
+	33,  // 131: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
+	35,  // 132: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
+	29,  // 133: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
+	78,  // 134: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
+	81,  // 135: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
+	83,  // 136: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
+	15,  // 137: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	63,  // 138: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	21,  // 139: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	62,  // 140: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
+	23,  // 141: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	74,  // 142: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	39,  // 143: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	41,  // 144: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	67,  // 145: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	69,  // 146: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	28,  // 147: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
+	44,  // 148: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	88,  // 149: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
+	47,  // 150: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	50,  // 151: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	52,  // 152: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	54,  // 153: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	56,  // 154: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	58,  // 155: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
+	34,  // 156: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
+	36,  // 157: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
+	30,  // 158: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
+	79,  // 159: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
+	82,  // 160: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
+	84,  // 161: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
+	137, // [137:162] is the sub-list for method output_type
+	112, // [112:137] is the sub-list for method input_type
+	112, // [112:112] is the sub-list for extension type_name
+	112, // [112:112] is the sub-list for extension extendee
+	0,   // [0:112] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }
@@ -7517,26 +7669,26 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 		return
 	}
 	file_toolsidecar_v1_sidecar_proto_msgTypes[13].OneofWrappers = []any{}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[50].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[52].OneofWrappers = []any{
 		(*ExecuteBatchResponse_Accepted)(nil),
 		(*ExecuteBatchResponse_Result)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[57].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[59].OneofWrappers = []any{
 		(*ServeToolsRequest_Registration)(nil),
 		(*ServeToolsRequest_Result)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[61].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[63].OneofWrappers = []any{
 		(*ServeToolsResponse_Registered)(nil),
 		(*ServeToolsResponse_Call)(nil),
 		(*ServeToolsResponse_Cancel)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[74].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[76].OneofWrappers = []any{
 		(*StreamBuildRequest_Description)(nil),
 		(*StreamBuildRequest_Requirement)(nil),
 		(*StreamBuildRequest_SourceDir)(nil),
 		(*StreamBuildRequest_Repair)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[75].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[77].OneofWrappers = []any{
 		(*StreamBuildResponse_Started)(nil),
 		(*StreamBuildResponse_Log)(nil),
 		(*StreamBuildResponse_Escalation)(nil),
@@ -7548,7 +7700,7 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolsidecar_v1_sidecar_proto_rawDesc), len(file_toolsidecar_v1_sidecar_proto_rawDesc)),
 			NumEnums:      11,
-			NumMessages:   83,
+			NumMessages:   85,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

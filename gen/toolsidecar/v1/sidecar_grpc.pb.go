@@ -30,6 +30,7 @@ const (
 	SidecarService_ExecuteTool_FullMethodName        = "/toolsidecar.v1.SidecarService/ExecuteTool"
 	SidecarService_ExecuteBatch_FullMethodName       = "/toolsidecar.v1.SidecarService/ExecuteBatch"
 	SidecarService_CheckTool_FullMethodName          = "/toolsidecar.v1.SidecarService/CheckTool"
+	SidecarService_ParseCalls_FullMethodName         = "/toolsidecar.v1.SidecarService/ParseCalls"
 	SidecarService_ListTools_FullMethodName          = "/toolsidecar.v1.SidecarService/ListTools"
 	SidecarService_ServeTools_FullMethodName         = "/toolsidecar.v1.SidecarService/ServeTools"
 	SidecarService_GetCall_FullMethodName            = "/toolsidecar.v1.SidecarService/GetCall"
@@ -67,6 +68,8 @@ type SidecarServiceClient interface {
 	// Says what ExecuteTool would resolve, repair and decide. It waits for no approval, creates no
 	// escalation and records nothing.
 	CheckTool(ctx context.Context, in *CheckToolRequest, opts ...grpc.CallOption) (*CheckToolResponse, error)
+	// Finds the calls that a model wrote into the text of its message. It runs and records nothing.
+	ParseCalls(ctx context.Context, in *ParseCallsRequest, opts ...grpc.CallOption) (*ParseCallsResponse, error)
 	// Lists the tools in a session's scope.
 	ListTools(ctx context.Context, in *ListToolsRequest, opts ...grpc.CallOption) (*ListToolsResponse, error)
 	// Offers the caller's own functions as tools, and carries their calls. If the stream ends, running
@@ -162,6 +165,16 @@ func (c *sidecarServiceClient) CheckTool(ctx context.Context, in *CheckToolReque
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(CheckToolResponse)
 	err := c.cc.Invoke(ctx, SidecarService_CheckTool_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) ParseCalls(ctx context.Context, in *ParseCallsRequest, opts ...grpc.CallOption) (*ParseCallsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ParseCallsResponse)
+	err := c.cc.Invoke(ctx, SidecarService_ParseCalls_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -413,6 +426,8 @@ type SidecarServiceServer interface {
 	// Says what ExecuteTool would resolve, repair and decide. It waits for no approval, creates no
 	// escalation and records nothing.
 	CheckTool(context.Context, *CheckToolRequest) (*CheckToolResponse, error)
+	// Finds the calls that a model wrote into the text of its message. It runs and records nothing.
+	ParseCalls(context.Context, *ParseCallsRequest) (*ParseCallsResponse, error)
 	// Lists the tools in a session's scope.
 	ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error)
 	// Offers the caller's own functions as tools, and carries their calls. If the stream ends, running
@@ -483,6 +498,9 @@ func (UnimplementedSidecarServiceServer) ExecuteBatch(*ExecuteBatchRequest, grpc
 }
 func (UnimplementedSidecarServiceServer) CheckTool(context.Context, *CheckToolRequest) (*CheckToolResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CheckTool not implemented")
+}
+func (UnimplementedSidecarServiceServer) ParseCalls(context.Context, *ParseCallsRequest) (*ParseCallsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ParseCalls not implemented")
 }
 func (UnimplementedSidecarServiceServer) ListTools(context.Context, *ListToolsRequest) (*ListToolsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListTools not implemented")
@@ -611,6 +629,24 @@ func _SidecarService_CheckTool_Handler(srv interface{}, ctx context.Context, dec
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(SidecarServiceServer).CheckTool(ctx, req.(*CheckToolRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_ParseCalls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ParseCallsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).ParseCalls(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_ParseCalls_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).ParseCalls(ctx, req.(*ParseCallsRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -982,6 +1018,10 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "CheckTool",
 			Handler:    _SidecarService_CheckTool_Handler,
+		},
+		{
+			MethodName: "ParseCalls",
+			Handler:    _SidecarService_ParseCalls_Handler,
 		},
 		{
 			MethodName: "ListTools",

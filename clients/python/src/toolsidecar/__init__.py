@@ -9,7 +9,7 @@ from ._client import AsyncSidecar, Sidecar
 from ._errors import OutcomeUnknown, SidecarError, SidecarUnavailable, ToolError
 from ._functions import CallContext, current_call
 from ._messages import Format, Turn
-from ._results import Call, Decision, Result, Status
+from ._results import Call, CutOffCall, Decision, Result, Status
 from ._session import AsyncSession, Concurrency, Session
 from ._webhook import verify_signature
 
@@ -22,6 +22,7 @@ __all__ = [
     "CallContext",
     "CallOptions",
     "Concurrency",
+    "CutOffCall",
     "Decision",
     "Format",
     "OutcomeUnknown",

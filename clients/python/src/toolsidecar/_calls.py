@@ -23,7 +23,7 @@ from ._endpoint import MAX_MESSAGE_BYTES
 from ._errors import SidecarError, encodable
 from ._functions import Handler
 from ._host import Caller, Host
-from ._results import Call, Decision, Result, Status, encode, refuse
+from ._results import Call, Decision, Result, Status, encode, new_call, refuse
 from .v1 import sidecar_pb2 as pb
 from .v1.sidecar_pb2_grpc import SidecarServiceStub
 
@@ -108,6 +108,16 @@ class Scope:
                 if not request.page_token:
                     return tools
 
+    def parse_calls(self, text: str) -> tuple[list[Call], str]:
+        if not text.strip():
+            return [], text
+        with self.connection.host(self.extra) as host:
+            request = pb.ParseCallsRequest(text=encodable(text), session=self._message(host))
+            parsed = self.connection.persist(
+                lambda stub: stub.ParseCalls(request, metadata=self.connection.metadata()), host
+            )
+        return [new_call(c.tool, c.arguments, c.call_id, c.cut_off) for c in parsed.calls], parsed.text
+
     def check(self, call: Call, duplicate: bool = False) -> Result:
         if isinstance(sent := encode(call, ROOM), Result):
             return sent
@@ -117,6 +127,7 @@ class Scope:
                 arguments=sent.arguments,
                 session=self._message(host),
                 duplicate_in_message=duplicate,
+                cut_off=sent.cut_off,
             )
             response = self.connection.persist(
                 lambda stub: stub.CheckTool(request, metadata=self.connection.metadata()),
@@ -133,7 +144,11 @@ class Scope:
         if isinstance(sent := encode(call, ROOM), Result):
             return replace(sent, idempotency_key=key)
         request = pb.ExecuteToolRequest(
-            tool=sent.tool, arguments=sent.arguments, call_id=sent.call_id, duplicate_in_message=duplicate
+            tool=sent.tool,
+            arguments=sent.arguments,
+            call_id=sent.call_id,
+            duplicate_in_message=duplicate,
+            cut_off=sent.cut_off,
         )
 
         def send(stub: SidecarServiceStub) -> list[Result]:

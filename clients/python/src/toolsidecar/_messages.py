@@ -11,12 +11,15 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ._results import Call, Result, Status, json_object
+from . import _stops
+from ._results import Call, CutOffCall, Result, Status, json_object
 from .v1 import sidecar_pb2 as pb
 
 Format = Literal["openai", "openai-responses", "anthropic", "bedrock"]
 Json = dict[str, Any]
 
+# Stands in for arguments that cannot be read. A model tends to repeat what it sees in its history.
+UNREADABLE = '{"invalid_arguments": true}'
 _IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
 
 
@@ -87,10 +90,9 @@ def _plain(value: Any) -> Any:
 class Message:
     """A copy of an assistant message, in which only the calls are ever changed."""
 
-    def __init__(self, message: Any) -> None:
-        plain = _plain(message)
-        if isinstance(plain, dict) and plain.get("object") == "response":
-            plain = plain["output"]
+    def __init__(self, message: Any, stop_reason: str | None = None) -> None:
+        plain, self._format, stop = _unwrap(message)
+        self._stop = max(stop, _stops.of_reason(stop_reason))
         self._blocks: list[Any]
         self._messages: list[Json]
         if isinstance(plain, list):
@@ -104,7 +106,6 @@ class Message:
             self._blocks, self._messages = blocks if isinstance(blocks, list) else [], [plain]
         else:
             raise ValueError("expected an assistant message, or the output of a Responses request")
-        self._format: Format = "openai"
         self._places: list[int] = []
         self.calls: list[Call] = []
         taken: set[str] = set()
@@ -112,7 +113,25 @@ class Message:
             if found := _read(block):
                 self._format, call = found
                 self._places.append(i)
-                self.calls.append(call._replace(call_id=fresh_id(call.call_id, taken)))
+                call = call._replace(call_id=fresh_id(call.call_id, taken))
+                cut_off = self._stop.cuts(is_last(self._blocks, i)) or _stops.of_fields(block)
+                self.calls.append(CutOffCall(*call) if cut_off else call)
+
+    def adopt(self, parse: Callable[[str], tuple[list[Call], str]], format: Format | None) -> None:
+        """Turn the calls in the text into proper ones."""
+        listed = self._format == "openai-responses"
+        messages = [m for m in self._messages if not listed or m.get("type") == "message"]
+        calls = [call for message in messages for call in take_calls(message, parse)]
+        if not calls:
+            return
+        if listed:
+            self._messages[:] = [m for m in self._messages if m.get("type") != "message" or m.get("content")]
+        else:
+            self._format = format or self._format
+            self._blocks = _room_for_calls(self._messages[0], self._format)
+        self.calls = [CutOffCall(*call) if self._stop.cuts(last=False) else call for call in calls]
+        self._places = list(range(len(self._blocks), len(self._blocks) + len(calls)))
+        self._blocks.extend({} for _ in calls)
 
     def answer(self, groups: Sequence[Sequence[Result]], repaired: Callable[[Call], str]) -> list[Json]:
         """Return the message with a block for each call that was made, and then the results."""
@@ -124,12 +143,83 @@ class Message:
                 text = written.arguments
                 if not isinstance(text, str):
                     text = json.dumps(text, default=str)
-                if json_object(text) is None:
+                if isinstance(call, CutOffCall) and result.status is Status.REFUSED:
+                    text = UNREADABLE  # What an SDK made of it would look like a call to send again.
+                elif json_object(text) is None:
                     text = repaired(written) if result.repairs else "{}"
                 made = Call(safe_name(result.tool or written.tool), text, result.call_id)
                 blocks.append(_write(self._format, self._blocks[place] if i == 0 else {}, made, text))
             self._blocks[place : place + 1] = blocks
         return [*self._messages, *_results(self._format, [r for group in groups for r in group])]
+
+
+def _unwrap(given: Any) -> tuple[Any, Format, _stops.Stop]:
+    """Take the message out of a whole response, with its likely format and why it ended."""
+    plain = _plain(given)
+    stop = _stops.of_fields(plain)
+    match plain:
+        case {"object": "response", "output": list(items)} | list(items):
+            refused = any(_stops.of_fields(item) is _stops.Stop.REFUSED for item in items)
+            return items, "openai-responses", _stops.Stop.REFUSED if refused else stop
+        case {"choices": [{"message": message} as choice]}:
+            return message, "openai", max(_stops.of_fields(choice), _stops.of_fields(message))
+        case {"message": dict(message)}:
+            return message, "openai", max(stop, _stops.of_fields(message))
+        case {"output": {"message": message}}:
+            return message, "bedrock", stop
+        case {"type": "message", "usage": _}:
+            # Anthropic's is null only in the snapshot of a stream that has not ended.
+            fields = given if isinstance(given, Mapping) else getattr(given, "model_fields_set", ())
+            unfinished = "stop_reason" in fields and plain.get("stop_reason") is None
+            return plain, "anthropic", _stops.Stop.CUT_OFF if unfinished else stop
+        case {"content": [dict(first), *_]}:
+            return plain, "anthropic" if "type" in first else "bedrock", stop
+    return plain, "openai", stop
+
+
+def is_last(blocks: Sequence[Any], place: int) -> bool:
+    """Report whether the model wrote nothing after a block. Some servers put a message's text last."""
+    return all(
+        isinstance(b, dict) and (b.get("type") == "message" or b.get("text") == "")
+        for b in blocks[place + 1 :]
+    )
+
+
+def take_calls(message: Json, parse: Callable[[str], tuple[list[Call], str]]) -> list[Call]:
+    """Remove the calls from the text of a message. Its parts are read as one, since a quotation may span them."""
+    content = message.get("content") or ""
+    if isinstance(content, str):
+        calls, rest = parse(content)
+        if calls:
+            message["content"] = rest
+        return calls
+    texts = [part for part in content if _is_text(part)]
+    calls, rest = parse("".join(part if isinstance(part, str) else part["text"] for part in texts))
+    if calls:
+        kept = [rest if isinstance(texts[0], str) else {**texts[0], "text": rest}] if rest else []
+        message["content"] = [*(part for part in content if not _is_text(part)), *kept]
+    return calls
+
+
+def _is_text(part: Any) -> bool:
+    return isinstance(part, str) or ("text" in part and part.get("type", "text") in ("text", "output_text"))
+
+
+def _room_for_calls(message: Json, format: Format) -> list[Any]:
+    """Return the list of the message in which calls stand."""
+    content = message["content"]
+    blocks: list[Any] = []
+    if format == "openai":
+        message.update(content=content or None, tool_calls=blocks)
+        return blocks
+    if format == "openai-responses":
+        raise ValueError("for openai-responses, give the response or its output, not one message")
+    if isinstance(content, list):
+        blocks = content
+    elif content:
+        blocks = [{"type": "text", "text": content} if format == "anthropic" else {"text": content}]
+    message["content"] = blocks
+    return blocks
 
 
 def _is_part(item: Any) -> bool:

@@ -22,6 +22,16 @@ class Call(NamedTuple):
     call_id: str = ""
 
 
+class CutOffCall(Call):
+    """A call that its provider stopped early. It is refused, however whole its arguments look."""
+
+    __slots__ = ()
+
+
+def new_call(tool: str, arguments: Arguments, call_id: str = "", cut_off: bool = False) -> Call:
+    return (CutOffCall if cut_off else Call)(tool, arguments, call_id)
+
+
 class Status(str, enum.Enum):
     """How a call ended. The contract's CallStatus describes each."""
 
@@ -124,6 +134,7 @@ def encode(call: Call, room: int) -> pb.BatchCall | Result:
             plain = dict(arguments) if isinstance(arguments, Mapping) else arguments
             arguments = json.dumps(plain, ensure_ascii=False, allow_nan=False)
         encoded = pb.BatchCall(tool=call.tool or "", arguments=arguments, call_id=_call_id(call))
+        encoded.cut_off = isinstance(call, CutOffCall)
     except (TypeError, ValueError, RecursionError) as error:
         why = f"the call cannot be encoded as JSON in UTF-8 ({type(error).__name__})."
         return refuse(call, "call_not_encodable", why)

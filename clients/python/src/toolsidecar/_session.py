@@ -12,7 +12,7 @@ from . import _messages
 from ._build import Build, BuildOptions
 from ._calls import CallOptions, Scope
 from ._messages import Format, Turn
-from ._results import Arguments, Call, Result, json_object
+from ._results import Arguments, Call, CutOffCall, Result, json_object, new_call
 from ._threads import off_loop
 from .v1 import sidecar_pb2 as pb
 
@@ -45,10 +45,19 @@ class Session(_Base):
         self._paused: dict[bytes, str] = {}
 
     def execute(
-        self, tool: str, arguments: Arguments = None, *, call_id: str = "", **options: Unpack[CallOptions]
+        self,
+        tool: str,
+        arguments: Arguments = None,
+        *,
+        call_id: str = "",
+        cut_off: bool = False,
+        **options: Unpack[CallOptions],
     ) -> Result:
-        """Run one call as the model wrote it. Ctrl-C interrupts it."""
-        return self._scope.execute(Call(tool, arguments, call_id), _known(options))
+        """Run one call as the model wrote it. Ctrl-C interrupts it.
+
+        `cut_off` says that the provider stopped the model before the call was complete.
+        """
+        return self._scope.execute(new_call(tool, arguments, call_id, cut_off), _known(options))
 
     def execute_batch(
         self, calls: Calls, *, concurrency: Concurrency = "sequential", **options: Unpack[CallOptions]
@@ -63,18 +72,31 @@ class Session(_Base):
         *,
         concurrency: Concurrency = "sequential",
         hold_repeats: bool = True,
+        stop_reason: str | None = None,
+        text_calls: bool | Format = False,
         **options: Unpack[CallOptions],
     ) -> Turn:
         """Run the calls of an assistant message, and return the messages to append.
 
         `message` is a dict or an SDK's object in the shape of OpenAI's chat API, Anthropic or Bedrock,
-        or the output of OpenAI's Responses API. It is not changed.
+        or the output of OpenAI's Responses API. It is not changed. Give the whole response, or else its
+        `stop_reason`, so that a call which the token limit cut off is refused.
+
+        With `text_calls`, a message without calls is searched for calls in its text. They are answered
+        in the message's format. Where that does not show, name the format in place of True.
 
         A message that may be answered twice, as after a restart, runs once if its calls have a
         provider's random ids. Otherwise save an `idempotency_key` with it.
         """
-        copy = _messages.Message(message)
-        digest = hashlib.sha256(ascii(copy.calls).encode()).digest()
+        copy = _messages.Message(message, stop_reason)
+        # The key must not depend on what was cut off, or a call that ran would not be replayed.
+        identity = [Call(*call) for call in copy.calls]
+        if text_calls and not copy.calls:
+            copy.adopt(self.parse_calls, None if text_calls is True else text_calls)
+            identity = [
+                Call(call.tool, call.arguments) for call in copy.calls
+            ]  # Their ids are new each time.
+        digest = hashlib.sha256(ascii(identity).encode()).digest()
         key = options.get("idempotency_key") or self._paused.get(digest) or uuid.uuid4().hex
         if not options.get("idempotency_key") and hold_repeats and _unique_ids(copy.calls):
             key = digest.hex()
@@ -88,6 +110,10 @@ class Session(_Base):
             turn.messages.extend(copy.answer(groups, self._repaired))
             self._paused.pop(digest, None)
         return turn
+
+    def parse_calls(self, text: str) -> tuple[list[Call], str]:
+        """Find the calls that a model wrote as text, for `execute_batch`, and the text that remains."""
+        return self._scope.parse_calls(text)
 
     def _repaired(self, call: Call) -> str:
         text = self._scope.check(call).call.arguments
@@ -149,7 +175,7 @@ def _call(call: Any) -> Call:
     """A dict or a str would unpack too, into a call that nobody made."""
     if not isinstance(call, tuple | list):
         raise TypeError(f"a call is a Call or (tool, arguments, call_id), not a {type(call).__name__}")
-    return Call(*call)
+    return call if isinstance(call, CutOffCall) else Call(*call)
 
 
 def _known(options: CallOptions) -> CallOptions:
@@ -167,9 +193,17 @@ class AsyncSession(_Base):
         self._sync = Session(scope)
 
     async def execute(
-        self, tool: str, arguments: Arguments = None, *, call_id: str = "", **options: Unpack[CallOptions]
+        self,
+        tool: str,
+        arguments: Arguments = None,
+        *,
+        call_id: str = "",
+        cut_off: bool = False,
+        **options: Unpack[CallOptions],
     ) -> Result:
-        return await off_loop(self._sync.execute, tool, arguments, call_id=call_id, **options)
+        return await off_loop(
+            self._sync.execute, tool, arguments, call_id=call_id, cut_off=cut_off, **options
+        )
 
     async def execute_batch(
         self, calls: Calls, *, concurrency: Concurrency = "sequential", **options: Unpack[CallOptions]
@@ -182,11 +216,22 @@ class AsyncSession(_Base):
         *,
         concurrency: Concurrency = "sequential",
         hold_repeats: bool = True,
+        stop_reason: str | None = None,
+        text_calls: bool | Format = False,
         **options: Unpack[CallOptions],
     ) -> Turn:
         return await off_loop(
-            self._sync.respond, message, concurrency=concurrency, hold_repeats=hold_repeats, **options
+            self._sync.respond,
+            message,
+            concurrency=concurrency,
+            hold_repeats=hold_repeats,
+            stop_reason=stop_reason,
+            text_calls=text_calls,
+            **options,
         )
+
+    async def parse_calls(self, text: str) -> tuple[list[Call], str]:
+        return await off_loop(self._sync.parse_calls, text)
 
     async def check(self, tool: str, arguments: Arguments = None) -> Result:
         return await off_loop(self._sync.check, tool, arguments)

@@ -24,7 +24,8 @@ from typing import Any, TypedDict
 from .._calls import Scope, as_list
 from .._errors import SidecarError, ToolError
 from .._functions import CallContext, Handler, running
-from .._results import Call, Decision, Result, Status, json_object
+from .._messages import UNREADABLE
+from .._results import Call, Decision, Result, Status, json_object, new_call
 from .._session import AsyncSession, Session
 from ..v1 import sidecar_pb2 as pb
 
@@ -32,8 +33,6 @@ log = logging.getLogger("toolsidecar")
 
 # Stands in for a name that means no tool, in frameworks that would raise on it. No model is shown it.
 UNKNOWN_TOOL = "unknown_tool"
-# Stands in for arguments that cannot be read. A model tends to repeat what it sees in its history.
-UNREADABLE = '{"invalid_arguments": true}'
 _HANDED_BACK = "handed_to_framework"
 # Set while a tool runs that the sidecar does not, such as an agent that is another's tool.
 inside_tool = contextvars.ContextVar("toolsidecar_inside_tool", default=False)
@@ -51,6 +50,8 @@ class Review(TypedDict):
     key: str
     # An earlier call of its message was the same. A review that 0.1.0 saved lacks this.
     duplicate: bool
+    # The provider stopped the model before the call was complete. 0.1.0 lacks this too.
+    cut_off: bool
 
 
 class Bridge:
@@ -61,7 +62,9 @@ class Bridge:
         read_only: Iterable[str],
         needs_approval: Iterable[str],
         hold_repeats: bool,
+        text_calls: bool,
     ) -> None:
+        self.text_calls = text_calls
         self._scope = session._scope.for_model(hold_repeats)
         self._read_only, self._needs_approval = set(as_list(read_only)), set(as_list(needs_approval))
         self._warned: set[str] = set()
@@ -133,9 +136,9 @@ def hostable(name: str) -> bool:
     return not taken and re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", name) is not None
 
 
-def review(scope: Scope, name: str, raw: str, seen: set[str]) -> Review:
+def review(scope: Scope, name: str, raw: str, seen: set[str], cut_off: bool) -> Review:
     """`seen` is shared by the calls of one message."""
-    checked = scope.check(Call(name, raw))
+    checked = scope.check(new_call(name, raw, cut_off=cut_off))
     repaired, arguments = checked.call.arguments, raw
     if any(not repair.kind.startswith("name_") for repair in checked.repairs):
         # The framework's own checks should see what will run. But a check masks secrets and cuts
@@ -144,7 +147,7 @@ def review(scope: Scope, name: str, raw: str, seen: set[str]) -> Review:
             arguments = repaired
         elif json_object(raw) is None:
             arguments = json.dumps({"arguments": raw})
-    if json_object(arguments) is None:
+    if cut_off or json_object(arguments) is None:  # Even if the review is lost, this does not run.
         arguments = UNREADABLE
     tool = checked.tool if checked.tool in (scope.tools or ()) else ""
     identity = json.dumps([tool, json_object(arguments)], sort_keys=True)
@@ -160,7 +163,13 @@ def review(scope: Scope, name: str, raw: str, seen: set[str]) -> Review:
         status=checked.status.value,
         key=uuid.uuid4().hex,
         duplicate=duplicate,
+        cut_off=cut_off,
     )
+
+
+def call_of(reviewed: Review, call_id: str = "") -> Call:
+    """The call as the model wrote it."""
+    return new_call(reviewed["raw_name"], reviewed["raw_arguments"], call_id, reviewed.get("cut_off", False))
 
 
 def stable_key(*parts: object) -> str:
@@ -172,7 +181,14 @@ def unreviewed(name: str, arguments: str, key: str) -> Review:
     """For a call whose review is lost, or that somebody has edited since."""
     raw = "<unreadable>" if arguments == UNREADABLE else arguments
     return Review(
-        raw_name=name, raw_arguments=raw, name=name, arguments=arguments, status="", key=key, duplicate=False
+        raw_name=name,
+        raw_arguments=raw,
+        name=name,
+        arguments=arguments,
+        status="",
+        key=key,
+        duplicate=False,
+        cut_off=False,
     )
 
 
@@ -191,7 +207,7 @@ class Run:
     ) -> None:
         """`native` runs the framework's tool, and `passes` are the exceptions that steer the framework."""
         self._bridge, self._scope, self._key = bridge, scope, reviewed["key"]
-        self._call = Call(reviewed["raw_name"], reviewed["raw_arguments"], call_id)
+        self._call = call_of(reviewed, call_id)
         self._native, self._render, self._passes = native, render, passes
         self._duplicate = reviewed.get("duplicate", False)
         self._raised: BaseException | None = None

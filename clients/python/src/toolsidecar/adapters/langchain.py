@@ -20,9 +20,10 @@ from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, interrupt
 from pydantic import ValidationError
 
+from .. import _stops
 from .._functions import CallContext
-from .._messages import fresh_id, parameters, safe_name
-from .._results import Decision, Result, Status
+from .._messages import fresh_id, is_last, parameters, safe_name, take_calls
+from .._results import CutOffCall, Decision, Result, Status, json_object
 from .._session import AsyncSession, Session
 from .._threads import off_loop
 from ..v1 import sidecar_pb2 as pb
@@ -41,7 +42,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
 
     Put it last in the list, so that it sees the tools that the model is shown. `read_only` and
     `needs_approval` name tools of the agent's. A call that needs approval interrupts the graph, or
-    without `pause` waits.
+    without `pause` waits. With `text_calls`, a message without calls is searched for calls in its text.
     """
 
     def __init__(
@@ -52,8 +53,9 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         needs_approval: Iterable[str] = (),
         pause: bool = True,
         hold_repeats: bool = True,
+        text_calls: bool = False,
     ) -> None:
-        self._bridge = Bridge(session, pause, read_only, needs_approval, hold_repeats)
+        self._bridge = Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls)
         self._offered = {
             name: StructuredTool(name=name, description=t.description, args_schema=parameters(t), func=_never)
             for name, t in self._bridge.offered.items()
@@ -133,13 +135,30 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         self, message: AIMessage, tools: list[Any], theirs: set[str], streamed: dict[str, str]
     ) -> AIMessage:
         written: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
-        if not written:
+        if not written and not self._bridge.text_calls:
             return message
         shown = [tool.name for tool in tools if isinstance(tool, BaseTool) and hostable(tool.name)]
         theirs = theirs | set(map(_name_of, tools)) - set(shown)
         natives = self._natives(tools)
         self._bridge.verify(natives, map(_name_of, tools))
         scope = self._bridge.scope(shown, natives)
+        if written:
+            cut_off = _cut_off(message, written, list(streamed))
+        else:
+            fields = {"content": message.content}
+            found = take_calls(fields, scope.parse_calls)
+            if not found:
+                return message
+            message = message.model_copy(update=fields)
+            cut_off = {
+                c.call_id for c in found if isinstance(c, CutOffCall) or _stop(message).cuts(last=False)
+            }
+            streamed = {c.call_id: str(c.arguments) for c in found}
+            for c in found:
+                arguments = None if c.call_id in cut_off else json_object(streamed[c.call_id])
+                written.append(
+                    {"name": c.tool, "args": c.arguments if arguments is None else arguments, "id": c.call_id}
+                )
         raw_calls = message.additional_kwargs.get("tool_calls") or ()
         texts = {**{c.get("id"): c.get("function", {}).get("arguments") for c in raw_calls}, **streamed}
         ids = [call["id"] for call in written]
@@ -156,7 +175,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
             raw = texts.get(call["id"]) if ids.count(call["id"]) == 1 else None
             if not isinstance(raw, str):
                 raw = json.dumps(call["args"]) if isinstance(call["args"], dict) else call["args"] or ""
-            reviewed = review(scope, name, raw, seen)
+            reviewed = review(scope, name, raw, seen, call["id"] in cut_off)
             if not reviewed["name"]:
                 reviewed["name"] = UNKNOWN_TOOL if safe_name(name) in {*shown, *theirs} else safe_name(name)
             reviews[call_id] = reviewed
@@ -220,6 +239,38 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
             return handler(replace(request, tool_call=repaired, tool=by_name.get(hosted.tool)))
 
         return Run(self._bridge, scope, reviewed, call_id, native, _render, (GraphBubbleUp,)), reviewed
+
+
+def _stop(message: AIMessage) -> _stops.Stop:
+    content = {"content": message.content, "refusal": message.additional_kwargs.get("refusal")}
+    return max(_stops.of_fields(message.response_metadata), _stops.of_fields(content))
+
+
+def _cut_off(message: AIMessage, written: list[Any], streamed: list[str]) -> set[str | None]:
+    """The ids of the calls that must not run. LangChain lists invalid calls apart, which loses the order."""
+    ids = [call["id"] for call in written]
+    stop = _stop(message)
+    if stop is _stops.Stop.REFUSED:
+        return set(ids)
+    blocks = message.content if isinstance(message.content, list) else []
+    places = {
+        call_id: i
+        for i, block in enumerate(blocks)
+        if isinstance(block, dict) and (call_id := block.get("call_id") or block.get("id")) in ids
+    }
+    cut_off: set[str | None] = {call_id for call_id, i in places.items() if _stops.of_fields(blocks[i])}
+    if stop is _stops.Stop.COMPLETE:
+        return cut_off
+    if places.keys() == set(ids):
+        return cut_off | {call_id for call_id, i in places.items() if is_last(blocks, i)}
+    raw = [call.get("id") for call in message.additional_kwargs.get("tool_calls") or ()]
+    if order := next((order for order in (streamed, raw) if set(order) == set(ids)), None):
+        return cut_off | {order[-1]}
+    # An invalid call that ends like an object may have come before the last valid one.
+    invalid = message.invalid_tool_calls
+    if invalid and not (invalid[-1]["args"] or "").rstrip().endswith("}"):
+        return cut_off | {invalid[-1]["id"]}
+    return cut_off | {calls[-1]["id"] for calls in (message.tool_calls, invalid) if calls}
 
 
 def _reask(first: ModelRequest[Any], last: ModelRequest[Any], error: ValidationError) -> ModelRequest[Any]:

@@ -26,15 +26,17 @@ from agents.tool import (
     set_function_tool_failure_error_function,
 )
 from agents.tool_context import ToolContext
-from openai.types.responses import ResponseFunctionToolCall
+from openai.types.responses import ResponseCompletedEvent, ResponseFunctionToolCall, ResponseOutputMessage
 
+from .. import _stops
 from .._calls import Scope
 from .._failures import Reworded
-from .._messages import fresh_id, parameters
-from .._results import Status, json_object
+from .._messages import fresh_id, parameters, take_calls
+from .._results import CutOffCall, Status, json_object
 from .._session import AsyncSession, Session
 from .._threads import off_loop
 from ..v1 import sidecar_pb2 as pb
+from ._agents_stops import Listener
 from ._bridge import (
     UNKNOWN_TOOL,
     Bridge,
@@ -62,16 +64,18 @@ def attach(
     needs_approval: Iterable[str] = (),
     pause: bool = True,
     hold_repeats: bool = True,
+    text_calls: bool = False,
     provider: ModelProvider | None = None,
 ) -> A:
     """Route the agent's function tools through the session, give it the session's tools, and return it.
 
     `read_only` and `needs_approval` name tools of the agent's. A call that needs approval is one of
     the run's `interruptions`, or without `pause` waits. `provider` finds a model that is given by name.
+    With `text_calls`, a message without calls is searched for calls in its text.
     """
     if isinstance(agent.model, _Model):
         raise ValueError("the agent is attached already; attach a clone of it to each session")
-    router = _Router(Bridge(session, pause, read_only, needs_approval, hold_repeats))
+    router = _Router(Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls))
     names = {tool.name for tool in agent.tools}
     offered = [
         FunctionTool(name, tool.description, parameters(tool), _never, strict_json_schema=False)
@@ -156,9 +160,9 @@ class _Router:
         return self.bridge.scope(self.routed.intersection(shown), self.natives)
 
     async def rewrite(
-        self, call: ResponseFunctionToolCall, scope: Scope, seen: set[str]
+        self, call: ResponseFunctionToolCall, scope: Scope, seen: set[str], cut_off: bool
     ) -> ResponseFunctionToolCall:
-        reviewed = await off_loop(review, scope, call.name, call.arguments, seen)
+        reviewed = await off_loop(review, scope, call.name, call.arguments, seen, cut_off)
         name, arguments = reviewed["name"], reviewed["arguments"]
         if not name:
             name, arguments = UNKNOWN_TOOL, json.dumps({"name": call.name[:200]})
@@ -271,11 +275,11 @@ class _Model(Model):
         **kwargs: Any,
     ) -> ModelResponse:
         step = _Step(self._router, input, tools, handoffs)
-        response = await self._inner.get_response(
+        response = await step.listener.listen(self._inner, streamed=False).get_response(
             system_instructions, input, model_settings, step.tools, output_schema, handoffs, *args, **kwargs
         )
         response = copy.copy(response)
-        response.output = [await step.rewrite(item) for item in response.output]
+        response.output = await step.rewrite(response.output)
         return response
 
     async def stream_response(
@@ -290,17 +294,24 @@ class _Model(Model):
         **kwargs: Any,
     ) -> AsyncIterator[Any]:
         step = _Step(self._router, input, tools, handoffs)
-        events: Any = self._inner.stream_response(
+        events: Any = step.listener.listen(self._inner, streamed=True).stream_response(
             system_instructions, input, model_settings, step.tools, output_schema, handoffs, *args, **kwargs
         )
+        # Whether a call is complete is known only at the end, so its last event waits until then.
+        held: list[Any] = []
         try:
             async for event in events:
-                if event.type == "response.output_item.done":
-                    event = event.model_copy(update={"item": await step.announce(event.item)})
-                elif event.type == "response.completed":
-                    output = [await step.rewrite(item) for item in event.response.output]
-                    response = event.response.model_copy(update={"output": output})
-                    event = event.model_copy(update={"response": response})
+                if event.type == "response.output_item.done" and _identity(event.item):
+                    held.append(event)
+                    continue
+                if event.type in ("response.completed", "response.incomplete"):
+                    response = step.listener.hear(event.response)
+                    if event.type == "response.completed" or response.status == "completed":
+                        for last in await step.finish(held, response, event):
+                            yield last
+                        if event.type == "response.incomplete":
+                            return  # The model would raise next.
+                        continue
                 yield event
         finally:
             if hasattr(events, "aclose"):
@@ -333,31 +344,72 @@ class _Step:
         ]
         self._ids = {item["call_id"] for item in items if isinstance(item, dict) and "call_id" in item}
         self._seen: set[str] = set()
-        self._announced: list[tuple[object, Any]] = []
+        self.listener = Listener()
+        # The rewritten calls, by what the model wrote.
+        self._rewritten: list[tuple[object, Any]] = []
 
-    async def announce(self, item: Any) -> Any:
-        """Rewrite a streamed item, which comes again in the completed response."""
-        rewritten = await self._rewrite(item)
-        self._announced.append((_identity(item), rewritten))
-        return rewritten
+    async def finish(self, held: list[Any], response: Any, end: Any) -> list[Any]:
+        """Return the last events of a stream: those of the calls, and the completed response."""
+        output = response.output
+        if not any(map(_identity, output)):
+            output = [*output, *(event.item for event in held)]
+        response = response.model_copy(update={"output": await self.rewrite(output)})
+        events = []
+        for event in held:
+            for i, (identity, item) in enumerate(self._rewritten):
+                if identity == _identity(event.item):
+                    events.append(event.model_copy(update={"item": item}))
+                    del self._rewritten[i]
+                    break
+        fields = {**dict(end), "type": "response.completed", "response": response}
+        return [*events, ResponseCompletedEvent.model_construct(**fields)]
 
-    async def rewrite(self, item: Any) -> Any:
-        for i, (identity, _) in enumerate(self._announced):
-            if identity and identity == _identity(item):
-                return self._announced.pop(i)[1]
-        return await self._rewrite(item)
+    async def rewrite(self, output: list[Any]) -> list[Any]:
+        stop = self.listener.stop
+        messages = [item for item in output if isinstance(item, ResponseOutputMessage)]
+        if any(part.type == "refusal" for message in messages for part in message.content):
+            stop = _stops.Stop.REFUSED
+        places = [i for i, item in enumerate(output) if _identity(item)]
+        if self._router.bridge.text_calls and not places:
+            output = [made for item in output for made in await off_loop(self._with_text_calls, item)]
+        items = []
+        for i, item in enumerate(output):
+            if identity := _identity(item):
+                cut_off = stop.cuts([i] == places[-1:]) or bool(_stops.of_reason(item.status))
+                item = await self._rewrite(item, cut_off)
+                self._rewritten.append((identity, item))
+            items.append(item)
+        return items
 
-    async def _rewrite(self, item: Any) -> Any:
-        if not isinstance(item, ResponseFunctionToolCall):
-            return item
+    def _with_text_calls(self, item: Any) -> list[Any]:
+        if not isinstance(item, ResponseOutputMessage):
+            return [item]
+        fields = item.model_dump(exclude_unset=True)
+        calls = [
+            ResponseFunctionToolCall(
+                type="function_call",
+                call_id=call.call_id,
+                name=call.tool,
+                arguments=str(call.arguments),
+                status="incomplete" if isinstance(call, CutOffCall) else "completed",
+            )
+            for call in take_calls(fields, self._scope.parse_calls)
+        ]
+        if not calls:
+            return [item]
+        return [ResponseOutputMessage.construct(**fields), *calls] if fields["content"] else list(calls)
+
+    async def _rewrite(self, item: Any, cut_off: bool) -> Any:
         if (call_id := fresh_id(item.call_id, self._ids)) != item.call_id:
             item = item.model_copy(update={"call_id": call_id})
-        if item.name in self._theirs:
+        if item.name in self._theirs and not cut_off:
             return item
         if getattr(item, "namespace", None):
             item = item.model_copy(update={"name": f"{item.namespace}.{item.name}", "namespace": None})
+        if cut_off:
+            item = item.model_copy(update={"status": "completed"})  # It is whole once it is rewritten.
         await off_loop(self._router.bridge.record_user, self._users)
-        return await self._router.rewrite(item, self._scope, self._seen)
+        return await self._router.rewrite(item, self._scope, self._seen, cut_off)
 
 
 def _identity(item: Any) -> object:

@@ -13,6 +13,7 @@ from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import (
     ModelMessage,
     ModelResponse,
+    TextPart,
     ToolCallPart,
     ToolReturn,
     ToolReturnPart,
@@ -20,14 +21,15 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import ModelRequestContext
 
+from .. import _stops
 from .._calls import Scope
 from .._functions import Handler
 from .._messages import fresh_id, parameters
-from .._results import Call, Status, json_object
+from .._results import CutOffCall, Status, json_object
 from .._session import AsyncSession, Session
 from .._threads import off_loop
 from ..v1 import sidecar_pb2 as pb
-from ._bridge import UNKNOWN_TOOL, Bridge, Review, Run, hostable, review, stable_key, unreviewed
+from ._bridge import UNKNOWN_TOOL, Bridge, Review, Run, call_of, hostable, review, stable_key, unreviewed
 
 # Reviews are kept under this key of a response's metadata, and so in the message history. The
 # session's own tools have it in theirs.
@@ -51,6 +53,7 @@ class SidecarCapability(AbstractCapability[Any]):
 
     `read_only` and `needs_approval` name tools of the agent's. A call that needs approval ends the
     run with DeferredToolRequests, which must be among its output types, or without `pause` waits.
+    With `text_calls`, a message without calls is searched for calls in its text.
     """
 
     def __init__(
@@ -61,8 +64,9 @@ class SidecarCapability(AbstractCapability[Any]):
         needs_approval: Iterable[str] = (),
         pause: bool = True,
         hold_repeats: bool = True,
+        text_calls: bool = False,
     ) -> None:
-        self._bridge = Bridge(session, pause, read_only, needs_approval, hold_repeats)
+        self._bridge = Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls)
 
     def get_toolset(self) -> FunctionToolset[Any]:
         tools: list[Tool[Any]] = [
@@ -100,13 +104,31 @@ class SidecarCapability(AbstractCapability[Any]):
         self._bridge.verify(natives, (tool.name for tool in tools))
         scope = self._bridge.scope(shown, natives)
         parts: list[Any] = list(response.parts)
+        stop = max(_stops.of_reason(response.finish_reason), _stops.of_fields(response.provider_details))
+        if getattr(response, "state", "complete") in ("incomplete", "interrupted"):
+            stop = max(stop, _stops.Stop.CUT_OFF)
+        # A stream of OpenAI's chat API may put text after the calls, so the last call counts as last.
+        places = [i for i, part in enumerate(parts) if isinstance(part, ToolCallPart)]
+        cut_off = {i for i in places if stop.cuts(i == places[-1])}
+        if self._bridge.text_calls and not places:
+            found, rest = await off_loop(
+                scope.parse_calls, "".join(p.content for p in parts if isinstance(p, TextPart))
+            )
+            if found:
+                parts = [part for part in parts if not isinstance(part, TextPart)] + (
+                    [TextPart(rest)] if rest else []
+                )
+            for call in found:
+                if isinstance(call, CutOffCall) or stop.cuts(last=False):
+                    cut_off.add(len(parts))
+                parts.append(ToolCallPart(call.tool, str(call.arguments), call.call_id))
         reviews = {}
         taken: set[str] = set()
         seen: set[str] = set()
         for i, part in enumerate(parts):
             if not isinstance(part, ToolCallPart) or part.tool_name in theirs:
                 continue
-            reviewed = await off_loop(review, scope, part.tool_name, _text(part), seen)
+            reviewed = await off_loop(review, scope, part.tool_name, _text(part), seen, i in cut_off)
             if not reviewed["name"]:
                 reviewed["name"] = UNKNOWN_TOOL
                 reviewed["arguments"] = json.dumps({"name": part.tool_name[:200]})
@@ -116,7 +138,7 @@ class SidecarCapability(AbstractCapability[Any]):
                 parts[i], tool_name=reviewed["name"], args=reviewed["arguments"], tool_call_id=call_id
             )
         if not reviews:
-            return response
+            return replace(response, parts=parts)
         metadata = {**(response.metadata or {}), _NOTES: {"shown": shown, "calls": reviews}}
         return replace(response, parts=parts, metadata=metadata)
 
@@ -140,7 +162,7 @@ class SidecarCapability(AbstractCapability[Any]):
             scope, reviewed = self._recall(ctx, call)
             # The sidecar's refusal uses up none of the tool's retries, so it cannot end the run.
             if reviewed["status"] == Status.REFUSED:
-                checked = await off_loop(scope.check, Call(reviewed["raw_name"], reviewed["raw_arguments"]))
+                checked = await off_loop(scope.check, call_of(reviewed))
                 if checked.status is Status.REFUSED:
                     await self._run(ctx, call, None)
         return await handler(args)

@@ -511,6 +511,7 @@ class ExecuteToolRequest(google.protobuf.message.Message):
     TIMEOUT_FIELD_NUMBER: builtins.int
     APPROVAL_WAIT_FIELD_NUMBER: builtins.int
     DUPLICATE_IN_MESSAGE_FIELD_NUMBER: builtins.int
+    CUT_OFF_FIELD_NUMBER: builtins.int
     tool: builtins.str
     """The tool's name as the model wrote it."""
     arguments: builtins.str
@@ -524,6 +525,10 @@ class ExecuteToolRequest(google.protobuf.message.Message):
     duplicate_in_message: builtins.bool
     """For a caller that sends the calls of one model message one by one: an earlier call of that
     message was the same as this. Under hold_repeats a write is then refused.
+    """
+    cut_off: builtins.bool
+    """The provider stopped the model before the call was complete, however whole its arguments look.
+    It is REFUSED as arguments_truncated. If it has run under its key already, it is replayed.
     """
     @property
     def session(self) -> global___Session: ...
@@ -549,9 +554,10 @@ class ExecuteToolRequest(google.protobuf.message.Message):
         timeout: google.protobuf.duration_pb2.Duration | None = ...,
         approval_wait: google.protobuf.duration_pb2.Duration | None = ...,
         duplicate_in_message: builtins.bool = ...,
+        cut_off: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "retry", b"retry", "session", b"session", "timeout", b"timeout"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "arguments", b"arguments", "call_id", b"call_id", "duplicate_in_message", b"duplicate_in_message", "idempotency_key", b"idempotency_key", "retry", b"retry", "session", b"session", "timeout", b"timeout", "tool", b"tool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "arguments", b"arguments", "call_id", b"call_id", "cut_off", b"cut_off", "duplicate_in_message", b"duplicate_in_message", "idempotency_key", b"idempotency_key", "retry", b"retry", "session", b"session", "timeout", b"timeout", "tool", b"tool"]) -> None: ...
 
 global___ExecuteToolRequest = ExecuteToolRequest
 
@@ -785,10 +791,12 @@ class CheckToolRequest(google.protobuf.message.Message):
     ARGUMENTS_FIELD_NUMBER: builtins.int
     SESSION_FIELD_NUMBER: builtins.int
     DUPLICATE_IN_MESSAGE_FIELD_NUMBER: builtins.int
+    CUT_OFF_FIELD_NUMBER: builtins.int
     tool: builtins.str
     arguments: builtins.str
     duplicate_in_message: builtins.bool
     """As in ExecuteToolRequest."""
+    cut_off: builtins.bool
     @property
     def session(self) -> global___Session: ...
     def __init__(
@@ -798,9 +806,10 @@ class CheckToolRequest(google.protobuf.message.Message):
         arguments: builtins.str = ...,
         session: global___Session | None = ...,
         duplicate_in_message: builtins.bool = ...,
+        cut_off: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "duplicate_in_message", b"duplicate_in_message", "session", b"session", "tool", b"tool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "cut_off", b"cut_off", "duplicate_in_message", b"duplicate_in_message", "session", b"session", "tool", b"tool"]) -> None: ...
 
 global___CheckToolRequest = CheckToolRequest
 
@@ -1894,19 +1903,66 @@ class BatchCall(google.protobuf.message.Message):
     TOOL_FIELD_NUMBER: builtins.int
     ARGUMENTS_FIELD_NUMBER: builtins.int
     CALL_ID_FIELD_NUMBER: builtins.int
+    CUT_OFF_FIELD_NUMBER: builtins.int
     tool: builtins.str
     arguments: builtins.str
     call_id: builtins.str
+    cut_off: builtins.bool
+    """As in ExecuteToolRequest. For an envelope it holds for every call in it."""
     def __init__(
         self,
         *,
         tool: builtins.str = ...,
         arguments: builtins.str = ...,
         call_id: builtins.str = ...,
+        cut_off: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call_id", b"call_id", "tool", b"tool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call_id", b"call_id", "cut_off", b"cut_off", "tool", b"tool"]) -> None: ...
 
 global___BatchCall = BatchCall
+
+@typing.final
+class ParseCallsRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: builtins.int
+    SESSION_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    """The text of an assistant message, up to 8 MiB."""
+    @property
+    def session(self) -> global___Session: ...
+    def __init__(
+        self,
+        *,
+        text: builtins.str = ...,
+        session: global___Session | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["session", b"session", "text", b"text"]) -> None: ...
+
+global___ParseCallsRequest = ParseCallsRequest
+
+@typing.final
+class ParseCallsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    """The text without the calls."""
+    @property
+    def calls(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___BatchCall]:
+        """For ExecuteBatch, each with a new id. A call that the text ends in has cut_off."""
+
+    def __init__(
+        self,
+        *,
+        calls: collections.abc.Iterable[global___BatchCall] | None = ...,
+        text: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "text", b"text"]) -> None: ...
+
+global___ParseCallsResponse = ParseCallsResponse
 
 @typing.final
 class ExecuteBatchResponse(google.protobuf.message.Message):

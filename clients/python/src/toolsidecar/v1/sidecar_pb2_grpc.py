@@ -51,6 +51,11 @@ class SidecarServiceStub(object):
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.CheckToolRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.CheckToolResponse.FromString,
                 _registered_method=True)
+        self.ParseCalls = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/ParseCalls',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ParseCallsRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ParseCallsResponse.FromString,
+                _registered_method=True)
         self.ListTools = channel.unary_unary(
                 '/toolsidecar.v1.SidecarService/ListTools',
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListToolsRequest.SerializeToString,
@@ -180,6 +185,13 @@ class SidecarServiceServicer(object):
     def CheckTool(self, request, context):
         """Says what ExecuteTool would resolve, repair and decide. It waits for no approval, creates no
         escalation and records nothing.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ParseCalls(self, request, context):
+        """Finds the calls that a model wrote into the text of its message. It runs and records nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -359,6 +371,11 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     servicer.CheckTool,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.CheckToolRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.CheckToolResponse.SerializeToString,
+            ),
+            'ParseCalls': grpc.unary_unary_rpc_method_handler(
+                    servicer.ParseCalls,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ParseCallsRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ParseCallsResponse.SerializeToString,
             ),
             'ListTools': grpc.unary_unary_rpc_method_handler(
                     servicer.ListTools,
@@ -549,6 +566,33 @@ class SidecarService(object):
             '/toolsidecar.v1.SidecarService/CheckTool',
             toolsidecar_dot_v1_dot_sidecar__pb2.CheckToolRequest.SerializeToString,
             toolsidecar_dot_v1_dot_sidecar__pb2.CheckToolResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ParseCalls(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/ParseCalls',
+            toolsidecar_dot_v1_dot_sidecar__pb2.ParseCallsRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.ParseCallsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -50,6 +50,12 @@ class SidecarServiceStub:
     escalation and records nothing.
     """
 
+    ParseCalls: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ParseCallsRequest,
+        toolsidecar.v1.sidecar_pb2.ParseCallsResponse,
+    ]
+    """Finds the calls that a model wrote into the text of its message. It runs and records nothing."""
+
     ListTools: grpc.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.ListToolsRequest,
         toolsidecar.v1.sidecar_pb2.ListToolsResponse,
@@ -219,6 +225,12 @@ class SidecarServiceAsyncStub:
     """Says what ExecuteTool would resolve, repair and decide. It waits for no approval, creates no
     escalation and records nothing.
     """
+
+    ParseCalls: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ParseCallsRequest,
+        toolsidecar.v1.sidecar_pb2.ParseCallsResponse,
+    ]
+    """Finds the calls that a model wrote into the text of its message. It runs and records nothing."""
 
     ListTools: grpc.aio.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.ListToolsRequest,
@@ -395,6 +407,14 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
         """Says what ExecuteTool would resolve, repair and decide. It waits for no approval, creates no
         escalation and records nothing.
         """
+
+    @abc.abstractmethod
+    def ParseCalls(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.ParseCallsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.ParseCallsResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.ParseCallsResponse]]:
+        """Finds the calls that a model wrote into the text of its message. It runs and records nothing."""
 
     @abc.abstractmethod
     def ListTools(

@@ -1,0 +1,75 @@
+package textcall
+
+import (
+	"encoding/json"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// A dialect names the tags of a format in which each parameter stands by itself, as plain text.
+type dialect struct {
+	open, afterKey, beforeValue, close string
+	// end closes the call.
+	end string
+	// padded says that the template puts a line break on each side of a value.
+	padded bool
+}
+
+func (s *scanner) parameters(name string, d dialect) []Call {
+	if name == "" {
+		return nil
+	}
+	var members []string
+	for !s.take(d.end) {
+		if !s.take(d.open) {
+			return s.broken(name)
+		}
+		head, _ := s.until(d.afterKey)
+		if d.beforeValue != "" && !s.take(d.beforeValue) {
+			return s.broken(name)
+		}
+		text, closed := s.value(d)
+		if !closed {
+			return cutOff(name)
+		}
+		key, attributes, _ := strings.Cut(strings.TrimSpace(head), `"`)
+		members = append(members, quote(key)+":"+s.typed(name, key, attributes, text))
+	}
+	return []Call{{Name: name, Arguments: "{" + strings.Join(members, ",") + "}"}}
+}
+
+// value reads up to a closing tag that another parameter or the call's end follows. Nothing is escaped
+// in these formats, so any other closing tag is a part of the value.
+func (s *scanner) value(d dialect) (string, bool) {
+	start := s.at
+	for {
+		if _, found := s.until(d.close); !found {
+			return "", false
+		}
+		text := s.text[start : s.at-len(d.close)]
+		if !s.next(d.open) && !s.next(d.end) {
+			continue
+		}
+		if d.padded {
+			text = strings.TrimSuffix(strings.TrimPrefix(text, "\n"), "\n")
+		}
+		return text, true
+	}
+}
+
+// typed gives a value as JSON. DeepSeek says whether it is a string, and for the others the schema does.
+func (s *scanner) typed(name, key, attributes, text string) string {
+	switch {
+	case strings.Contains(attributes, `string="true"`):
+		return quote(text)
+	case strings.Contains(attributes, `string="false"`) && json.Valid([]byte(text)):
+		return text
+	}
+	return string(s.tools.Value(name, key, text))
+}
+
+func quote(text string) string {
+	quoted, _ := jsontext.AppendQuote(nil, text) // Invalid UTF-8 cannot arrive in a request.
+	return string(quoted)
+}
