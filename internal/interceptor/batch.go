@@ -92,6 +92,7 @@ func (c *Chain) entryRuns(shared tool.Request, entries []envelope.Entry, parent 
 	for i, e := range entries {
 		request := shared
 		request.Name, request.RawArguments, request.ID, request.Key = e.Name, e.Arguments, e.ID, shared.Key.Child(e.Position)
+		request.CutOff = e.CutOff
 		runs[i] = c.newRun(request, parent)
 		runs[i].envelope = e.Faulty
 		if parent != nil {

@@ -186,7 +186,7 @@ def is_last(blocks: Sequence[Any], place: int) -> bool:
 
 
 def take_calls(message: Json, parse: Callable[[str], tuple[list[Call], str]]) -> list[Call]:
-    """Remove the calls from the text of a message. Its parts are read as one, since a quotation may span them."""
+    """Remove the calls from a message's text. Its parts are read as one: a quotation may span them."""
     content = message.get("content") or ""
     if isinstance(content, str):
         calls, rest = parse(content)

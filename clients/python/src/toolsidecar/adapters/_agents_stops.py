@@ -27,7 +27,7 @@ class Listener:
         if any(kind.__name__ in _CHAT_MODELS for kind in type(model).__mro__):
             heard._fetch_response = self._chat(heard._fetch_response)
         elif type(model) is OpenAIResponsesModel and not streamed:
-            client = copy.copy(model._get_client())
+            client: Any = copy.copy(model._get_client())
             responses: Any = copy.copy(client.responses)
             responses.create = self._responses(responses.create)
             client.responses = responses

@@ -104,7 +104,7 @@ class Bridge:
 
         An agent that runs inside a tool is given a model's words as its user's, and they are left out.
         """
-        if inside_tool.get() or running.get(None):
+        if inside_tool.get() or running.get(False):
             return
         for text in filter(None, map(_text_of, contents)):
             if not self._recorded.get(hash(text)):
