@@ -87,8 +87,8 @@ def test_a_paused_message_goes_on_without_repeating_what_has_run(sidecar):
         for i, n in enumerate(["log", "pay", "log"])
     ]
     message, session = {"role": "assistant", "content": blocks}, sidecar.session(approval_wait=0)
-    turn = session.respond(message)
+    turn = session.respond(message, hold_repeats=False)  # The second log is meant.
     assert turn.paused and turn.messages == [] and (logged, paid) == ([1], [])
     sidecar.decide(turn.escalations[0].id, True)
-    turn = session.respond(message)
+    turn = session.respond(message, hold_repeats=False)
     assert not turn.paused and len(turn.messages) == 2 and (logged, paid) == ([1, 1], [1])
