@@ -100,6 +100,8 @@ func (s *Session) Tools(ctx context.Context, query string) (tools []*pb.Tool, er
 // Call is a call as the model wrote it.
 type Call struct {
 	Tool, Arguments, ID string
+	// CutOff says that the provider stopped the model before the call was complete. It is then refused.
+	CutOff bool
 	// IdempotencyKey is unique within the session. Empty means a new one.
 	IdempotencyKey string
 	// Timeout bounds each attempt, and Retry overrides the configured settings.
@@ -116,7 +118,7 @@ func (s *Session) Execute(ctx context.Context, call Call) (*pb.ToolResult, error
 	}
 	request := &pb.ExecuteToolRequest{
 		Tool: sent.GetTool(), Arguments: sent.GetArguments(), CallId: sent.GetCallId(), IdempotencyKey: cmp.Or(call.IdempotencyKey, rand.Text()),
-		Session: s.message(), Timeout: durationpb.New(call.Timeout), Retry: call.Retry,
+		Session: s.message(), Timeout: durationpb.New(call.Timeout), Retry: call.Retry, CutOff: call.CutOff,
 	}
 	results, err := s.run(ctx, request.GetIdempotencyKey(), func(wait *durationpb.Duration) ([]*pb.ToolResult, error) {
 		request.ApprovalWait = wait
@@ -184,6 +186,7 @@ func (s *Session) ExecuteBatch(ctx context.Context, batch Batch) ([]BatchResult,
 	unsent, left := make([][]BatchResult, 1), room
 	for _, given := range batch.Calls {
 		call, refused := encode(given.GetTool(), given.GetArguments(), given.GetCallId(), left)
+		call.CutOff = given.GetCutOff()
 		place := len(request.GetCalls())
 		if place == maxBatch {
 			refused = refusal(call, "too_many_calls", fmt.Sprintf("one message may make %d calls.", maxBatch))

@@ -38,12 +38,12 @@ func (c *Client) message(ctx context.Context, r Request) (*Reply, error) {
 		return nil, err
 	}
 	reply := &Reply{
-		Cut:         answer.StopReason == "max_tokens" || answer.StopReason == "model_context_window_exceeded",
+		Cut:         wasCut(answer.StopReason),
 		InputTokens: answer.Usage.Input + answer.Usage.CacheWrite + answer.Usage.CacheRead, OutputTokens: answer.Usage.Output,
 	}
 	// Thinking goes back exactly as it came, since its signature is checked.
-	var kept []json.RawMessage
-	said := 0
+	var kept, thinking []json.RawMessage
+	said, called := 0, false
 	for i, raw := range answer.Content {
 		var block struct {
 			Type, Text, ID, Name string
@@ -53,21 +53,47 @@ func (c *Client) message(ctx context.Context, r Request) (*Reply, error) {
 		case err != nil, block.Type == "text" && strings.TrimSpace(block.Text) == "": // The server refuses its own blank text.
 			continue
 		case block.Type == "tool_use" && reply.Cut && i == len(answer.Content)-1:
+			called = true
 			continue
 		case block.Type == "tool_use":
+			called = true
 			reply.Calls, said = append(reply.Calls, Call{block.ID, block.Name, string(block.Input)}), len(kept)+1
 		case block.Type == "text":
 			reply.Text, said = reply.Text+block.Text, len(kept)+1
+		default:
+			thinking = append(thinking, raw)
 		}
 		kept = append(kept, raw)
 	}
 	if answer.StopReason == "refusal" {
 		return nil, refused(reply.Text)
 	}
+	if !called {
+		reply.Calls, reply.Text = c.textCalls(r, reply.Text)
+	}
+	if !called && len(reply.Calls) > 0 {
+		kept = append(thinking, blocksOf(reply)...)
+		said = len(kept)
+	}
 	if said > 0 { // A message may neither be empty nor end in thinking.
 		reply.echo = marshal(object{"role": "assistant", "content": kept[:said]})
 	}
 	return reply, nil
+}
+
+// blocksOf writes a reply whose calls came as text as if they had been proper ones.
+func blocksOf(reply *Reply) (blocks []json.RawMessage) {
+	if reply.Text != "" {
+		blocks = append(blocks, marshal(object{"type": "text", "text": reply.Text}))
+	}
+	for _, call := range reply.Calls {
+		input := json.RawMessage(call.Arguments)
+		if !json.Valid(input) || !strings.HasPrefix(call.Arguments, "{") {
+			input = marshal(object{"malformed_arguments": call.Arguments})
+		}
+		blocks = append(blocks, marshal(object{"type": "tool_use", "id": call.ID, "name": cmp.Or(call.Name, "unnamed"), "input": input}))
+	}
+	return blocks
 }
 
 func (c *Client) messageRequest(r Request) object {

@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -25,6 +26,8 @@ type Settings struct {
 	APIKeyEnv string `yaml:"api_key_env"`
 	// MaxTokens bounds one reply. Zero leaves it to an OpenAI server, and is 16384 for Anthropic.
 	MaxTokens int `yaml:"max_tokens"`
+	// TextCalls has a reply without calls searched for calls in its text, where local models often leave them.
+	TextCalls bool `yaml:"text_calls"`
 }
 
 type provider struct{ baseURL, keyEnv string }
@@ -89,6 +92,8 @@ type Request struct {
 	Prompt string
 	Turns  []*Turn
 	Tools  []*tool.Spec
+	// ParseCalls finds the calls in a text and returns the rest. It is used under Settings.TextCalls.
+	ParseCalls func(text string) ([]Call, string)
 	// Retrying, if set, is told why the request is about to be sent again.
 	Retrying func(why string)
 }
@@ -140,6 +145,21 @@ func (c *Client) Complete(ctx context.Context, r Request) (*Reply, error) {
 		return c.message(ctx, r)
 	}
 	return c.chatCompletion(ctx, r)
+}
+
+// textCalls returns the calls in the text of a reply that has no others, and the text that remains.
+func (c *Client) textCalls(r Request, text string) ([]Call, string) {
+	if !c.TextCalls || r.ParseCalls == nil {
+		return nil, text
+	}
+	return r.ParseCalls(text)
+}
+
+// wasCut reports whether a server's stop reason says that the reply is unfinished.
+func wasCut(reason string) bool {
+	return slices.Contains([]string{
+		"length", "model_length", "max_tokens", "model_context_window_exceeded", "insufficient_system_resource", "abort", "error",
+	}, strings.ToLower(reason))
 }
 
 func refused(why string) error {

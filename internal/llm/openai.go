@@ -54,24 +54,31 @@ func (c *Client) chatCompletion(ctx context.Context, r Request) (*Reply, error) 
 	if message.Refusal != "" || choice.FinishReason == "content_filter" {
 		return nil, refused(cmp.Or(message.Refusal, "its server's content filter stopped the reply"))
 	}
-	reply := &Reply{Text: visibleText(message.Content), Cut: choice.FinishReason == "length", InputTokens: answer.Usage.Prompt, OutputTokens: answer.Usage.Completion}
+	reply := &Reply{Text: visibleText(message.Content), Cut: wasCut(choice.FinishReason), InputTokens: answer.Usage.Prompt, OutputTokens: answer.Usage.Completion}
 	if n := len(message.ToolCalls); reply.Cut && n > 0 {
 		message.ToolCalls = message.ToolCalls[:n-1]
 	}
-	var calls []object
+	var extras []json.RawMessage
 	for _, call := range message.ToolCalls {
 		var arguments string
 		if json.Unmarshal(call.Function.Arguments, &arguments) != nil {
 			arguments = string(call.Function.Arguments) // Some servers send the object itself.
 		}
-		id := cmp.Or(call.ID, rand.Text()[:9])
-		reply.Calls = append(reply.Calls, Call{id, call.Function.Name, arguments})
+		reply.Calls = append(reply.Calls, Call{cmp.Or(call.ID, rand.Text()[:9]), call.Function.Name, arguments})
+		extras = append(extras, call.Extra)
+	}
+	if len(choice.Message.ToolCalls) == 0 {
+		reply.Calls, reply.Text = c.textCalls(r, reply.Text)
+	}
+	var calls []object
+	for i, call := range reply.Calls {
+		arguments := call.Arguments
 		if !json.Valid([]byte(arguments)) { // Servers that parse the history refuse it otherwise.
 			arguments = string(marshal(object{"malformed_arguments": arguments}))
 		}
-		echo := object{"id": id, "type": "function", "function": object{"name": cmp.Or(call.Function.Name, "unnamed"), "arguments": arguments}}
-		if call.Extra != nil {
-			echo["extra_content"] = call.Extra
+		echo := object{"id": call.ID, "type": "function", "function": object{"name": cmp.Or(call.Name, "unnamed"), "arguments": arguments}}
+		if i < len(extras) && extras[i] != nil {
+			echo["extra_content"] = extras[i]
 		}
 		calls = append(calls, echo)
 	}

@@ -3,6 +3,7 @@
 package build
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"path/filepath"
@@ -10,6 +11,7 @@ import (
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/egress"
+	"github.com/toolsidecar/toolsidecar/internal/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/llm"
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -69,8 +71,10 @@ type Options struct {
 	// Tools lists the tools in a session's scope, and Sources where all tools come from.
 	Tools   func(*tool.Session) []*tool.Spec
 	Sources func() []tool.Source
-	Redact  func(text string, extra ...string) string
-	Now     func() time.Time
+	// ParseCalls finds the calls in the text of a reply, and returns the text that remains.
+	ParseCalls func(context.Context, *tool.Session, string) ([]envelope.Entry, string)
+	Redact     func(text string, extra ...string) string
+	Now        func() time.Time
 }
 
 // Builder is the tool build_software. It is safe for concurrent use.

@@ -87,6 +87,7 @@ const (
 // implement gives the model turns until the software passes the checks. problem is what a repair is about.
 func (j *job) implement(ctx context.Context, problem, note string) error {
 	request := llm.Request{System: j.systemPrompt(), Tools: j.tools}
+	request.ParseCalls = func(said string) ([]llm.Call, string) { return j.parseCalls(ctx, said) }
 	task := strings.TrimSpace(j.taskPrompt(problem) + "\n\n" + note)
 	lastCheck, lastCall, acted, nudged, dropped := problem, "", false, false, 0
 	for int(j.result.GetIterations()) < j.o.MaxIterations {
@@ -137,6 +138,17 @@ func (j *job) implement(ctx context.Context, problem, note string) error {
 	}
 	return tool.Answerf(tool.ResourceExhausted, "max_iterations", "Maximum iterations exceeded (builder.max_iterations is %d). The last error: %s",
 		j.o.MaxIterations, cmp.Or(lastCheck, lastCall, "none; the model was still calling tools. Repair the build to go on."))
+}
+
+// parseCalls leaves a call that was cut off among the others: the chain refuses it for its arguments.
+func (j *job) parseCalls(ctx context.Context, said string) (calls []llm.Call, rest string) {
+	scope := j.call.Session.Narrow(modelTools)
+	scope.ToolHost = ""
+	entries, rest := j.o.ParseCalls(ctx, &scope, said)
+	for _, e := range entries {
+		calls = append(calls, llm.Call{ID: string(e.ID), Name: e.Name, Arguments: e.Arguments})
+	}
+	return calls, rest
 }
 
 // act runs a turn's calls in order, and gives the text of the last that failed.

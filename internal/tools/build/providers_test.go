@@ -96,3 +96,16 @@ func TestFailureOfTheModelsServerNamesItsCause(t *testing.T) {
 		st.Equal(t, "requests for "+words, len(m.asked()), len(replies))
 	}
 }
+
+func TestCallsInTextRunAndGoBackAsProperOnes(t *testing.T) {
+	said := "<function=write_file><parameter=path>main.sh</parameter><parameter=content>\n" + bashScript["main.sh"] + "\n</parameter></function>"
+	m := script(t, say(said), done)
+	finish(t, start(t, m, "text_calls: true", ""), needBash(t), tool.OK)
+	holds(t, m.history(1, 2), `"tool_calls"`, `"role":"tool"`)
+
+	m = script(t, message("end_turn", encode(object{"type": "text", "text": said})), message("end_turn", ""))
+	finish(t, start(t, m, "provider: anthropic, text_calls: true", ""), needBash(t), tool.OK)
+	holds(t, m.history(1, 1), `"type":"tool_use"`, `"type":"tool_result"`)
+
+	finish(t, start(t, script(t, say(said), say(said)), "text_calls: false", ""), needBash(t), tool.Failed, "stuck in planning mode")
+}
