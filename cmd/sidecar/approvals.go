@@ -27,16 +27,12 @@ func approvalsCommand() *cobra.Command {
 		if !list && !c.json && term.IsTerminal(int(os.Stdin.Fd())) {
 			return inbox.Run(ctx, c, os.Stdin, os.Stdout, c.decide)
 		}
-		all, request := &pb.ListEscalationsResponse{}, &pb.ListEscalationsRequest{State: tool.Pending}
-		for more := true; more; more = request.GetPageToken() != "" {
-			page, err := c.ListEscalations(ctx, request)
-			if err != nil {
-				return err
-			}
-			all.Escalations, request.PageToken = append(all.Escalations, page.GetEscalations()...), page.GetNextPageToken()
+		pending, err := c.Escalations(ctx, &pb.ListEscalationsRequest{State: tool.Pending})
+		if err != nil {
+			return err
 		}
+		all := &pb.ListEscalationsResponse{Escalations: pending}
 		for i, e := range all.GetEscalations() {
-			var err error
 			if all.Escalations[i], err = inbox.Whole(ctx, c, e); err != nil {
 				return err
 			}

@@ -10,8 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/server"
 	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 const (
@@ -25,6 +27,7 @@ func approveCommand() *cobra.Command {
 		Use:   "approve ESCALATION_ID",
 		Short: "Approve a call that waits for the operator",
 		Example: `  sidecar approve esc-4kq2mzt7xw3hbn5d
+  sidecar approve esc-4kq2mzt7xw3hbn5d --edit '{"amount": 50}'
   sidecar approve esc-4kq2mzt7xw3hbn5d --scope session --whole-tool
   sidecar approve esc-4kq2mzt7xw3hbn5d --scope always --prefix 'git push'`,
 		PreRunE: func(*cobra.Command, []string) error {
@@ -37,6 +40,7 @@ func approveCommand() *cobra.Command {
 	}, request)
 	flags := cmd.Flags()
 	flags.StringVar(&scope, "scope", "once", "once, session or always")
+	flags.StringVar(&request.ArgumentsPatch, "edit", "", "run the call once with these arguments changed (a `JSON` merge patch)")
 	flags.BoolVar(&request.Reach.WholeTool, "whole-tool", false, "cover every call of the tool")
 	flags.StringVar(&prefix, "prefix", "", "cover every line whose commands all start with these `words`")
 	flags.BoolVar(&request.Reach.LeaveGuard, "leave-guard", false, "let a widened grant cover calls that leave the sandbox or another guard")
@@ -57,8 +61,24 @@ func decideCommand(cmd *cobra.Command, request *pb.ApproveEscalationRequest) *co
 	cmd.Flags().StringVar(&request.DecidedBy, "by", "", "who decides, for the record (default $USER)")
 	return withClient(cmd, server.Operator, func(ctx context.Context, c *client, args []string) error {
 		request.EscalationId = args[0]
-		return c.decide(ctx, request)
+		if err := c.decide(ctx, request); err != nil {
+			return err
+		}
+		return c.warnOfPrefix(ctx, request)
 	})
+}
+
+func (c *client) warnOfPrefix(ctx context.Context, request *pb.ApproveEscalationRequest) error {
+	prefix := request.GetReach().GetCommandPrefix()
+	if len(prefix) == 0 {
+		return nil
+	}
+	response, err := c.GetEscalation(ctx, &pb.GetEscalationRequest{EscalationId: request.GetEscalationId()})
+	e := response.GetEscalation()
+	if warning := approval.PrefixWarning(e.GetTool(), e.GetArguments(), prefix); err == nil && warning != "" {
+		fmt.Fprintln(os.Stderr, "Warning:", warning)
+	}
+	return err
 }
 
 func (c *client) decide(ctx context.Context, request *pb.ApproveEscalationRequest) error {
@@ -80,6 +100,8 @@ func (c *client) decide(ctx context.Context, request *pb.ApproveEscalationReques
 func reach(g *pb.Grant) string {
 	covers := "this exact call"
 	switch r := g.GetReach(); {
+	case g.GetArgumentsPatch() != "":
+		covers = "this call, edited by " + cell(g.GetArgumentsPatch(), 80)
 	case r.GetWholeTool():
 		covers = "any call"
 	case len(r.GetCommandPrefix()) > 0:
@@ -87,6 +109,9 @@ func reach(g *pb.Grant) string {
 	}
 	if g.GetReach().GetLeaveGuard() {
 		covers += ", outside guards too"
+	}
+	if g.GetApprover() != "" && g.GetScope() != tool.Once {
+		covers += ", if " + text.VisibleLine(g.GetApprover()) + " may decide it"
 	}
 	return covers
 }

@@ -21,14 +21,11 @@ func grantsCommand() *cobra.Command {
   sidecar grants revoke grant-7hw2k4mqz5xtb3nd`,
 		Args: cobra.NoArgs,
 	}, server.Operator, func(ctx context.Context, c *client, _ []string) error {
-		all, request := &pb.ListGrantsResponse{}, &pb.ListGrantsRequest{}
-		for more := true; more; more = request.GetPageToken() != "" {
-			page, err := c.ListGrants(ctx, request)
-			if err != nil {
-				return err
-			}
-			all.Grants, request.PageToken = append(all.Grants, page.GetGrants()...), page.GetNextPageToken()
+		grants, err := c.Grants(ctx, "")
+		if err != nil {
+			return err
 		}
+		all := &pb.ListGrantsResponse{Grants: grants}
 		if c.json {
 			return printJSON(all)
 		}
@@ -38,6 +35,8 @@ func grantsCommand() *cobra.Command {
 			session := cell(g.GetSessionId(), 40)
 			if g.GetScope() == tool.Always {
 				session = "(all)"
+			} else if g.GetPrincipal() != "" {
+				session += " for " + cell(g.GetPrincipal(), 40)
 			}
 			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", g.GetId(), word(g.GetScope(), scopePrefix), session,
 				cell(g.GetTool(), 128), reach(g), cell(g.GetDecidedBy(), 40), g.GetEscalationId())

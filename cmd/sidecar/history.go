@@ -67,6 +67,8 @@ func historyCommand() *cobra.Command {
 	flags := cmd.Flags()
 	flags.StringVar(&h.filter.SessionId, "session", "", "only calls of the session with this `id`")
 	flags.StringVar(&h.filter.Tool, "tool", "", "only calls of the tool with this `name`")
+	flags.StringVar(&h.filter.Principal, "principal", "", "only calls made for the end user with this `name`")
+	flags.StringVar(&h.filter.IdempotencyKey, "key", "", "only calls sent with this idempotency `key`")
 	flags.StringVar(&status, "status", "", "only calls that ended so, such as refused or outcome_unknown")
 	flags.BoolVar(&h.filter.Unresolved, "unresolved", false, "only calls whose outcome is unknown and has not been settled")
 	flags.DurationVar(&since, "since", 0, "only calls of the last hour (1h), and so on")

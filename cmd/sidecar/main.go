@@ -45,6 +45,7 @@ func main() {
 		approvalsCommand(),
 		approveCommand(),
 		denyCommand(),
+		denialsCommand(),
 		grantsCommand(),
 		quotasCommand(),
 		consoleCommand(),

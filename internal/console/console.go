@@ -14,6 +14,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -99,22 +100,38 @@ func New(o Options) (*Console, error) {
 	} {
 		c.mux.HandleFunc(strings.Replace(route, " ", " "+Path+"api/", 1), func(w http.ResponseWriter, r *http.Request) {
 			token, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
-			operator, ok := c.logins.holder(token, c.o.Now())
+			h, ok := c.logins.holder(token, c.o.Now())
 			if !ok {
 				reply(w, nil, errLoggedOut)
 				return
 			}
-			v, err := handle(&request{r, operator, token})
+			if h.Approver && !slices.Contains(forApprovers, route) {
+				reply(w, nil, fmt.Errorf("%w: an approver has only the inbox", approval.ErrForbidden))
+				return
+			}
+			v, err := handle(&request{r, h.Actor, token})
 			reply(w, v, err)
 		})
 	}
 	return c, nil
 }
 
-// A request comes from an operator who is logged in.
+// forApprovers holds the routes that are open to an approver. Each keeps to what is theirs.
+var forApprovers = []string{"POST logout", "GET inbox", "GET escalations/{id}", "POST escalations/{id}", "GET unknowns/{id}", "POST unknowns/{id}"}
+
+// A request comes from somebody who is logged in.
 type request struct {
 	*http.Request
-	operator, token string
+	actor approval.Actor
+	token string
+}
+
+// decider is the actor as a decision records them. An approver's name stands alone, as the config has it.
+func (r *request) decider() approval.Actor {
+	if r.actor.Approver {
+		return r.actor
+	}
+	return approval.Actor{Name: r.actor.String() + " (console)"}
 }
 
 func (c *Console) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -159,6 +176,8 @@ var statuses = map[error]int{
 	errBadRequest:         http.StatusBadRequest,
 	approval.ErrInvalid:   http.StatusBadRequest,
 	journal.ErrNotUnknown: http.StatusConflict,
+	approval.ErrForbidden: http.StatusForbidden,
+	approval.ErrNotDenied: http.StatusConflict,
 	approval.ErrDecided:   http.StatusConflict,
 	sqldb.ErrNotFound:     http.StatusNotFound,
 	sqldb.ErrUnavailable:  http.StatusServiceUnavailable,

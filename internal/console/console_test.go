@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/console"
 	"github.com/toolsidecar/toolsidecar/internal/daemon"
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
@@ -136,7 +137,7 @@ func TestWildcardAddressGoesByTheNamesInTheCertificate(t *testing.T) {
 		URL: "https://[::]:7434", Now: time.Now, CertFile: st.WriteFile(t, "cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: der}))),
 	})
 	st.Must(t, err)
-	url, _ := c.Link("")
+	url, _ := c.Link(approval.Actor{}, nil)
 	st.Equal(t, url+" has the certificate's name", strings.HasPrefix(url, "https://sidecar.example:7434/console/#login="), true)
 	for host, want := range map[string]int{"sidecar.example:7434": 200, "a.pods.example": 200, "other.example:7434": 403} {
 		response := httptest.NewRecorder()

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"strings"
@@ -21,13 +20,19 @@ const (
 )
 
 func (c *Console) inbox(r *request) (any, error) {
-	ids, err := c.o.Store.Approvals.PendingIDs(r.Context(), maxPending+1)
+	listed, err := c.o.Store.Approvals.Pending(r.Context(), maxPending+1)
+	var ids []string
+	for _, l := range listed {
+		if _, err := c.o.Chain.Escalation(r.Context(), r.actor, l.ID); err == nil {
+			ids = append(ids, l.ID)
+		}
+	}
 	unresolved, unresolvedErr := c.unresolved(r)
 	return object{"unresolved": unresolved, "pending": ids[:min(len(ids), maxPending)], "more": len(ids) > maxPending, "workspace": c.o.Workspace}, errors.Join(err, unresolvedErr)
 }
 
 func (c *Console) escalation(r *request) (any, error) {
-	e, err := c.o.Store.Approvals.Escalation(r.Context(), r.PathValue("id"), true)
+	e, err := c.o.Chain.Escalation(r.Context(), r.actor, r.PathValue("id"))
 	if err != nil {
 		return nil, err
 	}
@@ -85,7 +90,7 @@ func (c *Console) decide(r *request) (any, error) {
 	}
 	e, _, err := c.o.Chain.Decide(r.Context(), m.GetEscalationId(), approval.Decision{
 		Approve: body.Decision != "deny", Scope: m.GetScope(), Reach: wire.FromReach(m.GetReach()), Reason: m.GetReason(),
-		By: cmp.Or(r.operator, "operator") + " (console)",
+		By: r.decider(),
 	})
 	if err != nil {
 		return nil, err
@@ -109,7 +114,7 @@ func (c *Console) grants(r *request) (any, error) {
 func (c *Console) revoke(r *request) (any, error) {
 	err := c.o.Store.Approvals.Revoke(r.Context(), r.PathValue("id"))
 	if err == nil {
-		c.o.Log.InfoContext(r.Context(), "grant revoked", "grant", r.PathValue("id"), "by", r.operator)
+		c.o.Log.InfoContext(r.Context(), "grant revoked", "grant", r.PathValue("id"), "by", r.actor.String())
 	}
 	return object{}, err
 }

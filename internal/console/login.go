@@ -12,12 +12,14 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/approval"
 )
 
 const (
 	linkLife  = 5 * time.Minute
 	loginLife = 12 * time.Hour
-	// maxPasses bounds the unused links, and the logins. One more ends the oldest.
+	// maxPasses bounds the unused links, and the logins, of the operator and of each approver. One more ends the oldest.
 	maxPasses = 64
 )
 
@@ -29,51 +31,63 @@ type passes struct {
 }
 
 type pass struct {
-	digest   [sha256.Size]byte
-	operator string
-	expires  time.Time
+	digest  [sha256.Size]byte
+	holder  holder
+	expires time.Time
 }
 
-func (p *passes) issue(operator string, now time.Time) (secret string, expires time.Time) {
+// A holder is whom a pass stands for.
+type holder struct {
+	approval.Actor
+	// valid reports whether the token that the pass was made with still counts.
+	valid func() bool
+}
+
+func (p *passes) issue(h holder, now time.Time) (secret string, expires time.Time) {
 	secret, expires = rand.Text(), now.Add(p.life)
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.all = append(p.all, pass{sha256.Sum256([]byte(secret)), operator, expires})
-	p.all = p.all[max(len(p.all)-maxPasses, 0):]
+	p.all = append(p.all, pass{sha256.Sum256([]byte(secret)), h, expires})
+	// An approver ends only passes of their own, and the operator none of an approver's.
+	rival := func(q pass) bool { return q.holder.Approver == h.Approver && (!h.Approver || q.holder.Name == h.Name) }
+	if rivals := slices.DeleteFunc(slices.Clone(p.all), func(q pass) bool { return !rival(q) }); len(rivals) > maxPasses {
+		oldest := slices.IndexFunc(p.all, rival)
+		p.all = slices.Delete(p.all, oldest, oldest+1)
+	}
 	return secret, expires
 }
 
 func (p *passes) index(secret string, now time.Time) int {
 	digest := sha256.Sum256([]byte(secret))
-	return slices.IndexFunc(p.all, func(q pass) bool { return q.digest == digest && now.Before(q.expires) })
+	return slices.IndexFunc(p.all, func(q pass) bool { return q.digest == digest && now.Before(q.expires) && q.holder.valid() })
 }
 
-func (p *passes) holder(secret string, now time.Time) (operator string, ok bool) {
+func (p *passes) holder(secret string, now time.Time) (h holder, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if i := p.index(secret, now); i >= 0 {
-		return p.all[i].operator, true
+		return p.all[i].holder, true
 	}
-	return "", false
+	return h, false
 }
 
 // spend is holder, after which the secret is void.
-func (p *passes) spend(secret string, now time.Time) (operator string, ok bool) {
+func (p *passes) spend(secret string, now time.Time) (h holder, ok bool) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	i := p.index(secret, now)
 	if i < 0 {
-		return "", false
+		return h, false
 	}
-	operator = p.all[i].operator
+	h = p.all[i].holder
 	p.all = slices.Delete(p.all, i, i+1)
-	return operator, true
+	return h, true
 }
 
 // Link returns a URL that logs one browser in. Decisions made there are recorded under the
-// operator's name. The secret is in the fragment, so fetching a preview of the link does not spend it.
-func (c *Console) Link(operator string) (link string, expires time.Time) {
-	secret, expires := c.links.issue(operator, c.o.Now())
+// actor's name. The secret is in the fragment, so fetching a preview of the link does not spend it.
+func (c *Console) Link(by approval.Actor, valid func() bool) (link string, expires time.Time) {
+	secret, expires := c.links.issue(holder{by, valid}, c.o.Now())
 	return c.base.Scheme + "://" + net.JoinHostPort(c.host(), c.base.Port()) + Path + "#login=" + secret, expires
 }
 
@@ -117,12 +131,12 @@ func (c *Console) login(r *http.Request) (any, error) {
 	if err := decode(r, &body); err != nil {
 		return nil, err
 	}
-	operator, ok := c.links.spend(body.Secret, c.o.Now())
+	h, ok := c.links.spend(body.Secret, c.o.Now())
 	if !ok {
 		return nil, errLinkSpent
 	}
-	c.o.Log.InfoContext(r.Context(), "console login", "operator", operator, "from", r.RemoteAddr)
-	token, _ := c.logins.issue(operator, c.o.Now())
+	c.o.Log.InfoContext(r.Context(), "console login", "operator", h.String(), "from", r.RemoteAddr)
+	token, _ := c.logins.issue(h, c.o.Now())
 	return object{"token": token}, nil
 }
 

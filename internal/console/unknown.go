@@ -1,8 +1,8 @@
 package console
 
 import (
-	"cmp"
 	"fmt"
+	"slices"
 
 	"buf.build/go/protovalidate"
 
@@ -15,13 +15,19 @@ import (
 func (c *Console) unresolved(r *request) (ids []string, err error) {
 	err = c.o.Store.Journal.Unresolved(r.Context(), func(id tool.ExecutionID, _ string) bool {
 		ids = append(ids, string(id))
-		return len(ids) < maxPending
+		return r.actor.Approver || len(ids) < maxPending
 	})
-	return ids, err
+	if r.actor.Approver {
+		ids = slices.DeleteFunc(ids, func(id string) bool {
+			_, err := c.o.Chain.Call(r.Context(), r.actor, tool.ExecutionID(id))
+			return err != nil
+		})
+	}
+	return ids[:min(len(ids), maxPending)], err
 }
 
 func (c *Console) unknown(r *request) (any, error) {
-	call, err := c.o.Store.Journal.Call(r.Context(), tool.ExecutionID(r.PathValue("id")))
+	call, err := c.o.Chain.Call(r.Context(), r.actor, tool.ExecutionID(r.PathValue("id")))
 	if err != nil {
 		return nil, err
 	}
@@ -60,8 +66,8 @@ func (c *Console) resolve(r *request) (any, error) {
 	if err := protovalidate.Validate(m); err != nil {
 		return nil, fmt.Errorf("%w: %w", errBadRequest, err)
 	}
-	call, err := c.o.Chain.Resolve(r.Context(), tool.ExecutionID(m.GetExecutionId()), &pb.Resolution{
-		Outcome: m.GetOutcome(), Text: m.GetText(), Reason: m.GetReason(), DecidedBy: cmp.Or(r.operator, "operator") + " (console)",
+	call, err := c.o.Chain.ResolveAs(r.Context(), r.decider(), tool.ExecutionID(m.GetExecutionId()), &pb.Resolution{
+		Outcome: m.GetOutcome(), Text: m.GetText(), Reason: m.GetReason(),
 	})
 	return object{"outcome": settled(call)}, err
 }

@@ -63,13 +63,14 @@ type Daemon struct {
 	Builder   *build.Builder
 	WASM      *wasm.Manager
 
-	options Options
-	log     *slog.Logger
-	config  *config.Config
-	secrets *secret.Set
-	guard   *egress.Guard
-	catalog *catalog.Catalog
-	chain   *interceptor.Chain
+	options   Options
+	log       *slog.Logger
+	config    *config.Config
+	secrets   *secret.Set
+	guard     *egress.Guard
+	approvers approverTokens
+	catalog   *catalog.Catalog
+	chain     *interceptor.Chain
 	// handlers is filled in step by step, and the server is made of it last.
 	handlers     server.Options
 	server       *server.Server
@@ -95,12 +96,14 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 	d := &Daemon{options: o, log: o.Log}
 	d.life, d.end = context.WithCancel(context.WithoutCancel(ctx))
 	for _, step := range []func() error{
-		d.readConfig,    // first, so that a broken config touches no state
-		d.takeState,     // locks the folder before anything is written to it, and reads the tokens
-		d.loadSecrets,   // before any step hands the logger on, so that all logs are redacted
-		d.followTokens,  // after the secrets, to which it adds, and before any step hands the tokens on
-		d.raiseGuard,    // before the tools that dial
-		d.openStore,     // before the chain, so that it closes after the last call
+		d.readConfig,      // first, so that a broken config touches no state
+		d.takeState,       // locks the folder before anything is written to it, and reads the tokens
+		d.loadSecrets,     // before any step hands the logger on, so that all logs are redacted
+		d.followTokens,    // after the secrets, to which it adds, and before any step hands the tokens on
+		d.followApprovers, // after the tokens, which theirs must differ from
+		d.raiseGuard,      // before the tools that dial
+		d.openStore,       // before the chain, so that it closes after the last call
+		d.startWebhook,
 		d.listenHTTP,    // before the steps that add routes, which need its URL
 		d.linkChain,     // makes the catalog in which the next steps register
 		d.addShellTools, // makes the sandbox, which the file, WASM and build tools use
@@ -150,6 +153,9 @@ func (d *Daemon) loadConfig() (*config.Config, error) {
 	if err == nil && d.options.EditConfig != nil {
 		d.options.EditConfig(c)
 	}
+	if err == nil {
+		err = c.Chain.Approval.Webhook.Ready()
+	}
 	return c, err
 }
 
@@ -181,7 +187,10 @@ func (d *Daemon) takeState() (err error) {
 }
 
 func (d *Daemon) openStore() (err error) {
-	d.Store, err = store.Open(d.life, store.Options{Settings: d.config.Store, Path: d.Dir.Path("sidecar.db"), Secrets: d.secrets, Now: d.options.Now, Log: d.log})
+	d.Store, err = store.Open(d.life, store.Options{
+		Settings: d.config.Store, Path: d.Dir.Path("sidecar.db"), Secrets: d.secrets, Announce: d.config.Chain.Approval.Webhook != nil,
+		Now: d.options.Now, Log: d.log,
+	})
 	if err == nil {
 		d.onClose(d.Store.Close)
 	}

@@ -24,6 +24,7 @@ func Scratch(ctx context.Context, o Options, f func(*Daemon) error) error {
 	edit := o.EditConfig
 	o.StateDir, o.EditConfig = dir, func(c *config.Config) {
 		c.Store.URL, c.LoginState = sqldb.URL{}, usual
+		c.Chain.Approval.Webhook = nil
 		if edit != nil {
 			edit(c)
 		}

@@ -17,6 +17,9 @@ func (d *Daemon) loadSecrets() error {
 
 func (d *Daemon) applySecrets(c *config.Config) {
 	d.secrets.Add(c.Egress.Proxy.Password(), c.Store.URL.Password())
+	if hook := c.Chain.Approval.Webhook; hook != nil {
+		d.secrets.AddEnv(hook.SecretEnv)
+	}
 	for _, warning := range d.secrets.Load(c.Secrets) {
 		d.log.Warn(warning)
 	}

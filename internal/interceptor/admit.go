@@ -49,8 +49,8 @@ func (c *Chain) begin(ctx context.Context, p *pass) *tool.Result {
 	spend := p.spend
 	spend.MayWrite, spend.Claim, spend.Budgets = p.MayWrite(), p.claim, budgetsOf(p)
 	p.EffectID = c.effectID(p)
-	if p.Grant != nil {
-		spend.Charges = append(spend.Charges, c.Store.Approvals.Use(p.Grant.ID, p.ExecutionID))
+	for _, g := range p.grants() {
+		spend.Charges = append(spend.Charges, c.Store.Approvals.Use(g.ID, p.ExecutionID))
 	}
 	if approved := c.approvedValues(p); approved != nil {
 		spend.Charges = append(spend.Charges, approved)
@@ -70,7 +70,7 @@ func (c *Chain) begin(ctx context.Context, p *pass) *tool.Result {
 
 // lostRaces are the store's refusals of a call that another overtook after decide had looked. The next
 // pass sees why.
-var lostRaces = []error{journal.ErrKeyTaken, journal.ErrRepeat, effects.ErrTaken, quotas.ErrOver, approvals.ErrGrantGone}
+var lostRaces = []error{journal.ErrKeyTaken, journal.ErrRepeat, effects.ErrTaken, quotas.ErrOver, approvals.ErrGrantGone, approvals.ErrDeniedMeanwhile}
 
 // storeRefusal is the result of a call that the store turned away, or could not record.
 func storeRefusal(p *pass, err error) *tool.Result {

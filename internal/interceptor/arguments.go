@@ -13,6 +13,11 @@ func (c *Chain) arguments(ctx context.Context, p *pass, next handler) *tool.Resu
 		return tool.Refuse(err)
 	}
 	p.Arguments, p.repairs = value, append(p.repairs, repairs...)
+	return inspect(ctx, p, next)
+}
+
+// inspect lets the tool say what the call's arguments need.
+func inspect(ctx context.Context, p *pass, next handler) *tool.Result {
 	if inspector, ok := p.entry.Tool.(tool.Inspector); ok {
 		traits, err := inspector.Inspect(&p.Call)
 		if err != nil {

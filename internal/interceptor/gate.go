@@ -36,10 +36,11 @@ func (c *Chain) gate(ctx context.Context, p *pass, next handler) *tool.Result {
 	if refusal := c.judge(ctx, p); refusal != nil {
 		return tool.Refuse(refusal)
 	}
-	if len(p.reasons) > 0 {
-		if result := c.approve(ctx, p); result != nil {
-			return result
-		}
+	if result := c.approve(ctx, p); result != nil {
+		return result
+	}
+	if p.Grant != nil && p.Grant.Patch != "" && !p.edit.rests(p.Grant) {
+		return c.runEdited(ctx, p, next)
 	}
 	result := next(ctx, p)
 	result.Escalation = c.approvalOf(ctx, p)

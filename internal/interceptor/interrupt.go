@@ -61,6 +61,14 @@ func (c *Chain) Interrupt(ctx context.Context, session, key string) (err error) 
 	if key != "" {
 		err = c.Store.Journal.CloseKey(ctx, session, key)
 	}
+	c.cancel(session, key)
+	if key == "" || err != nil {
+		return err
+	}
+	return c.Store.Approvals.CloseKey(ctx, session, key)
+}
+
+func (c *Chain) cancel(session, key string) {
 	c.running.mu.Lock()
 	defer c.running.mu.Unlock()
 	for t := range c.running.bySession[session] {
@@ -68,7 +76,6 @@ func (c *Chain) Interrupt(ctx context.Context, session, key string) (err error) 
 			t.cancel(errInterrupted)
 		}
 	}
-	return err
 }
 
 // Stop skips new calls and waits for those under way. When ctx ends it cancels them, and returns

@@ -189,6 +189,8 @@ func (p *pass) record(result *tool.Result) journal.Record {
 		Planning:        p.Session.Planning,
 		ReadOnly:        !p.MayWrite(),
 		GatedBy:         slices.Clone(p.gatedBy),
+		Paths:           slices.Clone(p.Traits.Meaning.Paths),
+		Unconfined:      p.Traits.Shell != nil && !p.sandboxed(),
 		ShadowDecisions: wire.Each(p.shadows, shadowDecision),
 	}
 	if p.EffectID != "" && p.MayWrite() {

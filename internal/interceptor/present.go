@@ -85,7 +85,7 @@ func (p *pass) identify(r *tool.Result) *tool.Result {
 func (c *Chain) dress(p *pass, r *tool.Result) *tool.Result {
 	p.identify(r)
 	r.Attempts, r.Duration = max(r.Attempts, 1), c.Now().Sub(p.start)
-	r.Text = p.clean(r.Text)
+	r.Text = p.clean(p.withEditNote(r))
 	if r.Error != nil {
 		r.Error.Message, r.LastCategory = p.clean(r.Error.Message), r.Error.Category
 	}

@@ -54,6 +54,9 @@ type run struct {
 	children   atomic.Int64
 	childWrote atomic.Bool
 
+	// replacements counts the escalations that were replaced while the call waited for them.
+	replacements int
+
 	latest *pass
 }
 
@@ -74,6 +77,8 @@ type pass struct {
 	// quotas that grant must have been given in view of.
 	guarded    bool
 	overQuotas string
+	// edit is set once an approver's edit has taken the place of the model's arguments.
+	edit *edit
 	// assumedApproved stands in for a grant where a call is only assumed to have run.
 	assumedApproved bool
 	// unvouched holds the values for which flow asks.

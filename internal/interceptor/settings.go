@@ -12,15 +12,16 @@ import (
 
 // Settings are the parts of the config that the chain reads for each call, and that may be reloaded.
 type Settings struct {
-	Limits   limit.Settings    `yaml:"limits"`
-	Policy   policy.Policy     `yaml:"policy"`
-	Approval approval.Settings `yaml:"approval"`
-	Effects  effect.Settings   `yaml:"effects"`
-	Quotas   limit.Quotas      `yaml:"quotas"`
-	Flow     flow.Settings     `yaml:"flow"`
-	Retry    tool.Retry        `yaml:"retry"`
-	Breaker  breaker.Settings  `yaml:"breaker"`
-	Output   OutputSettings    `yaml:"output"`
+	Limits    limit.Settings     `yaml:"limits"`
+	Policy    policy.Policy      `yaml:"policy"`
+	Approval  approval.Settings  `yaml:"approval"`
+	Approvers approval.Approvers `yaml:"approvers"`
+	Effects   effect.Settings    `yaml:"effects"`
+	Quotas    limit.Quotas       `yaml:"quotas"`
+	Flow      flow.Settings      `yaml:"flow"`
+	Retry     tool.Retry         `yaml:"retry"`
+	Breaker   breaker.Settings   `yaml:"breaker"`
+	Output    OutputSettings     `yaml:"output"`
 	// Repair lets faulty names and arguments with one faithful reading run.
 	Repair bool `yaml:"repair"`
 }

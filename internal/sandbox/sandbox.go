@@ -24,7 +24,9 @@ type Options struct {
 	Dir string
 	// Hidden and ReadOnly are the sidecar's own files. No grant opens them.
 	Hidden, ReadOnly []string
-	Guard            *egress.Guard
+	// HiddenLater, if set, gives more of them, which a reload may change.
+	HiddenLater func() []string
+	Guard       *egress.Guard
 	// Redact masks the sidecar's secrets. A variable that holds one is given to no command.
 	Redact func(string) string
 	Log    *slog.Logger

@@ -102,7 +102,11 @@ func (s *Sandbox) closedNow(root string, atStart rules.List, hide, protect []str
 }
 
 func (s *Sandbox) ownNow(root string) rules.List {
-	return s.closedNow(root, s.fixed().own, s.o.Hidden, s.o.ReadOnly)
+	hidden := s.o.Hidden
+	if s.o.HiddenLater != nil {
+		hidden = slices.Concat(hidden, s.o.HiddenLater())
+	}
+	return s.closedNow(root, s.fixed().own, hidden, s.o.ReadOnly)
 }
 
 func (s *Sandbox) credentialsNow(root string) rules.List {

@@ -28,11 +28,11 @@ func Message[M proto.Message](s *Scope, message M) Redacted[M] {
 // redactField redacts the text of a field with this name.
 func (s *Scope) redactField(name protoreflect.Name, value string) string {
 	switch name {
-	case "id", "execution_id", "parent_execution_id", "escalation_id", "grant_id", "effect_id", "session_id", "principal", "idempotency_key", "tool":
+	case "id", "execution_id", "parent_execution_id", "escalation_id", "grant_id", "replaces", "approver", "effect_id", "session_id", "principal", "idempotency_key", "tool":
 		return value // The store finds records by these. No model or tool writes them.
 	case "call_id", "turn_id", "labels", "tool_host_id", "decided_by", "gated_by", "name", "decision", "decision_reason":
 		return s.set.Redact(value) // A model must not be able to hide these by calling them a password.
-	case "arguments":
+	case "arguments", "arguments_patch":
 		return s.RedactArguments(value)
 	case "raw_arguments":
 		return s.Guessing(value).RedactArguments(value)

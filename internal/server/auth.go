@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/peer"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/approval"
 )
 
 // Role is what a caller may do. Each role may do all that a lower one may.
@@ -31,23 +32,25 @@ var roles = map[string]Role{
 	"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo":      Agent,
 	"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": Agent,
 
-	pb.SidecarService_ExecuteTool_FullMethodName:   Agent,
-	pb.SidecarService_ParseCalls_FullMethodName:    Agent,
-	pb.SidecarService_CheckTool_FullMethodName:     Agent,
-	pb.SidecarService_ListTools_FullMethodName:     Agent,
-	pb.SidecarService_ServeTools_FullMethodName:    Agent,
-	pb.SidecarService_GetCall_FullMethodName:       Agent,
-	pb.SidecarService_ListCalls_FullMethodName:     Agent,
-	pb.SidecarService_ExecuteBatch_FullMethodName:  Agent,
-	pb.SidecarService_Interrupt_FullMethodName:     Agent,
-	pb.SidecarService_StreamBuild_FullMethodName:   Agent,
-	pb.SidecarService_RecordContext_FullMethodName: Agent,
-	pb.SidecarService_CloseSession_FullMethodName:  Agent,
-	pb.SidecarService_GetEscalation_FullMethodName: Agent,
+	pb.SidecarService_ExecuteTool_FullMethodName:        Agent,
+	pb.SidecarService_ParseCalls_FullMethodName:         Agent,
+	pb.SidecarService_CheckTool_FullMethodName:          Agent,
+	pb.SidecarService_ListTools_FullMethodName:          Agent,
+	pb.SidecarService_ServeTools_FullMethodName:         Agent,
+	pb.SidecarService_GetCall_FullMethodName:            Agent,
+	pb.SidecarService_ListCalls_FullMethodName:          Agent,
+	pb.SidecarService_ExecuteBatch_FullMethodName:       Agent,
+	pb.SidecarService_Interrupt_FullMethodName:          Agent,
+	pb.SidecarService_StreamBuild_FullMethodName:        Agent,
+	pb.SidecarService_RecordContext_FullMethodName:      Agent,
+	pb.SidecarService_CloseSession_FullMethodName:       Agent,
+	pb.SidecarService_GetEscalation_FullMethodName:      Agent,
+	pb.SidecarService_WithdrawEscalation_FullMethodName: Agent,
 
 	pb.SidecarService_ApproveEscalation_FullMethodName:  Operator,
 	pb.SidecarService_ListEscalations_FullMethodName:    Operator,
 	pb.SidecarService_WatchEscalations_FullMethodName:   Operator,
+	pb.SidecarService_LiftDenial_FullMethodName:         Operator,
 	pb.SidecarService_ListGrants_FullMethodName:         Operator,
 	pb.SidecarService_InstallTool_FullMethodName:        Operator,
 	pb.SidecarService_RemoveTool_FullMethodName:         Operator,
@@ -59,32 +62,96 @@ var roles = map[string]Role{
 	pb.SidecarService_CreateConsoleLink_FullMethodName:  Operator,
 }
 
-// Tokens are the bearer tokens of the two roles.
+// forApprovers holds all that an approver's token opens. Each handler keeps to what is the approver's.
+var forApprovers = map[string]bool{
+	pb.SidecarService_ApproveEscalation_FullMethodName: true,
+	pb.SidecarService_GetEscalation_FullMethodName:     true,
+	pb.SidecarService_ListEscalations_FullMethodName:   true,
+	pb.SidecarService_WatchEscalations_FullMethodName:  true,
+	pb.SidecarService_ResolveCall_FullMethodName:       true,
+	pb.SidecarService_GetCall_FullMethodName:           true,
+	pb.SidecarService_ListCalls_FullMethodName:         true,
+	pb.SidecarService_CreateConsoleLink_FullMethodName: true,
+}
+
+// Tokens are the bearer tokens of the two roles, and of the approvers.
 type Tokens struct {
 	Agent, Operator string
 	// Latest, if set, gives the tokens that have replaced these. It is asked at every request.
 	Latest func() Tokens
+	// Approvers, if set, gives each approver's token by name. It is asked about every other token.
+	Approvers func() map[string]string
 }
 
 func (t Tokens) current() Tokens {
 	if t.Latest == nil {
 		return t
 	}
-	return t.Latest()
+	latest := t.Latest()
+	latest.Approvers = t.Approvers
+	return latest
+}
+
+func bears(authorization, want string) bool {
+	scheme, token, _ := strings.Cut(authorization, " ")
+	return strings.EqualFold(scheme, "bearer") && want != "" && subtle.ConstantTimeCompare([]byte(strings.TrimSpace(token)), []byte(want)) == 1
+}
+
+// approverOf returns the name of the approver whose token an Authorization header holds, or "".
+func (t Tokens) approverOf(authorization string) string {
+	if t.Approvers != nil {
+		for name, token := range t.Approvers() {
+			if bears(authorization, token) {
+				return name
+			}
+		}
+	}
+	return ""
+}
+
+// An approver is a caller with an approver's token.
+type approver struct {
+	name string
+	// valid reports whether that token is still theirs.
+	valid func() bool
+}
+
+type approverKey struct{}
+
+// actor is whoever made the RPC. Only the operator may claim a name.
+func actor(ctx context.Context, claimed string) approval.Actor {
+	if a, ok := ctx.Value(approverKey{}).(approver); ok {
+		return approval.Actor{Name: a.name, Approver: true}
+	}
+	return approval.Actor{Name: claimed}
+}
+
+// stillValid reports whether the approver who made the RPC, if one did, still has that token.
+func stillValid(ctx context.Context) bool {
+	a, ok := ctx.Value(approverKey{}).(approver)
+	return !ok || a.valid()
+}
+
+var errBadToken = fault(codes.Unauthenticated, "BAD_TOKEN", `the token is wrong; send "authorization: Bearer TOKEN" with the agent's, the operator's or an approver's token`)
+
+func (t Tokens) authorizeApprover(ctx context.Context, method, authorization string) (context.Context, error) {
+	name := t.approverOf(authorization)
+	switch {
+	case name == "":
+		return nil, errBadToken
+	case !forApprovers[method]:
+		return nil, fault(codes.PermissionDenied, "NOT_FOR_APPROVERS", "%s is an approver, who can only see and decide escalations and unknown calls", name)
+	}
+	return context.WithValue(ctx, approverKey{}, approver{name, func() bool { return t.approverOf(authorization) == name }}), nil
 }
 
 // RoleOf returns the role that the value of an Authorization header gives: Anyone if it is wrong.
 func (t Tokens) RoleOf(authorization string) Role {
 	t = t.current()
-	scheme, token, _ := strings.Cut(authorization, " ")
-	is := func(want string) bool {
-		return want != "" && subtle.ConstantTimeCompare([]byte(strings.TrimSpace(token)), []byte(want)) == 1
-	}
 	switch {
-	case !strings.EqualFold(scheme, "bearer"):
-	case is(t.Operator):
+	case bears(authorization, t.Operator):
 		return Operator
-	case is(t.Agent):
+	case bears(authorization, t.Agent):
 		return Agent
 	}
 	return Anyone
@@ -113,7 +180,7 @@ func (t Tokens) authorize(ctx context.Context) (context.Context, error) {
 	have := Anyone
 	if header := metadata.ValueFromIncomingContext(ctx, "authorization"); len(header) > 0 {
 		if have = t.RoleOf(header[0]); have == Anyone && need != Anyone {
-			return nil, fault(codes.Unauthenticated, "BAD_TOKEN", `the token is wrong; send "authorization: Bearer TOKEN" with the agent's or the operator's token`)
+			return t.authorizeApprover(ctx, method, header[0])
 		}
 	} else if p, ok := peer.FromContext(ctx); ok && p.LocalAddr != nil && p.LocalAddr.Network() == "unix" {
 		have = Agent

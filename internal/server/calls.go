@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"strings"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
@@ -11,7 +12,7 @@ import (
 )
 
 func (s *service) GetCall(ctx context.Context, req *pb.GetCallRequest) (*pb.GetCallResponse, error) {
-	call, err := s.Store.Journal.Call(ctx, tool.ExecutionID(req.GetExecutionId()))
+	call, err := s.Chain.Call(ctx, actor(ctx, ""), tool.ExecutionID(req.GetExecutionId()))
 	return &pb.GetCallResponse{Call: call}, err
 }
 
@@ -30,6 +31,10 @@ func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.
 		After:       position,
 		Unresolved:  req.GetUnresolved(),
 	}
+	if by := actor(ctx, ""); by.Approver || req.GetPrincipal() != "" || req.GetIdempotencyKey() != "" {
+		filter.Unresolved = filter.Unresolved || by.Approver
+		filter.Keep = func(call *pb.Call) bool { return sentAs(call, req) && s.Chain.SeesCall(ctx, by, call) }
+	}
 	p, newest := newPage[*pb.Call](req.GetPageSize(), 100), position
 	err = s.Store.Journal.Calls(ctx, filter, p.size+1, func(at int64, call *pb.Call) bool {
 		if !p.add(abridge(call)) {
@@ -41,9 +46,18 @@ func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.
 	return &pb.ListCallsResponse{Calls: p.items, NextPageToken: p.next(position), FollowToken: pageToken(newest)}, err
 }
 
+// sentAs reports whether a call has the principal and the key that a request names, if it names them.
+func sentAs(call *pb.Call, req *pb.ListCallsRequest) bool {
+	if want := req.GetPrincipal(); want != "" && want != call.GetPrincipal() {
+		return false
+	}
+	key, want := call.GetIdempotencyKey(), req.GetIdempotencyKey()
+	return want == "" || key == want || strings.HasPrefix(key, want+"#")
+}
+
 func (s *service) ResolveCall(ctx context.Context, req *pb.ResolveCallRequest) (*pb.ResolveCallResponse, error) {
-	call, err := s.Chain.Resolve(ctx, tool.ExecutionID(req.GetExecutionId()), &pb.Resolution{
-		Outcome: req.GetOutcome(), Text: req.GetText(), Reason: req.GetReason(), DecidedBy: req.GetDecidedBy(),
+	call, err := s.Chain.ResolveAs(ctx, actor(ctx, req.GetDecidedBy()), tool.ExecutionID(req.GetExecutionId()), &pb.Resolution{
+		Outcome: req.GetOutcome(), Text: req.GetText(), Reason: req.GetReason(),
 	})
 	if err != nil {
 		return nil, err

@@ -9,11 +9,11 @@ import (
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 )
 
-func (s *service) CreateConsoleLink(_ context.Context, req *pb.CreateConsoleLinkRequest) (*pb.CreateConsoleLinkResponse, error) {
+func (s *service) CreateConsoleLink(ctx context.Context, req *pb.CreateConsoleLinkRequest) (*pb.CreateConsoleLinkResponse, error) {
 	if s.ConsoleLink == nil {
 		return nil, fault(codes.FailedPrecondition, "CONSOLE_OFF",
 			"this sidecar serves no console; start it again with an HTTP address, such as: sidecar serve --http 127.0.0.1:7434")
 	}
-	link, expires := s.ConsoleLink(req.GetOperator())
+	link, expires := s.ConsoleLink(actor(ctx, req.GetOperator()), func() bool { return stillValid(ctx) })
 	return &pb.CreateConsoleLinkResponse{Url: link, ExpireTime: timestamppb.New(expires)}, nil
 }

@@ -23,9 +23,10 @@ import (
 )
 
 var (
-	errPanic     = errors.New("an internal error (panic) ended the RPC; the sidecar's log has the stack")
-	errStopping  = errors.New("the sidecar is shutting down")
-	errPageToken = errors.New("page_token is not one that this RPC returned")
+	errPanic       = errors.New("an internal error (panic) ended the RPC; the sidecar's log has the stack")
+	errStopping    = errors.New("the sidecar is shutting down")
+	errResumeToken = errors.New("resume_token is not one that this store has given")
+	errPageToken   = errors.New("page_token is not one that this RPC returned")
 )
 
 // statuses gives the gRPC status of each error that a handler may return. Any other is INTERNAL.
@@ -39,6 +40,9 @@ var statuses = []struct {
 	{journal.ErrNotUnknown, codes.FailedPrecondition, "CALL_NOT_UNRESOLVED"},
 	{approval.ErrInvalid, codes.InvalidArgument, "INVALID_DECISION"},
 	{approval.ErrDecided, codes.FailedPrecondition, "ESCALATION_NOT_PENDING"},
+	{approval.ErrNotDenied, codes.FailedPrecondition, "ESCALATION_NOT_DENIED"},
+	{approval.ErrForbidden, codes.PermissionDenied, "NOT_THE_APPROVERS"},
+	{errResumeToken, codes.InvalidArgument, "BAD_RESUME_TOKEN"},
 	{hosted.ErrInvalid, codes.InvalidArgument, "INVALID_REGISTRATION"},
 	{hosted.ErrTaken, codes.AlreadyExists, "TOOL_NAME_TAKEN"},
 	{hosted.ErrReplaced, codes.Aborted, "TOOL_HOST_REPLACED"},

@@ -21,6 +21,7 @@ import (
 	"google.golang.org/grpc/reflection"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/store"
@@ -42,8 +43,8 @@ type Options struct {
 	Hosts   *hosted.Hosts
 	Tokens  Tokens
 	Log     *slog.Logger
-	// ConsoleLink makes a login link. It is nil where no console is served.
-	ConsoleLink func(operator string) (url string, expires time.Time)
+	// ConsoleLink makes a link to a login that lasts while valid holds. It is nil where no console is served.
+	ConsoleLink func(by approval.Actor, valid func() bool) (url string, expires time.Time)
 	// Observers see every RPC, inside logging and outside recovery.
 	Observers []Middleware
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/store/effects"
 	"github.com/toolsidecar/toolsidecar/internal/store/exposures"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
+	"github.com/toolsidecar/toolsidecar/internal/store/outbox"
 	"github.com/toolsidecar/toolsidecar/internal/store/quotas"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 )
@@ -22,6 +23,7 @@ var expiries = slices.Concat(
 	journal.Expiries,
 	exposures.Expiries,
 	approvals.Expiries,
+	outbox.Expiries,
 )
 
 // Prune drops what is older than the retention time, and then more while the store is over its size cap.

@@ -14,6 +14,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/store/effects"
 	"github.com/toolsidecar/toolsidecar/internal/store/exposures"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
+	"github.com/toolsidecar/toolsidecar/internal/store/outbox"
 	"github.com/toolsidecar/toolsidecar/internal/store/quotas"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 )
@@ -53,8 +54,10 @@ type Options struct {
 	Path string
 	// Secrets are redacted from what the operator stores.
 	Secrets *secret.Set
-	Now     func() time.Time
-	Log     *slog.Logger
+	// Announce switches the outbox on from the start, so that it has the calls that a crash left open.
+	Announce bool
+	Now      func() time.Time
+	Log      *slog.Logger
 }
 
 // Store is safe for concurrent use.
@@ -64,6 +67,7 @@ type Store struct {
 	Effects   *effects.Effects
 	Quotas    *quotas.Quotas
 	Exposures *exposures.Exposures
+	Outbox    *outbox.Outbox
 
 	Options
 	db *sqldb.DB
@@ -82,11 +86,13 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 		return nil, err
 	}
 	s := &Store{Options: o, db: db}
-	s.Approvals = approvals.New(db, o.Secrets, o.Now)
+	s.Outbox = outbox.New(db, o.Now)
+	s.Outbox.Switch(o.Announce)
+	s.Approvals = approvals.New(db, o.Secrets, o.Now, s.Outbox.AddEscalation)
 	s.Effects = effects.New(db, o.Now)
 	s.Quotas = quotas.New(db, o.Now)
 	s.Exposures = exposures.New(db, o.Now)
-	s.Journal = journal.New(db, o.Now, o.Log, effects.Refund, quotas.Refund, approvals.Refund)
+	s.Journal = journal.New(db, o.Now, o.Log, s.Outbox.AddUnknown, effects.Refund, quotas.Refund, approvals.Refund)
 	if err := s.Journal.CloseOrphans(ctx); err != nil {
 		s.Log.Warn("the store cannot yet close the calls that a crash left open", "error", err)
 		s.orphans = true
@@ -94,6 +100,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	if n, _ := s.Journal.CountUnresolved(ctx); n > 0 {
 		s.Log.Warn("some calls have an unknown outcome; `sidecar history --unresolved` lists them, and `sidecar resolve` settles one", "unresolved", n)
 	}
+	s.Approvals.Wake(ctx)
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.workers.Go(func() { s.Journal.LoadKeys(ctx) })
 	s.every(ctx, time.Second, "save results", s.catchUp)
@@ -102,7 +109,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	if db.Shared() {
 		s.every(ctx, min(o.Lease/5, time.Second), "reach the database", db.RenewLease)
 		s.every(ctx, o.Lease/5, "close the calls of dead sidecars", s.reap)
-		s.workers.Go(func() { db.Listen(ctx, s.Approvals.Wake) })
+		s.workers.Go(func() { db.Listen(ctx, func() { s.Approvals.Wake(ctx) }) })
 	}
 	return s, nil
 }

@@ -1,6 +1,7 @@
 package tool
 
 import (
+	"context"
 	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
@@ -16,6 +17,37 @@ const (
 	Denied   = pb.EscalationState_ESCALATION_STATE_DENIED
 	Expired  = pb.EscalationState_ESCALATION_STATE_EXPIRED
 )
+
+// End is why an escalation has expired.
+type End = pb.EscalationEnd
+
+// The ends that do not come with time. The contract describes them.
+const (
+	Withdrawn   = pb.EscalationEnd_ESCALATION_END_WITHDRAWN
+	NotNeeded   = pb.EscalationEnd_ESCALATION_END_NOT_NEEDED
+	Replaced    = pb.EscalationEnd_ESCALATION_END_REPLACED
+	Interrupted = pb.EscalationEnd_ESCALATION_END_INTERRUPTED
+	Lifted      = pb.EscalationEnd_ESCALATION_END_LIFTED
+)
+
+// MaxPreviewBytes bounds the text of a Preview.
+const MaxPreviewBytes = 32 << 10
+
+// A Previewer is a Tool that can tell an approver what a call will change.
+type Previewer interface {
+	// Preview runs only for a call that needs approval, and changes nothing.
+	Preview(context.Context, *Call) Preview
+}
+
+// Preview is what a call would do to the world as it is now.
+type Preview struct {
+	// Text words it, with secrets redacted. It is called only if somebody is asked, and may be nil.
+	Text func() string
+	// State identifies what Text was made from. A grant for the exact call does not outlast a change in it.
+	State string
+	// NoChange says that the call would leave all as it is, so that any State will do.
+	NoChange bool
+}
 
 // Scope is how long an approval lasts.
 type Scope = pb.GrantScope
@@ -43,6 +75,10 @@ type Escalation struct {
 	DecidedBy          string
 	DecisionReason     string
 	Scope              Scope
+	Preview            string
+	Patch              string
+	End                End
+	Replaces           string
 }
 
 // Grant is an operator's approval.
@@ -57,7 +93,13 @@ type Grant struct {
 	Definition string
 	// Digest identifies the exact call that was approved.
 	Digest string
-	Reach  Reach
+	// Seen identifies the State of the Preview that the approver was shown, if there was one.
+	Seen  string
+	Reach Reach
+	// Patch is the approver's edit of the arguments, a JSON merge patch.
+	Patch string
+	// Approver is empty for a grant of the operator's.
+	Approver string
 	// Expires is zero for a standing grant.
 	Created, Expires time.Time
 	DecidedBy        string

@@ -104,6 +104,8 @@ type Call struct {
 	Traits    Traits
 	// Grant is set if the call runs by the operator's approval.
 	Grant *Grant
+	// Previewed, if set, is the State of the Preview that the grant rests on. The tool does not act in another.
+	Previewed string
 	// Attempt counts tries from 1, and MaxAttempts is how many there may be.
 	Attempt, MaxAttempts int
 }

@@ -32,6 +32,10 @@ func Escalation(e *tool.Escalation) *pb.Escalation {
 		DecidedBy:          e.DecidedBy,
 		DecisionReason:     e.DecisionReason,
 		Scope:              e.Scope,
+		Preview:            e.Preview,
+		ArgumentsPatch:     e.Patch,
+		End:                e.End,
+		Replaces:           e.Replaces,
 	}
 }
 
@@ -56,6 +60,10 @@ func FromEscalation(e *pb.Escalation) *tool.Escalation {
 		DecidedBy:          e.GetDecidedBy(),
 		DecisionReason:     e.GetDecisionReason(),
 		Scope:              e.GetScope(),
+		Preview:            e.GetPreview(),
+		Patch:              e.GetArgumentsPatch(),
+		End:                e.GetEnd(),
+		Replaces:           e.GetReplaces(),
 	}
 }
 
@@ -66,7 +74,7 @@ func Grant(g *tool.Grant) *pb.Grant {
 	}
 	out := &pb.Grant{
 		Id: g.ID, EscalationId: g.EscalationID, Scope: g.Scope, SessionId: g.Session, Principal: g.Principal, Tool: g.Tool,
-		CreateTime: Time(g.Created), ExpireTime: Time(g.Expires), DecidedBy: g.DecidedBy,
+		CreateTime: Time(g.Created), ExpireTime: Time(g.Expires), DecidedBy: g.DecidedBy, ArgumentsPatch: g.Patch, Approver: g.Approver,
 	}
 	if g.Reach.Widened() {
 		out.Reach = &pb.GrantReach{WholeTool: g.Reach.WholeTool, CommandPrefix: slices.Clone(g.Reach.CommandPrefix), LeaveGuard: g.Reach.LeaveGuard}
@@ -79,7 +87,7 @@ func FromGrant(g *pb.Grant) *tool.Grant {
 	return &tool.Grant{
 		ID: g.GetId(), EscalationID: g.GetEscalationId(), Scope: g.GetScope(), Session: g.GetSessionId(), Principal: g.GetPrincipal(),
 		Tool: g.GetTool(), Reach: FromReach(g.GetReach()), Created: FromTime(g.GetCreateTime()), Expires: FromTime(g.GetExpireTime()),
-		DecidedBy: g.GetDecidedBy(),
+		DecidedBy: g.GetDecidedBy(), Patch: g.GetArgumentsPatch(), Approver: g.GetApprover(),
 	}
 }
 

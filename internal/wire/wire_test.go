@@ -19,7 +19,7 @@ import (
 var notKept = []string{
 	"Result.Fault", "Output.Gist", "Error.Delivery", "Error.Final", // They steer the chain.
 	"Session.Credentials", "Session.HoldRepeats", "Session.Allowed", "Session.Disabled", // They hold for one request.
-	"Grant.Definition", "Grant.Digest", // The store has columns for them.
+	"Grant.Definition", "Grant.Digest", "Grant.Seen", // The store has columns for them.
 }
 
 // A filler gives each field a value of its own, so that two fields that are mixed up differ too.

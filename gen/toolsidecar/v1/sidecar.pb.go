@@ -303,7 +303,7 @@ const (
 	EscalationState_ESCALATION_STATE_PENDING     EscalationState = 1
 	EscalationState_ESCALATION_STATE_APPROVED    EscalationState = 2
 	EscalationState_ESCALATION_STATE_DENIED      EscalationState = 3
-	// Nobody decided in time, or the session was closed first.
+	// It no longer counts. Escalation.end says why.
 	EscalationState_ESCALATION_STATE_EXPIRED EscalationState = 4
 )
 
@@ -352,6 +352,71 @@ func (EscalationState) EnumDescriptor() ([]byte, []int) {
 	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{4}
 }
 
+// Why an escalation is EXPIRED.
+type EscalationEnd int32
+
+const (
+	// Nobody decided in time, or the session was closed first.
+	EscalationEnd_ESCALATION_END_UNSPECIFIED EscalationEnd = 0
+	// The agent took it back.
+	EscalationEnd_ESCALATION_END_WITHDRAWN EscalationEnd = 1
+	// Its call was let through without it, as by a wider grant.
+	EscalationEnd_ESCALATION_END_NOT_NEEDED EscalationEnd = 2
+	// A new escalation stands for its call, whose tool or file has changed.
+	EscalationEnd_ESCALATION_END_REPLACED EscalationEnd = 3
+	// Each key under which its call was sent has been interrupted.
+	EscalationEnd_ESCALATION_END_INTERRUPTED EscalationEnd = 4
+	// It was denied, and the denial was lifted.
+	EscalationEnd_ESCALATION_END_LIFTED EscalationEnd = 5
+)
+
+// Enum value maps for EscalationEnd.
+var (
+	EscalationEnd_name = map[int32]string{
+		0: "ESCALATION_END_UNSPECIFIED",
+		1: "ESCALATION_END_WITHDRAWN",
+		2: "ESCALATION_END_NOT_NEEDED",
+		3: "ESCALATION_END_REPLACED",
+		4: "ESCALATION_END_INTERRUPTED",
+		5: "ESCALATION_END_LIFTED",
+	}
+	EscalationEnd_value = map[string]int32{
+		"ESCALATION_END_UNSPECIFIED": 0,
+		"ESCALATION_END_WITHDRAWN":   1,
+		"ESCALATION_END_NOT_NEEDED":  2,
+		"ESCALATION_END_REPLACED":    3,
+		"ESCALATION_END_INTERRUPTED": 4,
+		"ESCALATION_END_LIFTED":      5,
+	}
+)
+
+func (x EscalationEnd) Enum() *EscalationEnd {
+	p := new(EscalationEnd)
+	*p = x
+	return p
+}
+
+func (x EscalationEnd) String() string {
+	return protoimpl.X.EnumStringOf(x.Descriptor(), protoreflect.EnumNumber(x))
+}
+
+func (EscalationEnd) Descriptor() protoreflect.EnumDescriptor {
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[5].Descriptor()
+}
+
+func (EscalationEnd) Type() protoreflect.EnumType {
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[5]
+}
+
+func (x EscalationEnd) Number() protoreflect.EnumNumber {
+	return protoreflect.EnumNumber(x)
+}
+
+// Deprecated: Use EscalationEnd.Descriptor instead.
+func (EscalationEnd) EnumDescriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{5}
+}
+
 // How long an approval lasts.
 type GrantScope int32
 
@@ -393,11 +458,11 @@ func (x GrantScope) String() string {
 }
 
 func (GrantScope) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[5].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[6].Descriptor()
 }
 
 func (GrantScope) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[5]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[6]
 }
 
 func (x GrantScope) Number() protoreflect.EnumNumber {
@@ -406,7 +471,7 @@ func (x GrantScope) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use GrantScope.Descriptor instead.
 func (GrantScope) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{5}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{6}
 }
 
 type ApprovalDecision int32
@@ -442,11 +507,11 @@ func (x ApprovalDecision) String() string {
 }
 
 func (ApprovalDecision) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[6].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[7].Descriptor()
 }
 
 func (ApprovalDecision) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[6]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[7]
 }
 
 func (x ApprovalDecision) Number() protoreflect.EnumNumber {
@@ -455,7 +520,7 @@ func (x ApprovalDecision) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use ApprovalDecision.Descriptor instead.
 func (ApprovalDecision) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{6}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{7}
 }
 
 // Which calls of a batch may run at the same time. Except under ALL, a call that is left waiting
@@ -500,11 +565,11 @@ func (x BatchConcurrency) String() string {
 }
 
 func (BatchConcurrency) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[7].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[8].Descriptor()
 }
 
 func (BatchConcurrency) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[7]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[8]
 }
 
 func (x BatchConcurrency) Number() protoreflect.EnumNumber {
@@ -513,7 +578,7 @@ func (x BatchConcurrency) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BatchConcurrency.Descriptor instead.
 func (BatchConcurrency) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{7}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{8}
 }
 
 // What is built.
@@ -561,11 +626,11 @@ func (x SoftwareType) String() string {
 }
 
 func (SoftwareType) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[8].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[9].Descriptor()
 }
 
 func (SoftwareType) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[8]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[9]
 }
 
 func (x SoftwareType) Number() protoreflect.EnumNumber {
@@ -574,7 +639,7 @@ func (x SoftwareType) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use SoftwareType.Descriptor instead.
 func (SoftwareType) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{8}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{9}
 }
 
 // What it is written in.
@@ -623,11 +688,11 @@ func (x Language) String() string {
 }
 
 func (Language) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[9].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[10].Descriptor()
 }
 
 func (Language) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[9]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[10]
 }
 
 func (x Language) Number() protoreflect.EnumNumber {
@@ -636,7 +701,7 @@ func (x Language) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use Language.Descriptor instead.
 func (Language) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{9}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{10}
 }
 
 // What a build is doing. A failed check leads to FIXING, and from there to BUILDING again.
@@ -700,11 +765,11 @@ func (x BuildPhase) String() string {
 }
 
 func (BuildPhase) Descriptor() protoreflect.EnumDescriptor {
-	return file_toolsidecar_v1_sidecar_proto_enumTypes[10].Descriptor()
+	return file_toolsidecar_v1_sidecar_proto_enumTypes[11].Descriptor()
 }
 
 func (BuildPhase) Type() protoreflect.EnumType {
-	return &file_toolsidecar_v1_sidecar_proto_enumTypes[10]
+	return &file_toolsidecar_v1_sidecar_proto_enumTypes[11]
 }
 
 func (x BuildPhase) Number() protoreflect.EnumNumber {
@@ -713,7 +778,7 @@ func (x BuildPhase) Number() protoreflect.EnumNumber {
 
 // Deprecated: Use BuildPhase.Descriptor instead.
 func (BuildPhase) EnumDescriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{10}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{11}
 }
 
 // Who is calling, and what they may see. These fields can only narrow what the operator allows.
@@ -2003,7 +2068,11 @@ type Call struct {
 	ReadOnly bool `protobuf:"varint,19,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
 	// What made the gate ask or refuse: "policy.rules[2]", "policy.default", a quota's name, "flow",
 	// or "tool" where the tool itself asks.
-	GatedBy       []string `protobuf:"bytes,20,rep,name=gated_by,json=gatedBy,proto3" json:"gated_by,omitempty"`
+	GatedBy []string `protobuf:"bytes,20,rep,name=gated_by,json=gatedBy,proto3" json:"gated_by,omitempty"`
+	// The files that a file tool's call names, with links resolved.
+	Paths []string `protobuf:"bytes,21,rep,name=paths,proto3" json:"paths,omitempty"`
+	// The call's command runs outside the sandbox.
+	Unconfined    bool `protobuf:"varint,22,opt,name=unconfined,proto3" json:"unconfined,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2176,6 +2245,20 @@ func (x *Call) GetGatedBy() []string {
 		return x.GatedBy
 	}
 	return nil
+}
+
+func (x *Call) GetPaths() []string {
+	if x != nil {
+		return x.Paths
+	}
+	return nil
+}
+
+func (x *Call) GetUnconfined() bool {
+	if x != nil {
+		return x.Unconfined
+	}
+	return false
 }
 
 type ShadowDecision struct {
@@ -2598,7 +2681,7 @@ type ResolveCallRequest struct {
 	Text string `protobuf:"bytes,3,opt,name=text,proto3" json:"text,omitempty"`
 	// How this is known, for the record.
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
-	// Who decided, for the record. Unset: "operator".
+	// Who decided, for the record. Unset: "operator". An approver's own name takes its place.
 	DecidedBy     string `protobuf:"bytes,5,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -2961,9 +3044,13 @@ type ListCallsRequest struct {
 	PageSize  int32  `protobuf:"varint,7,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	PageToken string `protobuf:"bytes,8,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// Only calls whose outcome is unknown and has not been settled.
-	Unresolved    bool `protobuf:"varint,9,opt,name=unresolved,proto3" json:"unresolved,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Unresolved bool `protobuf:"varint,9,opt,name=unresolved,proto3" json:"unresolved,omitempty"`
+	// Only calls made for this principal.
+	Principal string `protobuf:"bytes,10,opt,name=principal,proto3" json:"principal,omitempty"`
+	// Only calls sent with this key, and the calls of a batch that was.
+	IdempotencyKey string `protobuf:"bytes,11,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ListCallsRequest) Reset() {
@@ -3059,6 +3146,20 @@ func (x *ListCallsRequest) GetUnresolved() bool {
 	return false
 }
 
+func (x *ListCallsRequest) GetPrincipal() string {
+	if x != nil {
+		return x.Principal
+	}
+	return ""
+}
+
+func (x *ListCallsRequest) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
 type ListCallsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Calls []*Call                `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
@@ -3148,8 +3249,15 @@ type Escalation struct {
 	LeavesGuard bool `protobuf:"varint,14,opt,name=leaves_guard,json=leavesGuard,proto3" json:"leaves_guard,omitempty"`
 	// The arguments were cut to 64 KiB. GetEscalation gives them whole.
 	ArgumentsTruncated bool `protobuf:"varint,15,opt,name=arguments_truncated,json=argumentsTruncated,proto3" json:"arguments_truncated,omitempty"`
-	unknownFields      protoimpl.UnknownFields
-	sizeCache          protoimpl.SizeCache
+	// What the call will change, as text of at most 32 KiB: for a file, a unified diff. It may be empty.
+	Preview string `protobuf:"bytes,16,opt,name=preview,proto3" json:"preview,omitempty"`
+	// The approver's edit, cut to 16 KiB.
+	ArgumentsPatch string        `protobuf:"bytes,17,opt,name=arguments_patch,json=argumentsPatch,proto3" json:"arguments_patch,omitempty"`
+	End            EscalationEnd `protobuf:"varint,18,opt,name=end,proto3,enum=toolsidecar.v1.EscalationEnd" json:"end,omitempty"`
+	// The id of an earlier escalation of the same call, which no longer fits it. The reason says why.
+	Replaces      string `protobuf:"bytes,19,opt,name=replaces,proto3" json:"replaces,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Escalation) Reset() {
@@ -3287,6 +3395,210 @@ func (x *Escalation) GetArgumentsTruncated() bool {
 	return false
 }
 
+func (x *Escalation) GetPreview() string {
+	if x != nil {
+		return x.Preview
+	}
+	return ""
+}
+
+func (x *Escalation) GetArgumentsPatch() string {
+	if x != nil {
+		return x.ArgumentsPatch
+	}
+	return ""
+}
+
+func (x *Escalation) GetEnd() EscalationEnd {
+	if x != nil {
+		return x.End
+	}
+	return EscalationEnd_ESCALATION_END_UNSPECIFIED
+}
+
+func (x *Escalation) GetReplaces() string {
+	if x != nil {
+		return x.Replaces
+	}
+	return ""
+}
+
+type WithdrawEscalationRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	EscalationId  string                 `protobuf:"bytes,1,opt,name=escalation_id,json=escalationId,proto3" json:"escalation_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WithdrawEscalationRequest) Reset() {
+	*x = WithdrawEscalationRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WithdrawEscalationRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WithdrawEscalationRequest) ProtoMessage() {}
+
+func (x *WithdrawEscalationRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WithdrawEscalationRequest.ProtoReflect.Descriptor instead.
+func (*WithdrawEscalationRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{32}
+}
+
+func (x *WithdrawEscalationRequest) GetEscalationId() string {
+	if x != nil {
+		return x.EscalationId
+	}
+	return ""
+}
+
+type WithdrawEscalationResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Escalation    *Escalation            `protobuf:"bytes,1,opt,name=escalation,proto3" json:"escalation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *WithdrawEscalationResponse) Reset() {
+	*x = WithdrawEscalationResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *WithdrawEscalationResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*WithdrawEscalationResponse) ProtoMessage() {}
+
+func (x *WithdrawEscalationResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use WithdrawEscalationResponse.ProtoReflect.Descriptor instead.
+func (*WithdrawEscalationResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *WithdrawEscalationResponse) GetEscalation() *Escalation {
+	if x != nil {
+		return x.Escalation
+	}
+	return nil
+}
+
+type LiftDenialRequest struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	EscalationId  string                 `protobuf:"bytes,1,opt,name=escalation_id,json=escalationId,proto3" json:"escalation_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LiftDenialRequest) Reset() {
+	*x = LiftDenialRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LiftDenialRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LiftDenialRequest) ProtoMessage() {}
+
+func (x *LiftDenialRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LiftDenialRequest.ProtoReflect.Descriptor instead.
+func (*LiftDenialRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *LiftDenialRequest) GetEscalationId() string {
+	if x != nil {
+		return x.EscalationId
+	}
+	return ""
+}
+
+type LiftDenialResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Escalation    *Escalation            `protobuf:"bytes,1,opt,name=escalation,proto3" json:"escalation,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LiftDenialResponse) Reset() {
+	*x = LiftDenialResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LiftDenialResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LiftDenialResponse) ProtoMessage() {}
+
+func (x *LiftDenialResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LiftDenialResponse.ProtoReflect.Descriptor instead.
+func (*LiftDenialResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *LiftDenialResponse) GetEscalation() *Escalation {
+	if x != nil {
+		return x.Escalation
+	}
+	return nil
+}
+
 type GetEscalationRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	EscalationId  string                 `protobuf:"bytes,1,opt,name=escalation_id,json=escalationId,proto3" json:"escalation_id,omitempty"`
@@ -3296,7 +3608,7 @@ type GetEscalationRequest struct {
 
 func (x *GetEscalationRequest) Reset() {
 	*x = GetEscalationRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3308,7 +3620,7 @@ func (x *GetEscalationRequest) String() string {
 func (*GetEscalationRequest) ProtoMessage() {}
 
 func (x *GetEscalationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3321,7 +3633,7 @@ func (x *GetEscalationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEscalationRequest.ProtoReflect.Descriptor instead.
 func (*GetEscalationRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{32}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetEscalationRequest) GetEscalationId() string {
@@ -3340,7 +3652,7 @@ type GetEscalationResponse struct {
 
 func (x *GetEscalationResponse) Reset() {
 	*x = GetEscalationResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3352,7 +3664,7 @@ func (x *GetEscalationResponse) String() string {
 func (*GetEscalationResponse) ProtoMessage() {}
 
 func (x *GetEscalationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3365,7 +3677,7 @@ func (x *GetEscalationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEscalationResponse.ProtoReflect.Descriptor instead.
 func (*GetEscalationResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{33}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *GetEscalationResponse) GetEscalation() *Escalation {
@@ -3383,17 +3695,20 @@ type ApproveEscalationRequest struct {
 	Scope GrantScope `protobuf:"varint,3,opt,name=scope,proto3,enum=toolsidecar.v1.GrantScope" json:"scope,omitempty"`
 	// Recorded, and given to the model with a denial.
 	Reason string `protobuf:"bytes,4,opt,name=reason,proto3" json:"reason,omitempty"`
-	// Who decided, for the record. Unset: "operator".
+	// Who decided, for the record. Unset: "operator". An approver's own name takes its place.
 	DecidedBy string `protobuf:"bytes,5,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
 	// Widens a SESSION or ALWAYS grant. Unset: only the exact call.
-	Reach         *GrantReach `protobuf:"bytes,6,opt,name=reach,proto3" json:"reach,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Reach *GrantReach `protobuf:"bytes,6,opt,name=reach,proto3" json:"reach,omitempty"`
+	// Edits the call: a JSON merge patch (RFC 7396) for its arguments, with the scope ONCE only. The
+	// edited call passes the gate and runs in place of the original.
+	ArgumentsPatch string `protobuf:"bytes,7,opt,name=arguments_patch,json=argumentsPatch,proto3" json:"arguments_patch,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ApproveEscalationRequest) Reset() {
 	*x = ApproveEscalationRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3405,7 +3720,7 @@ func (x *ApproveEscalationRequest) String() string {
 func (*ApproveEscalationRequest) ProtoMessage() {}
 
 func (x *ApproveEscalationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3418,7 +3733,7 @@ func (x *ApproveEscalationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveEscalationRequest.ProtoReflect.Descriptor instead.
 func (*ApproveEscalationRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{34}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ApproveEscalationRequest) GetEscalationId() string {
@@ -3463,6 +3778,13 @@ func (x *ApproveEscalationRequest) GetReach() *GrantReach {
 	return nil
 }
 
+func (x *ApproveEscalationRequest) GetArgumentsPatch() string {
+	if x != nil {
+		return x.ArgumentsPatch
+	}
+	return ""
+}
+
 // How far a standing grant reaches beyond the exact call. Set whole_tool or command_prefix.
 type GrantReach struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -3478,7 +3800,7 @@ type GrantReach struct {
 
 func (x *GrantReach) Reset() {
 	*x = GrantReach{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3490,7 +3812,7 @@ func (x *GrantReach) String() string {
 func (*GrantReach) ProtoMessage() {}
 
 func (x *GrantReach) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3503,7 +3825,7 @@ func (x *GrantReach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantReach.ProtoReflect.Descriptor instead.
 func (*GrantReach) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{35}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *GrantReach) GetWholeTool() bool {
@@ -3538,7 +3860,7 @@ type ApproveEscalationResponse struct {
 
 func (x *ApproveEscalationResponse) Reset() {
 	*x = ApproveEscalationResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3550,7 +3872,7 @@ func (x *ApproveEscalationResponse) String() string {
 func (*ApproveEscalationResponse) ProtoMessage() {}
 
 func (x *ApproveEscalationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3563,7 +3885,7 @@ func (x *ApproveEscalationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveEscalationResponse.ProtoReflect.Descriptor instead.
 func (*ApproveEscalationResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{36}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ApproveEscalationResponse) GetEscalation() *Escalation {
@@ -3594,15 +3916,19 @@ type Grant struct {
 	Reach      *GrantReach            `protobuf:"bytes,7,opt,name=reach,proto3" json:"reach,omitempty"`
 	CreateTime *timestamppb.Timestamp `protobuf:"bytes,8,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
 	// Set for a ONCE grant.
-	ExpireTime    *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
-	DecidedBy     string                 `protobuf:"bytes,10,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
+	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,9,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
+	DecidedBy  string                 `protobuf:"bytes,10,opt,name=decided_by,json=decidedBy,proto3" json:"decided_by,omitempty"`
+	// The edit that the call runs with.
+	ArgumentsPatch string `protobuf:"bytes,11,opt,name=arguments_patch,json=argumentsPatch,proto3" json:"arguments_patch,omitempty"`
+	// The approver who gave it, unless the operator did. It covers only calls that this approver may decide.
+	Approver      string `protobuf:"bytes,12,opt,name=approver,proto3" json:"approver,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3614,7 +3940,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3627,7 +3953,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{37}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *Grant) GetId() string {
@@ -3700,6 +4026,20 @@ func (x *Grant) GetDecidedBy() string {
 	return ""
 }
 
+func (x *Grant) GetArgumentsPatch() string {
+	if x != nil {
+		return x.ArgumentsPatch
+	}
+	return ""
+}
+
+func (x *Grant) GetApprover() string {
+	if x != nil {
+		return x.Approver
+	}
+	return ""
+}
+
 type ListEscalationsRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Unset: all states.
@@ -3715,7 +4055,7 @@ type ListEscalationsRequest struct {
 
 func (x *ListEscalationsRequest) Reset() {
 	*x = ListEscalationsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3727,7 +4067,7 @@ func (x *ListEscalationsRequest) String() string {
 func (*ListEscalationsRequest) ProtoMessage() {}
 
 func (x *ListEscalationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3740,7 +4080,7 @@ func (x *ListEscalationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEscalationsRequest.ProtoReflect.Descriptor instead.
 func (*ListEscalationsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{38}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ListEscalationsRequest) GetState() EscalationState {
@@ -3783,7 +4123,7 @@ type ListEscalationsResponse struct {
 
 func (x *ListEscalationsResponse) Reset() {
 	*x = ListEscalationsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3795,7 +4135,7 @@ func (x *ListEscalationsResponse) String() string {
 func (*ListEscalationsResponse) ProtoMessage() {}
 
 func (x *ListEscalationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3808,7 +4148,7 @@ func (x *ListEscalationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEscalationsResponse.ProtoReflect.Descriptor instead.
 func (*ListEscalationsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{39}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *ListEscalationsResponse) GetEscalations() []*Escalation {
@@ -3826,14 +4166,17 @@ func (x *ListEscalationsResponse) GetNextPageToken() string {
 }
 
 type WatchEscalationsRequest struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Goes on after the message that carried this token, with no gap or duplicate. The response
+	// header "resume-token" holds the one for the stream's start.
+	ResumeToken   string `protobuf:"bytes,1,opt,name=resume_token,json=resumeToken,proto3" json:"resume_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchEscalationsRequest) Reset() {
 	*x = WatchEscalationsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3845,7 +4188,7 @@ func (x *WatchEscalationsRequest) String() string {
 func (*WatchEscalationsRequest) ProtoMessage() {}
 
 func (x *WatchEscalationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3858,20 +4201,28 @@ func (x *WatchEscalationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEscalationsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEscalationsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{40}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{44}
+}
+
+func (x *WatchEscalationsRequest) GetResumeToken() string {
+	if x != nil {
+		return x.ResumeToken
+	}
+	return ""
 }
 
 type WatchEscalationsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The escalation as it stood after the change.
 	Escalation    *Escalation `protobuf:"bytes,1,opt,name=escalation,proto3" json:"escalation,omitempty"`
+	ResumeToken   string      `protobuf:"bytes,2,opt,name=resume_token,json=resumeToken,proto3" json:"resume_token,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *WatchEscalationsResponse) Reset() {
 	*x = WatchEscalationsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3883,7 +4234,7 @@ func (x *WatchEscalationsResponse) String() string {
 func (*WatchEscalationsResponse) ProtoMessage() {}
 
 func (x *WatchEscalationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3896,7 +4247,7 @@ func (x *WatchEscalationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEscalationsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEscalationsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{41}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *WatchEscalationsResponse) GetEscalation() *Escalation {
@@ -3904,6 +4255,13 @@ func (x *WatchEscalationsResponse) GetEscalation() *Escalation {
 		return x.Escalation
 	}
 	return nil
+}
+
+func (x *WatchEscalationsResponse) GetResumeToken() string {
+	if x != nil {
+		return x.ResumeToken
+	}
+	return ""
 }
 
 type ListGrantsRequest struct {
@@ -3919,7 +4277,7 @@ type ListGrantsRequest struct {
 
 func (x *ListGrantsRequest) Reset() {
 	*x = ListGrantsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3931,7 +4289,7 @@ func (x *ListGrantsRequest) String() string {
 func (*ListGrantsRequest) ProtoMessage() {}
 
 func (x *ListGrantsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3944,7 +4302,7 @@ func (x *ListGrantsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGrantsRequest.ProtoReflect.Descriptor instead.
 func (*ListGrantsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{42}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *ListGrantsRequest) GetSessionId() string {
@@ -3980,7 +4338,7 @@ type ListGrantsResponse struct {
 
 func (x *ListGrantsResponse) Reset() {
 	*x = ListGrantsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3992,7 +4350,7 @@ func (x *ListGrantsResponse) String() string {
 func (*ListGrantsResponse) ProtoMessage() {}
 
 func (x *ListGrantsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4005,7 +4363,7 @@ func (x *ListGrantsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGrantsResponse.ProtoReflect.Descriptor instead.
 func (*ListGrantsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{43}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *ListGrantsResponse) GetGrants() []*Grant {
@@ -4031,7 +4389,7 @@ type RevokeGrantRequest struct {
 
 func (x *RevokeGrantRequest) Reset() {
 	*x = RevokeGrantRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4043,7 +4401,7 @@ func (x *RevokeGrantRequest) String() string {
 func (*RevokeGrantRequest) ProtoMessage() {}
 
 func (x *RevokeGrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4056,7 +4414,7 @@ func (x *RevokeGrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeGrantRequest.ProtoReflect.Descriptor instead.
 func (*RevokeGrantRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{44}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RevokeGrantRequest) GetGrantId() string {
@@ -4074,7 +4432,7 @@ type RevokeGrantResponse struct {
 
 func (x *RevokeGrantResponse) Reset() {
 	*x = RevokeGrantResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4086,7 +4444,7 @@ func (x *RevokeGrantResponse) String() string {
 func (*RevokeGrantResponse) ProtoMessage() {}
 
 func (x *RevokeGrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4099,7 +4457,7 @@ func (x *RevokeGrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeGrantResponse.ProtoReflect.Descriptor instead.
 func (*RevokeGrantResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{45}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{49}
 }
 
 type CreateConsoleLinkRequest struct {
@@ -4112,7 +4470,7 @@ type CreateConsoleLinkRequest struct {
 
 func (x *CreateConsoleLinkRequest) Reset() {
 	*x = CreateConsoleLinkRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4124,7 +4482,7 @@ func (x *CreateConsoleLinkRequest) String() string {
 func (*CreateConsoleLinkRequest) ProtoMessage() {}
 
 func (x *CreateConsoleLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4137,7 +4495,7 @@ func (x *CreateConsoleLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsoleLinkRequest.ProtoReflect.Descriptor instead.
 func (*CreateConsoleLinkRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{46}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *CreateConsoleLinkRequest) GetOperator() string {
@@ -4158,7 +4516,7 @@ type CreateConsoleLinkResponse struct {
 
 func (x *CreateConsoleLinkResponse) Reset() {
 	*x = CreateConsoleLinkResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4170,7 +4528,7 @@ func (x *CreateConsoleLinkResponse) String() string {
 func (*CreateConsoleLinkResponse) ProtoMessage() {}
 
 func (x *CreateConsoleLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4183,7 +4541,7 @@ func (x *CreateConsoleLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsoleLinkResponse.ProtoReflect.Descriptor instead.
 func (*CreateConsoleLinkResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{47}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *CreateConsoleLinkResponse) GetUrl() string {
@@ -4218,7 +4576,7 @@ type ExecuteBatchRequest struct {
 
 func (x *ExecuteBatchRequest) Reset() {
 	*x = ExecuteBatchRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4230,7 +4588,7 @@ func (x *ExecuteBatchRequest) String() string {
 func (*ExecuteBatchRequest) ProtoMessage() {}
 
 func (x *ExecuteBatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4243,7 +4601,7 @@ func (x *ExecuteBatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteBatchRequest.ProtoReflect.Descriptor instead.
 func (*ExecuteBatchRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{48}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *ExecuteBatchRequest) GetCalls() []*BatchCall {
@@ -4308,7 +4666,7 @@ type BatchCall struct {
 
 func (x *BatchCall) Reset() {
 	*x = BatchCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4320,7 +4678,7 @@ func (x *BatchCall) String() string {
 func (*BatchCall) ProtoMessage() {}
 
 func (x *BatchCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4333,7 +4691,7 @@ func (x *BatchCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchCall.ProtoReflect.Descriptor instead.
 func (*BatchCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{49}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *BatchCall) GetTool() string {
@@ -4375,7 +4733,7 @@ type ParseCallsRequest struct {
 
 func (x *ParseCallsRequest) Reset() {
 	*x = ParseCallsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4387,7 +4745,7 @@ func (x *ParseCallsRequest) String() string {
 func (*ParseCallsRequest) ProtoMessage() {}
 
 func (x *ParseCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4400,7 +4758,7 @@ func (x *ParseCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ParseCallsRequest.ProtoReflect.Descriptor instead.
 func (*ParseCallsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{50}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ParseCallsRequest) GetText() string {
@@ -4429,7 +4787,7 @@ type ParseCallsResponse struct {
 
 func (x *ParseCallsResponse) Reset() {
 	*x = ParseCallsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4441,7 +4799,7 @@ func (x *ParseCallsResponse) String() string {
 func (*ParseCallsResponse) ProtoMessage() {}
 
 func (x *ParseCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4454,7 +4812,7 @@ func (x *ParseCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ParseCallsResponse.ProtoReflect.Descriptor instead.
 func (*ParseCallsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{51}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *ParseCallsResponse) GetCalls() []*BatchCall {
@@ -4484,7 +4842,7 @@ type ExecuteBatchResponse struct {
 
 func (x *ExecuteBatchResponse) Reset() {
 	*x = ExecuteBatchResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4496,7 +4854,7 @@ func (x *ExecuteBatchResponse) String() string {
 func (*ExecuteBatchResponse) ProtoMessage() {}
 
 func (x *ExecuteBatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4509,7 +4867,7 @@ func (x *ExecuteBatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteBatchResponse.ProtoReflect.Descriptor instead.
 func (*ExecuteBatchResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{52}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ExecuteBatchResponse) GetEvent() isExecuteBatchResponse_Event {
@@ -4564,7 +4922,7 @@ type BatchAccepted struct {
 
 func (x *BatchAccepted) Reset() {
 	*x = BatchAccepted{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4576,7 +4934,7 @@ func (x *BatchAccepted) String() string {
 func (*BatchAccepted) ProtoMessage() {}
 
 func (x *BatchAccepted) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4589,7 +4947,7 @@ func (x *BatchAccepted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchAccepted.ProtoReflect.Descriptor instead.
 func (*BatchAccepted) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{53}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *BatchAccepted) GetCalls() []*AcceptedCall {
@@ -4617,7 +4975,7 @@ type AcceptedCall struct {
 
 func (x *AcceptedCall) Reset() {
 	*x = AcceptedCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4629,7 +4987,7 @@ func (x *AcceptedCall) String() string {
 func (*AcceptedCall) ProtoMessage() {}
 
 func (x *AcceptedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4642,7 +5000,7 @@ func (x *AcceptedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptedCall.ProtoReflect.Descriptor instead.
 func (*AcceptedCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{54}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *AcceptedCall) GetCallId() string {
@@ -4693,7 +5051,7 @@ type InterruptRequest struct {
 
 func (x *InterruptRequest) Reset() {
 	*x = InterruptRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4705,7 +5063,7 @@ func (x *InterruptRequest) String() string {
 func (*InterruptRequest) ProtoMessage() {}
 
 func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4718,7 +5076,7 @@ func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptRequest.ProtoReflect.Descriptor instead.
 func (*InterruptRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{55}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *InterruptRequest) GetSessionId() string {
@@ -4743,7 +5101,7 @@ type InterruptResponse struct {
 
 func (x *InterruptResponse) Reset() {
 	*x = InterruptResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4755,7 +5113,7 @@ func (x *InterruptResponse) String() string {
 func (*InterruptResponse) ProtoMessage() {}
 
 func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4768,7 +5126,7 @@ func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptResponse.ProtoReflect.Descriptor instead.
 func (*InterruptResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{56}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{60}
 }
 
 type CloseSessionRequest struct {
@@ -4781,7 +5139,7 @@ type CloseSessionRequest struct {
 
 func (x *CloseSessionRequest) Reset() {
 	*x = CloseSessionRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4793,7 +5151,7 @@ func (x *CloseSessionRequest) String() string {
 func (*CloseSessionRequest) ProtoMessage() {}
 
 func (x *CloseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4806,7 +5164,7 @@ func (x *CloseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionRequest.ProtoReflect.Descriptor instead.
 func (*CloseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{57}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *CloseSessionRequest) GetSessionId() string {
@@ -4824,7 +5182,7 @@ type CloseSessionResponse struct {
 
 func (x *CloseSessionResponse) Reset() {
 	*x = CloseSessionResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4836,7 +5194,7 @@ func (x *CloseSessionResponse) String() string {
 func (*CloseSessionResponse) ProtoMessage() {}
 
 func (x *CloseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4849,7 +5207,7 @@ func (x *CloseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionResponse.ProtoReflect.Descriptor instead.
 func (*CloseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{58}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{62}
 }
 
 type ServeToolsRequest struct {
@@ -4865,7 +5223,7 @@ type ServeToolsRequest struct {
 
 func (x *ServeToolsRequest) Reset() {
 	*x = ServeToolsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4877,7 +5235,7 @@ func (x *ServeToolsRequest) String() string {
 func (*ServeToolsRequest) ProtoMessage() {}
 
 func (x *ServeToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4890,7 +5248,7 @@ func (x *ServeToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeToolsRequest.ProtoReflect.Descriptor instead.
 func (*ServeToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{59}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ServeToolsRequest) GetMessage() isServeToolsRequest_Message {
@@ -4952,7 +5310,7 @@ type ToolRegistration struct {
 
 func (x *ToolRegistration) Reset() {
 	*x = ToolRegistration{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4964,7 +5322,7 @@ func (x *ToolRegistration) String() string {
 func (*ToolRegistration) ProtoMessage() {}
 
 func (x *ToolRegistration) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4977,7 +5335,7 @@ func (x *ToolRegistration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRegistration.ProtoReflect.Descriptor instead.
 func (*ToolRegistration) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{60}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *ToolRegistration) GetToolHostId() string {
@@ -5022,7 +5380,7 @@ type HostedTool struct {
 
 func (x *HostedTool) Reset() {
 	*x = HostedTool{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5034,7 +5392,7 @@ func (x *HostedTool) String() string {
 func (*HostedTool) ProtoMessage() {}
 
 func (x *HostedTool) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5047,7 +5405,7 @@ func (x *HostedTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedTool.ProtoReflect.Descriptor instead.
 func (*HostedTool) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{61}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *HostedTool) GetName() string {
@@ -5119,7 +5477,7 @@ type HostedResult struct {
 
 func (x *HostedResult) Reset() {
 	*x = HostedResult{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5131,7 +5489,7 @@ func (x *HostedResult) String() string {
 func (*HostedResult) ProtoMessage() {}
 
 func (x *HostedResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5144,7 +5502,7 @@ func (x *HostedResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedResult.ProtoReflect.Descriptor instead.
 func (*HostedResult) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{62}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *HostedResult) GetDispatchId() uint64 {
@@ -5203,7 +5561,7 @@ type ServeToolsResponse struct {
 
 func (x *ServeToolsResponse) Reset() {
 	*x = ServeToolsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5215,7 +5573,7 @@ func (x *ServeToolsResponse) String() string {
 func (*ServeToolsResponse) ProtoMessage() {}
 
 func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5228,7 +5586,7 @@ func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeToolsResponse.ProtoReflect.Descriptor instead.
 func (*ServeToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{63}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ServeToolsResponse) GetEvent() isServeToolsResponse_Event {
@@ -5296,7 +5654,7 @@ type ToolsRegistered struct {
 
 func (x *ToolsRegistered) Reset() {
 	*x = ToolsRegistered{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5308,7 +5666,7 @@ func (x *ToolsRegistered) String() string {
 func (*ToolsRegistered) ProtoMessage() {}
 
 func (x *ToolsRegistered) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5321,7 +5679,7 @@ func (x *ToolsRegistered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolsRegistered.ProtoReflect.Descriptor instead.
 func (*ToolsRegistered) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{64}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{68}
 }
 
 // One attempt at a call that has passed the gate.
@@ -5351,7 +5709,7 @@ type HostedCall struct {
 
 func (x *HostedCall) Reset() {
 	*x = HostedCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5363,7 +5721,7 @@ func (x *HostedCall) String() string {
 func (*HostedCall) ProtoMessage() {}
 
 func (x *HostedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5376,7 +5734,7 @@ func (x *HostedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedCall.ProtoReflect.Descriptor instead.
 func (*HostedCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{65}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *HostedCall) GetDispatchId() uint64 {
@@ -5459,7 +5817,7 @@ type HostedCancel struct {
 
 func (x *HostedCancel) Reset() {
 	*x = HostedCancel{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5471,7 +5829,7 @@ func (x *HostedCancel) String() string {
 func (*HostedCancel) ProtoMessage() {}
 
 func (x *HostedCancel) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5484,7 +5842,7 @@ func (x *HostedCancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedCancel.ProtoReflect.Descriptor instead.
 func (*HostedCancel) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{66}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *HostedCancel) GetDispatchId() uint64 {
@@ -5508,7 +5866,7 @@ type InstallToolRequest struct {
 
 func (x *InstallToolRequest) Reset() {
 	*x = InstallToolRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5520,7 +5878,7 @@ func (x *InstallToolRequest) String() string {
 func (*InstallToolRequest) ProtoMessage() {}
 
 func (x *InstallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5533,7 +5891,7 @@ func (x *InstallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallToolRequest.ProtoReflect.Descriptor instead.
 func (*InstallToolRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{67}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *InstallToolRequest) GetName() string {
@@ -5568,7 +5926,7 @@ type InstallToolResponse struct {
 
 func (x *InstallToolResponse) Reset() {
 	*x = InstallToolResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5580,7 +5938,7 @@ func (x *InstallToolResponse) String() string {
 func (*InstallToolResponse) ProtoMessage() {}
 
 func (x *InstallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5593,7 +5951,7 @@ func (x *InstallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallToolResponse.ProtoReflect.Descriptor instead.
 func (*InstallToolResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{68}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *InstallToolResponse) GetTool() *InstalledTool {
@@ -5630,7 +5988,7 @@ type InstalledTool struct {
 
 func (x *InstalledTool) Reset() {
 	*x = InstalledTool{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5642,7 +6000,7 @@ func (x *InstalledTool) String() string {
 func (*InstalledTool) ProtoMessage() {}
 
 func (x *InstalledTool) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5655,7 +6013,7 @@ func (x *InstalledTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstalledTool.ProtoReflect.Descriptor instead.
 func (*InstalledTool) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{69}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *InstalledTool) GetName() string {
@@ -5730,7 +6088,7 @@ type RemoveToolRequest struct {
 
 func (x *RemoveToolRequest) Reset() {
 	*x = RemoveToolRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5742,7 +6100,7 @@ func (x *RemoveToolRequest) String() string {
 func (*RemoveToolRequest) ProtoMessage() {}
 
 func (x *RemoveToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5755,7 +6113,7 @@ func (x *RemoveToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveToolRequest.ProtoReflect.Descriptor instead.
 func (*RemoveToolRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{70}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *RemoveToolRequest) GetName() string {
@@ -5773,7 +6131,7 @@ type RemoveToolResponse struct {
 
 func (x *RemoveToolResponse) Reset() {
 	*x = RemoveToolResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5785,7 +6143,7 @@ func (x *RemoveToolResponse) String() string {
 func (*RemoveToolResponse) ProtoMessage() {}
 
 func (x *RemoveToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5798,7 +6156,7 @@ func (x *RemoveToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveToolResponse.ProtoReflect.Descriptor instead.
 func (*RemoveToolResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{71}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{75}
 }
 
 type ListInstalledToolsRequest struct {
@@ -5812,7 +6170,7 @@ type ListInstalledToolsRequest struct {
 
 func (x *ListInstalledToolsRequest) Reset() {
 	*x = ListInstalledToolsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5824,7 +6182,7 @@ func (x *ListInstalledToolsRequest) String() string {
 func (*ListInstalledToolsRequest) ProtoMessage() {}
 
 func (x *ListInstalledToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5837,7 +6195,7 @@ func (x *ListInstalledToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstalledToolsRequest.ProtoReflect.Descriptor instead.
 func (*ListInstalledToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{72}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *ListInstalledToolsRequest) GetPageSize() int32 {
@@ -5864,7 +6222,7 @@ type ListInstalledToolsResponse struct {
 
 func (x *ListInstalledToolsResponse) Reset() {
 	*x = ListInstalledToolsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5876,7 +6234,7 @@ func (x *ListInstalledToolsResponse) String() string {
 func (*ListInstalledToolsResponse) ProtoMessage() {}
 
 func (x *ListInstalledToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5889,7 +6247,7 @@ func (x *ListInstalledToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstalledToolsResponse.ProtoReflect.Descriptor instead.
 func (*ListInstalledToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{73}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *ListInstalledToolsResponse) GetTools() []*InstalledTool {
@@ -5928,7 +6286,7 @@ type BuildRequirement struct {
 
 func (x *BuildRequirement) Reset() {
 	*x = BuildRequirement{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5940,7 +6298,7 @@ func (x *BuildRequirement) String() string {
 func (*BuildRequirement) ProtoMessage() {}
 
 func (x *BuildRequirement) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5953,7 +6311,7 @@ func (x *BuildRequirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildRequirement.ProtoReflect.Descriptor instead.
 func (*BuildRequirement) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{74}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *BuildRequirement) GetName() string {
@@ -6024,7 +6382,7 @@ type BuildRepair struct {
 
 func (x *BuildRepair) Reset() {
 	*x = BuildRepair{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6036,7 +6394,7 @@ func (x *BuildRepair) String() string {
 func (*BuildRepair) ProtoMessage() {}
 
 func (x *BuildRepair) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6049,7 +6407,7 @@ func (x *BuildRepair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildRepair.ProtoReflect.Descriptor instead.
 func (*BuildRepair) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{75}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *BuildRepair) GetBuildId() string {
@@ -6093,7 +6451,7 @@ type StreamBuildRequest struct {
 
 func (x *StreamBuildRequest) Reset() {
 	*x = StreamBuildRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6105,7 +6463,7 @@ func (x *StreamBuildRequest) String() string {
 func (*StreamBuildRequest) ProtoMessage() {}
 
 func (x *StreamBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6118,7 +6476,7 @@ func (x *StreamBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamBuildRequest.ProtoReflect.Descriptor instead.
 func (*StreamBuildRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{76}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *StreamBuildRequest) GetInput() isStreamBuildRequest_Input {
@@ -6254,7 +6612,7 @@ type StreamBuildResponse struct {
 
 func (x *StreamBuildResponse) Reset() {
 	*x = StreamBuildResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6266,7 +6624,7 @@ func (x *StreamBuildResponse) String() string {
 func (*StreamBuildResponse) ProtoMessage() {}
 
 func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6279,7 +6637,7 @@ func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamBuildResponse.ProtoReflect.Descriptor instead.
 func (*StreamBuildResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{77}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *StreamBuildResponse) GetSequence() int64 {
@@ -6371,7 +6729,7 @@ type BuildStarted struct {
 
 func (x *BuildStarted) Reset() {
 	*x = BuildStarted{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6383,7 +6741,7 @@ func (x *BuildStarted) String() string {
 func (*BuildStarted) ProtoMessage() {}
 
 func (x *BuildStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6396,7 +6754,7 @@ func (x *BuildStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildStarted.ProtoReflect.Descriptor instead.
 func (*BuildStarted) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{78}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *BuildStarted) GetBuildId() string {
@@ -6420,7 +6778,7 @@ type BuildLog struct {
 
 func (x *BuildLog) Reset() {
 	*x = BuildLog{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6432,7 +6790,7 @@ func (x *BuildLog) String() string {
 func (*BuildLog) ProtoMessage() {}
 
 func (x *BuildLog) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6445,7 +6803,7 @@ func (x *BuildLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildLog.ProtoReflect.Descriptor instead.
 func (*BuildLog) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{79}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *BuildLog) GetTime() *timestamppb.Timestamp {
@@ -6520,7 +6878,7 @@ type BuildResult struct {
 
 func (x *BuildResult) Reset() {
 	*x = BuildResult{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6532,7 +6890,7 @@ func (x *BuildResult) String() string {
 func (*BuildResult) ProtoMessage() {}
 
 func (x *BuildResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6545,7 +6903,7 @@ func (x *BuildResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildResult.ProtoReflect.Descriptor instead.
 func (*BuildResult) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{80}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *BuildResult) GetStatus() CallStatus {
@@ -6685,7 +7043,7 @@ type TokenUsage struct {
 
 func (x *TokenUsage) Reset() {
 	*x = TokenUsage{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6697,7 +7055,7 @@ func (x *TokenUsage) String() string {
 func (*TokenUsage) ProtoMessage() {}
 
 func (x *TokenUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6710,7 +7068,7 @@ func (x *TokenUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenUsage.ProtoReflect.Descriptor instead.
 func (*TokenUsage) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{81}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *TokenUsage) GetInputTokens() int64 {
@@ -6853,7 +7211,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
 	"open_world\x18\b \x01(\bH\x01R\topenWorld\x88\x01\x01B\x0e\n" +
 	"\f_destructiveB\r\n" +
-	"\v_open_world\"\xee\x06\n" +
+	"\v_open_world\"\xa4\a\n" +
 	"\x04Call\x12\x1c\n" +
 	"\targuments\x18\x01 \x01(\tR\targuments\x122\n" +
 	"\x06result\x18\x02 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x128\n" +
@@ -6882,7 +7240,11 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\bplanning\x18\x11 \x01(\bR\bplanning\x12I\n" +
 	"\x10shadow_decisions\x18\x12 \x03(\v2\x1e.toolsidecar.v1.ShadowDecisionR\x0fshadowDecisions\x12\x1b\n" +
 	"\tread_only\x18\x13 \x01(\bR\breadOnly\x12\x19\n" +
-	"\bgated_by\x18\x14 \x03(\tR\agatedBy\x1a9\n" +
+	"\bgated_by\x18\x14 \x03(\tR\agatedBy\x12\x14\n" +
+	"\x05paths\x18\x15 \x03(\tR\x05paths\x12\x1e\n" +
+	"\n" +
+	"unconfined\x18\x16 \x01(\bR\n" +
+	"unconfined\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"X\n" +
@@ -6938,7 +7300,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\fexecution_id\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05\x10\x01(\x80\x01R\vexecutionId\";\n" +
 	"\x0fGetCallResponse\x12(\n" +
-	"\x04call\x18\x01 \x01(\v2\x14.toolsidecar.v1.CallR\x04call\"\x9e\x03\n" +
+	"\x04call\x18\x01 \x01(\v2\x14.toolsidecar.v1.CallR\x04call\"\xf9\x03\n" +
 	"\x10ListCallsRequest\x12'\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\x12\x1c\n" +
@@ -6953,11 +7315,14 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"page_token\x18\b \x01(\tB\b\xbaH\x05r\x03(\x80\bR\tpageToken\x12\x1e\n" +
 	"\n" +
 	"unresolved\x18\t \x01(\bR\n" +
-	"unresolved\"\x8a\x01\n" +
+	"unresolved\x12&\n" +
+	"\tprincipal\x18\n" +
+	" \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tprincipal\x121\n" +
+	"\x0fidempotency_key\x18\v \x01(\tB\b\xbaH\x05r\x03(\x80\bR\x0eidempotencyKey\"\x8a\x01\n" +
 	"\x11ListCallsResponse\x12*\n" +
 	"\x05calls\x18\x01 \x03(\v2\x14.toolsidecar.v1.CallR\x05calls\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12!\n" +
-	"\ffollow_token\x18\x03 \x01(\tR\vfollowToken\"\xee\x04\n" +
+	"\ffollow_token\x18\x03 \x01(\tR\vfollowToken\"\xfe\x05\n" +
 	"\n" +
 	"Escalation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
@@ -6979,14 +7344,32 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x0fdecision_reason\x18\f \x01(\tR\x0edecisionReason\x120\n" +
 	"\x05scope\x18\r \x01(\x0e2\x1a.toolsidecar.v1.GrantScopeR\x05scope\x12!\n" +
 	"\fleaves_guard\x18\x0e \x01(\bR\vleavesGuard\x12/\n" +
-	"\x13arguments_truncated\x18\x0f \x01(\bR\x12argumentsTruncated\"G\n" +
+	"\x13arguments_truncated\x18\x0f \x01(\bR\x12argumentsTruncated\x12\x18\n" +
+	"\apreview\x18\x10 \x01(\tR\apreview\x12'\n" +
+	"\x0farguments_patch\x18\x11 \x01(\tR\x0eargumentsPatch\x12/\n" +
+	"\x03end\x18\x12 \x01(\x0e2\x1d.toolsidecar.v1.EscalationEndR\x03end\x12\x1a\n" +
+	"\breplaces\x18\x13 \x01(\tR\breplaces\"L\n" +
+	"\x19WithdrawEscalationRequest\x12/\n" +
+	"\rescalation_id\x18\x01 \x01(\tB\n" +
+	"\xbaH\ar\x05\x10\x01(\x80\x01R\fescalationId\"X\n" +
+	"\x1aWithdrawEscalationResponse\x12:\n" +
+	"\n" +
+	"escalation\x18\x01 \x01(\v2\x1a.toolsidecar.v1.EscalationR\n" +
+	"escalation\"D\n" +
+	"\x11LiftDenialRequest\x12/\n" +
+	"\rescalation_id\x18\x01 \x01(\tB\n" +
+	"\xbaH\ar\x05\x10\x01(\x80\x01R\fescalationId\"P\n" +
+	"\x12LiftDenialResponse\x12:\n" +
+	"\n" +
+	"escalation\x18\x01 \x01(\v2\x1a.toolsidecar.v1.EscalationR\n" +
+	"escalation\"G\n" +
 	"\x14GetEscalationRequest\x12/\n" +
 	"\rescalation_id\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05\x10\x01(\x80\x01R\fescalationId\"S\n" +
 	"\x15GetEscalationResponse\x12:\n" +
 	"\n" +
 	"escalation\x18\x01 \x01(\v2\x1a.toolsidecar.v1.EscalationR\n" +
-	"escalation\"\xcf\x02\n" +
+	"escalation\"\x83\x03\n" +
 	"\x18ApproveEscalationRequest\x12/\n" +
 	"\rescalation_id\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05\x10\x01(\x80\x01R\fescalationId\x12I\n" +
@@ -6995,7 +7378,8 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x06reason\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x06reason\x12'\n" +
 	"\n" +
 	"decided_by\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tdecidedBy\x120\n" +
-	"\x05reach\x18\x06 \x01(\v2\x1a.toolsidecar.v1.GrantReachR\x05reach\"\x86\x01\n" +
+	"\x05reach\x18\x06 \x01(\v2\x1a.toolsidecar.v1.GrantReachR\x05reach\x122\n" +
+	"\x0farguments_patch\x18\a \x01(\tB\t\xbaH\x06r\x04(\x80\x80@R\x0eargumentsPatch\"\x86\x01\n" +
 	"\n" +
 	"GrantReach\x12\x1d\n" +
 	"\n" +
@@ -7007,7 +7391,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
 	"escalation\x18\x01 \x01(\v2\x1a.toolsidecar.v1.EscalationR\n" +
 	"escalation\x12+\n" +
-	"\x05grant\x18\x02 \x01(\v2\x15.toolsidecar.v1.GrantR\x05grant\"\x8a\x03\n" +
+	"\x05grant\x18\x02 \x01(\v2\x15.toolsidecar.v1.GrantR\x05grant\"\xcf\x03\n" +
 	"\x05Grant\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12#\n" +
 	"\rescalation_id\x18\x02 \x01(\tR\fescalationId\x120\n" +
@@ -7023,7 +7407,9 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"expireTime\x12\x1d\n" +
 	"\n" +
 	"decided_by\x18\n" +
-	" \x01(\tR\tdecidedBy\"\xd1\x01\n" +
+	" \x01(\tR\tdecidedBy\x12'\n" +
+	"\x0farguments_patch\x18\v \x01(\tR\x0eargumentsPatch\x12\x1a\n" +
+	"\bapprover\x18\f \x01(\tR\bapprover\"\xd1\x01\n" +
 	"\x16ListEscalationsRequest\x12?\n" +
 	"\x05state\x18\x01 \x01(\x0e2\x1f.toolsidecar.v1.EscalationStateB\b\xbaH\x05\x82\x01\x02\x10\x01R\x05state\x12'\n" +
 	"\n" +
@@ -7033,12 +7419,14 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"page_token\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\tpageToken\"\x7f\n" +
 	"\x17ListEscalationsResponse\x12<\n" +
 	"\vescalations\x18\x01 \x03(\v2\x1a.toolsidecar.v1.EscalationR\vescalations\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\x19\n" +
-	"\x17WatchEscalationsRequest\"V\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"F\n" +
+	"\x17WatchEscalationsRequest\x12+\n" +
+	"\fresume_token\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\vresumeToken\"y\n" +
 	"\x18WatchEscalationsResponse\x12:\n" +
 	"\n" +
 	"escalation\x18\x01 \x01(\v2\x1a.toolsidecar.v1.EscalationR\n" +
-	"escalation\"\x8b\x01\n" +
+	"escalation\x12!\n" +
+	"\fresume_token\x18\x02 \x01(\tR\vresumeToken\"\x8b\x01\n" +
 	"\x11ListGrantsRequest\x12'\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\x12$\n" +
@@ -7301,7 +7689,14 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x18ESCALATION_STATE_PENDING\x10\x01\x12\x1d\n" +
 	"\x19ESCALATION_STATE_APPROVED\x10\x02\x12\x1b\n" +
 	"\x17ESCALATION_STATE_DENIED\x10\x03\x12\x1c\n" +
-	"\x18ESCALATION_STATE_EXPIRED\x10\x04*p\n" +
+	"\x18ESCALATION_STATE_EXPIRED\x10\x04*\xc4\x01\n" +
+	"\rEscalationEnd\x12\x1e\n" +
+	"\x1aESCALATION_END_UNSPECIFIED\x10\x00\x12\x1c\n" +
+	"\x18ESCALATION_END_WITHDRAWN\x10\x01\x12\x1d\n" +
+	"\x19ESCALATION_END_NOT_NEEDED\x10\x02\x12\x1b\n" +
+	"\x17ESCALATION_END_REPLACED\x10\x03\x12\x1e\n" +
+	"\x1aESCALATION_END_INTERRUPTED\x10\x04\x12\x19\n" +
+	"\x15ESCALATION_END_LIFTED\x10\x05*p\n" +
 	"\n" +
 	"GrantScope\x12\x1b\n" +
 	"\x17GRANT_SCOPE_UNSPECIFIED\x10\x00\x12\x14\n" +
@@ -7346,7 +7741,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x15BUILD_PHASE_PACKAGING\x10\t\x12\x18\n" +
 	"\x14BUILD_PHASE_COMPLETE\x10\n" +
 	"\x12\x16\n" +
-	"\x12BUILD_PHASE_FAILED\x10\v2\xf7\x11\n" +
+	"\x12BUILD_PHASE_FAILED\x10\v2\xb9\x13\n" +
 	"\x0eSidecarService\x12V\n" +
 	"\vExecuteTool\x12\".toolsidecar.v1.ExecuteToolRequest\x1a#.toolsidecar.v1.ExecuteToolResponse\x12[\n" +
 	"\fExecuteBatch\x12#.toolsidecar.v1.ExecuteBatchRequest\x1a$.toolsidecar.v1.ExecuteBatchResponse0\x01\x12P\n" +
@@ -7361,9 +7756,12 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\tInterrupt\x12 .toolsidecar.v1.InterruptRequest\x1a!.toolsidecar.v1.InterruptResponse\x12Y\n" +
 	"\fCloseSession\x12#.toolsidecar.v1.CloseSessionRequest\x1a$.toolsidecar.v1.CloseSessionResponse\x12\\\n" +
 	"\rRecordContext\x12$.toolsidecar.v1.RecordContextRequest\x1a%.toolsidecar.v1.RecordContextResponse\x12\\\n" +
-	"\rGetEscalation\x12$.toolsidecar.v1.GetEscalationRequest\x1a%.toolsidecar.v1.GetEscalationResponse\x12X\n" +
+	"\rGetEscalation\x12$.toolsidecar.v1.GetEscalationRequest\x1a%.toolsidecar.v1.GetEscalationResponse\x12k\n" +
+	"\x12WithdrawEscalation\x12).toolsidecar.v1.WithdrawEscalationRequest\x1a*.toolsidecar.v1.WithdrawEscalationResponse\x12X\n" +
 	"\vStreamBuild\x12\".toolsidecar.v1.StreamBuildRequest\x1a#.toolsidecar.v1.StreamBuildResponse0\x01\x12h\n" +
-	"\x11ApproveEscalation\x12(.toolsidecar.v1.ApproveEscalationRequest\x1a).toolsidecar.v1.ApproveEscalationResponse\x12b\n" +
+	"\x11ApproveEscalation\x12(.toolsidecar.v1.ApproveEscalationRequest\x1a).toolsidecar.v1.ApproveEscalationResponse\x12S\n" +
+	"\n" +
+	"LiftDenial\x12!.toolsidecar.v1.LiftDenialRequest\x1a\".toolsidecar.v1.LiftDenialResponse\x12b\n" +
 	"\x0fListEscalations\x12&.toolsidecar.v1.ListEscalationsRequest\x1a'.toolsidecar.v1.ListEscalationsResponse\x12g\n" +
 	"\x10WatchEscalations\x12'.toolsidecar.v1.WatchEscalationsRequest\x1a(.toolsidecar.v1.WatchEscalationsResponse0\x01\x12S\n" +
 	"\n" +
@@ -7391,276 +7789,288 @@ func file_toolsidecar_v1_sidecar_proto_rawDescGZIP() []byte {
 	return file_toolsidecar_v1_sidecar_proto_rawDescData
 }
 
-var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 11)
-var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 85)
+var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 12)
+var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 89)
 var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(CallStatus)(0),                    // 0: toolsidecar.v1.CallStatus
 	(ErrorCategory)(0),                 // 1: toolsidecar.v1.ErrorCategory
 	(ContextOrigin)(0),                 // 2: toolsidecar.v1.ContextOrigin
 	(CallOutcome)(0),                   // 3: toolsidecar.v1.CallOutcome
 	(EscalationState)(0),               // 4: toolsidecar.v1.EscalationState
-	(GrantScope)(0),                    // 5: toolsidecar.v1.GrantScope
-	(ApprovalDecision)(0),              // 6: toolsidecar.v1.ApprovalDecision
-	(BatchConcurrency)(0),              // 7: toolsidecar.v1.BatchConcurrency
-	(SoftwareType)(0),                  // 8: toolsidecar.v1.SoftwareType
-	(Language)(0),                      // 9: toolsidecar.v1.Language
-	(BuildPhase)(0),                    // 10: toolsidecar.v1.BuildPhase
-	(*Session)(nil),                    // 11: toolsidecar.v1.Session
-	(*ToolPatterns)(nil),               // 12: toolsidecar.v1.ToolPatterns
-	(*RetryPolicy)(nil),                // 13: toolsidecar.v1.RetryPolicy
-	(*ExecuteToolRequest)(nil),         // 14: toolsidecar.v1.ExecuteToolRequest
-	(*ExecuteToolResponse)(nil),        // 15: toolsidecar.v1.ExecuteToolResponse
-	(*ToolResult)(nil),                 // 16: toolsidecar.v1.ToolResult
-	(*ContentPart)(nil),                // 17: toolsidecar.v1.ContentPart
-	(*ToolError)(nil),                  // 18: toolsidecar.v1.ToolError
-	(*Repair)(nil),                     // 19: toolsidecar.v1.Repair
-	(*CheckToolRequest)(nil),           // 20: toolsidecar.v1.CheckToolRequest
-	(*CheckToolResponse)(nil),          // 21: toolsidecar.v1.CheckToolResponse
-	(*ListToolsRequest)(nil),           // 22: toolsidecar.v1.ListToolsRequest
-	(*ListToolsResponse)(nil),          // 23: toolsidecar.v1.ListToolsResponse
-	(*Tool)(nil),                       // 24: toolsidecar.v1.Tool
-	(*Call)(nil),                       // 25: toolsidecar.v1.Call
-	(*ShadowDecision)(nil),             // 26: toolsidecar.v1.ShadowDecision
-	(*RecordContextRequest)(nil),       // 27: toolsidecar.v1.RecordContextRequest
-	(*RecordContextResponse)(nil),      // 28: toolsidecar.v1.RecordContextResponse
-	(*ListQuotasRequest)(nil),          // 29: toolsidecar.v1.ListQuotasRequest
-	(*ListQuotasResponse)(nil),         // 30: toolsidecar.v1.ListQuotasResponse
-	(*QuotaUse)(nil),                   // 31: toolsidecar.v1.QuotaUse
-	(*Resolution)(nil),                 // 32: toolsidecar.v1.Resolution
-	(*ResolveCallRequest)(nil),         // 33: toolsidecar.v1.ResolveCallRequest
-	(*ResolveCallResponse)(nil),        // 34: toolsidecar.v1.ResolveCallResponse
-	(*AcceptJournalLossRequest)(nil),   // 35: toolsidecar.v1.AcceptJournalLossRequest
-	(*AcceptJournalLossResponse)(nil),  // 36: toolsidecar.v1.AcceptJournalLossResponse
-	(*Dispatch)(nil),                   // 37: toolsidecar.v1.Dispatch
-	(*GetCallRequest)(nil),             // 38: toolsidecar.v1.GetCallRequest
-	(*GetCallResponse)(nil),            // 39: toolsidecar.v1.GetCallResponse
-	(*ListCallsRequest)(nil),           // 40: toolsidecar.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),          // 41: toolsidecar.v1.ListCallsResponse
-	(*Escalation)(nil),                 // 42: toolsidecar.v1.Escalation
-	(*GetEscalationRequest)(nil),       // 43: toolsidecar.v1.GetEscalationRequest
-	(*GetEscalationResponse)(nil),      // 44: toolsidecar.v1.GetEscalationResponse
-	(*ApproveEscalationRequest)(nil),   // 45: toolsidecar.v1.ApproveEscalationRequest
-	(*GrantReach)(nil),                 // 46: toolsidecar.v1.GrantReach
-	(*ApproveEscalationResponse)(nil),  // 47: toolsidecar.v1.ApproveEscalationResponse
-	(*Grant)(nil),                      // 48: toolsidecar.v1.Grant
-	(*ListEscalationsRequest)(nil),     // 49: toolsidecar.v1.ListEscalationsRequest
-	(*ListEscalationsResponse)(nil),    // 50: toolsidecar.v1.ListEscalationsResponse
-	(*WatchEscalationsRequest)(nil),    // 51: toolsidecar.v1.WatchEscalationsRequest
-	(*WatchEscalationsResponse)(nil),   // 52: toolsidecar.v1.WatchEscalationsResponse
-	(*ListGrantsRequest)(nil),          // 53: toolsidecar.v1.ListGrantsRequest
-	(*ListGrantsResponse)(nil),         // 54: toolsidecar.v1.ListGrantsResponse
-	(*RevokeGrantRequest)(nil),         // 55: toolsidecar.v1.RevokeGrantRequest
-	(*RevokeGrantResponse)(nil),        // 56: toolsidecar.v1.RevokeGrantResponse
-	(*CreateConsoleLinkRequest)(nil),   // 57: toolsidecar.v1.CreateConsoleLinkRequest
-	(*CreateConsoleLinkResponse)(nil),  // 58: toolsidecar.v1.CreateConsoleLinkResponse
-	(*ExecuteBatchRequest)(nil),        // 59: toolsidecar.v1.ExecuteBatchRequest
-	(*BatchCall)(nil),                  // 60: toolsidecar.v1.BatchCall
-	(*ParseCallsRequest)(nil),          // 61: toolsidecar.v1.ParseCallsRequest
-	(*ParseCallsResponse)(nil),         // 62: toolsidecar.v1.ParseCallsResponse
-	(*ExecuteBatchResponse)(nil),       // 63: toolsidecar.v1.ExecuteBatchResponse
-	(*BatchAccepted)(nil),              // 64: toolsidecar.v1.BatchAccepted
-	(*AcceptedCall)(nil),               // 65: toolsidecar.v1.AcceptedCall
-	(*InterruptRequest)(nil),           // 66: toolsidecar.v1.InterruptRequest
-	(*InterruptResponse)(nil),          // 67: toolsidecar.v1.InterruptResponse
-	(*CloseSessionRequest)(nil),        // 68: toolsidecar.v1.CloseSessionRequest
-	(*CloseSessionResponse)(nil),       // 69: toolsidecar.v1.CloseSessionResponse
-	(*ServeToolsRequest)(nil),          // 70: toolsidecar.v1.ServeToolsRequest
-	(*ToolRegistration)(nil),           // 71: toolsidecar.v1.ToolRegistration
-	(*HostedTool)(nil),                 // 72: toolsidecar.v1.HostedTool
-	(*HostedResult)(nil),               // 73: toolsidecar.v1.HostedResult
-	(*ServeToolsResponse)(nil),         // 74: toolsidecar.v1.ServeToolsResponse
-	(*ToolsRegistered)(nil),            // 75: toolsidecar.v1.ToolsRegistered
-	(*HostedCall)(nil),                 // 76: toolsidecar.v1.HostedCall
-	(*HostedCancel)(nil),               // 77: toolsidecar.v1.HostedCancel
-	(*InstallToolRequest)(nil),         // 78: toolsidecar.v1.InstallToolRequest
-	(*InstallToolResponse)(nil),        // 79: toolsidecar.v1.InstallToolResponse
-	(*InstalledTool)(nil),              // 80: toolsidecar.v1.InstalledTool
-	(*RemoveToolRequest)(nil),          // 81: toolsidecar.v1.RemoveToolRequest
-	(*RemoveToolResponse)(nil),         // 82: toolsidecar.v1.RemoveToolResponse
-	(*ListInstalledToolsRequest)(nil),  // 83: toolsidecar.v1.ListInstalledToolsRequest
-	(*ListInstalledToolsResponse)(nil), // 84: toolsidecar.v1.ListInstalledToolsResponse
-	(*BuildRequirement)(nil),           // 85: toolsidecar.v1.BuildRequirement
-	(*BuildRepair)(nil),                // 86: toolsidecar.v1.BuildRepair
-	(*StreamBuildRequest)(nil),         // 87: toolsidecar.v1.StreamBuildRequest
-	(*StreamBuildResponse)(nil),        // 88: toolsidecar.v1.StreamBuildResponse
-	(*BuildStarted)(nil),               // 89: toolsidecar.v1.BuildStarted
-	(*BuildLog)(nil),                   // 90: toolsidecar.v1.BuildLog
-	(*BuildResult)(nil),                // 91: toolsidecar.v1.BuildResult
-	(*TokenUsage)(nil),                 // 92: toolsidecar.v1.TokenUsage
-	nil,                                // 93: toolsidecar.v1.Session.LabelsEntry
-	nil,                                // 94: toolsidecar.v1.Session.CredentialsEntry
-	nil,                                // 95: toolsidecar.v1.Call.LabelsEntry
-	(*durationpb.Duration)(nil),        // 96: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 97: google.protobuf.Timestamp
+	(EscalationEnd)(0),                 // 5: toolsidecar.v1.EscalationEnd
+	(GrantScope)(0),                    // 6: toolsidecar.v1.GrantScope
+	(ApprovalDecision)(0),              // 7: toolsidecar.v1.ApprovalDecision
+	(BatchConcurrency)(0),              // 8: toolsidecar.v1.BatchConcurrency
+	(SoftwareType)(0),                  // 9: toolsidecar.v1.SoftwareType
+	(Language)(0),                      // 10: toolsidecar.v1.Language
+	(BuildPhase)(0),                    // 11: toolsidecar.v1.BuildPhase
+	(*Session)(nil),                    // 12: toolsidecar.v1.Session
+	(*ToolPatterns)(nil),               // 13: toolsidecar.v1.ToolPatterns
+	(*RetryPolicy)(nil),                // 14: toolsidecar.v1.RetryPolicy
+	(*ExecuteToolRequest)(nil),         // 15: toolsidecar.v1.ExecuteToolRequest
+	(*ExecuteToolResponse)(nil),        // 16: toolsidecar.v1.ExecuteToolResponse
+	(*ToolResult)(nil),                 // 17: toolsidecar.v1.ToolResult
+	(*ContentPart)(nil),                // 18: toolsidecar.v1.ContentPart
+	(*ToolError)(nil),                  // 19: toolsidecar.v1.ToolError
+	(*Repair)(nil),                     // 20: toolsidecar.v1.Repair
+	(*CheckToolRequest)(nil),           // 21: toolsidecar.v1.CheckToolRequest
+	(*CheckToolResponse)(nil),          // 22: toolsidecar.v1.CheckToolResponse
+	(*ListToolsRequest)(nil),           // 23: toolsidecar.v1.ListToolsRequest
+	(*ListToolsResponse)(nil),          // 24: toolsidecar.v1.ListToolsResponse
+	(*Tool)(nil),                       // 25: toolsidecar.v1.Tool
+	(*Call)(nil),                       // 26: toolsidecar.v1.Call
+	(*ShadowDecision)(nil),             // 27: toolsidecar.v1.ShadowDecision
+	(*RecordContextRequest)(nil),       // 28: toolsidecar.v1.RecordContextRequest
+	(*RecordContextResponse)(nil),      // 29: toolsidecar.v1.RecordContextResponse
+	(*ListQuotasRequest)(nil),          // 30: toolsidecar.v1.ListQuotasRequest
+	(*ListQuotasResponse)(nil),         // 31: toolsidecar.v1.ListQuotasResponse
+	(*QuotaUse)(nil),                   // 32: toolsidecar.v1.QuotaUse
+	(*Resolution)(nil),                 // 33: toolsidecar.v1.Resolution
+	(*ResolveCallRequest)(nil),         // 34: toolsidecar.v1.ResolveCallRequest
+	(*ResolveCallResponse)(nil),        // 35: toolsidecar.v1.ResolveCallResponse
+	(*AcceptJournalLossRequest)(nil),   // 36: toolsidecar.v1.AcceptJournalLossRequest
+	(*AcceptJournalLossResponse)(nil),  // 37: toolsidecar.v1.AcceptJournalLossResponse
+	(*Dispatch)(nil),                   // 38: toolsidecar.v1.Dispatch
+	(*GetCallRequest)(nil),             // 39: toolsidecar.v1.GetCallRequest
+	(*GetCallResponse)(nil),            // 40: toolsidecar.v1.GetCallResponse
+	(*ListCallsRequest)(nil),           // 41: toolsidecar.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),          // 42: toolsidecar.v1.ListCallsResponse
+	(*Escalation)(nil),                 // 43: toolsidecar.v1.Escalation
+	(*WithdrawEscalationRequest)(nil),  // 44: toolsidecar.v1.WithdrawEscalationRequest
+	(*WithdrawEscalationResponse)(nil), // 45: toolsidecar.v1.WithdrawEscalationResponse
+	(*LiftDenialRequest)(nil),          // 46: toolsidecar.v1.LiftDenialRequest
+	(*LiftDenialResponse)(nil),         // 47: toolsidecar.v1.LiftDenialResponse
+	(*GetEscalationRequest)(nil),       // 48: toolsidecar.v1.GetEscalationRequest
+	(*GetEscalationResponse)(nil),      // 49: toolsidecar.v1.GetEscalationResponse
+	(*ApproveEscalationRequest)(nil),   // 50: toolsidecar.v1.ApproveEscalationRequest
+	(*GrantReach)(nil),                 // 51: toolsidecar.v1.GrantReach
+	(*ApproveEscalationResponse)(nil),  // 52: toolsidecar.v1.ApproveEscalationResponse
+	(*Grant)(nil),                      // 53: toolsidecar.v1.Grant
+	(*ListEscalationsRequest)(nil),     // 54: toolsidecar.v1.ListEscalationsRequest
+	(*ListEscalationsResponse)(nil),    // 55: toolsidecar.v1.ListEscalationsResponse
+	(*WatchEscalationsRequest)(nil),    // 56: toolsidecar.v1.WatchEscalationsRequest
+	(*WatchEscalationsResponse)(nil),   // 57: toolsidecar.v1.WatchEscalationsResponse
+	(*ListGrantsRequest)(nil),          // 58: toolsidecar.v1.ListGrantsRequest
+	(*ListGrantsResponse)(nil),         // 59: toolsidecar.v1.ListGrantsResponse
+	(*RevokeGrantRequest)(nil),         // 60: toolsidecar.v1.RevokeGrantRequest
+	(*RevokeGrantResponse)(nil),        // 61: toolsidecar.v1.RevokeGrantResponse
+	(*CreateConsoleLinkRequest)(nil),   // 62: toolsidecar.v1.CreateConsoleLinkRequest
+	(*CreateConsoleLinkResponse)(nil),  // 63: toolsidecar.v1.CreateConsoleLinkResponse
+	(*ExecuteBatchRequest)(nil),        // 64: toolsidecar.v1.ExecuteBatchRequest
+	(*BatchCall)(nil),                  // 65: toolsidecar.v1.BatchCall
+	(*ParseCallsRequest)(nil),          // 66: toolsidecar.v1.ParseCallsRequest
+	(*ParseCallsResponse)(nil),         // 67: toolsidecar.v1.ParseCallsResponse
+	(*ExecuteBatchResponse)(nil),       // 68: toolsidecar.v1.ExecuteBatchResponse
+	(*BatchAccepted)(nil),              // 69: toolsidecar.v1.BatchAccepted
+	(*AcceptedCall)(nil),               // 70: toolsidecar.v1.AcceptedCall
+	(*InterruptRequest)(nil),           // 71: toolsidecar.v1.InterruptRequest
+	(*InterruptResponse)(nil),          // 72: toolsidecar.v1.InterruptResponse
+	(*CloseSessionRequest)(nil),        // 73: toolsidecar.v1.CloseSessionRequest
+	(*CloseSessionResponse)(nil),       // 74: toolsidecar.v1.CloseSessionResponse
+	(*ServeToolsRequest)(nil),          // 75: toolsidecar.v1.ServeToolsRequest
+	(*ToolRegistration)(nil),           // 76: toolsidecar.v1.ToolRegistration
+	(*HostedTool)(nil),                 // 77: toolsidecar.v1.HostedTool
+	(*HostedResult)(nil),               // 78: toolsidecar.v1.HostedResult
+	(*ServeToolsResponse)(nil),         // 79: toolsidecar.v1.ServeToolsResponse
+	(*ToolsRegistered)(nil),            // 80: toolsidecar.v1.ToolsRegistered
+	(*HostedCall)(nil),                 // 81: toolsidecar.v1.HostedCall
+	(*HostedCancel)(nil),               // 82: toolsidecar.v1.HostedCancel
+	(*InstallToolRequest)(nil),         // 83: toolsidecar.v1.InstallToolRequest
+	(*InstallToolResponse)(nil),        // 84: toolsidecar.v1.InstallToolResponse
+	(*InstalledTool)(nil),              // 85: toolsidecar.v1.InstalledTool
+	(*RemoveToolRequest)(nil),          // 86: toolsidecar.v1.RemoveToolRequest
+	(*RemoveToolResponse)(nil),         // 87: toolsidecar.v1.RemoveToolResponse
+	(*ListInstalledToolsRequest)(nil),  // 88: toolsidecar.v1.ListInstalledToolsRequest
+	(*ListInstalledToolsResponse)(nil), // 89: toolsidecar.v1.ListInstalledToolsResponse
+	(*BuildRequirement)(nil),           // 90: toolsidecar.v1.BuildRequirement
+	(*BuildRepair)(nil),                // 91: toolsidecar.v1.BuildRepair
+	(*StreamBuildRequest)(nil),         // 92: toolsidecar.v1.StreamBuildRequest
+	(*StreamBuildResponse)(nil),        // 93: toolsidecar.v1.StreamBuildResponse
+	(*BuildStarted)(nil),               // 94: toolsidecar.v1.BuildStarted
+	(*BuildLog)(nil),                   // 95: toolsidecar.v1.BuildLog
+	(*BuildResult)(nil),                // 96: toolsidecar.v1.BuildResult
+	(*TokenUsage)(nil),                 // 97: toolsidecar.v1.TokenUsage
+	nil,                                // 98: toolsidecar.v1.Session.LabelsEntry
+	nil,                                // 99: toolsidecar.v1.Session.CredentialsEntry
+	nil,                                // 100: toolsidecar.v1.Call.LabelsEntry
+	(*durationpb.Duration)(nil),        // 101: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 102: google.protobuf.Timestamp
 }
 var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
-	93,  // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
-	12,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
-	94,  // 2: toolsidecar.v1.Session.credentials:type_name -> toolsidecar.v1.Session.CredentialsEntry
-	96,  // 3: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
-	96,  // 4: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
-	11,  // 5: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
-	13,  // 6: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	96,  // 7: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
-	96,  // 8: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
-	16,  // 9: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	98,  // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
+	13,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
+	99,  // 2: toolsidecar.v1.Session.credentials:type_name -> toolsidecar.v1.Session.CredentialsEntry
+	101, // 3: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
+	101, // 4: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	12,  // 5: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
+	14,  // 6: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	101, // 7: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
+	101, // 8: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
+	17,  // 9: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	0,   // 10: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
-	17,  // 11: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
-	18,  // 12: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
+	18,  // 11: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
+	19,  // 12: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
 	1,   // 13: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
-	19,  // 14: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
-	42,  // 15: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
-	96,  // 16: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	20,  // 14: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
+	43,  // 15: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
+	101, // 16: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
 	1,   // 17: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	96,  // 18: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
-	11,  // 19: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
-	16,  // 20: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
-	26,  // 21: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
-	11,  // 22: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
-	24,  // 23: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
-	16,  // 24: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
-	37,  // 25: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	97,  // 26: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	96,  // 27: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
-	32,  // 28: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
-	95,  // 29: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
-	26,  // 30: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
-	11,  // 31: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
+	101, // 18: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	12,  // 19: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
+	17,  // 20: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	27,  // 21: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	12,  // 22: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
+	25,  // 23: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
+	17,  // 24: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
+	38,  // 25: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
+	102, // 26: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	101, // 27: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
+	33,  // 28: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
+	100, // 29: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
+	27,  // 30: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	12,  // 31: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
 	2,   // 32: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
-	31,  // 33: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
-	96,  // 34: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
+	32,  // 33: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
+	101, // 34: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
 	3,   // 35: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
-	97,  // 36: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
+	102, // 36: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
 	3,   // 37: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
-	25,  // 38: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
-	97,  // 39: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	96,  // 40: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
-	18,  // 41: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
-	25,  // 42: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
+	26,  // 38: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
+	102, // 39: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	101, // 40: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	19,  // 41: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
+	26,  // 42: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
 	0,   // 43: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	97,  // 44: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
-	25,  // 45: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
-	11,  // 46: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
+	102, // 44: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	26,  // 45: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
+	12,  // 46: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
 	4,   // 47: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	97,  // 48: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	97,  // 49: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	97,  // 50: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
-	5,   // 51: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
-	42,  // 52: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	6,   // 53: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
-	5,   // 54: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
-	46,  // 55: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
-	42,  // 56: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	48,  // 57: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
-	5,   // 58: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
-	46,  // 59: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	97,  // 60: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	97,  // 61: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
-	4,   // 62: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
-	42,  // 63: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
-	42,  // 64: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	48,  // 65: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
-	97,  // 66: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
-	60,  // 67: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
-	7,   // 68: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
-	11,  // 69: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
-	13,  // 70: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	96,  // 71: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	96,  // 72: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
-	11,  // 73: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
-	60,  // 74: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
-	64,  // 75: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
-	16,  // 76: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
-	65,  // 77: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
-	71,  // 78: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
-	73,  // 79: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
-	72,  // 80: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
-	17,  // 81: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
-	18,  // 82: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
-	75,  // 83: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
-	76,  // 84: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
-	77,  // 85: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
-	11,  // 86: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
-	96,  // 87: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
-	80,  // 88: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
-	80,  // 89: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
-	8,   // 90: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
-	9,   // 91: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
-	85,  // 92: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	86,  // 93: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
-	8,   // 94: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
-	9,   // 95: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
-	11,  // 96: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
-	96,  // 97: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
-	89,  // 98: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
-	90,  // 99: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
-	42,  // 100: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	91,  // 101: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
-	97,  // 102: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
-	10,  // 103: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
-	0,   // 104: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
-	18,  // 105: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
-	42,  // 106: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
-	85,  // 107: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	90,  // 108: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
-	97,  // 109: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
-	97,  // 110: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
-	92,  // 111: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
-	14,  // 112: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	59,  // 113: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	20,  // 114: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	61,  // 115: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
-	22,  // 116: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	70,  // 117: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
-	38,  // 118: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	40,  // 119: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	66,  // 120: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	68,  // 121: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	27,  // 122: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
-	43,  // 123: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	87,  // 124: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
-	45,  // 125: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	49,  // 126: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	51,  // 127: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	53,  // 128: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	55,  // 129: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	57,  // 130: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
-	33,  // 131: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
-	35,  // 132: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
-	29,  // 133: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
-	78,  // 134: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
-	81,  // 135: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
-	83,  // 136: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
-	15,  // 137: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	63,  // 138: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	21,  // 139: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	62,  // 140: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
-	23,  // 141: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	74,  // 142: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
-	39,  // 143: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	41,  // 144: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	67,  // 145: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	69,  // 146: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	28,  // 147: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
-	44,  // 148: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	88,  // 149: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
-	47,  // 150: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	50,  // 151: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	52,  // 152: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	54,  // 153: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	56,  // 154: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	58,  // 155: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
-	34,  // 156: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
-	36,  // 157: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
-	30,  // 158: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
-	79,  // 159: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
-	82,  // 160: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
-	84,  // 161: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
-	137, // [137:162] is the sub-list for method output_type
-	112, // [112:137] is the sub-list for method input_type
-	112, // [112:112] is the sub-list for extension type_name
-	112, // [112:112] is the sub-list for extension extendee
-	0,   // [0:112] is the sub-list for field type_name
+	102, // 48: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	102, // 49: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	102, // 50: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	6,   // 51: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
+	5,   // 52: toolsidecar.v1.Escalation.end:type_name -> toolsidecar.v1.EscalationEnd
+	43,  // 53: toolsidecar.v1.WithdrawEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	43,  // 54: toolsidecar.v1.LiftDenialResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	43,  // 55: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	7,   // 56: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
+	6,   // 57: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
+	51,  // 58: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
+	43,  // 59: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	53,  // 60: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
+	6,   // 61: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
+	51,  // 62: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
+	102, // 63: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	102, // 64: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	4,   // 65: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
+	43,  // 66: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	43,  // 67: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	53,  // 68: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
+	102, // 69: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
+	65,  // 70: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	8,   // 71: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
+	12,  // 72: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
+	14,  // 73: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	101, // 74: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	101, // 75: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	12,  // 76: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
+	65,  // 77: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
+	69,  // 78: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
+	17,  // 79: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
+	70,  // 80: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
+	76,  // 81: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
+	78,  // 82: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
+	77,  // 83: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
+	18,  // 84: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
+	19,  // 85: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
+	80,  // 86: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
+	81,  // 87: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
+	82,  // 88: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
+	12,  // 89: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
+	101, // 90: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	85,  // 91: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
+	85,  // 92: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
+	9,   // 93: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
+	10,  // 94: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
+	90,  // 95: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	91,  // 96: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
+	9,   // 97: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
+	10,  // 98: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
+	12,  // 99: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
+	101, // 100: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
+	94,  // 101: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
+	95,  // 102: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
+	43,  // 103: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	96,  // 104: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
+	102, // 105: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
+	11,  // 106: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
+	0,   // 107: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
+	19,  // 108: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
+	43,  // 109: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
+	90,  // 110: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	95,  // 111: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
+	102, // 112: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
+	102, // 113: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
+	97,  // 114: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
+	15,  // 115: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	64,  // 116: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	21,  // 117: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	66,  // 118: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
+	23,  // 119: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	75,  // 120: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	39,  // 121: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	41,  // 122: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	71,  // 123: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	73,  // 124: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	28,  // 125: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
+	48,  // 126: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	44,  // 127: toolsidecar.v1.SidecarService.WithdrawEscalation:input_type -> toolsidecar.v1.WithdrawEscalationRequest
+	92,  // 128: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
+	50,  // 129: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	46,  // 130: toolsidecar.v1.SidecarService.LiftDenial:input_type -> toolsidecar.v1.LiftDenialRequest
+	54,  // 131: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	56,  // 132: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	58,  // 133: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	60,  // 134: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	62,  // 135: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
+	34,  // 136: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
+	36,  // 137: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
+	30,  // 138: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
+	83,  // 139: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
+	86,  // 140: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
+	88,  // 141: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
+	16,  // 142: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	68,  // 143: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	22,  // 144: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	67,  // 145: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
+	24,  // 146: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	79,  // 147: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	40,  // 148: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	42,  // 149: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	72,  // 150: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	74,  // 151: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	29,  // 152: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
+	49,  // 153: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	45,  // 154: toolsidecar.v1.SidecarService.WithdrawEscalation:output_type -> toolsidecar.v1.WithdrawEscalationResponse
+	93,  // 155: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
+	52,  // 156: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	47,  // 157: toolsidecar.v1.SidecarService.LiftDenial:output_type -> toolsidecar.v1.LiftDenialResponse
+	55,  // 158: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	57,  // 159: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	59,  // 160: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	61,  // 161: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	63,  // 162: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
+	35,  // 163: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
+	37,  // 164: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
+	31,  // 165: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
+	84,  // 166: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
+	87,  // 167: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
+	89,  // 168: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
+	142, // [142:169] is the sub-list for method output_type
+	115, // [115:142] is the sub-list for method input_type
+	115, // [115:115] is the sub-list for extension type_name
+	115, // [115:115] is the sub-list for extension extendee
+	0,   // [0:115] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }
@@ -7669,26 +8079,26 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 		return
 	}
 	file_toolsidecar_v1_sidecar_proto_msgTypes[13].OneofWrappers = []any{}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[52].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[56].OneofWrappers = []any{
 		(*ExecuteBatchResponse_Accepted)(nil),
 		(*ExecuteBatchResponse_Result)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[59].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[63].OneofWrappers = []any{
 		(*ServeToolsRequest_Registration)(nil),
 		(*ServeToolsRequest_Result)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[63].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[67].OneofWrappers = []any{
 		(*ServeToolsResponse_Registered)(nil),
 		(*ServeToolsResponse_Call)(nil),
 		(*ServeToolsResponse_Cancel)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[76].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[80].OneofWrappers = []any{
 		(*StreamBuildRequest_Description)(nil),
 		(*StreamBuildRequest_Requirement)(nil),
 		(*StreamBuildRequest_SourceDir)(nil),
 		(*StreamBuildRequest_Repair)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[77].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[81].OneofWrappers = []any{
 		(*StreamBuildResponse_Started)(nil),
 		(*StreamBuildResponse_Log)(nil),
 		(*StreamBuildResponse_Escalation)(nil),
@@ -7699,8 +8109,8 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolsidecar_v1_sidecar_proto_rawDesc), len(file_toolsidecar_v1_sidecar_proto_rawDesc)),
-			NumEnums:      11,
-			NumMessages:   85,
+			NumEnums:      12,
+			NumMessages:   89,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -39,8 +39,10 @@ const (
 	SidecarService_CloseSession_FullMethodName       = "/toolsidecar.v1.SidecarService/CloseSession"
 	SidecarService_RecordContext_FullMethodName      = "/toolsidecar.v1.SidecarService/RecordContext"
 	SidecarService_GetEscalation_FullMethodName      = "/toolsidecar.v1.SidecarService/GetEscalation"
+	SidecarService_WithdrawEscalation_FullMethodName = "/toolsidecar.v1.SidecarService/WithdrawEscalation"
 	SidecarService_StreamBuild_FullMethodName        = "/toolsidecar.v1.SidecarService/StreamBuild"
 	SidecarService_ApproveEscalation_FullMethodName  = "/toolsidecar.v1.SidecarService/ApproveEscalation"
+	SidecarService_LiftDenial_FullMethodName         = "/toolsidecar.v1.SidecarService/LiftDenial"
 	SidecarService_ListEscalations_FullMethodName    = "/toolsidecar.v1.SidecarService/ListEscalations"
 	SidecarService_WatchEscalations_FullMethodName   = "/toolsidecar.v1.SidecarService/WatchEscalations"
 	SidecarService_ListGrants_FullMethodName         = "/toolsidecar.v1.SidecarService/ListGrants"
@@ -60,6 +62,9 @@ const (
 //
 // Runs tool calls for an agent. A Unix socket grants the agent role; TCP needs
 // "authorization: Bearer TOKEN". RPCs marked "Operator" need the operator token on either.
+// An approver's token opens only ApproveEscalation, GetEscalation, ListEscalations, WatchEscalations,
+// ResolveCall, GetCall, ListCalls and CreateConsoleLink, for the escalations and unknown calls that
+// the config gives that approver.
 type SidecarServiceClient interface {
 	// Runs one call, exactly as the model wrote it, and returns its one result.
 	ExecuteTool(ctx context.Context, in *ExecuteToolRequest, opts ...grpc.CallOption) (*ExecuteToolResponse, error)
@@ -89,12 +94,18 @@ type SidecarServiceClient interface {
 	RecordContext(ctx context.Context, in *RecordContextRequest, opts ...grpc.CallOption) (*RecordContextResponse, error)
 	// Reads one escalation, with its arguments whole.
 	GetEscalation(ctx context.Context, in *GetEscalationRequest, opts ...grpc.CallOption) (*GetEscalationResponse, error)
+	// Takes back a pending escalation whose call is no longer wanted. A call that waits for it is
+	// SKIPPED. For one that has expired it is harmless; for a decided one, FAILED_PRECONDITION.
+	WithdrawEscalation(ctx context.Context, in *WithdrawEscalationRequest, opts ...grpc.CallOption) (*WithdrawEscalationResponse, error)
 	// Builds software and verifies it. It passes the gate as the tool build_software, whose default is
 	// to ask.
 	StreamBuild(ctx context.Context, in *StreamBuildRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StreamBuildResponse], error)
 	// Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
 	// decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
 	ApproveEscalation(ctx context.Context, in *ApproveEscalationRequest, opts ...grpc.CallOption) (*ApproveEscalationResponse, error)
+	// Operator. Ends a denial, so that its call asks again. A second time is harmless; for an
+	// escalation that was not denied it is FAILED_PRECONDITION.
+	LiftDenial(ctx context.Context, in *LiftDenialRequest, opts ...grpc.CallOption) (*LiftDenialResponse, error)
 	// Operator. Lists escalations.
 	ListEscalations(ctx context.Context, in *ListEscalationsRequest, opts ...grpc.CallOption) (*ListEscalationsResponse, error)
 	// Operator. Sends the pending escalations, and then every change, with no gap.
@@ -264,6 +275,16 @@ func (c *sidecarServiceClient) GetEscalation(ctx context.Context, in *GetEscalat
 	return out, nil
 }
 
+func (c *sidecarServiceClient) WithdrawEscalation(ctx context.Context, in *WithdrawEscalationRequest, opts ...grpc.CallOption) (*WithdrawEscalationResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(WithdrawEscalationResponse)
+	err := c.cc.Invoke(ctx, SidecarService_WithdrawEscalation_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *sidecarServiceClient) StreamBuild(ctx context.Context, in *StreamBuildRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[StreamBuildResponse], error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	stream, err := c.cc.NewStream(ctx, &SidecarService_ServiceDesc.Streams[2], SidecarService_StreamBuild_FullMethodName, cOpts...)
@@ -287,6 +308,16 @@ func (c *sidecarServiceClient) ApproveEscalation(ctx context.Context, in *Approv
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ApproveEscalationResponse)
 	err := c.cc.Invoke(ctx, SidecarService_ApproveEscalation_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) LiftDenial(ctx context.Context, in *LiftDenialRequest, opts ...grpc.CallOption) (*LiftDenialResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(LiftDenialResponse)
+	err := c.cc.Invoke(ctx, SidecarService_LiftDenial_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -418,6 +449,9 @@ func (c *sidecarServiceClient) ListInstalledTools(ctx context.Context, in *ListI
 //
 // Runs tool calls for an agent. A Unix socket grants the agent role; TCP needs
 // "authorization: Bearer TOKEN". RPCs marked "Operator" need the operator token on either.
+// An approver's token opens only ApproveEscalation, GetEscalation, ListEscalations, WatchEscalations,
+// ResolveCall, GetCall, ListCalls and CreateConsoleLink, for the escalations and unknown calls that
+// the config gives that approver.
 type SidecarServiceServer interface {
 	// Runs one call, exactly as the model wrote it, and returns its one result.
 	ExecuteTool(context.Context, *ExecuteToolRequest) (*ExecuteToolResponse, error)
@@ -447,12 +481,18 @@ type SidecarServiceServer interface {
 	RecordContext(context.Context, *RecordContextRequest) (*RecordContextResponse, error)
 	// Reads one escalation, with its arguments whole.
 	GetEscalation(context.Context, *GetEscalationRequest) (*GetEscalationResponse, error)
+	// Takes back a pending escalation whose call is no longer wanted. A call that waits for it is
+	// SKIPPED. For one that has expired it is harmless; for a decided one, FAILED_PRECONDITION.
+	WithdrawEscalation(context.Context, *WithdrawEscalationRequest) (*WithdrawEscalationResponse, error)
 	// Builds software and verifies it. It passes the gate as the tool build_software, whose default is
 	// to ask.
 	StreamBuild(*StreamBuildRequest, grpc.ServerStreamingServer[StreamBuildResponse]) error
 	// Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
 	// decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
 	ApproveEscalation(context.Context, *ApproveEscalationRequest) (*ApproveEscalationResponse, error)
+	// Operator. Ends a denial, so that its call asks again. A second time is harmless; for an
+	// escalation that was not denied it is FAILED_PRECONDITION.
+	LiftDenial(context.Context, *LiftDenialRequest) (*LiftDenialResponse, error)
 	// Operator. Lists escalations.
 	ListEscalations(context.Context, *ListEscalationsRequest) (*ListEscalationsResponse, error)
 	// Operator. Sends the pending escalations, and then every change, with no gap.
@@ -526,11 +566,17 @@ func (UnimplementedSidecarServiceServer) RecordContext(context.Context, *RecordC
 func (UnimplementedSidecarServiceServer) GetEscalation(context.Context, *GetEscalationRequest) (*GetEscalationResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetEscalation not implemented")
 }
+func (UnimplementedSidecarServiceServer) WithdrawEscalation(context.Context, *WithdrawEscalationRequest) (*WithdrawEscalationResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method WithdrawEscalation not implemented")
+}
 func (UnimplementedSidecarServiceServer) StreamBuild(*StreamBuildRequest, grpc.ServerStreamingServer[StreamBuildResponse]) error {
 	return status.Error(codes.Unimplemented, "method StreamBuild not implemented")
 }
 func (UnimplementedSidecarServiceServer) ApproveEscalation(context.Context, *ApproveEscalationRequest) (*ApproveEscalationResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ApproveEscalation not implemented")
+}
+func (UnimplementedSidecarServiceServer) LiftDenial(context.Context, *LiftDenialRequest) (*LiftDenialResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method LiftDenial not implemented")
 }
 func (UnimplementedSidecarServiceServer) ListEscalations(context.Context, *ListEscalationsRequest) (*ListEscalationsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListEscalations not implemented")
@@ -784,6 +830,24 @@ func _SidecarService_GetEscalation_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SidecarService_WithdrawEscalation_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(WithdrawEscalationRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).WithdrawEscalation(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_WithdrawEscalation_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).WithdrawEscalation(ctx, req.(*WithdrawEscalationRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _SidecarService_StreamBuild_Handler(srv interface{}, stream grpc.ServerStream) error {
 	m := new(StreamBuildRequest)
 	if err := stream.RecvMsg(m); err != nil {
@@ -809,6 +873,24 @@ func _SidecarService_ApproveEscalation_Handler(srv interface{}, ctx context.Cont
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(SidecarServiceServer).ApproveEscalation(ctx, req.(*ApproveEscalationRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_LiftDenial_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(LiftDenialRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).LiftDenial(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_LiftDenial_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).LiftDenial(ctx, req.(*LiftDenialRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1052,8 +1134,16 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _SidecarService_GetEscalation_Handler,
 		},
 		{
+			MethodName: "WithdrawEscalation",
+			Handler:    _SidecarService_WithdrawEscalation_Handler,
+		},
+		{
 			MethodName: "ApproveEscalation",
 			Handler:    _SidecarService_ApproveEscalation_Handler,
+		},
+		{
+			MethodName: "LiftDenial",
+			Handler:    _SidecarService_LiftDenial_Handler,
 		},
 		{
 			MethodName: "ListEscalations",

@@ -13,9 +13,11 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -46,15 +48,27 @@ func Describe(e *pb.Escalation) string {
 	if e.GetLeavesGuard() {
 		row("warning", "This call leaves a guard.")
 	}
-	for line := range strings.Lines(text.Visible(arguments(e.GetArguments()))) {
-		b.WriteString("  │ " + strings.TrimSuffix(line, "\n") + "\n")
+	if e.GetState() == tool.Denied {
+		row("denied by", e.GetDecidedBy())
+		row("reason", e.GetDecisionReason())
+		row("until", e.GetExpireTime().AsTime().Local().Format(time.Stamp))
+	}
+	quote := func(s string) {
+		for line := range strings.Lines(text.Visible(s)) {
+			b.WriteString("  │ " + strings.TrimSuffix(line, "\n") + "\n")
+		}
+	}
+	quote(arguments(e.GetArguments()))
+	if e.GetPreview() != "" {
+		b.WriteString("  what will happen\n")
+		quote(e.GetPreview())
 	}
 	return b.String()
 }
 
-// arguments lays a JSON object out for reading: a text of several lines as those lines.
+// arguments lays a JSON object out for reading: a text of several lines as those lines. The path comes first.
 func arguments(object string) string {
-	var b strings.Builder
+	var places, rest strings.Builder
 	dec := jsontext.NewDecoder(strings.NewReader(object))
 	if open, err := dec.ReadToken(); err != nil || open.Kind() != '{' || dec.PeekKind() == '}' {
 		return object
@@ -76,9 +90,13 @@ func arguments(object string) string {
 			_ = value.Indent(jsontext.WithIndent("  ")) // It was read as valid.
 			s = " " + string(value)
 		}
-		fmt.Fprintf(&b, "%s:%s\n", text.VisibleLine(key), s)
+		to := &rest
+		if text.IsPlace(key) {
+			to = &places
+		}
+		fmt.Fprintf(to, "%s:%s\n", text.VisibleLine(key), s)
 	}
-	return b.String()
+	return places.String() + rest.String()
 }
 
 type inbox struct {
@@ -154,6 +172,9 @@ func (b *inbox) next(ctx context.Context, client pb.SidecarServiceClient, decide
 	case request != nil:
 		if err := decide(ctx, request); err != nil {
 			fmt.Fprintln(b.out, text.Visible(status.Convert(err).Message()))
+			if code := status.Code(err); code == codes.InvalidArgument || code == codes.PermissionDenied {
+				b.pending = slices.Insert(b.pending, 0, e) // It still waits, for another answer.
+			}
 		}
 	}
 	return err
@@ -197,7 +218,7 @@ func (b *inbox) prompt(ctx context.Context, e *pb.Escalation, question string) (
 func (b *inbox) ask(ctx context.Context, e *pb.Escalation) (*pb.ApproveEscalationRequest, error) {
 	request := &pb.ApproveEscalationRequest{EscalationId: e.GetId(), Decision: pb.ApprovalDecision_APPROVAL_DECISION_APPROVE}
 	for {
-		answer, err := b.prompt(ctx, e, "Approve? [y] once  [s] for the session  [a] always  [d] deny  [k] skip  [q] quit >")
+		answer, err := b.prompt(ctx, e, "Approve? [y] once  [s] for the session  [a] always  [e] edit  [d] deny  [k] skip  [q] quit >")
 		if err != nil {
 			return nil, err
 		}
@@ -208,6 +229,12 @@ func (b *inbox) ask(ctx context.Context, e *pb.Escalation) (*pb.ApproveEscalatio
 			request.Scope = tool.ForSession
 		case "a":
 			request.Scope = tool.Always
+		case "e":
+			request.ArgumentsPatch, err = b.prompt(ctx, e, `The arguments to change, as JSON such as {"amount": 50}; Enter goes back >`)
+			if err == nil && request.GetArgumentsPatch() == "" {
+				continue
+			}
+			return request, err
 		case "d", "n", "no":
 			request.Decision = pb.ApprovalDecision_APPROVAL_DECISION_DENY
 			request.Reason, err = b.prompt(ctx, e, "Reason, for the model >")
@@ -225,13 +252,25 @@ func (b *inbox) ask(ctx context.Context, e *pb.Escalation) (*pb.ApproveEscalatio
 }
 
 func (b *inbox) askReach(ctx context.Context, e *pb.Escalation) (*pb.GrantReach, error) {
-	answer, err := b.prompt(ctx, e, "Cover what? [Enter] this exact call  [*] the whole tool  or type a command prefix >")
+	question := "Cover what? [Enter] this exact call  [*] the whole tool"
+	if e.GetTool() == approval.CommandTool {
+		question += "  or type a command prefix, such as: " + text.VisibleLine(approval.SuggestPrefix(e.GetArguments()))
+	}
+	answer, err := b.prompt(ctx, e, question+" >")
 	if err != nil || answer == "" {
 		return nil, err
 	}
 	reach := &pb.GrantReach{WholeTool: answer == "*"}
 	if !reach.GetWholeTool() {
 		reach.CommandPrefix = strings.Fields(answer)
+	}
+	if warning := approval.PrefixWarning(e.GetTool(), e.GetArguments(), reach.GetCommandPrefix()); warning != "" {
+		if answer, err = b.prompt(ctx, e, warning+" Use it all the same? [y/N] >"); err != nil {
+			return nil, err
+		}
+		if !strings.EqualFold(answer, "y") {
+			return b.askReach(ctx, e)
+		}
 	}
 	if e.GetLeavesGuard() {
 		answer, err = b.prompt(ctx, e, "Also when they leave a guard? [y/N] >")

@@ -5,6 +5,7 @@ import (
 	"sync"
 	"time"
 
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 )
@@ -33,12 +34,26 @@ type Approvals struct {
 	secrets *secret.Set
 	now     func() time.Time
 
+	// announce runs in the transaction of each change to an escalation.
+	announce func(sqldb.Conn, *pb.Escalation) error
+
+	// waking lets one Wake run at a time, and guards woken: the last change that one has seen.
+	waking sync.Mutex
+	woken  int64
+
 	mu sync.Mutex
 	// changed is closed, and replaced, at each change to an escalation.
 	changed chan struct{}
+	// waiters holds the calls that wait, by the digest that they wait with.
+	waiters map[string]map[*waiter]bool
+	// waiting holds the ids of the pending escalations, by session, as of woken.
+	waiting map[string]map[string]bool
 }
 
-// New makes the ledger. It redacts the operator's decisions with secrets.
-func New(db *sqldb.DB, secrets *secret.Set, now func() time.Time) *Approvals {
-	return &Approvals{db: db, secrets: secrets, now: now, changed: make(chan struct{})}
+// New makes the ledger. It redacts the operator's decisions with secrets. Wake must follow.
+func New(db *sqldb.DB, secrets *secret.Set, now func() time.Time, announce func(sqldb.Conn, *pb.Escalation) error) *Approvals {
+	return &Approvals{
+		db: db, secrets: secrets, now: now, announce: announce, woken: -1,
+		changed: make(chan struct{}), waiters: map[string]map[*waiter]bool{}, waiting: map[string]map[string]bool{},
+	}
 }

@@ -2,7 +2,6 @@ package approvals
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -12,89 +11,12 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
-	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
-// ErrTooManyPending means that the session has as many escalations waiting as it may.
-var ErrTooManyPending = errors.New("too many escalations are pending")
-
 // maxShownArguments is how much of its arguments an escalation carries, except from Escalation.
 const maxShownArguments = 64 << 10
-
-// Question asks what the operator has said of a call.
-type Question struct {
-	Session, Principal, Tool string
-	// Digest identifies the exact call, and Definition its tool's definition.
-	Digest, Definition string
-	// Covers says whether a live grant for the tool covers the call.
-	Covers func(*tool.Grant) bool
-}
-
-// Standing is the answer to a Question: a grant, a denied or pending escalation, or neither.
-type Standing struct {
-	Grant      *tool.Grant
-	Escalation *tool.Escalation
-}
-
-// Standing changes nothing. A denial comes before any grant.
-func (a *Approvals) Standing(ctx context.Context, q Question) (Standing, error) {
-	return a.standing(a.db.Reader(ctx), q)
-}
-
-func (a *Approvals) standing(c sqldb.Conn, q Question) (Standing, error) {
-	var found Standing
-	err := escalations(c, `WHERE session = ? AND digest = ? AND principal = ? AND definition = ? AND state IN (`+pending+`, `+denied+`) AND expires > ?`,
-		[]any{sqldb.EscapeNUL(q.Session), q.Digest, sqldb.EscapeNUL(q.Principal), q.Definition, a.now().UnixMicro()},
-		func(_ int64, e *tool.Escalation) bool { found.Escalation = e; return e.State != tool.Denied })
-	if err != nil || found.Escalation != nil && found.Escalation.State == tool.Denied {
-		return found, err
-	}
-	// Standing grants come first, so that one for a single run is not spent needlessly.
-	err = grants(c, `WHERE tool = ? AND (session = ? OR scope = `+always+`) AND `+live+` ORDER BY scope DESC, seq`,
-		[]any{q.Tool, sqldb.EscapeNUL(q.Session), a.now().UnixMicro()}, func(_ int64, g *tool.Grant) bool {
-			if q.Covers(g) {
-				found = Standing{Grant: g}
-			}
-			return found.Grant == nil
-		})
-	return found, err
-}
-
-// Escalate is Standing, except that where the operator has said nothing it stores the escalation
-// and returns it. It refuses with ErrTooManyPending, or with the error of guard, which runs in the
-// same transaction just before.
-func (a *Approvals) Escalate(ctx context.Context, q Question, asked secret.Redacted[*pb.Escalation], maxPending int, guard func(sqldb.Conn) error) (found Standing, err error) {
-	e := wire.FromEscalation(asked.Value())
-	whole := e.Arguments
-	e.Arguments = text.Head(whole, maxShownArguments)
-	e.ArgumentsTruncated = len(e.Arguments) < len(whole)
-	err = a.change(ctx, func(c sqldb.Conn) (err error) {
-		if found, err = a.standing(c, q); err != nil || found != (Standing{}) {
-			return err
-		}
-		if err := guard(c); err != nil {
-			return err
-		}
-		var waiting int
-		if err := c.One(`SELECT COUNT(*) FROM escalations WHERE session = ? AND state = `+pending+` AND expires > ?`,
-			[]any{sqldb.EscapeNUL(q.Session), a.now().UnixMicro()}, &waiting); err != nil {
-			return err
-		} else if waiting >= maxPending {
-			return ErrTooManyPending
-		}
-		change, record, err := a.stamp(c, e)
-		if err != nil {
-			return err
-		}
-		found.Escalation = e
-		return c.Do(`INSERT INTO escalations (opened, settled, id, session, principal, digest, definition, state, expires, record, arguments)
-			VALUES (?, 0, ?, ?, ?, ?, ?, `+pending+`, ?, ?, ?)`,
-			change, e.ID, sqldb.EscapeNUL(q.Session), sqldb.EscapeNUL(q.Principal), q.Digest, q.Definition, e.Expires.UnixMicro(), record, []byte(whole))
-	})
-	return found, err
-}
 
 // stamp gives a change to an escalation its number, and redacts and encodes the escalation.
 func (a *Approvals) stamp(c sqldb.Conn, e *tool.Escalation) (change int64, record []byte, err error) {
@@ -103,10 +25,13 @@ func (a *Approvals) stamp(c sqldb.Conn, e *tool.Escalation) (change int64, recor
 	}
 	// The arguments were redacted whole. Once they are cut, they would be taken for malformed ones.
 	message := wire.Escalation(e)
-	message.Arguments = ""
+	message.Arguments, message.ArgumentsPatch = "", ""
 	message = secret.Message(a.secrets.Scope(), message).Value()
-	message.Arguments = e.Arguments
+	message.Arguments, message.ArgumentsPatch = e.Arguments, e.Patch
 	*e = *wire.FromEscalation(message)
+	if err := a.announce(c, message); err != nil {
+		return 0, nil, err
+	}
 	record, err = proto.Marshal(message)
 	return change, record, err
 }
@@ -117,21 +42,30 @@ func (a *Approvals) settle(c sqldb.Conn, e *tool.Escalation) error {
 	if err != nil {
 		return err
 	}
+	if err := c.Do(`DELETE FROM askers WHERE escalation = ?`, e.ID); err != nil {
+		return err
+	}
+	// An agent can end escalations as fast as it opens them, so these keep only what their record shows.
+	if e.End != 0 && e.End != tool.Lifted {
+		if err := c.Do(`UPDATE escalations SET arguments = ? WHERE id = ?`, []byte{}, e.ID); err != nil {
+			return err
+		}
+	}
 	return c.Do(`UPDATE escalations SET state = ?, settled = ?, expires = ?, record = ? WHERE id = ?`,
 		int64(e.State), change, e.Expires.UnixMicro(), record, e.ID)
 }
 
-// Decide lets decide change an escalation, given the grant that it has led to so far. If a pending
+// Decide lets decide change an escalation, given the grant that it has led to so far. If the
 // escalation gets another state, that and the returned grant are stored together. A widened grant comes
 // with one for a single run of the exact call, which lasts for ttl.
 func (a *Approvals) Decide(ctx context.Context, id string, ttl time.Duration, decide func(*tool.Escalation, *tool.Grant) (*tool.Grant, error)) (e *tool.Escalation, g *tool.Grant, err error) {
 	err = a.change(ctx, func(c sqldb.Conn) (err error) {
 		var (
-			record             []byte
-			digest, definition string
-			given              *tool.Grant
+			record                   []byte
+			digest, definition, seen string
+			given                    *tool.Grant
 		)
-		if err := c.One(`SELECT record, digest, definition FROM escalations WHERE id = ?`, []any{sqldb.EscapeNUL(id)}, &record, &digest, &definition); err != nil {
+		if err := c.One(`SELECT record, digest, definition, seen FROM escalations WHERE id = ?`, []any{sqldb.EscapeNUL(id)}, &record, &digest, &definition, &seen); err != nil {
 			return fmt.Errorf("escalation %q: %w", id, err)
 		}
 		if e, err = decodeEscalation(record); err != nil {
@@ -150,7 +84,7 @@ func (a *Approvals) Decide(ctx context.Context, id string, ttl time.Duration, de
 		if err := a.settle(c, e); err != nil || g == nil {
 			return err
 		}
-		g.Digest, g.Definition = digest, definition
+		g.Digest, g.Definition, g.Seen = digest, definition, seen
 		if err := a.insertGrant(c, g, id); err != nil || !g.Reach.Widened() {
 			return err
 		}
@@ -166,19 +100,38 @@ func (a *Approvals) Expire(ctx context.Context) error {
 	if found, err := a.db.Reader(ctx).Exists(`SELECT 1 FROM escalations `+due, now); !found {
 		return err
 	}
-	return a.change(ctx, func(c sqldb.Conn) error { return a.expireAll(c, due, now) })
+	return a.change(ctx, func(c sqldb.Conn) error { return a.expireAll(c, 0, due, now) })
 }
 
-func (a *Approvals) expireAll(c sqldb.Conn, where string, args ...any) error {
+func (a *Approvals) expireAll(c sqldb.Conn, end tool.End, where string, args ...any) error {
 	var due []*tool.Escalation
 	err := escalations(c, where, args, func(_ int64, e *tool.Escalation) bool { due = append(due, e); return true })
 	for _, e := range due {
-		e.State = tool.Expired
+		e.State, e.End = tool.Expired, end
+		if end != 0 {
+			e.Expires = a.now()
+		}
 		if err == nil {
 			err = a.settle(c, e)
 		}
 	}
 	return err
+}
+
+// CloseKey ends the pending escalations whose calls were sent under no other key than this.
+func (a *Approvals) CloseKey(ctx context.Context, session, key string) error {
+	args := []any{sqldb.EscapeNUL(session), sqldb.EscapeNUL(key)}
+	if found, err := a.db.Reader(ctx).Exists(`SELECT 1 FROM askers WHERE session = ? AND key = ?`, args...); !found {
+		return err
+	}
+	return a.change(ctx, func(c sqldb.Conn) error {
+		err := a.expireAll(c, tool.Interrupted, `WHERE id IN (SELECT escalation FROM askers k WHERE session = ? AND key = ?
+			AND NOT EXISTS (SELECT 1 FROM askers WHERE escalation = k.escalation AND key <> k.key))`, args...)
+		if err != nil {
+			return err
+		}
+		return c.Do(`DELETE FROM askers WHERE session = ? AND key = ?`, args...)
+	})
 }
 
 // CloseSession ends the session's pending escalations and its grants, except those for always.
@@ -188,7 +141,7 @@ func (a *Approvals) CloseSession(ctx context.Context, session string) error {
 		if err := c.Do(`UPDATE grants SET revoked = 1 WHERE session = ? AND scope <> `+always, sqldb.EscapeNUL(session)); err != nil {
 			return err
 		}
-		return a.expireAll(c, `WHERE session = ? AND state = `+pending, sqldb.EscapeNUL(session))
+		return a.expireAll(c, 0, `WHERE session = ? AND state = `+pending, sqldb.EscapeNUL(session))
 	})
 }
 
@@ -220,7 +173,7 @@ func (a *Approvals) Escalation(ctx context.Context, id string, whole bool) (*too
 		return nil, fmt.Errorf("escalation %q: %w", id, err)
 	}
 	e, err := decodeEscalation(record)
-	if whole {
+	if whole && len(arguments) > 0 {
 		e.Arguments, e.ArgumentsTruncated = string(arguments), false
 	}
 	return e, err
@@ -233,11 +186,23 @@ func (a *Approvals) Escalations(ctx context.Context, state tool.EscalationState,
 		[]any{after, int64(state), sqldb.EscapeNUL(session), limit}, yield)
 }
 
-// PendingIDs returns the ids of the escalations that wait, oldest first. It reads no record, and so
-// is cheap enough to poll.
-func (a *Approvals) PendingIDs(ctx context.Context, limit int) (ids []string, err error) {
-	var id string
-	err = a.db.Reader(ctx).Each(`SELECT id FROM escalations WHERE state = `+pending+` AND expires > ? ORDER BY opened + 0 LIMIT ?`,
-		[]any{a.now().UnixMicro(), limit}, []any{&id}, func() error { ids = append(ids, id); return nil })
-	return ids, err
+// Denials is Escalations for the denials that still apply.
+func (a *Approvals) Denials(ctx context.Context, limit int, yield func(position int64, e *tool.Escalation) bool) error {
+	return escalations(a.db.Reader(ctx), `WHERE state = `+denied+` AND expires > ? ORDER BY settled DESC LIMIT ?`, []any{a.now().UnixMicro(), limit}, yield)
+}
+
+// A Listed escalation is one without its record.
+type Listed struct{ ID, Session, Tool string }
+
+// Pending lists the escalations that wait: the oldest of each session, then the second of each, and
+// so on. It reads no record, and so is cheap enough to poll.
+func (a *Approvals) Pending(ctx context.Context, limit int) (all []Listed, err error) {
+	var l Listed
+	err = a.db.Reader(ctx).Each(`SELECT id, session, tool FROM escalations WHERE state = `+pending+` AND expires > ?
+		ORDER BY ROW_NUMBER() OVER (PARTITION BY session ORDER BY opened), opened LIMIT ?`,
+		[]any{a.now().UnixMicro(), limit}, []any{&l.ID, &l.Session, &l.Tool}, func() error {
+			all = append(all, Listed{l.ID, sqldb.UnescapeNUL(l.Session), l.Tool})
+			return nil
+		})
+	return all, err
 }

@@ -34,24 +34,25 @@ func (a *Approvals) insertGrant(c sqldb.Conn, g *tool.Grant, escalation string) 
 	if !g.Expires.IsZero() {
 		expires = g.Expires.UnixMicro()
 	}
-	return c.Do(`INSERT INTO grants (id, escalation, session, tool, scope, digest, definition, created, expires, revoked, spent_by, record)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, 0, '', ?)`,
-		g.ID, escalation, sqldb.EscapeNUL(g.Session), g.Tool, int64(g.Scope), g.Digest, g.Definition, g.Created.UnixMicro(), expires, record)
+	return c.Do(`INSERT INTO grants (id, escalation, session, tool, scope, digest, definition, seen, exact, created, expires, revoked, spent_by, record)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, 0, '', ?)`,
+		g.ID, escalation, sqldb.EscapeNUL(g.Session), g.Tool, int64(g.Scope), g.Digest, g.Definition, g.Seen, sqldb.Flag(!g.Reach.Widened()),
+		g.Created.UnixMicro(), expires, record)
 }
 
 func grants(c sqldb.Conn, clauses string, args []any, yield func(position int64, g *tool.Grant) bool) error {
 	var (
-		position           int64
-		digest, definition string
-		record             []byte
+		position                 int64
+		digest, definition, seen string
+		record                   []byte
 	)
-	return c.Each(`SELECT seq, digest, definition, record FROM grants `+clauses, args, []any{&position, &digest, &definition, &record}, func() error {
+	return c.Each(`SELECT seq, digest, definition, seen, record FROM grants `+clauses, args, []any{&position, &digest, &definition, &seen, &record}, func() error {
 		stored := &pb.Grant{}
 		if err := proto.Unmarshal(record, stored); err != nil {
 			return err
 		}
 		g := wire.FromGrant(stored)
-		g.Digest, g.Definition = digest, definition
+		g.Digest, g.Definition, g.Seen = digest, definition, seen
 		if !yield(position, g) {
 			return sqldb.ErrEnough
 		}
@@ -94,7 +95,8 @@ func Refund(c sqldb.Conn, call *pb.Call) error {
 	if call.GetGrantId() == "" {
 		return nil
 	}
-	return c.Do(`UPDATE grants SET spent_by = '' WHERE id = ? AND spent_by = ?`, call.GetGrantId(), call.GetResult().GetExecutionId())
+	// An edited call may have spent more than the grant that it names.
+	return c.Do(`UPDATE grants SET spent_by = '' WHERE spent_by <> '' AND spent_by = ?`, call.GetResult().GetExecutionId())
 }
 
 // Revoked reports whether the operator, or the end of its session, has ended a grant.

@@ -24,38 +24,40 @@ func (a *Approvals) change(ctx context.Context, op func(sqldb.Conn) error) error
 		return c.Notify()
 	})
 	if err == nil && after != before {
-		a.Wake()
+		a.Wake(context.WithoutCancel(ctx))
 	}
 	return err
 }
 
-// Wake tells those who wait that an escalation may have changed.
-func (a *Approvals) Wake() {
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	close(a.changed)
-	a.changed = make(chan struct{})
-}
-
-// Changed returns a channel that is closed at the next change to any escalation.
-func (a *Approvals) Changed() <-chan struct{} {
+// nextChange returns a channel that is closed at the next change to any escalation.
+func (a *Approvals) nextChange() <-chan struct{} {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	return a.changed
 }
 
-// Watch sends the pending escalations, and then each change in order, until ctx ends or send fails.
-// It holds no connection while it sends, so a slow watcher stalls nobody, and it misses nothing.
-func (a *Approvals) Watch(ctx context.Context, send func(*tool.Escalation) error) error {
+// A Place is where a watch stands.
+type Place struct {
+	// Start is the last change before the watch began, and After the last that it has passed.
+	Start, After int64
+}
+
+// Now returns the place of a watch that begins now.
+func (a *Approvals) Now(ctx context.Context) (at Place, err error) {
 	_ = a.Expire(ctx) // A journal that is full can still be read.
-	var start int64
-	if err := a.db.Reader(ctx).One(`SELECT last FROM changes`, nil, &start); err != nil {
-		return err
-	}
-	for after := int64(0); ; {
-		changed := a.Changed()
+	err = a.db.Reader(ctx).One(`SELECT last FROM changes`, nil, &at.Start)
+	return at, err
+}
+
+// Watch sends the escalations that were pending at the place's start, and then each change in order,
+// until ctx ends or send fails. It holds no connection while it sends, so a slow watcher stalls
+// nobody, and it misses nothing.
+func (a *Approvals) Watch(ctx context.Context, from Place, send func(*tool.Escalation, Place) error) error {
+	for start, after := from.Start, from.After; ; {
+		changed := a.nextChange()
 		var (
 			batch  []*tool.Escalation
+			places []Place
 			record []byte
 			opened int64
 		)
@@ -66,13 +68,14 @@ func (a *Approvals) Watch(ctx context.Context, send func(*tool.Escalation) error
 				e, err := decodeEscalation(record)
 				if opened == 1 {
 					e.State, e.Decided, e.DecidedBy, e.DecisionReason, e.Scope = tool.Pending, time.Time{}, "", "", 0
+					e.Patch, e.End = "", 0
 				}
-				batch = append(batch, e)
+				batch, places = append(batch, e), append(places, Place{start, after})
 				return err
 			})
-		for _, e := range batch {
+		for i, e := range batch {
 			if err == nil {
-				err = send(e)
+				err = send(e, places[i])
 			}
 		}
 		if err != nil {

@@ -32,6 +32,8 @@ type Journal struct {
 	now     func() time.Time
 	log     *slog.Logger
 	refunds []Refund
+	// announce runs in the transaction in which an outcome becomes unknown.
+	announce func(sqldb.Conn, *pb.Call) error
 	// keys is nil when other sidecars share the store, since their keys would be missing from it.
 	keys *keyFilter
 	// These remember how far they have got.
@@ -50,9 +52,9 @@ type Journal struct {
 }
 
 // New makes the ledger.
-func New(db *sqldb.DB, now func() time.Time, log *slog.Logger, refunds ...Refund) *Journal {
+func New(db *sqldb.DB, now func() time.Time, log *slog.Logger, announce func(sqldb.Conn, *pb.Call) error, refunds ...Refund) *Journal {
 	j := &Journal{
-		db: db, now: now, log: log, refunds: refunds, recovered: map[tool.Status]int{},
+		db: db, now: now, log: log, announce: announce, refunds: refunds, recovered: map[tool.Status]int{},
 		running: map[tool.ExecutionID]chan struct{}{}, unsaved: map[tool.ExecutionID]*ending{}, undiscarded: map[tool.ExecutionID]bool{},
 	}
 	if !db.Shared() {

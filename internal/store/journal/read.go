@@ -89,6 +89,8 @@ type Filter struct {
 	NewestFirst   bool
 	// Unresolved picks the calls whose outcome is unknown and unsettled.
 	Unresolved bool
+	// Keep, if set, has the last word on each record. It may read the store.
+	Keep func(*pb.Call) bool
 	// After is the position of the last call already seen.
 	After int64
 }
@@ -96,6 +98,16 @@ type Filter struct {
 // Calls gives yield each matching call and its position, until yield returns false or limit is reached.
 func (j *Journal) Calls(ctx context.Context, f Filter, limit int, yield func(position int64, call *pb.Call) bool) error {
 	j.db.Flush()
+	if f.Keep == nil {
+		return j.readCalls(ctx, f, limit, yield)
+	}
+	return sqldb.Sift(f.After, limit, f.Keep, yield, func(after int64, limit int, yield func(int64, *pb.Call) bool) error {
+		f.After = after
+		return j.readCalls(ctx, f, limit, yield)
+	})
+}
+
+func (j *Journal) readCalls(ctx context.Context, f Filter, limit int, yield func(position int64, call *pb.Call) bool) error {
 	query, order, args := `SELECT seq, record FROM calls WHERE seq > ?`, ` ORDER BY seq LIMIT ?`, []any{f.After}
 	if f.NewestFirst {
 		query, order = `SELECT seq, record FROM calls WHERE seq < ?`, ` ORDER BY seq DESC LIMIT ?`

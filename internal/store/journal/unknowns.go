@@ -34,6 +34,9 @@ func IsUnresolved(column string) string {
 
 // noteUnknown follows the row of a call that has just ended with its outcome unknown.
 func (j *Journal) noteUnknown(c sqldb.Conn, call *pb.Call) error {
+	if err := j.announce(c, call); err != nil {
+		return err
+	}
 	return c.Do(`INSERT INTO unknowns (execution, session, tool, digest, key, position, since, outcome, settled, told)
 		SELECT id, session, tool, digest, key, position, CAST(? AS BIGINT), 0, 0, 0 FROM calls WHERE id = ?`, j.now().UnixMicro(), string(idOf(call)))
 }

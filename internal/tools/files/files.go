@@ -20,8 +20,8 @@ func Tools(box *sandbox.Sandbox) []tool.Tool {
 	return []tool.Tool{
 		inspected{box, tool.Func(readFileSpec, w.readFile), inspectPath},
 		inspected{box, tool.Func(listDirSpec, w.listDir), inspectPath},
-		inspected{box, tool.Func(writeFileSpec, w.writeFile), inspectPath},
-		inspected{box, tool.Func(applyPatchSpec, w.applyPatch), inspectPatch},
+		previewed{inspected{box, tool.Func(writeFileSpec, w.writeFile), inspectPath}, w, draftWrite},
+		previewed{inspected{box, tool.Func(applyPatchSpec, w.applyPatch), inspectPatch}, w, draftPatch},
 	}
 }
 

@@ -90,6 +90,9 @@ func (w *workspace) applyPatch(ctx context.Context, call *tool.Call, a applyPatc
 	w.writing.Lock()
 	defer w.writing.Unlock()
 	d := draft{tree: w.tree(call), redact: call.Secrets.Redact}
+	if err := d.asPreviewed(call); err != nil {
+		return tool.Output{}, err
+	}
 	summary := []string{"Applied the patch:"}
 	for _, e := range edits {
 		line, err := d.edit(ctx, e)

@@ -36,21 +36,13 @@ func (w *workspace) writeFile(_ context.Context, call *tool.Call, a writeFileArg
 	w.writing.Lock()
 	defer w.writing.Unlock()
 	t := w.tree(call)
-	resolved, err := t.resolve(a.Path, sandbox.Writable)
+	if err := t.asPreviewed(call); err != nil {
+		return tool.Output{}, err
+	}
+	c, err := t.replacing(a)
 	if err != nil {
 		return tool.Output{}, err
 	}
-	if strings.HasSuffix(a.Path, "/") {
-		return tool.Output{}, tool.Invalid("%q names a folder; give the file's name too", a.Path)
-	}
-	c, err := t.change(a.Path, resolved)
-	if err == nil && c.old != nil {
-		err = regular(a.Path, c.old)
-	}
-	if err != nil {
-		return tool.Output{}, err
-	}
-	c.content, c.exists = []byte(a.Content), true
 	if err := t.commit([]*change{c}); err != nil {
 		return tool.Output{}, err
 	}
@@ -59,6 +51,26 @@ func (w *workspace) writeFile(_ context.Context, call *tool.Call, a writeFileArg
 		verb = "Replaced"
 	}
 	return tool.Output{Text: fmt.Sprintf("%s %s (%d bytes).", verb, a.Path, len(a.Content))}, nil
+}
+
+// replacing gives the change that a write makes.
+func (t tree) replacing(a writeFileArgs) (*change, error) {
+	resolved, err := t.resolve(a.Path, sandbox.Writable)
+	if err != nil {
+		return nil, err
+	}
+	if strings.HasSuffix(a.Path, "/") {
+		return nil, tool.Invalid("%q names a folder; give the file's name too", a.Path)
+	}
+	c, err := t.change(a.Path, resolved)
+	if err == nil && c.old != nil {
+		err = regular(a.Path, c.old)
+	}
+	if err != nil {
+		return nil, err
+	}
+	c.content, c.exists = []byte(a.Content), true
+	return c, nil
 }
 
 // A change is what one path is to become.

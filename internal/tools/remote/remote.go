@@ -3,6 +3,7 @@
 package remote
 
 import (
+	"context"
 	_ "embed"
 	"fmt"
 	"log/slog"
@@ -93,4 +94,26 @@ func invalidConfig(format string, args ...any) *tool.Error {
 
 func authFailed(format string, args ...any) *tool.Error {
 	return tool.Answerf(tool.Authentication, "auth_failed", format, args...)
+}
+
+// Preview implements tool.Previewer. It shows the request with the defaults that the arguments leave out.
+func (t *trigger) Preview(_ context.Context, call *tool.Call) tool.Preview {
+	var a args
+	if call.Decode(&a) != nil {
+		return tool.Preview{}
+	}
+	return tool.Preview{Text: func() string {
+		p, err := t.plan(call, &a)
+		if err != nil {
+			return ""
+		}
+		words := p.method + " " + p.url.Scheme + "://" + p.url.Host + p.url.EscapedPath()
+		if a.Method == "" {
+			words += " (POST is the default method)"
+		}
+		if len(p.body) > 0 {
+			words += fmt.Sprintf("\nWith a body of %d bytes.", len(p.body))
+		}
+		return words
+	}}
 }

@@ -167,7 +167,7 @@ class _EscalationStateEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper
     ESCALATION_STATE_APPROVED: _EscalationState.ValueType  # 2
     ESCALATION_STATE_DENIED: _EscalationState.ValueType  # 3
     ESCALATION_STATE_EXPIRED: _EscalationState.ValueType  # 4
-    """Nobody decided in time, or the session was closed first."""
+    """It no longer counts. Escalation.end says why."""
 
 class EscalationState(_EscalationState, metaclass=_EscalationStateEnumTypeWrapper): ...
 
@@ -176,8 +176,44 @@ ESCALATION_STATE_PENDING: EscalationState.ValueType  # 1
 ESCALATION_STATE_APPROVED: EscalationState.ValueType  # 2
 ESCALATION_STATE_DENIED: EscalationState.ValueType  # 3
 ESCALATION_STATE_EXPIRED: EscalationState.ValueType  # 4
-"""Nobody decided in time, or the session was closed first."""
+"""It no longer counts. Escalation.end says why."""
 global___EscalationState = EscalationState
+
+class _EscalationEnd:
+    ValueType = typing.NewType("ValueType", builtins.int)
+    V: typing_extensions.TypeAlias = ValueType
+
+class _EscalationEndEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_EscalationEnd.ValueType], builtins.type):
+    DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
+    ESCALATION_END_UNSPECIFIED: _EscalationEnd.ValueType  # 0
+    """Nobody decided in time, or the session was closed first."""
+    ESCALATION_END_WITHDRAWN: _EscalationEnd.ValueType  # 1
+    """The agent took it back."""
+    ESCALATION_END_NOT_NEEDED: _EscalationEnd.ValueType  # 2
+    """Its call was let through without it, as by a wider grant."""
+    ESCALATION_END_REPLACED: _EscalationEnd.ValueType  # 3
+    """A new escalation stands for its call, whose tool or file has changed."""
+    ESCALATION_END_INTERRUPTED: _EscalationEnd.ValueType  # 4
+    """Each key under which its call was sent has been interrupted."""
+    ESCALATION_END_LIFTED: _EscalationEnd.ValueType  # 5
+    """It was denied, and the denial was lifted."""
+
+class EscalationEnd(_EscalationEnd, metaclass=_EscalationEndEnumTypeWrapper):
+    """Why an escalation is EXPIRED."""
+
+ESCALATION_END_UNSPECIFIED: EscalationEnd.ValueType  # 0
+"""Nobody decided in time, or the session was closed first."""
+ESCALATION_END_WITHDRAWN: EscalationEnd.ValueType  # 1
+"""The agent took it back."""
+ESCALATION_END_NOT_NEEDED: EscalationEnd.ValueType  # 2
+"""Its call was let through without it, as by a wider grant."""
+ESCALATION_END_REPLACED: EscalationEnd.ValueType  # 3
+"""A new escalation stands for its call, whose tool or file has changed."""
+ESCALATION_END_INTERRUPTED: EscalationEnd.ValueType  # 4
+"""Each key under which its call was sent has been interrupted."""
+ESCALATION_END_LIFTED: EscalationEnd.ValueType  # 5
+"""It was denied, and the denial was lifted."""
+global___EscalationEnd = EscalationEnd
 
 class _GrantScope:
     ValueType = typing.NewType("ValueType", builtins.int)
@@ -981,6 +1017,8 @@ class Call(google.protobuf.message.Message):
     SHADOW_DECISIONS_FIELD_NUMBER: builtins.int
     READ_ONLY_FIELD_NUMBER: builtins.int
     GATED_BY_FIELD_NUMBER: builtins.int
+    PATHS_FIELD_NUMBER: builtins.int
+    UNCONFINED_FIELD_NUMBER: builtins.int
     arguments: builtins.str
     """What the tool was given, after repair; the raw text if the call was refused before that."""
     session_id: builtins.str
@@ -999,6 +1037,8 @@ class Call(google.protobuf.message.Message):
     planning: builtins.bool
     read_only: builtins.bool
     """The call could change nothing."""
+    unconfined: builtins.bool
+    """The call's command runs outside the sandbox."""
     @property
     def result(self) -> global___ToolResult:
         """Its status is unspecified while the call is open."""
@@ -1031,6 +1071,10 @@ class Call(google.protobuf.message.Message):
         or "tool" where the tool itself asks.
         """
 
+    @property
+    def paths(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The files that a file tool's call names, with links resolved."""
+
     def __init__(
         self,
         *,
@@ -1054,9 +1098,11 @@ class Call(google.protobuf.message.Message):
         shadow_decisions: collections.abc.Iterable[global___ShadowDecision] | None = ...,
         read_only: builtins.bool = ...,
         gated_by: collections.abc.Iterable[builtins.str] | None = ...,
+        paths: collections.abc.Iterable[builtins.str] | None = ...,
+        unconfined: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["create_time", b"create_time", "resolution", b"resolution", "result", b"result", "timeout", b"timeout"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["abridged", b"abridged", "arguments", b"arguments", "create_time", b"create_time", "dispatches", b"dispatches", "effect_id", b"effect_id", "gated_by", b"gated_by", "grant_id", b"grant_id", "idempotency_key", b"idempotency_key", "labels", b"labels", "planning", b"planning", "principal", b"principal", "raw_arguments", b"raw_arguments", "read_only", b"read_only", "resolution", b"resolution", "result", b"result", "session_id", b"session_id", "shadow_decisions", b"shadow_decisions", "timeout", b"timeout", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["abridged", b"abridged", "arguments", b"arguments", "create_time", b"create_time", "dispatches", b"dispatches", "effect_id", b"effect_id", "gated_by", b"gated_by", "grant_id", b"grant_id", "idempotency_key", b"idempotency_key", "labels", b"labels", "paths", b"paths", "planning", b"planning", "principal", b"principal", "raw_arguments", b"raw_arguments", "read_only", b"read_only", "resolution", b"resolution", "result", b"result", "session_id", b"session_id", "shadow_decisions", b"shadow_decisions", "timeout", b"timeout", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id", "unconfined", b"unconfined"]) -> None: ...
 
 global___Call = Call
 
@@ -1229,7 +1275,7 @@ class ResolveCallRequest(google.protobuf.message.Message):
     reason: builtins.str
     """How this is known, for the record."""
     decided_by: builtins.str
-    """Who decided, for the record. Unset: "operator"."""
+    """Who decided, for the record. Unset: "operator". An approver's own name takes its place."""
     def __init__(
         self,
         *,
@@ -1358,6 +1404,8 @@ class ListCallsRequest(google.protobuf.message.Message):
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     UNRESOLVED_FIELD_NUMBER: builtins.int
+    PRINCIPAL_FIELD_NUMBER: builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """Empty: all sessions."""
     tool: builtins.str
@@ -1373,6 +1421,10 @@ class ListCallsRequest(google.protobuf.message.Message):
     page_token: builtins.str
     unresolved: builtins.bool
     """Only calls whose outcome is unknown and has not been settled."""
+    principal: builtins.str
+    """Only calls made for this principal."""
+    idempotency_key: builtins.str
+    """Only calls sent with this key, and the calls of a batch that was."""
     @property
     def since_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """Only calls that began at or after this time."""
@@ -1389,9 +1441,11 @@ class ListCallsRequest(google.protobuf.message.Message):
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
         unresolved: builtins.bool = ...,
+        principal: builtins.str = ...,
+        idempotency_key: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["since_time", b"since_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "parent_execution_id", b"parent_execution_id", "session_id", b"session_id", "since_time", b"since_time", "status", b"status", "tool", b"tool", "unresolved", b"unresolved"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["idempotency_key", b"idempotency_key", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "parent_execution_id", b"parent_execution_id", "principal", b"principal", "session_id", b"session_id", "since_time", b"since_time", "status", b"status", "tool", b"tool", "unresolved", b"unresolved"]) -> None: ...
 
 global___ListCallsRequest = ListCallsRequest
 
@@ -1442,6 +1496,10 @@ class Escalation(google.protobuf.message.Message):
     SCOPE_FIELD_NUMBER: builtins.int
     LEAVES_GUARD_FIELD_NUMBER: builtins.int
     ARGUMENTS_TRUNCATED_FIELD_NUMBER: builtins.int
+    PREVIEW_FIELD_NUMBER: builtins.int
+    ARGUMENTS_PATCH_FIELD_NUMBER: builtins.int
+    END_FIELD_NUMBER: builtins.int
+    REPLACES_FIELD_NUMBER: builtins.int
     id: builtins.str
     call_id: builtins.str
     tool: builtins.str
@@ -1459,6 +1517,13 @@ class Escalation(google.protobuf.message.Message):
     """The call asks to leave the sandbox, the address guard or TLS checks."""
     arguments_truncated: builtins.bool
     """The arguments were cut to 64 KiB. GetEscalation gives them whole."""
+    preview: builtins.str
+    """What the call will change, as text of at most 32 KiB: for a file, a unified diff. It may be empty."""
+    arguments_patch: builtins.str
+    """The approver's edit, cut to 16 KiB."""
+    end: global___EscalationEnd.ValueType
+    replaces: builtins.str
+    """The id of an earlier escalation of the same call, which no longer fits it. The reason says why."""
     @property
     def session(self) -> global___Session:
         """The session that asked, without its tool scope."""
@@ -1489,11 +1554,79 @@ class Escalation(google.protobuf.message.Message):
         scope: global___GrantScope.ValueType = ...,
         leaves_guard: builtins.bool = ...,
         arguments_truncated: builtins.bool = ...,
+        preview: builtins.str = ...,
+        arguments_patch: builtins.str = ...,
+        end: global___EscalationEnd.ValueType = ...,
+        replaces: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["create_time", b"create_time", "decide_time", b"decide_time", "expire_time", b"expire_time", "session", b"session"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "arguments_truncated", b"arguments_truncated", "call_id", b"call_id", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision_reason", b"decision_reason", "expire_time", b"expire_time", "id", b"id", "leaves_guard", b"leaves_guard", "reason", b"reason", "scope", b"scope", "session", b"session", "state", b"state", "tool", b"tool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "arguments_patch", b"arguments_patch", "arguments_truncated", b"arguments_truncated", "call_id", b"call_id", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision_reason", b"decision_reason", "end", b"end", "expire_time", b"expire_time", "id", b"id", "leaves_guard", b"leaves_guard", "preview", b"preview", "reason", b"reason", "replaces", b"replaces", "scope", b"scope", "session", b"session", "state", b"state", "tool", b"tool"]) -> None: ...
 
 global___Escalation = Escalation
+
+@typing.final
+class WithdrawEscalationRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ESCALATION_ID_FIELD_NUMBER: builtins.int
+    escalation_id: builtins.str
+    def __init__(
+        self,
+        *,
+        escalation_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["escalation_id", b"escalation_id"]) -> None: ...
+
+global___WithdrawEscalationRequest = WithdrawEscalationRequest
+
+@typing.final
+class WithdrawEscalationResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ESCALATION_FIELD_NUMBER: builtins.int
+    @property
+    def escalation(self) -> global___Escalation: ...
+    def __init__(
+        self,
+        *,
+        escalation: global___Escalation | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["escalation", b"escalation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["escalation", b"escalation"]) -> None: ...
+
+global___WithdrawEscalationResponse = WithdrawEscalationResponse
+
+@typing.final
+class LiftDenialRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ESCALATION_ID_FIELD_NUMBER: builtins.int
+    escalation_id: builtins.str
+    def __init__(
+        self,
+        *,
+        escalation_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["escalation_id", b"escalation_id"]) -> None: ...
+
+global___LiftDenialRequest = LiftDenialRequest
+
+@typing.final
+class LiftDenialResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ESCALATION_FIELD_NUMBER: builtins.int
+    @property
+    def escalation(self) -> global___Escalation: ...
+    def __init__(
+        self,
+        *,
+        escalation: global___Escalation | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["escalation", b"escalation"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["escalation", b"escalation"]) -> None: ...
+
+global___LiftDenialResponse = LiftDenialResponse
 
 @typing.final
 class GetEscalationRequest(google.protobuf.message.Message):
@@ -1537,6 +1670,7 @@ class ApproveEscalationRequest(google.protobuf.message.Message):
     REASON_FIELD_NUMBER: builtins.int
     DECIDED_BY_FIELD_NUMBER: builtins.int
     REACH_FIELD_NUMBER: builtins.int
+    ARGUMENTS_PATCH_FIELD_NUMBER: builtins.int
     escalation_id: builtins.str
     decision: global___ApprovalDecision.ValueType
     scope: global___GrantScope.ValueType
@@ -1544,7 +1678,11 @@ class ApproveEscalationRequest(google.protobuf.message.Message):
     reason: builtins.str
     """Recorded, and given to the model with a denial."""
     decided_by: builtins.str
-    """Who decided, for the record. Unset: "operator"."""
+    """Who decided, for the record. Unset: "operator". An approver's own name takes its place."""
+    arguments_patch: builtins.str
+    """Edits the call: a JSON merge patch (RFC 7396) for its arguments, with the scope ONCE only. The
+    edited call passes the gate and runs in place of the original.
+    """
     @property
     def reach(self) -> global___GrantReach:
         """Widens a SESSION or ALWAYS grant. Unset: only the exact call."""
@@ -1558,9 +1696,10 @@ class ApproveEscalationRequest(google.protobuf.message.Message):
         reason: builtins.str = ...,
         decided_by: builtins.str = ...,
         reach: global___GrantReach | None = ...,
+        arguments_patch: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["reach", b"reach"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["decided_by", b"decided_by", "decision", b"decision", "escalation_id", b"escalation_id", "reach", b"reach", "reason", b"reason", "scope", b"scope"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments_patch", b"arguments_patch", "decided_by", b"decided_by", "decision", b"decision", "escalation_id", b"escalation_id", "reach", b"reach", "reason", b"reason", "scope", b"scope"]) -> None: ...
 
 global___ApproveEscalationRequest = ApproveEscalationRequest
 
@@ -1631,6 +1770,8 @@ class Grant(google.protobuf.message.Message):
     CREATE_TIME_FIELD_NUMBER: builtins.int
     EXPIRE_TIME_FIELD_NUMBER: builtins.int
     DECIDED_BY_FIELD_NUMBER: builtins.int
+    ARGUMENTS_PATCH_FIELD_NUMBER: builtins.int
+    APPROVER_FIELD_NUMBER: builtins.int
     id: builtins.str
     escalation_id: builtins.str
     """The escalation that shows the exact call."""
@@ -1640,6 +1781,10 @@ class Grant(google.protobuf.message.Message):
     principal: builtins.str
     tool: builtins.str
     decided_by: builtins.str
+    arguments_patch: builtins.str
+    """The edit that the call runs with."""
+    approver: builtins.str
+    """The approver who gave it, unless the operator did. It covers only calls that this approver may decide."""
     @property
     def reach(self) -> global___GrantReach: ...
     @property
@@ -1661,9 +1806,11 @@ class Grant(google.protobuf.message.Message):
         create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         expire_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         decided_by: builtins.str = ...,
+        arguments_patch: builtins.str = ...,
+        approver: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["create_time", b"create_time", "expire_time", b"expire_time", "reach", b"reach"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["create_time", b"create_time", "decided_by", b"decided_by", "escalation_id", b"escalation_id", "expire_time", b"expire_time", "id", b"id", "principal", b"principal", "reach", b"reach", "scope", b"scope", "session_id", b"session_id", "tool", b"tool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approver", b"approver", "arguments_patch", b"arguments_patch", "create_time", b"create_time", "decided_by", b"decided_by", "escalation_id", b"escalation_id", "expire_time", b"expire_time", "id", b"id", "principal", b"principal", "reach", b"reach", "scope", b"scope", "session_id", b"session_id", "tool", b"tool"]) -> None: ...
 
 global___Grant = Grant
 
@@ -1720,9 +1867,17 @@ global___ListEscalationsResponse = ListEscalationsResponse
 class WatchEscalationsRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    RESUME_TOKEN_FIELD_NUMBER: builtins.int
+    resume_token: builtins.str
+    """Goes on after the message that carried this token, with no gap or duplicate. The response
+    header "resume-token" holds the one for the stream's start.
+    """
     def __init__(
         self,
+        *,
+        resume_token: builtins.str = ...,
     ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["resume_token", b"resume_token"]) -> None: ...
 
 global___WatchEscalationsRequest = WatchEscalationsRequest
 
@@ -1731,6 +1886,8 @@ class WatchEscalationsResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     ESCALATION_FIELD_NUMBER: builtins.int
+    RESUME_TOKEN_FIELD_NUMBER: builtins.int
+    resume_token: builtins.str
     @property
     def escalation(self) -> global___Escalation:
         """The escalation as it stood after the change."""
@@ -1739,9 +1896,10 @@ class WatchEscalationsResponse(google.protobuf.message.Message):
         self,
         *,
         escalation: global___Escalation | None = ...,
+        resume_token: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["escalation", b"escalation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["escalation", b"escalation"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["escalation", b"escalation", "resume_token", b"resume_token"]) -> None: ...
 
 global___WatchEscalationsResponse = WatchEscalationsResponse
 

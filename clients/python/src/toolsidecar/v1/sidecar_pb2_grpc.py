@@ -28,6 +28,9 @@ if _version_not_supported:
 class SidecarServiceStub(object):
     """Runs tool calls for an agent. A Unix socket grants the agent role; TCP needs
     "authorization: Bearer TOKEN". RPCs marked "Operator" need the operator token on either.
+    An approver's token opens only ApproveEscalation, GetEscalation, ListEscalations, WatchEscalations,
+    ResolveCall, GetCall, ListCalls and CreateConsoleLink, for the escalations and unknown calls that
+    the config gives that approver.
     """
 
     def __init__(self, channel):
@@ -96,6 +99,11 @@ class SidecarServiceStub(object):
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationResponse.FromString,
                 _registered_method=True)
+        self.WithdrawEscalation = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/WithdrawEscalation',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.WithdrawEscalationRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.WithdrawEscalationResponse.FromString,
+                _registered_method=True)
         self.StreamBuild = channel.unary_stream(
                 '/toolsidecar.v1.SidecarService/StreamBuild',
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.StreamBuildRequest.SerializeToString,
@@ -105,6 +113,11 @@ class SidecarServiceStub(object):
                 '/toolsidecar.v1.SidecarService/ApproveEscalation',
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ApproveEscalationRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ApproveEscalationResponse.FromString,
+                _registered_method=True)
+        self.LiftDenial = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/LiftDenial',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.LiftDenialRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.LiftDenialResponse.FromString,
                 _registered_method=True)
         self.ListEscalations = channel.unary_unary(
                 '/toolsidecar.v1.SidecarService/ListEscalations',
@@ -166,6 +179,9 @@ class SidecarServiceStub(object):
 class SidecarServiceServicer(object):
     """Runs tool calls for an agent. A Unix socket grants the agent role; TCP needs
     "authorization: Bearer TOKEN". RPCs marked "Operator" need the operator token on either.
+    An approver's token opens only ApproveEscalation, GetEscalation, ListEscalations, WatchEscalations,
+    ResolveCall, GetCall, ListCalls and CreateConsoleLink, for the escalations and unknown calls that
+    the config gives that approver.
     """
 
     def ExecuteTool(self, request, context):
@@ -256,6 +272,14 @@ class SidecarServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def WithdrawEscalation(self, request, context):
+        """Takes back a pending escalation whose call is no longer wanted. A call that waits for it is
+        SKIPPED. For one that has expired it is harmless; for a decided one, FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def StreamBuild(self, request, context):
         """Builds software and verifies it. It passes the gate as the tool build_software, whose default is
         to ask.
@@ -267,6 +291,14 @@ class SidecarServiceServicer(object):
     def ApproveEscalation(self, request, context):
         """Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
         decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def LiftDenial(self, request, context):
+        """Operator. Ends a denial, so that its call asks again. A second time is harmless; for an
+        escalation that was not denied it is FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -417,6 +449,11 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetEscalationResponse.SerializeToString,
             ),
+            'WithdrawEscalation': grpc.unary_unary_rpc_method_handler(
+                    servicer.WithdrawEscalation,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.WithdrawEscalationRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.WithdrawEscalationResponse.SerializeToString,
+            ),
             'StreamBuild': grpc.unary_stream_rpc_method_handler(
                     servicer.StreamBuild,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.StreamBuildRequest.FromString,
@@ -426,6 +463,11 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     servicer.ApproveEscalation,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ApproveEscalationRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ApproveEscalationResponse.SerializeToString,
+            ),
+            'LiftDenial': grpc.unary_unary_rpc_method_handler(
+                    servicer.LiftDenial,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.LiftDenialRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.LiftDenialResponse.SerializeToString,
             ),
             'ListEscalations': grpc.unary_unary_rpc_method_handler(
                     servicer.ListEscalations,
@@ -493,6 +535,9 @@ def add_SidecarServiceServicer_to_server(servicer, server):
 class SidecarService(object):
     """Runs tool calls for an agent. A Unix socket grants the agent role; TCP needs
     "authorization: Bearer TOKEN". RPCs marked "Operator" need the operator token on either.
+    An approver's token opens only ApproveEscalation, GetEscalation, ListEscalations, WatchEscalations,
+    ResolveCall, GetCall, ListCalls and CreateConsoleLink, for the escalations and unknown calls that
+    the config gives that approver.
     """
 
     @staticmethod
@@ -820,6 +865,33 @@ class SidecarService(object):
             _registered_method=True)
 
     @staticmethod
+    def WithdrawEscalation(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/WithdrawEscalation',
+            toolsidecar_dot_v1_dot_sidecar__pb2.WithdrawEscalationRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.WithdrawEscalationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def StreamBuild(request,
             target,
             options=(),
@@ -863,6 +935,33 @@ class SidecarService(object):
             '/toolsidecar.v1.SidecarService/ApproveEscalation',
             toolsidecar_dot_v1_dot_sidecar__pb2.ApproveEscalationRequest.SerializeToString,
             toolsidecar_dot_v1_dot_sidecar__pb2.ApproveEscalationResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def LiftDenial(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/LiftDenial',
+            toolsidecar_dot_v1_dot_sidecar__pb2.LiftDenialRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.LiftDenialResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -27,6 +27,9 @@ class _ServicerContext(grpc.ServicerContext, grpc.aio.ServicerContext):  # type:
 class SidecarServiceStub:
     """Runs tool calls for an agent. A Unix socket grants the agent role; TCP needs
     "authorization: Bearer TOKEN". RPCs marked "Operator" need the operator token on either.
+    An approver's token opens only ApproveEscalation, GetEscalation, ListEscalations, WatchEscalations,
+    ResolveCall, GetCall, ListCalls and CreateConsoleLink, for the escalations and unknown calls that
+    the config gives that approver.
     """
 
     def __init__(self, channel: typing.Union[grpc.Channel, grpc.aio.Channel]) -> None: ...
@@ -110,6 +113,14 @@ class SidecarServiceStub:
     ]
     """Reads one escalation, with its arguments whole."""
 
+    WithdrawEscalation: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.WithdrawEscalationRequest,
+        toolsidecar.v1.sidecar_pb2.WithdrawEscalationResponse,
+    ]
+    """Takes back a pending escalation whose call is no longer wanted. A call that waits for it is
+    SKIPPED. For one that has expired it is harmless; for a decided one, FAILED_PRECONDITION.
+    """
+
     StreamBuild: grpc.UnaryStreamMultiCallable[
         toolsidecar.v1.sidecar_pb2.StreamBuildRequest,
         toolsidecar.v1.sidecar_pb2.StreamBuildResponse,
@@ -124,6 +135,14 @@ class SidecarServiceStub:
     ]
     """Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
     decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
+    """
+
+    LiftDenial: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.LiftDenialRequest,
+        toolsidecar.v1.sidecar_pb2.LiftDenialResponse,
+    ]
+    """Operator. Ends a denial, so that its call asks again. A second time is harmless; for an
+    escalation that was not denied it is FAILED_PRECONDITION.
     """
 
     ListEscalations: grpc.UnaryUnaryMultiCallable[
@@ -204,6 +223,9 @@ class SidecarServiceStub:
 class SidecarServiceAsyncStub:
     """Runs tool calls for an agent. A Unix socket grants the agent role; TCP needs
     "authorization: Bearer TOKEN". RPCs marked "Operator" need the operator token on either.
+    An approver's token opens only ApproveEscalation, GetEscalation, ListEscalations, WatchEscalations,
+    ResolveCall, GetCall, ListCalls and CreateConsoleLink, for the escalations and unknown calls that
+    the config gives that approver.
     """
 
     ExecuteTool: grpc.aio.UnaryUnaryMultiCallable[
@@ -286,6 +308,14 @@ class SidecarServiceAsyncStub:
     ]
     """Reads one escalation, with its arguments whole."""
 
+    WithdrawEscalation: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.WithdrawEscalationRequest,
+        toolsidecar.v1.sidecar_pb2.WithdrawEscalationResponse,
+    ]
+    """Takes back a pending escalation whose call is no longer wanted. A call that waits for it is
+    SKIPPED. For one that has expired it is harmless; for a decided one, FAILED_PRECONDITION.
+    """
+
     StreamBuild: grpc.aio.UnaryStreamMultiCallable[
         toolsidecar.v1.sidecar_pb2.StreamBuildRequest,
         toolsidecar.v1.sidecar_pb2.StreamBuildResponse,
@@ -300,6 +330,14 @@ class SidecarServiceAsyncStub:
     ]
     """Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
     decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
+    """
+
+    LiftDenial: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.LiftDenialRequest,
+        toolsidecar.v1.sidecar_pb2.LiftDenialResponse,
+    ]
+    """Operator. Ends a denial, so that its call asks again. A second time is harmless; for an
+    escalation that was not denied it is FAILED_PRECONDITION.
     """
 
     ListEscalations: grpc.aio.UnaryUnaryMultiCallable[
@@ -380,6 +418,9 @@ class SidecarServiceAsyncStub:
 class SidecarServiceServicer(metaclass=abc.ABCMeta):
     """Runs tool calls for an agent. A Unix socket grants the agent role; TCP needs
     "authorization: Bearer TOKEN". RPCs marked "Operator" need the operator token on either.
+    An approver's token opens only ApproveEscalation, GetEscalation, ListEscalations, WatchEscalations,
+    ResolveCall, GetCall, ListCalls and CreateConsoleLink, for the escalations and unknown calls that
+    the config gives that approver.
     """
 
     @abc.abstractmethod
@@ -487,6 +528,16 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
         """Reads one escalation, with its arguments whole."""
 
     @abc.abstractmethod
+    def WithdrawEscalation(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.WithdrawEscalationRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.WithdrawEscalationResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.WithdrawEscalationResponse]]:
+        """Takes back a pending escalation whose call is no longer wanted. A call that waits for it is
+        SKIPPED. For one that has expired it is harmless; for a decided one, FAILED_PRECONDITION.
+        """
+
+    @abc.abstractmethod
     def StreamBuild(
         self,
         request: toolsidecar.v1.sidecar_pb2.StreamBuildRequest,
@@ -504,6 +555,16 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[toolsidecar.v1.sidecar_pb2.ApproveEscalationResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.ApproveEscalationResponse]]:
         """Operator. Approves or denies. It runs nothing: the waiting or re-sent call does. The same
         decision twice is harmless; a conflicting or late one is FAILED_PRECONDITION.
+        """
+
+    @abc.abstractmethod
+    def LiftDenial(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.LiftDenialRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.LiftDenialResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.LiftDenialResponse]]:
+        """Operator. Ends a denial, so that its call asks again. A second time is harmless; for an
+        escalation that was not denied it is FAILED_PRECONDITION.
         """
 
     @abc.abstractmethod

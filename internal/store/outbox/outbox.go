@@ -1,0 +1,110 @@
+// Package outbox is the ledger of the events that the operator's webhook has not taken yet. An event
+// is written in the transaction that makes it true, so a crash can neither lose nor invent one.
+package outbox
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
+	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/webhook"
+)
+
+// maxText bounds each text of a call in an event.
+const maxText = 64 << 10
+
+// Expiries drop what is older than the retention time.
+var Expiries = []string{
+	`DELETE FROM outbox WHERE seq IN (SELECT seq FROM (SELECT seq, created FROM outbox ORDER BY seq LIMIT 50) o WHERE created < ?)`,
+}
+
+// Outbox is safe for concurrent use.
+type Outbox struct {
+	db  *sqldb.DB
+	now func() time.Time
+	on  atomic.Bool
+}
+
+// New makes the ledger, switched off.
+func New(db *sqldb.DB, now func() time.Time) *Outbox { return &Outbox{db: db, now: now} }
+
+// Switch says whether events are kept from now on.
+func (o *Outbox) Switch(on bool) { o.on.Store(on) }
+
+// AddEscalation keeps the event of a redacted escalation that has just been opened or settled.
+func (o *Outbox) AddEscalation(c sqldb.Conn, e *pb.Escalation) error {
+	if e.GetState() == tool.Pending {
+		return o.add(c, "escalation.opened", "escalation", e)
+	}
+	return o.add(c, "escalation.settled", "escalation", e)
+}
+
+// AddUnknown keeps the event of a redacted call whose outcome has just become unknown.
+func (o *Outbox) AddUnknown(c sqldb.Conn, call *pb.Call) error {
+	call = proto.CloneOf(call)
+	r := call.GetResult()
+	for _, s := range []*string{&call.Arguments, &call.RawArguments, &r.Text} {
+		call.Abridged = call.GetAbridged() || len(*s) > maxText
+		*s = text.Clip(*s, maxText)
+	}
+	r.OutputJson, r.Content = "", nil
+	return o.add(c, "call.outcome_unknown", "call", call)
+}
+
+func (o *Outbox) add(c sqldb.Conn, kind, field string, subject proto.Message) error {
+	if !o.on.Load() {
+		return nil
+	}
+	encoded, err := protojson.MarshalOptions{UseProtoNames: true}.Marshal(subject)
+	if err != nil {
+		return err
+	}
+	now := o.now()
+	body, err := json.Marshal(map[string]any{"id": "evt-" + strings.ToLower(rand.Text()), "type": kind, "time": now.UTC(), field: json.RawMessage(encoded)})
+	if err != nil {
+		return err
+	}
+	return c.Do(`INSERT INTO outbox (body, created, due, attempts) VALUES (?, ?, 0, 0)`, body, now.UnixMicro())
+}
+
+// Take implements webhook.Queue.
+func (o *Outbox) Take(ctx context.Context, lease time.Duration) (*webhook.Event, error) {
+	const next = `SELECT seq FROM outbox WHERE due <= ? ORDER BY due, seq LIMIT 1`
+	now := o.now()
+	if found, err := o.db.Reader(ctx).Exists(next, now.UnixMicro()); !found {
+		return nil, err
+	}
+	var e webhook.Event
+	err := o.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error {
+		// The second look at due is for a peer that has taken the row meanwhile.
+		return c.One(`UPDATE outbox SET due = ?, attempts = attempts + 1 WHERE seq = (`+next+`) AND due <= ? RETURNING seq, body, attempts`,
+			[]any{now.Add(lease).UnixMicro(), now.UnixMicro(), now.UnixMicro()}, &e.Position, &e.Body, &e.Attempt)
+	})
+	if errors.Is(err, sqldb.ErrNotFound) {
+		return nil, nil
+	}
+	return &e, err
+}
+
+// Done implements webhook.Queue.
+func (o *Outbox) Done(ctx context.Context, e *webhook.Event) error {
+	return o.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error { return c.Do(`DELETE FROM outbox WHERE seq = ?`, e.Position) })
+}
+
+// Postpone implements webhook.Queue.
+func (o *Outbox) Postpone(ctx context.Context, e *webhook.Event, wait time.Duration) error {
+	return o.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error {
+		return c.Do(`UPDATE outbox SET due = ? WHERE seq = ?`, o.now().Add(wait).UnixMicro(), e.Position)
+	})
+}
