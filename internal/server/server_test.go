@@ -47,7 +47,8 @@ func TestEveryRPCHasARoleAndKeepsToIt(t *testing.T) {
 	for i := range declared.Len() {
 		methods = append(methods, "/toolsidecar.v1.SidecarService/"+string(declared.Get(i).Name()))
 	}
-	const operators = "ApproveEscalation ListEscalations WatchEscalations ListGrants RevokeGrant CreateConsoleLink InstallTool RemoveTool ListInstalledTools"
+	const operators = "ApproveEscalation ListEscalations WatchEscalations ListGrants RevokeGrant CreateConsoleLink InstallTool RemoveTool ListInstalledTools " +
+		"LiftDenial ResolveCall AcceptJournalLoss ListQuotas"
 	for _, method := range methods {
 		denied := func(address, token string) bool {
 			code := status.Code(knock(t, st.Dial(t, address, token), method))

@@ -23,6 +23,8 @@ const (
 
 // Expiries drop what is older than the retention time.
 var Expiries = []string{
+	// These go when their escalation is settled, unless a sidecar of release 0.1 settles it.
+	`DELETE FROM askers WHERE escalation IN (SELECT id FROM escalations WHERE id IN (SELECT escalation FROM askers) AND expires < ? LIMIT 200)`,
 	`DELETE FROM grants WHERE seq IN (SELECT seq FROM grants WHERE CASE WHEN revoked = 1 OR spent_by <> '' THEN created ELSE expires END < ? LIMIT 200)`,
 	`DELETE FROM escalations WHERE opened IN (SELECT opened FROM escalations e WHERE state IN (` + approved + `, ` + denied + `, ` + expired + `) AND expires < ?
 		AND NOT EXISTS (SELECT 1 FROM grants WHERE escalation = e.id) LIMIT 20)`,
