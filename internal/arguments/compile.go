@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"regexp"
+	"strings"
 	"time"
 
 	"github.com/dlclark/regexp2"
@@ -25,6 +26,8 @@ func compile(source json.RawMessage) (root *node, err error) {
 	if err != nil {
 		return nil, fmt.Errorf("it is not JSON: %w", err)
 	}
+	top, _ := doc.(map[string]any)
+	named, _ := top["$schema"].(string)
 	var first error
 	for _, draft := range []*jsonschema.Draft{jsonschema.Draft2020, jsonschema.Draft2020, jsonschema.Draft7, jsonschema.Draft4} {
 		const location = "tool:///schema"
@@ -37,12 +40,10 @@ func compile(source json.RawMessage) (root *node, err error) {
 		}
 		schema, err := c.Compile(location)
 		if err == nil {
-			return link(schema)
+			return link(schema, strings.Contains(named, "/draft-0"))
 		}
 		first = cmp.Or(first, err)
-		if top, ok := doc.(map[string]any); ok {
-			delete(top, "$schema")
-		}
+		delete(top, "$schema")
 	}
 	return nil, first
 }

@@ -17,6 +17,10 @@ func (r *reading) convert(want kinds, v any) any {
 	switch value := v.(type) {
 	case string:
 		s := strings.TrimSpace(value)
+		if want&isNull != 0 && isNullWord(s) {
+			r.note("null_as_string", "read a string as null")
+			return nil
+		}
 		if n, ok := scanNumber(s); ok && n == len(s) && numberInBounds(s) && want&kindOf(json.Number(s)) != 0 {
 			r.note("number_as_string", "read a string as a number")
 			return json.Number(s)

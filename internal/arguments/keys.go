@@ -27,11 +27,27 @@ func (r *reading) mendKeys(n *node, o object, v any) any {
 
 // meant returns the declared keys of which an undeclared key is another spelling.
 func (k *keys) meant(key string) []string {
-	if names := k.respell(key); names != nil && !k.declares(key) {
-		return names
+	names := k.respell(key)
+	if names == nil && reservedWords[key] {
+		names = slices.DeleteFunc([]string{"_" + key, key + "_"}, func(name string) bool { return !k.exact[name] })
 	}
-	return nil
+	if len(names) == 0 || k.declares(key) {
+		return nil
+	}
+	return names
 }
+
+// reservedWords cannot name a parameter in some language, so tools add an underscore. With any other
+// word the underscore may have a meaning, as in "_id".
+var reservedWords = func() map[string]bool {
+	words := map[string]bool{}
+	for word := range strings.FieldsSeq(`and as assert async await break case catch class const continue def default del do else
+		enum except export extends filter finally for format from function global if import in input interface is lambda map new not
+		or package pass private public raise range return static switch try type var while with yield`) {
+		words[word] = true
+	}
+	return words
+}()
 
 // isWrapper is never true of a key that the tool has: {"arguments": {"name": "x"}} may then be a
 // call that lacks its own "name".

@@ -63,13 +63,29 @@ func (r *reading) mendMembers(n *node, o object) (out object, changed bool) {
 		before := r.changes
 		r.enterKey(m.key)
 		property := n.properties[m.key]
-		drop := m.value == nil && property != nil && property.accepts&isNull == 0 && !slices.Contains(n.schema.Required, m.key)
+		optional := func() bool { return property != nil && !slices.Contains(n.schema.Required, m.key) }
+		drop := m.value == nil && optional() && property.accepts&isNull == 0
 		if drop {
 			r.note("null_optional", "left out an optional field that was null")
 		} else {
 			for child := range n.member(m.key) {
 				m.value = r.mend(child, m.value)
 			}
+		}
+		switch s, isText := m.value.(string); {
+		case !isText || property == nil || s != "" && !isNullWord(s) || r.fits(property, s):
+		case s == "":
+			drop = r.ReadOnly && optional()
+			if drop {
+				r.note("empty_optional", "left out an optional field that was empty")
+			}
+		case !r.ReadOnly && r.takesText(property): // The word may be a value that breaks a pattern.
+		case property.accepts&isNull != 0:
+			r.note("null_as_string", "read a string as null")
+			m.value = nil
+		case optional():
+			r.note("null_as_string", "left out an optional field that was the word for null")
+			drop = true
 		}
 		r.leave()
 		if !changed && r.changes > before {
@@ -80,6 +96,17 @@ func (r *reading) mendMembers(n *node, o object) (out object, changed bool) {
 		}
 	}
 	return out, changed
+}
+
+func isNullWord(s string) bool { return s == "null" || s == "None" }
+
+// takesText reports whether the schema may admit strings other than those that it lists.
+func (r *reading) takesText(n *node) bool {
+	if !r.spend(1) || n.accepts&isString == 0 || n.values() != nil {
+		return false
+	}
+	return !slices.ContainsFunc(n.all, func(part *node) bool { return !r.takesText(part) }) &&
+		!slices.ContainsFunc(n.unions, func(union []*node) bool { return !slices.ContainsFunc(union, r.takesText) })
 }
 
 func (r *reading) mendItems(n *node, items []any) (out []any, changed bool) {

@@ -83,11 +83,16 @@ func (k *keys) declares(key string) bool {
 
 type linker map[*jsonschema.Schema]*node
 
-func link(schema *jsonschema.Schema) (*node, error) {
+// link keeps the checks of "format" only if formats is set. The old drafts make them, and a schema may
+// have been read as one of those without naming it.
+func link(schema *jsonschema.Schema, formats bool) (*node, error) {
 	l := linker{}
 	root := l.node(schema)
 	done := map[*node]bool{}
 	for _, n := range l {
+		if !formats {
+			n.schema.Format = nil
+		}
 		if !n.settle(done) {
 			return nil, errors.New("it refers to itself without end")
 		}
@@ -136,6 +141,7 @@ func (l linker) node(s *jsonschema.Schema) *node {
 		n.prefix, n.items = l.nodes(items), l.node(rest)
 	}
 	n.everyChild = l.nodes([]*jsonschema.Schema{s.Contains, s.UnevaluatedItems, s.UnevaluatedProperties})
+	l.node(s.PropertyNames)
 	n.readOwnKinds()
 	return n
 }

@@ -26,6 +26,7 @@ type reading struct {
 	path  []step
 	steps int
 	outcome
+	Options
 }
 
 // An outcome is what a reading has found so far.

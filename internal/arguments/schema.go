@@ -14,6 +14,9 @@ import (
 
 // Schema is a JSON Schema, compiled on first use. It is safe for concurrent use.
 type Schema struct {
+	// Flaws say what was wrong with the schema that this one was mended from.
+	Flaws []string
+
 	root      func() (*node, error)
 	signature func() string
 }
@@ -43,17 +46,36 @@ func (s *Schema) Signature() string { return s.signature() }
 // Read returns the arguments that the tool will be given, and what was repaired on the way. Text
 // that needs no repair is returned byte for byte. Unless repair is set, any other is refused.
 func (s *Schema) Read(raw string, repair bool) (json.RawMessage, []tool.Repair, *tool.Error) {
+	return s.ReadWith(raw, Options{Repair: repair})
+}
+
+// ReadWith is Read for a tool of which more is known than its schema.
+func (s *Schema) ReadWith(raw string, o Options) (json.RawMessage, []tool.Repair, *tool.Error) {
 	root, err := s.root()
 	if err != nil {
 		return nil, nil, tool.Errorf(tool.ExecutionError, "invalid_schema",
 			"The tool did not run, and no arguments will help, because its schema is broken: %s", text.Clip(err.Error(), 1000))
 	}
 	r := newReading(len(raw))
-	v := r.parseObject(raw, repair)
-	if r.fault == nil {
+	r.Options = o
+	var v any
+	if bare, ok := r.rawText(raw); ok {
+		v = bare
+	} else {
+		v = r.parseObject(raw, o.Repair)
+	}
+	if top, ok := v.(object); ok && r.fault == nil {
 		r.guard(func() {
-			if repair {
-				v = r.mend(root, v)
+			top = r.withoutCall(&root.keys, top)
+			v = top
+			if o.Repair {
+				v = r.mend(root, r.withoutAliases(&root.keys, top))
+			}
+			if mended, ok := v.(object); ok && o.Repair {
+				v = r.withCommandLine(mended)
+			}
+			if o.CheckMarkup {
+				r.checkMarkup(&root.keys, "", v)
 			}
 			err = r.validate(root, v)
 		})
@@ -71,7 +93,7 @@ func (s *Schema) Read(raw string, repair bool) (json.RawMessage, []tool.Repair, 
 			return mended, r.listed(), nil
 		}
 	}
-	r.fault.Message += "\nParameters: " + s.Signature()
+	r.fault.Message += r.advice(v) + "\nParameters: " + s.Signature()
 	return nil, nil, r.fault
 }
 

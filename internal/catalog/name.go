@@ -42,6 +42,8 @@ type match struct {
 	entry *Entry
 	// short means that the name lacks the tool's prefix, or a part of it.
 	short bool
+	// alias means that the operator gave the tool this name.
+	alias bool
 }
 
 func spellings(entries map[string]*Entry) map[string][]match {
@@ -52,15 +54,18 @@ func spellings(entries map[string]*Entry) map[string][]match {
 		}
 	}
 	for name, e := range entries {
-		add(name, match{e, false})
+		add(name, match{entry: e})
+		for _, alias := range e.Settings.Aliases {
+			add(alias, match{entry: e, alias: true})
+		}
 		if e.server != "" {
-			add(e.server+"_"+e.own, match{e, true})
-			add(e.own, match{e, true})
+			add(e.server+"_"+e.own, match{entry: e, short: true})
+			add(e.own, match{entry: e, short: true})
 		}
 		if own := e.Spec.Unmapped; own != "" {
-			add(strings.TrimSuffix(name, e.own)+own, match{e, false})
-			add(e.server+"_"+own, match{e, true})
-			add(own, match{e, true})
+			add(strings.TrimSuffix(name, e.own)+own, match{entry: e})
+			add(e.server+"_"+own, match{entry: e, short: true})
+			add(own, match{entry: e, short: true})
 		}
 	}
 	return all
@@ -77,6 +82,7 @@ var peelers = []struct {
 	peel         func(string) string
 }{
 	{"name_leaked_token", "dropped control tokens from the name", withoutTokens},
+	{"name_format_word", "dropped a format word after the name", withoutFormat},
 	{"name_doubled", "dropped a repeat of the name", withoutRepeats},
 	{"name_provider_prefix", "dropped a provider's prefix from the name", withoutProvider},
 	{"name_index_suffix", "dropped a call index from the name", withoutIndex},
@@ -133,6 +139,17 @@ func withoutTokens(name string) string {
 		return pieces[0]
 	}
 	return name
+}
+
+// withoutFormat drops what follows the name in a header of Harmony's, whose tokens a server has removed.
+func withoutFormat(name string) string {
+	for {
+		i := strings.LastIndexAny(name, " \t\n")
+		if i < 0 || !slices.Contains([]string{"json", "code", "commentary", "analysis"}, strings.ToLower(name[i+1:])) {
+			return name
+		}
+		name = trim(name[:i])
+	}
 }
 
 func withoutRepeats(name string) string {

@@ -23,6 +23,15 @@ type Override struct {
 	Repeats    *tool.Limit   `yaml:"repeats"`
 	Disabled   *bool         `yaml:"disabled"`
 
+	// Aliases are other names for the tool. A tool's own name always wins over one.
+	Aliases []string `yaml:"aliases"`
+	// KeyAliases maps a key that models send to the parameter that it means.
+	KeyAliases map[string]string `yaml:"key_aliases"`
+	// Schema replaces the tool's own.
+	Schema SchemaText `yaml:"schema"`
+	// CheckMarkup refuses values that hold a piece of the call's markup. The default is true.
+	CheckMarkup *bool `yaml:"check_markup"`
+
 	// EffectKey is a CEL expression. Calls with the same value are one effect for their principal.
 	EffectKey *policy.Expression `yaml:"effect_key"`
 	// EffectWindow is how long they are. The default is 24h.
@@ -45,10 +54,11 @@ type Overrides map[string]Override
 // over returns o with its gaps filled from weaker. A field is a gap while it has its zero value.
 func (o Override) over(weaker Override) Override {
 	retry := o.Retry.Over(weaker.Retry)
-	merged := reflect.ValueOf(&o).Elem()
-	for i := range merged.NumField() {
-		if merged.Field(i).IsZero() {
-			merged.Field(i).Set(reflect.ValueOf(weaker).Field(i))
+	o.KeyAliases = merged(o.KeyAliases, weaker.KeyAliases)
+	fields := reflect.ValueOf(&o).Elem()
+	for i := range fields.NumField() {
+		if fields.Field(i).IsZero() {
+			fields.Field(i).Set(reflect.ValueOf(weaker).Field(i))
 		}
 	}
 	o.Retry = retry
@@ -80,6 +90,7 @@ func (o Overrides) apply(declared []*Entry) []*Entry {
 		e := *d
 		over := overrideOf(e.Spec.Name).over(d.Settings)
 		e.Settings = over
+		e.useSchema()
 		e.Spec.ReadOnly = *cmp.Or(over.ReadOnly, &e.Spec.ReadOnly)
 		e.Spec.Idempotent = *cmp.Or(over.Idempotent, &e.Spec.Idempotent)
 		e.Spec.MaxTimeout = cmp.Or(over.Timeout, e.Spec.MaxTimeout)

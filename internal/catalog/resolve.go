@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -101,6 +102,10 @@ func (v view) lookUp(name string) *lookup {
 			l.hits, l.exact = []hit{{match{entry: e}, f}}, true
 			return l
 		}
+		if aliased := v.aliased(f); aliased != nil && len(l.hits) == 0 {
+			l.hits = aliased
+			return l
+		}
 		for _, shelf := range v.shelves {
 			for _, m := range shelf.spellings()[fold(f.name)] {
 				if !seen[m.entry] && !v.shadowed(m.entry) {
@@ -110,6 +115,18 @@ func (v view) lookUp(name string) *lookup {
 		}
 	}
 	return l
+}
+
+// aliased returns the tools in scope to which the operator gave the form as a name.
+func (v view) aliased(f *form) (hits []hit) {
+	for _, shelf := range v.shelves {
+		for _, m := range shelf.spellings()[fold(f.name)] {
+			if m.alias && v.offers(m.entry) && !slices.Contains(hits, hit{m, f}) {
+				hits = append(hits, hit{m, f})
+			}
+		}
+	}
+	return hits
 }
 
 // awaited returns a source that is not up and without which the name cannot be settled, or nil.
@@ -222,6 +239,8 @@ func (v view) rivals(out, in hit) bool {
 func (h hit) repairs() []tool.Repair {
 	name, repairs := h.entry.Spec.Name, slices.Clip(h.form.repairs)
 	switch {
+	case h.alias:
+		return append(repairs, tool.Repair{Kind: "name_alias", Detail: "read the name as an alias of " + name})
 	case h.short:
 		return append(repairs, tool.Repair{Kind: "name_missing_prefix", Detail: "completed the name to " + name})
 	case strings.EqualFold(name, h.form.name) && name != h.form.name:
@@ -241,9 +260,37 @@ func advice(suggested []*Entry) string {
 		names[i] = e.Spec.Name
 	}
 	best := suggested[0]
-	summary, _, _ := strings.Cut(strings.TrimSpace(best.Spec.Description), "\n")
 	return fmt.Sprintf(" Did you mean %s? Use the exact name.\n%s: %s\nParameters: %s",
-		strings.Join(names, " or "), best.Spec.Name, text.Clip(summary, 300), best.Schema.Signature())
+		strings.Join(names, " or "), best.Spec.Name, summary(best.Spec.Description), best.Schema.Signature())
+}
+
+// sentenceEnd matches where a sentence ends, and the abbreviations that only look so.
+var sentenceEnd = regexp.MustCompile(`(?i)\b(?:e\.g|i\.e|etc|vs)\.|([.!?](?: |$)|[。！？])`)
+
+// summary gives the first whole sentences of a description, or nothing if even one is too long.
+func summary(description string) string {
+	const longest = 300
+	var opening string
+	for line := range strings.Lines(text.Head(strings.TrimSpace(description), 4*longest)) {
+		line = strings.TrimSpace(line)
+		if line == "" || opening != "" && strings.ContainsAny(line[:1], "-*#") {
+			break
+		}
+		opening = strings.TrimSpace(opening + " " + line)
+		if strings.ContainsAny(line[len(line)-1:], ".!?:") {
+			break
+		}
+	}
+	if len(opening) <= longest && strings.TrimRight(opening, ":,;：") == opening {
+		return opening
+	}
+	end := 0
+	for _, at := range sentenceEnd.FindAllStringSubmatchIndex(opening, -1) {
+		if at[2] >= 0 && at[1] <= longest {
+			end = at[1]
+		}
+	}
+	return strings.TrimSpace(opening[:end])
 }
 
 func quote(name string) string { return fmt.Sprintf("%q", text.Clip(name, 200)) }

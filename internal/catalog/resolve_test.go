@@ -238,7 +238,7 @@ func TestJournalKeepsTheRepairedCallAndWhatTheModelWrote(t *testing.T) {
 }
 
 func TestBrokenSchemaAffectsOnlyItsOwnTool(t *testing.T) {
-	s := st.Start(t, st.Tools(echo(tool.Spec{Name: "broken", Schema: []byte(`{"type": 7}`)})))
+	s := st.Start(t, st.Tools(echo(tool.Spec{Name: "broken", Schema: []byte(`{"$ref": "#"}`)})))
 	st.Equal(t, "broken", outcome(s.Execute("broken", "{}")), "invalid_schema")
 	st.Want(t, s.Execute("brokn", "{}"), tool.Refused, "Did you mean broken")
 	st.Want(t, s.Execute("Echo", "{}"), tool.OK)

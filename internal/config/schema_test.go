@@ -27,21 +27,22 @@ type object = map[string]any
 
 // scalars are the types that read themselves from text.
 var scalars = map[string]object{
-	"time.Duration":     {"type": "string", "pattern": `^(0|([0-9.]+(ns|us|µs|ms|s|m|h))+)$`},
-	"mcp.Seconds":       {"type": []string{"number", "string"}},
-	"tool.Limit":        {"anyOf": []object{{"type": "integer", "minimum": 0}, {"const": "unlimited"}}},
-	"tool.Verdict":      {"enum": []string{"allow", "ask", "deny"}},
-	"sandbox.Tier":      {"enum": []string{"auto", "full", "landlock", "off"}},
-	"policy.Amount":     {"type": []string{"string", "number"}},
-	"limit.Decimal":     {"type": []string{"string", "number"}},
-	"flow.Mode":         {"enum": []string{"off", "ask", "strict"}},
-	"flow.Trust":        {"enum": []string{"trusted", "untrusted"}},
-	"flow.Pattern":      {"type": "string"},
-	"policy.Condition":  {"type": "string"},
-	"policy.Expression": {"type": "string"},
-	"egress.Host":       {"type": "string"},
-	"egress.Proxy":      {"type": "string"},
-	"sqldb.URL":         {"type": "string"},
+	"time.Duration":      {"type": "string", "pattern": `^(0|([0-9.]+(ns|us|µs|ms|s|m|h))+)$`},
+	"mcp.Seconds":        {"type": []string{"number", "string"}},
+	"tool.Limit":         {"anyOf": []object{{"type": "integer", "minimum": 0}, {"const": "unlimited"}}},
+	"tool.Verdict":       {"enum": []string{"allow", "ask", "deny"}},
+	"sandbox.Tier":       {"enum": []string{"auto", "full", "landlock", "off"}},
+	"policy.Amount":      {"type": []string{"string", "number"}},
+	"limit.Decimal":      {"type": []string{"string", "number"}},
+	"catalog.SchemaText": {"type": []string{"object", "string"}},
+	"flow.Mode":          {"enum": []string{"off", "ask", "strict"}},
+	"flow.Trust":         {"enum": []string{"trusted", "untrusted"}},
+	"flow.Pattern":       {"type": "string"},
+	"policy.Condition":   {"type": "string"},
+	"policy.Expression":  {"type": "string"},
+	"egress.Host":        {"type": "string"},
+	"egress.Proxy":       {"type": "string"},
+	"sqldb.URL":          {"type": "string"},
 }
 
 // comments gives the comment of each field with a yaml tag, by package, type and tag.

@@ -2,13 +2,16 @@ package interceptor
 
 import (
 	"context"
+	"strings"
+	"sync"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // arguments repairs and validates the model's text. Later stages and the tool see only the value that it sets.
 func (c *Chain) arguments(ctx context.Context, p *pass, next handler) *tool.Result {
-	value, repairs, err := p.entry.Schema.Read(p.RawArguments, p.settings.Repair)
+	c.warnOfSchema(ctx, p)
+	value, repairs, err := p.entry.Read(p.RawArguments, p.settings.Repair)
 	if err != nil {
 		return tool.Refuse(err)
 	}
@@ -26,4 +29,29 @@ func inspect(ctx context.Context, p *pass, next handler) *tool.Result {
 		p.Traits = traits
 	}
 	return next(ctx, p)
+}
+
+// maxFlawedTools is how many tools with an invalid schema are warned of.
+const maxFlawedTools = 1000
+
+// flawedTools holds the definitions that were warned of. A host registers its tools again and again.
+type flawedTools struct {
+	mu     sync.Mutex
+	warned map[string]bool
+}
+
+func (c *Chain) warnOfSchema(ctx context.Context, p *pass) {
+	flaws := p.entry.Schema.Flaws
+	if flaws == nil {
+		return
+	}
+	f, id := &c.flawed, p.Spec.Name+" "+p.Spec.Definition
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.warned[id] || len(f.warned) == maxFlawedTools {
+		return
+	}
+	f.warned[id] = true
+	c.Log.WarnContext(ctx, "a tool's schema is not valid, so a mended one is used; tools.NAME.schema can replace it",
+		"tool", p.Spec.Name, "flaws", strings.Join(flaws, "; "))
 }

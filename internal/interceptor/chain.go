@@ -89,6 +89,7 @@ type Chain struct {
 	running  registry
 	breakers breaker.Set
 	sessions limit.Sessions
+	flawed   flawedTools
 	inFlight atomic.Int64
 	memory   memory
 }
@@ -98,6 +99,7 @@ func New(o Options, s Settings) *Chain {
 	c := &Chain{Options: o}
 	c.running.draining = make(chan struct{})
 	c.memory.turningAway = make(chan struct{}, maxTurningAway)
+	c.flawed.warned = map[string]bool{}
 	c.Reload(s)
 	c.gateChecks = c.checks()
 	c.forCall = c.link(slices.Concat(c.around(), c.decide(), c.act()), dispatch)

@@ -15,7 +15,7 @@ import (
 // checkLimits refuses a call that a budget or a rate has no room for.
 func (c *Chain) checkLimits(ctx context.Context, p *pass) *tool.Error {
 	if *cmp.Or(p.Spec.Repeats, &p.settings.Limits.Repeats) == 0 {
-		return loopRefusal(0)
+		return loopRefusal(&limit.Loop{})
 	}
 	// Any other fault of the store is left to admit, which must write to it.
 	if budgets := budgetsOf(p); len(budgets) > 0 {

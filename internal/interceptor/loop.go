@@ -2,9 +2,11 @@ package interceptor
 
 import (
 	"context"
+	"fmt"
 	"hash/maphash"
 	"strconv"
 
+	"github.com/toolsidecar/toolsidecar/internal/limit"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -20,14 +22,14 @@ func hash(parts ...string) uint64 {
 	return h.Sum64()
 }
 
-// loop stops the same call with the same outcome from repeating for ever.
+// loop stops a call, or a cycle of calls, with unchanged outcomes from repeating for ever.
 func (c *Chain) loop(ctx context.Context, p *pass, next handler) *tool.Result {
 	lane, same := p.Session.ID, hash(p.Name, p.canonical(), strconv.FormatBool(p.CutOff))
 	if p.nested() {
 		lane += "\x00" + string(p.madeBy) // Or a tool's calls would break its own streak.
 	}
-	if n, looping := c.sessions.Looping(lane, same, p.settings.Limits.Repeats, c.Now()); looping && ctx.Err() == nil {
-		return tool.Refuse(loopRefusal(n))
+	if loop := c.sessions.Looping(lane, same, p.settings.Limits.Repeats, c.Now()); loop != nil && ctx.Err() == nil {
+		return tool.Refuse(loopRefusal(loop))
 	}
 	result := next(ctx, p)
 	if p.dry || p.outdated || p.answeredBy != nil || p.envelope != nil && p.envelope.Fault == nil || p.Traits.Poll || result.Status == tool.ApprovalRequired || result.Status == tool.Skipped {
@@ -50,12 +52,20 @@ func (c *Chain) loop(ctx context.Context, p *pass, next handler) *tool.Result {
 	if p.Spec != nil {
 		own = p.Spec.Repeats
 	}
-	c.sessions.Observe(lane, same, outcome, own, c.Now())
+	read := len(p.dispatches) > 0 && !p.MayWrite()
+	c.sessions.Observe(lane, limit.Outcome{Call: same, Result: outcome, Limit: own, Read: read}, p.settings.Limits.Repeats, c.Now())
 	return result
 }
 
-func loopRefusal(n int) *tool.Error {
+func loopRefusal(loop *limit.Loop) *tool.Error {
+	how, wait := "in a row", ""
+	if loop.Cycle {
+		how = "in a cycle of calls that brings nothing new"
+	}
+	if loop.Read {
+		wait = fmt.Sprintf(" If you expect the answer to change, wait at least %v between calls.", limit.PollInterval)
+	}
 	return tool.Errorf(tool.ResourceExhausted, "loop_detected",
-		"%sThis same call has had the same outcome %d times in a row, which is the limit. Change course: use other arguments or another tool, or tell the user what is in the way.",
-		denied, n)
+		"%sThis same call has had the same outcome %d times %s, which is the limit. Change course: use other arguments or another tool, or tell the user what is in the way.%s",
+		denied, loop.Repeats, how, wait)
 }

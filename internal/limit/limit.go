@@ -163,34 +163,3 @@ func (s *Sessions) ReturnRate(id string, at time.Time) {
 		sess.starts = slices.Delete(sess.starts, i, i+1)
 	}
 }
-
-// streak is a run of the same call with the same outcome.
-type streak struct {
-	call, outcome uint64
-	length        int
-	// own is the tool's own limit, if it has one.
-	own *tool.Limit
-}
-
-// Looping reports whether the call has had the same outcome as often in a row as is allowed, and how
-// often that is.
-func (s *Sessions) Looping(id string, call uint64, limit tool.Limit, now time.Time) (int, bool) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	run := s.streaks.get(id, now, streakTime)
-	if run.own != nil {
-		limit = *run.own
-	}
-	return run.length, run.call == call && limit != tool.Unlimited && run.length >= int(limit)
-}
-
-// Observe counts a call's outcome. own is the limit of the call's tool, if it has one.
-func (s *Sessions) Observe(id string, call, outcome uint64, own *tool.Limit, now time.Time) {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	run := s.streaks.get(id, now, streakTime)
-	if run.call != call || run.outcome != outcome {
-		*run = streak{call: call, outcome: outcome}
-	}
-	run.length, run.own = run.length+1, own
-}

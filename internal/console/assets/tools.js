@@ -5,6 +5,10 @@ import { bar, chip, h, marked, number, redrawn, table } from "./dom.js";
 
 const name = (text) => h("b.mono", marked(text));
 
+// A string of JSON is one of YAML too, whatever a model put in the name.
+const aliasLine = ({ name, suggestions: [tool] }) => name && tool &&
+  h("p.note", "To accept it, add under tools: ", h("span.mono", marked(`${JSON.stringify(tool)}: {aliases: [${JSON.stringify(name)}]}`)));
+
 function draw({ upstreams, invented, tools, total, window }) {
   return [
     h("h2", "Sources and upstreams"),
@@ -16,7 +20,7 @@ function draw({ upstreams, invented, tools, total, window }) {
     h("h2", "Names that models invent"),
     invented.length === 0 ? h("p.empty", "Every recent call named a tool.") :
       table(["Name", "Suggested instead", "Frequency.wide.share", "Calls.number"], invented.map((i) => [
-        name(i.name || "(no name)"), h("span.mono", i.suggestions.join(", ")), bar(0, i.calls / invented[0].calls, "warn"), number(i.calls),
+        name(i.name || "(no name)"), [h("span.mono", i.suggestions.join(", ")), aliasLine(i)], bar(0, i.calls / invented[0].calls, "warn"), number(i.calls),
       ])),
     h("h2", tools.length < total ? `The ${number(tools.length)} most used of ${number(total)} tools` : "All tools"),
     table(["Name", "Source.wide.source", "Calls.number", "Failed.number", "Refused.number.wide"], tools.map((t) => [

@@ -1,0 +1,80 @@
+package catalog
+
+import (
+	"encoding/json"
+	"errors"
+	"maps"
+	"slices"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/toolsidecar/toolsidecar/internal/arguments"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// Read returns the arguments that the tool will be given for a model's text, and what was repaired.
+func (e *Entry) Read(raw string, repair bool) (json.RawMessage, []tool.Repair, *tool.Error) {
+	o := arguments.Options{
+		Repair:      repair,
+		ReadOnly:    e.Spec.ReadOnly,
+		CheckMarkup: e.Settings.CheckMarkup == nil || *e.Settings.CheckMarkup,
+		IsName:      e.answersTo,
+	}
+	if familiar, ok := e.Tool.(tool.Familiar); ok {
+		o.Habits = familiar.Habits()
+	}
+	o.KeyAliases = merged(e.Settings.KeyAliases, o.KeyAliases)
+	return e.Schema.ReadWith(raw, o)
+}
+
+// answersTo reports whether the name is some spelling of the tool's.
+func (e *Entry) answersTo(name string) bool {
+	known := spellings(map[string]*Entry{e.Spec.Name: e})
+	return slices.ContainsFunc(forms(name), func(f form) bool { return known[fold(f.name)] != nil })
+}
+
+func merged(stronger, weaker map[string]string) map[string]string {
+	if len(stronger) == 0 {
+		return weaker
+	}
+	all := map[string]string{}
+	maps.Copy(all, weaker)
+	maps.Copy(all, stronger)
+	return all
+}
+
+// SchemaText is a JSON Schema that the operator wrote.
+type SchemaText json.RawMessage
+
+// UnmarshalYAML takes a mapping, or a string that holds JSON.
+func (s *SchemaText) UnmarshalYAML(node *yaml.Node) error {
+	var value any
+	if err := node.Decode(&value); err != nil {
+		return err
+	}
+	source, err := json.Marshal(value)
+	if err != nil {
+		return err
+	}
+	if written, ok := value.(string); ok {
+		source = []byte(written)
+	}
+	var fields map[string]any
+	if json.Unmarshal(source, &fields) != nil || fields == nil {
+		return errors.New("a schema is a mapping, such as {type: object}")
+	}
+	*s = source
+	return arguments.NewSchema(source).Err()
+}
+
+// useSchema gives the entry the operator's schema, or else a valid form of its own.
+func (e *Entry) useSchema() {
+	source, flaws := json.RawMessage(e.Settings.Schema), []string(nil)
+	if source == nil {
+		source, flaws = arguments.MendSchema(e.Spec.Schema)
+	}
+	if e.Settings.Schema != nil || flaws != nil {
+		e.Spec.Schema, e.Schema = source, arguments.NewSchema(source)
+		e.Schema.Flaws = flaws
+	}
+}

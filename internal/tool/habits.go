@@ -1,0 +1,17 @@
+package tool
+
+// Habits are the other ways in which models are known to call a tool.
+type Habits struct {
+	// KeyAliases maps a top-level key to the parameter that means the same.
+	KeyAliases map[string]string
+	// Advice maps a key that no parameter matches in meaning to what its refusal says.
+	Advice map[string]string
+	// Argv is a parameter that holds a command line, and may be sent as a list of words.
+	Argv string
+	// RawText is the parameter that a call which is bare text is meant for. Such text starts with one of RawStarts.
+	RawText   string
+	RawStarts []string
+}
+
+// A Familiar tool knows the habits that models bring from other agents.
+type Familiar interface{ Habits() Habits }

@@ -1,0 +1,37 @@
+package files
+
+import "github.com/toolsidecar/toolsidecar/internal/tool"
+
+// habits holds, by tool, the keys that models bring from other agents.
+var habits = map[string]tool.Habits{
+	"read_file": {
+		KeyAliases: map[string]string{
+			"file_path": "path", "absolute_path": "path", "target_file": "path", "filename": "path", "file": "path",
+			"start_line": "offset", "line_start": "offset", "max_lines": "limit",
+		},
+		Advice: map[string]string{"end_line": lineRange, "line_end": lineRange, "view_range": lineRange},
+	},
+	"list_dir": {
+		KeyAliases: map[string]string{"dir_path": "path", "directory": "path", "directory_path": "path", "target_directory": "path", "file_path": "path"},
+		Advice:     map[string]string{"recursive": "use depth, the number of levels to list."},
+	},
+	"write_file": {
+		KeyAliases: map[string]string{
+			"file_path": "path", "absolute_path": "path", "target_file": "path", "filename": "path", "file": "path",
+			"contents": "content", "file_text": "content",
+		},
+	},
+	"apply_patch": {
+		KeyAliases: map[string]string{
+			"patch": "input", "diff": "input", "patch_text": "input", "file_path": "path",
+			"old_str": "old_string", "new_str": "new_string", "old_text": "old_string", "new_text": "new_string",
+		},
+		RawText:   "input",
+		RawStarts: []string{"*** Begin Patch", "diff --git ", "--- ", "Index: "},
+	},
+}
+
+const lineRange = "use offset for the first line, and limit for the number of lines."
+
+// Habits implements tool.Familiar.
+func (t inspected) Habits() tool.Habits { return habits[t.Spec().Name] }
