@@ -55,7 +55,7 @@ func (r *reading) isVerbatim(o object, key string) bool {
 }
 
 var (
-	callTag = regexp.MustCompile(`^(?:\w+:|｜DSML｜)?(?:invoke|parameter|function|function_calls?|tool_calls?|tool_use|arg_value)$`)
+	callTag = regexp.MustCompile(`^(?:\w+:|｜DSML｜ ?)?(?:invoke|parameter|function|function_calls?|tool_calls?|tool_use|arg_value)$`)
 	// endTokens have no opening tag of the same name.
 	endTokens = append([]string{"<tool_call|>", "<|call|>", "<|tool_call_end|>", "<|tool_calls_section_end|>", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>", "<end_function_call>"},
 		spelling.StringDelimiters...)
@@ -77,7 +77,7 @@ func endsInMarkup(s string) bool {
 			return false
 		}
 		name := rest[at+2 : len(rest)-1]
-		if strings.ContainsAny(name, "<> \n") {
+		if strings.ContainsAny(name, "<>\n") {
 			return false
 		}
 		if callTag.MatchString(name) && unopened(s, name) {
@@ -103,7 +103,7 @@ func openings(s, name string) (n int) {
 }
 
 // nextParameter matches a closing tag and then the opening of a parameter, in any format.
-var nextParameter = regexp.MustCompile(`</([\w:｜.-]+)>\s*<(?:(?:\w+:|｜DSML｜)?parameter(?: name="|=)|arg_key>)?([\w.-]+)["<>]|<\|"\|>,\s*(\w+):`)
+var nextParameter = regexp.MustCompile(`</((?:｜DSML｜ )?[\w:｜.-]+)>\s*<(?:(?:\w+:|｜DSML｜ ?)?parameter(?: name="|=)|arg_key>)?([\w.-]+)["<>]|<\|"\|>,\s*(\w+):`)
 
 // maxBoundaries is how many places in a value that look like the next parameter are looked at.
 const maxBoundaries = 16

@@ -31,7 +31,7 @@ func TestFlawedSchemaIsListedValidAndWarnedOfOnce(t *testing.T) {
 	st.Want(t, s.Execute("flawed", `{"n": 1}`), tool.OK)
 	st.Want(t, s.Execute("flawed", `{}`), tool.Refused)
 	st.Want(t, s.Execute("replaced", `{"m": 1}`), tool.OK)
-	listed, err := s.ListTools(t.Context(), &pb.ListToolsRequest{Session: &pb.Session{AllowedTools: &pb.ToolPatterns{Patterns: []string{"flawed", "replaced"}}}})
+	listed, err := s.Client.ListTools(t.Context(), &pb.ListToolsRequest{Session: &pb.Session{AllowedTools: &pb.ToolPatterns{Patterns: []string{"flawed", "replaced"}}}})
 	st.Must(t, err)
 	st.Equal(t, "mended", listed.GetTools()[0].GetInputSchemaJson(), `{"type":"object","properties":{"n":{"type":"integer"}},"required":["n"]}`)
 	st.Equal(t, "replaced", listed.GetTools()[1].GetInputSchemaJson(), `{"required":["m"],"type":"object"}`)
@@ -47,7 +47,7 @@ func TestBuiltInsKnowOtherAgentsHabits(t *testing.T) {
 	st.Equal(t, "b", string(written), "one\ntwo\n")
 	st.Want(t, s.Execute("read_file", `{"file_path": "b", "start_line": 2}`), tool.OK, "two")
 	st.Want(t, s.Execute("exec_command", `{"command": "true", "timeout": 5}`), tool.Refused, "timeout: use yield_time_ms")
-	checked, err := s.CheckTool(t.Context(), &pb.CheckToolRequest{Tool: "exec_command", Arguments: `{"command": ["echo", "a b"]}`})
+	checked, err := s.Client.CheckTool(t.Context(), &pb.CheckToolRequest{Tool: "exec_command", Arguments: `{"command": ["echo", "a b"]}`})
 	st.Must(t, err)
 	st.Equal(t, "arguments", checked.GetArguments(), `{"cmd":"echo 'a b'"}`)
 }

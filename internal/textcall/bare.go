@@ -48,7 +48,7 @@ func bare(text string, tools Tools) []Call {
 // pythonic reads name(key=value, …), and Gemma's call:name{key:value}.
 func (s *scanner) pythonic() []Call {
 	gemma := s.take("call:")
-	name := s.name()
+	name := strings.TrimSuffix(s.name(), ".call") // As Llama calls its built-in tools.
 	if gemma && strings.HasPrefix(s.rest(), "{") {
 		return s.named(name, "")
 	}

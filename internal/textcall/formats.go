@@ -10,7 +10,7 @@ var framings = []string{
 	"</tool_call>", "<tool_calls>", "</tool_calls>", "<function_calls>", "</function_calls>",
 	"<minimax:tool_call>", "</minimax:tool_call>", "<seed:tool_call>", "</seed:tool_call>",
 	"<｜tool▁calls▁begin｜>", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>", "<｜end▁of▁sentence｜>",
-	"<｜DSML｜function_calls>", "</｜DSML｜function_calls>", "<｜DSML｜tool_calls>", "</｜DSML｜tool_calls>",
+	"<｜DSML｜function_calls>", "</｜DSML｜function_calls>", "<｜DSML｜tool_calls>", "</｜DSML｜tool_calls>", "<｜DSML｜ calls>", "</｜DSML｜ calls>",
 	"<|tool_calls_section_begin|>", "<|tool_call_end|>", "<|tool_calls_section_end|>",
 	"<tool_call|>", "<|tool_response>", "<|call|>", "<|im_end|>", "<|observation|>", "<|eom_id|>", "<|eot_id|>", "<|eot|>", "</s>",
 }
@@ -28,6 +28,8 @@ func (s *scanner) call(g *group) bool {
 		calls = s.function()
 	case s.take(`<｜DSML｜invoke name="`):
 		calls = s.invoke("｜DSML｜")
+	case s.take(`<｜DSML｜ invoke name="`):
+		calls = s.invoke("｜DSML｜ ")
 	case s.take(`<invoke name="`):
 		calls = s.invoke("")
 	case s.take("[TOOL_CALLS]"):

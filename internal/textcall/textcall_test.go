@@ -45,6 +45,8 @@ var tagged = map[string]string{
 	"DeepSeek V3.1": "<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>weather<｜tool▁sep｜>" + object + "<｜tool▁call▁end｜><｜tool▁calls▁end｜>",
 	"DSML": "<｜DSML｜function_calls>\n<｜DSML｜invoke name=\"weather\">\n<｜DSML｜parameter name=\"city\" string=\"true\">007</｜DSML｜parameter>\n" +
 		"<｜DSML｜parameter name=\"days\" string=\"false\">2</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜function_calls>",
+	"DeepSeek V4.1": "<｜DSML｜ calls>\n<｜DSML｜ invoke name=\"weather\">\n<｜DSML｜ parameter name=\"city\" string=\"true\">007</｜DSML｜ parameter>\n" +
+		"<｜DSML｜ parameter name=\"days\" string=\"false\">2</｜DSML｜ parameter>\n</｜DSML｜ invoke>\n</｜DSML｜ calls>",
 	"Harmony":      "<|channel|>commentary to=functions.weather <|constrain|>json<|message|>" + object + "<|call|>",
 	"Harmony role": "<|start|>assistant to=functions.weather<|channel|>commentary json<|message|>" + object + "<|call|>",
 	"Llama tag":    "<function=weather>" + object + "</function>",
@@ -52,10 +54,11 @@ var tagged = map[string]string{
 }
 
 var untagged = map[string]string{
-	"Llama":        `<|python_tag|>{"name": "weather", "parameters": ` + object + `}<|eom_id|>`,
-	"JSON list":    `[{"type": "function", "function": {"name": "weather", "arguments": ` + object + `}}]`,
-	"Python":       `[weather(city='007', days=2)]`,
-	"Harmony bare": " to=functions.weather<|channel|>commentary json<|message|>" + object,
+	"Llama":          `<|python_tag|>{"name": "weather", "parameters": ` + object + `}<|eom_id|>`,
+	"JSON list":      `[{"type": "function", "function": {"name": "weather", "arguments": ` + object + `}}]`,
+	"Llama built-in": `<|python_tag|>weather.call(city="007", days=2)<|eom_id|>`,
+	"Python":         `[weather(city='007', days=2)]`,
+	"Harmony bare":   " to=functions.weather<|channel|>commentary json<|message|>" + object,
 }
 
 func TestEachFormatIsRead(t *testing.T) {
