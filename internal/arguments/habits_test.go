@@ -24,6 +24,8 @@ func TestWhatModelsSendIsReadOrRefused(t *testing.T) {
 		{raw: `{"body": "Hi.</body>\n<tags>[1]"}`, write: "leaked_markup"},
 		{raw: `{"body": "Hi.</parameter><parameter=n>3"}`, write: "leaked_markup"},
 		{raw: `{"body": "It ends at </invoke>, always."}`},
+		{raw: `{"body": "what is </invoke>"}`},
+		{raw: `{"body": "slow </parameter></invoke>"}`, write: "leaked_markup"},
 		{raw: `{"body": "Write <tool_call>x</tool_call>"}`},
 		{raw: `{"body": "<body>x</body><tags>y</tags>"}`},
 		{raw: `{"cmd": "echo </invoke>"}`},

@@ -4,6 +4,8 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/toolsidecar/toolsidecar/internal/spelling"
 )
@@ -57,7 +59,7 @@ func (r *reading) isVerbatim(o object, key string) bool {
 var (
 	callTag = regexp.MustCompile(`^(?:\w+:|｜DSML｜ ?)?(?:invoke|parameter|function|function_calls?|tool_calls?|tool_use|arg_value)$`)
 	// endTokens have no opening tag of the same name.
-	endTokens = append([]string{"<tool_call|>", "<|call|>", "<|tool_call_end|>", "<|tool_calls_section_end|>", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>", "<end_function_call>"},
+	endTokens = append([]string{"<tool_call|>", "<|tool_call_end|>", "<|tool_calls_section_end|>", "<｜tool▁call▁end｜>", "<｜tool▁calls▁end｜>", "<end_function_call>"},
 		spelling.StringDelimiters...)
 )
 
@@ -66,6 +68,9 @@ const maxClosingTags = 8
 
 // endsInMarkup reports whether s ends in closing tags of a call that it did not open.
 func endsInMarkup(s string) bool {
+	if endsInMention(s) {
+		return false
+	}
 	rest := s
 	for range maxClosingTags {
 		rest = strings.TrimRight(rest, " \t\r\n")
@@ -86,6 +91,14 @@ func endsInMarkup(s string) bool {
 		rest = rest[:at]
 	}
 	return false
+}
+
+// endsInMention reports whether the only tag at the end of s is a word of a sentence, as in "what is
+// </invoke>". A template puts no space before its tags.
+func endsInMention(s string) bool {
+	before, spaced := strings.CutSuffix(s[:max(strings.LastIndexByte(s, '<'), 0)], " ")
+	last, _ := utf8.DecodeLastRuneInString(before)
+	return spaced && unicode.IsLetter(last)
 }
 
 // unopened reports whether s closes an element before it has opened one, or more often.

@@ -144,11 +144,12 @@ func withoutTokens(name string) string {
 // withoutFormat drops what follows the name in a header of Harmony's, whose tokens a server has removed.
 func withoutFormat(name string) string {
 	for {
-		i := strings.LastIndexAny(name, " \t\n")
-		if i < 0 || !slices.Contains([]string{"json", "code", "commentary", "analysis"}, strings.ToLower(name[i+1:])) {
+		rest := strings.TrimRightFunc(name, unicode.IsLetter)
+		word := strings.ToLower(name[len(rest):])
+		if trim(rest) == rest || !slices.Contains([]string{"json", "code", "commentary", "analysis"}, word) {
 			return name
 		}
-		name = trim(name[:i])
+		name = trim(rest)
 	}
 }
 
