@@ -145,13 +145,19 @@ def responses(calls, n):
         reason = "max_output_tokens" if calls.reason == "length" else calls.reason
         whole |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
         output[-1]["status"] = "incomplete"
-    events = []
+    events = [{"type": "response.created", "response": {**whole, "status": "in_progress", "output": []}}]
     for i, item in enumerate(output):
         if calls:
             delta = {"item_id": item["id"], "output_index": i, "delta": item["arguments"]}
             events += [
                 {"type": "response.output_item.added", "output_index": i, "item": {**item, "arguments": ""}},
                 {"type": "response.function_call_arguments.delta", **delta},
+            ]
+        else:
+            place = {"item_id": item["id"], "output_index": i, "content_index": 0}
+            events += [
+                {"type": "response.output_item.added", "output_index": i, "item": {**item, "content": []}},
+                {"type": "response.output_text.delta", "delta": said, "logprobs": [], **place},
             ]
         events.append({"type": "response.output_item.done", "output_index": i, "item": item})
     events.append({"type": "response." + whole["status"], "response": whole})

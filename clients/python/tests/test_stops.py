@@ -1,6 +1,7 @@
 """Calls that a provider cut off, and calls that arrive as text, in respond() and each framework."""
 
 import asyncio
+import itertools
 
 import agents
 import anthropic
@@ -75,13 +76,7 @@ def with_pydantic(session, api, streamed, **options):
 WAYS = [
     (with_respond, "chat", False),
     (with_respond, "responses", False),
-    *(
-        (way, "chat", streamed)
-        for way in (with_langchain, with_agents, with_pydantic)
-        for streamed in (False, True)
-    ),
-    *((way, "responses", False) for way in (with_langchain, with_agents, with_pydantic)),
-    (with_agents, "responses", True),
+    *itertools.product((with_langchain, with_agents, with_pydantic), ("chat", "responses"), (False, True)),
 ]
 
 
