@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import subprocess
@@ -74,6 +75,11 @@ class Server:
         self.process.kill()
         self.process.wait()
         self.process.stdout.close()
+
+    def pending(self):
+        """The arguments of the calls that wait for approval."""
+        listed = json.loads(subprocess.check_output([BINARY, "approvals", "--json"]))
+        return [e["arguments"] for e in listed.get("escalations", [])]
 
     def approve(self, escalation_id):
         subprocess.run([BINARY, "approve", escalation_id], check=True)

@@ -197,3 +197,39 @@ def test_a_model_whose_messages_cannot_be_read_is_not_asked_for_ever(model, side
     with pytest.raises(pydantic.ValidationError):
         agent([weather], SidecarMiddleware(sidecar.session())).invoke(HELLO)
     assert len(model.requests) == 4
+
+
+EDIT = {"decisions": [{"type": "edit", "edited_action": {"name": "weather", "args": {"city": "Bergen"}}}]}
+
+
+def test_an_edit_runs_in_place_of_the_call(model, sidecar, run, weather, runs):
+    graph = agent(
+        [weather],
+        SidecarMiddleware(sidecar.session(), needs_approval=["weather"]),
+        checkpointer=InMemorySaver(),
+    )
+    model.says(FAULTY)
+    run(graph)
+    run(graph, Command(resume=EDIT))
+    assert runs == ["Bergen"] and "Bergen" in model.results["c2"]
+    assert [e.arguments_patch for e in sidecar.escalations(None)] == ['{"city": "Bergen"}']
+
+
+@pytest.mark.parametrize("answer", [False, EDIT])
+def test_without_the_operators_token_a_no_or_an_edit_withdraws_the_call(
+    model, server, run, weather, runs, answer
+):
+    model.says(FAULTY)
+    with Sidecar.connect() as sidecar:
+        graph = agent(
+            [weather],
+            SidecarMiddleware(sidecar.session(), needs_approval=["weather"]),
+            checkpointer=InMemorySaver(),
+        )
+        run(graph)
+        again = run(graph, Command(resume=answer))
+        assert server.pending() == (['{"city":"Bergen"}'] if answer else []) and runs == []
+        if answer:
+            server.approve(again["__interrupt__"][0].value["escalation_id"])
+            run(graph, Command(resume=True))
+            assert runs == ["Bergen"] and "Bergen" in model.results["c2"] and server.pending() == []

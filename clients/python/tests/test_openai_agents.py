@@ -6,7 +6,7 @@ import pytest
 from agents import Agent, ModelBehaviorError, OpenAIChatCompletionsModel, Runner, RunState, function_tool
 from conftest import eventually
 from openai import AsyncOpenAI
-from toolsidecar import Sidecar
+from toolsidecar import Decision, Sidecar
 from toolsidecar.adapters.openai_agents import attach
 
 INVENTED = ("c1", "get.forecast", '{"city": "Oslo"}')
@@ -130,3 +130,22 @@ def test_an_exception_that_the_sdk_lets_through_is_a_failed_call(model, sidecar)
     model.says(("c", "pay", "{}"))
     asyncio.run(Runner.run(attach(Agent(name="main", model="m", tools=[pay]), sidecar.session()), "Hello."))
     assert model.results["c"] == "pay failed: RuntimeError: no funds"
+
+
+@pytest.mark.parametrize("edit", [False, True])
+def test_a_rejected_call_leaves_the_inbox_and_an_operators_edit_runs(way, model, sidecar, edit):
+    def agent():
+        return attach(way.agent(), sidecar.session("s"), needs_approval=["weather"])
+
+    async def main():
+        paused, again = await way.run(agent()), agent()
+        (asked,) = sidecar.escalations()
+        state = await RunState.from_string(again, paused.to_state().to_string())
+        if edit:
+            sidecar.decide(asked.id, Decision(True, arguments={"city": "Bergen"}))
+        (state.approve if edit else state.reject)(state.get_interruptions()[0])
+        await way.run(again, state)
+
+    model.says(FAULTY)
+    asyncio.run(main())
+    assert sidecar.escalations() == [] and way.runs == (["Bergen"] if edit else [])

@@ -11,9 +11,10 @@ from pydantic_ai import (
     ModelHTTPError,
     ModelRetry,
     Tool,
+    ToolApproved,
 )
 from pydantic_ai.messages import ModelMessagesTypeAdapter
-from toolsidecar import Sidecar
+from toolsidecar import Decision, Sidecar
 from toolsidecar.adapters.pydantic_ai import SidecarCapability
 
 INVENTED = ("c1", "get.forecast", '{"city": "Oslo"}')
@@ -136,3 +137,30 @@ def test_needs_approval_refuses_a_tool_of_the_session(model, sidecar, agent, run
     with pytest.raises(ValueError, match="'pay'"):
         run(agent(SidecarCapability(sidecar.session(), needs_approval="pay")), "Hello.")
     assert runs == []
+
+
+@pytest.mark.parametrize("by", ["the user", "the operator"])
+def test_an_edit_runs_in_place_of_the_call(model, sidecar, agent, run, runs, by):
+    guarded = agent(SidecarCapability(sidecar.session(), needs_approval=["weather"]))
+    model.says(FAULTY)
+    paused = run(guarded, "Hello.")
+    if by == "the operator":
+        sidecar.decide(sidecar.escalations()[0].id, Decision(True, arguments_patch={"city": "Bergen"}))
+    resume(
+        run,
+        guarded,
+        paused,
+        approvals={"c2": by == "the operator" or ToolApproved(override_args={"city": "Bergen"})},
+    )
+    assert runs == ["Bergen"] and "Bergen" in model.results["c2"]
+    assert [e.arguments_patch for e in sidecar.escalations(None)] == ['{"city": "Bergen"}']
+
+
+def test_a_denied_call_leaves_the_inbox(model, server, agent, run, runs):
+    model.says(FAULTY)
+    with Sidecar.connect() as sidecar:
+        guarded = agent(SidecarCapability(sidecar.session(), needs_approval=["weather"]))
+        paused = run(guarded, "Hello.")
+        assert len(server.pending()) == 1
+        resume(run, guarded, paused, approvals={"c2": False})
+    assert server.pending() == [] and runs == []

@@ -17,7 +17,7 @@ from typing import TypedDict
 import grpc
 from google.protobuf.duration_pb2 import Duration
 
-from . import _threads
+from . import _operator, _threads
 from ._connection import Connection
 from ._endpoint import MAX_MESSAGE_BYTES
 from ._errors import SidecarError, encodable
@@ -269,10 +269,24 @@ class Scope:
     def settle(self, escalation_id: str, decision: bool | Decision) -> None:
         """Decide, unless somebody else has done so first."""
         try:
-            decide(self.connection, escalation_id, decision)
+            _operator.decide(self.connection, escalation_id, decision)
         except SidecarError as error:
             if error.code is not grpc.StatusCode.FAILED_PRECONDITION:
                 raise
+
+    def withdraw(self, escalation_id: str) -> None:
+        """Take an escalation back, unless somebody has decided it first."""
+        try:
+            _operator.withdraw(self.connection, escalation_id)
+        except SidecarError as error:
+            if error.code is not grpc.StatusCode.FAILED_PRECONDITION:
+                raise
+
+    def abandon(self, key: str) -> None:
+        """Close the key of a call that is not wanted, which ends an escalation that only it waited for."""
+        request = pb.InterruptRequest(session_id=self.session.id, idempotency_key=key)
+        with contextlib.suppress(SidecarError):  # Then the escalation expires in time.
+            self.connection.persist(lambda stub: stub.Interrupt(request, metadata=self.connection.metadata()))
 
     def announce(self, pending: Sequence[pb.Escalation]) -> None:
         for escalation in pending:
@@ -299,23 +313,6 @@ def _restarted(result: pb.ToolResult, host: Host) -> bool:
         return result.status == pb.CALL_STATUS_REFUSED and result.tool in {*host.functions, *host.extra}
     not_run = result.status in (pb.CALL_STATUS_REFUSED, pb.CALL_STATUS_SKIPPED)
     return not_run and code in ("tool_host_unknown", "sidecar_stopping", "sidecar_crashed")
-
-
-def decide(connection: Connection, escalation_id: str, decision: bool | Decision) -> pb.Escalation:
-    if isinstance(decision, bool):
-        decision = Decision(decision)
-    if not isinstance(decision, Decision):  # The text "no" is true.
-        raise TypeError(f"a decision is True, False or a Decision, not {decision!r}")
-    request = pb.ApproveEscalationRequest(
-        escalation_id=escalation_id,
-        decision=pb.APPROVAL_DECISION_APPROVE if decision.approve else pb.APPROVAL_DECISION_DENY,
-        scope=pb.GrantScope.Value("GRANT_SCOPE_" + decision.scope.upper()),
-        reason=decision.reason,
-        decided_by=decision.decided_by,
-        reach=pb.GrantReach(whole_tool=decision.whole_tool),
-    )
-    metadata = connection.metadata(operator=True)
-    return connection.persist(lambda stub: stub.ApproveEscalation(request, metadata=metadata)).escalation
 
 
 def resolve(

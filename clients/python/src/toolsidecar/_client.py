@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast, overload
 
-from . import _calls
+from . import _calls, _operator
 from ._connection import Connection
 from ._endpoint import StrPath, discover
 from ._errors import SidecarError
@@ -67,8 +67,9 @@ class _Base(Generic[S]):
     ) -> Self:
         """Find a running sidecar: at `address`, at $SIDECAR_ADDRESS, or by the workspace's state folder.
 
-        A call rides out `reconnect_timeout` seconds without a sidecar. `operator_token` is sent only
-        to decide approvals. Over TCP, `tls` or any of the TLS files turns TLS on.
+        A call rides out `reconnect_timeout` seconds without a sidecar. `operator_token`, which may be
+        an approver's, is sent only for the operator's methods. Over TCP, `tls` or any of the TLS files
+        turns TLS on.
         """
         endpoint = discover(
             address,
@@ -219,14 +220,14 @@ class _Base(Generic[S]):
         return cast(S, self._session_class(scope))
 
 
-class Sidecar(_Base[Session]):
+class Sidecar(_Base[Session], _operator.Operator):
     """A client for blocking code. Threads may share it, and it survives a fork."""
 
     _session_class = Session
 
     def decide(self, escalation_id: str, decision: bool | Decision) -> pb.Escalation:
         """Approve or deny, with the operator's token. The waiting or re-sent call then runs."""
-        return _calls.decide(self._connection, escalation_id, decision)
+        return _operator.decide(self._connection, escalation_id, decision)
 
     def resolve(
         self, execution_id: str, *, applied: bool, text: str = "", reason: str = "", decided_by: str = ""
@@ -248,13 +249,13 @@ class Sidecar(_Base[Session]):
         self.close()
 
 
-class AsyncSidecar(_Base[AsyncSession]):
+class AsyncSidecar(_Base[AsyncSession], _operator.AsyncOperator):
     """`Sidecar` for asyncio. Only `start` and `connect` block, for as long as a start takes."""
 
     _session_class = AsyncSession
 
     async def decide(self, escalation_id: str, decision: bool | Decision) -> pb.Escalation:
-        return await off_loop(_calls.decide, self._connection, escalation_id, decision)
+        return await off_loop(_operator.decide, self._connection, escalation_id, decision)
 
     async def resolve(
         self, execution_id: str, *, applied: bool, text: str = "", reason: str = "", decided_by: str = ""

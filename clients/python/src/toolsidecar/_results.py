@@ -57,6 +57,13 @@ class Decision:
     scope: Literal["once", "session", "always"] = "once"
     whole_tool: bool = False
     decided_by: str = ""
+    # A standing grant covers the commands that start with these words. With `leave_guard` a widened
+    # one also covers calls that leave the sandbox or another guard.
+    command_prefix: Sequence[str] = ()
+    leave_guard: bool = False
+    # An edit, for the scope "once": a JSON merge patch, or else all the arguments as they are to be.
+    arguments_patch: Mapping[str, Any] | None = None
+    arguments: Mapping[str, Any] | None = None
 
 
 @dataclass(frozen=True, repr=False)

@@ -1,4 +1,4 @@
-"""For the receiver of a webhook that `remote_trigger` signed."""
+"""For the receiver of a webhook that `remote_trigger` or `approval.webhook` signed."""
 
 from __future__ import annotations
 

@@ -21,6 +21,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict
 
+from .. import _operator
 from .._calls import Scope, as_list
 from .._errors import SidecarError, ToolError
 from .._functions import CallContext, Handler, running
@@ -112,6 +113,11 @@ class Bridge:
                 with contextlib.suppress(SidecarError):
                     self._scope.record_context(text, "user")
                 self._recorded.put(hash(text), True)
+
+    def abandon(self, keys: Iterable[str]) -> None:
+        """Take the calls that the framework's user has said no to out of the operator's inbox."""
+        for key in keys:
+            self._scope.abandon(key)
 
     def scope(self, shown: Iterable[str], natives: Iterable[pb.HostedTool]) -> Scope:
         """The session, cut down to what the model was shown. `natives` are the framework's tools."""
@@ -211,17 +217,51 @@ class Run:
         self._native, self._render, self._passes = native, render, passes
         self._duplicate = reviewed.get("duplicate", False)
         self._raised: BaseException | None = None
+        self._edit_note = ""
 
     def needs_approval(self) -> bool:
         return self._scope.check(self._call, self._duplicate).status is Status.APPROVAL_REQUIRED
 
     def execute(self, *, answer: bool | Decision | None = None, wait: bool = False) -> Result:
         """`answer` is what a person told the framework. It counts if the process is the operator."""
+        if isinstance(answer, Decision) and answer.approve and answer.arguments is not None:
+            self._edit(answer, answer.arguments)
+            answer = replace(answer, arguments=None)
+        result = self._execute(answer, wait)
+        if self._edit_note:
+            result.proto.text = f"{self._edit_note}\n\n{result.text}"
+        return result
+
+    def _edit(self, answer: Decision, arguments: Mapping[str, Any]) -> None:
+        """Approve the call with other arguments. Failing that, they become a call of their own."""
+        if self.needs_approval():
+            result = self._send(wait=False)
+            if result.replayed:
+                return
+            if result.status is Status.APPROVAL_REQUIRED:
+                if self._scope.connection.endpoint.operator_token:
+                    with contextlib.suppress(SidecarError):  # The call of its own is told what is wrong.
+                        _operator.decide(self._scope.connection, result.proto.escalation.id, answer)
+                        return
+                self._scope.withdraw(result.proto.escalation.id)
+        edited = json.dumps(arguments, separators=(",", ":"), ensure_ascii=False)
+        self._call, self._key = (
+            new_call(self._call.tool, edited, self._call.call_id),
+            stable_key(self._key, edited),
+        )
+        self._edit_note = (
+            f"The user edited this call. In place of your arguments, it was sent with: {edited[:4096]}"
+        )
+
+    def _execute(self, answer: bool | Decision | None, wait: bool) -> Result:
         result = self._send(wait=False)
         if result.status is not Status.APPROVAL_REQUIRED:
             return result
         if answer is not None and self._scope.connection.endpoint.operator_token:
             self._scope.settle(result.proto.escalation.id, answer)
+        elif answer is False or (isinstance(answer, Decision) and not answer.approve):
+            self._scope.withdraw(result.proto.escalation.id)
+            return result
         elif self._bridge.pauses and not wait:
             return result
         return self._send(wait=wait or not self._bridge.pauses)
@@ -282,6 +322,7 @@ class Run:
             "tool": escalation.tool,
             "arguments": escalation.arguments,
             "reason": escalation.reason,
+            "preview": escalation.preview,
             "command": self._scope.command(escalation),
         }
 

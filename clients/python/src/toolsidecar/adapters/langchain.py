@@ -294,7 +294,9 @@ def _steps(call: ToolCall, run: Run, reviewed: Review, pauses: bool) -> Generato
         if (yield run.needs_approval):
             result = yield run.execute
         if result is None or result.status is Status.APPROVAL_REQUIRED:
-            answer = _decision(interrupt(run.describe(result) if result else {"tool": call["name"]}))
+            answer = _decision(
+                interrupt(run.describe(result) if result else {"tool": call["name"]}), call["name"]
+            )
             result = None
     while result is None:
         if answer and not answer.approve:
@@ -303,16 +305,28 @@ def _steps(call: ToolCall, run: Run, reviewed: Review, pauses: bool) -> Generato
             yield _message(call, f"The call was denied, so it did not run. {answer.reason}".strip(), ok=False)
         result = yield partial(run.execute, answer=answer)
         if pauses and result.status is Status.APPROVAL_REQUIRED:
-            answer, result = _decision(interrupt(run.describe(result))), None
+            answer, result = _decision(interrupt(run.describe(result)), call["name"]), None
     yield _answer(call, run, result)
 
 
-def _decision(resumed: Any) -> Decision | None:
+def _decision(resumed: Any, tool: str) -> Decision | None:
     """Anything but a clear yes or no leaves the decision to the operator."""
     if isinstance(resumed, bool):
         return Decision(resumed)
     if isinstance(resumed, dict) and isinstance(resumed.get("approve"), bool):
         return Decision(**resumed)
+    # These are the answers that HumanInTheLoopMiddleware takes.
+    match resumed:
+        case {"decisions": [only]}:
+            return _decision(only, tool)
+        case {"type": "approve"}:
+            return Decision(True)
+        case {"type": "reject"}:
+            return Decision(False, resumed.get("message") or "")
+        case {"type": "edit", "edited_action": {"args": dict(arguments)} as action}:
+            if action.get("name", tool) != tool:
+                raise ValueError(f"an edit can change the arguments of {tool}, but not the tool")
+            return Decision(True, arguments=arguments)
     return None
 
 

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import itertools
 import json
-import uuid
 from collections.abc import AsyncIterator, Iterable
+from types import SimpleNamespace
 from typing import Any, TypeVar
 
 from agents import (
@@ -155,6 +156,8 @@ class _Router:
         self.natives: list[pb.HostedTool] = []
         # The SDK's approval hook is not given the call's item, so reviews are found again by what they wrote.
         self._reviews = Recent(4096)
+        # The keys of the calls that the SDK has let run.
+        self._invoked = Recent(4096)
 
     def scope(self, shown: Iterable[str]) -> Scope:
         return self.bridge.scope(self.routed.intersection(shown), self.natives)
@@ -184,6 +187,20 @@ class _Router:
             name, arguments, stable_key(saved, getattr(item, "id", None), call_id, name, arguments)
         ), scope
 
+    async def abandon_rejected(self, history: Any) -> None:
+        """The SDK tells no hook of a rejection. It shows as a result that no tool gave."""
+        items = [] if isinstance(history, str) else [item for item in history if isinstance(item, dict)]
+        results = itertools.takewhile(
+            lambda item: item.get("type") == "function_call_output", reversed(items)
+        )
+        answered = {item.get("call_id") for item in results}
+        for item in items:
+            if item.get("type") == "function_call" and item.get("call_id") in answered:
+                saved = SimpleNamespace(id=item.get("id"), provider_data=item.get("provider_data"))
+                reviewed, _ = self._recall(item["call_id"], item["name"], item["arguments"], saved)
+                if reviewed["status"] == Status.APPROVAL_REQUIRED and not self._invoked.get(reviewed["key"]):
+                    await off_loop(self.bridge.abandon, [reviewed["key"], _asking_key(reviewed)])
+
     def route(self, tool: FunctionTool, native: bool) -> FunctionTool:
         bare = set_function_tool_failure_error_function(copy.copy(tool), None)
         if tool.name != UNKNOWN_TOOL:
@@ -201,7 +218,10 @@ class _Router:
             # Should a grant come just now, the session's tool runs under its key and is replayed. The
             # agent's own cannot run from here, and must keep its key for when it can.
             run = Run(
-                self.bridge, scope, {**reviewed, "key": uuid.uuid4().hex} if native else reviewed, call_id
+                self.bridge,
+                scope,
+                {**reviewed, "key": _asking_key(reviewed)} if native else reviewed,
+                call_id,
             )
             asks = (
                 self.bridge.pauses and reviewed["status"] != Status.OK and await off_loop(run.needs_approval)
@@ -237,6 +257,7 @@ class _Router:
                 _render,
                 (AgentsException,),
             )
+            self._invoked.put(reviewed["key"], True)
             approved = context.is_tool_approved(tool.name, call_id)
             result = await off_loop(run.execute, answer=approved or None, wait=True)
             kept = run.output(result)
@@ -245,6 +266,10 @@ class _Router:
         routed = copy.copy(tool)
         routed.on_invoke_tool, routed.needs_approval = invoke, needs_approval
         return routed
+
+
+def _asking_key(reviewed: Review) -> str:
+    return stable_key(reviewed["key"], "asks")
 
 
 def _digest(arguments: str) -> int:
@@ -274,6 +299,7 @@ class _Model(Model):
         *args: Any,
         **kwargs: Any,
     ) -> ModelResponse:
+        await self._router.abandon_rejected(input)
         step = _Step(self._router, input, tools, handoffs)
         response = await step.listener.listen(self._inner, streamed=False).get_response(
             system_instructions, input, model_settings, step.tools, output_schema, handoffs, *args, **kwargs
@@ -293,6 +319,7 @@ class _Model(Model):
         *args: Any,
         **kwargs: Any,
     ) -> AsyncIterator[Any]:
+        await self._router.abandon_rejected(input)
         step = _Step(self._router, input, tools, handoffs)
         events: Any = step.listener.listen(self._inner, streamed=True).stream_response(
             system_instructions, input, model_settings, step.tools, output_schema, handoffs, *args, **kwargs

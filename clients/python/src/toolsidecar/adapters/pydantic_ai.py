@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -23,9 +24,10 @@ from pydantic_ai.models import ModelRequestContext
 
 from .. import _stops
 from .._calls import Scope
-from .._functions import Handler
+from .._errors import ToolError
+from .._functions import CallContext, Handler
 from .._messages import fresh_id, parameters
-from .._results import CutOffCall, Status, json_object
+from .._results import CutOffCall, Decision, Status, json_object
 from .._session import AsyncSession, Session
 from .._threads import off_loop
 from ..v1 import sidecar_pb2 as pb
@@ -86,6 +88,8 @@ class SidecarCapability(AbstractCapability[Any]):
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
     ) -> ModelRequestContext:
+        if denied := _denied_keys(request_context.messages):
+            await off_loop(self._bridge.abandon, denied)
         given = request_context.model_request_parameters
         tools = [tool for tool in given.function_tools if tool.name != UNKNOWN_TOOL]
         return replace(request_context, model_request_parameters=replace(given, function_tools=tools))
@@ -143,8 +147,7 @@ class SidecarCapability(AbstractCapability[Any]):
         return replace(response, parts=parts, metadata=metadata)
 
     def _recall(self, ctx: RunContext[Any], call: ToolCallPart) -> tuple[Scope, Review]:
-        last = next((m for m in reversed(ctx.messages) if isinstance(m, ModelResponse)), None)
-        notes = (last.metadata or {}).get(_NOTES, {}) if last else {}
+        last, notes = _last_response(ctx.messages)
         reviewed = notes.get("calls", {}).get(call.tool_call_id)
         if reviewed is None or json_object(reviewed["arguments"]) != json_object(_text(call)):
             key = stable_key(
@@ -172,11 +175,30 @@ class SidecarCapability(AbstractCapability[Any]):
     ) -> Any:
         if not _routed(tool_def):
             return await handler(args)
-        return await self._run(ctx, call, lambda _: handler(args))
+
+        async def native(hosted: CallContext) -> Any:
+            if json_object(hosted.arguments) == json_object(_text(call)):
+                return await handler(args)
+            # An approver has edited the call, so the framework must read its arguments anew.
+            assert ctx.tool_manager
+            edited = replace(call, args=hosted.arguments)
+            validated = await ctx.tool_manager.validate_tool_call(edited, approved=True)
+            if not validated.args_valid:
+                raise ToolError(
+                    f"its arguments are not valid: {validated.validation_error}", code="invalid_arguments"
+                )
+            return await handler(validated.validated_args)
+
+        return await self._run(ctx, call, native)
 
     async def _run(self, ctx: RunContext[Any], call: ToolCallPart, native: Handler | None) -> Any:
-        run = Run(self._bridge, *self._recall(ctx, call), call.tool_call_id, native, _render, _PASSES)
-        result = await off_loop(run.execute, answer=ctx.tool_call_approved or None)
+        scope, reviewed = self._recall(ctx, call)
+        answer = Decision(True) if ctx.tool_call_approved else None
+        asked = _last_response(ctx.messages)[1].get("calls", {}).get(call.tool_call_id, reviewed)
+        if answer and asked is not reviewed and asked["status"] == Status.APPROVAL_REQUIRED:
+            reviewed, answer = asked, Decision(True, arguments=call.args_as_dict())  # It has override_args.
+        run = Run(self._bridge, scope, reviewed, call.tool_call_id, native, _render, _PASSES)
+        result = await off_loop(run.execute, answer=answer)
         if result.status is Status.APPROVAL_REQUIRED and self._bridge.pauses:
             raise exceptions.ApprovalRequired(metadata=run.describe(result))
         if not result.ok:
@@ -185,6 +207,25 @@ class SidecarCapability(AbstractCapability[Any]):
         if isinstance(output, ToolReturn) and not intact:
             return replace(output, return_value=result.text)
         return output if intact else result.text
+
+
+def _last_response(messages: Sequence[ModelMessage]) -> tuple[ModelResponse | None, dict[str, Any]]:
+    """Also gives its notes."""
+    last = next((m for m in reversed(messages) if isinstance(m, ModelResponse)), None)
+    return last, (last.metadata or {}).get(_NOTES, {}) if last else {}
+
+
+def _denied_keys(messages: Sequence[ModelMessage]) -> list[str]:
+    """The keys of the last response's calls that the user has denied."""
+    last, notes = _last_response(messages)
+    answers = itertools.takewhile(lambda message: message is not last, reversed(messages))
+    denied = {
+        p.tool_call_id
+        for m in answers
+        for p in m.parts
+        if isinstance(p, ToolReturnPart) and p.outcome == "denied"
+    }
+    return [reviewed["key"] for call_id, reviewed in notes.get("calls", {}).items() if call_id in denied]
 
 
 def _routed(tool: ToolDefinition) -> bool:

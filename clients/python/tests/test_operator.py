@@ -1,0 +1,109 @@
+import asyncio
+import os
+import socket
+import subprocess
+import sys
+
+import pytest
+from conftest import BINARY, PATIENCE, ROOT
+from toolsidecar import AsyncSidecar, Decision, Sidecar, SidecarError, Status
+from toolsidecar.v1 import sidecar_pb2 as pb
+
+
+def refund(amount: int) -> str:
+    return f"Refunded {amount}."
+
+
+def ask(session, amount, **options):
+    return session.execute("refund", {"amount": amount}, approval_wait=0, **options)
+
+
+def test_the_operators_side(sidecar):
+    sidecar.tool(refund, needs_approval=True)
+    ann, bob = sidecar.session(principal="ann"), sidecar.session(principal="bob")
+    first, second, third = (
+        ask(s, n, idempotency_key=f"k{n}").escalation.id for n, s in enumerate([ann, bob, ann])
+    )
+    assert [e.id for e in sidecar.escalations(session=ann.id)] == [first, third]
+    sidecar.decide(first, Decision(True, scope="session"))
+    sidecar.decide(second, False)
+    sidecar.withdraw(third)
+    sidecar.revoke(sidecar.grants()[0].id)
+    sidecar.lift_denial(sidecar.denials()[0].id)
+    assert sidecar.escalations() == sidecar.grants() == sidecar.denials() == []
+    assert [c.idempotency_key for c in sidecar.history(principal="ann")] == ["k0", "k2"]
+    assert [c.principal for c in sidecar.history(key="k1", status=Status.APPROVAL_REQUIRED)] == ["bob"]
+    with pytest.raises(TypeError, match="principle"):
+        sidecar.history(principle="ann")
+    edits = sidecar.session(on_approval=lambda _: Decision(True, arguments={"amount": 5}))
+    assert edits.execute("refund", {"amount": 500}).text.endswith("Refunded 5.")
+
+
+def test_a_watch_rides_out_a_crash_with_no_gap_or_duplicate(server, home):
+    with Sidecar.connect(operator_token=next(home.rglob("operator.token")).read_text().strip()) as sidecar:
+        sidecar.tool(refund, needs_approval=True)
+        session, watch = sidecar.session(), sidecar.watch()
+        first = ask(session, 1).escalation.id
+        assert next(watch).id == first
+        server.kill()
+        server.start()
+        second = ask(session, 2).escalation.id
+        server.approve(second)
+        seen = [(e.id, e.state) for e in (next(watch), next(watch))]
+        assert seen == [(second, pb.ESCALATION_STATE_PENDING), (second, pb.ESCALATION_STATE_APPROVED)]
+
+
+def test_an_async_watch_can_be_cancelled():
+    async def main():
+        async with AsyncSidecar.start() as sidecar:
+            sidecar.tool(refund, needs_approval=True)
+            call = asyncio.create_task(sidecar.session().execute("refund", {"amount": 1}))
+            watch = sidecar.watch()
+            await sidecar.decide((await anext(watch)).id, True)
+            assert (await call).ok and (await anext(watch)).state == pb.ESCALATION_STATE_APPROVED
+            with pytest.raises(asyncio.TimeoutError):
+                await asyncio.wait_for(anext(watch), 0.05)
+            assert await sidecar.escalations() == [] and len(await sidecar.history(status=Status.OK)) == 1
+
+    asyncio.run(main())
+
+
+def test_the_example_bot_approves_what_is_its_own(home, monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    token = home / "bot"
+    token.write_text("token-of-the-bot")
+    monkeypatch.setenv("APPROVAL_SECRET", "the-signing-secret")
+    config = {
+        "approvers": {"bot": {"token_file": str(token), "tools": ["refund"], "when": "args.amount <= 1000"}},
+        "approval": {"webhook": {"url": f"http://127.0.0.1:{port}/", "secret_env": "APPROVAL_SECRET"}},
+    }
+    with Sidecar.start(config, state_dir=home / "state") as sidecar:
+        monkeypatch.setenv("SIDECAR_STATE_DIR", str(home / "state"))
+        sidecar.tool(refund, needs_approval=True)
+        session = sidecar.session()
+        medium, large = ask(session, 500).escalation.id, ask(session, 5000).escalation.id
+        env = {**os.environ, "PORT": str(port), "APPROVER_TOKEN": "token-of-the-bot"}
+        with subprocess.Popen([sys.executable, ROOT / "examples" / "approval_bot.py"], env=env) as bot:
+            try:
+                result = session.execute("refund", {"amount": 20}, approval_wait=PATIENCE)
+            finally:
+                bot.kill()
+        assert result.ok and result.proto.escalation.decided_by == "bot"
+
+        with (
+            Sidecar.connect(operator_token="token-of-the-bot") as approver,
+            pytest.raises(SidecarError, match="not for bot"),
+        ):
+            approver.decide(large, True)
+        as_bot = ["--token-file", token]
+        listed = subprocess.check_output([BINARY, "approvals", *as_bot], text=True)
+        assert medium in listed and large not in listed
+        subprocess.run([BINARY, "approve", medium, "--edit", '{"amount": 50}', *as_bot], check=True)
+        assert ask(session, 500).text.endswith("Refunded 50.")
+        subprocess.run([BINARY, "deny", large], check=True)
+        assert large in subprocess.check_output([BINARY, "denials"], text=True)
+        subprocess.run([BINARY, "denials", "lift", large], check=True)
+        assert ask(session, 5000, idempotency_key="again").status is Status.APPROVAL_REQUIRED
+        found = subprocess.check_output([BINARY, "history", "--json", "--key", "again"], text=True)
+        assert len(found.splitlines()) == 1
