@@ -185,9 +185,14 @@ func (c *Client) explain(err error) error {
 // persist calls try until the sidecar answers, and registers the functions before each try. try must
 // be safe to repeat, and reports whether its answer was caused by a restart.
 func (c *Client) persist(ctx context.Context, try func() (again bool, err error)) error {
+	return c.persistAfter(ctx, c.host.register, try)
+}
+
+// persistAfter is persist with another step before each try.
+func (c *Client) persistAfter(ctx context.Context, prepare func(context.Context) error, try func() (again bool, err error)) error {
 	var deadline time.Time
 	for delay := 20 * time.Millisecond; ; delay = min(2*delay, 500*time.Millisecond) {
-		again, err := false, c.host.register(ctx)
+		again, err := false, prepare(ctx)
 		if err == nil {
 			sent := time.Now()
 			if again, err = try(); time.Since(sent) > time.Second {

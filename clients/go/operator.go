@@ -16,9 +16,9 @@ import (
 
 // The methods of this file need the operator's token or an approver's, and ride out a restart.
 
-// ask is persist for one RPC that is safe to repeat.
+// ask is persist for one RPC that is safe to repeat. It registers no functions, which an approver may not.
 func ask[Request, Response any](ctx context.Context, c *Client, rpc func(context.Context, Request, ...grpc.CallOption) (Response, error), request Request) (response Response, err error) {
-	err = c.persist(ctx, func() (_ bool, err error) {
+	err = c.persistAfter(ctx, func(context.Context) error { return nil }, func() (_ bool, err error) {
 		response, err = rpc(ctx, request)
 		return false, err
 	})

@@ -2,8 +2,12 @@ package approval
 
 import (
 	"bytes"
+	"fmt"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/toolsidecar/toolsidecar/internal/arguments"
 )
 
 func isObject(v jsontext.Value) bool { return v.Kind() == '{' && v.IsValid() }
@@ -64,4 +68,39 @@ func Merge(target, patch []byte) []byte {
 		}
 	}
 	return append(out, '}')
+}
+
+// Diff gives the merge patch that turns one JSON object into another. It refuses with ErrInvalid.
+func Diff(from, to []byte) ([]byte, error) {
+	if !isObject(to) {
+		return nil, fmt.Errorf("%w: the arguments must be one JSON object, with no key twice", ErrInvalid)
+	}
+	patch := diff(from, to)
+	if !sameValue(Merge(from, patch), to) {
+		return nil, fmt.Errorf("%w: an edit cannot set an argument to null; leave it out instead", ErrInvalid)
+	}
+	return patch, nil
+}
+
+func sameValue(a, b []byte) bool {
+	return arguments.Canonical(`{"v":`+string(a)+`}`) == arguments.Canonical(`{"v":`+string(b)+`}`)
+}
+
+func diff(from, to jsontext.Value) jsontext.Value {
+	if from.Kind() != '{' || to.Kind() != '{' {
+		return to
+	}
+	old, patch := map[string]jsontext.Value{}, map[string]jsontext.Value{}
+	for _, m := range members(from) {
+		old[m.name], patch[m.name] = m.value, jsontext.Value("null")
+	}
+	for _, m := range members(to) {
+		if before := old[m.name]; before != nil && sameValue(before, m.value) {
+			delete(patch, m.name)
+		} else {
+			patch[m.name] = diff(before, m.value)
+		}
+	}
+	encoded, _ := json.Marshal(patch, json.Deterministic(true)) // Each value is valid.
+	return encoded
 }

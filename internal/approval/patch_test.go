@@ -15,3 +15,17 @@ func TestMerge(t *testing.T) {
 		}
 	}
 }
+
+func TestDiff(t *testing.T) {
+	const from = `{"n":9007199254740993,"o":{"a":1,"b":"[REDACTED]"},"z":null}`
+	for to, want := range map[string]string{
+		`{"z":null, "o":{"b":"[REDACTED]","a":1}, "n":9007199254740993}`: `{}`,
+		`{"n":9007199254740992,"o":{"a":2,"b":"[REDACTED]"}}`:            `{"n":9007199254740992,"o":{"a":2},"z":null}`,
+		`{"n":null}`: "",
+		`[]`:         "",
+	} {
+		if got, err := Diff([]byte(from), []byte(to)); string(got) != want || (err != nil) != (want == "") {
+			t.Errorf("to %s: %s and %v, want %s", to, got, err, want)
+		}
+	}
+}

@@ -38,13 +38,14 @@ func (r nulToSpace) Read(p []byte) (int, error) {
 type params = map[string]any
 
 // openBrowser logs a new browser in. An uncaught exception or a breach of the CSP fails the test.
-func openBrowser(t *testing.T, s *st.Sidecar) *browser {
+func openBrowser(t *testing.T, s *st.Sidecar, flags ...string) *browser {
 	t.Helper()
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
 		"--disable-sync", "--disable-dev-shm-usage", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 		"--hide-scrollbars", "--remote-debugging-pipe", "--user-data-dir=" + st.ShortDir(t),
 	}
+	args = append(args, flags...)
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // Chromium does not start as root otherwise.
 	}
@@ -145,7 +146,7 @@ func (b *browser) place(selector string) [2]float64 {
 func (b *browser) click(selector string) {
 	b.t.Helper()
 	b.place(selector)
-	b.eval(`document.querySelector(%q).scrollIntoView({block: "nearest"})`, selector)
+	b.eval(`document.querySelector(%q).scrollIntoView({block: "center"})`, selector)
 	at := b.place(selector)
 	for _, event := range []string{"mousePressed", "mouseReleased"} {
 		b.send("Input.dispatchMouseEvent", params{"type": event, "x": at[0], "y": at[1], "button": "left", "clickCount": 1})
@@ -154,9 +155,21 @@ func (b *browser) click(selector string) {
 
 func (b *browser) write(text string) { b.send("Input.insertText", params{"text": text}) }
 
+// fill replaces the text of a field.
+func (b *browser) fill(selector, text string) {
+	b.click(selector)
+	b.eval(`document.activeElement.select()`)
+	b.press("Backspace")
+	b.write(text)
+}
+
+func (b *browser) count(selector string) int {
+	return int(b.eval(`[...document.querySelectorAll(%q)].filter(e => e.checkVisibility()).length`, selector).(float64))
+}
+
 func (b *browser) press(keys ...string) {
 	for _, key := range keys {
-		code := map[string]int{"Tab": 9, "Enter": 13, "ArrowDown": 40}[key]
+		code := map[string]int{"Tab": 9, "Enter": 13, "ArrowDown": 40, "Backspace": 8}[key]
 		b.send("Input.dispatchKeyEvent", params{"type": "keyDown", "key": key, "windowsVirtualKeyCode": code, "text": map[string]string{"Enter": "\r"}[key]})
 		b.send("Input.dispatchKeyEvent", params{"type": "keyUp", "key": key, "windowsVirtualKeyCode": code})
 	}
@@ -183,6 +196,7 @@ func (b *browser) screen(width, height int, scheme string) {
 // folder $CONSOLE_SCREENSHOTS, if that is set.
 func (b *browser) look(page string) {
 	b.t.Helper()
+	b.eval(`document.querySelector("#workspace").style.visibility = "hidden"`) // A test's folder has no place in a screenshot.
 	backgrounds := map[any]bool{}
 	for _, s := range []struct {
 		name, scheme string

@@ -6,6 +6,7 @@
 package console
 
 import (
+	"crypto/rand"
 	"embed"
 	"errors"
 	"fmt"
@@ -35,7 +36,7 @@ import (
 const Path = "/console/"
 
 const (
-	maxRequestBytes = 64 << 10
+	maxRequestBytes = 2 << 20
 	// With Trusted Types required and no policy allowed, the browser refuses to parse any string as HTML.
 	contentPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; " +
 		"base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'"
@@ -51,12 +52,14 @@ type Options struct {
 	// CertFile is the PEM certificate that it is served with, if any. It answers to the names in it.
 	CertFile  string
 	Workspace string
-	Store     *store.Store
-	Chain     *interceptor.Chain
-	Catalog   *catalog.Catalog
-	Builder   *build.Builder
-	Now       func() time.Time
-	Log       *slog.Logger
+	// OperatorFlags and ApproverFlags give the flags with which `sidecar console` finds this sidecar from any folder.
+	OperatorFlags, ApproverFlags func() string
+	Store                        *store.Store
+	Chain                        *interceptor.Chain
+	Catalog                      *catalog.Catalog
+	Builder                      *build.Builder
+	Now                          func() time.Time
+	Log                          *slog.Logger
 }
 
 // Console is the handler of all under Path.
@@ -65,6 +68,9 @@ type Console struct {
 	base          *url.URL
 	mux           *http.ServeMux
 	links, logins passes
+	// boot starts each login token, so that one from before a restart can be told.
+	boot string
+	fits fitCache
 }
 
 // New starts nothing.
@@ -77,30 +83,37 @@ func New(o Options) (*Console, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &Console{o: o, base: base, mux: http.NewServeMux(), links: passes{life: linkLife}, logins: passes{life: loginLife}}
+	c := &Console{o: o, base: base, boot: rand.Text()[:8] + ".", mux: http.NewServeMux(), links: passes{life: linkLife}, logins: passes{life: loginLife}}
 	c.mux.Handle("GET "+Path, http.StripPrefix(Path, http.FileServerFS(files)))
 	c.mux.HandleFunc("POST "+Path+"api/login", func(w http.ResponseWriter, r *http.Request) {
 		v, err := c.login(r)
 		reply(w, v, err)
 	})
 	for route, handle := range map[string]func(*request) (any, error){
-		"POST logout":           c.logout,
-		"GET inbox":             c.inbox,
-		"GET escalations/{id}":  c.escalation,
-		"POST escalations/{id}": c.decide,
-		"GET unknowns/{id}":     c.unknown,
-		"POST unknowns/{id}":    c.resolve,
-		"GET grants":            c.grants,
-		"DELETE grants/{id}":    c.revoke,
-		"GET sessions":          c.sessions,
-		"GET calls":             c.calls,
-		"GET calls/{id}":        c.call,
-		"GET gate":              c.gate,
-		"GET tools":             c.tools,
+		"POST logout":                  c.logout,
+		"GET inbox":                    c.inbox,
+		"GET escalations/{id}":         c.escalation,
+		"POST escalations/{id}":        c.decide,
+		"GET unknowns/{id}":            c.unknown,
+		"POST unknowns/{id}":           c.resolve,
+		"POST escalations/{id}/prefix": c.checkPrefix,
+		"DELETE denials/{id}":          c.lift,
+		"GET grants":                   c.grants,
+		"DELETE grants/{id}":           c.revoke,
+		"GET sessions":                 c.sessions,
+		"GET calls":                    c.calls,
+		"GET calls/{id}":               c.call,
+		"GET gate":                     c.gate,
+		"GET tools":                    c.tools,
 	} {
 		c.mux.HandleFunc(strings.Replace(route, " ", " "+Path+"api/", 1), func(w http.ResponseWriter, r *http.Request) {
 			token, _ := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer ")
+			token, thisBoot := strings.CutPrefix(token, c.boot)
 			h, ok := c.logins.holder(token, c.o.Now())
+			if !thisBoot && strings.Contains(token, ".") {
+				reply(w, nil, errRestarted)
+				return
+			}
 			if !ok {
 				reply(w, nil, errLoggedOut)
 				return
@@ -117,7 +130,9 @@ func New(o Options) (*Console, error) {
 }
 
 // forApprovers holds the routes that are open to an approver. Each keeps to what is theirs.
-var forApprovers = []string{"POST logout", "GET inbox", "GET escalations/{id}", "POST escalations/{id}", "GET unknowns/{id}", "POST unknowns/{id}"}
+var forApprovers = []string{
+	"POST logout", "GET inbox", "GET escalations/{id}", "POST escalations/{id}", "POST escalations/{id}/prefix", "GET unknowns/{id}", "POST unknowns/{id}",
+}
 
 // A request comes from somebody who is logged in.
 type request struct {
@@ -166,12 +181,14 @@ func (c *Console) answersTo(host string) bool {
 
 var (
 	errLoggedOut  = errors.New("this browser is not logged in, or its login has ended")
+	errRestarted  = errors.New("the sidecar has restarted, which ends every login; the calls that were waiting still are")
 	errLinkSpent  = errors.New("this link has been used, or has expired")
 	errBadRequest = errors.New("the request is not valid")
 )
 
 var statuses = map[error]int{
 	errLoggedOut:          http.StatusUnauthorized,
+	errRestarted:          http.StatusUnauthorized,
 	errLinkSpent:          http.StatusUnauthorized,
 	errBadRequest:         http.StatusBadRequest,
 	approval.ErrInvalid:   http.StatusBadRequest,

@@ -117,7 +117,7 @@ func TestOnlyTheOperatorsOwnPageDecides(t *testing.T) {
 		`{"decision":"once","wholeTool":true}`: "can be widened",
 		`{"decision":"once","scope":"always"}`: "scope",
 		`{"decision":"deny","reason":"` + strings.Repeat("x", 5000) + `"}`: "4096",
-		`{"reason":"` + strings.Repeat("x", 70_000) + `"}`:                 "too large",
+		`{"reason":"` + strings.Repeat("x", 2<<20) + `"}`:                  "too large",
 	} {
 		c.want(decide, body, 400, words)
 	}

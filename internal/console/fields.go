@@ -7,6 +7,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/toolsidecar/toolsidecar/internal/approval"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 )
 
@@ -19,7 +20,7 @@ type field struct {
 }
 
 // fields leaves nothing out: arguments that are no JSON object come back as one field without a name.
-// Commands and diffs come first.
+// Paths and commands come first.
 func fields(toolName, arguments string) []field {
 	whole := []field{{Kind: "json", Value: arguments}}
 	dec := jsontext.NewDecoder(strings.NewReader(arguments))
@@ -36,7 +37,7 @@ func fields(toolName, arguments string) []field {
 		if err != nil {
 			return whole
 		}
-		if f := layOut(toolName, name, value.Clone()); f.Kind == "command" || f.Kind == "diff" {
+		if f := layOut(toolName, name, value.Clone()); f.Kind == "command" || text.IsPlace(name) {
 			first = append(first, f)
 		} else {
 			rest = append(rest, f)
@@ -48,14 +49,13 @@ func fields(toolName, arguments string) []field {
 func layOut(toolName, name string, value jsontext.Value) field {
 	f := field{Name: text.VisibleLine(name), Kind: "text"}
 	isString := value.Kind() == '"' && json.Unmarshal(value, &f.Value) == nil
-	starts := func(prefix string) bool { return strings.HasPrefix(f.Value, prefix) }
 	switch {
 	case !isString:
 		_ = value.Indent(jsontext.WithIndent("  ")) // It was read as valid.
 		f.Kind, f.Value = "json", string(value)
-	case name == "cmd" || name == "command":
+	case toolName == approval.CommandTool && name == "cmd":
 		f.Kind = "command"
-	case toolName == "apply_patch" && name == "input", starts("*** Begin Patch"), starts("diff --git "), starts("--- "):
+	case toolName == "apply_patch" && name == "input":
 		f.Kind = "diff"
 	case name == "justification":
 		f.Kind = "justification"

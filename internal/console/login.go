@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/approval"
+	"github.com/toolsidecar/toolsidecar/internal/text"
 )
 
 const (
@@ -137,7 +138,17 @@ func (c *Console) login(r *http.Request) (any, error) {
 	}
 	c.o.Log.InfoContext(r.Context(), "console login", "operator", h.String(), "from", r.RemoteAddr)
 	token, _ := c.logins.issue(h, c.o.Now())
-	return object{"token": token}, nil
+	flags := c.o.OperatorFlags()
+	if h.Approver {
+		flags = c.o.ApproverFlags()
+	} else if h.Name != "" {
+		flags += " --by " + text.ShellWord(h.Name)
+	}
+	if r.Host != net.JoinHostPort(c.host(), c.base.Port()) {
+		flags += " --host " + text.ShellWord(r.Host)
+	}
+	// The page keeps the command, since a browser that is logged out is told nothing of this machine.
+	return object{"token": c.boot + token, "command": "sidecar console " + flags}, nil
 }
 
 func (c *Console) logout(r *request) (any, error) {

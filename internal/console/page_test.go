@@ -54,9 +54,12 @@ func TestOperatorDecidesWidensAndRevokesByKeyboard(t *testing.T) {
 	card = cardOf(t, s.Execute("exec_command", `{"cmd":"echo one"}`))
 	b.tabTo(card + "select")
 	b.press("ArrowDown")
+	st.Equal(t, "the prefix at first", b.eval(`document.querySelector(%q).value`, card+"[name=prefix]"), "echo one")
+	b.fill(card+"[name=prefix]", " ")
 	decide(card, "session", "type the words that the commands start with")
-	b.tabTo(card + "[name=prefix]")
-	b.write("echo")
+	b.fill(card+"[name=prefix]", "ehco")
+	b.waitText("The prefix does not match this command")
+	b.fill(card+"[name=prefix]", "echo")
 	decide(card, "session", "Approved for the session")
 	st.Want(t, s.Execute("exec_command", `{"cmd":"echo two"}`), tool.OK, "two")
 	st.Want(t, s.Execute("exec_command", `{"cmd":"true"}`), tool.ApprovalRequired)
@@ -72,12 +75,15 @@ func TestOperatorDecidesWidensAndRevokesByKeyboard(t *testing.T) {
 
 	b.tabTo(`[href="#/grants"]`)
 	b.press("Enter")
-	b.waitText("Covers commands that start with echo", "Covers every call")
+	b.waitText("Covers commands that start with echo", "Covers every call", "in every session and for every principal", "A call that leaves a guard still asks", "It is paid already.")
 	b.tabTo("[aria-label=payment] .revoke")
 	b.press("Enter")
 	b.waitText("Revoked")
 	st.Want(t, s.Execute("payment", `{"n":3}`, other), tool.ApprovalRequired)
 	b.look("grants")
+	b.click(`[id^=esc-] .revoke`)
+	b.waitText("Lifted")
+	st.Want(t, s.Execute("payment", `{"n":1}`), tool.ApprovalRequired)
 
 	b.tabTo("#logout")
 	b.press("Enter")
@@ -133,7 +139,7 @@ func TestWholeCallIsShownAndStaysText(t *testing.T) {
 	clean("Last call", markup+`/a b+%\u0001\u202e`)
 	b.click("td a")
 	b.click(".call:last-child summary")
-	clean("What the model was told", "approval required")
+	clean("What the model was told", "waiting")
 	b.click(`[href="#/tools"]`)
 	clean("Suggested instead", markup)
 	st.Equal(t, "cookies", b.eval(`document.cookie`), "")
@@ -154,6 +160,8 @@ func TestInboxShowsACommandAsACommandAndAPatchAsADiff(t *testing.T) {
 		"cmd": "git push origin fix/flaky-checkout", "sandbox_permissions": "require_escalated",
 		"justification": "The tests pass now. Pushing needs the SSH agent, which the sandbox hides.",
 	}), session)
+	st.Must(t, os.MkdirAll(filepath.Join(s.Workspace, ".github/workflows"), 0o700))
+	st.Must(t, os.WriteFile(filepath.Join(s.Workspace, ".github/workflows/release.yml"), []byte("jobs:\n    steps:\n      - run: go test ./internal/...\n"), 0o600))
 	s.Execute("apply_patch", arguments(t, params{"input": patch}), session)
 	b := openBrowser(t, s)
 	b.waitText("leaves a guard", "The model says: The tests pass now.", "are reviewed")
@@ -164,8 +172,12 @@ func TestInboxShowsACommandAsACommandAndAPatchAsADiff(t *testing.T) {
 	} {
 		st.Equal(t, selector, b.eval(`document.querySelector(%q).textContent`, selector), any(want))
 	}
-	b.eval(`document.querySelector("#workspace").hidden = true`) // A test's folder has no place in a screenshot.
 	b.look("inbox")
+
+	card := cardOf(t, s.Execute("payment", `{"command":"refund","note":"--- a\n+++ b\n@@\n-x","path":"ledger"}`))
+	b.place(card)
+	st.Equal(t, "prompts and diffs in another tool's call", b.count(card+":is(.command, .diff)"), 0)
+	st.Equal(t, "the first argument", b.eval(`document.querySelector(%q).textContent`, card+"dt"), "path")
 }
 
 func TestTimelineFollowsRepairsAttemptsAndBuilds(t *testing.T) {
@@ -208,10 +220,10 @@ func TestTimelineFollowsRepairsAttemptsAndBuilds(t *testing.T) {
 	b.click("td a")
 	b.waitText("3 attempts", "repaired")
 	running := s.Go("blocker", "{}", in)
-	b.waitText("running")
+	b.place(".status .info")
 	s.Gate <- struct{}{}
 	st.Want(t, <-running, tool.OK)
-	st.Eventually(t, "the row has ended", func() bool { return b.eval(`document.body.innerText.includes("running")`) == false })
+	st.Eventually(t, "the row has ended", func() bool { return b.count(".status .info") == 0 })
 	for _, open := range []struct {
 		row   int
 		texts []string
@@ -225,8 +237,10 @@ func TestTimelineFollowsRepairsAttemptsAndBuilds(t *testing.T) {
 	}
 	b.look("timeline")
 
+	st.Want(t, s.Execute("echo", "{}", st.In(&pb.Session{DisabledTools: []string{"echo"}})), tool.Refused, "not available")
 	b.click(`[href="#/tools"]`)
 	b.waitText("mcp:tracker", "down", "circuit closed")
 	st.Equal(t, "the most invented name", b.eval(`(row => row.cells[0].innerText + " " + row.cells[3].innerText)(document.querySelectorAll("table")[1].rows[1])`), "find_orders 2")
+	st.Equal(t, "invented names, of which a disabled tool is none", b.count("table:nth-of-type(2) tbody tr"), 2)
 	b.look("tools")
 }

@@ -2,6 +2,7 @@ package console
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strconv"
@@ -38,9 +39,10 @@ func (c *Console) calls(r *request) (any, error) {
 	if f.After, err = strconv.ParseInt(cmp.Or(query.Get("after"), query.Get("before"), "0"), 10, 64); err != nil {
 		return nil, fmt.Errorf("%w: a position is a whole number", errBadRequest)
 	}
-	var rows []object
+	var rows, waiting []object
+	f.Keep = func(*pb.Call) bool { return true } // With a Keep, yield may read the store.
 	err = c.o.Store.Journal.Calls(r.Context(), f, callsInPage+1, func(position int64, call *pb.Call) bool {
-		row := c.summary(call)
+		row := c.summary(r, call)
 		row["position"] = position
 		rows = append(rows, row)
 		return true
@@ -49,20 +51,13 @@ func (c *Console) calls(r *request) (any, error) {
 	if rows = rows[:min(len(rows), callsInPage)]; f.NewestFirst {
 		slices.Reverse(rows)
 	}
-	return object{"session": sessionRef(f.Session), "calls": rows, "more": more}, err
-}
-
-func (c *Console) summary(call *pb.Call) object {
-	result, start := call.GetResult(), call.GetCreateTime().AsTime()
-	status, took := word(result.GetStatus(), "CALL_STATUS_"), result.GetDuration().AsDuration()
-	if result.GetStatus() == tool.Open {
-		status, took = "running", c.o.Now().Sub(start)
-	}
-	return object{
-		"id": result.GetExecutionId(), "nested": result.GetParentExecutionId() != "", "start": start, "ms": millis(took), "status": status,
-		"tool": text.VisibleLine(cmp.Or(result.GetTool(), result.GetRequestedTool())), "gist": gist(result.GetTool(), call.GetArguments()),
-		"attempts": result.GetAttempts(), "repaired": len(result.GetRepairs()) > 0,
-	}
+	waitingErr := c.o.Store.Approvals.Escalations(r.Context(), tool.Pending, f.Session, 0, callsInPage, func(_ int64, e *tool.Escalation) bool {
+		waiting = append(waiting, object{
+			"id": e.ID, "callId": string(e.CallID), "tool": text.VisibleLine(e.Tool), "gist": gist(e.Tool, e.Arguments), "start": e.Created,
+		})
+		return true
+	})
+	return object{"session": sessionRef(f.Session), "calls": rows, "more": more, "waiting": waiting}, errors.Join(err, waitingErr)
 }
 
 func (c *Console) call(r *request) (any, error) {
@@ -71,10 +66,14 @@ func (c *Console) call(r *request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	result, start, v := call.GetResult(), call.GetCreateTime().AsTime(), c.summary(call)
+	result, start, v := call.GetResult(), call.GetCreateTime().AsTime(), c.summary(r, call)
 	v["fields"], v["text"], v["code"] = fields(result.GetTool(), call.GetArguments()), result.GetText(), result.GetError().GetCode()
-	if e := result.GetEscalation(); e != nil {
-		v["approval"] = outcome(wire.FromEscalation(e))
+	v["gatedBy"], v["approval"] = call.GetGatedBy(), c.approvalWords(r, call)
+	v["shadows"] = wire.Each(call.GetShadowDecisions(), func(s *pb.ShadowDecision) object {
+		return object{"name": s.GetName(), "decision": s.GetDecision(), "reason": s.GetReason()}
+	})
+	if reason := call.GetResolution().GetReason(); reason != "" {
+		v["resolution"] = settled(call) + ": " + reason
 	}
 	if len(result.GetRepairs()) > 0 {
 		v["before"] = text.VisibleLine(result.GetRequestedTool()) + "\n" + cmp.Or(call.GetRawArguments(), call.GetArguments())

@@ -15,12 +15,14 @@ import (
 func (c *Console) unresolved(r *request) (ids []string, err error) {
 	err = c.o.Store.Journal.Unresolved(r.Context(), func(id tool.ExecutionID, _ string) bool {
 		ids = append(ids, string(id))
-		return r.actor.Approver || len(ids) < maxPending
+		return len(ids) < maxSifted
 	})
 	if r.actor.Approver {
 		ids = slices.DeleteFunc(ids, func(id string) bool {
-			_, err := c.o.Chain.Call(r.Context(), r.actor, tool.ExecutionID(id))
-			return err != nil
+			return !c.sees(r, id, func() error {
+				_, err := c.o.Chain.Call(r.Context(), r.actor, tool.ExecutionID(id))
+				return err
+			})
 		})
 	}
 	return ids[:min(len(ids), maxPending)], err

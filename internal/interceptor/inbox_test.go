@@ -149,3 +149,29 @@ func TestDecisionWakesOnlyTheCallsThatItConcerns(t *testing.T) {
 	st.Want(t, <-waiting, tool.OK)
 	st.Equal(t, "wakings of the other", len(other), 0)
 }
+
+// Its time for one approval should not grow with the number of calls that wait.
+func BenchmarkApprovingWaitingCalls(b *testing.B) {
+	for _, n := range []int{50, 500} {
+		b.Run(fmt.Sprint(n), func(b *testing.B) {
+			for range b.N {
+				b.StopTimer()
+				s := st.Start(b, st.Config("{approval: {max_pending: 500}, limits: {per_second: unlimited, per_minute: unlimited}}"))
+				watch, err := s.Operator.WatchEscalations(b.Context(), &pb.WatchEscalationsRequest{})
+				st.Must(b, err)
+				results := map[*pb.Escalation]<-chan *pb.ToolResult{}
+				for i := range n {
+					result := s.Go("payment", fmt.Sprintf(`{"n":%d}`, i), st.WaitForApproval())
+					event, err := watch.Recv()
+					st.Must(b, err)
+					results[event.GetEscalation()] = result
+				}
+				b.StartTimer()
+				for e, result := range results {
+					s.Decide(e)
+					st.Want(b, <-result, tool.OK)
+				}
+			}
+		})
+	}
+}

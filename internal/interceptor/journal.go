@@ -190,7 +190,7 @@ func (p *pass) record(result *tool.Result) journal.Record {
 		ReadOnly:        !p.MayWrite(),
 		GatedBy:         slices.Clone(p.gatedBy),
 		Paths:           slices.Clone(p.Traits.Meaning.Paths),
-		Unconfined:      p.Traits.Shell != nil && !p.sandboxed(),
+		Unconfined:      p.Traits.Shell != nil && p.Traits.Shell.Unconfined,
 		ShadowDecisions: wire.Each(p.shadows, shadowDecision),
 	}
 	if p.EffectID != "" && p.MayWrite() {

@@ -25,10 +25,12 @@ func previewText(p *pass, preview tool.Preview) string {
 	switch {
 	case preview.Text != nil:
 		words = preview.Text()
-	case p.Traits.Shell != nil && p.sandboxed():
-		words = "Runs in the sandbox."
-	case p.Traits.Shell != nil:
+	case p.Traits.Shell != nil && p.Traits.Shell.Unconfined:
 		words = "Runs outside the sandbox, with all of the sidecar's rights."
+	case p.Traits.Shell != nil && p.Traits.LeavesGuard != "":
+		words = "Runs in the sandbox, with the further rights that it asks for."
+	case p.Traits.Shell != nil:
+		words = "Runs in the sandbox."
 	case p.Spec.Kind != tool.Builtin:
 		words = defaultsOf(p)
 	}

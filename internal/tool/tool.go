@@ -135,6 +135,8 @@ type Shell struct {
 	Opaque bool
 	// POSIX means that the shell may be one without Bash's extensions.
 	POSIX bool
+	// Unconfined means that the command runs outside any sandbox.
+	Unconfined bool
 }
 
 // Output is what a tool gives back. The chain redacts it, bounds it and mends invalid UTF-8.

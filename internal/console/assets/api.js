@@ -1,6 +1,30 @@
 // The way to the sidecar. The token is in localStorage, which unlike a cookie belongs to one port.
 
+// The requests that are under way, with the time at which each began.
+const underWay = new Map();
+
+// hangs reports whether the sidecar has left a request unanswered for a while.
+export const hangs = () => [...underWay.values()].some((since) => performance.now() - since > 3000);
+
 export async function api(path, method = "GET", body = undefined) {
+  const request = Symbol();
+  underWay.set(request, performance.now());
+  try {
+    return await ask(path, method, body);
+  } finally {
+    underWay.delete(request);
+  }
+}
+
+// inTurns calls work for each item, a few at a time. A browser has six connections, and the poll needs one.
+export async function inTurns(items, work) {
+  const rest = items.values();
+  await Promise.all(Array.from({ length: 4 }, async () => {
+    for (const item of rest) await work(item);
+  }));
+}
+
+async function ask(path, method, body) {
   let response;
   try {
     response = await fetch("api/" + path, {
@@ -11,7 +35,7 @@ export async function api(path, method = "GET", body = undefined) {
       signal: AbortSignal.timeout(60_000),
     });
   } catch {
-    throw new Error("The sidecar does not answer.");
+    throw new Error("The sidecar does not answer." + (method === "GET" ? "" : " What you sent may or may not have arrived; sending it again is harmless."));
   }
   const value = response.headers.get("Content-Type") === "application/json" ? await response.json() : { error: await response.text() };
   if (!response.ok) {
@@ -21,7 +45,9 @@ export async function api(path, method = "GET", body = undefined) {
 }
 
 export async function logIn(secret) {
-  localStorage.setItem("token", (await api("login", "POST", { secret })).token);
+  const { token, command } = await api("login", "POST", { secret });
+  localStorage.setItem("command", command);
+  localStorage.setItem("token", token);
 }
 
 export async function logOut() {

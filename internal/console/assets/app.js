@@ -1,11 +1,12 @@
 // Logs in, picks the page, and keeps it fresh. A page is {title, element, update, every}.
 
-import { api, logIn, logOut } from "./api.js";
+import { api, hangs, logIn, logOut } from "./api.js";
 import { h } from "./dom.js";
 import { gatePage } from "./gate.js";
 import { grantsPage } from "./grants.js";
 import { inboxPage } from "./inbox.js";
-import { sessionsPage, timelinePage } from "./sessions.js";
+import { sessionsPage } from "./sessions.js";
+import { timelinePage } from "./timeline.js";
 import { toolsPage } from "./tools.js";
 
 const $ = (selector) => document.querySelector(selector);
@@ -13,6 +14,7 @@ const $ = (selector) => document.querySelector(selector);
 const inbox = inboxPage();
 let page, timer, updated;
 let turn = 0;
+let trouble = "";
 
 function show(next) {
   page = next;
@@ -26,10 +28,11 @@ function show(next) {
 function showLoggedOut(why) {
   turn++;
   document.title = "toolsidecar";
-  $("#trouble").textContent = $("#workspace").textContent = "";
+  trouble = $("#workspace").textContent = "";
+  const command = localStorage.getItem("command");
   show({
-    element: h("section.card.login", h("h1", "Log in"), h("p", why + ". For a new link, run this in the sidecar's workspace:"),
-      h("pre.command", "sidecar console")),
+    element: h("section.card.login", h("h1", "Log in"), h("p", `${why}. For a new link, run this${command ? "" : " in the sidecar's workspace"}:`),
+      h("pre.command", command ?? "sidecar console")),
   });
 }
 
@@ -37,14 +40,16 @@ async function refresh() {
   clearTimeout(timer);
   if (!page?.update) return;
   const mine = ++turn;
-  let trouble = "";
+  let problem = "";
   try {
     const state = await api("inbox");
     if (mine !== turn) return;
-    const count = state.pending.length + (state.more ? "+" : "");
+    const count = state.pending.length + state.unresolved.length + (state.more ? "+" : "");
     if ($("#count").textContent !== count) $("#count").textContent = count;
     $("#count").classList.toggle("some", count !== "0");
-    $("#workspace").textContent = state.workspace;
+    $("#workspace").textContent = state.approver ? "Approver " + state.approver : state.workspace;
+    for (const link of document.querySelectorAll("nav a:not(:first-child)")) link.hidden = !!state.approver;
+    if (state.approver && page !== inbox) return location.replace("#/inbox");
     document.title = `${count === "0" ? "" : `(${count}) `}${page.title} · toolsidecar`;
     if (updated < 0 || (!document.hidden && performance.now() - updated >= page.every)) {
       updated = performance.now();
@@ -52,11 +57,16 @@ async function refresh() {
     }
   } catch (error) {
     if (error.status === 401 && mine === turn) return showLoggedOut(error.message);
-    trouble = error.message + " Trying again…";
+    problem = error.message + " Trying again…";
   }
   if (mine !== turn) return;
-  if ($("#trouble").textContent !== trouble) $("#trouble").textContent = trouble;
+  trouble = problem;
   timer = setTimeout(refresh, 1000);
+}
+
+function showTrouble() {
+  const words = hangs() ? "The sidecar does not answer. What you see may be out of date." : trouble;
+  if ($("#trouble").textContent !== words) $("#trouble").textContent = words;
 }
 
 async function route() {
@@ -84,7 +94,8 @@ async function route() {
   await refresh();
 }
 
-$("#logout").onclick = () => logOut().then(() => showLoggedOut("You have logged out"), (error) => ($("#trouble").textContent = error.message));
+$("#logout").onclick = () => logOut().then(() => showLoggedOut("You have logged out"), (error) => (trouble = error.message));
+setInterval(showTrouble, 250);
 addEventListener("hashchange", route);
 addEventListener("storage", () => page?.update || route()); // Another tab has logged in.
 document.addEventListener("visibilitychange", () => document.hidden || refresh());

@@ -21,9 +21,10 @@ export function marked(text) {
 
 const tones = {
   ok: "good", up: "good", closed: "good", running: "info", starting: "info", failed: "bad", down: "bad", open: "bad",
-  refused: "warn", "half-open": "warn", "outcome unknown": "bad", "approval required": "info",
+  refused: "warn", "half-open": "warn", "outcome unknown": "bad", "approval required": "info", waiting: "info",
+  "still running": "info", "denied later": "warn", applied: "good",
 };
-export const tone = (word) => tones[word] ?? "plain";
+export const tone = (word) => tones[word] ?? (word.startsWith("exit ") ? "bad" : "plain");
 export const chip = (text, kind = tone(text)) => h("span.chip." + kind, text);
 export const sessionLink = (session) => h("a", { href: "#/sessions/" + session.key }, session.name);
 export const number = (n) => n.toLocaleString();
@@ -88,6 +89,41 @@ function diff(text) {
     runs.at(-1).text += line + "\n";
   });
   return runs.length > 20_000 ? h("pre", text) : h("pre.diff", runs.map((run) => h("span." + run.kind, marked(run.text))));
+}
+
+// preview shows what a call will change: its opening lines, and then a diff if it has one.
+export function preview(text, isDiff) {
+  const [words, ...rest] = isDiff ? text.split("\n\n") : [text];
+  const line = (s) => h(/^DELETES |a LINK|^Runs outside|will fail/.test(s) ? "p.alarm" : "p", marked(s));
+  return h("div.preview", h("h3", "What will happen"), words.trimEnd().split("\n").map(line), rest.length > 0 && diff(rest.join("\n\n")));
+}
+
+// tooLong says that a text is over a limit, which the sidecar counts in bytes of UTF-8, or gives "".
+export function tooLong(what, text, limit = 4096) {
+  const bytes = new TextEncoder().encode(text).length;
+  return bytes > limit ? `${what} has ${number(bytes)} bytes, and the limit is ${number(limit)}.` : "";
+}
+
+// sender gives a function that sends one request at a time, and tells in a line what becomes of each click.
+export function sender(line) {
+  let sending = "";
+  const say = (words, isProblem) => {
+    line.textContent = words;
+    line.classList.toggle("busy", !isProblem);
+  };
+  return async (label, send) => {
+    if (sending) return say(`“${sending}” is still on its way, so “${label}” was not sent.`, true);
+    sending = label;
+    const words = `Sent “${label}”. Waiting for the sidecar…`;
+    say(words, false);
+    try {
+      await send();
+      say(line.textContent === words ? "" : line.textContent.replace("is still on its way", "came first"), false);
+    } catch (error) {
+      say(error.message, true);
+    }
+    sending = "";
+  };
 }
 
 // fields shows a call's arguments. Nothing is folded, cut, or left to scroll out of sight.

@@ -1,109 +1,177 @@
 // The inbox. A card is drawn once, new ones go to the end, and a decided one keeps its place and size
 // until the operator clears it. So no update moves a button, and a double click decides one call.
+// Only the operator's own actions put the cards in order again.
 
-import { api } from "./api.js";
-import { chip, fields, h, marked, sessionLink, time } from "./dom.js";
+import { api, inTurns } from "./api.js";
+import { card } from "./card.js";
+import { h, marked, sender, tooLong } from "./dom.js";
 import { unknownSection } from "./unknown.js";
+
+// A group shows this many cards until it is unfolded, so that one busy session hides no other.
+const folded = 5;
+const keys = { session: (e) => e.session.name, tool: (e) => e.tool };
 
 export function inboxPage() {
   const cards = new Map();
+  const unfolded = new Set();
+  let headers = [];
   const list = h("div.cards");
   const unknown = unknownSection();
-  const empty = h("p.empty", { hidden: true }, "No call is waiting. One that needs approval appears here by itself.");
-  const more = h("p.note", { hidden: true }, "More calls are waiting. They appear as these are decided.");
+  const empty = h("p.empty", { hidden: true });
+  const more = h("p.note", { hidden: true }, "More calls are waiting. The oldest of each session are shown, and the rest appear as these are decided.");
   const clear = h("button.quiet", { disabled: true, onclick: clearDecided }, "Clear decided");
   const title = h("h1", { tabIndex: -1 }, "Waiting for approval");
+  const filter = (name) => h("select", { name, ariaLabel: "Filter by " + name, onchange: arrange }, h("option", { value: "" }, `All ${name}s`));
+  const filters = { session: filter("session"), tool: filter("tool") };
+  const search = h("input", { name: "search", type: "search", ariaLabel: "Filter by text", placeholder: "Filter by text", oninput: arrange });
+  const groupBy = h("select", { name: "group", ariaLabel: "Grouping", onchange: arrange }, Object.keys(keys).map((name) => h("option", { value: name }, "Group by " + name)));
+  const selectAll = h("button", { name: "all", onclick: () => select(waiting().filter(matches)) }, "Select all");
+  const selection = selectionBar(() => waiting().filter((c) => c.pick.checked), count, () => title.focus({ preventScroll: true }));
+
+  const waiting = () => [...cards.values()].filter((c) => !c.settled);
+  const groupOf = (c) => keys[groupBy.value](c.e);
+  const filtered = () => filters.session.value || filters.tool.value || search.value;
+  const matches = (c) => Object.keys(keys).every((name) => ["", keys[name](c.e)].includes(filters[name].value)) && c.words.includes(search.value.toLowerCase());
+
+  // select shows the cards too, so that nothing is decided out of sight.
+  function select(some) {
+    for (const c of some) {
+      unfolded.add(groupOf(c));
+      c.pick.checked = true;
+    }
+    arrange();
+    selection.focus();
+  }
+
+  function header(group) {
+    const members = () => waiting().filter((c) => groupOf(c) === group && matches(c));
+    const total = h("span.note");
+    const unfold = h("button.quiet", { onclick: () => (unfolded.add(group), arrange()) });
+    const element = h("div.group", h("h2", marked(group)), total, unfold, h("button", { onclick: () => select(members()) }, "Select these"));
+    function count() {
+      const all = members();
+      const hidden = all.filter((c) => !c.element.parentNode).length;
+      total.textContent = `${all.length} waiting`;
+      unfold.textContent = hidden ? `Show ${hidden} more` : "";
+      unfold.disabled = !hidden;
+    }
+    return { group, element, count };
+  }
+
+  // place puts a card at the end, unless it is filtered out or folded away.
+  function place(c) {
+    const group = groupOf(c);
+    const shown = () => [...cards.values()].filter((other) => other.element.parentNode && !other.settled && groupOf(other) === group).length;
+    if (!matches(c) || (!filtered() && !unfolded.has(group) && !c.pick.checked && shown() >= folded)) {
+      c.pick.checked = false;
+      return;
+    }
+    if (headers.at(-1)?.group !== group) {
+      headers.push(header(group));
+      list.append(headers.at(-1).element);
+    }
+    list.append(c.element);
+  }
+
+  const oldestFirst = (some) => some.toSorted((a, b) => new Date(a.e.created) - new Date(b.e.created));
+  const inGroups = (some) => [...Map.groupBy(oldestFirst(some), groupOf).values()].flat();
+
+  function arrange() {
+    headers = [];
+    list.replaceChildren();
+    inGroups([...cards.values()]).forEach(place);
+    count();
+  }
+
+  function count() {
+    const all = waiting();
+    for (const [name, select] of Object.entries(filters)) {
+      const groups = Map.groupBy(all, (c) => keys[name](c.e));
+      for (const value of groups.keys()) {
+        if (![...select.options].some((o) => o.value === value)) select.append(h("option", { value }));
+      }
+      for (const option of [...select.options].slice(1)) {
+        const label = `${option.value} (${groups.get(option.value)?.length ?? 0})`;
+        if (!groups.has(option.value) && !option.selected) option.remove();
+        else if (option.text !== label) option.text = label;
+      }
+    }
+    for (const each of headers) each.count();
+    clear.disabled = all.length === cards.size;
+    selectAll.disabled = !all.some(matches);
+    empty.hidden = list.childElementCount > 0;
+    empty.textContent = filtered() ? "No waiting call matches the filter." : "No call is waiting. One that needs approval appears here by itself.";
+    selection.update();
+  }
 
   function clearDecided() {
-    for (const [id, card] of cards) {
-      if (!card.settled) continue;
-      card.element.remove();
-      cards.delete(id);
+    for (const [id, c] of cards) {
+      if (c.settled) cards.delete(id);
     }
-    clear.disabled = true;
-    empty.hidden = cards.size > 0;
+    arrange();
     title.focus();
   }
 
   async function update(state) {
-    for (const id of state.pending) {
-      if (cards.has(id)) continue;
-      const e = await api("escalations/" + id);
-      if (cards.has(id) || e.outcome) continue;
-      cards.set(id, card(e, () => (clear.disabled = false)));
-      empty.hidden = true;
-      list.append(cards.get(id).element);
+    const fresh = [];
+    await inTurns(state.pending.filter((id) => !cards.has(id)), async (id) => fresh.push(await api("escalations/" + id)));
+    for (const c of inGroups(fresh.filter((e) => !e.outcome && !cards.has(e.id)).map((e) => card(e, count)))) {
+      cards.set(c.e.id, c);
+      place(c);
     }
-    for (const [id, card] of cards) {
-      if (card.settled || state.pending.includes(id)) continue;
-      const { outcome } = await api("escalations/" + id).catch((error) => {
+    await inTurns(waiting().filter((c) => !state.pending.includes(c.e.id)), async (c) => {
+      const { outcome } = await api("escalations/" + c.e.id).catch((error) => {
         if (error.status === 404) return { outcome: "Expired" };
+        if (error.status === 403) return { outcome: "No longer yours to decide" };
         throw error;
       });
-      if (outcome) card.settle(outcome);
-    }
-    empty.hidden = cards.size > 0;
+      if (outcome) c.settle(outcome);
+    });
+    count();
     more.hidden = !state.more;
     await unknown.update(state.unresolved);
   }
 
-  return { title: "Inbox", every: 0, update, element: h("div", h("div.heading", title, clear), list, empty, more, unknown.element) };
+  const element = h("div.inbox", h("div.heading", title, clear), h("div.toolbar", filters.session, filters.tool, search, groupBy, selectAll),
+    list, empty, more, unknown.element, selection.element);
+  return { title: "Inbox", every: 0, update, element };
 }
 
-function card(e, onSettled) {
-  const reach = h("select", { name: "reach", onchange: adjust },
-    h("option", { value: "exact" }, "this exact call"),
-    e.takesPrefix && h("option", { value: "prefix" }, "commands that start with…"),
-    h("option", { value: "tool" }, "every call of this tool"));
-  const prefix = h("input.mono", { name: "prefix", ariaLabel: "Command prefix", placeholder: "go test", spellcheck: false, autocapitalize: "off" });
-  const leaveGuard = h("input", { type: "checkbox", name: "leaveGuard" });
-  const guardLabel = h("label", leaveGuard, "also when they leave a guard");
-  const reason = h("input", { name: "reason", ariaLabel: "Reason for the decision", placeholder: "Why not? The model reads it.", maxLength: 4096, autocomplete: "off" });
-  const button = (kind, value, label) => h("button" + kind, { value, onclick: () => decide(value) }, label);
-  const once = button(".primary", "once", "Approve once");
-  const controls = h("fieldset",
-    h("div.row", once, button("", "session", "For the session"), button("", "always", "Always"), h("span.deny", reason, button(".danger", "deny", "Deny"))),
-    h("div.row.note", h("label", "“For the session” and “Always” cover", reach), prefix, guardLabel));
+// selectionBar decides all the cards that selected gives.
+function selectionBar(selected, changed, done) {
+  const total = h("b");
   const problem = h("p.problem", { role: "alert" });
-  const stamp = h("p.stamp", { role: "status" });
-  const element = h("article.card", { id: e.id, tabIndex: -1, ariaLabel: e.tool },
-    h("div.title", h("h2", marked(e.tool)), e.leavesGuard && chip("leaves a guard", "bad"),
-      h("span.meta", sessionLink(e.session), e.principal && ` · for ${e.principal}`, " · ", time(e.created))),
-    h("p.why", marked(e.reason)), fields(e.fields), h("div.decide", controls, problem, stamp));
-  const self = { element, settled: false, settle };
-  let busy = false;
-
-  function adjust() {
-    prefix.hidden = reach.value !== "prefix";
-    guardLabel.hidden = reach.value === "exact";
-    once.disabled = reach.value !== "exact";
-  }
-
-  function settle(outcome) {
-    if (self.settled) return;
-    if (controls.contains(document.activeElement)) element.focus({ preventScroll: true });
-    self.settled = controls.disabled = true;
-    element.classList.add("settled");
-    stamp.append(chip(outcome, { Approved: "good", Denied: "bad" }[outcome.split(" ")[0]] ?? "plain"));
-    onSettled();
-  }
+  const reason = h("input", {
+    name: "reason", ariaLabel: "Reason for the decisions", placeholder: "Why not? The model reads it.", autocomplete: "off",
+    oninput: () => (problem.textContent = tooLong("The reason", reason.value)),
+  });
+  const send = sender(problem);
+  const button = (kind, value, label) => h("button" + kind, { value, onclick: () => send(label, () => decide(value)) }, label);
+  const element = h("div.selection", { hidden: true, role: "group", ariaLabel: "The selected calls" },
+    h("div.row", total, h("span.deny", reason, button(".danger", "deny", "Deny all")), button(".primary", "once", "Approve each once"),
+      h("button.quiet", { onclick: cancel }, "Cancel")), problem);
 
   async function decide(decision) {
-    if (busy) return;
-    busy = true;
-    const body = { decision, reason: reason.value };
-    if (decision !== "deny" && reach.value !== "exact") {
-      Object.assign(body, reach.value === "tool" ? { wholeTool: true } : { prefix: prefix.value }, { leaveGuard: leaveGuard.checked });
-    }
-    try {
-      settle((await api("escalations/" + e.id, "POST", body)).outcome);
-      problem.classList.add("past");
-    } catch (error) {
-      problem.textContent = error.message;
-    }
-    busy = false;
+    const [some, body] = [selected(), { reason: reason.value }];
+    await inTurns(some, (c) => c.decide(decision, body));
+    const left = some.filter((c) => !c.settled).length;
+    if (left) throw new Error(`${left} of ${some.length} were not decided. Their cards say why.`);
+    reason.value = "";
+    done();
   }
 
-  adjust();
-  return self;
+  function cancel() {
+    for (const c of selected()) c.pick.checked = false;
+    problem.textContent = "";
+    changed();
+    done();
+  }
+
+  function update() {
+    const n = selected().length;
+    element.hidden = n === 0;
+    total.textContent = `${n} selected`;
+  }
+
+  return { element, update, focus: () => reason.focus() };
 }

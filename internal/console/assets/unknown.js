@@ -1,13 +1,13 @@
 // The part of the inbox for calls whose outcome is unknown. A settled card keeps its place.
 
 import { api } from "./api.js";
-import { chip, fields, h, marked, sessionLink, time } from "./dom.js";
+import { chip, fields, h, marked, sender, sessionLink, time, tooLong } from "./dom.js";
 
 export function unknownSection() {
   const cards = new Map();
   const list = h("div.cards");
-  const element = h("section", { hidden: true }, h("h1", "Outcome unknown"),
-    h("p.note", "These calls may have taken effect. Look in the system that they went to, and say what you found."), list);
+  const element = h("section", { hidden: true }, h("div.heading", h("h1", "Outcome unknown")),
+    h("p.lead.note", "These calls may have taken effect. Look in the system that they went to, and say what you found."), list);
 
   async function update(ids) {
     for (const id of ids) {
@@ -31,9 +31,9 @@ export function unknownSection() {
 function card(call) {
   const text = h("input", { name: "text", ariaLabel: "Result for the model", placeholder: "If it took effect: the result for the model", autocomplete: "off" });
   const reason = h("input", { name: "reason", ariaLabel: "How you know", placeholder: "How you know, for the record", autocomplete: "off" });
-  const button = (outcome, label) => h("button", { value: outcome, onclick: () => resolve(outcome) }, label);
-  const controls = h("fieldset", h("div.row", text, reason),
-    h("div.row", button("applied", "It took effect"), button("not applied", "It changed nothing")));
+  const button = (outcome, label) => h("button", { value: outcome, onclick: () => send(label, () => resolve(outcome)) }, label);
+  const controls = h("fieldset", h("div.row", button("applied", "It took effect"), button("not applied", "It changed nothing")),
+    h("div.row.wide-inputs", text, reason));
   const problem = h("p.problem", { role: "alert" });
   const stamp = h("p.stamp", { role: "status" });
   const element = h("article.card", { id: call.id, tabIndex: -1, ariaLabel: call.tool },
@@ -41,23 +41,20 @@ function card(call) {
       h("span.meta", sessionLink(call.session), call.principal && ` · for ${call.principal}`, " · ", time(call.created))),
     h("p.why", marked(call.why)), fields(call.fields), call.effectId && h("p.note", "Effect id: ", h("code", call.effectId)),
     h("div.decide", controls, problem, stamp));
+  const send = sender(problem);
   const self = { element, settled: false, settle };
 
   function settle(outcome) {
+    if (self.settled) return;
     self.settled = controls.disabled = true;
     element.classList.add("settled");
-    stamp.textContent = outcome;
+    stamp.append(chip(outcome, "plain"));
   }
 
   async function resolve(outcome) {
-    controls.disabled = true;
-    problem.textContent = "";
-    try {
-      settle((await api("unknowns/" + call.id, "POST", { outcome, text: text.value, reason: reason.value })).outcome);
-    } catch (error) {
-      controls.disabled = false;
-      problem.textContent = error.message;
-    }
+    const over = tooLong("The result", text.value, 32768) || tooLong("The reason", reason.value);
+    if (over) throw new Error(over);
+    settle((await api("unknowns/" + call.id, "POST", { outcome, text: text.value, reason: reason.value })).outcome);
   }
 
   return self;

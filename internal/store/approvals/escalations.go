@@ -191,17 +191,14 @@ func (a *Approvals) Denials(ctx context.Context, limit int, yield func(position 
 	return escalations(a.db.Reader(ctx), `WHERE state = `+denied+` AND expires > ? ORDER BY settled DESC LIMIT ?`, []any{a.now().UnixMicro(), limit}, yield)
 }
 
-// A Listed escalation is one without its record.
-type Listed struct{ ID, Session, Tool string }
-
-// Pending lists the escalations that wait: the oldest of each session, then the second of each, and
+// Pending gives the ids of the escalations that wait: the oldest of each session, then the second of each, and
 // so on. It reads no record, and so is cheap enough to poll.
-func (a *Approvals) Pending(ctx context.Context, limit int) (all []Listed, err error) {
-	var l Listed
-	err = a.db.Reader(ctx).Each(`SELECT id, session, tool FROM escalations WHERE state = `+pending+` AND expires > ?
+func (a *Approvals) Pending(ctx context.Context, limit int) (all []string, err error) {
+	var id string
+	err = a.db.Reader(ctx).Each(`SELECT id FROM escalations WHERE state = `+pending+` AND expires > ?
 		ORDER BY ROW_NUMBER() OVER (PARTITION BY session ORDER BY opened), opened LIMIT ?`,
-		[]any{a.now().UnixMicro(), limit}, []any{&l.ID, &l.Session, &l.Tool}, func() error {
-			all = append(all, Listed{l.ID, sqldb.UnescapeNUL(l.Session), l.Tool})
+		[]any{a.now().UnixMicro(), limit}, []any{&id}, func() error {
+			all = append(all, id)
 			return nil
 		})
 	return all, err

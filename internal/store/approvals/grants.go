@@ -67,6 +67,15 @@ func (a *Approvals) Grants(ctx context.Context, session string, after int64, lim
 		[]any{after, sqldb.EscapeNUL(session), "%" + approval.OnceSuffix, a.now().UnixMicro(), limit}, yield)
 }
 
+// Grant returns a grant, also one that has ended.
+func (a *Approvals) Grant(ctx context.Context, id string) (found *tool.Grant, err error) {
+	err = grants(a.db.Reader(ctx), `WHERE id = ?`, []any{sqldb.EscapeNUL(id)}, func(_ int64, g *tool.Grant) bool { found = g; return false })
+	if err == nil && found == nil {
+		return nil, fmt.Errorf("grant %q: %w", id, sqldb.ErrNotFound)
+	}
+	return found, err
+}
+
 // Revoke ends a grant. No call starts on it once Revoke has returned. A second Revoke is harmless.
 func (a *Approvals) Revoke(ctx context.Context, id string) error {
 	return a.db.Write(ctx, sqldb.Synced, func(c sqldb.Conn) error {

@@ -91,9 +91,9 @@ func (a *Approvals) Escalate(ctx context.Context, q Question, asked secret.Redac
 			return err
 		}
 		found.Escalation = e
-		err = c.Do(`INSERT INTO escalations (opened, settled, id, session, principal, tool, asked, digest, definition, seen, state, expires, record, arguments, size)
-			VALUES (?, 0, ?, ?, ?, ?, ?, ?, ?, ?, `+pending+`, ?, ?, ?, ?)`,
-			change, e.ID, sqldb.EscapeNUL(q.Session), sqldb.EscapeNUL(q.Principal), q.Tool, q.Asked, q.Digest, q.Definition, q.Seen,
+		err = c.Do(`INSERT INTO escalations (opened, settled, id, session, principal, asked, digest, definition, seen, state, expires, record, arguments, size)
+			VALUES (?, 0, ?, ?, ?, ?, ?, ?, ?, `+pending+`, ?, ?, ?, ?)`,
+			change, e.ID, sqldb.EscapeNUL(q.Session), sqldb.EscapeNUL(q.Principal), q.Asked, q.Digest, q.Definition, q.Seen,
 			e.Expires.UnixMicro(), record, []byte(whole), len(whole))
 		if err != nil {
 			return err

@@ -37,7 +37,7 @@ func (j *Journal) lastPosition(ctx context.Context) (position int64, err error) 
 // Tally counts the recent calls of one session or tool.
 type Tally struct {
 	Name string
-	// Failed includes calls whose outcome is unknown.
+	// Failed includes calls whose outcome is unknown, and commands that ended with a code other than 0.
 	Calls, Failed, Refused int
 	Last                   time.Time
 }
@@ -62,7 +62,7 @@ func (j *Journal) tally(ctx context.Context, by string, limit int) (all []Tally,
 		last int64
 	)
 	// Grouping by an expression keeps the planner from walking the whole index of sessions.
-	err = j.db.Reader(ctx).Each(`SELECT `+by+` || '', COUNT(*), COUNT(*) FILTER (WHERE status IN (?, ?)), COUNT(*) FILTER (WHERE status = ?), MAX(created)
+	err = j.db.Reader(ctx).Each(`SELECT `+by+` || '', COUNT(*), COUNT(*) FILTER (WHERE status IN (?, ?) OR bad_exit = 1), COUNT(*) FILTER (WHERE status = ?), MAX(created)
 		FROM calls WHERE `+recent+` GROUP BY 1 ORDER BY MAX(seq) DESC LIMIT ?`,
 		[]any{int64(tool.Failed), int64(tool.OutcomeUnknown), int64(tool.Refused), end - RecentCalls, end, limit},
 		[]any{&t.Name, &t.Calls, &t.Failed, &t.Refused, &last}, func() error {
@@ -73,7 +73,7 @@ func (j *Journal) tally(ctx context.Context, by string, limit int) (all []Tally,
 	return all, err
 }
 
-// Invented is a name that models called and that was no tool in their scope.
+// Invented is a name that models called and that no tool has. A tool outside their scope is not invented.
 type Invented struct {
 	Name  string
 	Calls int
@@ -95,7 +95,7 @@ func (j *Journal) InventedNames(ctx context.Context, limit int) ([]*Invented, er
 			if err := proto.Unmarshal(record, call); err != nil {
 				return err
 			}
-			if name, e := call.GetResult().GetRequestedTool(), call.GetResult().GetError(); e.GetCategory() == tool.ToolNotFound {
+			if name, e := call.GetResult().GetRequestedTool(), call.GetResult().GetError(); e.GetCategory() == tool.ToolNotFound && e.GetCode() != "tool_not_available" {
 				if names[name] == nil {
 					names[name] = &Invented{Name: name, Suggestions: e.GetSuggestions()}
 				}

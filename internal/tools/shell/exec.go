@@ -107,6 +107,7 @@ func (e execCommand) plan(call *tool.Call) (a execArgs, c sandbox.Command, trait
 	}
 	traits.Shell, traits.Timeout = &tool.Shell{Line: a.Cmd, Opaque: !readable}, a.yield(execYield)+startAllowance
 	traits.Shell.POSIX, traits.Meaning = filepath.Base(shell) != "bash", meaning(a, c)
+	traits.Shell.Unconfined = c.Outside || !e.sandbox.Status().Tier.Confines()
 	// A link in the workspace can be laid anew between the approval and the run.
 	traits.Bind = fmt.Sprintf("%q %q %q", c.Dir, c.Extra.Read, c.Extra.Write)
 	if e.sandbox.Status().Tier == sandbox.None {

@@ -75,7 +75,7 @@ func (w writeStdin) Inspect(call *tool.Call) (tool.Traits, error) {
 		traits.ReadOnly, traits.Poll = true, !closed(c.Gone())
 		return traits, nil
 	}
-	traits.Shell, traits.Ask = &tool.Shell{Line: a.Chars, Opaque: true}, c.traits.Ask
+	traits.Shell, traits.Ask = &tool.Shell{Line: a.Chars, Opaque: true, Unconfined: c.traits.Shell.Unconfined}, c.traits.Ask
 	if c.traits.LeavesGuard != "" {
 		traits.LeavesGuard = "The input goes to a command that is not held to the sandbox. " + c.traits.LeavesGuard
 	}

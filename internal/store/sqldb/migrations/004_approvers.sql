@@ -1,6 +1,5 @@
 ALTER TABLE escalations ADD COLUMN asked TEXT NOT NULL DEFAULT ''; -- a digest of the call alone, without what the gate found
 ALTER TABLE escalations ADD COLUMN seen TEXT NOT NULL DEFAULT '';  -- a digest of the state that the preview shows
-ALTER TABLE escalations ADD COLUMN tool TEXT NOT NULL DEFAULT '';  -- empty in the rows of 0.1
 ALTER TABLE escalations ADD COLUMN size BIGINT NOT NULL DEFAULT 0; -- of the arguments
 UPDATE escalations SET size = LENGTH(arguments) WHERE state = 1;
 CREATE INDEX escalations_by_asked ON escalations (session, asked);
@@ -23,3 +22,4 @@ CREATE TABLE outbox ( -- the events that the webhook has not taken yet
 	attempts INTEGER NOT NULL
 );
 CREATE INDEX outbox_by_due ON outbox (due);
+ALTER TABLE calls ADD COLUMN bad_exit INTEGER NOT NULL DEFAULT 0; -- its command ended with a code other than 0
