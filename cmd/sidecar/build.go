@@ -2,6 +2,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,10 +11,12 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"go.yaml.in/yaml/v3"
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	toolsidecar "github.com/toolsidecar/toolsidecar/clients/go"
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/document"
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/server"
 	"github.com/toolsidecar/toolsidecar/internal/text"
@@ -24,6 +27,7 @@ import (
 type buildFlags struct {
 	request                        pb.StreamBuildRequest
 	kind, language, source, repair string
+	examples                       string
 	wait                           time.Duration
 	approve                        bool
 }
@@ -37,6 +41,7 @@ func buildCommand() *cobra.Command {
 			"path to standard output. The exit code is 0 if the build succeeds, 1 if it does not, and 2 if there is no result.",
 		Example: `  sidecar build --approve "a tool that counts the words in a text"
   sidecar build --type cli_binary --language go "print the ten largest files under a folder"
+  sidecar build --type script --examples examples.yaml "print the sum of the arguments"
   sidecar build --source-dir ./tools/slug
   sidecar build --repair BUILD_ID "it crashes on empty input"`,
 	}, server.Agent, f.run)
@@ -46,6 +51,7 @@ func buildCommand() *cobra.Command {
 	flags.StringVar(&f.request.Name, "name", "", "the software's `name`")
 	flags.StringVar(&f.source, "source-dir", "", "build a copy of this `folder` of the workspace; needs no model")
 	flags.StringVar(&f.repair, "repair", "", "go on with the build of this `id`; the description says what is wrong")
+	flags.StringVar(&f.examples, "examples", "", "a YAML or JSON `file` with a list of {args, input, output, hidden} that the result must pass")
 	flags.StringVar(&f.request.Session.Id, "session", "", "the session's `id`")
 	flags.StringVar(&f.request.IdempotencyKey, "key", "", "an idempotency `key`: the build goes on without this command, which can join it again")
 	flags.DurationVar(&f.wait, "approval-wait", 10*time.Minute, "how long to wait for the operator's approval")
@@ -62,6 +68,9 @@ func (f *buildFlags) complete(args []string) error {
 	if err := language.UnmarshalText([]byte(f.language)); err != nil {
 		return fmt.Errorf("--language: %w", err)
 	}
+	if err := f.loadExamples(); err != nil {
+		return fmt.Errorf("--examples: %w", err)
+	}
 	r, words := &f.request, text.Valid(strings.Join(args, " "))
 	r.SoftwareType, r.Language, r.ApprovalWait = kind.Proto(), language.Proto(), durationpb.New(f.wait)
 	switch {
@@ -76,6 +85,45 @@ func (f *buildFlags) complete(args []string) error {
 		r.Input = &pb.StreamBuildRequest_Description{Description: words}
 	default:
 		return errors.New("give one of a description, --source-dir and --repair")
+	}
+	return nil
+}
+
+// exampleText is text, or a list or object that stands for its JSON.
+type exampleText string
+
+func (t *exampleText) UnmarshalYAML(n *yaml.Node) error {
+	if n.Kind == yaml.ScalarNode {
+		*t = exampleText(n.Value)
+		return nil
+	}
+	var value any
+	if err := n.Decode(&value); err != nil {
+		return err
+	}
+	data, err := json.Marshal(value)
+	*t = exampleText(data)
+	return err
+}
+
+func (f *buildFlags) loadExamples() error {
+	if f.examples == "" {
+		return nil
+	}
+	var examples []struct {
+		Args   []string    `yaml:"args"`
+		Input  exampleText `yaml:"input"`
+		Output exampleText `yaml:"output"`
+		Hidden bool        `yaml:"hidden"`
+	}
+	if _, err := document.Load(f.examples, &examples); err != nil {
+		return err
+	}
+	if len(examples) == 0 {
+		return fmt.Errorf("%s lists no example", f.examples)
+	}
+	for _, e := range examples {
+		f.request.Examples = append(f.request.Examples, &pb.BuildExample{Args: e.Args, Input: string(e.Input), Output: string(e.Output), Hidden: e.Hidden})
 	}
 	return nil
 }
@@ -147,8 +195,11 @@ func printBuildEvent(event *pb.StreamBuildResponse) {
 	case log != nil:
 		say(word(log.GetPhase(), "BUILD_PHASE_"), strings.TrimSpace(log.GetMessage()+" "+cell(log.GetDetails(), 100)))
 	case result.GetStatus() == tool.OK:
-		say("ok", fmt.Sprintf("Tests passed: %d. Model turns: %d. Time: %v.", result.GetTestsPassed(), result.GetIterations(),
+		say("ok", fmt.Sprintf("Tests passed: %d. Examples passed: %d. Model turns: %d. Time: %v.", result.GetTestsPassed(), result.GetExamplesPassed(), result.GetIterations(),
 			result.GetEndTime().AsTime().Sub(result.GetStartTime().AsTime()).Round(100*time.Millisecond)))
+		say("checked", strings.Join(result.GetChecks(), ", "))
+		say("model says", result.GetSummary())
+		say("to run", result.GetRunCommand())
 		if skipped := result.GetSkippedChecks(); len(skipped) > 0 {
 			say("switched off", strings.Join(skipped, ", "))
 		}

@@ -89,6 +89,8 @@ func schemaOf(t reflect.Type, comments map[string]string) object {
 			properties[key] = property
 		}
 		return object{"type": []string{"object", "null"}, "properties": properties, "additionalProperties": false}
+	case reflect.Interface:
+		return object{}
 	case reflect.Bool:
 		return object{"type": "boolean"}
 	case reflect.String:

@@ -17,7 +17,7 @@ func (d *Daemon) addBuilder() error {
 		Tools: func(session *tool.Session) []*tool.Spec {
 			return wire.Each(d.catalog.List(session), func(e *catalog.Entry) *tool.Spec { return &e.Spec })
 		},
-		Sources: d.Sources, ParseCalls: d.catalog.ParseCalls,
+		Sources: d.Sources, Secrets: d.secrets.Hosts, ParseCalls: d.catalog.ParseCalls,
 	})
 	d.handlers.Builder = d.Builder
 	return d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "build", Tools: []tool.Tool{d.Builder}, Sandboxed: d.config.Sandbox.Mode != sandbox.Off})

@@ -47,7 +47,7 @@ func (d *Daemon) addShellTools() (err error) {
 		}
 	}
 	d.workers.Go(d.announceSandbox)
-	commands := shell.New(d.Sandbox)
+	commands := shell.New(d.Sandbox, func(call *tool.Call, line string) []string { return d.Builder.Folders(call, line) })
 	return d.catalog.Register(tool.Source{
 		Kind: tool.Builtin, ID: "shell", Tools: commands.Tools(), OnSessionEnd: commands.CloseSession,
 		Sandboxed: d.config.Sandbox.Mode != sandbox.Off,

@@ -1,11 +1,13 @@
 package llm
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"net/http"
+	"slices"
 	"strings"
 )
 
@@ -28,7 +30,8 @@ func (c *Client) message(ctx context.Context, r Request) (*Reply, error) {
 		header.Set("X-Api-Key", c.key)
 	}
 	var answer message
-	if err := c.post(ctx, r, c.endpoint("/v1/messages", "/v1"), header, c.messageRequest(r), func(data []byte) error {
+	messages := anthropicMessages(r)
+	if err := c.post(ctx, r, c.endpoint("/v1/messages", "/v1"), header, c.messageRequest(r, messages), func(data []byte) error {
 		answer = message{}
 		if err := json.Unmarshal(data, &answer); err != nil || answer.Content != nil || answer.StopReason != "" {
 			return err
@@ -77,6 +80,10 @@ func (c *Client) message(ctx context.Context, r Request) (*Reply, error) {
 	}
 	if said > 0 { // A message may neither be empty nor end in thinking.
 		reply.echo = marshal(object{"role": "assistant", "content": kept[:said]})
+		plain := slices.DeleteFunc(slices.Clone(kept[:said]), func(block json.RawMessage) bool {
+			return slices.ContainsFunc(thinking, func(thought json.RawMessage) bool { return bytes.Equal(thought, block) })
+		})
+		reply.prefix, reply.unsigned = digest(messages), marshal(object{"role": "assistant", "content": plain})
 	}
 	return reply, nil
 }
@@ -96,12 +103,13 @@ func blocksOf(reply *Reply) (blocks []json.RawMessage) {
 	return blocks
 }
 
-func (c *Client) messageRequest(r Request) object {
+func anthropicMessages(r Request) []any {
 	var messages []any
 	user := []object{{"type": "text", "text": r.Prompt}}
 	for _, turn := range r.Turns {
 		if turn.echo != nil {
-			messages, user = append(messages, object{"role": "user", "content": user}, turn.echo), nil
+			messages = append(messages, object{"role": "user", "content": user})
+			messages, user = append(messages, turn.after(messages)), nil
 		}
 		for i, result := range turn.Results {
 			user = append(user, object{"type": "tool_result", "tool_use_id": turn.Calls[i].ID, "content": result.Text, "is_error": result.Failed})
@@ -110,10 +118,11 @@ func (c *Client) messageRequest(r Request) object {
 			user = append(user, object{"type": "text", "text": turn.Note})
 		}
 	}
-	body := object{
-		"model": c.Model, "max_tokens": cmp.Or(c.MaxTokens, anthropicMaxTokens), "system": r.System,
-		"messages": append(messages, object{"role": "user", "content": user}),
-	}
+	return append(messages, object{"role": "user", "content": user})
+}
+
+func (c *Client) messageRequest(r Request, messages []any) object {
+	body := object{"model": c.Model, "max_tokens": cmp.Or(c.MaxTokens, anthropicMaxTokens), "system": r.System, "messages": messages}
 	var tools []object
 	for _, spec := range r.Tools {
 		tools = append(tools, object{"name": spec.Name, "description": spec.Description, "input_schema": spec.Schema})

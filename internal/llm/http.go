@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"math/rand/v2"
 	"net/http"
 	"net/url"
@@ -31,7 +32,8 @@ const (
 var client = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 
 // post sends a request until read accepts the answer, or a failure is not worth another try.
-func (c *Client) post(ctx context.Context, r Request, address string, header http.Header, body any, read func([]byte) error) error {
+func (c *Client) post(ctx context.Context, r Request, address string, header http.Header, body object, read func([]byte) error) error {
+	maps.Copy(body, c.Request)
 	payload := marshal(body)
 	for attempt := 1; ; attempt++ {
 		failure := send(ctx, address, header, payload, read)
@@ -104,6 +106,8 @@ func statusError(status int, body []byte) *tool.Error {
 		e.Category, e.Message = tool.Authentication, e.Message+" (check builder.api_key_env)"
 	case status == http.StatusNotFound || status/100 == 3:
 		e.Message += " (check builder.model and builder.base_url)"
+	case status == http.StatusBadRequest && (strings.Contains(e.Message, "reasoning_effort") || strings.Contains(e.Message, "/responses")):
+		e.Message += " (set builder.provider to openai-responses, or give a reasoning setting in builder.request)"
 	case status == http.StatusTooManyRequests:
 		e.Category, e.Code, e.Retryable = tool.RateLimit, "model_rate_limited", !bytes.Contains(body, []byte("insufficient_quota"))
 	case status == http.StatusRequestTimeout || status == http.StatusConflict || status >= 500:

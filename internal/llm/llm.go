@@ -1,10 +1,11 @@
 // Package llm talks to a language model that can call tools, through OpenAI's chat completions or
-// Anthropic's messages.
+// responses, or Anthropic's messages.
 package llm
 
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,13 +13,14 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // Settings name a model. They are part of the config's "builder" block.
 type Settings struct {
-	// Provider is "openai", which is also the default, or "anthropic".
+	// Provider is "openai", which is also the default, "openai-responses" or "anthropic".
 	Provider string `yaml:"provider"`
 	BaseURL  string `yaml:"base_url"`
 	Model    string `yaml:"model"`
@@ -26,6 +28,8 @@ type Settings struct {
 	APIKeyEnv string `yaml:"api_key_env"`
 	// MaxTokens bounds one reply. Zero leaves it to an OpenAI server, and is 16384 for Anthropic.
 	MaxTokens int `yaml:"max_tokens"`
+	// Request holds further fields for the body of each request, such as a reasoning setting.
+	Request map[string]any `yaml:"request"`
 	// TextCalls has a reply without calls searched for calls in its text, where local models often leave them.
 	TextCalls bool `yaml:"text_calls"`
 }
@@ -33,8 +37,9 @@ type Settings struct {
 type provider struct{ baseURL, keyEnv string }
 
 var providers = map[string]provider{
-	"openai":    {"https://api.openai.com/v1", "OPENAI_API_KEY"},
-	"anthropic": {"https://api.anthropic.com", "ANTHROPIC_API_KEY"},
+	"openai":           {"https://api.openai.com/v1", "OPENAI_API_KEY"},
+	"openai-responses": {"https://api.openai.com/v1", "OPENAI_API_KEY"},
+	"anthropic":        {"https://api.anthropic.com", "ANTHROPIC_API_KEY"},
 }
 
 func (s Settings) provider() provider { return providers[cmp.Or(s.Provider, "openai")] }
@@ -44,11 +49,19 @@ func (s Settings) Check() error {
 	u, err := url.Parse(s.BaseURL)
 	switch {
 	case s.provider() == provider{}:
-		return fmt.Errorf("provider must be openai or anthropic, not %q; Ollama, vLLM and llama.cpp are openai with a base_url", s.Provider)
+		return fmt.Errorf("provider must be openai, openai-responses or anthropic, not %q; Ollama, vLLM and llama.cpp are openai with a base_url", s.Provider)
 	case s.BaseURL != "" && (err != nil || u.Host == "" || u.Scheme != "http" && u.Scheme != "https"):
 		return errors.New("base_url must be an http or https URL, such as http://127.0.0.1:11434/v1")
 	case s.MaxTokens < 0:
 		return errors.New("max_tokens may not be negative")
+	}
+	for _, field := range []string{"model", "messages", "input", "system", "instructions", "tools", "stream", "background"} {
+		if _, given := s.Request[field]; given {
+			return fmt.Errorf("request may not set %q, which the builder decides", field)
+		}
+	}
+	if _, err := json.Marshal(s.Request); err != nil {
+		return fmt.Errorf("request must be JSON: %w", err)
 	}
 	return nil
 }
@@ -67,10 +80,18 @@ func (s Settings) official() bool {
 	return s.BaseURL == "" || bare(s.BaseURL) == bare(s.provider().baseURL)
 }
 
+// azure knows Azure OpenAI by its path, since its hosts are many.
+func (s Settings) azure() bool {
+	u, err := url.Parse(s.BaseURL)
+	return err == nil && (strings.HasSuffix(u.Hostname(), ".azure.com") || strings.HasPrefix(u.Path, "/openai/"))
+}
+
 // Client is safe for concurrent use.
 type Client struct {
 	Settings
 	key string
+	// newLimitName says that the server takes max_completion_tokens in place of max_tokens.
+	newLimitName atomic.Bool
 }
 
 // New makes a client, or names the setting that is missing. It sends nothing.
@@ -82,7 +103,9 @@ func New(s Settings) (*Client, error) {
 	if key == "" && s.KeyEnv() != "" {
 		return nil, fmt.Errorf("the model has no key: the variable %s (builder.api_key_env) is not set in the sidecar's environment", s.KeyEnv())
 	}
-	return &Client{s, key}, nil
+	c := &Client{Settings: s, key: key}
+	c.newLimitName.Store(s.official() || s.azure())
+	return c, nil
 }
 
 // Request is a conversation so far.
@@ -118,7 +141,21 @@ type Reply struct {
 
 	// echo is the reply as the server must be sent it again, with its thinking. It is nil for an empty one.
 	echo json.RawMessage
+	// Claude's thinking is signed together with all that came before it, and is refused once any of that has
+	// changed. prefix is a digest of what did, and unsigned is echo without such thinking, if it has any.
+	prefix   [sha256.Size]byte
+	unsigned json.RawMessage
 }
+
+// after gives the reply as it is to be sent after these messages.
+func (r *Reply) after(messages []any) json.RawMessage {
+	if r.unsigned != nil && r.prefix != digest(messages) {
+		return r.unsigned
+	}
+	return r.echo
+}
+
+func digest(messages []any) [sha256.Size]byte { return sha256.Sum256(marshal(messages)) }
 
 // Call is a tool call, in the model's own words.
 type Call struct{ ID, Name, Arguments string }
@@ -141,10 +178,18 @@ func (t *Turn) Size() int {
 // Complete asks for the next reply, and tries again after failures that may pass. Unless ctx has
 // ended, an error is a *tool.Error.
 func (c *Client) Complete(ctx context.Context, r Request) (*Reply, error) {
-	if c.Provider == "anthropic" {
+	switch c.Provider {
+	case "anthropic":
 		return c.message(ctx, r)
+	case "openai-responses":
+		return c.response(ctx, r)
 	}
-	return c.chatCompletion(ctx, r)
+	reply, err := c.chatCompletion(ctx, r)
+	// OpenAI's reasoning models refuse the old name, also behind a gateway, and many other servers know no other.
+	if err != nil && c.MaxTokens > 0 && strings.Contains(err.Error(), "max_completion_tokens") && !c.newLimitName.Swap(true) {
+		return c.chatCompletion(ctx, r)
+	}
+	return reply, err
 }
 
 // textCalls returns the calls in the text of a reply that has no others, and the text that remains.

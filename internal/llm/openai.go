@@ -1,6 +1,7 @@
 package llm
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -14,10 +15,13 @@ type completion struct {
 	Choices []struct {
 		FinishReason string `json:"finish_reason"`
 		Message      struct {
-			Content   json.RawMessage `json:"content"`
-			Refusal   string          `json:"refusal"`
-			Reasoning string          `json:"reasoning_content"`
-			ToolCalls []struct {
+			Content json.RawMessage `json:"content"`
+			Refusal string          `json:"refusal"`
+			// Servers give a model's reasoning under one of these names, and want it back under the same.
+			ReasoningContent string          `json:"reasoning_content"`
+			Reasoning        json.RawMessage `json:"reasoning"`
+			ReasoningDetails json.RawMessage `json:"reasoning_details"`
+			ToolCalls        []struct {
 				ID       string `json:"id"`
 				Function struct {
 					Name      string          `json:"name"`
@@ -34,13 +38,21 @@ type completion struct {
 	} `json:"usage"`
 }
 
-func (c *Client) chatCompletion(ctx context.Context, r Request) (*Reply, error) {
+func (c *Client) openAIHeader() http.Header {
 	header := http.Header{}
 	if c.key != "" {
 		header.Set("Authorization", "Bearer "+c.key)
 	}
+	if c.key != "" && c.azure() {
+		header.Set("Api-Key", c.key)
+	}
+	return header
+}
+
+func (c *Client) chatCompletion(ctx context.Context, r Request) (*Reply, error) {
 	var answer completion
-	if err := c.post(ctx, r, c.endpoint("/chat/completions"), header, c.chatRequest(r), func(data []byte) error {
+	messages := chatMessages(r)
+	if err := c.post(ctx, r, c.endpoint("/chat/completions"), c.openAIHeader(), c.chatRequest(r, messages), func(data []byte) error {
 		answer = completion{}
 		if err := json.Unmarshal(data, &answer); err != nil || len(answer.Choices) > 0 {
 			return err
@@ -72,11 +84,7 @@ func (c *Client) chatCompletion(ctx context.Context, r Request) (*Reply, error) 
 	}
 	var calls []object
 	for i, call := range reply.Calls {
-		arguments := call.Arguments
-		if !json.Valid([]byte(arguments)) { // Servers that parse the history refuse it otherwise.
-			arguments = string(marshal(object{"malformed_arguments": arguments}))
-		}
-		echo := object{"id": call.ID, "type": "function", "function": object{"name": cmp.Or(call.Name, "unnamed"), "arguments": arguments}}
+		echo := object{"id": call.ID, "type": "function", "function": object{"name": cmp.Or(call.Name, "unnamed"), "arguments": call.wellFormed()}}
 		if i < len(extras) && extras[i] != nil {
 			echo["extra_content"] = extras[i]
 		}
@@ -86,12 +94,28 @@ func (c *Client) chatCompletion(ctx context.Context, r Request) (*Reply, error) 
 	echo := object{"role": "assistant", "content": cmp.Or(reply.Text, "(no reply)")}
 	if calls != nil {
 		echo["content"], echo["tool_calls"] = reply.Text, calls
-		if message.Reasoning != "" {
-			echo["reasoning_content"] = message.Reasoning
+		if message.ReasoningContent != "" {
+			echo["reasoning_content"] = message.ReasoningContent
+		}
+	}
+	if bytes.Contains(message.ReasoningDetails, []byte(`"anthropic-claude`)) { // OpenRouter names the format.
+		reply.prefix, reply.unsigned = digest(messages), marshal(echo)
+	}
+	for name, value := range map[string]json.RawMessage{"reasoning": message.Reasoning, "reasoning_details": message.ReasoningDetails} {
+		if value != nil && string(value) != "null" {
+			echo[name] = value
 		}
 	}
 	reply.echo = marshal(echo)
 	return reply, nil
+}
+
+// wellFormed gives the arguments as JSON, since servers that parse the history refuse anything else.
+func (c Call) wellFormed() string {
+	if json.Valid([]byte(c.Arguments)) {
+		return c.Arguments
+	}
+	return string(marshal(object{"malformed_arguments": c.Arguments}))
 }
 
 // visibleText reads content that is text or a list of parts, without the thinking that local models put first.
@@ -111,10 +135,10 @@ func visibleText(content json.RawMessage) string {
 	return strings.TrimSpace(s)
 }
 
-func (c *Client) chatRequest(r Request) object {
+func chatMessages(r Request) []any {
 	messages := []any{object{"role": "system", "content": r.System}, object{"role": "user", "content": r.Prompt}}
 	for _, turn := range r.Turns {
-		messages = append(messages, turn.echo)
+		messages = append(messages, turn.after(messages))
 		for i, result := range turn.Results {
 			if i == len(turn.Results)-1 && turn.Note != "" { // Some servers take no user message after a tool's.
 				result.Text += "\n\n" + turn.Note
@@ -125,6 +149,10 @@ func (c *Client) chatRequest(r Request) object {
 			messages = append(messages, object{"role": "user", "content": turn.Note})
 		}
 	}
+	return messages
+}
+
+func (c *Client) chatRequest(r Request, messages []any) object {
 	body := object{"model": c.Model, "messages": messages}
 	var tools []object
 	for _, spec := range r.Tools {
@@ -133,8 +161,7 @@ func (c *Client) chatRequest(r Request) object {
 	if tools != nil {
 		body["tools"] = tools
 	}
-	// OpenAI's reasoning models refuse the old name, and many other servers know no other.
-	if c.MaxTokens > 0 && c.official() {
+	if _, given := c.Request["max_completion_tokens"]; c.MaxTokens > 0 && (given || c.newLimitName.Load()) {
 		body["max_completion_tokens"] = c.MaxTokens
 	} else if c.MaxTokens > 0 {
 		body["max_tokens"] = c.MaxTokens

@@ -50,6 +50,8 @@ type Permissions struct {
 	// Read and Write hold resolved paths.
 	Read, Write []string
 	Hosts       egress.Hosts
+	// ReadOnlyHome narrows it instead: the command can leave nothing in the home folder that all commands share.
+	ReadOnlyHome bool
 }
 
 // Process is a command that was started, and the Tier that confines it.

@@ -129,7 +129,11 @@ func (s *Sandbox) hidePatterns() (patterns []string) {
 // rulesFor gives the rules of a command under root. found are those that depend on what is in root now.
 func (s *Sandbox) rulesFor(root string, found rules.List, extra Permissions) rules.List {
 	f := s.fixed()
-	rs := slices.Concat(f.toolchains, rules.List{{Path: root, Effect: rules.Open}, {Path: s.home, Effect: rules.Open}}, s.credentialsNow(root), found, f.settings)
+	home := rules.Rule{Path: s.home, Effect: rules.Open}
+	if extra.ReadOnlyHome {
+		home.Effect = rules.Show
+	}
+	rs := slices.Concat(f.toolchains, rules.List{{Path: root, Effect: rules.Open}, home}, s.credentialsNow(root), found, f.settings)
 	for _, pattern := range s.hidePatterns() {
 		matches, unread := glob(pattern)
 		for _, path := range slices.Concat(matches, unread) {

@@ -164,6 +164,15 @@ func (s *Set) Configured(name string) bool {
 	return ok
 }
 
+// Hosts gives each configured name with the hosts that its secret may be sent to.
+func (s *Set) Hosts() map[string]egress.Hosts {
+	hosts := map[string]egress.Hosts{}
+	for name, n := range s.load().named {
+		hosts[name] = n.Hosts
+	}
+	return hosts
+}
+
 // Resolve returns a secret's value for a request to the URL. The error is fit for a model.
 func (s *Set) Resolve(name string, to *url.URL) (string, error) {
 	all := s.load().named

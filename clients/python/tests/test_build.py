@@ -43,6 +43,20 @@ def test_a_build_is_approved_by_the_callback_and_ends_in_its_result(model, wait)
     assert events[-1].log.phase == pb.BUILD_PHASE_COMPLETE
 
 
+def test_examples_decide_and_the_run_command_works():
+    with Sidecar.start(ALLOW) as sidecar:
+        session = sidecar.session()
+        *_, last = session.build(source_dir=project(), examples=[{"args": [1], "output": {"a": 1}}])
+        assert last.result.error.code == "examples_failed"
+        *_, last = session.build(source_dir="hello", examples=[{"output": "hello", "hidden": True}])
+        assert last.result.examples_passed == 1
+        assert (
+            sidecar.session(builtins=True)
+            .execute("exec_command", {"cmd": last.result.run_command})
+            .text.startswith("hello")
+        )
+
+
 def test_a_build_that_nobody_approves_says_so(sidecar):
     (event,) = sidecar.session(approval_wait=0).build(source_dir=project())
     assert event.result.status == pb.CALL_STATUS_APPROVAL_REQUIRED

@@ -6444,7 +6444,10 @@ type StreamBuildRequest struct {
 	// far and then the rest. Without one, leaving stops it.
 	IdempotencyKey string `protobuf:"bytes,9,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
 	// How long to wait for the operator, each time that the build or a step of it needs approval.
-	ApprovalWait  *durationpb.Duration `protobuf:"bytes,10,opt,name=approval_wait,json=approvalWait,proto3" json:"approval_wait,omitempty"`
+	ApprovalWait *durationpb.Duration `protobuf:"bytes,10,opt,name=approval_wait,json=approvalWait,proto3" json:"approval_wait,omitempty"`
+	// The sidecar runs these on the artifact, and the build succeeds only if all pass. A repair keeps its
+	// build's examples and adds these. A library takes none.
+	Examples      []*BuildExample `protobuf:"bytes,11,rep,name=examples,proto3" json:"examples,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -6564,6 +6567,13 @@ func (x *StreamBuildRequest) GetApprovalWait() *durationpb.Duration {
 	return nil
 }
 
+func (x *StreamBuildRequest) GetExamples() []*BuildExample {
+	if x != nil {
+		return x.Examples
+	}
+	return nil
+}
+
 type isStreamBuildRequest_Input interface {
 	isStreamBuildRequest_Input()
 }
@@ -6594,6 +6604,80 @@ func (*StreamBuildRequest_SourceDir) isStreamBuildRequest_Input() {}
 
 func (*StreamBuildRequest_Repair) isStreamBuildRequest_Input() {}
 
+// What the software must answer to one input.
+type BuildExample struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A program's arguments, or a service's method and path: ["POST", "/sum"].
+	Args []string `protobuf:"bytes,1,rep,name=args,proto3" json:"args,omitempty"`
+	// A WASM tool's arguments as JSON, a program's standard input, or the body of a request.
+	Input string `protobuf:"bytes,2,opt,name=input,proto3" json:"input,omitempty"`
+	// The tool's answer, the program's standard output, or the body of the response. It is compared as JSON
+	// if both sides are JSON, and otherwise as text without the white space around it.
+	Output string `protobuf:"bytes,3,opt,name=output,proto3" json:"output,omitempty"`
+	// The builder's model is never shown it, and hears only that a hidden example failed.
+	Hidden        bool `protobuf:"varint,4,opt,name=hidden,proto3" json:"hidden,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BuildExample) Reset() {
+	*x = BuildExample{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BuildExample) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BuildExample) ProtoMessage() {}
+
+func (x *BuildExample) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BuildExample.ProtoReflect.Descriptor instead.
+func (*BuildExample) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{81}
+}
+
+func (x *BuildExample) GetArgs() []string {
+	if x != nil {
+		return x.Args
+	}
+	return nil
+}
+
+func (x *BuildExample) GetInput() string {
+	if x != nil {
+		return x.Input
+	}
+	return ""
+}
+
+func (x *BuildExample) GetOutput() string {
+	if x != nil {
+		return x.Output
+	}
+	return ""
+}
+
+func (x *BuildExample) GetHidden() bool {
+	if x != nil {
+		return x.Hidden
+	}
+	return false
+}
+
 type StreamBuildResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Counts a build's events from 1, the same for every reader. It is 0 for an escalation that comes
@@ -6612,7 +6696,7 @@ type StreamBuildResponse struct {
 
 func (x *StreamBuildResponse) Reset() {
 	*x = StreamBuildResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6624,7 +6708,7 @@ func (x *StreamBuildResponse) String() string {
 func (*StreamBuildResponse) ProtoMessage() {}
 
 func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6637,7 +6721,7 @@ func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamBuildResponse.ProtoReflect.Descriptor instead.
 func (*StreamBuildResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{81}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *StreamBuildResponse) GetSequence() int64 {
@@ -6729,7 +6813,7 @@ type BuildStarted struct {
 
 func (x *BuildStarted) Reset() {
 	*x = BuildStarted{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6741,7 +6825,7 @@ func (x *BuildStarted) String() string {
 func (*BuildStarted) ProtoMessage() {}
 
 func (x *BuildStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6754,7 +6838,7 @@ func (x *BuildStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildStarted.ProtoReflect.Descriptor instead.
 func (*BuildStarted) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{82}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *BuildStarted) GetBuildId() string {
@@ -6778,7 +6862,7 @@ type BuildLog struct {
 
 func (x *BuildLog) Reset() {
 	*x = BuildLog{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6790,7 +6874,7 @@ func (x *BuildLog) String() string {
 func (*BuildLog) ProtoMessage() {}
 
 func (x *BuildLog) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6803,7 +6887,7 @@ func (x *BuildLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildLog.ProtoReflect.Descriptor instead.
 func (*BuildLog) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{83}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *BuildLog) GetTime() *timestamppb.Timestamp {
@@ -6871,14 +6955,24 @@ type BuildResult struct {
 	// The id of the build_software call, for GetCall.
 	ExecutionId string `protobuf:"bytes,17,opt,name=execution_id,json=executionId,proto3" json:"execution_id,omitempty"`
 	// This is the recorded result of an earlier request with the same key.
-	Replayed      bool `protobuf:"varint,18,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	Replayed bool `protobuf:"varint,18,opt,name=replayed,proto3" json:"replayed,omitempty"`
+	// The closing words of the builder's model. They are its own claim, and untrusted.
+	Summary string `protobuf:"bytes,19,opt,name=summary,proto3" json:"summary,omitempty"`
+	// A shell line that runs a program or service; add its arguments. It works in exec_command for the
+	// principal that built it.
+	RunCommand string `protobuf:"bytes,20,opt,name=run_command,json=runCommand,proto3" json:"run_command,omitempty"`
+	// In the sidecar's last run of them.
+	ExamplesPassed int32 `protobuf:"varint,21,opt,name=examples_passed,json=examplesPassed,proto3" json:"examples_passed,omitempty"`
+	// The checks that passed: "compile", "tests", "tests_need_code", "start", "trial_call", "examples"
+	// (the caller's), "hidden_examples" and "analysis_examples" (written by the model before any code).
+	Checks        []string `protobuf:"bytes,22,rep,name=checks,proto3" json:"checks,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *BuildResult) Reset() {
 	*x = BuildResult{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6890,7 +6984,7 @@ func (x *BuildResult) String() string {
 func (*BuildResult) ProtoMessage() {}
 
 func (x *BuildResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6903,7 +6997,7 @@ func (x *BuildResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildResult.ProtoReflect.Descriptor instead.
 func (*BuildResult) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{84}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *BuildResult) GetStatus() CallStatus {
@@ -7032,6 +7126,34 @@ func (x *BuildResult) GetReplayed() bool {
 	return false
 }
 
+func (x *BuildResult) GetSummary() string {
+	if x != nil {
+		return x.Summary
+	}
+	return ""
+}
+
+func (x *BuildResult) GetRunCommand() string {
+	if x != nil {
+		return x.RunCommand
+	}
+	return ""
+}
+
+func (x *BuildResult) GetExamplesPassed() int32 {
+	if x != nil {
+		return x.ExamplesPassed
+	}
+	return 0
+}
+
+func (x *BuildResult) GetChecks() []string {
+	if x != nil {
+		return x.Checks
+	}
+	return nil
+}
+
 // What the model's server counted.
 type TokenUsage struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
@@ -7043,7 +7165,7 @@ type TokenUsage struct {
 
 func (x *TokenUsage) Reset() {
 	*x = TokenUsage{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7055,7 +7177,7 @@ func (x *TokenUsage) String() string {
 func (*TokenUsage) ProtoMessage() {}
 
 func (x *TokenUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7068,7 +7190,7 @@ func (x *TokenUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenUsage.ProtoReflect.Descriptor instead.
 func (*TokenUsage) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{85}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *TokenUsage) GetInputTokens() int64 {
@@ -7583,7 +7705,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\fcapabilities\x18\b \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x01R\fcapabilities\"T\n" +
 	"\vBuildRepair\x12$\n" +
 	"\bbuild_id\x18\x01 \x01(\tB\t\xbaH\x06r\x04\x10\x01(@R\abuildId\x12\x1f\n" +
-	"\x05error\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05error\"\xda\x04\n" +
+	"\x05error\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05error\"\x9e\x05\n" +
 	"\x12StreamBuildRequest\x12/\n" +
 	"\vdescription\x18\x01 \x01(\tB\v\xbaH\br\x06\x10\x01(\x80\x80\x04H\x00R\vdescription\x12D\n" +
 	"\vrequirement\x18\x02 \x01(\v2 .toolsidecar.v1.BuildRequirementH\x00R\vrequirement\x12+\n" +
@@ -7597,8 +7719,14 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\asession\x18\b \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x121\n" +
 	"\x0fidempotency_key\x18\t \x01(\tB\b\xbaH\x05r\x03(\x80\x04R\x0eidempotencyKey\x12H\n" +
 	"\rapproval_wait\x18\n" +
-	" \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWaitB\x0e\n" +
-	"\x05input\x12\x05\xbaH\x02\b\x01\"\x97\x02\n" +
+	" \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWait\x12B\n" +
+	"\bexamples\x18\v \x03(\v2\x1c.toolsidecar.v1.BuildExampleB\b\xbaH\x05\x92\x01\x02\x102R\bexamplesB\x0e\n" +
+	"\x05input\x12\x05\xbaH\x02\b\x01\"\x88\x01\n" +
+	"\fBuildExample\x12\x1c\n" +
+	"\x04args\x18\x01 \x03(\tB\b\xbaH\x05\x92\x01\x02\x10dR\x04args\x12\x1f\n" +
+	"\x05input\x18\x02 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x05input\x12!\n" +
+	"\x06output\x18\x03 \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x06output\x12\x16\n" +
+	"\x06hidden\x18\x04 \x01(\bR\x06hidden\"\x97\x02\n" +
 	"\x13StreamBuildResponse\x12\x1a\n" +
 	"\bsequence\x18\x01 \x01(\x03R\bsequence\x128\n" +
 	"\astarted\x18\x02 \x01(\v2\x1c.toolsidecar.v1.BuildStartedH\x00R\astarted\x12,\n" +
@@ -7615,7 +7743,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x05phase\x18\x02 \x01(\x0e2\x1a.toolsidecar.v1.BuildPhaseR\x05phase\x12\x18\n" +
 	"\amessage\x18\x03 \x01(\tR\amessage\x12\x18\n" +
 	"\adetails\x18\x04 \x01(\tR\adetails\x12\x16\n" +
-	"\x06output\x18\x05 \x01(\bR\x06output\"\xac\x06\n" +
+	"\x06output\x18\x05 \x01(\bR\x06output\"\xa8\a\n" +
 	"\vBuildResult\x122\n" +
 	"\x06status\x18\x01 \x01(\x0e2\x1a.toolsidecar.v1.CallStatusR\x06status\x12/\n" +
 	"\x05error\x18\x02 \x01(\v2\x19.toolsidecar.v1.ToolErrorR\x05error\x12:\n" +
@@ -7643,7 +7771,12 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"tokenUsage\x12%\n" +
 	"\x0eskipped_checks\x18\x10 \x03(\tR\rskippedChecks\x12!\n" +
 	"\fexecution_id\x18\x11 \x01(\tR\vexecutionId\x12\x1a\n" +
-	"\breplayed\x18\x12 \x01(\bR\breplayed\"T\n" +
+	"\breplayed\x18\x12 \x01(\bR\breplayed\x12\x18\n" +
+	"\asummary\x18\x13 \x01(\tR\asummary\x12\x1f\n" +
+	"\vrun_command\x18\x14 \x01(\tR\n" +
+	"runCommand\x12'\n" +
+	"\x0fexamples_passed\x18\x15 \x01(\x05R\x0eexamplesPassed\x12\x16\n" +
+	"\x06checks\x18\x16 \x03(\tR\x06checks\"T\n" +
 	"\n" +
 	"TokenUsage\x12!\n" +
 	"\finput_tokens\x18\x01 \x01(\x03R\vinputTokens\x12#\n" +
@@ -7790,7 +7923,7 @@ func file_toolsidecar_v1_sidecar_proto_rawDescGZIP() []byte {
 }
 
 var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 12)
-var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 89)
+var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 90)
 var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(CallStatus)(0),                    // 0: toolsidecar.v1.CallStatus
 	(ErrorCategory)(0),                 // 1: toolsidecar.v1.ErrorCategory
@@ -7885,27 +8018,28 @@ var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(*BuildRequirement)(nil),           // 90: toolsidecar.v1.BuildRequirement
 	(*BuildRepair)(nil),                // 91: toolsidecar.v1.BuildRepair
 	(*StreamBuildRequest)(nil),         // 92: toolsidecar.v1.StreamBuildRequest
-	(*StreamBuildResponse)(nil),        // 93: toolsidecar.v1.StreamBuildResponse
-	(*BuildStarted)(nil),               // 94: toolsidecar.v1.BuildStarted
-	(*BuildLog)(nil),                   // 95: toolsidecar.v1.BuildLog
-	(*BuildResult)(nil),                // 96: toolsidecar.v1.BuildResult
-	(*TokenUsage)(nil),                 // 97: toolsidecar.v1.TokenUsage
-	nil,                                // 98: toolsidecar.v1.Session.LabelsEntry
-	nil,                                // 99: toolsidecar.v1.Session.CredentialsEntry
-	nil,                                // 100: toolsidecar.v1.Call.LabelsEntry
-	(*durationpb.Duration)(nil),        // 101: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 102: google.protobuf.Timestamp
+	(*BuildExample)(nil),               // 93: toolsidecar.v1.BuildExample
+	(*StreamBuildResponse)(nil),        // 94: toolsidecar.v1.StreamBuildResponse
+	(*BuildStarted)(nil),               // 95: toolsidecar.v1.BuildStarted
+	(*BuildLog)(nil),                   // 96: toolsidecar.v1.BuildLog
+	(*BuildResult)(nil),                // 97: toolsidecar.v1.BuildResult
+	(*TokenUsage)(nil),                 // 98: toolsidecar.v1.TokenUsage
+	nil,                                // 99: toolsidecar.v1.Session.LabelsEntry
+	nil,                                // 100: toolsidecar.v1.Session.CredentialsEntry
+	nil,                                // 101: toolsidecar.v1.Call.LabelsEntry
+	(*durationpb.Duration)(nil),        // 102: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 103: google.protobuf.Timestamp
 }
 var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
-	98,  // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
+	99,  // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
 	13,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
-	99,  // 2: toolsidecar.v1.Session.credentials:type_name -> toolsidecar.v1.Session.CredentialsEntry
-	101, // 3: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
-	101, // 4: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	100, // 2: toolsidecar.v1.Session.credentials:type_name -> toolsidecar.v1.Session.CredentialsEntry
+	102, // 3: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
+	102, // 4: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
 	12,  // 5: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
 	14,  // 6: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	101, // 7: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
-	101, // 8: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
+	102, // 7: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
+	102, // 8: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
 	17,  // 9: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	0,   // 10: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
 	18,  // 11: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
@@ -7913,9 +8047,9 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	1,   // 13: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
 	20,  // 14: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
 	43,  // 15: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
-	101, // 16: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	102, // 16: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
 	1,   // 17: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	101, // 18: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	102, // 18: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
 	12,  // 19: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
 	17,  // 20: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	27,  // 21: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
@@ -7923,31 +8057,31 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	25,  // 23: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
 	17,  // 24: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
 	38,  // 25: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	102, // 26: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	101, // 27: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
+	103, // 26: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	102, // 27: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
 	33,  // 28: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
-	100, // 29: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
+	101, // 29: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
 	27,  // 30: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
 	12,  // 31: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
 	2,   // 32: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
 	32,  // 33: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
-	101, // 34: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
+	102, // 34: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
 	3,   // 35: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
-	102, // 36: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
+	103, // 36: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
 	3,   // 37: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
 	26,  // 38: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
-	102, // 39: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	101, // 40: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	103, // 39: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	102, // 40: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
 	19,  // 41: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
 	26,  // 42: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
 	0,   // 43: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	102, // 44: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	103, // 44: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
 	26,  // 45: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
 	12,  // 46: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
 	4,   // 47: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	102, // 48: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	102, // 49: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	102, // 50: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	103, // 48: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	103, // 49: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	103, // 50: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
 	6,   // 51: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
 	5,   // 52: toolsidecar.v1.Escalation.end:type_name -> toolsidecar.v1.EscalationEnd
 	43,  // 53: toolsidecar.v1.WithdrawEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
@@ -7960,19 +8094,19 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	53,  // 60: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
 	6,   // 61: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
 	51,  // 62: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	102, // 63: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	102, // 64: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	103, // 63: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	103, // 64: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
 	4,   // 65: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
 	43,  // 66: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
 	43,  // 67: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
 	53,  // 68: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
-	102, // 69: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
+	103, // 69: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
 	65,  // 70: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
 	8,   // 71: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
 	12,  // 72: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
 	14,  // 73: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	101, // 74: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	101, // 75: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	102, // 74: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	102, // 75: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
 	12,  // 76: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
 	65,  // 77: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
 	69,  // 78: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
@@ -7987,7 +8121,7 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	81,  // 87: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
 	82,  // 88: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
 	12,  // 89: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
-	101, // 90: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	102, // 90: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
 	85,  // 91: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
 	85,  // 92: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
 	9,   // 93: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
@@ -7997,80 +8131,81 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	9,   // 97: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
 	10,  // 98: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
 	12,  // 99: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
-	101, // 100: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
-	94,  // 101: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
-	95,  // 102: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
-	43,  // 103: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	96,  // 104: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
-	102, // 105: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
-	11,  // 106: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
-	0,   // 107: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
-	19,  // 108: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
-	43,  // 109: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
-	90,  // 110: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	95,  // 111: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
-	102, // 112: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
-	102, // 113: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
-	97,  // 114: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
-	15,  // 115: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	64,  // 116: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	21,  // 117: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	66,  // 118: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
-	23,  // 119: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	75,  // 120: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
-	39,  // 121: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	41,  // 122: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	71,  // 123: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	73,  // 124: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	28,  // 125: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
-	48,  // 126: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	44,  // 127: toolsidecar.v1.SidecarService.WithdrawEscalation:input_type -> toolsidecar.v1.WithdrawEscalationRequest
-	92,  // 128: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
-	50,  // 129: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	46,  // 130: toolsidecar.v1.SidecarService.LiftDenial:input_type -> toolsidecar.v1.LiftDenialRequest
-	54,  // 131: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	56,  // 132: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	58,  // 133: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	60,  // 134: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	62,  // 135: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
-	34,  // 136: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
-	36,  // 137: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
-	30,  // 138: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
-	83,  // 139: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
-	86,  // 140: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
-	88,  // 141: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
-	16,  // 142: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	68,  // 143: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	22,  // 144: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	67,  // 145: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
-	24,  // 146: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	79,  // 147: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
-	40,  // 148: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	42,  // 149: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	72,  // 150: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	74,  // 151: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	29,  // 152: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
-	49,  // 153: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	45,  // 154: toolsidecar.v1.SidecarService.WithdrawEscalation:output_type -> toolsidecar.v1.WithdrawEscalationResponse
-	93,  // 155: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
-	52,  // 156: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	47,  // 157: toolsidecar.v1.SidecarService.LiftDenial:output_type -> toolsidecar.v1.LiftDenialResponse
-	55,  // 158: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	57,  // 159: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	59,  // 160: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	61,  // 161: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	63,  // 162: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
-	35,  // 163: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
-	37,  // 164: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
-	31,  // 165: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
-	84,  // 166: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
-	87,  // 167: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
-	89,  // 168: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
-	142, // [142:169] is the sub-list for method output_type
-	115, // [115:142] is the sub-list for method input_type
-	115, // [115:115] is the sub-list for extension type_name
-	115, // [115:115] is the sub-list for extension extendee
-	0,   // [0:115] is the sub-list for field type_name
+	102, // 100: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
+	93,  // 101: toolsidecar.v1.StreamBuildRequest.examples:type_name -> toolsidecar.v1.BuildExample
+	95,  // 102: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
+	96,  // 103: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
+	43,  // 104: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	97,  // 105: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
+	103, // 106: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
+	11,  // 107: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
+	0,   // 108: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
+	19,  // 109: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
+	43,  // 110: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
+	90,  // 111: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	96,  // 112: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
+	103, // 113: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
+	103, // 114: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
+	98,  // 115: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
+	15,  // 116: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	64,  // 117: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	21,  // 118: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	66,  // 119: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
+	23,  // 120: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	75,  // 121: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	39,  // 122: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	41,  // 123: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	71,  // 124: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	73,  // 125: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	28,  // 126: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
+	48,  // 127: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	44,  // 128: toolsidecar.v1.SidecarService.WithdrawEscalation:input_type -> toolsidecar.v1.WithdrawEscalationRequest
+	92,  // 129: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
+	50,  // 130: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	46,  // 131: toolsidecar.v1.SidecarService.LiftDenial:input_type -> toolsidecar.v1.LiftDenialRequest
+	54,  // 132: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	56,  // 133: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	58,  // 134: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	60,  // 135: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	62,  // 136: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
+	34,  // 137: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
+	36,  // 138: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
+	30,  // 139: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
+	83,  // 140: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
+	86,  // 141: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
+	88,  // 142: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
+	16,  // 143: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	68,  // 144: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	22,  // 145: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	67,  // 146: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
+	24,  // 147: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	79,  // 148: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	40,  // 149: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	42,  // 150: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	72,  // 151: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	74,  // 152: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	29,  // 153: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
+	49,  // 154: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	45,  // 155: toolsidecar.v1.SidecarService.WithdrawEscalation:output_type -> toolsidecar.v1.WithdrawEscalationResponse
+	94,  // 156: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
+	52,  // 157: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	47,  // 158: toolsidecar.v1.SidecarService.LiftDenial:output_type -> toolsidecar.v1.LiftDenialResponse
+	55,  // 159: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	57,  // 160: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	59,  // 161: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	61,  // 162: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	63,  // 163: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
+	35,  // 164: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
+	37,  // 165: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
+	31,  // 166: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
+	84,  // 167: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
+	87,  // 168: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
+	89,  // 169: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
+	143, // [143:170] is the sub-list for method output_type
+	116, // [116:143] is the sub-list for method input_type
+	116, // [116:116] is the sub-list for extension type_name
+	116, // [116:116] is the sub-list for extension extendee
+	0,   // [0:116] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }
@@ -8098,7 +8233,7 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 		(*StreamBuildRequest_SourceDir)(nil),
 		(*StreamBuildRequest_Repair)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[81].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[82].OneofWrappers = []any{
 		(*StreamBuildResponse_Started)(nil),
 		(*StreamBuildResponse_Log)(nil),
 		(*StreamBuildResponse_Escalation)(nil),
@@ -8110,7 +8245,7 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolsidecar_v1_sidecar_proto_rawDesc), len(file_toolsidecar_v1_sidecar_proto_rawDesc)),
 			NumEnums:      12,
-			NumMessages:   89,
+			NumMessages:   90,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/config"
@@ -73,7 +74,7 @@ func Examine(ctx context.Context, o daemon.Options) []Finding {
 		switch {
 		case f.OK:
 			r.add(OK, "builder: "+f.Subject, cmp.Or(f.Detail, "available"), "")
-		case f.Subject == "model" && c.Builder.Model != config.Defaults().Builder.Model:
+		case f.Subject == "model" && !reflect.DeepEqual(c.Builder.Model, config.Defaults().Builder.Model):
 			r.add(Fault, "builder: "+f.Subject, "cannot be used", f.Detail)
 		default:
 			r.add(Warning, "builder: "+f.Subject, "not available", f.Detail)

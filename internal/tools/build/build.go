@@ -71,6 +71,8 @@ type Options struct {
 	// Tools lists the tools in a session's scope, and Sources where all tools come from.
 	Tools   func(*tool.Session) []*tool.Spec
 	Sources func() []tool.Source
+	// Secrets gives the names of the configured secrets, with the hosts of each.
+	Secrets func() map[string]egress.Hosts
 	// ParseCalls finds the calls in the text of a reply, and returns the text that remains.
 	ParseCalls func(context.Context, *tool.Session, string) ([]envelope.Entry, string)
 	Redact     func(text string, extra ...string) string
@@ -88,6 +90,8 @@ type Builder struct {
 	busy  map[string]bool
 	// watchers are the streams whose builds may be yet to start.
 	watchers map[*watcher]struct{}
+	// finished has each principal's builds that have succeeded, the oldest first. It is nil until it is needed.
+	finished map[string][]string
 }
 
 // New touches no file.

@@ -2,6 +2,7 @@ package build
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"fmt"
 	"strings"
@@ -51,7 +52,7 @@ func (w *lineWriter) flush() {
 	w.take = nil
 }
 
-// A step is a command that the sidecar itself runs in the build's folder.
+// A step is a command that the sidecar itself runs for a build.
 type step struct {
 	*sandbox.Process
 	writer     lineWriter
@@ -62,6 +63,12 @@ type step struct {
 // start runs a line. read, if set, sees each line of its output, and says whether people should too.
 func (j *job) start(ctx context.Context, line string, c sandbox.Command, read func(line string) (show bool)) (*step, error) {
 	j.log("$ "+line, "")
+	return j.launch(ctx, line, c, read, j.show)
+}
+
+// launch is start with the output going to show. The line finds c.Args in "$@", and runs in the build's
+// folder unless c has a Root.
+func (j *job) launch(ctx context.Context, line string, c sandbox.Command, read func(line string) bool, show func(lines string)) (*step, error) {
 	s := new(step)
 	s.writer.take = func(lines string) {
 		var shown strings.Builder
@@ -73,7 +80,7 @@ func (j *job) start(ctx context.Context, line string, c sandbox.Command, read fu
 		if shown.Len() == 0 {
 			return
 		}
-		j.show(shown.String())
+		show(shown.String())
 		lines = j.clean(shown.String())
 		if s.size += len(lines); s.tail == "" {
 			more := text.Head(lines, keptOutput-len(s.head))
@@ -81,7 +88,9 @@ func (j *job) start(ctx context.Context, line string, c sandbox.Command, read fu
 		}
 		s.tail = text.Tail(s.tail+lines, keptOutput)
 	}
-	c.Session, c.Root, c.Dir, c.Args, c.Output = j.call.Session.ID, j.dir, j.dir, []string{"/bin/sh", "-c", line}, &s.writer
+	c.Session, c.Output = j.call.Session.ID, &s.writer
+	c.Root, c.Dir = cmp.Or(c.Root, j.dir), cmp.Or(c.Dir, j.dir)
+	c.Args = append([]string{"/bin/sh", "-c", line, "sh"}, c.Args...)
 	var err error
 	if s.Process, err = j.o.Sandbox.Start(ctx, c); err != nil {
 		return nil, tool.Answerf(tool.SandboxFailure, "start_failed", "the build's command could not be started: %v", err)

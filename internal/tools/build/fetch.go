@@ -64,18 +64,23 @@ func (j *job) fetch(ctx context.Context) error {
 	j.fetched = ""
 	line, err := j.fetchLine(ctx)
 	if err == nil && line != "" {
-		if j.registry == nil {
-			j.registry = j.findRegistry(j.need.Language)
-			j.reporting.Lock()
-			j.passwords = j.registry.passwords
-			j.reporting.Unlock()
-		}
-		err = j.execute(ctx, "fetch_failed", line, sandbox.Command{Env: j.registry.env, Registries: j.registry.hosts}, nil)
+		err = j.download(ctx, line)
 	}
 	if err == nil {
 		j.fetched = j.manifests()
 	}
 	return err
+}
+
+// download runs a line that may reach the language's registry.
+func (j *job) download(ctx context.Context, line string) error {
+	if j.registry == nil {
+		j.registry = j.findRegistry(j.need.Language)
+		j.reporting.Lock()
+		j.passwords = j.registry.passwords
+		j.reporting.Unlock()
+	}
+	return j.execute(ctx, "fetch_failed", line, sandbox.Command{Env: j.registry.env, Registries: j.registry.hosts}, nil)
 }
 
 // fetchIfChanged lets the model compile against what it has just listed. It gives what to tell it.

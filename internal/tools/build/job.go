@@ -1,6 +1,7 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -8,6 +9,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
@@ -60,6 +62,14 @@ type job struct {
 	// fetched and tried are the manifests at the last fetch that worked, and at the last between turns.
 	fetched, tried string
 	registry       *registry
+	// ran has the tests of the last check, which took testTime. toldVanished are the missing ones that the model has heard of.
+	ran          map[string]bool
+	testTime     time.Duration
+	toldVanished string
+	// doubted are the drafted examples that failed the last check.
+	doubted []int
+	// before is the fingerprint of the files that a repair was told are faulty.
+	before string
 
 	// reporting guards the rest, since output comes from other goroutines.
 	reporting   sync.Mutex
@@ -72,8 +82,9 @@ type job struct {
 // open takes the build's id, so that no two runs share its folder.
 func (b *Builder) open(call *tool.Call, p *plan) (*job, error) {
 	if p.record == nil {
-		p.record = &record{ID: newID(), Principal: call.Session.Principal, Scaffolded: p.SourceDir == ""}
+		p.record = &record{ID: newID(), Principal: call.Session.Principal, Words: p.Description, Scaffolded: p.SourceDir == ""}
 	}
+	p.record.Examples = withExamples(p.record.Examples, p.Examples)
 	id := p.record.ID
 	b.mu.Lock()
 	defer b.mu.Unlock()
@@ -131,6 +142,10 @@ func (j *job) work(ctx context.Context) error {
 	}
 	j.log(fmt.Sprintf("%s is a %s in %s.", j.need.Name, j.need.Type, j.need.Language), string(j.need.Description))
 	j.record.Requirement, j.record.Pending, j.recipe = j.need, nil, recipeFor(&j.need)
+	// A grant for this very call means that the operator was shown its arguments.
+	if grant := j.call.Grant; grant != nil && !grant.Reach.Widened() && j.Requirement != nil {
+		j.record.Approved = &registration{j.need.Name, j.need.Capabilities}
+	}
 	if !j.o.RunTests {
 		j.result.SkippedChecks = append(j.result.SkippedChecks, "run_tests")
 	}
@@ -146,19 +161,17 @@ func (j *job) work(ctx context.Context) error {
 	if err := j.saveRecord(j.record); err != nil {
 		return err
 	}
-	if err := j.produce(ctx); err != nil {
-		return err
+	err = j.produce(ctx)
+	if err == nil {
+		err = j.pack(ctx)
 	}
-	j.result.ArtifactPath = j.dir + strings.TrimSuffix("/"+j.artifact, "/.")
-	if j.need.Type == WASMTool && j.o.AutoRegister {
-		if err := j.register(ctx); err != nil {
-			return err
-		}
+	if err == nil {
+		j.finish(j.record)
 	}
-	return j.pack(ctx)
+	return cmp.Or(err, j.saveRecord(j.record))
 }
 
-// produce leaves software in the folder that has passed every check.
+// produce leaves software in the folder that has passed every check, and a WASM tool registered.
 func (j *job) produce(ctx context.Context) error {
 	switch {
 	case j.SourceDir != "":
@@ -172,11 +185,12 @@ func (j *job) produce(ctx context.Context) error {
 		if err := j.scaffold(); err != nil {
 			return err
 		}
-		note := j.fetchIfChanged(ctx)
+		note := j.fetchRequired(ctx)
 		j.enter(implementing, "The model is writing the code.")
 		return j.implement(ctx, "", note)
 	case strings.TrimSpace(j.Repair.Error) != "":
 		j.enter(fixing, "The model is looking into the reported error.")
+		j.before = j.fingerprint()
 		return j.implement(ctx, j.Repair.Error, "")
 	}
 	err := j.verify(ctx)
@@ -233,6 +247,7 @@ func (j *job) conclude(err error) (tool.Output, error) {
 	output := summary{
 		BuildID: r.GetBuildId(), Name: j.need.Name, Success: e == nil, Artifact: r.GetArtifactPath(), Iterations: r.GetIterations(),
 		Error: r.GetError().GetMessage(), Phases: j.phases, Registered: r.GetRegistered(), Warnings: r.GetValidationWarnings(), Skipped: r.GetSkippedChecks(),
+		Summary: r.GetSummary(), RunCommand: r.GetRunCommand(), ExamplesPassed: r.GetExamplesPassed(), Checks: r.GetChecks(),
 	}.output()
 	if e != nil {
 		return output, e

@@ -134,7 +134,7 @@ func TestEveryLanguageBuildsItsTypes(t *testing.T) {
 
 func TestProjectsBuildAsPeopleKeepThem(t *testing.T) {
 	usePytest(t)
-	const scripts, passes = `"scripts": {"test": "node --test"}`, `require("node:test")("passes", () => {})`
+	const scripts, passes = `"scripts": {"test": "node --test"}`, `require("node:test")("passes", () => require("./lib/b.js").double(2))`
 	for name, c := range map[string]struct {
 		program           string
 		project           files
@@ -152,7 +152,7 @@ func TestProjectsBuildAsPeopleKeepThem(t *testing.T) {
 		"main without its extension": {"npm", files{"package.json": `{"main": "lib/b", ` + scripts + `}`, "lib/a.js": nodeDouble, "lib/b.js": nodeDouble, "a.test.js": passes}, "lib/b.js", ""},
 		"exports in place of main": {"npm", files{"package.json": `{"exports": {".": {"require": "./lib/b.js"}}, ` + scripts + `}`,
 			"eslint.config.js": nodeDouble, "lib/a.js": nodeDouble, "lib/b.js": nodeDouble, "a.test.js": passes}, "lib/b.js", ""},
-		"no sign of the main file": {"npm", files{"package.json": `{` + scripts + `}`, "a.js": nodeDouble, "b.js": nodeDouble, "a.test.js": passes}, "a.js", "Nothing marks the main file"},
+		"no sign of the main file": {"npm", files{"package.json": `{` + scripts + `}`, "a.js": nodeDouble, "lib/b.js": nodeDouble, "a.test.js": passes}, "a.js", "Nothing marks the main file"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			st.Program(t, c.program)
@@ -287,7 +287,7 @@ func TestGoModulesAndCratesComeFromTheUsersMirrors(t *testing.T) {
 	t.Setenv("CARGO_HOME", mirror+"/home")
 	m := script(t,
 		writes(files{"lib.go": "package double\nimport \"example.test/twice\"\nvar double = twice.Double\n", "lib_test.go": "package double\n" + goTest}), done,
-		calls(run(`echo 'twice = "1"' >>Cargo.toml; echo '#[test] fn doubles() { assert_eq!(twice::double(2), 4); }' >src/lib.rs`)), done)
+		calls(run(`echo 'twice = "1"' >>Cargo.toml; echo '#[test] fn doubles() { assert_eq!(double(2), 4); } pub use twice::double;' >src/lib.rs`)), done)
 	s := start(t, m, "", "", internet.Option())
 	t.Cleanup(func() { _ = sandbox.RemoveAll(s.Dir.Path("sandbox")) }) // Go leaves its modules read-only.
 	for _, language := range []build.Language{build.Go, build.Rust} {

@@ -30,70 +30,31 @@ func (j *job) ask(ctx context.Context, request llm.Request) (*llm.Reply, error) 
 	return reply, err
 }
 
-// analyze turns the description into a requirement. The model gets one more try after a faulty answer.
-func (j *job) analyze(ctx context.Context) error {
-	request := llm.Request{System: analysisPrompt(), Prompt: j.describe()}
-	for {
-		reply, err := j.ask(ctx, request)
-		if err != nil {
-			return err
-		}
-		need, err := findRequirement(reply.Text, &j.arguments)
-		if err == nil {
-			j.reconcile(need)
-			if err = j.settle(need); err == nil {
-				j.need = *need
-				return nil
-			}
-		}
-		if e, ok := errors.AsType[*tool.Error](err); ok && (e.Code != "invalid_arguments" || request.Turns != nil) {
-			return err
-		}
-		if reply.Cut {
-			err = errors.New("it was cut off at the token limit (builder.max_tokens)")
-		}
-		if request.Turns != nil {
-			return tool.Answerf(tool.ExecutionError, "analysis_failed", "The model's answer is no requirement: %v.\n%s", err, text.Clip(reply.Text, 500))
-		}
-		j.log("The model's answer cannot be used, so it is asked again.", err.Error())
-		request.Turns = []*llm.Turn{{Reply: reply, Results: declined(reply), Note: fmt.Sprintf("That cannot be used: %v. Answer with the JSON object alone.", err)}}
-	}
-}
-
-// reconcile lays the caller's word over the model's, and drops what of the model's then no longer fits.
-func (j *job) reconcile(need *requirement) {
-	j.override(need)
-	need.Description = cmp.Or(need.Description, prose(j.Description))
-	switch {
-	case j.Language == "" && (need.Type == WASMTool || !possible(need.Type, need.Language)):
-		need.Language = "" // Which language suits a tool depends on this machine.
-	case j.Type == "" && !possible(need.Type, need.Language):
-		need.Type = ""
-	}
-}
-
-func declined(reply *llm.Reply) (results []llm.Result) {
-	for range reply.Calls {
-		results = append(results, llm.Result{Text: "There are no tools in this step.", Failed: true})
-	}
-	return results
-}
-
 const (
 	nudge = "You have not called a tool yet, so nothing has been written. Do not plan or explain: call write_file or apply_patch now."
 	cut   = "Your reply was cut off at the token limit, and its unfinished call was not run. Write less at a time: smaller files, or apply_patch."
 )
+
+// A dialogue is what implement knows of the turns so far.
+type dialogue struct {
+	// lastCheck is the last flaw, and lastCall the text of the last call that failed.
+	lastCheck *flaw
+	lastCall  string
+	// unchecked says that the model has called a tool since the last check.
+	acted, nudged, unchecked bool
+}
 
 // implement gives the model turns until the software passes the checks. problem is what a repair is about.
 func (j *job) implement(ctx context.Context, problem, note string) error {
 	request := llm.Request{System: j.systemPrompt(), Tools: j.tools}
 	request.ParseCalls = func(said string) ([]llm.Call, string) { return j.parseCalls(ctx, said) }
 	task := strings.TrimSpace(j.taskPrompt(problem) + "\n\n" + note)
-	lastCheck, lastCall, acted, nudged, dropped := problem, "", false, false, 0
-	for int(j.result.GetIterations()) < j.o.MaxIterations {
+	d, dropped := new(dialogue), 0
+	for j.turnsLeft() > 0 {
 		var n int
 		request.Turns, n = trim(request.Turns, j.o.MaxContextBytes)
-		if request.Prompt, dropped = task, dropped+n; dropped > 0 {
+		request.Prompt, dropped = task, dropped+n
+		if dropped > 0 {
 			request.Prompt += fmt.Sprintf("\n\n[Your first %d turns are left out to save room. The files are as you left them.]", dropped)
 		}
 		j.result.Iterations++
@@ -102,42 +63,90 @@ func (j *job) implement(ctx context.Context, problem, note string) error {
 		if err != nil {
 			return err
 		}
-		if reply.Text != "" {
-			j.log("The model wrote:", reply.Text)
-		}
 		turn := &llm.Turn{Reply: reply}
 		request.Turns = append(request.Turns, turn)
-		switch {
-		case len(reply.Calls) > 0 || reply.Cut:
-			acted = acted || len(reply.Calls) > 0
-			failure, err := j.act(ctx, turn)
-			if err != nil {
-				return err
-			}
-			if turn.Note, lastCall = j.fetchIfChanged(ctx), cmp.Or(failure, lastCall); reply.Cut {
-				j.log("The reply was cut off at the token limit (builder.max_tokens).", "")
-				turn.Note, lastCall = strings.TrimSpace(cut+"\n"+turn.Note), "A reply was cut off at the token limit (builder.max_tokens)."
-			}
-		case !acted && nudged:
-			return tool.Answerf(tool.ExecutionError, "stuck_planning", "The model is stuck in planning mode: it answered twice without calling a tool. Use a model that can call tools.")
-		case !acted:
-			j.log("The model called no tool, so it is told to.", "")
-			turn.Note, nudged = nudge, true
-		default:
-			err := j.verify(ctx)
-			flaw, ok := errors.AsType[*flaw](err)
-			if !ok {
-				return err
-			}
-			lastCheck, j.tried = flaw.message, j.manifests()
-			turn.Note = "The sidecar checked your work, and it is not done.\n" + flaw.message + "\nFix that with the tools."
-			if int(j.result.GetIterations()) < j.o.MaxIterations {
-				j.enter(fixing, "The model is fixing it.")
-			}
+		if done, err := j.answerTurn(ctx, d, turn); done || err != nil {
+			return err
+		}
+		turn.Note = strings.TrimSpace(fmt.Sprintf("%s\n[Turns left: %d.]", turn.Note, j.turnsLeft()))
+	}
+	if d.unchecked {
+		j.log("The model has no turn left, so its work is checked as it stands.", "")
+		if done, err := j.review(ctx, d); done || err != nil {
+			return err
 		}
 	}
-	return tool.Answerf(tool.ResourceExhausted, "max_iterations", "Maximum iterations exceeded (builder.max_iterations is %d). The last error: %s",
-		j.o.MaxIterations, cmp.Or(lastCheck, lastCall, "none; the model was still calling tools. Repair the build to go on."))
+	return j.giveUp(d)
+}
+
+func (j *job) turnsLeft() int { return j.o.MaxIterations - int(j.result.GetIterations()) }
+
+// answerTurn runs a reply's calls, or checks the work if it has none, and notes in the turn what the model is to hear.
+func (j *job) answerTurn(ctx context.Context, d *dialogue, turn *llm.Turn) (done bool, _ error) {
+	if turn.Text != "" {
+		j.log("The model wrote:", turn.Text)
+		j.result.Summary = text.Clip(j.clean(turn.Text), maxDetails)
+		j.hear(turn.Text)
+	}
+	switch {
+	case len(turn.Calls) > 0 || turn.Cut:
+		d.acted, d.unchecked = d.acted || len(turn.Calls) > 0, d.unchecked || len(turn.Calls) > 0
+		failure, err := j.act(ctx, turn)
+		if err != nil {
+			return false, err
+		}
+		turn.Note, d.lastCall = j.fetchIfChanged(ctx), cmp.Or(failure, d.lastCall)
+		if turn.Cut {
+			j.log("The reply was cut off at the token limit (builder.max_tokens).", "")
+			turn.Note, d.lastCall = cut+"\n"+turn.Note, "A reply was cut off at the token limit (builder.max_tokens)."
+		}
+	case !d.acted && !d.nudged && j.doubted == nil && j.turnsLeft() > 0:
+		j.log("The model called no tool, so it is told to.", "")
+		turn.Note, d.nudged = nudge, true
+	case !d.acted && d.nudged && j.before == "" && j.doubted == nil:
+		return false, tool.Answerf(tool.ExecutionError, "stuck_planning", "The model is stuck in planning mode: it answered twice without calling a tool. Use a model that can call tools.")
+	default:
+		if done, err := j.review(ctx, d); done || err != nil {
+			return done, err
+		}
+		turn.Note = "The sidecar checked your work, and it is not done.\n" + d.lastCheck.message + "\nFix that with the tools."
+		if j.turnsLeft() > 0 {
+			j.enter(fixing, "The model is fixing it.")
+		}
+	}
+	return false, nil
+}
+
+// review checks the model's work. A flaw is no error, and is kept in the dialogue.
+func (j *job) review(ctx context.Context, d *dialogue) (done bool, _ error) {
+	if j.before != "" && j.before == j.fingerprint() {
+		return false, flawf("nothing_changed", "The repair changed no file, so the reported error is still there.\nThe model wrote: %s", cmp.Or(j.result.GetSummary(), "nothing"))
+	}
+	err := j.verify(ctx)
+	problem, ok := errors.AsType[*flaw](err)
+	if !ok {
+		return true, err
+	}
+	d.lastCheck, d.unchecked, j.tried = problem, false, j.manifests()
+	return false, nil
+}
+
+func (j *job) giveUp(d *dialogue) error {
+	e := tool.Answerf(tool.ResourceExhausted, "max_iterations", "Maximum iterations exceeded (builder.max_iterations is %d). The last error: ", j.o.MaxIterations)
+	if d.lastCheck == nil {
+		e.Message += cmp.Or(d.lastCall, "none; the model called no tool.")
+		return e
+	}
+	e.Message += d.lastCheck.message
+	switch d.lastCheck.code {
+	case "examples_failed", "vacuous_tests":
+		e.Category, e.Code = tool.ExecutionError, d.lastCheck.code
+	case "untouched_scaffold":
+		if d.lastCall != "" {
+			e.Message += "\nThe last call that failed: " + d.lastCall
+		}
+	}
+	return e
 }
 
 // parseCalls leaves a call that was cut off among the others: the chain refuses it for its arguments.
@@ -172,37 +181,4 @@ func (j *job) act(ctx context.Context, turn *llm.Turn) (failure string, _ error)
 		turn.Results = append(turn.Results, llm.Result{Text: shown, Failed: result.Status != tool.OK})
 	}
 	return failure, nil
-}
-
-func shorten(s string, limit int) string {
-	return text.CutMiddle(s, limit, func(int, int) string { return "\n[The middle is left out. Read or print a smaller part to see it.]\n" })
-}
-
-// trim fits the turns into a number of bytes: it shortens old results first, then drops the oldest
-// turns, and at last shortens the newest turn's results.
-func trim(turns []*llm.Turn, limit int) (_ []*llm.Turn, dropped int) {
-	const brief = 400
-	size := 0
-	for _, t := range turns {
-		size += t.Size()
-	}
-	abridge := func(t *llm.Turn) {
-		for i := 0; i < len(t.Results) && size > limit; i++ {
-			if r := &t.Results[i]; len(r.Text) > 2*brief {
-				size -= len(r.Text)
-				r.Text = shorten(r.Text, brief)
-				size += len(r.Text)
-			}
-		}
-	}
-	for _, t := range turns[:max(len(turns)-1, 0)] {
-		abridge(t)
-	}
-	for ; size > limit && len(turns) > 1; turns, dropped = turns[1:], dropped+1 {
-		size -= turns[0].Size()
-	}
-	if len(turns) == 1 {
-		abridge(turns[0])
-	}
-	return turns, dropped
 }

@@ -10,7 +10,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
@@ -25,101 +24,6 @@ const (
 func canonical(capabilities []byte) (string, error) {
 	c, _, err := wasm.ParseCapabilities(wasm.CapabilitiesName, capabilities)
 	return c.String(), err
-}
-
-// checkModule reads the tool once, so that what is registered is what was checked.
-func (j *job) checkModule(ctx context.Context) (err error) {
-	if j.module = readFile(j.root, j.artifact, wasm.MaxModuleBytes); j.module == nil {
-		return flawf("invalid_wasm", "%s is larger than %d MiB.", j.artifact, wasm.MaxModuleBytes>>20)
-	}
-	declared := readFile(j.root, wasm.CapabilitiesName, maxSourceBytes)
-	if declared == nil {
-		declared = readFile(j.root, j.need.Name+"."+wasm.CapabilitiesName, maxSourceBytes)
-	}
-	if j.capabilities, err = canonical(declared); err != nil {
-		return flawf("invalid_wasm", "%v", err)
-	}
-	if j.need.Capabilities = nil; j.capabilities != noCapabilities {
-		j.need.Capabilities = json.RawMessage(j.capabilities)
-	}
-	if !j.o.ValidateWASM {
-		return nil
-	}
-	loaded, err := j.o.WASM.Load(ctx, j.need.Name, j.module, declared)
-	if err != nil {
-		return cmp.Or(ctx.Err(), flawf("invalid_wasm", "The tool does not load: %v", err))
-	}
-	for _, warning := range loaded.Warnings {
-		j.warn(warning)
-	}
-	var schema any
-	_ = json.Unmarshal(loaded.Schema, &schema) // Load has compiled it.
-	params, _ := json.Marshal(sample(schema, 0))
-	output, err := loaded.Try(ctx, string(params))
-	failure, _ := errors.AsType[*tool.Error](err)
-	switch {
-	case err == nil:
-		j.log(fmt.Sprintf("The tool answered %s.", params), cmp.Or(output.Text, string(output.JSON)))
-	case failure == nil || ctx.Err() != nil:
-		return cmp.Or(ctx.Err(), err)
-	case failure.Code == "invalid_arguments":
-		return flawf("invalid_wasm", `No arguments could be made up for a trial call; give the schema an "examples" list with one whole set. %s was refused: %v`, params, err)
-	case failure.Code != "tool_error" || strings.Contains(failure.Message, "not implemented"):
-		return flawf("invalid_wasm", "The tool failed on a trial call with %s: %v", params, err)
-	default:
-		j.warn(fmt.Sprintf("A trial call with %s, and with no capabilities, was answered with an error: %v", params, err))
-	}
-	return nil
-}
-
-// sample makes up a value for a schema, from its own examples where it has any.
-func sample(schema any, depth int) any {
-	s, _ := schema.(map[string]any)
-	first := func(key string) (any, bool) {
-		if list, ok := s[key].([]any); ok && len(list) > 0 {
-			return list[0], true
-		}
-		return s[key], s[key] != nil
-	}
-	for _, key := range []string{"examples", "enum"} {
-		if value, ok := first(key); ok {
-			return value
-		}
-	}
-	for _, key := range []string{"const", "default"} {
-		if s[key] != nil {
-			return s[key]
-		}
-	}
-	if depth > 10 {
-		return nil
-	}
-	atLeast := func(key string, least float64) float64 {
-		n, _ := s[key].(float64)
-		return max(n, least)
-	}
-	switch kind, _ := first("type"); {
-	case kind == "object" || s["properties"] != nil || depth == 0:
-		properties, _ := s["properties"].(map[string]any)
-		required, _ := s["required"].([]any)
-		value := map[string]any{}
-		for _, name := range required {
-			value[fmt.Sprint(name)] = sample(properties[fmt.Sprint(name)], depth+1)
-		}
-		return value
-	case kind == "array":
-		return slices.Repeat([]any{sample(s["items"], depth+1)}, int(min(atLeast("minItems", 1), 3)))
-	case kind == "integer" || kind == "number":
-		return atLeast("minimum", atLeast("exclusiveMinimum", 0)+1)
-	case kind == "boolean":
-		return false
-	}
-	for _, key := range []string{"anyOf", "oneOf"} {
-		if option, ok := first(key); ok {
-			return sample(option, depth+1)
-		}
-	}
-	return strings.Repeat("a", int(min(atLeast("minLength", 1), 1000)))
 }
 
 // A registration is what the operator approves.
@@ -192,10 +96,6 @@ func (j *job) register(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	// A grant for this very call means that the operator was shown its arguments.
-	if grant := j.call.Grant; grant != nil && !grant.Reach.Widened() && j.Requirement != nil {
-		j.record.Approved = &registration{wanted.Name, j.Requirement.Capabilities}
-	}
 	if replaces == "" && (j.capabilities == noCapabilities || j.record.Approved.equals(wanted)) {
 		err := j.install(ctx, wanted, j.module, j.record.Principal)
 		j.result.Registered = err == nil
@@ -211,10 +111,17 @@ func (j *job) register(ctx context.Context) error {
 	if result.Escalation != nil {
 		j.result.Escalation = wire.Escalation(result.Escalation)
 	}
-	switch result.Status {
-	case tool.OK:
-		return nil
-	case tool.ApprovalRequired:
+	if saved, err := j.readRecord(j.record.ID, j.call); err == nil {
+		j.record = saved // It has the approval.
+	}
+	var told summary
+	_ = json.Unmarshal(result.JSON, &told) // A call that did not run has told nothing.
+	switch {
+	case result.Status == tool.OK:
+		return j.accept(verdict{passed: int(told.ExamplesPassed), checks: told.Checks, warnings: told.Warnings})
+	case result.Error.Code == "invalid_wasm" || result.Error.Code == "examples_failed":
+		return flawf(result.Error.Code, "%s", result.Error.Message)
+	case result.Status == tool.ApprovalRequired:
 		return tool.Answerf(tool.PolicyViolation, codeApproval, "The tool is built and tested, but not registered: it needs the operator's approval. %s\n"+
 			"Once that is given, call %s with %s, or repair the build with no error.", j.record.Pending.reason(), ToolName, request)
 	}
@@ -236,10 +143,40 @@ func (b *Builder) registerPending(ctx context.Context, call *tool.Call, r *recor
 		return tool.Output{}, tool.Answerf(tool.ExecutionError, "register_failed", "the build or the installed tool has changed since approval was asked; repair the build with no error")
 	}
 	approved := r.Pending.registration
+	r.Approved = &approved
+	if err := b.saveRecord(r); err != nil {
+		return tool.Output{}, err
+	}
+	v, err := b.tryApproved(ctx, call, r, module)
+	if err != nil {
+		return tool.Output{}, err
+	}
 	if err := b.install(ctx, &approved, module, r.Principal); err != nil {
 		return tool.Output{}, err
 	}
-	r.Approved, r.Pending = &approved, nil
+	r.Pending = nil
 	_, _ = os.Remove(path), b.saveRecord(r) // At worst the operator is asked again.
-	return summary{BuildID: r.ID, Name: approved.Name, Success: true, Registered: true, Phases: []string{"REGISTERING", "COMPLETE"}}.output(), nil
+	return summary{
+		BuildID: r.ID, Name: approved.Name, Success: true, Registered: true, Phases: []string{"REGISTERING", "COMPLETE"},
+		ExamplesPassed: int32(v.passed), Checks: slices.Compact(slices.Sorted(slices.Values(v.checks))), Warnings: v.warnings,
+	}.output(), nil
+}
+
+// tryApproved repeats the trial with the capabilities that the operator has just approved.
+func (b *Builder) tryApproved(ctx context.Context, call *tool.Call, r *record, module []byte) (verdict, error) {
+	if !b.tries(r) {
+		return verdict{}, nil
+	}
+	loaded, err := b.o.WASM.Load(ctx, r.Approved.Name, module, r.Approved.Capabilities)
+	if err != nil {
+		return verdict{}, tool.Answerf(tool.ExecutionError, "register_failed", "the tool was not registered: %v", err)
+	}
+	v, err := try(ctx, loaded, r, call, func(message, _ string) { call.Progress(tool.Event{Text: message + "\n"}) })
+	v.warnOfUnjudged()
+	if problem, ok := errors.AsType[*flaw](v.flaw); ok {
+		e := tool.Answerf(tool.ExecutionError, problem.code, "The tool's capabilities are approved, but it fails with them, so it is not registered. %v", problem)
+		e.Final = true
+		return v, e
+	}
+	return v, err
 }

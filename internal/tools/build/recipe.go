@@ -1,8 +1,6 @@
 package build
 
 import (
-	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm/guest"
@@ -23,8 +21,6 @@ type recipe struct {
 	// advice tells the model the customs that the checks rely on.
 	advice string
 }
-
-type counts struct{ passed, failed int }
 
 const stubMark = "SCAFFOLD: replace this"
 
@@ -55,8 +51,8 @@ func recipeFor(need *requirement) *recipe {
 		}
 	case Python:
 		r = &recipe{
-			manifests: []string{"requirements.txt"}, extensions: []string{".py"}, count: countPytest, runner: pythonPath + "python3",
-			build: `python3 -m compileall -q -f -x '/\.' .`, test: pythonPath + "python3 -m pytest -p no:cacheprovider --color=no --verbosity=0 --ignore=.deps",
+			manifests: []string{"requirements.txt"}, extensions: []string{".py"}, count: countPytest, runner: "python3",
+			build: `python3 -m compileall -q -f -x '/\.' .`, test: pythonPath + "python3 -m pytest -p no:cacheprovider --color=no --verbosity=0 -rpfE --ignore=.deps",
 			advice: "Put pytest tests in test_*.py. List packages in requirements.txt, one name and version to a line; their wheels are installed in .deps.",
 		}
 	case JavaScript, TypeScript:
@@ -93,80 +89,4 @@ func recipeFor(need *requirement) *recipe {
 	r.files, r.entry, r.build = project.Files(), project.Entry, project.Build
 	r.advice += " The host functions are in " + project.Bindings + "; leave that and the other bindings as they are."
 	return r
-}
-
-func number(s string) int {
-	n, _ := strconv.Atoi(s)
-	return min(n, 1e6)
-}
-
-// goVerdict is that of a whole test, not a subtest. It follows on the line of any output that lacks a newline.
-var goVerdict = regexp.MustCompile(`--- (PASS|FAIL): [^\s/]+ \([\d.]+s\)$`)
-
-func countGo(line string, c *counts) {
-	switch verdict := goVerdict.FindStringSubmatch(line); {
-	case verdict == nil || strings.HasPrefix(line, "    "): // What a test logs is indented.
-	case verdict[1] == "PASS":
-		c.passed++
-	default:
-		c.failed++
-	}
-}
-
-func countScripts(line string, c *counts) {
-	if strings.HasPrefix(line, "PASSED ") && strings.HasSuffix(line, ".sh") {
-		c.passed++
-	} else if strings.HasPrefix(line, "FAILED ") && strings.HasSuffix(line, ".sh") {
-		c.failed++
-	}
-}
-
-// tally adds up a line such as "1 failed, 2 passed".
-func tally(line string, c *counts) {
-	words := strings.Fields(line)
-	for i := 1; i < len(words); i++ {
-		switch strings.TrimRight(words[i], ",;") {
-		case "passed", "passing":
-			c.passed += number(words[i-1])
-		case "failed", "failing", "error", "errors":
-			c.failed += number(words[i-1])
-		}
-	}
-}
-
-func countCargo(line string, c *counts) {
-	if strings.HasPrefix(line, "test result: ") {
-		tally(line, c)
-	}
-}
-
-var pytestSummary = regexp.MustCompile(`^=* ?(\d+ \w+|no tests ran).* in [\d.]+s\b`)
-
-// countPytest keeps the last summary, since a test may print one of its own.
-func countPytest(line string, c *counts) {
-	if pytestSummary.MatchString(line) {
-		*c = counts{}
-		tally(line, c)
-	}
-}
-
-var (
-	nodeTotal = regexp.MustCompile(`^[#ℹ] (pass|fail) (\d+)$`)
-	// node --test counts a file with no test in it as one that passed.
-	nodeEmptyFile = regexp.MustCompile(`^(ok \d+ - |✔ )(/.*|\S+)\.[cm]?[jt]s( \([\d.]+ms\))?$`)
-	// These are the summaries of Jest, Vitest and Mocha.
-	otherTotal = regexp.MustCompile(`^\s*(Tests:?\s+\d|\d+ (passing|failing)\b)`)
-)
-
-func countNode(line string, c *counts) {
-	switch total := nodeTotal.FindStringSubmatch(line); {
-	case total != nil && total[1] == "pass":
-		c.passed += number(total[2])
-	case total != nil:
-		c.failed += number(total[2])
-	case nodeEmptyFile.MatchString(line):
-		c.passed--
-	case otherTotal.MatchString(line):
-		tally(line, c)
-	}
 }

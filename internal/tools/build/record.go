@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -17,6 +18,13 @@ type record struct {
 	ID          string      `json:"id"`
 	Principal   string      `json:"principal"`
 	Requirement requirement `json:"requirement"`
+	// Words is the description as the caller gave it.
+	Words    string        `json:"words,omitempty"`
+	Examples []keptExample `json:"examples,omitempty"`
+	// Tests has every test that a check has run, with whether it passed the last time.
+	Tests map[string]bool `json:"tests,omitempty"`
+	// Finished is when the build last succeeded.
+	Finished time.Time `json:"finished,omitzero"`
 	// Scaffolded is false for a copy of the caller's project.
 	Scaffolded bool `json:"scaffolded"`
 	// Approved is what the operator has seen of this build, and Pending what waits for them.

@@ -134,10 +134,9 @@ func safeName(name string) string {
 	return cmp.Or(strings.TrimRight(text.Head(name, 64), "_-"), "software")
 }
 
-// findRequirement reads the last JSON object in a reply that is a requirement. What the caller has
+// findRequirement reads the last JSON object in a reply that is a requirement, and its examples. What the caller has
 // settled need not be readable in it.
-func findRequirement(reply string, settled *arguments) (*requirement, error) {
-	var found *requirement
+func findRequirement(reply string, settled *arguments) (found *requirement, examples json.RawMessage, _ error) {
 	problem := errors.New("it holds no JSON object with a name and a description")
 	reply = text.Head(reply, 4*maxProse)
 	for at, tries := 0, 0; tries < 200; at, tries = at+1, tries+1 {
@@ -164,12 +163,12 @@ func findRequirement(reply string, settled *arguments) (*requirement, error) {
 			problem = err
 			continue
 		}
-		found = r
+		found, examples = r, fields["examples"]
 	}
 	if found == nil {
-		return nil, problem
+		return nil, nil, problem
 	}
-	return found, nil
+	return found, examples, nil
 }
 
 // balanced gives the text up to the brace that closes its first.

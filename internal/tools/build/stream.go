@@ -64,6 +64,10 @@ func toolArguments(req *pb.StreamBuildRequest) string {
 		Description: req.GetDescription(), SourceDir: req.GetSourceDir(), Name: req.GetName(),
 		Type: Type(word(req.GetSoftwareType(), typePrefix)), Language: Language(word(req.GetLanguage(), languagePrefix)),
 	}
+	for _, e := range req.GetExamples() {
+		args := wire.Each(e.GetArgs(), func(arg string) literal { return literal(arg) })
+		a.Examples = append(a.Examples, example{args, literal(e.GetInput()), literal(e.GetOutput()), e.GetHidden()})
+	}
 	if r := req.GetRepair(); r != nil {
 		a.Repair = &repair{r.GetBuildId(), r.GetError()}
 	}
@@ -178,6 +182,7 @@ func (s *stream) finish(events []*Event, r *tool.Result) error {
 		result.BuildId = events[0].GetStarted().GetBuildId()
 	} else if told := new(summary); json.Unmarshal(r.JSON, told) == nil { // Its events are no longer kept.
 		result.BuildId, result.ArtifactPath, result.Iterations, result.Registered = told.BuildID, told.Artifact, told.Iterations, told.Registered
+		result.Summary, result.RunCommand, result.ExamplesPassed, result.Checks = told.Summary, told.RunCommand, told.ExamplesPassed, told.Checks
 	}
 	result.ExecutionId, result.Replayed = string(r.ExecutionID), r.Replayed
 	s.emit(&Event{Sequence: int64(s.sent + 1), Event: &pb.StreamBuildResponse_Result{Result: result}})

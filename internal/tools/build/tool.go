@@ -43,6 +43,8 @@ func (*Builder) Spec() tool.Spec {
 "input_spec":{"type":"string"},"output_spec":{"type":"string"},"dependencies":{"type":"array","items":{"type":"string"}},
 "capabilities":{"type":"object","description":"What a wasm_tool may do, as in its capabilities file."}},
 "required":["description"],"additionalProperties":false},
+"examples":{"type":"array","maxItems":50,"description":"Checked on the result. input: a tool's JSON, or stdin. args: arguments, or method and path. The builder never sees hidden ones.",
+"items":{"type":"object","properties":{"args":{"type":"array","items":{"type":"string"}},"input":{},"output":{},"hidden":{"type":"boolean"}},"additionalProperties":false}},
 "source_dir":{"type":"string","minLength":1,"maxLength":4096,"description":"A project in the workspace, to build as it is."},
 "repair":{"type":"object","description":"Go on with an earlier build.","properties":{"build_id":{"type":"string"},"error":{"type":"string","maxLength":65536}},
 "required":["build_id"],"additionalProperties":false},
@@ -66,6 +68,7 @@ type arguments struct {
 	Repair      *repair       `json:"repair,omitempty"`
 	Register    *registration `json:"register,omitempty"`
 	BuildID     string        `json:"build_id,omitempty"`
+	Examples    []example     `json:"examples,omitempty"`
 }
 
 type repair struct {
@@ -127,10 +130,13 @@ func (b *Builder) plan(call *tool.Call) (*plan, error) {
 	if err != nil {
 		return nil, err
 	}
-	if p.override(&p.need); p.Description != "" {
-		return p, checkPair(p.Type, p.Language)
+	p.override(&p.need)
+	if p.Description != "" {
+		err = checkPair(p.Type, p.Language)
+	} else {
+		err = b.settle(&p.need)
 	}
-	return p, b.settle(&p.need)
+	return p, cmp.Or(err, checkExamples(p.Examples, p.need.Type))
 }
 
 func (b *Builder) checkRepair(p *plan) error {
@@ -140,6 +146,8 @@ func (b *Builder) checkRepair(p *plan) error {
 		return tool.Answerf(tool.ResourceNotFound, "build_not_found", "the build %s has no files: it ended before it made any, or they were removed. Start a new build", p.record.ID)
 	case cmp.Or(p.Type, was.Type) != was.Type || cmp.Or(p.Language, was.Language) != was.Language:
 		return tool.Invalid("the build %s is a %s in %s, and a repair cannot change that", p.record.ID, was.Type, was.Language)
+	case len(withExamples(p.record.Examples, p.Examples)) > maxExamples:
+		return tool.Invalid("the build %s has %d examples already, and may have %d", p.record.ID, len(p.record.Examples), maxExamples)
 	}
 	return nil
 }
@@ -226,16 +234,20 @@ func (b *Builder) Run(ctx context.Context, call *tool.Call) (tool.Output, error)
 
 // summary is what a model is told of a build.
 type summary struct {
-	BuildID    string   `json:"build_id"`
-	Name       string   `json:"name"`
-	Success    bool     `json:"success"`
-	Artifact   string   `json:"artifact_path"`
-	Iterations int32    `json:"iterations"`
-	Error      string   `json:"error"`
-	Phases     []string `json:"phases"`
-	Registered bool     `json:"registered"`
-	Warnings   []string `json:"validation_warnings,omitempty"`
-	Skipped    []string `json:"skipped_checks,omitempty"`
+	BuildID        string   `json:"build_id"`
+	Name           string   `json:"name"`
+	Success        bool     `json:"success"`
+	Artifact       string   `json:"artifact_path"`
+	Iterations     int32    `json:"iterations"`
+	Error          string   `json:"error"`
+	Phases         []string `json:"phases"`
+	Registered     bool     `json:"registered"`
+	Warnings       []string `json:"validation_warnings,omitempty"`
+	Skipped        []string `json:"skipped_checks,omitempty"`
+	Checks         []string `json:"checks,omitempty"`
+	ExamplesPassed int32    `json:"examples_passed,omitempty"`
+	RunCommand     string   `json:"run_command,omitempty"`
+	Summary        string   `json:"summary,omitempty"`
 }
 
 func (s summary) output() tool.Output {

@@ -1,7 +1,6 @@
 package build
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -9,16 +8,12 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
-	"net"
-	"net/http"
 	"path/filepath"
 	"slices"
-	"strconv"
 	"strings"
-	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm/guest"
 )
 
@@ -36,7 +31,8 @@ func (j *job) verify(ctx context.Context) error {
 func (j *job) check(ctx context.Context) error {
 	// What the model left running could change files under the checks, or answer in the service's place.
 	j.o.Sandbox.CloseRoot(j.dir)
-	j.result.TestsPassed, j.result.TestsFailed, j.result.ValidationWarnings = 0, 0, nil
+	r := j.result
+	r.TestsPassed, r.TestsFailed, r.ExamplesPassed, r.Checks, r.ValidationWarnings, j.doubted = 0, 0, 0, nil, nil, nil
 	j.enter(building, "Building.")
 	if j.untouched() {
 		return flawf("untouched_scaffold", "%s is still the scaffold: it holds %q. Write the implementation in its place.", j.recipe.entry, j.recipe.stub)
@@ -47,23 +43,74 @@ func (j *job) check(ctx context.Context) error {
 	if err := j.compile(ctx); err != nil {
 		return err
 	}
+	j.passed("compile")
 	if j.o.RunTests {
 		if err := j.test(ctx); err != nil {
 			return err
 		}
 	}
 	j.o.Sandbox.CloseRoot(j.dir)
+	if err := j.validate(ctx); err != nil {
+		return err
+	}
+	r.ArtifactPath = filepath.Join(j.dir, j.artifact)
+	if j.need.Type != WASMTool || !j.o.AutoRegister {
+		return nil
+	}
+	err := j.register(ctx)
+	if _, ok := errors.AsType[*flaw](err); ok {
+		r.ArtifactPath = ""
+	}
+	return err
+}
+
+// validate makes the checks that the model cannot edit.
+func (j *job) validate(ctx context.Context) error {
 	j.enter(validating, "Checking the artifact.")
-	if j.artifact = cmp.Or(j.artifact, j.findArtifact()); j.artifact == "" || j.artifact != "." && !isFile(j.root, j.artifact) {
-		return flawf("no_artifact", "The build made no %s. It should come from %s.", j.need.Type, j.recipe.entry)
+	j.artifact = cmp.Or(j.artifact, j.findArtifact())
+	var err error
+	switch {
+	case j.artifact == "" || j.artifact != "." && !isFile(j.root, j.artifact):
+		err = flawf("no_artifact", "The build made no %s. It should come from %s.", j.need.Type, j.recipe.entry)
+	case j.need.Type == WASMTool:
+		err = j.checkModule(ctx)
+	case j.need.Type != Library:
+		err = j.tryProgram(ctx)
 	}
-	switch j.need.Type {
-	case WASMTool:
-		return j.checkModule(ctx)
-	case WebService:
-		return j.checkService(ctx)
+	if err == nil && j.result.GetTestsPassed() > 0 {
+		err = j.checkVacuous(ctx)
 	}
+	if err == nil && j.o.RunTests {
+		err = j.checkVanished()
+	}
+	return err
+}
+
+// passed names checks in the result.
+func (j *job) passed(checks ...string) {
+	for _, check := range checks {
+		if !slices.Contains(j.result.GetChecks(), check) {
+			j.result.Checks = append(j.result.Checks, check)
+		}
+	}
+}
+
+// doubt fails a model's work for a flaw, and only warns of it in the caller's own project.
+func (j *job) doubt(problem error) error {
+	if problem == nil || j.record.Scaffolded {
+		return problem
+	}
+	j.warn(problem.Error())
 	return nil
+}
+
+// fingerprint differs once any of the project's own files does.
+func (j *job) fingerprint() string {
+	var all strings.Builder
+	for _, name := range ownFiles(j.root) {
+		fmt.Fprintln(&all, name, digest(readFile(j.root, name, wasm.MaxModuleBytes)))
+	}
+	return digest([]byte(all.String()))
 }
 
 // written lists the source files that are neither tests nor the scaffold's.
@@ -111,26 +158,6 @@ func (j *job) compile(ctx context.Context) error {
 		}
 		return false
 	})
-}
-
-func (j *job) test(ctx context.Context) error {
-	j.enter(testing, "Running the tests.")
-	var c counts
-	err := j.execute(ctx, "tests_failed", j.recipe.test, sandbox.Command{}, func(line string) bool {
-		j.recipe.count(line, &c)
-		return true
-	})
-	j.result.TestsPassed, j.result.TestsFailed = int32(min(max(c.passed, 0), 1e9)), int32(min(c.failed, 1e9))
-	j.log(fmt.Sprintf("%d passed, %d failed.", j.result.GetTestsPassed(), c.failed), "")
-	problem, _ := errors.AsType[*flaw](err)
-	none := c.passed <= 0 && c.failed == 0
-	switch {
-	case none && j.need.Language != Bash && (err == nil || problem != nil && strings.Contains(problem.message, "no tests ran")):
-		return flawf("no_tests", "`%s` ran no tests, and a project without tests is not accepted. %s", j.recipe.test, j.recipe.advice)
-	case err == nil && c.failed > 0:
-		return flawf("tests_failed", "`%s` exited with 0, but reported %d failed tests.", j.recipe.test, c.failed)
-	}
-	return err
 }
 
 // findArtifact looks where each language's customs put it. A compiled library's is its source folder.
@@ -197,60 +224,4 @@ func exported(exports any) (names []string) {
 		}
 	}
 	return names
-}
-
-// servicePatience is how long a web service has to start and answer.
-const servicePatience = 30 * time.Second
-
-func (j *job) checkService(ctx context.Context) error {
-	// A port that is free on the machine is free in every tier.
-	l, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
-	if err != nil {
-		return err
-	}
-	port := l.Addr().(*net.TCPAddr).Port
-	l.Close()
-	line := strings.TrimSpace(j.recipe.runner + " " + text.ShellWord("./"+j.artifact))
-	service, err := j.start(ctx, line, sandbox.Command{Env: []string{"PORT=" + strconv.Itoa(port)}, Ports: []int{port}}, nil)
-	if err != nil {
-		return err
-	}
-	patience, cancel := context.WithTimeout(ctx, servicePatience)
-	defer cancel()
-	problem := fmt.Sprintf("did not answer GET / on 127.0.0.1 at the port in $PORT within %v", servicePatience)
-	for waiting := true; waiting; {
-		if status := get(patience, service.Process, port); status > 0 && status < http.StatusInternalServerError {
-			service.stop()
-			j.log(fmt.Sprintf("The service answered GET / with %d.", status), "")
-			return nil
-		} else if status > 0 {
-			problem = fmt.Sprintf("answered GET / with %d", status)
-			break
-		}
-		select {
-		case <-service.Gone():
-			problem, waiting = fmt.Sprintf("exited with code %d before it answered on the port in $PORT", service.ExitCode()), false
-		case <-patience.Done():
-			waiting = false
-		case <-time.After(50 * time.Millisecond):
-		}
-	}
-	output := service.stop()
-	return cmp.Or(ctx.Err(), flawf("service_failed", "The service (`%s`) %s.\n%s", line, problem, output))
-}
-
-// get gives the status of an answer to GET /, or zero.
-func get(ctx context.Context, service *sandbox.Process, port int) int {
-	conn := service.Dial(ctx, port)
-	if conn == nil {
-		return 0
-	}
-	defer conn.Close()
-	defer context.AfterFunc(ctx, func() { conn.Close() })()
-	fmt.Fprintf(conn, "GET / HTTP/1.1\r\nHost: 127.0.0.1:%d\r\nConnection: close\r\n\r\n", port)
-	line, _ := bufio.NewReader(conn).ReadSlice('\n')
-	var version string
-	var status int
-	_, _ = fmt.Sscanf(string(line), "HTTP/%s %d", &version, &status)
-	return status
 }

@@ -16,14 +16,15 @@ import (
 )
 
 const (
-	goStub   = `Output{}, errors.New("not implemented")`
-	analysis = "Here is {my} plan:\n```json\n" + `{"name": "../shout it", "description": "Shout.", "software_type": "WasmTool", "language": "python",
+	goStub      = `Output{}, errors.New("not implemented")`
+	shoutSchema = `{"type": "object", "properties": {"input": {"type": "string"}}, "examples": [{"input": "a"}]}`
+	analysis    = "Here is {my} plan:\n```json\n" + `{"name": "../shout it", "description": "Shout.", "software_type": "WasmTool", "language": "python",
 "input_spec": {"input": "string"}, "dependencies": [], "capabilities": {},}` + "\n```\nShall I go on?"
 )
 
 // goTool is the scaffold, with run returning the values.
 func goTool(values string) files {
-	code := strings.NewReplacer(goStub, values, `"errors"`, `"strings"`).Replace(guest.Go.Files()[guest.Go.Entry])
+	code := strings.NewReplacer(goStub, values, `"errors"`, `"strings"`, guest.PlaceholderDescription, "Shouts.", guest.PlaceholderSchema, shoutSchema).Replace(guest.Go.Files()[guest.Go.Entry])
 	return files{
 		guest.Go.Entry: code + "\nvar shout = strings.ToUpper\n",
 		"tool_test.go": "package main\nimport \"testing\"\nfunc TestShout(t *testing.T) { if shout(\"a\") != \"A\" { t.Fail() } }\n",
@@ -61,7 +62,7 @@ func TestDescribedToolIsBuiltRegisteredAndCalled(t *testing.T) {
 		if shell(t, `cd "$1"; cargo fetch -q --offline || echo missing`, dir) != "" {
 			st.Skip(t, "make test-tools has not fetched the scaffold's crates")
 		}
-		code := strings.NewReplacer("_params", "params", `Err("not implemented".into())`, "Ok(Output { result: params.input.to_uppercase() })").Replace(guest.Rust.Files()[guest.Rust.Entry])
+		code := strings.NewReplacer(guest.PlaceholderDescription, "Shouts.", guest.PlaceholderSchema, shoutSchema, "_params", "params", `Err("not implemented".into())`, "Ok(Output { result: params.input.to_uppercase() })").Replace(guest.Rust.Files()[guest.Rust.Entry])
 		code += "#[test]\nfn shouts() { assert_eq!(run(Params { input: \"a\".into() }).unwrap().result, \"A\"); }\n"
 		check(t, described("A tool that shouts."), files{guest.Rust.Entry: code}, build.Rust)
 	})

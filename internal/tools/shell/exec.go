@@ -224,6 +224,7 @@ func (e execCommand) Run(ctx context.Context, call *tool.Call) (tool.Output, err
 	if err != nil {
 		return tool.Output{}, unsent(tool.AsError(err))
 	}
+	plan.Extra.Read = append(plan.Extra.Read, e.built(call, a.Cmd)...)
 	c := newCommand(call, a.TTY)
 	plan.Output, c.pipeline = c.output, plan.Pipeline
 	switch c.Process, err = e.sandbox.Start(ctx, plan); {

@@ -19,6 +19,7 @@ const maxUnread = 256
 // Shell knows the commands that outlived the call that started them.
 type Shell struct {
 	sandbox *sandbox.Sandbox
+	built   Built
 
 	mu       sync.Mutex
 	lastID   int
@@ -41,10 +42,13 @@ type command struct {
 	exitTold bool
 }
 
+// Built lists the folders of software that was built for the call's principal, which its command may read.
+type Built func(call *tool.Call, line string) []string
+
 // New makes the tools' state.
-func New(box *sandbox.Sandbox) *Shell {
+func New(box *sandbox.Sandbox, built Built) *Shell {
 	// Ids start anywhere, so that one from before a restart is unlikely to name another command.
-	return &Shell{sandbox: box, lastID: 1000 + mathrand.IntN(80000), commands: map[int]*command{}}
+	return &Shell{sandbox: box, built: built, lastID: 1000 + mathrand.IntN(80000), commands: map[int]*command{}}
 }
 
 // Tools returns exec_command and write_stdin.

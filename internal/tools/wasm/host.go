@@ -104,8 +104,11 @@ func (in *instance) log(level uint32, message []byte) {
 func (in *instance) readFile(path string) (content string, ok bool) {
 	m := in.tool.manager
 	var err error
-	if in.granted.Workspace.covers(filepath.Clean(path)) {
-		content, err = m.ReadFile(in.call.Root, path, maxFileBytes, in.granted.Workspace.covers)
+	covers := func(relative string) bool {
+		return in.granted.Workspace.covers(relative) && !in.withholds(func(c *Capabilities) bool { return c.Workspace.covers(relative) })
+	}
+	if covers(filepath.Clean(path)) {
+		content, err = m.ReadFile(in.call.Root, path, maxFileBytes, covers)
 	} else {
 		err = fmt.Errorf("the capability workspace does not cover %.200q", path)
 	}
@@ -122,6 +125,8 @@ func (in *instance) invoke(alias, params string) (string, error) {
 	switch in.invocations++; {
 	case !ok:
 		return "", fmt.Errorf("the capability tool_invoke has no alias %.100q; it has %q", alias, slices.Sorted(maps.Keys(aliases)))
+	case in.withholds(func(*Capabilities) bool { return false }): // Any tool may write.
+		return "", errWithheld
 	case in.invocations > maxInvocations:
 		return "", fmt.Errorf("a call may invoke at most %d tools", maxInvocations)
 	case in.depth+1 >= maxDepth:

@@ -63,6 +63,8 @@ func (in *instance) newRequest(ctx context.Context, method string, rawURL, heade
 		return nil, errors.New("the URL must start with http:// or https:// and a host, with no user name")
 	case !slices.Contains(methods, method) || !in.granted.allowsRequest(method, u):
 		return nil, fmt.Errorf("the capability http does not cover %.20s %s://%.300s", method, u.Scheme, u.Host+u.Path)
+	case in.withholds(func(c *Capabilities) bool { return !writes(method) && c.allowsRequest(method, u) }):
+		return nil, errWithheld
 	}
 	var headers map[string]string
 	if len(bytes.TrimSpace(headersJSON)) > 0 && json.Unmarshal(headersJSON, &headers) != nil {
@@ -106,6 +108,8 @@ func (in *instance) fill(template string, to *url.URL, escape func(string) strin
 	filled = placeholder.ReplaceAllStringFunc(template, func(braced string) string {
 		name := braced[1 : len(braced)-1]
 		switch granted := in.granted.allowsSecret(name); {
+		case granted && secrets.Configured(name) && in.withholds(func(c *Capabilities) bool { return c.allowsSecret(name) }):
+			err = cmp.Or(err, errWithheld)
 		case granted && secrets.Configured(name):
 			value, refusal := secrets.Resolve(name, to)
 			err = cmp.Or(err, refusal)

@@ -31,9 +31,12 @@ const (
 type instance struct {
 	tool *Tool
 	ctx  context.Context
-	// call is nil, and granted empty, when the tool is only described or tried.
+	// call is nil, and granted empty, when the tool is only described.
 	call    *tool.Call
 	granted Capabilities
+	// approved is set in a trial, and withheld once that has refused something.
+	approved *Capabilities
+	withheld bool
 	// secrets are the operator's and those of the call's session.
 	secrets *secret.Set
 

@@ -167,11 +167,11 @@ func TestTrialRegistersNothingAndHasNoCapability(t *testing.T) {
 	s := start(t)
 	loaded, err := s.WASM.Load(t.Context(), "trial", rustProbe(t), []byte(everything))
 	st.Must(t, err)
-	output, err := loaded.Try(t.Context(), op("echo", "hi"))
+	output, err := loaded.Try(t.Context(), &tool.Call{}, wasm.Capabilities{}, op("echo", "hi"))
 	st.Must(t, err)
 	st.Equal(t, "output", string(output.JSON), `"hi"`)
 	for params, code := range map[string]string{op("invoke", "count"): "tool_error", "{}": "invalid_arguments", op("panic", ""): "wasm_trap"} {
-		_, err := loaded.Try(t.Context(), params)
+		_, err := loaded.Try(t.Context(), &tool.Call{}, wasm.Capabilities{}, params)
 		st.Equal(t, params, tool.AsError(err).Code, code)
 	}
 	st.Equal(t, "runs", s.Runs("counter"), 0)

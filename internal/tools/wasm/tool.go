@@ -66,19 +66,6 @@ func (t *Tool) Run(ctx context.Context, call *tool.Call) (tool.Output, error) {
 	return t.execute(&instance{tool: t, ctx: ctx, call: call, granted: t.Capabilities, secrets: t.manager.Secrets.With(call.Session.Credentials)}, string(call.Arguments), string(about))
 }
 
-// Try calls the tool with none of its capabilities, and so with no effect and no need of the gate.
-// The error is a *tool.Error unless ctx was cancelled. Its code is "tool_error" if the tool itself
-// answered with an error, and "invalid_arguments" if params does not fit the tool's schema.
-func (t *Tool) Try(ctx context.Context, params string) (tool.Output, error) {
-	checked, _, invalid := t.schema.Read(params, true)
-	if invalid != nil {
-		return tool.Output{}, invalid
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	return t.execute(&instance{tool: t, ctx: ctx, secrets: t.manager.Secrets}, string(checked), "{}")
-}
-
 func (t *Tool) execute(in *instance, params, about string) (tool.Output, error) {
 	// A nested call uses the slot of the tool that waits for it, or the two could block each other.
 	if parent, nested := in.ctx.Value(instanceKey{}).(*instance); nested {

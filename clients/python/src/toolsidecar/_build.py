@@ -6,7 +6,7 @@ import contextlib
 import json
 import time
 import uuid
-from collections.abc import AsyncGenerator, Generator, Mapping
+from collections.abc import AsyncGenerator, Generator, Mapping, Sequence
 from typing import Any, TypedDict
 
 import grpc
@@ -33,6 +33,9 @@ class BuildOptions(TypedDict, total=False):
     # Such as "wasm_tool" and "go".
     type: str
     language: str
+    # What the result must answer: the contract's BuildExample, or dicts of its fields. An input or output
+    # that is no str is sent as JSON.
+    examples: Sequence[Mapping[str, Any] | pb.BuildExample]
     idempotency_key: str | None
     approval_wait: float | None
 
@@ -57,6 +60,19 @@ def _requirement(given: Mapping[str, Any] | pb.BuildRequirement) -> pb.BuildRequ
     return pb.BuildRequirement(**fields)
 
 
+def _example(given: Mapping[str, Any] | pb.BuildExample) -> pb.BuildExample:
+    if isinstance(given, pb.BuildExample):
+        return given
+    fields = dict(given)
+    if isinstance(fields.get("args"), str):
+        raise TypeError(f"an example's args is a list, such as {fields['args'].split()!r}")
+    fields["args"] = [str(arg) for arg in fields.get("args", ())]
+    for name in fields.keys() & {"input", "output"}:
+        if not isinstance(fields[name], str):
+            fields[name] = json.dumps(fields[name])
+    return pb.BuildExample(**fields)
+
+
 def _request(description: str | None, options: BuildOptions) -> pb.StreamBuildRequest:
     if unknown := options.keys() - BuildOptions.__optional_keys__:
         raise TypeError(
@@ -70,6 +86,7 @@ def _request(description: str | None, options: BuildOptions) -> pb.StreamBuildRe
         software_type=_enum(pb.SoftwareType, "SOFTWARE_TYPE_", options.get("type")),
         language=_enum(pb.Language, "LANGUAGE_", options.get("language")),
         idempotency_key=options.get("idempotency_key") or uuid.uuid4().hex,
+        examples=[_example(example) for example in options.get("examples", ())],
     )
     if description is not None:
         request.description = description

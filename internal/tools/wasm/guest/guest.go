@@ -76,3 +76,9 @@ func (p Project) Files() map[string]string {
 	})
 	return files
 }
+
+// The description and the schema that both projects start with.
+const (
+	PlaceholderDescription = "Say what this tool does."
+	PlaceholderSchema      = `{"type": "object", "properties": {"input": {"type": "string"}}, "additionalProperties": false}`
+)

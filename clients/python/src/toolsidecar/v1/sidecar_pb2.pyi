@@ -2737,6 +2737,7 @@ class StreamBuildRequest(google.protobuf.message.Message):
     SESSION_FIELD_NUMBER: builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: builtins.int
     APPROVAL_WAIT_FIELD_NUMBER: builtins.int
+    EXAMPLES_FIELD_NUMBER: builtins.int
     description: builtins.str
     """What to build, in words."""
     source_dir: builtins.str
@@ -2759,6 +2760,12 @@ class StreamBuildRequest(google.protobuf.message.Message):
     def approval_wait(self) -> google.protobuf.duration_pb2.Duration:
         """How long to wait for the operator, each time that the build or a step of it needs approval."""
 
+    @property
+    def examples(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___BuildExample]:
+        """The sidecar runs these on the artifact, and the build succeeds only if all pass. A repair keeps its
+        build's examples and adds these. A library takes none.
+        """
+
     def __init__(
         self,
         *,
@@ -2772,12 +2779,47 @@ class StreamBuildRequest(google.protobuf.message.Message):
         session: global___Session | None = ...,
         idempotency_key: builtins.str = ...,
         approval_wait: google.protobuf.duration_pb2.Duration | None = ...,
+        examples: collections.abc.Iterable[global___BuildExample] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "description", b"description", "input", b"input", "repair", b"repair", "requirement", b"requirement", "session", b"session", "source_dir", b"source_dir"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "description", b"description", "idempotency_key", b"idempotency_key", "input", b"input", "language", b"language", "name", b"name", "repair", b"repair", "requirement", b"requirement", "session", b"session", "software_type", b"software_type", "source_dir", b"source_dir"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "description", b"description", "examples", b"examples", "idempotency_key", b"idempotency_key", "input", b"input", "language", b"language", "name", b"name", "repair", b"repair", "requirement", b"requirement", "session", b"session", "software_type", b"software_type", "source_dir", b"source_dir"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["input", b"input"]) -> typing.Literal["description", "requirement", "source_dir", "repair"] | None: ...
 
 global___StreamBuildRequest = StreamBuildRequest
+
+@typing.final
+class BuildExample(google.protobuf.message.Message):
+    """What the software must answer to one input."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ARGS_FIELD_NUMBER: builtins.int
+    INPUT_FIELD_NUMBER: builtins.int
+    OUTPUT_FIELD_NUMBER: builtins.int
+    HIDDEN_FIELD_NUMBER: builtins.int
+    input: builtins.str
+    """A WASM tool's arguments as JSON, a program's standard input, or the body of a request."""
+    output: builtins.str
+    """The tool's answer, the program's standard output, or the body of the response. It is compared as JSON
+    if both sides are JSON, and otherwise as text without the white space around it.
+    """
+    hidden: builtins.bool
+    """The builder's model is never shown it, and hears only that a hidden example failed."""
+    @property
+    def args(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """A program's arguments, or a service's method and path: ["POST", "/sum"]."""
+
+    def __init__(
+        self,
+        *,
+        args: collections.abc.Iterable[builtins.str] | None = ...,
+        input: builtins.str = ...,
+        output: builtins.str = ...,
+        hidden: builtins.bool = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["args", b"args", "hidden", b"hidden", "input", b"input", "output", b"output"]) -> None: ...
+
+global___BuildExample = BuildExample
 
 @typing.final
 class StreamBuildResponse(google.protobuf.message.Message):
@@ -2886,6 +2928,10 @@ class BuildResult(google.protobuf.message.Message):
     SKIPPED_CHECKS_FIELD_NUMBER: builtins.int
     EXECUTION_ID_FIELD_NUMBER: builtins.int
     REPLAYED_FIELD_NUMBER: builtins.int
+    SUMMARY_FIELD_NUMBER: builtins.int
+    RUN_COMMAND_FIELD_NUMBER: builtins.int
+    EXAMPLES_PASSED_FIELD_NUMBER: builtins.int
+    CHECKS_FIELD_NUMBER: builtins.int
     status: global___CallStatus.ValueType
     """APPROVAL_REQUIRED with a build_id means that the tool is built, and waits to be registered."""
     build_id: builtins.str
@@ -2903,6 +2949,14 @@ class BuildResult(google.protobuf.message.Message):
     """The id of the build_software call, for GetCall."""
     replayed: builtins.bool
     """This is the recorded result of an earlier request with the same key."""
+    summary: builtins.str
+    """The closing words of the builder's model. They are its own claim, and untrusted."""
+    run_command: builtins.str
+    """A shell line that runs a program or service; add its arguments. It works in exec_command for the
+    principal that built it.
+    """
+    examples_passed: builtins.int
+    """In the sidecar's last run of them."""
     @property
     def error(self) -> global___ToolError:
         """Set unless the status is OK."""
@@ -2927,6 +2981,12 @@ class BuildResult(google.protobuf.message.Message):
     def skipped_checks(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The settings that switched a check off: "run_tests", "validate_wasm"."""
 
+    @property
+    def checks(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The checks that passed: "compile", "tests", "tests_need_code", "start", "trial_call", "examples"
+        (the caller's), "hidden_examples" and "analysis_examples" (written by the model before any code).
+        """
+
     def __init__(
         self,
         *,
@@ -2948,9 +3008,13 @@ class BuildResult(google.protobuf.message.Message):
         skipped_checks: collections.abc.Iterable[builtins.str] | None = ...,
         execution_id: builtins.str = ...,
         replayed: builtins.bool = ...,
+        summary: builtins.str = ...,
+        run_command: builtins.str = ...,
+        examples_passed: builtins.int = ...,
+        checks: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["end_time", b"end_time", "error", b"error", "escalation", b"escalation", "requirement", b"requirement", "start_time", b"start_time", "token_usage", b"token_usage"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["artifact_path", b"artifact_path", "build_id", b"build_id", "end_time", b"end_time", "error", b"error", "escalation", b"escalation", "execution_id", b"execution_id", "iterations", b"iterations", "logs", b"logs", "registered", b"registered", "replayed", b"replayed", "requirement", b"requirement", "skipped_checks", b"skipped_checks", "start_time", b"start_time", "status", b"status", "tests_failed", b"tests_failed", "tests_passed", b"tests_passed", "token_usage", b"token_usage", "validation_warnings", b"validation_warnings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["artifact_path", b"artifact_path", "build_id", b"build_id", "checks", b"checks", "end_time", b"end_time", "error", b"error", "escalation", b"escalation", "examples_passed", b"examples_passed", "execution_id", b"execution_id", "iterations", b"iterations", "logs", b"logs", "registered", b"registered", "replayed", b"replayed", "requirement", b"requirement", "run_command", b"run_command", "skipped_checks", b"skipped_checks", "start_time", b"start_time", "status", b"status", "summary", b"summary", "tests_failed", b"tests_failed", "tests_passed", b"tests_passed", "token_usage", b"token_usage", "validation_warnings", b"validation_warnings"]) -> None: ...
 
 global___BuildResult = BuildResult
 

@@ -1,0 +1,149 @@
+package build
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/text"
+)
+
+func (j *job) test(ctx context.Context) error {
+	j.enter(testing, "Running the tests.")
+	var c counts
+	began := time.Now()
+	err := j.execute(ctx, "tests_failed", j.recipe.test, sandbox.Command{}, func(line string) bool {
+		j.recipe.count(line, &c)
+		return true
+	})
+	j.testTime = time.Since(began)
+	j.result.TestsPassed, j.result.TestsFailed = int32(min(max(c.passed, 0), 1e9)), int32(min(c.failed, 1e9))
+	j.log(fmt.Sprintf("%d passed, %d failed.", j.result.GetTestsPassed(), c.failed), "")
+	j.ran = c.tests()
+	j.record.noteTests(j.ran)
+	problem, _ := errors.AsType[*flaw](err)
+	none := c.passed <= 0 && c.failed == 0
+	switch {
+	case none && j.need.Language != Bash && (err == nil || problem != nil && strings.Contains(problem.message, "no tests ran")):
+		return flawf("no_tests", "`%s` ran no tests, and a project without tests is not accepted. %s", j.recipe.test, j.recipe.advice)
+	case err == nil && c.failed > 0:
+		return flawf("tests_failed", "`%s` exited with 0, but reported %d failed tests.", j.recipe.test, c.failed)
+	case err == nil && !none:
+		j.passed("tests")
+	}
+	return err
+}
+
+// noteTests remembers how each test last ended.
+func (r *record) noteTests(ran map[string]bool) {
+	if r.Tests == nil {
+		r.Tests = map[string]bool{}
+	}
+	for name, passed := range ran {
+		if _, seen := r.Tests[name]; seen || len(r.Tests) < maxTestNames {
+			r.Tests[name] = passed
+		}
+	}
+}
+
+// checkVanished looks for tests that an earlier check ran and this one did not. One that was failing must
+// come back, unless the caller's examples speak for the code. Of any other the model is told once.
+func (j *job) checkVanished() error {
+	var gone, failing []string
+	for _, name := range slices.Sorted(maps.Keys(j.record.Tests)) {
+		if _, ran := j.ran[name]; !ran && len(j.ran) < maxTestNames {
+			gone = append(gone, name)
+			if !j.record.Tests[name] {
+				failing = append(failing, name)
+			}
+		}
+	}
+	list := func(names []string) string { return text.Clip(strings.Join(names, ", "), 600) }
+	vouched := slices.Contains(j.result.GetChecks(), "examples") || slices.Contains(j.result.GetChecks(), "hidden_examples")
+	if gone == nil {
+		return nil
+	}
+	j.warn("Tests that an earlier check ran have vanished: " + list(gone) + ".")
+	switch {
+	case failing != nil && !vouched:
+		return flawf("tests_failed", "These tests failed, and have now vanished or are skipped: %s. Bring them back under their names. Mend the code, or the test if that was wrong.", list(failing))
+	case j.toldVanished == list(gone) || j.turnsLeft() == 0:
+		return nil
+	}
+	j.toldVanished = list(gone)
+	return flawf("tests_failed", "Tests that an earlier check ran have vanished or are skipped: %s. Bring them back, or reply why they no longer apply. The caller is told of them.", list(gone))
+}
+
+// checkVacuous runs the tests on a copy of the project from which the code has been taken out.
+func (j *job) checkVacuous(ctx context.Context) error {
+	j.log("Running the tests without the code, where they must fail.", "")
+	s, err := j.openStage()
+	if err != nil {
+		return err
+	}
+	defer s.close()
+	// The copy keeps the files' times, so that no dependency is compiled again.
+	if _, copied := s.succeeds(ctx, "cp -RPp "+text.ShellWord(j.dir+"/.")+" .", s.command(), nil); !copied || s.hollow() != nil {
+		j.warn("The project could not be copied, so nothing shows that its tests need its code.")
+		return ctx.Err()
+	}
+	// A test that waits for ever for the missing code has failed.
+	patience, cancel := context.WithTimeout(ctx, time.Minute+2*j.testTime)
+	defer cancel()
+	var c counts
+	_, ok := s.succeeds(patience, j.recipe.test, sandbox.Command{Root: s.path, Dir: s.path + "/work"}, func(line string) bool {
+		j.recipe.count(line, &c)
+		return false
+	})
+	if ok && c.failed == 0 && c.passed >= int(j.result.GetTestsPassed()) {
+		return j.doubt(flawf("vacuous_tests", "The tests also pass with the code taken out, so they show nothing. Write tests that call the code and check its answers."))
+	}
+	j.passed("tests_need_code")
+	return ctx.Err()
+}
+
+// succeeds runs a line whose output is of no interest to people, and gives that output.
+func (j *job) succeeds(ctx context.Context, line string, c sandbox.Command, read func(string) bool) (output string, ok bool) {
+	p, err := j.launch(ctx, line, c, read, func(string) {})
+	if err != nil {
+		return "", false
+	}
+	select {
+	case <-p.Exited():
+	case <-ctx.Done():
+	}
+	output = p.stop()
+	return output, ctx.Err() == nil && p.ExitCode() == 0
+}
+
+// hollow takes the code out of the copy, and what was compiled from it.
+func (s *stage) hollow() error {
+	names := s.written()
+	if s.recipe.runner == "node" {
+		_ = fs.WalkDir(s.root.FS(), "dist", func(path string, entry fs.DirEntry, err error) error {
+			if err == nil && entry.Type().IsRegular() && slices.Contains(s.recipe.extensions, filepath.Ext(path)) && !isTest(path[len("dist/"):]) {
+				names = append(names, path)
+			}
+			return nil
+		})
+	}
+	var errs []error
+	if s.recipe.runner == "" && s.need.Type != Library {
+		errs = append(errs, s.files.RemoveAll("work/"+s.artifact))
+	}
+	for _, name := range names {
+		shell := ""
+		if name == s.recipe.entry && (s.need.Type == WASMTool || s.need.Language == Rust) {
+			shell = s.recipe.files[name]
+		}
+		errs = append(errs, s.files.WriteFile("work/"+name, []byte(hollowed(s.need.Language, readText(s.root, name), shell)), 0o644))
+	}
+	return errors.Join(errs...)
+}
