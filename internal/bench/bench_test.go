@@ -3,6 +3,7 @@ package bench
 import (
 	"database/sql"
 	"fmt"
+	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
@@ -16,8 +17,8 @@ import (
 
 func BenchmarkReadMedian(b *testing.B) {
 	proxy, _ := startProxy(b)
-	us := medians(b, 20, 300, startEcho(b), calling(startSidecar(b, st.ShortDir(b), "").Client, read), proxy)
-	report(b, map[string]float64{"echo-µs": us[0], "sidecar/echo": us[1] / us[0], "proxy/echo": us[2] / us[0]})
+	us := medians(b, 20, 300, startEcho(b), calling(startSidecar(b, st.ShortDir(b), "").Client, read), proxy, startEntrance(b))
+	report(b, map[string]float64{"echo-µs": us[0], "sidecar/echo": us[1] / us[0], "proxy/echo": us[2] / us[0], "mcp/echo": us[3] / us[0]})
 }
 
 func BenchmarkReadRate(b *testing.B) {
@@ -29,8 +30,48 @@ func BenchmarkReadRate(b *testing.B) {
 func BenchmarkKeyedWrite(b *testing.B) {
 	sqlite := calling(startSidecar(b, st.ShortDir(b), "").Client, keyedWrite)
 	postgres := calling(startSidecar(b, st.ShortDir(b), fmt.Sprintf("store: {url: %q}", st.StartPostgres(b).URL)).Client, keyedWrite)
-	r, us := rates(b, startEcho(b), sqlite, postgres), medians(b, 5, 100, sqlite, postgres)
-	report(b, map[string]float64{"echo/s": r[0], "sqlite/echo": r[1] / r[0], "postgres/echo": r[2] / r[0], "sqlite-µs": us[0], "postgres-µs": us[1]})
+	sorted := calling(startSidecar(b, st.ShortDir(b), "").Client, sortedWrite)
+	r, us := rates(b, startEcho(b), sqlite, postgres, sorted), medians(b, 5, 100, sqlite, postgres)
+	report(b, map[string]float64{
+		"echo/s": r[0], "sqlite/echo": r[1] / r[0], "postgres/echo": r[2] / r[0], "sorted/echo": r[3] / r[0], "sqlite-µs": us[0], "postgres-µs": us[1],
+	})
+}
+
+func BenchmarkPython(b *testing.B) {
+	state := st.ShortDir(b)
+	startSidecar(b, state, "")
+	cmd := exec.CommandContext(b.Context(), st.Program(b, "python"), "calls.py", state)
+	cmd.Stderr, cmd.Env = os.Stderr, append(os.Environ(), "PYTHONPATH="+filepath.Join(st.Root(), "clients/python/src"))
+	out, err := cmd.Output()
+	st.Must(b, err)
+	var stub, session, function float64
+	_, err = fmt.Sscan(string(out), &stub, &session, &function)
+	st.Must(b, err)
+	report(b, map[string]float64{"stub-µs": stub, "session/stub": session / stub, "function/stub": function / stub})
+}
+
+func BenchmarkFlow(b *testing.B) {
+	start := func(config string) pb.SidecarServiceClient { return startSidecar(b, st.ShortDir(b), config).Client }
+	off, on, late := start(""), start("flow: {mode: ask}"), start("flow: {mode: ask}")
+	page := strings.Repeat("Write to ann@example.org about the order. ", 25_000)
+	for range 100 {
+		st.Must(b, calling(late, func() *pb.ExecuteToolRequest {
+			return st.Request("mcp__echo__read", fmt.Sprintf(`{"message":"%d %s"}`, serial.Add(1), page))
+		})())
+	}
+	us := medians(b, 20, 200, calling(off, read), calling(on, read), calling(late, read))
+	report(b, map[string]float64{"on/off": us[1] / us[0], "after-100MB/off": us[2] / us[0]})
+}
+
+func BenchmarkQuota(b *testing.B) {
+	start := func() work {
+		return calling(startSidecar(b, st.ShortDir(b), "quotas: [{name: all, max: 1000000000, window: 24h}]").Client, sortedWrite)
+	}
+	empty, full := start(), start()
+	const filling = 10 * time.Second
+	calls := load(b, 32, filling, full) * filling.Seconds()
+	us := medians(b, 10, 50, empty, full)
+	report(b, map[string]float64{"calls-in-window": calls, "full/empty": us[1] / us[0]})
 }
 
 func BenchmarkSandboxedTrue(b *testing.B) {

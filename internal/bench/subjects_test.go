@@ -11,18 +11,16 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"syscall"
 	"testing"
-	"time"
 
 	"google.golang.org/grpc"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/bench/raw"
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -51,6 +49,11 @@ func keyedWrite() *pb.ExecuteToolRequest {
 	return st.Request("mcp__echo__write", message(), st.Key(fmt.Sprintf("%016X", uint64(serial.Add(1))*0x9E3779B97F4A7C15)))
 }
 
+// sortedWrite's keys sort by time, as those that the clients make do.
+func sortedWrite() *pb.ExecuteToolRequest {
+	return st.Request("mcp__echo__write", message(), st.Key(fmt.Sprintf("%016X", serial.Add(1))))
+}
+
 func peer(b *testing.B) string { return st.Build(b, "./internal/bench/peer") }
 
 // background runs a program until the benchmark ends.
@@ -65,7 +68,11 @@ func background(b *testing.B, program string, args ...string) *exec.Cmd {
 func startEcho(b *testing.B) work {
 	socket := filepath.Join(st.ShortDir(b), "echo.sock")
 	background(b, peer(b), socket)
-	return calling(pb.NewSidecarServiceClient(st.Dial(b, "unix://"+socket, "")), read)
+	conn := st.Dial(b, "unix://"+socket, "")
+	return func() error {
+		request := []byte(message())
+		return conn.Invoke(context.Background(), "/Bench/Echo", &request, new([]byte), grpc.WaitForReady(true), grpc.ForceCodec(raw.Codec{}))
+	}
 }
 
 // startSidecar leaves every stage on. Only the rate limit is raised, out of the benchmark's reach.
@@ -82,10 +89,24 @@ func startProxy(b *testing.B) (work, *exec.Cmd) {
 	port := strconv.Itoa(l.Addr().(*net.TCPAddr).Port)
 	l.Close()
 	cmd := background(b, st.Program(b, "mcp-proxy"), "--host", "127.0.0.1", "--port", port, "--server", "stream", "--", peer(b))
+	return overHTTP(b, "http://127.0.0.1:"+port+"/mcp", "", "read"), cmd
+}
+
+// startEntrance reads through the sidecar's own MCP server.
+func startEntrance(b *testing.B) work {
+	state := st.ShortDir(b)
+	s := startSidecar(b, state, "", "--http", "127.0.0.1:0")
+	token, err := os.ReadFile(filepath.Join(state, "agent.token"))
+	st.Must(b, err)
+	return overHTTP(b, regexp.MustCompile(`http://\S+`).FindString(s.Greeting)+"/mcp", strings.TrimSpace(string(token)), "mcp__echo__read")
+}
+
+// overHTTP opens an MCP session, and gives a call of a tool in it.
+func overHTTP(b *testing.B, url, token, name string) work {
 	client, session := &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 64}}, ""
 	post := func(body, want string) (string, error) {
-		request, _ := http.NewRequestWithContext(context.Background(), http.MethodPost, "http://127.0.0.1:"+port+"/mcp", strings.NewReader(body))
-		request.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}}
+		request, _ := http.NewRequestWithContext(context.Background(), http.MethodPost, url, strings.NewReader(body))
+		request.Header = http.Header{"Content-Type": {"application/json"}, "Accept": {"application/json, text/event-stream"}, "Authorization": {"Bearer " + token}}
 		if session != "" {
 			request.Header.Set("Mcp-Session-Id", session)
 		}
@@ -95,98 +116,19 @@ func startProxy(b *testing.B) (work, *exec.Cmd) {
 		}
 		defer response.Body.Close()
 		if answer, _ := io.ReadAll(response.Body); !bytes.Contains(answer, []byte(want)) {
-			return "", fmt.Errorf("mcp-proxy said %s: %s", response.Status, answer)
+			return "", fmt.Errorf("%s said %s: %s", url, response.Status, answer)
 		}
 		return response.Header.Get("Mcp-Session-Id"), nil
 	}
-	st.Eventually(b, "mcp-proxy answers", func() bool {
+	var err error
+	st.Eventually(b, url+" answers", func() bool {
 		session, err = post(`{"jsonrpc":"2.0","id":0,"method":"initialize","params":{"protocolVersion":"2025-06-18","capabilities":{},"clientInfo":{"name":"bench","version":"1"}}}`, "serverInfo")
 		return err == nil
 	})
 	_, err = post(`{"jsonrpc":"2.0","method":"notifications/initialized"}`, "")
 	st.Must(b, err)
 	return func() error {
-		_, err := post(fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":"read","arguments":%s}}`, serial.Add(1), message()), "hello")
+		_, err := post(fmt.Sprintf(`{"jsonrpc":"2.0","id":%d,"method":"tools/call","params":{"name":%q,"arguments":%s}}`, serial.Add(1), name, message()), "hello")
 		return err
-	}, cmd
-}
-
-func median(values []float64) float64 {
-	slices.Sort(values)
-	return values[len(values)/2]
-}
-
-// medians gives each work's median time in microseconds. They take turns, and the first round warms up.
-func medians(b *testing.B, rounds, each int, works ...work) []float64 {
-	times := make([][]float64, len(works))
-	for round := range rounds + 1 {
-		for i, w := range works {
-			for range each {
-				start := time.Now()
-				st.Must(b, w())
-				if round > 0 {
-					times[i] = append(times[i], float64(time.Since(start).Nanoseconds())/1e3)
-				}
-			}
-		}
-	}
-	return eachMedian(times)
-}
-
-func eachMedian(series [][]float64) (out []float64) {
-	for _, values := range series {
-		out = append(out, median(values))
-	}
-	return out
-}
-
-// load does the work from many callers for a time, and gives the rate per second.
-func load(b *testing.B, callers int, d time.Duration, w work) float64 {
-	var (
-		done  atomic.Int64
-		all   sync.WaitGroup
-		start = time.Now()
-	)
-	for range callers {
-		all.Go(func() {
-			for ; time.Since(start) < d; done.Add(1) {
-				if err := w(); err != nil {
-					b.Error(err)
-					return
-				}
-			}
-		})
-	}
-	all.Wait()
-	return float64(done.Load()) / time.Since(start).Seconds()
-}
-
-// rates gives each work's median rate with 32 callers, over seven turns of a second.
-func rates(b *testing.B, works ...work) []float64 {
-	series := make([][]float64, len(works))
-	for range 7 {
-		for i, w := range works {
-			series[i] = append(series[i], load(b, 32, time.Second, w))
-		}
-	}
-	return eachMedian(series)
-}
-
-func residentMB(b *testing.B, pid int) float64 { return memoryMB(b, pid, "VmRSS") }
-
-// memoryMB reads a figure of a process's memory. It needs Linux.
-func memoryMB(b *testing.B, pid int, figure string) float64 {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
-	st.Must(b, err)
-	kB, err := strconv.ParseFloat(string(regexp.MustCompile(figure + `:\s*(\d+)`).FindSubmatch(status)[1]), 64)
-	st.Must(b, err)
-	return kB * 1024 / 1e6
-}
-
-// report shows the figures in place of the time of one iteration.
-func report(b *testing.B, figures map[string]float64) {
-	b.ReportMetric(0, "ns/op")
-	for unit, value := range figures {
-		b.ReportMetric(value, unit)
 	}
 }

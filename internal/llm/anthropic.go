@@ -75,7 +75,7 @@ func (c *Client) message(ctx context.Context, r Request) (*Reply, error) {
 		reply.Calls, reply.Text = c.textCalls(r, reply.Text)
 	}
 	if !called && len(reply.Calls) > 0 {
-		kept = append(thinking, blocksOf(reply)...)
+		kept = slices.Concat(thinking, blocksOf(reply))
 		said = len(kept)
 	}
 	if said > 0 { // A message may neither be empty nor end in thinking.

@@ -1,4 +1,4 @@
-// Command peer is the other end of the benchmarks. With a socket's path it is a bare gRPC echo, and
+// Command peer is the other end of the benchmarks. With a socket's path it is a gRPC echo of raw bytes, and
 // without one an MCP echo server on stdio that does as little as it can.
 package main
 
@@ -14,15 +14,12 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/grpc"
 
-	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/bench/raw"
 )
 
-type echo struct {
-	pb.UnimplementedSidecarServiceServer
-}
-
-func (echo) ExecuteTool(_ context.Context, r *pb.ExecuteToolRequest) (*pb.ExecuteToolResponse, error) {
-	return &pb.ExecuteToolResponse{Result: &pb.ToolResult{Status: pb.CallStatus_CALL_STATUS_OK, Text: r.GetArguments()}}, nil
+func echo(_ any, _ context.Context, receive func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
+	message := new([]byte)
+	return message, receive(message)
 }
 
 func main() {
@@ -34,8 +31,8 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	server := grpc.NewServer()
-	pb.RegisterSidecarServiceServer(server, echo{})
+	server := grpc.NewServer(grpc.ForceServerCodec(raw.Codec{}))
+	server.RegisterService(&grpc.ServiceDesc{ServiceName: "Bench", Methods: []grpc.MethodDesc{{MethodName: "Echo", Handler: echo}}}, nil)
 	log.Fatal(server.Serve(l))
 }
 
