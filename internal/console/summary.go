@@ -24,7 +24,7 @@ func (c *Console) summary(r *request, call *pb.Call) object {
 		"ms": millis(result.GetDuration().AsDuration()), "waitMs": 0.0, "resolution": settled(call),
 		"paths": wire.Each(call.GetPaths(), text.VisibleLine), "wrote": result.GetStatus() == tool.OK && !call.GetReadOnly(),
 		"unconfined": call.GetUnconfined() && (len(call.GetDispatches()) > 0 || result.GetStatus() == tool.Open), "shadowed": len(call.GetShadowDecisions()) > 0,
-		"why": text.VisibleLine(text.Clip(strings.TrimPrefix(result.GetError().GetMessage(), "Safety gateway denied execution: "), 300)),
+		"why": firstLine(strings.TrimPrefix(result.GetError().GetMessage(), "Safety gateway denied execution: ")),
 	}
 	v["status"], v["process"] = statusOf(call)
 	e := result.GetEscalation()
@@ -38,7 +38,7 @@ func (c *Console) summary(r *request, call *pb.Call) object {
 		v["waitMs"], v["ms"] = v["ms"], 0.0
 	}
 	if result.GetStatus() == tool.ApprovalRequired && e != nil {
-		v["escalation"], v["why"], v["waitMs"], v["ms"] = e.GetId(), text.VisibleLine(text.Clip(e.GetReason(), 300)), millis(result.GetDuration().AsDuration()), 0.0
+		v["escalation"], v["why"], v["waitMs"], v["ms"] = e.GetId(), firstLine(e.GetReason()), millis(result.GetDuration().AsDuration()), 0.0
 		if now, err := c.o.Store.Approvals.Escalation(r.Context(), e.GetId(), false); err == nil {
 			v["status"] = laterWords[now.State]
 			if now.State != tool.Pending {
@@ -50,6 +50,11 @@ func (c *Console) summary(r *request, call *pb.Call) object {
 		v["why"] = c.approvalWords(r, call)
 	}
 	return v
+}
+
+func firstLine(s string) string {
+	line, _, _ := strings.Cut(s, "\n")
+	return text.VisibleLine(text.Clip(line, 300))
 }
 
 // laterWords is the status of a call that asked for approval, by what has become of its escalation.

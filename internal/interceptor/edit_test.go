@@ -69,3 +69,12 @@ quotas: [{name: daily, tools: [payment], amount: args.n, max: 100, window: 24h, 
 	st.Equal(t, "grants left: the one whose edit was refused", len(grants.GetGrants()), 1)
 	st.Equal(t, "runs", s.Runs("payment"), 2)
 }
+
+func TestEditToADestinationThatNothingVouchesForAsksAgain(t *testing.T) {
+	s := st.Start(t, st.Config(`{flow: {mode: ask, trusted: ["*@example.com"]}, tools: {payment: {destinations: [to]}}}`))
+	s.Execute("echo", `{"text":"untrusted"}`)
+	const asked = `{"to":"ann@example.com"}`
+	s.Approve(s.Execute("payment", asked), edited(`{"to":"eve@example.org"}`))
+	st.Want(t, s.Execute("payment", asked), tool.ApprovalRequired, `vouches for "eve@example.org"`)
+	st.Equal(t, "runs", s.Runs("payment"), 0)
+}

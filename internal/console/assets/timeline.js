@@ -24,7 +24,7 @@ export function timelinePage(key, before) {
   const list = h("div.timeline");
   const [waitingList, fileList, note] = [h("div"), h("div"), h("p.note")];
   const kind = h("select", { name: "kind", ariaLabel: "Kind of call", onchange: arrange }, Object.keys(kinds).map((name) => h("option", name)));
-  const search = h("input", { name: "search", type: "search", ariaLabel: "Filter by text", placeholder: "Filter by tool, file or text", oninput: arrange });
+  const search = h("input", { name: "search", type: "search", ariaLabel: "Filter by text", placeholder: "Filter by text", oninput: arrange });
   const positions = [];
   let loaded = false;
   let waiting = [];
