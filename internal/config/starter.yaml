@@ -14,6 +14,29 @@ policy:
   rules:
     - {tools: ["mcp__*__drop_*"], decision: deny, reason: Nothing is dropped by an agent.}
 
+# When a write loses its answer, refuse the model's repeats until somebody knows whether it acted.
+# List such calls with: sidecar history --unresolved
+effects: {hold_repeats: true}
+
+# Ask before a write goes to an address that only untrusted text, such as a mail or a web page, has named.
+# With shadow it only records what it would have asked. Remove that once your tools have their destinations.
+flow: {mode: ask, trust_user_text: true, shadow: true}
+
+# For each tool that pays or sends: what makes two calls the same, how to check on one, and where it sends to.
+#tools:
+#  refund:
+#    effect_key: string(args.order)
+#    verify: {tool: find_refund, arguments: '{"order": args.order}', applied: output.found}
+#  mcp__mail__send: {destinations: [to, cc]}
+
+# A limit on a sum, over all sessions.
+#quotas:
+#  - {name: daily refunds, tools: [refund], per: session.principal, amount: args.amount, max: 500, window: 24h, over: ask}
+
+# People who may approve some calls, each with a token of their own.
+#approvers:
+#  support-lead: {token_file: /run/secrets/support-lead, tools: [refund], when: 'args.amount <= 1000'}
+
 # Commands can write only to the workspace, and reach only these hosts.
 sandbox:
   network: {allow: []}

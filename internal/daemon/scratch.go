@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 
+	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/config"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/statedir"
@@ -47,6 +48,9 @@ func (d *Daemon) Sources() []tool.Source {
 	sources, _ := d.catalog.Sources()
 	return sources
 }
+
+// Override gives all that the config says of a tool.
+func (d *Daemon) Override(name string) catalog.Override { return d.catalog.Override(name) }
 
 // Chain is for a scratch sidecar's checks.
 func (d *Daemon) Chain() *interceptor.Chain { return d.chain }

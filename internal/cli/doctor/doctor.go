@@ -65,6 +65,7 @@ func Examine(ctx context.Context, o daemon.Options) []Finding {
 	err := daemon.Scratch(ctx, o, func(d *daemon.Daemon) error {
 		r.sandbox(sandbox.Probe(c.Sandbox.Mode, string(d.Dir)))
 		r.servers(d.Sources())
+		r.guards(c, d)
 		return nil
 	})
 	if err != nil {
