@@ -23,8 +23,13 @@ def test_client_examples_run(code):
     run(sys.executable, "-W", "error", "-c", code)
 
 
+def test_the_example_of_calls_prints_what_its_page_shows():
+    printed = run(sys.executable, "-c", examples("calls.md")[0])
+    assert f"```text\n{printed}```" in (ROOT / "docs" / "calls.md").read_text()
+
+
 def test_readme_example_runs():
-    assert run(sys.executable, "-c", examples("../README.md")[0]) == "Rain in Oslo.\n"
+    assert run(sys.executable, "-c", examples("../README.md")[0]) == "Refunded order 17.\n"
 
 
 @pytest.mark.parametrize("code", examples("frameworks.md"), ids=["agents", "langchain", "pydantic", "loop"])
