@@ -19,9 +19,11 @@ import (
 	"google.golang.org/grpc/credentials"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/health/grpc_health_v1"
+	"google.golang.org/grpc/keepalive"
 	"google.golang.org/grpc/status"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/reconnect"
 	"github.com/toolsidecar/toolsidecar/internal/statedir"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 )
@@ -30,6 +32,9 @@ const maxMessageBytes = 32 << 20
 
 // ErrUnavailable is in the error for a sidecar that does not answer.
 var ErrUnavailable = errors.New("no sidecar answers")
+
+// ErrStoreUnavailable is in the error for a sidecar that answers, but cannot reach its store.
+var ErrStoreUnavailable = errors.New("the sidecar runs, but its store is away")
 
 // Options say which sidecar to use. The zero value finds the one of the current folder.
 type Options struct {
@@ -63,7 +68,7 @@ type Client struct {
 	where string
 }
 
-// Dial returns once a sidecar has answered.
+// Dial returns once a sidecar has answered and has accepted the token.
 func Dial(ctx context.Context, o Options) (*Client, error) {
 	dir, err := o.discover()
 	if err != nil {
@@ -77,6 +82,8 @@ func Dial(ctx context.Context, o Options) (*Client, error) {
 		grpc.WithTransportCredentials(transport),
 		grpc.WithPerRPCCredentials(bearer(o.Token)),
 		grpc.WithNoProxy(),
+		// A link that has died is noticed within 15 seconds. The sidecar allows a ping every 5.
+		grpc.WithKeepaliveParams(keepalive.ClientParameters{Time: 10 * time.Second, Timeout: 5 * time.Second}),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxMessageBytes)),
 		grpc.WithConnectParams(grpc.ConnectParams{
 			Backoff:           backoff.Config{BaseDelay: 50 * time.Millisecond, Multiplier: 2, Jitter: 0.2, MaxDelay: 500 * time.Millisecond},
@@ -90,6 +97,11 @@ func Dial(ctx context.Context, o Options) (*Client, error) {
 	if _, err := grpc_health_v1.NewHealthClient(conn).Check(ctx, &grpc_health_v1.HealthCheckRequest{}); err != nil {
 		conn.Close()
 		return nil, c.explain(err)
+	}
+	// Health needs no token, so ask for something that does.
+	if _, err := c.GetCall(ctx, &pb.GetCallRequest{ExecutionId: "none"}); status.Code(err) == codes.Unauthenticated {
+		conn.Close()
+		return nil, err
 	}
 	c.host, c.where = newHost(c.SidecarServiceClient), where(dir, o.Address)
 	return c, nil
@@ -179,6 +191,9 @@ func (c *Client) explain(err error) error {
 	if status.Code(err) != codes.Unavailable {
 		return err
 	}
+	if reconnect.Reason(err) == reconnect.StoreAway {
+		return fmt.Errorf("%w: %s", ErrStoreUnavailable, status.Convert(err).Message())
+	}
 	return fmt.Errorf("%w on %s; start one with `sidecar serve` (%s)", ErrUnavailable, c.Address(), status.Convert(err).Message())
 }
 
@@ -190,25 +205,10 @@ func (c *Client) persist(ctx context.Context, try func() (again bool, err error)
 
 // persistAfter is persist with another step before each try.
 func (c *Client) persistAfter(ctx context.Context, prepare func(context.Context) error, try func() (again bool, err error)) error {
-	var deadline time.Time
-	for delay := 20 * time.Millisecond; ; delay = min(2*delay, 500*time.Millisecond) {
-		again, err := false, prepare(ctx)
-		if err == nil {
-			sent := time.Now()
-			if again, err = try(); time.Since(sent) > time.Second {
-				deadline = time.Time{} // After a try that lasted, such as a wait for approval, this is a new outage.
-			}
+	return c.explain(reconnect.Loop{Conn: c.conn, Patience: c.patience}.Do(ctx, func() (bool, error) {
+		if err := prepare(ctx); err != nil {
+			return false, err
 		}
-		if deadline.IsZero() {
-			deadline = time.Now().Add(c.patience)
-		}
-		if !again && status.Code(err) != codes.Unavailable || time.Now().After(deadline) {
-			return c.explain(err)
-		}
-		select {
-		case <-time.After(delay):
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
+		return try()
+	}))
 }

@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 	"unicode/utf8"
@@ -18,7 +19,9 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/reconnect"
 	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // SessionOptions describe a session. The contract's Session describes the fields that it has too.
@@ -31,9 +34,11 @@ type SessionOptions struct {
 	HoldRepeats bool
 	// Credentials are the end user's own tokens, by name. The sidecar never stores or shows them.
 	Credentials map[string]string
-	// Tools holds the patterns of the tools in scope. Nil means the client's functions and the MCP
-	// tools. Builtins adds to them: "*" stands for all that the sidecar has.
+	// Tools holds the patterns of the tools in scope. Nil means the client's functions, the MCP tools,
+	// and read_output, which is listed once a result has been truncated. Builtins adds to them: "*" stands for all that the sidecar has.
 	Tools, Builtins, Disabled []string
+	// Deferred holds the patterns of tools that Session.Tools lists only once search_tools has found them.
+	Deferred []string
 	// ApprovalWait is how long a call waits for the operator. Zero means until its context ends, and
 	// a negative one that it returns APPROVAL_REQUIRED at once.
 	ApprovalWait time.Duration
@@ -47,6 +52,10 @@ type Session struct {
 	client *Client
 	o      SessionOptions
 	turn   atomic.Value
+
+	mu sync.Mutex
+	// found holds the tools that results have told the model of, in order.
+	found []string
 }
 
 // Session makes no RPC.
@@ -73,28 +82,13 @@ func (s *Session) message() *pb.Session {
 	patterns := s.o.Tools
 	if patterns == nil {
 		functions, _ := s.client.host.current()
-		patterns = append(slices.Collect(maps.Keys(functions)), "mcp__*")
+		patterns = append(slices.Collect(maps.Keys(functions)), "mcp__*", tool.ReadOutput)
 	}
 	return &pb.Session{
 		Id: s.o.ID, TurnId: turn, Planning: s.o.Planning, Principal: s.o.Principal, Labels: s.o.Labels, ToolHostId: s.client.host.id,
 		AllowedTools: &pb.ToolPatterns{Patterns: slices.Concat(patterns, s.o.Builtins)}, DisabledTools: s.o.Disabled,
-		Credentials: s.o.Credentials, HoldRepeats: s.o.HoldRepeats,
+		Credentials: s.o.Credentials, HoldRepeats: s.o.HoldRepeats, DeferredTools: s.o.Deferred,
 	}
-}
-
-// Tools lists the tools in scope, or those that match a query that is not empty, best first.
-func (s *Session) Tools(ctx context.Context, query string) (tools []*pb.Tool, err error) {
-	request := &pb.ListToolsRequest{Session: s.message(), Query: query}
-	for more := true; more && err == nil; more = request.GetPageToken() != "" {
-		err = s.client.persist(ctx, func() (bool, error) {
-			page, err := s.client.ListTools(ctx, request)
-			if err == nil {
-				tools, request.PageToken = append(tools, page.GetTools()...), page.GetNextPageToken()
-			}
-			return false, err
-		})
-	}
-	return tools, err
 }
 
 // Call is a call as the model wrote it.
@@ -117,7 +111,7 @@ func (s *Session) Execute(ctx context.Context, call Call) (*pb.ToolResult, error
 		return refused, nil
 	}
 	request := &pb.ExecuteToolRequest{
-		Tool: sent.GetTool(), Arguments: sent.GetArguments(), CallId: sent.GetCallId(), IdempotencyKey: cmp.Or(call.IdempotencyKey, rand.Text()),
+		Tool: sent.GetTool(), Arguments: sent.GetArguments(), CallId: sent.GetCallId(), IdempotencyKey: cmp.Or(call.IdempotencyKey, reconnect.NewKey()),
 		Session: s.message(), Timeout: durationpb.New(call.Timeout), Retry: call.Retry, CutOff: call.CutOff,
 	}
 	results, err := s.run(ctx, request.GetIdempotencyKey(), func(wait *durationpb.Duration) ([]*pb.ToolResult, error) {
@@ -138,10 +132,10 @@ const (
 )
 
 // encode puts a call in the contract's form, and refuses it if it cannot be sent in limit bytes.
-func encode(tool, arguments, id string, limit int) (call *pb.BatchCall, refused *pb.ToolResult) {
-	call = &pb.BatchCall{Tool: tool, Arguments: arguments, CallId: text.Head(text.Valid(id), 1<<16)}
+func encode(name, arguments, id string, limit int) (call *pb.BatchCall, refused *pb.ToolResult) {
+	call = &pb.BatchCall{Tool: name, Arguments: arguments, CallId: text.Head(text.Valid(id), 1<<16)}
 	switch {
-	case !utf8.ValidString(tool) || !utf8.ValidString(arguments):
+	case !utf8.ValidString(name) || !utf8.ValidString(arguments):
 		refused = refusal(call, "call_not_encodable", "the call is not valid UTF-8.")
 	case proto.Size(call) > limit:
 		refused = refusal(call, "arguments_too_large", "the call is too large; arguments may have 8 MiB. Split the work into smaller calls.")
@@ -179,7 +173,7 @@ type BatchResult struct {
 // calls. An envelope gives a result for each call in it.
 func (s *Session) ExecuteBatch(ctx context.Context, batch Batch) ([]BatchResult, error) {
 	request := &pb.ExecuteBatchRequest{
-		Concurrency: batch.Concurrency, IdempotencyKey: cmp.Or(batch.IdempotencyKey, rand.Text()),
+		Concurrency: batch.Concurrency, IdempotencyKey: cmp.Or(batch.IdempotencyKey, reconnect.NewKey()),
 		Session: s.message(), Timeout: durationpb.New(batch.Timeout), Retry: batch.Retry,
 	}
 	// unsent holds the refusals that come before each call that is sent, and last those after them all.
@@ -265,6 +259,7 @@ func (s *Session) run(ctx context.Context, key string, send func(wait *durationp
 		// The sidecar ends a wait just before the deadline, so that the result still arrives.
 		deadline, ok := ctx.Deadline()
 		if len(pending) == 0 || wait <= 0 || ok && len(told) > 0 && time.Until(deadline) < 100*time.Millisecond {
+			s.receive(ctx, results)
 			return results, nil
 		}
 		for _, r := range pending {
@@ -287,13 +282,32 @@ func (s *Session) interrupt(ctx context.Context, key string) {
 
 // restarted reports whether a call did not run only because the sidecar or the host's stream went down.
 func (s *Session) restarted(r *pb.ToolResult) bool {
-	if r.GetStatus() != pb.CallStatus_CALL_STATUS_REFUSED && r.GetStatus() != pb.CallStatus_CALL_STATUS_SKIPPED {
-		return false
+	if r.GetError().GetCode() != "tool_host_gone" {
+		return reconnect.Restarted(r)
 	}
 	functions, _ := s.client.host.current()
-	code := r.GetError().GetCode()
-	return code == "tool_host_gone" && functions[r.GetTool()] != nil ||
-		code == "tool_host_unknown" || code == "sidecar_stopping" || code == "sidecar_crashed"
+	return functions[r.GetTool()] != nil && (r.GetStatus() == pb.CallStatus_CALL_STATUS_REFUSED || r.GetStatus() == pb.CallStatus_CALL_STATUS_SKIPPED)
+}
+
+// Check says what Execute would give before any dispatch: OK if the call would run. It runs and spends nothing.
+func (s *Session) Check(ctx context.Context, call Call) (checked *pb.CheckToolResponse, err error) {
+	if _, refused := encode(call.Tool, call.Arguments, call.ID, room); refused != nil {
+		return &pb.CheckToolResponse{Result: refused}, nil
+	}
+	err = s.client.persist(ctx, func() (again bool, err error) {
+		checked, err = s.client.CheckTool(ctx, &pb.CheckToolRequest{Tool: call.Tool, Arguments: call.Arguments, CutOff: call.CutOff, Session: s.message()})
+		return s.restarted(checked.GetResult()), err
+	})
+	return checked, err
+}
+
+// Interrupt ends the call or batch with this idempotency key, or all of the session's if it is empty.
+// Each still gets its result.
+func (s *Session) Interrupt(ctx context.Context, key string) error {
+	return s.client.persist(ctx, func() (bool, error) {
+		_, err := s.client.Interrupt(ctx, &pb.InterruptRequest{SessionId: s.o.ID, IdempotencyKey: key})
+		return false, err
+	})
 }
 
 // RecordContext tells the gate of text that the model is given and that no tool wrote: the user's own

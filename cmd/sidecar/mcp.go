@@ -47,7 +47,7 @@ func mcpCommand() *cobra.Command {
 				return err
 			}
 			scope.Apply(&o.Session)
-			s := mcpserver.New(ctx, mcpserver.Remote(j.client), o)
+			s := mcpserver.New(ctx, mcpserver.Remote{Conn: j.conn, Client: j.client}, o)
 			err := s.ServeStdio()
 			if ctx.Err() != nil {
 				err = nil
@@ -59,6 +59,8 @@ func mcpCommand() *cobra.Command {
 	}
 	j.flags.add(cmd, "warn")
 	cmd.Flags().StringArrayVar(&scope.Tools, "tools", nil, "offer only the tools that match these `patterns`, with commas between them")
+	cmd.Flags().StringArrayVar(&scope.Defer, "defer", nil, "list the tools that match these `patterns` only once search_tools has found them")
+	cmd.Flags().BoolVar(&scope.HoldRepeats, "hold-repeats", true, "refuse a write while the outcome of an earlier one is unknown")
 	cmd.Flags().DurationVar(&o.ApprovalWait, "approval-wait", mcpserver.DefaultApprovalWait, "how long a call waits for the operator's approval")
 	return cmd
 }

@@ -27,6 +27,8 @@ type Entry struct {
 	// Settings holds what the operator has said of the tool, over what the tool declares of the same.
 	Settings Override
 	disabled bool
+	// finder marks search_tools, which is in the scope of every session that defers tools.
+	finder bool
 	// server and own are the parts of a name such as mcp__SERVER__OWN. Any other name is all own.
 	server, own string
 }
@@ -66,6 +68,7 @@ type snapshot struct {
 func New(overrides Overrides) *Catalog {
 	c := &Catalog{sources: map[sourceKey]*source{}, overrides: overrides, created: time.Now()}
 	c.current.Store(&snapshot{stale: make(chan struct{})})
+	_ = c.Register(c.finderSource()) // No name is taken yet.
 	return c
 }
 
@@ -145,8 +148,9 @@ func declare(t tool.Tool, from *tool.Source) *Entry {
 	spec.Definition = hex.EncodeToString(sum[:16])
 	if from.Kind == tool.Builtin {
 		spec.Definition = string(tool.Builtin) // A new release's wording must not cost the operator their grants.
+		spec.Listed = abridge(spec.Schema, spec.Unlisted)
 	}
-	e := &Entry{Tool: t, Spec: spec, Schema: arguments.NewSchema(spec.Schema), disabled: spec.Disabled}
+	e := &Entry{Tool: t, Spec: spec, Schema: arguments.NewSchema(spec.Schema), disabled: spec.Disabled, finder: from.Host == finderShelf}
 	if e.server, e.own = splitName(spec.Name); from.Prefix != "" && strings.HasPrefix(spec.Name, from.Prefix) {
 		e.server, e.own = serverOf(from.Prefix), spec.Name[len(from.Prefix):]
 	}
@@ -158,10 +162,10 @@ func (c *Catalog) publish(changed func(host string) bool) {
 	last := c.current.Load()
 	next := &snapshot{shelves: map[string]*shelf{}, copies: map[tool.Owner][]tool.Source{}, stale: make(chan struct{})}
 	for _, s := range c.sources {
-		if s.Owner == "" {
-			next.sources = append(next.sources, s.Source)
-		} else {
+		if s.Owner != "" {
 			next.copies[s.Owner] = append(next.copies[s.Owner], s.Source)
+		} else if s.Host != finderShelf {
+			next.sources = append(next.sources, s.Source)
 		}
 		name := shelfOf(&s.Source)
 		if !changed(name) {
@@ -240,6 +244,9 @@ func (c *Catalog) List(session *tool.Session) []*Entry {
 }
 
 func (e *Entry) inScope(session *tool.Session) bool {
+	if e.finder {
+		return !e.disabled && !tool.MatchAny(session.Disabled, e.Spec.Name)
+	}
 	return !e.disabled && session.Sees(e.Spec.Name)
 }
 

@@ -15,7 +15,7 @@ import (
 // maxDescriptionBytes is how much of a description is searched.
 const maxDescriptionBytes = 4096
 
-// An index finds the tools of a shelf by the terms that describe them. It compiles no schema.
+// An index finds the tools of a shelf that a wrong name may have meant. It compiles no schema.
 type index struct {
 	docs     []document
 	postings map[term][]posting
@@ -41,8 +41,7 @@ const (
 	inName field = iota
 	inServer
 	inDescription
-	// inParameter holds the words of the parameters' names, and asParameter each name whole.
-	inParameter
+	// asParameter holds the name of each parameter whole.
 	asParameter
 	// asTrigram holds each three bytes of the own name, to find it in spite of a typo.
 	asTrigram
@@ -66,12 +65,10 @@ func newIndex(entries map[string]*Entry) *index {
 				x.postings[term{f, t}] = append(x.postings[term{f, t}], posting{int32(i), weight})
 			}
 		}
-		keys := slices.Collect(maps.Keys(d.parameters))
 		add(inName, 2, d.words)
 		add(inServer, 1, stems(e.server))
 		add(inDescription, 12, stems(text.Head(e.Spec.Description, maxDescriptionBytes)))
-		add(inParameter, 6, stems(strings.Join(keys, " ")))
-		folded := make(map[string]bool, len(keys))
+		folded := make(map[string]bool, len(d.parameters))
 		for key, required := range d.parameters {
 			folded[spelling.Fold(key)] = required
 		}

@@ -13,12 +13,14 @@ type shelf struct {
 	byName    map[string]*Entry
 	spellings func() map[string][]match
 	index     func() *index
+	meanings  func() *meanings
 }
 
 func newShelf() *shelf {
 	s := &shelf{byName: map[string]*Entry{}}
 	s.spellings = sync.OnceValue(func() map[string][]match { return spellings(s.byName) })
 	s.index = sync.OnceValue(func() *index { return newIndex(s.byName) })
+	s.meanings = sync.OnceValue(func() *meanings { return newMeanings(s.byName) })
 	return s
 }
 
@@ -44,6 +46,9 @@ func (s *snapshot) view(session *tool.Session) view {
 	if shared := s.shelves[""]; shared != nil {
 		v.shelves = append(v.shelves, shared)
 	}
+	if len(session.Deferred) > 0 {
+		v.shelves = append(v.shelves, s.shelves[finderShelf])
+	}
 	return v
 }
 
@@ -54,6 +59,9 @@ func (s *snapshot) exact(session *tool.Session, name string) *Entry {
 		if shelf := s.shelves[host]; shelf != nil && shelf.byName[name] != nil {
 			return shelf.byName[name]
 		}
+	}
+	if len(session.Deferred) > 0 {
+		return s.shelves[finderShelf].byName[name]
 	}
 	return nil
 }

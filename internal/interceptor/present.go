@@ -4,11 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/secret"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/output"
 )
 
 // These bounds keep a result under gRPC's default of 4 MiB.
@@ -121,17 +121,15 @@ func (p *pass) bound(r *tool.Result) {
 	var notes string
 	// A model must not be sent to a tool that it will be refused.
 	readable := func(hint string) string {
-		if p.Session.Sees("read_output") {
+		if p.Session.Sees(tool.ReadOutput) {
 			return hint
 		}
 		return ""
 	}
 	if len(r.JSON) > room {
-		if !strings.Contains(full, string(r.JSON)) {
-			whole += "\n" + string(r.JSON)
-		}
+		whole = output.Join(full, r.JSON)
 		notes = fmt.Sprintf("\n[The structured output has %d bytes, too many for a result%s.]", len(r.JSON), readable("; read_output has it"))
-		r.JSON = nil
+		r.JSON, r.JSONLeftOut = nil, true
 	}
 	room -= len(r.JSON)
 	var kept []tool.Part
@@ -155,6 +153,14 @@ func (p *pass) bound(r *tool.Result) {
 	p.whole = text.Fit(whole, maxWholeOutput, func(_, n int) string {
 		return fmt.Sprintf("\n[%d bytes are lost here: at most %d MiB of an output are kept.]\n", n, maxWholeOutput>>20)
 	})
+	if len(full) > limit && len(whole) <= maxWholeOutput {
+		hint := fmt.Sprintf(` Pick from it with read_output {"execution_id": %q, "query": JQ_EXPRESSION}.`, p.ExecutionID)
+		note := fmt.Sprintf("\n[Truncated: this is only the shape of %d bytes of JSON.%s]", len(full), readable(hint))
+		if shape, ok := output.Shape(full, limit-len(note)-len(notes)); ok {
+			r.Text = shape + note + notes
+			return
+		}
+	}
 	r.Text = text.Fit(full, limit-len(notes), func(offset, n int) string {
 		hint := fmt.Sprintf(` Read them with read_output {"execution_id": %q, "offset": %d}.`, p.ExecutionID, offset)
 		return fmt.Sprintf("\n[Truncated: %d of %d bytes are left out here.%s]\n", n, len(full), readable(hint))

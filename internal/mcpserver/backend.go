@@ -3,10 +3,10 @@ package mcpserver
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"time"
 
 	"go.opentelemetry.io/otel/propagation"
+	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
@@ -15,6 +15,7 @@ import (
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	"github.com/toolsidecar/toolsidecar/internal/reconnect"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/wire"
@@ -27,10 +28,10 @@ type Local struct {
 }
 
 // Tools implements Backend.
-func (l Local) Tools(ctx context.Context, session *tool.Session) ([]*pb.Tool, <-chan struct{}, error) {
+func (l Local) Tools(ctx context.Context, session *tool.Session, found []string) ([]*pb.Tool, <-chan struct{}, error) {
 	l.Catalog.Settle(ctx)
 	_, changed := l.Catalog.Sources()
-	return wire.Each(l.Catalog.List(session), func(e *catalog.Entry) *pb.Tool { return wire.Tool(&e.Spec) }), changed, nil
+	return wire.Each(l.Catalog.Shown(session, found), func(e *catalog.Entry) *pb.Tool { return wire.Tool(&e.Spec) }), changed, nil
 }
 
 // Run implements Backend.
@@ -39,9 +40,12 @@ func (l Local) Run(ctx context.Context, request tool.Request, _ bool) (Answer, e
 	return Answer{result, l.Chain.MaxTextBytes()}, result.Fault
 }
 
-// Remote is the Backend of a sidecar that is reached over gRPC, and that may restart. It returns a
-// client of a running sidecar.
-type Remote func(ctx context.Context) (pb.SidecarServiceClient, error)
+// Remote is the Backend of a sidecar that is reached over gRPC, and that may restart.
+type Remote struct {
+	Conn *grpc.ClientConn
+	// Client returns a client on Conn, after starting a sidecar if there is none.
+	Client func(ctx context.Context) (pb.SidecarServiceClient, error)
+}
 
 const (
 	pollInterval = 2 * time.Second
@@ -50,10 +54,10 @@ const (
 )
 
 // Tools implements Backend.
-func (r Remote) Tools(ctx context.Context, session *tool.Session) (tools []*pb.Tool, _ <-chan struct{}, err error) {
+func (r Remote) Tools(ctx context.Context, session *tool.Session, found []string) (tools []*pb.Tool, _ <-chan struct{}, err error) {
 	err = r.persist(ctx, func(ctx context.Context, client pb.SidecarServiceClient) error {
 		tools = nil
-		for request, more := (&pb.ListToolsRequest{Session: message(session)}), true; more; more = request.GetPageToken() != "" {
+		for request, more := (&pb.ListToolsRequest{Session: message(session), FoundTools: found}), true; more; more = request.GetPageToken() != "" {
 			page, err := client.ListTools(ctx, request)
 			if err != nil {
 				return err
@@ -70,7 +74,7 @@ func (r Remote) Tools(ctx context.Context, session *tool.Session) (tools []*pb.T
 // Run implements Backend. The call has a key, so it is sent again if the sidecar restarts.
 func (r Remote) Run(ctx context.Context, request tool.Request, keep bool) (answer Answer, err error) {
 	call := &pb.ExecuteToolRequest{
-		Tool: text.Valid(request.Name), Arguments: text.Valid(request.RawArguments), IdempotencyKey: cmp.Or(request.Key.Name, rand.Text()),
+		Tool: text.Valid(request.Name), Arguments: text.Valid(request.RawArguments), IdempotencyKey: cmp.Or(request.Key.Name, reconnect.NewKey()),
 		Session: message(&request.Session), ApprovalWait: durationpb.New(request.ApprovalWait),
 	}
 	trace := propagation.MapCarrier{}
@@ -83,7 +87,7 @@ func (r Remote) Run(ctx context.Context, request tool.Request, keep bool) (answe
 			_, _ = client.Interrupt(ctx, &pb.InterruptRequest{SessionId: request.Session.ID, IdempotencyKey: call.GetIdempotencyKey()}) // Nobody is left to tell.
 		}
 		answer = Answer{wire.FromResult(response.GetResult()), int(response.GetMaxTextBytes())}
-		if answer.Status == tool.Skipped && answer.Error.Code == "sidecar_stopping" {
+		if reconnect.Restarted(response.GetResult()) {
 			return status.Error(codes.Unavailable, answer.Text)
 		}
 		return err
@@ -93,7 +97,7 @@ func (r Remote) Run(ctx context.Context, request tool.Request, keep bool) (answe
 
 // message writes what an MCP entrance sets of a session.
 func message(s *tool.Session) *pb.Session {
-	m := &pb.Session{Id: s.ID, Labels: s.Labels, HoldRepeats: s.HoldRepeats}
+	m := &pb.Session{Id: s.ID, Labels: s.Labels, HoldRepeats: s.HoldRepeats, DeferredTools: s.Deferred}
 	if len(s.Allowed) > 0 {
 		m.AllowedTools = &pb.ToolPatterns{Patterns: s.Allowed[0]}
 	}
@@ -101,21 +105,11 @@ func message(s *tool.Session) *pb.Session {
 }
 
 func (r Remote) persist(ctx context.Context, rpc func(context.Context, pb.SidecarServiceClient) error) error {
-	var giveUp time.Time
-	for {
-		client, err := r(ctx)
-		if err == nil {
-			if err = rpc(ctx, client); status.Code(err) != codes.Unavailable {
-				return err
-			}
+	return reconnect.Loop{Conn: r.Conn, Patience: restartPatience}.Do(ctx, func() (again bool, err error) {
+		client, err := r.Client(ctx)
+		if err != nil {
+			return true, err // Another process may be about to take over.
 		}
-		if giveUp = cmp.Or(giveUp, time.Now().Add(restartPatience)); time.Now().After(giveUp) {
-			return err
-		}
-		select {
-		case <-time.After(200 * time.Millisecond):
-		case <-ctx.Done():
-			return err
-		}
-	}
+		return false, rpc(ctx, client)
+	})
 }

@@ -3,7 +3,6 @@ package mcpserver
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"crypto/sha256"
 	"errors"
 	"fmt"
@@ -17,6 +16,7 @@ import (
 	"go.opentelemetry.io/otel/propagation"
 
 	"github.com/toolsidecar/toolsidecar/internal/arguments"
+	"github.com/toolsidecar/toolsidecar/internal/reconnect"
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
@@ -36,7 +36,7 @@ func (s *Server) call(ctx context.Context, request *sdk.CallToolRequest) (*sdk.C
 		value, _ := request.Params.Meta[key].(string)
 		return value
 	}
-	session, err := s.sessionOf(request, meta(SessionMeta))
+	session, err := s.sessionOf(request)
 	if err != nil {
 		return nil, err
 	}
@@ -56,25 +56,39 @@ func (s *Server) call(ctx context.Context, request *sdk.CallToolRequest) (*sdk.C
 	if err != nil {
 		return nil, err
 	}
+	s.noteFound(session.ID, answer)
 	return convert(answer), nil
 }
 
 // sessionOf goes by the name that the client gave, or else by its MCP session.
-func (s *Server) sessionOf(request *sdk.CallToolRequest, name string) (tool.Session, error) {
-	session := s.Session
-	overHTTP := request.Extra != nil && request.Extra.Header != nil
+func (s *Server) sessionOf(request sdk.Request) (tool.Session, error) {
+	session, extra := s.Session, request.GetExtra()
+	name, _ := metaOf(request)[SessionMeta].(string)
+	overHTTP := extra != nil && extra.Header != nil
 	if overHTTP {
-		name = cmp.Or(name, request.Extra.Header.Get(sessionHeader))
+		name = cmp.Or(name, extra.Header.Get(sessionHeader))
 	}
 	if len(name) > maxSessionName || !utf8.ValidString(name) {
 		return session, &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: fmt.Sprintf("a session's name is text of at most %d bytes", maxSessionName)}
 	}
-	if name = cmp.Or(name, request.Session.ID()); name != "" {
+	if name = cmp.Or(name, request.GetSession().ID()); name != "" {
 		session.ID += "-" + name
 	} else if overHTTP {
 		session.Labels = map[string]string{tool.SharedLabel: "true"}
 	}
 	return session, nil
+}
+
+func metaOf(request sdk.Request) sdk.Meta {
+	switch request := request.(type) {
+	case *sdk.CallToolRequest:
+		return request.Params.Meta
+	case *sdk.ListToolsRequest:
+		if request.Params != nil {
+			return request.Params.Meta
+		}
+	}
+	return nil
 }
 
 var errStillRunning = errors.New("the call is still running")
@@ -97,7 +111,7 @@ func (s *Server) run(ctx context.Context, request tool.Request) (answer Answer, 
 		return answer, err
 	}
 	request.Progress(tool.Waiting(answer.Escalation))
-	request.Key.Name, request.ApprovalWait = cmp.Or(request.Key.Name, rand.Text()), s.ApprovalWait
+	request.Key.Name, request.ApprovalWait = cmp.Or(request.Key.Name, reconnect.NewKey()), s.ApprovalWait
 	return s.runKept(ctx, request, id, start)
 }
 

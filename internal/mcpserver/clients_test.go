@@ -31,10 +31,10 @@ func overHTTP(s *st.Sidecar, query string) sdk.Transport {
 }
 
 // hasty serves the sidecar through a backend of the test's, with other times.
-func hasty(t *testing.T, sidecar pb.SidecarServiceClient, edit func(*mcpserver.Options)) client {
+func hasty(t *testing.T, s *st.Sidecar, sidecar pb.SidecarServiceClient, edit func(*mcpserver.Options)) client {
 	o := mcpserver.Defaults("mcp")
 	edit(&o)
-	backend := mcpserver.Remote(func(context.Context) (pb.SidecarServiceClient, error) { return sidecar, nil })
+	backend := mcpserver.Remote{Conn: st.Dial(t, s.Addresses[0], ""), Client: func(context.Context) (pb.SidecarServiceClient, error) { return sidecar, nil }}
 	handler := mcpserver.NewHandler(t.Context(), backend, o)
 	server := httptest.NewServer(handler)
 	t.Cleanup(server.Close)
@@ -62,7 +62,7 @@ func TestStructuredContentIsWholeAndBounded(t *testing.T) {
 		}))
 	}
 	s := st.Start(t, withHTTP, st.Tools(tools...), st.Config("output: {max_text_bytes: 2048}"))
-	for _, client := range []client{connect(t, overHTTP(s, ""), sessionless), hasty(t, s.Client, func(*mcpserver.Options) {})} {
+	for _, client := range []client{connect(t, overHTTP(s, ""), sessionless), hasty(t, s, s.Client, func(*mcpserver.Options) {})} {
 		for name, c := range cases {
 			result, err := client.CallTool(t.Context(), &sdk.CallToolParams{Name: name})
 			st.Must(t, err)
@@ -137,14 +137,14 @@ func TestTraceparentIsPassedOn(t *testing.T) {
 	st.Must(t, err)
 	st.Equal(t, "the tool's trace", result.Content[0].(*sdk.TextContent).Text, id)
 	joined := spy{s.Client, make(chan string, 1)}
-	_, err = hasty(t, joined, func(*mcpserver.Options) {}).CallTool(t.Context(), call)
+	_, err = hasty(t, s, joined, func(*mcpserver.Options) {}).CallTool(t.Context(), call)
 	st.Must(t, err)
 	st.Equal(t, "what a joined sidecar is sent", any(<-joined.traceparent), call.Meta["traceparent"])
 }
 
 func TestLongCallSendsProgress(t *testing.T) {
 	s := st.Start(t)
-	c := hasty(t, s.Client, func(o *mcpserver.Options) { o.Heartbeat = 100 * time.Millisecond })
+	c := hasty(t, s, s.Client, func(o *mcpserver.Options) { o.Heartbeat = 100 * time.Millisecond })
 	result := make(chan string)
 	go func() { result <- c.call("blocker", "{}") }()
 	st.Equal(t, "two heartbeats", <-c.progress+", "+<-c.progress, "still running, still running")
@@ -186,7 +186,7 @@ func TestApprovedWriteOutlastsTheClientsLimit(t *testing.T) {
 func TestApprovedCallIsAnsweredInTimeAndCollectedLater(t *testing.T) {
 	t.Parallel()
 	s := st.Start(t, st.FrozenClock(), st.Config(askForBlocker))
-	c := hasty(t, s.Client, func(o *mcpserver.Options) { o.ApprovalWait, o.AnswerWithin = time.Second, 2*time.Second })
+	c := hasty(t, s, s.Client, func(o *mcpserver.Options) { o.ApprovalWait, o.AnswerWithin = time.Second, 2*time.Second })
 	result := make(chan string)
 	go func() { result <- c.call("blocker", "{}") }()
 	st.Eventually(t, "the call waits", func() bool { return s.Waits() == 1 })

@@ -92,7 +92,12 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 		http.Error(w, "the URL's query cannot be read: "+err.Error(), http.StatusBadRequest)
 		return
 	}
-	s, err := h.serverFor(scopeOf(query))
+	scope, err := scopeOf(query)
+	if err != nil {
+		http.Error(w, err.Error(), http.StatusBadRequest)
+		return
+	}
+	s, err := h.serverFor(scope)
 	if err != nil {
 		http.Error(w, err.Error(), http.StatusServiceUnavailable)
 		return

@@ -56,8 +56,8 @@ type Answer struct {
 
 // A Backend is the way to a sidecar's chain.
 type Backend interface {
-	// Tools lists the session's tools. The channel is closed when they may have changed.
-	Tools(ctx context.Context, session *tool.Session) ([]*pb.Tool, <-chan struct{}, error)
+	// Tools lists the session's tools, the found ones last. The channel is closed when they may have changed.
+	Tools(ctx context.Context, session *tool.Session, found []string) ([]*pb.Tool, <-chan struct{}, error)
 	// Run fails only for a programmer's mistake, or if there is no sidecar to be had. With keep,
 	// a call that has a key and has started is not cancelled with ctx.
 	Run(ctx context.Context, request tool.Request, keep bool) (Answer, error)
@@ -69,6 +69,7 @@ type Server struct {
 	backend Backend
 	Options
 	unanswered unanswered
+	found      found
 
 	life     context.Context
 	watching sync.Once
@@ -118,7 +119,11 @@ func (s *Server) intercept(next sdk.MethodHandler) sdk.MethodHandler {
 			}
 			s.watching.Do(func() { s.watcher.Go(func() { s.follow(changed) }) })
 		}
-		return next(ctx, method, request)
+		result, err := next(ctx, method, request)
+		if list, ok := result.(*sdk.ListToolsResult); ok && err == nil && list.NextCursor == "" {
+			err = s.appendFound(ctx, request, list)
+		}
+		return result, err
 	}
 }
 
@@ -142,7 +147,7 @@ func (s *Server) follow(changed <-chan struct{}) {
 func (s *Server) mirror(ctx context.Context) (<-chan struct{}, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	tools, changed, err := s.backend.Tools(ctx, &s.Session)
+	tools, changed, err := s.backend.Tools(ctx, &s.Session, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -169,10 +174,14 @@ func (s *Server) add(t *pb.Tool, schema string) {
 			s.add(t, anyObject)
 		}
 	}()
-	s.sdk.AddTool(&sdk.Tool{
+	s.sdk.AddTool(describe(t, schema), s.call)
+}
+
+func describe(t *pb.Tool, schema string) *sdk.Tool {
+	return &sdk.Tool{
 		Name: t.GetName(), Description: t.GetDescription(), InputSchema: json.RawMessage(schema),
 		Annotations: &sdk.ToolAnnotations{ReadOnlyHint: t.GetReadOnly(), IdempotentHint: t.GetIdempotent(), DestructiveHint: t.Destructive, OpenWorldHint: t.OpenWorld},
-	}, s.call)
+	}
 }
 
 // typed gives a schema the type "object", which MCP demands and which arguments always have.

@@ -1,7 +1,10 @@
 package mcpserver
 
 import (
+	"cmp"
+	"errors"
 	"net/url"
+	"strconv"
 	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -11,10 +14,20 @@ import (
 type Scope struct {
 	// Tools holds patterns. Nil means all tools.
 	Tools []string
+	// Defer holds the patterns of tools that a client is shown only once search_tools has found them.
+	Defer []string
+	// HoldRepeats is the session's field of that name.
+	HoldRepeats bool
 }
 
-// scopeOf reads a query such as tools=read_file,mcp__billing__*.
-func scopeOf(query url.Values) Scope { return Scope{Tools: patterns(query["tools"])} }
+// scopeOf reads a query such as tools=read_file,mcp__billing__*&defer=mcp__*&hold_repeats=false.
+func scopeOf(query url.Values) (Scope, error) {
+	hold, err := strconv.ParseBool(cmp.Or(query.Get("hold_repeats"), "true"))
+	if err != nil {
+		return Scope{}, errors.New("hold_repeats must be true or false")
+	}
+	return Scope{Tools: patterns(query["tools"]), Defer: patterns(query["defer"]), HoldRepeats: hold}, nil
+}
 
 // patterns splits lists at their commas. It is nil only for no list, since an empty one means none.
 func patterns(lists []string) []string {
@@ -26,6 +39,7 @@ func patterns(lists []string) []string {
 
 // Apply narrows a session to the scope.
 func (s Scope) Apply(session *tool.Session) {
+	session.Deferred, session.HoldRepeats = patterns(s.Defer), s.HoldRepeats
 	if s.Tools != nil {
 		session.Allowed = [][]string{patterns(s.Tools)}
 	}

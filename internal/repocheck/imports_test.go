@@ -16,7 +16,7 @@ var layers = [][]string{
 	{"gen", "internal/text", "internal/spelling", "internal/crashpoint", "internal/retryafter", "internal/variable"},
 	{"internal/tool"},
 	{
-		"internal/wire", "internal/document", "internal/statedir", "internal/arguments", "internal/policy", "internal/limit",
+		"internal/wire", "internal/reconnect", "internal/document", "internal/statedir", "internal/arguments", "internal/policy", "internal/limit",
 		"internal/approval", "internal/store", "internal/sandbox", "internal/egress", "internal/secret", "internal/llm",
 		"internal/breaker", "internal/envelope", "internal/effect", "internal/flow", "internal/webhook",
 	},

@@ -38,6 +38,7 @@ var roles = map[string]Role{
 	pb.SidecarService_ListTools_FullMethodName:          Agent,
 	pb.SidecarService_ServeTools_FullMethodName:         Agent,
 	pb.SidecarService_GetCall_FullMethodName:            Agent,
+	pb.SidecarService_GetOutput_FullMethodName:          Agent,
 	pb.SidecarService_ListCalls_FullMethodName:          Agent,
 	pb.SidecarService_ExecuteBatch_FullMethodName:       Agent,
 	pb.SidecarService_Interrupt_FullMethodName:          Agent,
@@ -70,6 +71,7 @@ var forApprovers = map[string]bool{
 	pb.SidecarService_WatchEscalations_FullMethodName:  true,
 	pb.SidecarService_ResolveCall_FullMethodName:       true,
 	pb.SidecarService_GetCall_FullMethodName:           true,
+	pb.SidecarService_GetOutput_FullMethodName:         Agent,
 	pb.SidecarService_ListCalls_FullMethodName:         true,
 	pb.SidecarService_CreateConsoleLink_FullMethodName: true,
 }

@@ -22,7 +22,7 @@ func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.
 	if query := strings.TrimSpace(req.GetQuery()); query != "" {
 		entries = s.Catalog.Search(&session, query)
 	} else {
-		entries = s.Catalog.List(&session)
+		entries = s.Catalog.Shown(&session, req.GetFoundTools())
 	}
 	p := newPage[*pb.Tool](req.GetPageSize(), maxPageSize)
 	for position < int64(len(entries)) && p.add(wire.Tool(&entries[position].Spec)) {

@@ -24,10 +24,11 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// maxToolLabels bounds the tools that are counted under their own names.
-const maxToolLabels = 500
+// maxLabels bounds the tools of each kind that are counted under their own names. Each kind has a bound of its
+// own, so that agents cannot crowd out the operator's tools. WASM tools have none, since a model can name them.
+var maxLabels = map[tool.SourceKind]int{tool.Builtin: 100, tool.MCP: 500, tool.Hosted: 200}
 
-// Metrics has no label whose values a model, an agent or a session id can add to.
+// Metrics has no label whose values a model or a session id can add to.
 type Metrics struct {
 	registry         *prometheus.Registry
 	journal          *journal.Journal
@@ -39,12 +40,12 @@ type Metrics struct {
 	open             prometheus.Gauge
 
 	mu    sync.Mutex
-	named map[string]bool
+	named map[tool.SourceKind]map[string]bool
 }
 
 // NewMetrics makes a registry of its own. sessions counts the sessions in memory.
 func NewMetrics(c *catalog.Catalog, j *journal.Journal, sessions func() int) *Metrics {
-	m := &Metrics{journal: j, registry: prometheus.NewRegistry(), rpcs: grpcprom.NewServerMetrics(), named: map[string]bool{}}
+	m := &Metrics{journal: j, registry: prometheus.NewRegistry(), rpcs: grpcprom.NewServerMetrics(), named: map[tool.SourceKind]map[string]bool{}}
 	m.registry.MustRegister(m.rpcs, upstreams{c}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	add := promauto.With(prometheus.WrapRegistererWithPrefix("toolsidecar_", m.registry))
 	m.calls = add.NewCounterVec(prometheus.CounterOpts{Name: "calls_total", Help: "Calls that have ended, without replays."}, []string{"tool", "status", "category"})
@@ -110,17 +111,21 @@ func (m *Metrics) count(record journal.Record, spec *tool.Spec) {
 	}
 }
 
-// label names a tool if the operator did. A model can name a WASM tool, and an agent its own functions.
+// label names a tool while its kind has room, and otherwise its source.
 func (m *Metrics) label(spec *tool.Spec) string {
 	if spec == nil {
 		return "(unresolved)"
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if len(m.named) < maxToolLabels && (spec.Kind == tool.Builtin || spec.Kind == tool.MCP) {
-		m.named[spec.Name] = true
+	if m.named[spec.Kind] == nil {
+		m.named[spec.Kind] = map[string]bool{}
 	}
-	if m.named[spec.Name] {
+	named := m.named[spec.Kind]
+	if len(named) < maxLabels[spec.Kind] {
+		named[spec.Name] = true
+	}
+	if named[spec.Name] {
 		return spec.Name
 	}
 	return "(" + spec.Source + ")"

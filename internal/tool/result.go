@@ -48,8 +48,10 @@ type Result struct {
 	Escalation   *Escalation
 	Replayed     bool
 	Truncated    bool
-	Duration     time.Duration
-	Warnings     []string
+	// JSONLeftOut says that there is structured output, which only the journal has.
+	JSONLeftOut bool
+	Duration    time.Duration
+	Warnings    []string
 	// Fault is set for a programmer's mistake, which an RPC reports as a gRPC status.
 	Fault error
 }

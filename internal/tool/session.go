@@ -22,7 +22,15 @@ type Session struct {
 	// Allowed holds lists of patterns. A tool in scope matches every list.
 	Allowed  [][]string
 	Disabled []string
+	// Deferred holds the patterns of tools that are in scope and not listed.
+	Deferred []string
 }
+
+// The built-in tools that a client adds to what a model is shown.
+const (
+	SearchTools = "search_tools"
+	ReadOutput  = "read_output"
+)
 
 // Sees reports whether the session's own patterns leave the tool in scope.
 func (s *Session) Sees(name string) bool {
@@ -38,6 +46,7 @@ func (s *Session) Sees(name string) bool {
 func (s *Session) Narrow(patterns []string) Session {
 	narrow := *s
 	narrow.Allowed = append(slices.Clip(s.Allowed), patterns)
+	narrow.Deferred = nil // It would bring search_tools into the scope.
 	return narrow
 }
 

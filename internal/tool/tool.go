@@ -66,8 +66,10 @@ type Spec struct {
 	EffectKey string
 	// Destinations are the dotted paths of the arguments that say where a call sends something.
 	Destinations []string
-	// Relays says that the output is only that of an earlier call of the session.
+	// Relays says that the output is only what the session has had or may list: an earlier call's, or definitions.
 	Relays bool
+	// Unlisted holds the dotted paths of a built-in's rare arguments, which are accepted and not listed.
+	Unlisted []string
 	// Upstream names the circuit breaker that guards the tool. Empty means none.
 	Upstream string
 
@@ -76,6 +78,8 @@ type Spec struct {
 	// Source and Kind are the Name and the Kind of the Source that registered the tool.
 	Source string
 	Kind   SourceKind
+	// Listed, if set, is the shorter form of Schema that a model is shown.
+	Listed json.RawMessage
 	// Sandboxed is that of the Source.
 	Sandboxed bool
 	// Definition is a digest of what the tool declared. A grant holds only while it is unchanged.

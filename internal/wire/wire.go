@@ -26,6 +26,7 @@ func FromSession(s *pb.Session) tool.Session {
 		ToolHost:    s.GetToolHostId(),
 		Credentials: s.GetCredentials(),
 		Disabled:    s.GetDisabledTools(),
+		Deferred:    s.GetDeferredTools(),
 		HoldRepeats: s.GetHoldRepeats(),
 	}
 	if allowed := s.GetAllowedTools(); allowed != nil {
@@ -73,7 +74,7 @@ func fromRetry(r *pb.RetryPolicy) (retry tool.Retry) {
 // Tool writes a tool's description.
 func Tool(s *tool.Spec) *pb.Tool {
 	return &pb.Tool{
-		Name: s.Name, Description: s.Description, InputSchemaJson: string(s.Schema),
+		Name: s.Name, Description: s.Description, InputSchemaJson: cmp.Or(string(s.Listed), string(s.Schema)),
 		ReadOnly: s.ReadOnly, Idempotent: s.Idempotent, Source: s.Source, Destructive: s.Destructive, OpenWorld: s.OpenWorld,
 	}
 }
@@ -98,11 +99,12 @@ func Result(r *tool.Result) *pb.ToolResult {
 		Repairs: Each(r.Repairs, func(r tool.Repair) *pb.Repair {
 			return &pb.Repair{Kind: r.Kind, Path: r.Path, Detail: r.Detail}
 		}),
-		Escalation: Escalation(r.Escalation),
-		Replayed:   r.Replayed,
-		Truncated:  r.Truncated,
-		Duration:   durationpb.New(r.Duration),
-		Warnings:   slices.Clone(r.Warnings),
+		Escalation:    Escalation(r.Escalation),
+		Replayed:      r.Replayed,
+		Truncated:     r.Truncated,
+		OutputLeftOut: r.JSONLeftOut,
+		Duration:      durationpb.New(r.Duration),
+		Warnings:      slices.Clone(r.Warnings),
 	}
 }
 
@@ -126,11 +128,12 @@ func FromResult(r *pb.ToolResult) *tool.Result {
 		Repairs: Each(r.GetRepairs(), func(r *pb.Repair) tool.Repair {
 			return tool.Repair{Kind: r.GetKind(), Path: r.GetPath(), Detail: r.GetDetail()}
 		}),
-		Escalation: FromEscalation(r.GetEscalation()),
-		Replayed:   r.GetReplayed(),
-		Truncated:  r.GetTruncated(),
-		Duration:   r.GetDuration().AsDuration(),
-		Warnings:   r.GetWarnings(),
+		Escalation:  FromEscalation(r.GetEscalation()),
+		Replayed:    r.GetReplayed(),
+		Truncated:   r.GetTruncated(),
+		JSONLeftOut: r.GetOutputLeftOut(),
+		Duration:    r.GetDuration().AsDuration(),
+		Warnings:    r.GetWarnings(),
 	}
 }
 

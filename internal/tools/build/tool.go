@@ -31,28 +31,29 @@ var modelTools = []string{"exec_command", "write_stdin", "read_file", "write_fil
 func (*Builder) Spec() tool.Spec {
 	return tool.Spec{
 		Name: ToolName,
-		Description: "Have software written, built and tested, in a folder of its own. A wasm_tool becomes a new tool that you can call. " +
-			"Give one of description, requirement, source_dir and repair. It takes minutes.",
+		Description: "Have software written, built and tested. A wasm_tool becomes a tool that you can call. " +
+			"Give description, source_dir or repair. It takes minutes.",
 		Schema: []byte(`{"type":"object","properties":{
 "description":{"type":"string","minLength":1,"maxLength":65536,"description":"What to build, with its inputs and outputs."},
 "type":{"type":"string","description":"wasm_tool, cli_binary, library, script or web_service."},
-"language":{"type":"string","description":"rust, python, typescript, javascript, go or bash. A wasm_tool is in rust or go."},
+"language":{"type":"string","description":"rust, python, typescript, javascript, go or bash. For wasm_tool: rust or go."},
 "name":{"type":"string","maxLength":256},
 "requirement":{"type":"object","description":"In place of a description.","properties":{
 "name":{"type":"string"},"description":{"type":"string","minLength":1},"software_type":{"type":"string"},"language":{"type":"string"},
 "input_spec":{"type":"string"},"output_spec":{"type":"string"},"dependencies":{"type":"array","items":{"type":"string"}},
 "capabilities":{"type":"object","description":"What a wasm_tool may do, as in its capabilities file."}},
 "required":["description"],"additionalProperties":false},
-"examples":{"type":"array","maxItems":50,"description":"Checked on the result. input: a tool's JSON, or stdin. args: arguments, or method and path. The builder never sees hidden ones.",
+"examples":{"type":"array","maxItems":50,"description":"Checks. input: JSON or stdin. args: arguments, or method and path.",
 "items":{"type":"object","properties":{"args":{"type":"array","items":{"type":"string"}},"input":{},"output":{},"hidden":{"type":"boolean"}},"additionalProperties":false}},
-"source_dir":{"type":"string","minLength":1,"maxLength":4096,"description":"A project in the workspace, to build as it is."},
+"source_dir":{"type":"string","minLength":1,"maxLength":4096,"description":"A project to build as it is."},
 "repair":{"type":"object","description":"Go on with an earlier build.","properties":{"build_id":{"type":"string"},"error":{"type":"string","maxLength":65536}},
 "required":["build_id"],"additionalProperties":false},
-"register":{"type":"object","description":"Only as a result tells you: register a tool that waited for approval.",
+"register":{"type":"object","description":"Only as a result tells you.",
 "properties":{"name":{"type":"string"},"capabilities":{"type":"object"}},"required":["name","capabilities"],"additionalProperties":false},
-"build_id":{"type":"string","description":"With register."}},
+"build_id":{"type":"string"}},
 "additionalProperties":false}`),
-		Default: tool.Ask,
+		Default:  tool.Ask,
+		Unlisted: []string{"requirement"},
 		// The operator approves a name and its capabilities, so a build that is sent again can use the approval.
 		Cosmetic: []string{"build_id"},
 	}

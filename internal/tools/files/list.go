@@ -19,11 +19,11 @@ const maxEntries = 5000
 
 var listDirSpec = tool.Spec{
 	Name:        "list_dir",
-	Description: "List the files in a folder of the workspace. Folders end in a slash.",
+	Description: "List a folder of the workspace.",
 	Schema: []byte(`{"type":"object","properties":{
-"path":{"type":"string","maxLength":4096,"default":".","description":"Relative to the workspace, or absolute inside it."},
-"depth":{"type":"integer","minimum":1,"maximum":20,"default":1,"description":"How many levels to list."},
-"include_ignored":{"type":"boolean","default":false,"description":"Also go into folders that git ignores, such as node_modules."}},
+"path":{"type":"string","maxLength":4096,"default":"."},
+"depth":{"type":"integer","minimum":1,"maximum":20,"default":1},
+"include_ignored":{"type":"boolean","default":false,"description":"Enter folders that git ignores."}},
 "additionalProperties":false}`),
 	ReadOnly: true,
 	Default:  tool.Allow,

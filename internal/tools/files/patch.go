@@ -19,25 +19,24 @@ const (
 
 var applyPatchSpec = tool.Spec{
 	Name: "apply_patch",
-	Description: `Edit files in the workspace. To replace text in one file, send {"path", "old_string", "new_string"}. To add, change, move or delete several, send a patch as input.
-All of a patch applies, or none. It is a unified diff, or:
+	Description: `Edit files in the workspace. Send path, old_string and new_string, or as input a unified diff or:
 *** Begin Patch
 *** Add File: PATH
 +each line
 *** Update File: PATH
 *** Move to: PATH (optional)
-@@ a line above the change, such as a function's first (optional)
+@@ a line above (optional)
  unchanged line
 -old line
 +new line
 *** Delete File: PATH
 *** End Patch`,
 	Schema: []byte(`{"type":"object","properties":{
-"input":{"type":"string","minLength":1,"description":"The patch. Give about three unchanged lines around each change."},
-"path":{"type":"string","minLength":1,"maxLength":4096,"description":"Instead of input: the file in which to replace old_string."},
-"old_string":{"type":"string","description":"The exact text to replace, which must stand in the file once."},
-"new_string":{"type":"string","description":"What takes its place."},
-"replace_all":{"type":"boolean","default":false,"description":"Replace old_string wherever it stands."}},
+"input":{"type":"string","minLength":1,"description":"Keep three unchanged lines around a change."},
+"path":{"type":"string","minLength":1,"maxLength":4096},
+"old_string":{"type":"string","description":"Exact, and unique in the file."},
+"new_string":{"type":"string"},
+"replace_all":{"type":"boolean","default":false}},
 "additionalProperties":false}`),
 	Default: tool.Allow,
 }

@@ -18,10 +18,10 @@ import (
 
 var writeFileSpec = tool.Spec{
 	Name:        "write_file",
-	Description: "Create a file in the workspace, with the folders above it, or replace one whole. To change part of a file, use apply_patch.",
+	Description: "Create or replace a whole file in the workspace. To change a part, use apply_patch.",
 	Schema: []byte(`{"type":"object","properties":{
-"path":{"type":"string","minLength":1,"maxLength":4096,"description":"Relative to the workspace, or absolute inside it."},
-"content":{"type":"string","description":"All that the file will hold."}},
+"path":{"type":"string","minLength":1,"maxLength":4096},
+"content":{"type":"string"}},
 "required":["path","content"],"additionalProperties":false}`),
 	Idempotent: true,
 	Default:    tool.Allow,

@@ -1,4 +1,4 @@
-// Package output is the tool read_output, which reads what a result left out.
+// Package output deals with outputs that are too long: it gives their shape, and the tool read_output reads the rest.
 package output
 
 import (
@@ -15,13 +15,17 @@ import (
 )
 
 const schema = `{"type":"object","properties":{
-"execution_id":{"type":"string","maxLength":128,"description":"The id that the truncated result names."},
-"offset":{"type":"integer","minimum":0,"default":0,"description":"The byte to start at, counted from 0."},
-"limit":{"type":"integer","minimum":1,"description":"The most bytes to return."}},
+"execution_id":{"type":"string","maxLength":128},
+"query":{"type":"string","maxLength":4096,"description":"A jq expression, for JSON."},
+"pattern":{"type":"string","maxLength":4096,"description":"A regular expression: gives the lines that match."},
+"offset":{"type":"integer","minimum":0,"default":0,"description":"In bytes."},
+"limit":{"type":"integer","minimum":1}},
 "required":["execution_id"],"additionalProperties":false}`
 
 type args struct {
 	ExecutionID tool.ExecutionID `json:"execution_id"`
+	Query       string           `json:"query"`
+	Pattern     string           `json:"pattern"`
 	Offset      int              `json:"offset"`
 	Limit       int              `json:"limit"`
 }
@@ -38,17 +42,29 @@ func Source(j *journal.Journal, settings tool.Settings) tool.Source {
 
 func readOutput(j *journal.Journal, settings *atomic.Pointer[tool.Settings]) tool.Tool {
 	spec := tool.Spec{
-		Name:        "read_output",
-		Description: "Read a part of the whole output of an earlier call whose result was truncated.",
+		Name:        tool.ReadOutput,
+		Description: "Read more of a truncated result.",
 		Schema:      []byte(schema), ReadOnly: true, Relays: true, Default: tool.Allow,
 	}
+	running := make(filters, maxFilters)
 	return tool.Func(spec, func(ctx context.Context, call *tool.Call, a args) (tool.Output, error) {
-		whole, err := j.Output(ctx, call.Session.ID, a.ExecutionID)
+		output, err := Load(ctx, j, call.Session.ID, a.ExecutionID)
 		if errors.Is(err, sqldb.ErrNotFound) {
 			return tool.Output{}, tool.Answerf(tool.ResourceNotFound, "output_not_found",
 				"this session has no output %q: the id is wrong, or the output is too old to be kept", a.ExecutionID)
 		} else if err != nil {
 			return tool.Output{}, err
+		}
+		whole := output.kept
+		if a.Query != "" {
+			whole = output.document()
+		}
+		if a.Query != "" || a.Pattern != "" {
+			whole, err = running.run(ctx, filter{a.Query, a.Pattern, whole})
+			if err != nil {
+				return tool.Output{}, err
+			}
+			whole = cmp.Or(whole, "Nothing matches.")
 		}
 		if a.Offset >= len(whole) {
 			return tool.Output{}, tool.Invalid("the output has %d bytes and offset is %d; use a smaller offset", len(whole), a.Offset)

@@ -37,17 +37,22 @@ type trigger struct {
 
 func (*trigger) Spec() tool.Spec {
 	return tool.Spec{
-		Name: "remote_trigger",
-		Description: "Send an HTTP request to a webhook or REST API, with authentication, retries and checks on the response. " +
-			"The method is POST unless you set another.",
-		Schema:  schema,
-		Default: tool.Ask,
-		Timeout: 30 * time.Second,
+		Name:        "remote_trigger",
+		Description: "Send an HTTP request to a webhook or REST API.",
+		Schema:      schema,
+		Default:     tool.Ask,
+		Timeout:     30 * time.Second,
 		DefaultRetry: tool.Retry{
 			BaseDelay: new(time.Second), MaxDelay: new(time.Minute), Jitter: new(false), CapRetryAfter: true,
 		},
 		Destinations: []string{"url", "auth.token_url"},
-		Cosmetic:     []string{"connection_pool_size"},
+		// Of auth, only the type is listed. Its description names the other fields.
+		Unlisted: []string{
+			"auth.key", "auth.in", "auth.value*", "auth.token*", "auth.username*", "auth.password*", "auth.client_*", "auth.scopes",
+			"auth.grant_type", "auth.secret*", "auth.algorithm", "auth.header_name",
+			"retry.*", "validation.*", "connection_pool_size", "ca_bundle_path",
+		},
+		Cosmetic: []string{"connection_pool_size"},
 	}
 }
 

@@ -31,24 +31,23 @@ type execCommand struct{ *Shell }
 func (execCommand) Spec() tool.Spec {
 	return tool.Spec{
 		Name: "exec_command",
-		Description: "Run a shell command in a sandbox, and return its output and exit code. It can write to the workspace and $TMPDIR, " +
-			"and has no network but for hosts that the operator allows. A command that is still running after yield_time_ms " +
-			"returns a session_id for write_stdin.",
+		Description: "Run a shell command in a sandbox: it writes only to the workspace and $TMPDIR, and reaches only allowed hosts. " +
+			"If it outlasts yield_time_ms you get a session_id for write_stdin.",
 		Schema: []byte(`{"type":"object","properties":{
-"cmd":{"type":"string","minLength":1,"description":"The command line."},
-"workdir":{"type":"string","maxLength":4096,"description":"The folder to run in. Default: the workspace."},
-"tty":{"type":"boolean","default":false,"description":"Give the command a terminal, so that write_stdin can send it input. Otherwise its input is empty."},
-"shell":{"type":"string","maxLength":4096,"description":"The program that is given -c and cmd. Default: bash, or else sh."},
-"login":{"type":"boolean","default":false,"description":"Start it as a login shell."},
-"yield_time_ms":{"type":"integer","minimum":0,"default":10000,"description":"How long to wait for the command to end, up to an hour."},
-"max_output_tokens":{"type":"integer","minimum":1,"description":"Cut the middle out of longer output."},
-"sandbox_permissions":{"type":"string","maxLength":100,"default":"use_default","description":"use_default; with_additional_permissions, which adds additional_permissions; or require_escalated (also bypass_sandbox), which runs outside the sandbox. All but use_default need the operator's approval."},
+"cmd":{"type":"string","minLength":1},
+"workdir":{"type":"string","maxLength":4096},
+"tty":{"type":"boolean","default":false,"description":"Needed to send it input."},
+"shell":{"type":"string","maxLength":4096},
+"login":{"type":"boolean","default":false},
+"yield_time_ms":{"type":"integer","minimum":0,"default":10000},
+"max_output_tokens":{"type":"integer","minimum":1},
+"sandbox_permissions":{"type":"string","maxLength":100,"default":"use_default","description":"With approval: with_additional_permissions, or require_escalated (no sandbox)."},
 "additional_permissions":{"type":"object","properties":{
-"fs_read":{"type":"array","maxItems":32,"items":{"type":"string","minLength":1,"maxLength":4096},"description":"Paths to read."},
-"fs_write":{"type":"array","maxItems":32,"items":{"type":"string","minLength":1,"maxLength":4096},"description":"Paths to write to."},
-"network":{"type":"array","maxItems":32,"items":{"type":"string","minLength":1,"maxLength":300},"description":"Hosts to reach, such as example.com or *.example.com."}},
+"fs_read":{"type":"array","maxItems":32,"items":{"type":"string","minLength":1,"maxLength":4096}},
+"fs_write":{"type":"array","maxItems":32,"items":{"type":"string","minLength":1,"maxLength":4096}},
+"network":{"type":"array","maxItems":32,"items":{"type":"string","minLength":1,"maxLength":300},"description":"Hosts."}},
 "additionalProperties":false},
-"justification":{"type":"string","description":"Why the command needs more than the sandbox allows. The operator reads it."}},
+"justification":{"type":"string","description":"For the approver."}},
 "required":["cmd"],"additionalProperties":false}`),
 		Default:  tool.Allow,
 		Cosmetic: []string{"justification", "yield_time_ms", "max_output_tokens"},

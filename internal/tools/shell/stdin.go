@@ -24,14 +24,13 @@ type writeStdin struct{ *Shell }
 
 func (writeStdin) Spec() tool.Spec {
 	return tool.Spec{
-		Name: "write_stdin",
-		Description: "Send input to a command that exec_command left running, and return its new output. " +
-			"With no chars, wait for it: the call returns as soon as the command ends, so one long wait beats many short ones.",
+		Name:        "write_stdin",
+		Description: "Send input to a running command and get its new output. With no chars, wait until it ends: prefer one long wait.",
 		Schema: []byte(`{"type":"object","properties":{
-"session_id":{"type":["integer","string"],"description":"As exec_command gave it."},
-"chars":{"type":"string","default":"","description":"The input, with a \\n for Enter. \\u0003 stops the command. Other input needs a command that was started with tty."},
-"yield_time_ms":{"type":"integer","minimum":0,"description":"How long to wait for the command to end, up to an hour. Default: 1000 after input, else 10000."},
-"max_output_tokens":{"type":"integer","minimum":1,"description":"Cut the middle out of longer output."}},
+"session_id":{"type":["integer","string"]},
+"chars":{"type":"string","default":"","description":"\\u0003 stops it. Other input needs tty."},
+"yield_time_ms":{"type":"integer","minimum":0},
+"max_output_tokens":{"type":"integer","minimum":1}},
 "required":["session_id"],"additionalProperties":false}`),
 		Default:  tool.Allow,
 		Cosmetic: []string{"yield_time_ms", "max_output_tokens"},

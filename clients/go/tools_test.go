@@ -1,0 +1,54 @@
+package toolsidecar_test
+
+import (
+	"context"
+	"strings"
+	"testing"
+
+	toolsidecar "github.com/toolsidecar/toolsidecar/clients/go"
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+func TestFoundToolsAndReadOutputAreAddedAtTheEnd(t *testing.T) {
+	c := dial(t, st.Start(t))
+	huge := []string{strings.Repeat("x", 4<<20)}
+	st.Must(t, toolsidecar.Register(c, toolsidecar.Tool{Name: "dump"}, func(context.Context, struct{}) ([]string, error) { return huge, nil }))
+	session := c.Session(toolsidecar.SessionOptions{Deferred: []string{"dump"}})
+	listed := func() (names string) {
+		tools, err := session.Tools(t.Context(), "")
+		st.Must(t, err)
+		for _, t := range tools {
+			names += t.GetName() + " "
+		}
+		return names
+	}
+	st.Equal(t, "at first", listed(), "search_tools ")
+	execute(t, session, toolsidecar.Call{Tool: "search_tools", Arguments: `{"query":"dump"}`})
+	st.Equal(t, "the output's size", len(execute(t, session, toolsidecar.Call{Tool: "dump"}).GetOutputJson()), 4<<20+4)
+	st.Equal(t, "at last", listed(), "search_tools dump read_output ")
+}
+
+func TestCheckRunsNothingAndInterruptEndsACall(t *testing.T) {
+	s := st.Start(t)
+	session := dial(t, s).Session(toolsidecar.SessionOptions{Builtins: []string{"*"}})
+	checked, err := session.Check(t.Context(), toolsidecar.Call{Tool: "payment"})
+	st.Must(t, err)
+	st.Want(t, checked.GetResult(), tool.ApprovalRequired)
+	st.Equal(t, "runs", s.Runs("payment"), 0)
+
+	done := make(chan *pb.ToolResult)
+	go func() {
+		result, _ := session.Execute(t.Context(), toolsidecar.Call{Tool: "slow_reader"})
+		done <- result
+	}()
+	<-s.Entered
+	st.Must(t, session.Interrupt(t.Context(), ""))
+	st.Equal(t, "the category", (<-done).GetError().GetCategory(), tool.Cancelled)
+}
+
+func TestDialReportsAWrongToken(t *testing.T) {
+	_, err := toolsidecar.Dial(t.Context(), toolsidecar.Options{StateDir: string(st.Start(t).Dir), Token: "wrong"})
+	st.Equal(t, "it names the token", err != nil && strings.Contains(err.Error(), "token is wrong"), true)
+}

@@ -1,0 +1,84 @@
+package mcpserver
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// maxFinders bounds the sessions whose found tools are remembered. One that is forgotten can still call them.
+const maxFinders = 1024
+
+// found holds the deferred tools that each session has been told of.
+type found struct {
+	mu    sync.Mutex
+	names map[string][]string
+	// sessions has the oldest first.
+	sessions []string
+}
+
+func (f *found) of(session string) []string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.names[session]
+}
+
+func (f *found) add(session string, a Answer) (changed bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	before := f.names[session]
+	after := tool.AddFound(before, a.Tool, string(a.JSON), a.Truncated)
+	if slices.Equal(before, after) {
+		return false
+	}
+	if f.names == nil {
+		f.names = map[string][]string{}
+	}
+	f.names[session] = after
+	if before == nil {
+		f.sessions = append(f.sessions, session)
+	}
+	if len(f.sessions) > maxFinders {
+		delete(f.names, f.sessions[0])
+		f.sessions = f.sessions[1:]
+	}
+	return true
+}
+
+// noteFound remembers the tools that an answer tells of, and has the clients list their tools again.
+func (s *Server) noteFound(session string, a Answer) {
+	if len(s.Session.Deferred) == 0 || !s.found.add(session, a) {
+		return
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// The SDK announces a change only when a tool is added, and then to every client.
+	if t := s.mirrored[tool.SearchTools]; t != nil {
+		s.add(t, typed(t.GetInputSchemaJson()))
+	}
+}
+
+// appendFound ends the last page of a list with the tools that its session has found.
+func (s *Server) appendFound(ctx context.Context, request sdk.Request, list *sdk.ListToolsResult) error {
+	session, err := s.sessionOf(request)
+	if err != nil {
+		return err
+	}
+	names := s.found.of(session.ID)
+	if len(names) == 0 {
+		return nil
+	}
+	tools, _, err := s.backend.Tools(ctx, &session, names)
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, t := range tools {
+		if s.mirrored[t.GetName()] == nil && slices.Contains(names, t.GetName()) {
+			list.Tools = append(list.Tools, describe(t, typed(t.GetInputSchemaJson())))
+		}
+	}
+	return err
+}
