@@ -55,7 +55,8 @@ type Session struct {
 
 	mu sync.Mutex
 	// found holds the tools that results have told the model of, in order.
-	found []string
+	found  []string
+	listed bool
 }
 
 // Session makes no RPC.

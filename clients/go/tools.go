@@ -3,10 +3,16 @@ package toolsidecar
 import (
 	"context"
 	"slices"
+	"time"
+
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
+
+// startPatience is how long a session's first list waits for MCP servers that are starting.
+const startPatience = 30 * time.Second
 
 // Tools lists the tools to show the model. Call it before each request to the model: tools that
 // search_tools has found, and read_output after a truncated result, are added at the end.
@@ -14,6 +20,10 @@ import (
 func (s *Session) Tools(ctx context.Context, query string) (tools []*pb.Tool, err error) {
 	s.mu.Lock()
 	request := &pb.ListToolsRequest{Session: s.message(), Query: query, FoundTools: s.found}
+	if !s.listed {
+		request.Wait = durationpb.New(startPatience)
+	}
+	s.listed = true
 	s.mu.Unlock()
 	for more := true; more && err == nil; more = request.GetPageToken() != "" {
 		err = s.client.persist(ctx, func() (bool, error) {

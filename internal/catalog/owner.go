@@ -65,3 +65,27 @@ func (c *Catalog) SettleFor(ctx context.Context, session *tool.Session) {
 		}
 	}
 }
+
+// Await waits at most so long until no source in the session's scope is starting. It names those that are not up.
+func (c *Catalog) Await(ctx context.Context, session *tool.Session, wait time.Duration) (missing []string) {
+	ctx, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	for {
+		v, starting := c.current.Load().view(session), false
+		missing = nil
+		for _, s := range v.sources {
+			if s.State != tool.Up && v.reaches(&s) && mayShow(session, s.Prefix) {
+				missing = append(missing, s.Name())
+				starting = starting || s.State == tool.Starting
+			}
+		}
+		if !starting {
+			return missing
+		}
+		select {
+		case <-v.stale:
+		case <-ctx.Done():
+			return missing
+		}
+	}
+}

@@ -71,7 +71,6 @@ var forApprovers = map[string]bool{
 	pb.SidecarService_WatchEscalations_FullMethodName:  true,
 	pb.SidecarService_ResolveCall_FullMethodName:       true,
 	pb.SidecarService_GetCall_FullMethodName:           true,
-	pb.SidecarService_GetOutput_FullMethodName:         Agent,
 	pb.SidecarService_ListCalls_FullMethodName:         true,
 	pb.SidecarService_CreateConsoleLink_FullMethodName: true,
 }

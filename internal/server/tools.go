@@ -18,6 +18,7 @@ func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.
 	}
 	session := wire.FromSession(req.GetSession())
 	s.Catalog.SettleFor(ctx, &session)
+	missing := s.Catalog.Await(ctx, &session, req.GetWait().AsDuration())
 	var entries []*catalog.Entry
 	if query := strings.TrimSpace(req.GetQuery()); query != "" {
 		entries = s.Catalog.Search(&session, query)
@@ -28,7 +29,7 @@ func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.
 	for position < int64(len(entries)) && p.add(wire.Tool(&entries[position].Spec)) {
 		position++
 	}
-	return &pb.ListToolsResponse{Tools: p.items, NextPageToken: p.next(position)}, nil
+	return &pb.ListToolsResponse{Tools: p.items, NextPageToken: p.next(position), MissingSources: missing}, nil
 }
 
 func (s *service) CheckTool(ctx context.Context, req *pb.CheckToolRequest) (*pb.CheckToolResponse, error) {
