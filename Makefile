@@ -35,6 +35,7 @@ test-go: test-tools
 
 test-python: build test-tools
 	$(VENV)/bin/python -m pytest -q $(PYTEST) clients/python
+	.tools/adk/bin/python -m pytest -q -k adk $(addprefix clients/python/tests/test_,adk.py effects.py flow.py scale.py)
 
 demo: build .tools/demo/ready ## Show a scripted agent's faulty calls. It needs no API key.
 	@SIDECAR_BINARY=bin/sidecar PYTHONPATH=$(PYSRC) .tools/demo/bin/python examples/demo.py
@@ -42,7 +43,7 @@ demo: build .tools/demo/ready ## Show a scripted agent's faulty calls. It needs 
 dist: $(VENV)/ready ## Write static binaries, and wheels that carry them, to dist/.
 	tools/dist.sh "$(T)/venv/bin/python" dist
 
-test-tools: .tools/bin/mcp-server-git $(VENV)/ready .tools/node/ready .tools/bin/grpcurl .tools/bin/jco .tools/typescript/ready crates
+test-tools: .tools/bin/mcp-server-git $(VENV)/ready .tools/adk/ready .tools/node/ready .tools/bin/grpcurl .tools/bin/jco .tools/typescript/ready crates
 
 check: lint .tools/bin/buf .tools/proto/buf/validate/validate.proto ## Lint, and check the contract and the generated code.
 	buf lint proto
@@ -83,6 +84,9 @@ release: build .tools/bin/buf .tools/proto/buf/validate/validate.proto ## Keep t
 	mkdir -p $(@D) && go run -C tools/buf ./validateproto >$@
 
 .tools/generate/ready: tools/requirements-generate.txt
+	python3 -m venv $(@D) && $(@D)/bin/pip install -q -r $< && touch $@
+
+.tools/adk/ready: tools/requirements-adk.txt
 	python3 -m venv $(@D) && $(@D)/bin/pip install -q -r $< && touch $@
 
 .tools/demo/ready: tools/requirements-dev.txt

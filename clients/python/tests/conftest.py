@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import os
 import shutil
@@ -19,8 +20,20 @@ os.environ.update(
     LANGSMITH_TRACING="false",
     LANGCHAIN_TRACING_V2="false",
     OPENAI_API_KEY="scripted",
+    GOOGLE_API_KEY="scripted",
     NO_PROXY="127.0.0.1,localhost",
 )
+
+
+# The tests with "adk" in their names run in a virtualenv of their own, as `make test-python` shows.
+HAS_ADK = importlib.util.find_spec("google.adk") is not None
+collect_ignore = [] if HAS_ADK else ["test_adk.py"]
+
+
+def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    elsewhere = [item for item in items if "adk" in item.name and not HAS_ADK]
+    config.hook.pytest_deselected(items=elsewhere)
+    items[:] = [item for item in items if item not in elsewhere]
 
 
 def pytest_configure(config: pytest.Config) -> None:
@@ -97,4 +110,5 @@ def server():
 def model(monkeypatch):
     with ScriptedModel() as scripted:
         monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
+        monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", scripted.url)
         yield scripted

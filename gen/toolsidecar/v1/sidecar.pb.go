@@ -801,6 +801,9 @@ type Session struct {
 	AllowedTools *ToolPatterns `protobuf:"bytes,7,opt,name=allowed_tools,json=allowedTools,proto3" json:"allowed_tools,omitempty"`
 	// Patterns of tools to leave out, whatever allowed_tools says.
 	DisabledTools []string `protobuf:"bytes,8,rep,name=disabled_tools,json=disabledTools,proto3" json:"disabled_tools,omitempty"`
+	// Patterns of tools that stay in scope and are not listed. A session that has any is offered the
+	// tool search_tools, whatever allowed_tools says, unless it disables that name or another tool has it.
+	DeferredTools []string `protobuf:"bytes,14,rep,name=deferred_tools,json=deferredTools,proto3" json:"deferred_tools,omitempty"`
 	// Set it where a model decides whether to call again. A write is then refused while the outcome of
 	// an earlier one is unknown, and of identical writes in one message only the first runs.
 	HoldRepeats bool `protobuf:"varint,12,opt,name=hold_repeats,json=holdRepeats,proto3" json:"hold_repeats,omitempty"`
@@ -893,6 +896,13 @@ func (x *Session) GetAllowedTools() *ToolPatterns {
 func (x *Session) GetDisabledTools() []string {
 	if x != nil {
 		return x.DisabledTools
+	}
+	return nil
+}
+
+func (x *Session) GetDeferredTools() []string {
+	if x != nil {
+		return x.DeferredTools
 	}
 	return nil
 }
@@ -1245,7 +1255,9 @@ type ToolResult struct {
 	Truncated bool                 `protobuf:"varint,16,opt,name=truncated,proto3" json:"truncated,omitempty"`
 	Duration  *durationpb.Duration `protobuf:"bytes,17,opt,name=duration,proto3" json:"duration,omitempty"`
 	// Faults of the sidecar that did not change the outcome, such as a journal that is full.
-	Warnings      []string `protobuf:"bytes,18,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	Warnings []string `protobuf:"bytes,18,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	// The structured output was too large for output_json. GetOutput has it.
+	OutputLeftOut bool `protobuf:"varint,24,opt,name=output_left_out,json=outputLeftOut,proto3" json:"output_left_out,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1404,6 +1416,13 @@ func (x *ToolResult) GetWarnings() []string {
 		return x.Warnings
 	}
 	return nil
+}
+
+func (x *ToolResult) GetOutputLeftOut() bool {
+	if x != nil {
+		return x.OutputLeftOut
+	}
+	return false
 }
 
 // A part of a tool's output that is not plain text.
@@ -1807,11 +1826,16 @@ func (x *CheckToolResponse) GetShadowDecisions() []*ShadowDecision {
 type ListToolsRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Session *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
-	// Words that describe a task. If set, only tools that match are listed, best first.
+	// Words that describe a task. If set, only tools that match are listed, best first, deferred or not.
 	Query string `protobuf:"bytes,2,opt,name=query,proto3" json:"query,omitempty"`
 	// At most 1000, which is also the default. A page may be shorter, to stay under 4 MiB.
-	PageSize      int32  `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
-	PageToken     string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	PageSize  int32  `protobuf:"varint,3,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	PageToken string `protobuf:"bytes,4,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	// Names of tools to list after the others, in this order, even if they are deferred: those that
+	// search_tools has found. The start of the list then stays the same, so that prompt caches hold.
+	FoundTools []string `protobuf:"bytes,5,rep,name=found_tools,json=foundTools,proto3" json:"found_tools,omitempty"`
+	// How long to wait for MCP servers that are still starting. Unset: only in the sidecar's first five seconds.
+	Wait          *durationpb.Duration `protobuf:"bytes,6,opt,name=wait,proto3" json:"wait,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1874,13 +1898,29 @@ func (x *ListToolsRequest) GetPageToken() string {
 	return ""
 }
 
+func (x *ListToolsRequest) GetFoundTools() []string {
+	if x != nil {
+		return x.FoundTools
+	}
+	return nil
+}
+
+func (x *ListToolsRequest) GetWait() *durationpb.Duration {
+	if x != nil {
+		return x.Wait
+	}
+	return nil
+}
+
 type ListToolsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Tools []*Tool                `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
 	// Empty on the last page.
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	// The sources in scope that are starting or down, such as "mcp:crm", so that their tools may be missing.
+	MissingSources []string `protobuf:"bytes,3,rep,name=missing_sources,json=missingSources,proto3" json:"missing_sources,omitempty"`
+	unknownFields  protoimpl.UnknownFields
+	sizeCache      protoimpl.SizeCache
 }
 
 func (x *ListToolsResponse) Reset() {
@@ -1925,6 +1965,13 @@ func (x *ListToolsResponse) GetNextPageToken() string {
 		return x.NextPageToken
 	}
 	return ""
+}
+
+func (x *ListToolsResponse) GetMissingSources() []string {
+	if x != nil {
+		return x.MissingSources
+	}
+	return nil
 }
 
 type Tool struct {
@@ -2323,6 +2370,113 @@ func (x *ShadowDecision) GetReason() string {
 	return ""
 }
 
+type GetOutputRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Empty means "default".
+	SessionId     string `protobuf:"bytes,1,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	ExecutionId   string `protobuf:"bytes,2,opt,name=execution_id,json=executionId,proto3" json:"execution_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetOutputRequest) Reset() {
+	*x = GetOutputRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetOutputRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetOutputRequest) ProtoMessage() {}
+
+func (x *GetOutputRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetOutputRequest.ProtoReflect.Descriptor instead.
+func (*GetOutputRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *GetOutputRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *GetOutputRequest) GetExecutionId() string {
+	if x != nil {
+		return x.ExecutionId
+	}
+	return ""
+}
+
+type GetOutputResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The text before it was cut, with secrets redacted. Empty where it is the same as output_json.
+	Text string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	// The structured output, if there is any and it was kept whole.
+	OutputJson    string `protobuf:"bytes,2,opt,name=output_json,json=outputJson,proto3" json:"output_json,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *GetOutputResponse) Reset() {
+	*x = GetOutputResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *GetOutputResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*GetOutputResponse) ProtoMessage() {}
+
+func (x *GetOutputResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use GetOutputResponse.ProtoReflect.Descriptor instead.
+func (*GetOutputResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *GetOutputResponse) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *GetOutputResponse) GetOutputJson() string {
+	if x != nil {
+		return x.OutputJson
+	}
+	return ""
+}
+
 type RecordContextRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	Session       *Session               `protobuf:"bytes,1,opt,name=session,proto3" json:"session,omitempty"`
@@ -2334,7 +2488,7 @@ type RecordContextRequest struct {
 
 func (x *RecordContextRequest) Reset() {
 	*x = RecordContextRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2346,7 +2500,7 @@ func (x *RecordContextRequest) String() string {
 func (*RecordContextRequest) ProtoMessage() {}
 
 func (x *RecordContextRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2359,7 +2513,7 @@ func (x *RecordContextRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordContextRequest.ProtoReflect.Descriptor instead.
 func (*RecordContextRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{16}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{18}
 }
 
 func (x *RecordContextRequest) GetSession() *Session {
@@ -2391,7 +2545,7 @@ type RecordContextResponse struct {
 
 func (x *RecordContextResponse) Reset() {
 	*x = RecordContextResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2403,7 +2557,7 @@ func (x *RecordContextResponse) String() string {
 func (*RecordContextResponse) ProtoMessage() {}
 
 func (x *RecordContextResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2416,7 +2570,7 @@ func (x *RecordContextResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordContextResponse.ProtoReflect.Descriptor instead.
 func (*RecordContextResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{17}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{19}
 }
 
 type ListQuotasRequest struct {
@@ -2427,7 +2581,7 @@ type ListQuotasRequest struct {
 
 func (x *ListQuotasRequest) Reset() {
 	*x = ListQuotasRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2439,7 +2593,7 @@ func (x *ListQuotasRequest) String() string {
 func (*ListQuotasRequest) ProtoMessage() {}
 
 func (x *ListQuotasRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2452,7 +2606,7 @@ func (x *ListQuotasRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQuotasRequest.ProtoReflect.Descriptor instead.
 func (*ListQuotasRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{18}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{20}
 }
 
 type ListQuotasResponse struct {
@@ -2466,7 +2620,7 @@ type ListQuotasResponse struct {
 
 func (x *ListQuotasResponse) Reset() {
 	*x = ListQuotasResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2478,7 +2632,7 @@ func (x *ListQuotasResponse) String() string {
 func (*ListQuotasResponse) ProtoMessage() {}
 
 func (x *ListQuotasResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2491,7 +2645,7 @@ func (x *ListQuotasResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQuotasResponse.ProtoReflect.Descriptor instead.
 func (*ListQuotasResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{19}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{21}
 }
 
 func (x *ListQuotasResponse) GetUses() []*QuotaUse {
@@ -2525,7 +2679,7 @@ type QuotaUse struct {
 
 func (x *QuotaUse) Reset() {
 	*x = QuotaUse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2537,7 +2691,7 @@ func (x *QuotaUse) String() string {
 func (*QuotaUse) ProtoMessage() {}
 
 func (x *QuotaUse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2550,7 +2704,7 @@ func (x *QuotaUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaUse.ProtoReflect.Descriptor instead.
 func (*QuotaUse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{20}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *QuotaUse) GetName() string {
@@ -2610,7 +2764,7 @@ type Resolution struct {
 
 func (x *Resolution) Reset() {
 	*x = Resolution{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2622,7 +2776,7 @@ func (x *Resolution) String() string {
 func (*Resolution) ProtoMessage() {}
 
 func (x *Resolution) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2635,7 +2789,7 @@ func (x *Resolution) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resolution.ProtoReflect.Descriptor instead.
 func (*Resolution) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{21}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Resolution) GetOutcome() CallOutcome {
@@ -2689,7 +2843,7 @@ type ResolveCallRequest struct {
 
 func (x *ResolveCallRequest) Reset() {
 	*x = ResolveCallRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2701,7 +2855,7 @@ func (x *ResolveCallRequest) String() string {
 func (*ResolveCallRequest) ProtoMessage() {}
 
 func (x *ResolveCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2714,7 +2868,7 @@ func (x *ResolveCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveCallRequest.ProtoReflect.Descriptor instead.
 func (*ResolveCallRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{22}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ResolveCallRequest) GetExecutionId() string {
@@ -2761,7 +2915,7 @@ type ResolveCallResponse struct {
 
 func (x *ResolveCallResponse) Reset() {
 	*x = ResolveCallResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2773,7 +2927,7 @@ func (x *ResolveCallResponse) String() string {
 func (*ResolveCallResponse) ProtoMessage() {}
 
 func (x *ResolveCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2786,7 +2940,7 @@ func (x *ResolveCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveCallResponse.ProtoReflect.Descriptor instead.
 func (*ResolveCallResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{23}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *ResolveCallResponse) GetCall() *Call {
@@ -2804,7 +2958,7 @@ type AcceptJournalLossRequest struct {
 
 func (x *AcceptJournalLossRequest) Reset() {
 	*x = AcceptJournalLossRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2816,7 +2970,7 @@ func (x *AcceptJournalLossRequest) String() string {
 func (*AcceptJournalLossRequest) ProtoMessage() {}
 
 func (x *AcceptJournalLossRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2829,7 +2983,7 @@ func (x *AcceptJournalLossRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptJournalLossRequest.ProtoReflect.Descriptor instead.
 func (*AcceptJournalLossRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{24}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{26}
 }
 
 type AcceptJournalLossResponse struct {
@@ -2842,7 +2996,7 @@ type AcceptJournalLossResponse struct {
 
 func (x *AcceptJournalLossResponse) Reset() {
 	*x = AcceptJournalLossResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2854,7 +3008,7 @@ func (x *AcceptJournalLossResponse) String() string {
 func (*AcceptJournalLossResponse) ProtoMessage() {}
 
 func (x *AcceptJournalLossResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2867,7 +3021,7 @@ func (x *AcceptJournalLossResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptJournalLossResponse.ProtoReflect.Descriptor instead.
 func (*AcceptJournalLossResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{25}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *AcceptJournalLossResponse) GetWasDamaged() bool {
@@ -2889,7 +3043,7 @@ type Dispatch struct {
 
 func (x *Dispatch) Reset() {
 	*x = Dispatch{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2901,7 +3055,7 @@ func (x *Dispatch) String() string {
 func (*Dispatch) ProtoMessage() {}
 
 func (x *Dispatch) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2914,7 +3068,7 @@ func (x *Dispatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dispatch.ProtoReflect.Descriptor instead.
 func (*Dispatch) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{26}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{28}
 }
 
 func (x *Dispatch) GetStartTime() *timestamppb.Timestamp {
@@ -2947,7 +3101,7 @@ type GetCallRequest struct {
 
 func (x *GetCallRequest) Reset() {
 	*x = GetCallRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2959,7 +3113,7 @@ func (x *GetCallRequest) String() string {
 func (*GetCallRequest) ProtoMessage() {}
 
 func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2972,7 +3126,7 @@ func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallRequest.ProtoReflect.Descriptor instead.
 func (*GetCallRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{27}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{29}
 }
 
 func (x *GetCallRequest) GetExecutionId() string {
@@ -2991,7 +3145,7 @@ type GetCallResponse struct {
 
 func (x *GetCallResponse) Reset() {
 	*x = GetCallResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3003,7 +3157,7 @@ func (x *GetCallResponse) String() string {
 func (*GetCallResponse) ProtoMessage() {}
 
 func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3016,7 +3170,7 @@ func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallResponse.ProtoReflect.Descriptor instead.
 func (*GetCallResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{28}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *GetCallResponse) GetCall() *Call {
@@ -3055,7 +3209,7 @@ type ListCallsRequest struct {
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3067,7 +3221,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3080,7 +3234,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{29}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *ListCallsRequest) GetSessionId() string {
@@ -3174,7 +3328,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3186,7 +3340,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3199,7 +3353,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{30}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *ListCallsResponse) GetCalls() []*Call {
@@ -3262,7 +3416,7 @@ type Escalation struct {
 
 func (x *Escalation) Reset() {
 	*x = Escalation{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3274,7 +3428,7 @@ func (x *Escalation) String() string {
 func (*Escalation) ProtoMessage() {}
 
 func (x *Escalation) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3287,7 +3441,7 @@ func (x *Escalation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Escalation.ProtoReflect.Descriptor instead.
 func (*Escalation) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{31}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *Escalation) GetId() string {
@@ -3432,7 +3586,7 @@ type WithdrawEscalationRequest struct {
 
 func (x *WithdrawEscalationRequest) Reset() {
 	*x = WithdrawEscalationRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3444,7 +3598,7 @@ func (x *WithdrawEscalationRequest) String() string {
 func (*WithdrawEscalationRequest) ProtoMessage() {}
 
 func (x *WithdrawEscalationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3457,7 +3611,7 @@ func (x *WithdrawEscalationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WithdrawEscalationRequest.ProtoReflect.Descriptor instead.
 func (*WithdrawEscalationRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{32}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *WithdrawEscalationRequest) GetEscalationId() string {
@@ -3476,7 +3630,7 @@ type WithdrawEscalationResponse struct {
 
 func (x *WithdrawEscalationResponse) Reset() {
 	*x = WithdrawEscalationResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3488,7 +3642,7 @@ func (x *WithdrawEscalationResponse) String() string {
 func (*WithdrawEscalationResponse) ProtoMessage() {}
 
 func (x *WithdrawEscalationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3501,7 +3655,7 @@ func (x *WithdrawEscalationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WithdrawEscalationResponse.ProtoReflect.Descriptor instead.
 func (*WithdrawEscalationResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{33}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{35}
 }
 
 func (x *WithdrawEscalationResponse) GetEscalation() *Escalation {
@@ -3520,7 +3674,7 @@ type LiftDenialRequest struct {
 
 func (x *LiftDenialRequest) Reset() {
 	*x = LiftDenialRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3532,7 +3686,7 @@ func (x *LiftDenialRequest) String() string {
 func (*LiftDenialRequest) ProtoMessage() {}
 
 func (x *LiftDenialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3545,7 +3699,7 @@ func (x *LiftDenialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiftDenialRequest.ProtoReflect.Descriptor instead.
 func (*LiftDenialRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{34}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *LiftDenialRequest) GetEscalationId() string {
@@ -3564,7 +3718,7 @@ type LiftDenialResponse struct {
 
 func (x *LiftDenialResponse) Reset() {
 	*x = LiftDenialResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3576,7 +3730,7 @@ func (x *LiftDenialResponse) String() string {
 func (*LiftDenialResponse) ProtoMessage() {}
 
 func (x *LiftDenialResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3589,7 +3743,7 @@ func (x *LiftDenialResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiftDenialResponse.ProtoReflect.Descriptor instead.
 func (*LiftDenialResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{35}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *LiftDenialResponse) GetEscalation() *Escalation {
@@ -3608,7 +3762,7 @@ type GetEscalationRequest struct {
 
 func (x *GetEscalationRequest) Reset() {
 	*x = GetEscalationRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3620,7 +3774,7 @@ func (x *GetEscalationRequest) String() string {
 func (*GetEscalationRequest) ProtoMessage() {}
 
 func (x *GetEscalationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3633,7 +3787,7 @@ func (x *GetEscalationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEscalationRequest.ProtoReflect.Descriptor instead.
 func (*GetEscalationRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{36}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GetEscalationRequest) GetEscalationId() string {
@@ -3652,7 +3806,7 @@ type GetEscalationResponse struct {
 
 func (x *GetEscalationResponse) Reset() {
 	*x = GetEscalationResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3664,7 +3818,7 @@ func (x *GetEscalationResponse) String() string {
 func (*GetEscalationResponse) ProtoMessage() {}
 
 func (x *GetEscalationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3677,7 +3831,7 @@ func (x *GetEscalationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEscalationResponse.ProtoReflect.Descriptor instead.
 func (*GetEscalationResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{37}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *GetEscalationResponse) GetEscalation() *Escalation {
@@ -3708,7 +3862,7 @@ type ApproveEscalationRequest struct {
 
 func (x *ApproveEscalationRequest) Reset() {
 	*x = ApproveEscalationRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3720,7 +3874,7 @@ func (x *ApproveEscalationRequest) String() string {
 func (*ApproveEscalationRequest) ProtoMessage() {}
 
 func (x *ApproveEscalationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3733,7 +3887,7 @@ func (x *ApproveEscalationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveEscalationRequest.ProtoReflect.Descriptor instead.
 func (*ApproveEscalationRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{38}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ApproveEscalationRequest) GetEscalationId() string {
@@ -3800,7 +3954,7 @@ type GrantReach struct {
 
 func (x *GrantReach) Reset() {
 	*x = GrantReach{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3812,7 +3966,7 @@ func (x *GrantReach) String() string {
 func (*GrantReach) ProtoMessage() {}
 
 func (x *GrantReach) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3825,7 +3979,7 @@ func (x *GrantReach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantReach.ProtoReflect.Descriptor instead.
 func (*GrantReach) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{39}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *GrantReach) GetWholeTool() bool {
@@ -3860,7 +4014,7 @@ type ApproveEscalationResponse struct {
 
 func (x *ApproveEscalationResponse) Reset() {
 	*x = ApproveEscalationResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3872,7 +4026,7 @@ func (x *ApproveEscalationResponse) String() string {
 func (*ApproveEscalationResponse) ProtoMessage() {}
 
 func (x *ApproveEscalationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3885,7 +4039,7 @@ func (x *ApproveEscalationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveEscalationResponse.ProtoReflect.Descriptor instead.
 func (*ApproveEscalationResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{40}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *ApproveEscalationResponse) GetEscalation() *Escalation {
@@ -3928,7 +4082,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3940,7 +4094,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3953,7 +4107,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{41}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *Grant) GetId() string {
@@ -4055,7 +4209,7 @@ type ListEscalationsRequest struct {
 
 func (x *ListEscalationsRequest) Reset() {
 	*x = ListEscalationsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4067,7 +4221,7 @@ func (x *ListEscalationsRequest) String() string {
 func (*ListEscalationsRequest) ProtoMessage() {}
 
 func (x *ListEscalationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4080,7 +4234,7 @@ func (x *ListEscalationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEscalationsRequest.ProtoReflect.Descriptor instead.
 func (*ListEscalationsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{42}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ListEscalationsRequest) GetState() EscalationState {
@@ -4123,7 +4277,7 @@ type ListEscalationsResponse struct {
 
 func (x *ListEscalationsResponse) Reset() {
 	*x = ListEscalationsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4135,7 +4289,7 @@ func (x *ListEscalationsResponse) String() string {
 func (*ListEscalationsResponse) ProtoMessage() {}
 
 func (x *ListEscalationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4148,7 +4302,7 @@ func (x *ListEscalationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEscalationsResponse.ProtoReflect.Descriptor instead.
 func (*ListEscalationsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{43}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ListEscalationsResponse) GetEscalations() []*Escalation {
@@ -4176,7 +4330,7 @@ type WatchEscalationsRequest struct {
 
 func (x *WatchEscalationsRequest) Reset() {
 	*x = WatchEscalationsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4188,7 +4342,7 @@ func (x *WatchEscalationsRequest) String() string {
 func (*WatchEscalationsRequest) ProtoMessage() {}
 
 func (x *WatchEscalationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4201,7 +4355,7 @@ func (x *WatchEscalationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEscalationsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEscalationsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{44}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *WatchEscalationsRequest) GetResumeToken() string {
@@ -4222,7 +4376,7 @@ type WatchEscalationsResponse struct {
 
 func (x *WatchEscalationsResponse) Reset() {
 	*x = WatchEscalationsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4234,7 +4388,7 @@ func (x *WatchEscalationsResponse) String() string {
 func (*WatchEscalationsResponse) ProtoMessage() {}
 
 func (x *WatchEscalationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4247,7 +4401,7 @@ func (x *WatchEscalationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEscalationsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEscalationsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{45}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *WatchEscalationsResponse) GetEscalation() *Escalation {
@@ -4277,7 +4431,7 @@ type ListGrantsRequest struct {
 
 func (x *ListGrantsRequest) Reset() {
 	*x = ListGrantsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4289,7 +4443,7 @@ func (x *ListGrantsRequest) String() string {
 func (*ListGrantsRequest) ProtoMessage() {}
 
 func (x *ListGrantsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4302,7 +4456,7 @@ func (x *ListGrantsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGrantsRequest.ProtoReflect.Descriptor instead.
 func (*ListGrantsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{46}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *ListGrantsRequest) GetSessionId() string {
@@ -4338,7 +4492,7 @@ type ListGrantsResponse struct {
 
 func (x *ListGrantsResponse) Reset() {
 	*x = ListGrantsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4350,7 +4504,7 @@ func (x *ListGrantsResponse) String() string {
 func (*ListGrantsResponse) ProtoMessage() {}
 
 func (x *ListGrantsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4363,7 +4517,7 @@ func (x *ListGrantsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGrantsResponse.ProtoReflect.Descriptor instead.
 func (*ListGrantsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{47}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ListGrantsResponse) GetGrants() []*Grant {
@@ -4389,7 +4543,7 @@ type RevokeGrantRequest struct {
 
 func (x *RevokeGrantRequest) Reset() {
 	*x = RevokeGrantRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4401,7 +4555,7 @@ func (x *RevokeGrantRequest) String() string {
 func (*RevokeGrantRequest) ProtoMessage() {}
 
 func (x *RevokeGrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4414,7 +4568,7 @@ func (x *RevokeGrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeGrantRequest.ProtoReflect.Descriptor instead.
 func (*RevokeGrantRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{48}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *RevokeGrantRequest) GetGrantId() string {
@@ -4432,7 +4586,7 @@ type RevokeGrantResponse struct {
 
 func (x *RevokeGrantResponse) Reset() {
 	*x = RevokeGrantResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4444,7 +4598,7 @@ func (x *RevokeGrantResponse) String() string {
 func (*RevokeGrantResponse) ProtoMessage() {}
 
 func (x *RevokeGrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4457,7 +4611,7 @@ func (x *RevokeGrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeGrantResponse.ProtoReflect.Descriptor instead.
 func (*RevokeGrantResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{49}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{51}
 }
 
 type CreateConsoleLinkRequest struct {
@@ -4470,7 +4624,7 @@ type CreateConsoleLinkRequest struct {
 
 func (x *CreateConsoleLinkRequest) Reset() {
 	*x = CreateConsoleLinkRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4482,7 +4636,7 @@ func (x *CreateConsoleLinkRequest) String() string {
 func (*CreateConsoleLinkRequest) ProtoMessage() {}
 
 func (x *CreateConsoleLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4495,7 +4649,7 @@ func (x *CreateConsoleLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsoleLinkRequest.ProtoReflect.Descriptor instead.
 func (*CreateConsoleLinkRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{50}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *CreateConsoleLinkRequest) GetOperator() string {
@@ -4516,7 +4670,7 @@ type CreateConsoleLinkResponse struct {
 
 func (x *CreateConsoleLinkResponse) Reset() {
 	*x = CreateConsoleLinkResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4528,7 +4682,7 @@ func (x *CreateConsoleLinkResponse) String() string {
 func (*CreateConsoleLinkResponse) ProtoMessage() {}
 
 func (x *CreateConsoleLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4541,7 +4695,7 @@ func (x *CreateConsoleLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsoleLinkResponse.ProtoReflect.Descriptor instead.
 func (*CreateConsoleLinkResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{51}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *CreateConsoleLinkResponse) GetUrl() string {
@@ -4576,7 +4730,7 @@ type ExecuteBatchRequest struct {
 
 func (x *ExecuteBatchRequest) Reset() {
 	*x = ExecuteBatchRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4588,7 +4742,7 @@ func (x *ExecuteBatchRequest) String() string {
 func (*ExecuteBatchRequest) ProtoMessage() {}
 
 func (x *ExecuteBatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4601,7 +4755,7 @@ func (x *ExecuteBatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteBatchRequest.ProtoReflect.Descriptor instead.
 func (*ExecuteBatchRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{52}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ExecuteBatchRequest) GetCalls() []*BatchCall {
@@ -4666,7 +4820,7 @@ type BatchCall struct {
 
 func (x *BatchCall) Reset() {
 	*x = BatchCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4678,7 +4832,7 @@ func (x *BatchCall) String() string {
 func (*BatchCall) ProtoMessage() {}
 
 func (x *BatchCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4691,7 +4845,7 @@ func (x *BatchCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchCall.ProtoReflect.Descriptor instead.
 func (*BatchCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{53}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *BatchCall) GetTool() string {
@@ -4733,7 +4887,7 @@ type ParseCallsRequest struct {
 
 func (x *ParseCallsRequest) Reset() {
 	*x = ParseCallsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4745,7 +4899,7 @@ func (x *ParseCallsRequest) String() string {
 func (*ParseCallsRequest) ProtoMessage() {}
 
 func (x *ParseCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4758,7 +4912,7 @@ func (x *ParseCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ParseCallsRequest.ProtoReflect.Descriptor instead.
 func (*ParseCallsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{54}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ParseCallsRequest) GetText() string {
@@ -4787,7 +4941,7 @@ type ParseCallsResponse struct {
 
 func (x *ParseCallsResponse) Reset() {
 	*x = ParseCallsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4799,7 +4953,7 @@ func (x *ParseCallsResponse) String() string {
 func (*ParseCallsResponse) ProtoMessage() {}
 
 func (x *ParseCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4812,7 +4966,7 @@ func (x *ParseCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ParseCallsResponse.ProtoReflect.Descriptor instead.
 func (*ParseCallsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{55}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ParseCallsResponse) GetCalls() []*BatchCall {
@@ -4842,7 +4996,7 @@ type ExecuteBatchResponse struct {
 
 func (x *ExecuteBatchResponse) Reset() {
 	*x = ExecuteBatchResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4854,7 +5008,7 @@ func (x *ExecuteBatchResponse) String() string {
 func (*ExecuteBatchResponse) ProtoMessage() {}
 
 func (x *ExecuteBatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4867,7 +5021,7 @@ func (x *ExecuteBatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteBatchResponse.ProtoReflect.Descriptor instead.
 func (*ExecuteBatchResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{56}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ExecuteBatchResponse) GetEvent() isExecuteBatchResponse_Event {
@@ -4922,7 +5076,7 @@ type BatchAccepted struct {
 
 func (x *BatchAccepted) Reset() {
 	*x = BatchAccepted{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4934,7 +5088,7 @@ func (x *BatchAccepted) String() string {
 func (*BatchAccepted) ProtoMessage() {}
 
 func (x *BatchAccepted) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4947,7 +5101,7 @@ func (x *BatchAccepted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchAccepted.ProtoReflect.Descriptor instead.
 func (*BatchAccepted) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{57}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *BatchAccepted) GetCalls() []*AcceptedCall {
@@ -4975,7 +5129,7 @@ type AcceptedCall struct {
 
 func (x *AcceptedCall) Reset() {
 	*x = AcceptedCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4987,7 +5141,7 @@ func (x *AcceptedCall) String() string {
 func (*AcceptedCall) ProtoMessage() {}
 
 func (x *AcceptedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5000,7 +5154,7 @@ func (x *AcceptedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptedCall.ProtoReflect.Descriptor instead.
 func (*AcceptedCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{58}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{60}
 }
 
 func (x *AcceptedCall) GetCallId() string {
@@ -5051,7 +5205,7 @@ type InterruptRequest struct {
 
 func (x *InterruptRequest) Reset() {
 	*x = InterruptRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5063,7 +5217,7 @@ func (x *InterruptRequest) String() string {
 func (*InterruptRequest) ProtoMessage() {}
 
 func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5076,7 +5230,7 @@ func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptRequest.ProtoReflect.Descriptor instead.
 func (*InterruptRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{59}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *InterruptRequest) GetSessionId() string {
@@ -5101,7 +5255,7 @@ type InterruptResponse struct {
 
 func (x *InterruptResponse) Reset() {
 	*x = InterruptResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5113,7 +5267,7 @@ func (x *InterruptResponse) String() string {
 func (*InterruptResponse) ProtoMessage() {}
 
 func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5126,7 +5280,7 @@ func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptResponse.ProtoReflect.Descriptor instead.
 func (*InterruptResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{60}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{62}
 }
 
 type CloseSessionRequest struct {
@@ -5139,7 +5293,7 @@ type CloseSessionRequest struct {
 
 func (x *CloseSessionRequest) Reset() {
 	*x = CloseSessionRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5151,7 +5305,7 @@ func (x *CloseSessionRequest) String() string {
 func (*CloseSessionRequest) ProtoMessage() {}
 
 func (x *CloseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5164,7 +5318,7 @@ func (x *CloseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionRequest.ProtoReflect.Descriptor instead.
 func (*CloseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{61}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *CloseSessionRequest) GetSessionId() string {
@@ -5182,7 +5336,7 @@ type CloseSessionResponse struct {
 
 func (x *CloseSessionResponse) Reset() {
 	*x = CloseSessionResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5194,7 +5348,7 @@ func (x *CloseSessionResponse) String() string {
 func (*CloseSessionResponse) ProtoMessage() {}
 
 func (x *CloseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5207,7 +5361,7 @@ func (x *CloseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionResponse.ProtoReflect.Descriptor instead.
 func (*CloseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{62}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{64}
 }
 
 type ServeToolsRequest struct {
@@ -5223,7 +5377,7 @@ type ServeToolsRequest struct {
 
 func (x *ServeToolsRequest) Reset() {
 	*x = ServeToolsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5235,7 +5389,7 @@ func (x *ServeToolsRequest) String() string {
 func (*ServeToolsRequest) ProtoMessage() {}
 
 func (x *ServeToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5248,7 +5402,7 @@ func (x *ServeToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeToolsRequest.ProtoReflect.Descriptor instead.
 func (*ServeToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{63}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ServeToolsRequest) GetMessage() isServeToolsRequest_Message {
@@ -5310,7 +5464,7 @@ type ToolRegistration struct {
 
 func (x *ToolRegistration) Reset() {
 	*x = ToolRegistration{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5322,7 +5476,7 @@ func (x *ToolRegistration) String() string {
 func (*ToolRegistration) ProtoMessage() {}
 
 func (x *ToolRegistration) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5335,7 +5489,7 @@ func (x *ToolRegistration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRegistration.ProtoReflect.Descriptor instead.
 func (*ToolRegistration) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{64}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ToolRegistration) GetToolHostId() string {
@@ -5380,7 +5534,7 @@ type HostedTool struct {
 
 func (x *HostedTool) Reset() {
 	*x = HostedTool{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5392,7 +5546,7 @@ func (x *HostedTool) String() string {
 func (*HostedTool) ProtoMessage() {}
 
 func (x *HostedTool) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5405,7 +5559,7 @@ func (x *HostedTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedTool.ProtoReflect.Descriptor instead.
 func (*HostedTool) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{65}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *HostedTool) GetName() string {
@@ -5477,7 +5631,7 @@ type HostedResult struct {
 
 func (x *HostedResult) Reset() {
 	*x = HostedResult{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5489,7 +5643,7 @@ func (x *HostedResult) String() string {
 func (*HostedResult) ProtoMessage() {}
 
 func (x *HostedResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5502,7 +5656,7 @@ func (x *HostedResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedResult.ProtoReflect.Descriptor instead.
 func (*HostedResult) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{66}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *HostedResult) GetDispatchId() uint64 {
@@ -5561,7 +5715,7 @@ type ServeToolsResponse struct {
 
 func (x *ServeToolsResponse) Reset() {
 	*x = ServeToolsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5573,7 +5727,7 @@ func (x *ServeToolsResponse) String() string {
 func (*ServeToolsResponse) ProtoMessage() {}
 
 func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5586,7 +5740,7 @@ func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeToolsResponse.ProtoReflect.Descriptor instead.
 func (*ServeToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{67}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *ServeToolsResponse) GetEvent() isServeToolsResponse_Event {
@@ -5654,7 +5808,7 @@ type ToolsRegistered struct {
 
 func (x *ToolsRegistered) Reset() {
 	*x = ToolsRegistered{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5666,7 +5820,7 @@ func (x *ToolsRegistered) String() string {
 func (*ToolsRegistered) ProtoMessage() {}
 
 func (x *ToolsRegistered) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5679,7 +5833,7 @@ func (x *ToolsRegistered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolsRegistered.ProtoReflect.Descriptor instead.
 func (*ToolsRegistered) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{68}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{70}
 }
 
 // One attempt at a call that has passed the gate.
@@ -5709,7 +5863,7 @@ type HostedCall struct {
 
 func (x *HostedCall) Reset() {
 	*x = HostedCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5721,7 +5875,7 @@ func (x *HostedCall) String() string {
 func (*HostedCall) ProtoMessage() {}
 
 func (x *HostedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5734,7 +5888,7 @@ func (x *HostedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedCall.ProtoReflect.Descriptor instead.
 func (*HostedCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{69}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{71}
 }
 
 func (x *HostedCall) GetDispatchId() uint64 {
@@ -5817,7 +5971,7 @@ type HostedCancel struct {
 
 func (x *HostedCancel) Reset() {
 	*x = HostedCancel{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5829,7 +5983,7 @@ func (x *HostedCancel) String() string {
 func (*HostedCancel) ProtoMessage() {}
 
 func (x *HostedCancel) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5842,7 +5996,7 @@ func (x *HostedCancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedCancel.ProtoReflect.Descriptor instead.
 func (*HostedCancel) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{70}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *HostedCancel) GetDispatchId() uint64 {
@@ -5866,7 +6020,7 @@ type InstallToolRequest struct {
 
 func (x *InstallToolRequest) Reset() {
 	*x = InstallToolRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5878,7 +6032,7 @@ func (x *InstallToolRequest) String() string {
 func (*InstallToolRequest) ProtoMessage() {}
 
 func (x *InstallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5891,7 +6045,7 @@ func (x *InstallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallToolRequest.ProtoReflect.Descriptor instead.
 func (*InstallToolRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{71}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{73}
 }
 
 func (x *InstallToolRequest) GetName() string {
@@ -5926,7 +6080,7 @@ type InstallToolResponse struct {
 
 func (x *InstallToolResponse) Reset() {
 	*x = InstallToolResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5938,7 +6092,7 @@ func (x *InstallToolResponse) String() string {
 func (*InstallToolResponse) ProtoMessage() {}
 
 func (x *InstallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5951,7 +6105,7 @@ func (x *InstallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallToolResponse.ProtoReflect.Descriptor instead.
 func (*InstallToolResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{72}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *InstallToolResponse) GetTool() *InstalledTool {
@@ -5988,7 +6142,7 @@ type InstalledTool struct {
 
 func (x *InstalledTool) Reset() {
 	*x = InstalledTool{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6000,7 +6154,7 @@ func (x *InstalledTool) String() string {
 func (*InstalledTool) ProtoMessage() {}
 
 func (x *InstalledTool) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6013,7 +6167,7 @@ func (x *InstalledTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstalledTool.ProtoReflect.Descriptor instead.
 func (*InstalledTool) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{73}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{75}
 }
 
 func (x *InstalledTool) GetName() string {
@@ -6088,7 +6242,7 @@ type RemoveToolRequest struct {
 
 func (x *RemoveToolRequest) Reset() {
 	*x = RemoveToolRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6100,7 +6254,7 @@ func (x *RemoveToolRequest) String() string {
 func (*RemoveToolRequest) ProtoMessage() {}
 
 func (x *RemoveToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6113,7 +6267,7 @@ func (x *RemoveToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveToolRequest.ProtoReflect.Descriptor instead.
 func (*RemoveToolRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{74}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *RemoveToolRequest) GetName() string {
@@ -6131,7 +6285,7 @@ type RemoveToolResponse struct {
 
 func (x *RemoveToolResponse) Reset() {
 	*x = RemoveToolResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6143,7 +6297,7 @@ func (x *RemoveToolResponse) String() string {
 func (*RemoveToolResponse) ProtoMessage() {}
 
 func (x *RemoveToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6156,7 +6310,7 @@ func (x *RemoveToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveToolResponse.ProtoReflect.Descriptor instead.
 func (*RemoveToolResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{75}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{77}
 }
 
 type ListInstalledToolsRequest struct {
@@ -6170,7 +6324,7 @@ type ListInstalledToolsRequest struct {
 
 func (x *ListInstalledToolsRequest) Reset() {
 	*x = ListInstalledToolsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6182,7 +6336,7 @@ func (x *ListInstalledToolsRequest) String() string {
 func (*ListInstalledToolsRequest) ProtoMessage() {}
 
 func (x *ListInstalledToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6195,7 +6349,7 @@ func (x *ListInstalledToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstalledToolsRequest.ProtoReflect.Descriptor instead.
 func (*ListInstalledToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{76}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *ListInstalledToolsRequest) GetPageSize() int32 {
@@ -6222,7 +6376,7 @@ type ListInstalledToolsResponse struct {
 
 func (x *ListInstalledToolsResponse) Reset() {
 	*x = ListInstalledToolsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6234,7 +6388,7 @@ func (x *ListInstalledToolsResponse) String() string {
 func (*ListInstalledToolsResponse) ProtoMessage() {}
 
 func (x *ListInstalledToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6247,7 +6401,7 @@ func (x *ListInstalledToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstalledToolsResponse.ProtoReflect.Descriptor instead.
 func (*ListInstalledToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{77}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *ListInstalledToolsResponse) GetTools() []*InstalledTool {
@@ -6286,7 +6440,7 @@ type BuildRequirement struct {
 
 func (x *BuildRequirement) Reset() {
 	*x = BuildRequirement{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6298,7 +6452,7 @@ func (x *BuildRequirement) String() string {
 func (*BuildRequirement) ProtoMessage() {}
 
 func (x *BuildRequirement) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6311,7 +6465,7 @@ func (x *BuildRequirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildRequirement.ProtoReflect.Descriptor instead.
 func (*BuildRequirement) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{78}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{80}
 }
 
 func (x *BuildRequirement) GetName() string {
@@ -6382,7 +6536,7 @@ type BuildRepair struct {
 
 func (x *BuildRepair) Reset() {
 	*x = BuildRepair{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6394,7 +6548,7 @@ func (x *BuildRepair) String() string {
 func (*BuildRepair) ProtoMessage() {}
 
 func (x *BuildRepair) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6407,7 +6561,7 @@ func (x *BuildRepair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildRepair.ProtoReflect.Descriptor instead.
 func (*BuildRepair) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{79}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *BuildRepair) GetBuildId() string {
@@ -6454,7 +6608,7 @@ type StreamBuildRequest struct {
 
 func (x *StreamBuildRequest) Reset() {
 	*x = StreamBuildRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6466,7 +6620,7 @@ func (x *StreamBuildRequest) String() string {
 func (*StreamBuildRequest) ProtoMessage() {}
 
 func (x *StreamBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6479,7 +6633,7 @@ func (x *StreamBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamBuildRequest.ProtoReflect.Descriptor instead.
 func (*StreamBuildRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{80}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *StreamBuildRequest) GetInput() isStreamBuildRequest_Input {
@@ -6622,7 +6776,7 @@ type BuildExample struct {
 
 func (x *BuildExample) Reset() {
 	*x = BuildExample{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6634,7 +6788,7 @@ func (x *BuildExample) String() string {
 func (*BuildExample) ProtoMessage() {}
 
 func (x *BuildExample) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6647,7 +6801,7 @@ func (x *BuildExample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildExample.ProtoReflect.Descriptor instead.
 func (*BuildExample) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{81}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *BuildExample) GetArgs() []string {
@@ -6696,7 +6850,7 @@ type StreamBuildResponse struct {
 
 func (x *StreamBuildResponse) Reset() {
 	*x = StreamBuildResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6708,7 +6862,7 @@ func (x *StreamBuildResponse) String() string {
 func (*StreamBuildResponse) ProtoMessage() {}
 
 func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6721,7 +6875,7 @@ func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamBuildResponse.ProtoReflect.Descriptor instead.
 func (*StreamBuildResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{82}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *StreamBuildResponse) GetSequence() int64 {
@@ -6813,7 +6967,7 @@ type BuildStarted struct {
 
 func (x *BuildStarted) Reset() {
 	*x = BuildStarted{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6825,7 +6979,7 @@ func (x *BuildStarted) String() string {
 func (*BuildStarted) ProtoMessage() {}
 
 func (x *BuildStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6838,7 +6992,7 @@ func (x *BuildStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildStarted.ProtoReflect.Descriptor instead.
 func (*BuildStarted) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{83}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *BuildStarted) GetBuildId() string {
@@ -6862,7 +7016,7 @@ type BuildLog struct {
 
 func (x *BuildLog) Reset() {
 	*x = BuildLog{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6874,7 +7028,7 @@ func (x *BuildLog) String() string {
 func (*BuildLog) ProtoMessage() {}
 
 func (x *BuildLog) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6887,7 +7041,7 @@ func (x *BuildLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildLog.ProtoReflect.Descriptor instead.
 func (*BuildLog) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{84}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *BuildLog) GetTime() *timestamppb.Timestamp {
@@ -6972,7 +7126,7 @@ type BuildResult struct {
 
 func (x *BuildResult) Reset() {
 	*x = BuildResult{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6984,7 +7138,7 @@ func (x *BuildResult) String() string {
 func (*BuildResult) ProtoMessage() {}
 
 func (x *BuildResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6997,7 +7151,7 @@ func (x *BuildResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildResult.ProtoReflect.Descriptor instead.
 func (*BuildResult) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{85}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{87}
 }
 
 func (x *BuildResult) GetStatus() CallStatus {
@@ -7165,7 +7319,7 @@ type TokenUsage struct {
 
 func (x *TokenUsage) Reset() {
 	*x = TokenUsage{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[86]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7177,7 +7331,7 @@ func (x *TokenUsage) String() string {
 func (*TokenUsage) ProtoMessage() {}
 
 func (x *TokenUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[86]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7190,7 +7344,7 @@ func (x *TokenUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenUsage.ProtoReflect.Descriptor instead.
 func (*TokenUsage) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{86}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *TokenUsage) GetInputTokens() int64 {
@@ -7211,7 +7365,7 @@ var File_toolsidecar_v1_sidecar_proto protoreflect.FileDescriptor
 
 const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctoolsidecar/v1/sidecar.proto\x12\x0etoolsidecar.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x86\x05\n" +
+	"\x1ctoolsidecar/v1/sidecar.proto\x12\x0etoolsidecar.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb8\x05\n" +
 	"\aSession\x12\x18\n" +
 	"\x02id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\x02id\x12!\n" +
 	"\aturn_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\x06turnId\x12\x1a\n" +
@@ -7221,7 +7375,8 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\ftool_host_id\x18\x06 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\n" +
 	"toolHostId\x12A\n" +
 	"\rallowed_tools\x18\a \x01(\v2\x1c.toolsidecar.v1.ToolPatternsR\fallowedTools\x120\n" +
-	"\x0edisabled_tools\x18\b \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\rdisabledTools\x12!\n" +
+	"\x0edisabled_tools\x18\b \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\rdisabledTools\x120\n" +
+	"\x0edeferred_tools\x18\x0e \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\rdeferredTools\x12!\n" +
 	"\fhold_repeats\x18\f \x01(\bR\vholdRepeats\x12f\n" +
 	"\vcredentials\x18\r \x03(\v2(.toolsidecar.v1.Session.CredentialsEntryB\x1a\xbaH\x14\x9a\x01\x11\x10\x10\"\x05r\x03(\x80\x01*\x06r\x04(\x80\x80\x01\x80\x01\x01R\vcredentials\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
@@ -7255,7 +7410,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	" \x01(\bR\x06cutOff\"o\n" +
 	"\x13ExecuteToolResponse\x122\n" +
 	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x12$\n" +
-	"\x0emax_text_bytes\x18\x02 \x01(\x05R\fmaxTextBytes\"\xea\x05\n" +
+	"\x0emax_text_bytes\x18\x02 \x01(\x05R\fmaxTextBytes\"\x92\x06\n" +
 	"\n" +
 	"ToolResult\x12!\n" +
 	"\fexecution_id\x18\x01 \x01(\tR\vexecutionId\x12.\n" +
@@ -7279,7 +7434,8 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\breplayed\x18\x0f \x01(\bR\breplayed\x12\x1c\n" +
 	"\ttruncated\x18\x10 \x01(\bR\ttruncated\x125\n" +
 	"\bduration\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x1a\n" +
-	"\bwarnings\x18\x12 \x03(\tR\bwarnings\"x\n" +
+	"\bwarnings\x18\x12 \x03(\tR\bwarnings\x12&\n" +
+	"\x0foutput_left_out\x18\x18 \x01(\bR\routputLeftOut\"x\n" +
 	"\vContentPart\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x1b\n" +
 	"\tmime_type\x18\x02 \x01(\tR\bmimeType\x12\x12\n" +
@@ -7310,16 +7466,20 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x12/\n" +
 	"\x13arguments_truncated\x18\x03 \x01(\bR\x12argumentsTruncated\x12I\n" +
-	"\x10shadow_decisions\x18\x04 \x03(\v2\x1e.toolsidecar.v1.ShadowDecisionR\x0fshadowDecisions\"\xb4\x01\n" +
+	"\x10shadow_decisions\x18\x04 \x03(\v2\x1e.toolsidecar.v1.ShadowDecisionR\x0fshadowDecisions\"\x99\x02\n" +
 	"\x10ListToolsRequest\x121\n" +
 	"\asession\x18\x01 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x12\x1e\n" +
 	"\x05query\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x05query\x12$\n" +
 	"\tpage_size\x18\x03 \x01(\x05B\a\xbaH\x04\x1a\x02(\x00R\bpageSize\x12'\n" +
 	"\n" +
-	"page_token\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\tpageToken\"g\n" +
+	"page_token\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\tpageToken\x12*\n" +
+	"\vfound_tools\x18\x05 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\n" +
+	"foundTools\x127\n" +
+	"\x04wait\x18\x06 \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\x04wait\"\x90\x01\n" +
 	"\x11ListToolsResponse\x12*\n" +
 	"\x05tools\x18\x01 \x03(\v2\x14.toolsidecar.v1.ToolR\x05tools\x12&\n" +
-	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\"\xa7\x02\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12'\n" +
+	"\x0fmissing_sources\x18\x03 \x03(\tR\x0emissingSources\"\xa7\x02\n" +
 	"\x04Tool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12*\n" +
@@ -7373,7 +7533,15 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x0eShadowDecision\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1a\n" +
 	"\bdecision\x18\x02 \x01(\tR\bdecision\x12\x16\n" +
-	"\x06reason\x18\x03 \x01(\tR\x06reason\"\xa1\x01\n" +
+	"\x06reason\x18\x03 \x01(\tR\x06reason\"h\n" +
+	"\x10GetOutputRequest\x12'\n" +
+	"\n" +
+	"session_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\x12+\n" +
+	"\fexecution_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80\x01R\vexecutionId\"H\n" +
+	"\x11GetOutputResponse\x12\x12\n" +
+	"\x04text\x18\x01 \x01(\tR\x04text\x12\x1f\n" +
+	"\voutput_json\x18\x02 \x01(\tR\n" +
+	"outputJson\"\xa1\x01\n" +
 	"\x14RecordContextRequest\x121\n" +
 	"\asession\x18\x01 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12B\n" +
@@ -7874,7 +8042,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x15BUILD_PHASE_PACKAGING\x10\t\x12\x18\n" +
 	"\x14BUILD_PHASE_COMPLETE\x10\n" +
 	"\x12\x16\n" +
-	"\x12BUILD_PHASE_FAILED\x10\v2\xb9\x13\n" +
+	"\x12BUILD_PHASE_FAILED\x10\v2\x8b\x14\n" +
 	"\x0eSidecarService\x12V\n" +
 	"\vExecuteTool\x12\".toolsidecar.v1.ExecuteToolRequest\x1a#.toolsidecar.v1.ExecuteToolResponse\x12[\n" +
 	"\fExecuteBatch\x12#.toolsidecar.v1.ExecuteBatchRequest\x1a$.toolsidecar.v1.ExecuteBatchResponse0\x01\x12P\n" +
@@ -7885,6 +8053,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
 	"ServeTools\x12!.toolsidecar.v1.ServeToolsRequest\x1a\".toolsidecar.v1.ServeToolsResponse(\x010\x01\x12J\n" +
 	"\aGetCall\x12\x1e.toolsidecar.v1.GetCallRequest\x1a\x1f.toolsidecar.v1.GetCallResponse\x12P\n" +
+	"\tGetOutput\x12 .toolsidecar.v1.GetOutputRequest\x1a!.toolsidecar.v1.GetOutputResponse\x12P\n" +
 	"\tListCalls\x12 .toolsidecar.v1.ListCallsRequest\x1a!.toolsidecar.v1.ListCallsResponse\x12P\n" +
 	"\tInterrupt\x12 .toolsidecar.v1.InterruptRequest\x1a!.toolsidecar.v1.InterruptResponse\x12Y\n" +
 	"\fCloseSession\x12#.toolsidecar.v1.CloseSessionRequest\x1a$.toolsidecar.v1.CloseSessionResponse\x12\\\n" +
@@ -7923,7 +8092,7 @@ func file_toolsidecar_v1_sidecar_proto_rawDescGZIP() []byte {
 }
 
 var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 12)
-var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 90)
+var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 92)
 var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(CallStatus)(0),                    // 0: toolsidecar.v1.CallStatus
 	(ErrorCategory)(0),                 // 1: toolsidecar.v1.ErrorCategory
@@ -7953,259 +8122,264 @@ var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(*Tool)(nil),                       // 25: toolsidecar.v1.Tool
 	(*Call)(nil),                       // 26: toolsidecar.v1.Call
 	(*ShadowDecision)(nil),             // 27: toolsidecar.v1.ShadowDecision
-	(*RecordContextRequest)(nil),       // 28: toolsidecar.v1.RecordContextRequest
-	(*RecordContextResponse)(nil),      // 29: toolsidecar.v1.RecordContextResponse
-	(*ListQuotasRequest)(nil),          // 30: toolsidecar.v1.ListQuotasRequest
-	(*ListQuotasResponse)(nil),         // 31: toolsidecar.v1.ListQuotasResponse
-	(*QuotaUse)(nil),                   // 32: toolsidecar.v1.QuotaUse
-	(*Resolution)(nil),                 // 33: toolsidecar.v1.Resolution
-	(*ResolveCallRequest)(nil),         // 34: toolsidecar.v1.ResolveCallRequest
-	(*ResolveCallResponse)(nil),        // 35: toolsidecar.v1.ResolveCallResponse
-	(*AcceptJournalLossRequest)(nil),   // 36: toolsidecar.v1.AcceptJournalLossRequest
-	(*AcceptJournalLossResponse)(nil),  // 37: toolsidecar.v1.AcceptJournalLossResponse
-	(*Dispatch)(nil),                   // 38: toolsidecar.v1.Dispatch
-	(*GetCallRequest)(nil),             // 39: toolsidecar.v1.GetCallRequest
-	(*GetCallResponse)(nil),            // 40: toolsidecar.v1.GetCallResponse
-	(*ListCallsRequest)(nil),           // 41: toolsidecar.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),          // 42: toolsidecar.v1.ListCallsResponse
-	(*Escalation)(nil),                 // 43: toolsidecar.v1.Escalation
-	(*WithdrawEscalationRequest)(nil),  // 44: toolsidecar.v1.WithdrawEscalationRequest
-	(*WithdrawEscalationResponse)(nil), // 45: toolsidecar.v1.WithdrawEscalationResponse
-	(*LiftDenialRequest)(nil),          // 46: toolsidecar.v1.LiftDenialRequest
-	(*LiftDenialResponse)(nil),         // 47: toolsidecar.v1.LiftDenialResponse
-	(*GetEscalationRequest)(nil),       // 48: toolsidecar.v1.GetEscalationRequest
-	(*GetEscalationResponse)(nil),      // 49: toolsidecar.v1.GetEscalationResponse
-	(*ApproveEscalationRequest)(nil),   // 50: toolsidecar.v1.ApproveEscalationRequest
-	(*GrantReach)(nil),                 // 51: toolsidecar.v1.GrantReach
-	(*ApproveEscalationResponse)(nil),  // 52: toolsidecar.v1.ApproveEscalationResponse
-	(*Grant)(nil),                      // 53: toolsidecar.v1.Grant
-	(*ListEscalationsRequest)(nil),     // 54: toolsidecar.v1.ListEscalationsRequest
-	(*ListEscalationsResponse)(nil),    // 55: toolsidecar.v1.ListEscalationsResponse
-	(*WatchEscalationsRequest)(nil),    // 56: toolsidecar.v1.WatchEscalationsRequest
-	(*WatchEscalationsResponse)(nil),   // 57: toolsidecar.v1.WatchEscalationsResponse
-	(*ListGrantsRequest)(nil),          // 58: toolsidecar.v1.ListGrantsRequest
-	(*ListGrantsResponse)(nil),         // 59: toolsidecar.v1.ListGrantsResponse
-	(*RevokeGrantRequest)(nil),         // 60: toolsidecar.v1.RevokeGrantRequest
-	(*RevokeGrantResponse)(nil),        // 61: toolsidecar.v1.RevokeGrantResponse
-	(*CreateConsoleLinkRequest)(nil),   // 62: toolsidecar.v1.CreateConsoleLinkRequest
-	(*CreateConsoleLinkResponse)(nil),  // 63: toolsidecar.v1.CreateConsoleLinkResponse
-	(*ExecuteBatchRequest)(nil),        // 64: toolsidecar.v1.ExecuteBatchRequest
-	(*BatchCall)(nil),                  // 65: toolsidecar.v1.BatchCall
-	(*ParseCallsRequest)(nil),          // 66: toolsidecar.v1.ParseCallsRequest
-	(*ParseCallsResponse)(nil),         // 67: toolsidecar.v1.ParseCallsResponse
-	(*ExecuteBatchResponse)(nil),       // 68: toolsidecar.v1.ExecuteBatchResponse
-	(*BatchAccepted)(nil),              // 69: toolsidecar.v1.BatchAccepted
-	(*AcceptedCall)(nil),               // 70: toolsidecar.v1.AcceptedCall
-	(*InterruptRequest)(nil),           // 71: toolsidecar.v1.InterruptRequest
-	(*InterruptResponse)(nil),          // 72: toolsidecar.v1.InterruptResponse
-	(*CloseSessionRequest)(nil),        // 73: toolsidecar.v1.CloseSessionRequest
-	(*CloseSessionResponse)(nil),       // 74: toolsidecar.v1.CloseSessionResponse
-	(*ServeToolsRequest)(nil),          // 75: toolsidecar.v1.ServeToolsRequest
-	(*ToolRegistration)(nil),           // 76: toolsidecar.v1.ToolRegistration
-	(*HostedTool)(nil),                 // 77: toolsidecar.v1.HostedTool
-	(*HostedResult)(nil),               // 78: toolsidecar.v1.HostedResult
-	(*ServeToolsResponse)(nil),         // 79: toolsidecar.v1.ServeToolsResponse
-	(*ToolsRegistered)(nil),            // 80: toolsidecar.v1.ToolsRegistered
-	(*HostedCall)(nil),                 // 81: toolsidecar.v1.HostedCall
-	(*HostedCancel)(nil),               // 82: toolsidecar.v1.HostedCancel
-	(*InstallToolRequest)(nil),         // 83: toolsidecar.v1.InstallToolRequest
-	(*InstallToolResponse)(nil),        // 84: toolsidecar.v1.InstallToolResponse
-	(*InstalledTool)(nil),              // 85: toolsidecar.v1.InstalledTool
-	(*RemoveToolRequest)(nil),          // 86: toolsidecar.v1.RemoveToolRequest
-	(*RemoveToolResponse)(nil),         // 87: toolsidecar.v1.RemoveToolResponse
-	(*ListInstalledToolsRequest)(nil),  // 88: toolsidecar.v1.ListInstalledToolsRequest
-	(*ListInstalledToolsResponse)(nil), // 89: toolsidecar.v1.ListInstalledToolsResponse
-	(*BuildRequirement)(nil),           // 90: toolsidecar.v1.BuildRequirement
-	(*BuildRepair)(nil),                // 91: toolsidecar.v1.BuildRepair
-	(*StreamBuildRequest)(nil),         // 92: toolsidecar.v1.StreamBuildRequest
-	(*BuildExample)(nil),               // 93: toolsidecar.v1.BuildExample
-	(*StreamBuildResponse)(nil),        // 94: toolsidecar.v1.StreamBuildResponse
-	(*BuildStarted)(nil),               // 95: toolsidecar.v1.BuildStarted
-	(*BuildLog)(nil),                   // 96: toolsidecar.v1.BuildLog
-	(*BuildResult)(nil),                // 97: toolsidecar.v1.BuildResult
-	(*TokenUsage)(nil),                 // 98: toolsidecar.v1.TokenUsage
-	nil,                                // 99: toolsidecar.v1.Session.LabelsEntry
-	nil,                                // 100: toolsidecar.v1.Session.CredentialsEntry
-	nil,                                // 101: toolsidecar.v1.Call.LabelsEntry
-	(*durationpb.Duration)(nil),        // 102: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 103: google.protobuf.Timestamp
+	(*GetOutputRequest)(nil),           // 28: toolsidecar.v1.GetOutputRequest
+	(*GetOutputResponse)(nil),          // 29: toolsidecar.v1.GetOutputResponse
+	(*RecordContextRequest)(nil),       // 30: toolsidecar.v1.RecordContextRequest
+	(*RecordContextResponse)(nil),      // 31: toolsidecar.v1.RecordContextResponse
+	(*ListQuotasRequest)(nil),          // 32: toolsidecar.v1.ListQuotasRequest
+	(*ListQuotasResponse)(nil),         // 33: toolsidecar.v1.ListQuotasResponse
+	(*QuotaUse)(nil),                   // 34: toolsidecar.v1.QuotaUse
+	(*Resolution)(nil),                 // 35: toolsidecar.v1.Resolution
+	(*ResolveCallRequest)(nil),         // 36: toolsidecar.v1.ResolveCallRequest
+	(*ResolveCallResponse)(nil),        // 37: toolsidecar.v1.ResolveCallResponse
+	(*AcceptJournalLossRequest)(nil),   // 38: toolsidecar.v1.AcceptJournalLossRequest
+	(*AcceptJournalLossResponse)(nil),  // 39: toolsidecar.v1.AcceptJournalLossResponse
+	(*Dispatch)(nil),                   // 40: toolsidecar.v1.Dispatch
+	(*GetCallRequest)(nil),             // 41: toolsidecar.v1.GetCallRequest
+	(*GetCallResponse)(nil),            // 42: toolsidecar.v1.GetCallResponse
+	(*ListCallsRequest)(nil),           // 43: toolsidecar.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),          // 44: toolsidecar.v1.ListCallsResponse
+	(*Escalation)(nil),                 // 45: toolsidecar.v1.Escalation
+	(*WithdrawEscalationRequest)(nil),  // 46: toolsidecar.v1.WithdrawEscalationRequest
+	(*WithdrawEscalationResponse)(nil), // 47: toolsidecar.v1.WithdrawEscalationResponse
+	(*LiftDenialRequest)(nil),          // 48: toolsidecar.v1.LiftDenialRequest
+	(*LiftDenialResponse)(nil),         // 49: toolsidecar.v1.LiftDenialResponse
+	(*GetEscalationRequest)(nil),       // 50: toolsidecar.v1.GetEscalationRequest
+	(*GetEscalationResponse)(nil),      // 51: toolsidecar.v1.GetEscalationResponse
+	(*ApproveEscalationRequest)(nil),   // 52: toolsidecar.v1.ApproveEscalationRequest
+	(*GrantReach)(nil),                 // 53: toolsidecar.v1.GrantReach
+	(*ApproveEscalationResponse)(nil),  // 54: toolsidecar.v1.ApproveEscalationResponse
+	(*Grant)(nil),                      // 55: toolsidecar.v1.Grant
+	(*ListEscalationsRequest)(nil),     // 56: toolsidecar.v1.ListEscalationsRequest
+	(*ListEscalationsResponse)(nil),    // 57: toolsidecar.v1.ListEscalationsResponse
+	(*WatchEscalationsRequest)(nil),    // 58: toolsidecar.v1.WatchEscalationsRequest
+	(*WatchEscalationsResponse)(nil),   // 59: toolsidecar.v1.WatchEscalationsResponse
+	(*ListGrantsRequest)(nil),          // 60: toolsidecar.v1.ListGrantsRequest
+	(*ListGrantsResponse)(nil),         // 61: toolsidecar.v1.ListGrantsResponse
+	(*RevokeGrantRequest)(nil),         // 62: toolsidecar.v1.RevokeGrantRequest
+	(*RevokeGrantResponse)(nil),        // 63: toolsidecar.v1.RevokeGrantResponse
+	(*CreateConsoleLinkRequest)(nil),   // 64: toolsidecar.v1.CreateConsoleLinkRequest
+	(*CreateConsoleLinkResponse)(nil),  // 65: toolsidecar.v1.CreateConsoleLinkResponse
+	(*ExecuteBatchRequest)(nil),        // 66: toolsidecar.v1.ExecuteBatchRequest
+	(*BatchCall)(nil),                  // 67: toolsidecar.v1.BatchCall
+	(*ParseCallsRequest)(nil),          // 68: toolsidecar.v1.ParseCallsRequest
+	(*ParseCallsResponse)(nil),         // 69: toolsidecar.v1.ParseCallsResponse
+	(*ExecuteBatchResponse)(nil),       // 70: toolsidecar.v1.ExecuteBatchResponse
+	(*BatchAccepted)(nil),              // 71: toolsidecar.v1.BatchAccepted
+	(*AcceptedCall)(nil),               // 72: toolsidecar.v1.AcceptedCall
+	(*InterruptRequest)(nil),           // 73: toolsidecar.v1.InterruptRequest
+	(*InterruptResponse)(nil),          // 74: toolsidecar.v1.InterruptResponse
+	(*CloseSessionRequest)(nil),        // 75: toolsidecar.v1.CloseSessionRequest
+	(*CloseSessionResponse)(nil),       // 76: toolsidecar.v1.CloseSessionResponse
+	(*ServeToolsRequest)(nil),          // 77: toolsidecar.v1.ServeToolsRequest
+	(*ToolRegistration)(nil),           // 78: toolsidecar.v1.ToolRegistration
+	(*HostedTool)(nil),                 // 79: toolsidecar.v1.HostedTool
+	(*HostedResult)(nil),               // 80: toolsidecar.v1.HostedResult
+	(*ServeToolsResponse)(nil),         // 81: toolsidecar.v1.ServeToolsResponse
+	(*ToolsRegistered)(nil),            // 82: toolsidecar.v1.ToolsRegistered
+	(*HostedCall)(nil),                 // 83: toolsidecar.v1.HostedCall
+	(*HostedCancel)(nil),               // 84: toolsidecar.v1.HostedCancel
+	(*InstallToolRequest)(nil),         // 85: toolsidecar.v1.InstallToolRequest
+	(*InstallToolResponse)(nil),        // 86: toolsidecar.v1.InstallToolResponse
+	(*InstalledTool)(nil),              // 87: toolsidecar.v1.InstalledTool
+	(*RemoveToolRequest)(nil),          // 88: toolsidecar.v1.RemoveToolRequest
+	(*RemoveToolResponse)(nil),         // 89: toolsidecar.v1.RemoveToolResponse
+	(*ListInstalledToolsRequest)(nil),  // 90: toolsidecar.v1.ListInstalledToolsRequest
+	(*ListInstalledToolsResponse)(nil), // 91: toolsidecar.v1.ListInstalledToolsResponse
+	(*BuildRequirement)(nil),           // 92: toolsidecar.v1.BuildRequirement
+	(*BuildRepair)(nil),                // 93: toolsidecar.v1.BuildRepair
+	(*StreamBuildRequest)(nil),         // 94: toolsidecar.v1.StreamBuildRequest
+	(*BuildExample)(nil),               // 95: toolsidecar.v1.BuildExample
+	(*StreamBuildResponse)(nil),        // 96: toolsidecar.v1.StreamBuildResponse
+	(*BuildStarted)(nil),               // 97: toolsidecar.v1.BuildStarted
+	(*BuildLog)(nil),                   // 98: toolsidecar.v1.BuildLog
+	(*BuildResult)(nil),                // 99: toolsidecar.v1.BuildResult
+	(*TokenUsage)(nil),                 // 100: toolsidecar.v1.TokenUsage
+	nil,                                // 101: toolsidecar.v1.Session.LabelsEntry
+	nil,                                // 102: toolsidecar.v1.Session.CredentialsEntry
+	nil,                                // 103: toolsidecar.v1.Call.LabelsEntry
+	(*durationpb.Duration)(nil),        // 104: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 105: google.protobuf.Timestamp
 }
 var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
-	99,  // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
+	101, // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
 	13,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
-	100, // 2: toolsidecar.v1.Session.credentials:type_name -> toolsidecar.v1.Session.CredentialsEntry
-	102, // 3: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
-	102, // 4: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	102, // 2: toolsidecar.v1.Session.credentials:type_name -> toolsidecar.v1.Session.CredentialsEntry
+	104, // 3: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
+	104, // 4: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
 	12,  // 5: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
 	14,  // 6: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	102, // 7: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
-	102, // 8: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
+	104, // 7: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
+	104, // 8: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
 	17,  // 9: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	0,   // 10: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
 	18,  // 11: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
 	19,  // 12: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
 	1,   // 13: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
 	20,  // 14: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
-	43,  // 15: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
-	102, // 16: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	45,  // 15: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
+	104, // 16: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
 	1,   // 17: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	102, // 18: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	104, // 18: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
 	12,  // 19: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
 	17,  // 20: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	27,  // 21: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
 	12,  // 22: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
-	25,  // 23: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
-	17,  // 24: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
-	38,  // 25: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	103, // 26: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	102, // 27: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
-	33,  // 28: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
-	101, // 29: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
-	27,  // 30: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
-	12,  // 31: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
-	2,   // 32: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
-	32,  // 33: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
-	102, // 34: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
-	3,   // 35: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
-	103, // 36: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
-	3,   // 37: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
-	26,  // 38: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
-	103, // 39: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	102, // 40: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
-	19,  // 41: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
-	26,  // 42: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
-	0,   // 43: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	103, // 44: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
-	26,  // 45: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
-	12,  // 46: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
-	4,   // 47: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	103, // 48: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	103, // 49: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	103, // 50: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
-	6,   // 51: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
-	5,   // 52: toolsidecar.v1.Escalation.end:type_name -> toolsidecar.v1.EscalationEnd
-	43,  // 53: toolsidecar.v1.WithdrawEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	43,  // 54: toolsidecar.v1.LiftDenialResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	43,  // 55: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	7,   // 56: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
-	6,   // 57: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
-	51,  // 58: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
-	43,  // 59: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	53,  // 60: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
-	6,   // 61: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
-	51,  // 62: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	103, // 63: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	103, // 64: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
-	4,   // 65: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
-	43,  // 66: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
-	43,  // 67: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	53,  // 68: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
-	103, // 69: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
-	65,  // 70: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
-	8,   // 71: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
-	12,  // 72: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
-	14,  // 73: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	102, // 74: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	102, // 75: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
-	12,  // 76: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
-	65,  // 77: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
-	69,  // 78: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
-	17,  // 79: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
-	70,  // 80: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
-	76,  // 81: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
-	78,  // 82: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
-	77,  // 83: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
-	18,  // 84: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
-	19,  // 85: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
-	80,  // 86: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
-	81,  // 87: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
-	82,  // 88: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
-	12,  // 89: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
-	102, // 90: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
-	85,  // 91: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
-	85,  // 92: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
-	9,   // 93: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
-	10,  // 94: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
-	90,  // 95: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	91,  // 96: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
-	9,   // 97: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
-	10,  // 98: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
-	12,  // 99: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
-	102, // 100: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
-	93,  // 101: toolsidecar.v1.StreamBuildRequest.examples:type_name -> toolsidecar.v1.BuildExample
-	95,  // 102: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
-	96,  // 103: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
-	43,  // 104: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	97,  // 105: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
-	103, // 106: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
-	11,  // 107: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
-	0,   // 108: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
-	19,  // 109: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
-	43,  // 110: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
-	90,  // 111: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	96,  // 112: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
-	103, // 113: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
-	103, // 114: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
-	98,  // 115: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
-	15,  // 116: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	64,  // 117: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	21,  // 118: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	66,  // 119: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
-	23,  // 120: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	75,  // 121: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
-	39,  // 122: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	41,  // 123: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	71,  // 124: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	73,  // 125: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	28,  // 126: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
-	48,  // 127: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	44,  // 128: toolsidecar.v1.SidecarService.WithdrawEscalation:input_type -> toolsidecar.v1.WithdrawEscalationRequest
-	92,  // 129: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
-	50,  // 130: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	46,  // 131: toolsidecar.v1.SidecarService.LiftDenial:input_type -> toolsidecar.v1.LiftDenialRequest
-	54,  // 132: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	56,  // 133: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	58,  // 134: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	60,  // 135: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	62,  // 136: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
-	34,  // 137: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
-	36,  // 138: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
-	30,  // 139: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
-	83,  // 140: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
-	86,  // 141: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
-	88,  // 142: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
-	16,  // 143: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	68,  // 144: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	22,  // 145: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	67,  // 146: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
-	24,  // 147: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	79,  // 148: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
-	40,  // 149: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	42,  // 150: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	72,  // 151: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	74,  // 152: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	29,  // 153: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
-	49,  // 154: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	45,  // 155: toolsidecar.v1.SidecarService.WithdrawEscalation:output_type -> toolsidecar.v1.WithdrawEscalationResponse
-	94,  // 156: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
-	52,  // 157: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	47,  // 158: toolsidecar.v1.SidecarService.LiftDenial:output_type -> toolsidecar.v1.LiftDenialResponse
-	55,  // 159: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	57,  // 160: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	59,  // 161: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	61,  // 162: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	63,  // 163: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
-	35,  // 164: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
-	37,  // 165: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
-	31,  // 166: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
-	84,  // 167: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
-	87,  // 168: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
-	89,  // 169: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
-	143, // [143:170] is the sub-list for method output_type
-	116, // [116:143] is the sub-list for method input_type
-	116, // [116:116] is the sub-list for extension type_name
-	116, // [116:116] is the sub-list for extension extendee
-	0,   // [0:116] is the sub-list for field type_name
+	104, // 23: toolsidecar.v1.ListToolsRequest.wait:type_name -> google.protobuf.Duration
+	25,  // 24: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
+	17,  // 25: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
+	40,  // 26: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
+	105, // 27: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	104, // 28: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
+	35,  // 29: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
+	103, // 30: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
+	27,  // 31: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	12,  // 32: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
+	2,   // 33: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
+	34,  // 34: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
+	104, // 35: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
+	3,   // 36: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
+	105, // 37: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
+	3,   // 38: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
+	26,  // 39: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
+	105, // 40: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	104, // 41: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	19,  // 42: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
+	26,  // 43: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
+	0,   // 44: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
+	105, // 45: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	26,  // 46: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
+	12,  // 47: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
+	4,   // 48: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
+	105, // 49: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	105, // 50: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	105, // 51: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	6,   // 52: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
+	5,   // 53: toolsidecar.v1.Escalation.end:type_name -> toolsidecar.v1.EscalationEnd
+	45,  // 54: toolsidecar.v1.WithdrawEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	45,  // 55: toolsidecar.v1.LiftDenialResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	45,  // 56: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	7,   // 57: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
+	6,   // 58: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
+	53,  // 59: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
+	45,  // 60: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	55,  // 61: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
+	6,   // 62: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
+	53,  // 63: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
+	105, // 64: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	105, // 65: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	4,   // 66: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
+	45,  // 67: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	45,  // 68: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	55,  // 69: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
+	105, // 70: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
+	67,  // 71: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	8,   // 72: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
+	12,  // 73: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
+	14,  // 74: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	104, // 75: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	104, // 76: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	12,  // 77: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
+	67,  // 78: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
+	71,  // 79: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
+	17,  // 80: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
+	72,  // 81: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
+	78,  // 82: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
+	80,  // 83: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
+	79,  // 84: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
+	18,  // 85: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
+	19,  // 86: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
+	82,  // 87: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
+	83,  // 88: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
+	84,  // 89: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
+	12,  // 90: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
+	104, // 91: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	87,  // 92: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
+	87,  // 93: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
+	9,   // 94: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
+	10,  // 95: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
+	92,  // 96: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	93,  // 97: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
+	9,   // 98: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
+	10,  // 99: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
+	12,  // 100: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
+	104, // 101: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
+	95,  // 102: toolsidecar.v1.StreamBuildRequest.examples:type_name -> toolsidecar.v1.BuildExample
+	97,  // 103: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
+	98,  // 104: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
+	45,  // 105: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	99,  // 106: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
+	105, // 107: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
+	11,  // 108: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
+	0,   // 109: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
+	19,  // 110: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
+	45,  // 111: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
+	92,  // 112: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	98,  // 113: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
+	105, // 114: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
+	105, // 115: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
+	100, // 116: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
+	15,  // 117: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	66,  // 118: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	21,  // 119: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	68,  // 120: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
+	23,  // 121: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	77,  // 122: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	41,  // 123: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	28,  // 124: toolsidecar.v1.SidecarService.GetOutput:input_type -> toolsidecar.v1.GetOutputRequest
+	43,  // 125: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	73,  // 126: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	75,  // 127: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	30,  // 128: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
+	50,  // 129: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	46,  // 130: toolsidecar.v1.SidecarService.WithdrawEscalation:input_type -> toolsidecar.v1.WithdrawEscalationRequest
+	94,  // 131: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
+	52,  // 132: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	48,  // 133: toolsidecar.v1.SidecarService.LiftDenial:input_type -> toolsidecar.v1.LiftDenialRequest
+	56,  // 134: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	58,  // 135: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	60,  // 136: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	62,  // 137: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	64,  // 138: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
+	36,  // 139: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
+	38,  // 140: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
+	32,  // 141: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
+	85,  // 142: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
+	88,  // 143: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
+	90,  // 144: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
+	16,  // 145: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	70,  // 146: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	22,  // 147: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	69,  // 148: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
+	24,  // 149: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	81,  // 150: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	42,  // 151: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	29,  // 152: toolsidecar.v1.SidecarService.GetOutput:output_type -> toolsidecar.v1.GetOutputResponse
+	44,  // 153: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	74,  // 154: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	76,  // 155: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	31,  // 156: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
+	51,  // 157: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	47,  // 158: toolsidecar.v1.SidecarService.WithdrawEscalation:output_type -> toolsidecar.v1.WithdrawEscalationResponse
+	96,  // 159: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
+	54,  // 160: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	49,  // 161: toolsidecar.v1.SidecarService.LiftDenial:output_type -> toolsidecar.v1.LiftDenialResponse
+	57,  // 162: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	59,  // 163: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	61,  // 164: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	63,  // 165: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	65,  // 166: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
+	37,  // 167: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
+	39,  // 168: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
+	33,  // 169: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
+	86,  // 170: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
+	89,  // 171: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
+	91,  // 172: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
+	145, // [145:173] is the sub-list for method output_type
+	117, // [117:145] is the sub-list for method input_type
+	117, // [117:117] is the sub-list for extension type_name
+	117, // [117:117] is the sub-list for extension extendee
+	0,   // [0:117] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }
@@ -8214,26 +8388,26 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 		return
 	}
 	file_toolsidecar_v1_sidecar_proto_msgTypes[13].OneofWrappers = []any{}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[56].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[58].OneofWrappers = []any{
 		(*ExecuteBatchResponse_Accepted)(nil),
 		(*ExecuteBatchResponse_Result)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[63].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[65].OneofWrappers = []any{
 		(*ServeToolsRequest_Registration)(nil),
 		(*ServeToolsRequest_Result)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[67].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[69].OneofWrappers = []any{
 		(*ServeToolsResponse_Registered)(nil),
 		(*ServeToolsResponse_Call)(nil),
 		(*ServeToolsResponse_Cancel)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[80].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[82].OneofWrappers = []any{
 		(*StreamBuildRequest_Description)(nil),
 		(*StreamBuildRequest_Requirement)(nil),
 		(*StreamBuildRequest_SourceDir)(nil),
 		(*StreamBuildRequest_Repair)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[82].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[84].OneofWrappers = []any{
 		(*StreamBuildResponse_Started)(nil),
 		(*StreamBuildResponse_Log)(nil),
 		(*StreamBuildResponse_Escalation)(nil),
@@ -8245,7 +8419,7 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolsidecar_v1_sidecar_proto_rawDesc), len(file_toolsidecar_v1_sidecar_proto_rawDesc)),
 			NumEnums:      12,
-			NumMessages:   90,
+			NumMessages:   92,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

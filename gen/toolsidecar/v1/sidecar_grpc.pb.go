@@ -34,6 +34,7 @@ const (
 	SidecarService_ListTools_FullMethodName          = "/toolsidecar.v1.SidecarService/ListTools"
 	SidecarService_ServeTools_FullMethodName         = "/toolsidecar.v1.SidecarService/ServeTools"
 	SidecarService_GetCall_FullMethodName            = "/toolsidecar.v1.SidecarService/GetCall"
+	SidecarService_GetOutput_FullMethodName          = "/toolsidecar.v1.SidecarService/GetOutput"
 	SidecarService_ListCalls_FullMethodName          = "/toolsidecar.v1.SidecarService/ListCalls"
 	SidecarService_Interrupt_FullMethodName          = "/toolsidecar.v1.SidecarService/Interrupt"
 	SidecarService_CloseSession_FullMethodName       = "/toolsidecar.v1.SidecarService/CloseSession"
@@ -82,6 +83,8 @@ type SidecarServiceClient interface {
 	ServeTools(ctx context.Context, opts ...grpc.CallOption) (grpc.BidiStreamingClient[ServeToolsRequest, ServeToolsResponse], error)
 	// Reads the record of one call, with its arguments whole.
 	GetCall(ctx context.Context, in *GetCallRequest, opts ...grpc.CallOption) (*GetCallResponse, error)
+	// Returns the whole output of a call, for a program. The response may have 16 MiB and more.
+	GetOutput(ctx context.Context, in *GetOutputRequest, opts ...grpc.CallOption) (*GetOutputResponse, error)
 	// Lists recorded calls.
 	ListCalls(ctx context.Context, in *ListCallsRequest, opts ...grpc.CallOption) (*ListCallsResponse, error)
 	// Cancels the calls that run, and skips those that have not started. Later calls work as usual.
@@ -219,6 +222,16 @@ func (c *sidecarServiceClient) GetCall(ctx context.Context, in *GetCallRequest, 
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetCallResponse)
 	err := c.cc.Invoke(ctx, SidecarService_GetCall_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) GetOutput(ctx context.Context, in *GetOutputRequest, opts ...grpc.CallOption) (*GetOutputResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(GetOutputResponse)
+	err := c.cc.Invoke(ctx, SidecarService_GetOutput_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -469,6 +482,8 @@ type SidecarServiceServer interface {
 	ServeTools(grpc.BidiStreamingServer[ServeToolsRequest, ServeToolsResponse]) error
 	// Reads the record of one call, with its arguments whole.
 	GetCall(context.Context, *GetCallRequest) (*GetCallResponse, error)
+	// Returns the whole output of a call, for a program. The response may have 16 MiB and more.
+	GetOutput(context.Context, *GetOutputRequest) (*GetOutputResponse, error)
 	// Lists recorded calls.
 	ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error)
 	// Cancels the calls that run, and skips those that have not started. Later calls work as usual.
@@ -550,6 +565,9 @@ func (UnimplementedSidecarServiceServer) ServeTools(grpc.BidiStreamingServer[Ser
 }
 func (UnimplementedSidecarServiceServer) GetCall(context.Context, *GetCallRequest) (*GetCallResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method GetCall not implemented")
+}
+func (UnimplementedSidecarServiceServer) GetOutput(context.Context, *GetOutputRequest) (*GetOutputResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method GetOutput not implemented")
 }
 func (UnimplementedSidecarServiceServer) ListCalls(context.Context, *ListCallsRequest) (*ListCallsResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListCalls not implemented")
@@ -736,6 +754,24 @@ func _SidecarService_GetCall_Handler(srv interface{}, ctx context.Context, dec f
 	}
 	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
 		return srv.(SidecarServiceServer).GetCall(ctx, req.(*GetCallRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_GetOutput_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(GetOutputRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).GetOutput(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_GetOutput_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).GetOutput(ctx, req.(*GetOutputRequest))
 	}
 	return interceptor(ctx, in, info, handler)
 }
@@ -1112,6 +1148,10 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetCall",
 			Handler:    _SidecarService_GetCall_Handler,
+		},
+		{
+			MethodName: "GetOutput",
+			Handler:    _SidecarService_GetOutput_Handler,
 		},
 		{
 			MethodName: "ListCalls",

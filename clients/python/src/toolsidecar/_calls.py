@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import fnmatch
+import functools
+import hashlib
 import inspect
+import json
+import logging
+import os
 import shlex
 import sys
 import time
-import uuid
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import grpc
 from google.protobuf.duration_pb2 import Duration
@@ -23,7 +28,8 @@ from ._endpoint import MAX_MESSAGE_BYTES
 from ._errors import SidecarError, encodable
 from ._functions import Handler
 from ._host import Caller, Host
-from ._results import Call, Decision, Result, Status, encode, new_call, refuse
+from ._results import Call, Decision, Result, encode, new_call, refuse
+from ._threads import Pause, Steps, block_on
 from .v1 import sidecar_pb2 as pb
 from .v1.sidecar_pb2_grpc import SidecarServiceStub
 
@@ -33,6 +39,13 @@ MAX_BATCH = 256
 # What is left of a message for the calls, beside the session.
 ROOM = MAX_MESSAGE_BYTES - (2 << 20)
 LONGEST_WAIT = 3600.0
+# The seconds for which a session's first list of tools waits for MCP servers that are starting.
+START_PATIENCE = 30.0
+# How many tools are added to what a model is shown. Beyond that the oldest go; they can still be called.
+MAX_FOUND = 100
+SEARCH_TOOLS, READ_OUTPUT = "search_tools", "read_output"
+
+log = logging.getLogger("toolsidecar")
 
 
 class CallOptions(TypedDict, total=False):
@@ -50,10 +63,36 @@ def as_list(names: Iterable[str]) -> list[str]:
     return [names] if isinstance(names, str) else list(names)
 
 
+def new_key() -> str:
+    """A UUID of version 7. Keys that sort by time let the journal's index grow at one end."""
+    milliseconds, rest = divmod(time.time_ns(), 1_000_000)
+    return f"{milliseconds:012x}7{rest * 4096 // 1_000_000:03x}8{os.urandom(8).hex()[1:]}"
+
+
 def to_duration(seconds: float | None) -> Duration:
     duration = Duration()
     duration.FromTimedelta(timedelta(seconds=seconds or 0))
     return duration
+
+
+@dataclass
+class Memory:
+    """What all scopes of one session remember."""
+
+    # The tools that results have told the model of, in order. It is replaced and never changed.
+    found: tuple[str, ...] = ()
+    listed: bool = False
+    # The sources that the last list lacked.
+    missing: frozenset[str] = frozenset()
+
+    def note(self, result: pb.ToolResult) -> None:
+        names = [READ_OUTPUT] if result.truncated else []
+        if result.tool == SEARCH_TOOLS:
+            # A user's tool of that name may give anything.
+            with contextlib.suppress(ValueError, LookupError, TypeError):
+                names[:0] = [str(match["name"]) for match in json.loads(result.output_json)["tools"]]
+        if names:
+            self.found = tuple(dict.fromkeys([*self.found, *names]))[-MAX_FOUND:]
 
 
 @dataclass(frozen=True)
@@ -62,7 +101,7 @@ class Scope:
 
     connection: Connection
     session: pb.Session = field(repr=False)  # It holds the user's credentials.
-    # None stands for the process's functions and the MCP tools.
+    # None stands for the process's functions, the MCP tools and read_output.
     tools: Sequence[str] | None
     builtins: Sequence[str]
     on_approval: Approver | None
@@ -75,14 +114,39 @@ class Scope:
     extra: Mapping[str, pb.HostedTool] = field(default_factory=dict)
     # The escalations that the person has been told of.
     announced: set[str] = field(default_factory=set)
+    memory: Memory = field(default_factory=Memory)
+
+    @functools.cached_property
+    def _digest(self) -> bytes:
+        tools = pb.ToolRegistration(tools=[self.extra[name] for name in sorted(self.extra)])
+        return hashlib.sha256(tools.SerializeToString()).digest()
+
+    @contextlib.contextmanager
+    def _host(self) -> Iterator[Host]:
+        host = self.connection.hold(self.extra, self._digest)
+        try:
+            yield host
+        finally:
+            self.connection.release(host)
+
+    def _fill(self, session: pb.Session, host: Host) -> pb.Session:
+        session.CopyFrom(self.session)
+        session.tool_host_id = host.id
+        if self.from_model and self.hold_for_models:
+            session.hold_repeats = True
+        tools = [*self.connection.functions, "mcp__*", READ_OUTPUT] if self.tools is None else self.tools
+        session.allowed_tools.patterns.extend([*tools, *self.builtins])
+        session.allowed_tools.SetInParent()  # An empty list means no tools, and a missing one all.
+        return session
 
     def _message(self, host: Host) -> pb.Session:
-        session = pb.Session(tool_host_id=host.id)
-        session.MergeFrom(self.session)
-        session.hold_repeats |= self.from_model and self.hold_for_models
-        tools = [*self.connection.functions, "mcp__*"] if self.tools is None else self.tools
-        session.allowed_tools.CopyFrom(pb.ToolPatterns(patterns=[*tools, *self.builtins]))
-        return session
+        return self._fill(pb.Session(), host)
+
+    def is_latent(self, tool: pb.Tool) -> bool:
+        """Report whether this is a read_output that nobody asked for, to be shown once it is of use."""
+        if tool.name != READ_OUTPUT or tool.source != "builtin" or self.tools is not None:
+            return False
+        return not any(fnmatch.fnmatchcase(READ_OUTPUT, pattern) for pattern in self.builtins)
 
     def for_model(self, hold_repeats: bool) -> Scope:
         return replace(self, from_model=hold_repeats)
@@ -96,22 +160,43 @@ class Scope:
         self.connection.persist(lambda stub: stub.RecordContext(request, metadata=self.connection.metadata()))
 
     def list_tools(self, query: str = "") -> list[pb.Tool]:
+        """The tools to show a model, or those that match a query."""
+        found = self.memory.found
+        tools = self._list(pb.ListToolsRequest(query=query, found_tools=found))
+        return [tool for tool in tools if tool.name in found or not self.is_latent(tool)]
+
+    def all_tools(self) -> list[pb.Tool]:
+        """Every tool in scope, deferred or not."""
+        session = pb.Session()
+        session.CopyFrom(self.session)
+        if session.deferred_tools:
+            session.deferred_tools[:] = [""]  # This matches no tool, and keeps search_tools.
+        return replace(self, session=session)._list(pb.ListToolsRequest())
+
+    def _list(self, request: pb.ListToolsRequest) -> list[pb.Tool]:
         tools: list[pb.Tool] = []
-        with self.connection.host(self.extra) as host:
-            request = pb.ListToolsRequest(session=self._message(host), query=query)
+        if not self.memory.listed:
+            request.wait.CopyFrom(to_duration(START_PATIENCE))
+        with self._host() as host:
+            self._fill(request.session, host)
             while True:
                 page = self.connection.persist(
                     lambda stub: stub.ListTools(request, metadata=self.connection.metadata()), host
                 )
                 tools += page.tools
                 request.page_token = page.next_page_token
+                request.ClearField("wait")
                 if not request.page_token:
-                    return tools
+                    break
+        for source in sorted(set(page.missing_sources) - self.memory.missing):
+            log.warning("%s is starting or down, so the model may lack its tools until it is up.", source)
+        self.memory.listed, self.memory.missing = True, frozenset(page.missing_sources)
+        return tools
 
     def parse_calls(self, text: str) -> tuple[list[Call], str]:
         if not text.strip():
             return [], text
-        with self.connection.host(self.extra) as host:
+        with self._host() as host:
             request = pb.ParseCallsRequest(text=encodable(text), session=self._message(host))
             parsed = self.connection.persist(
                 lambda stub: stub.ParseCalls(request, metadata=self.connection.metadata()), host
@@ -121,7 +206,7 @@ class Scope:
     def check(self, call: Call, duplicate: bool = False) -> Result:
         if isinstance(sent := encode(call, ROOM), Result):
             return sent
-        with self.connection.host(self.extra) as host:
+        with self._host() as host:
             request = pb.CheckToolRequest(
                 tool=sent.tool,
                 arguments=sent.arguments,
@@ -139,8 +224,8 @@ class Scope:
 
     def execute(
         self, call: Call, options: CallOptions, handler: Handler | None = None, duplicate: bool = False
-    ) -> Result:
-        key = options.get("idempotency_key") or uuid.uuid4().hex
+    ) -> Steps[Result]:
+        key = options.get("idempotency_key") or new_key()
         if isinstance(sent := encode(call, ROOM), Result):
             return replace(sent, idempotency_key=key)
         request = pb.ExecuteToolRequest(
@@ -154,13 +239,17 @@ class Scope:
         def send(stub: SidecarServiceStub) -> list[Result]:
             return [Result(stub.ExecuteTool(request, metadata=self.connection.metadata()).result, call, key)]
 
-        return self._run(request, key, options, send, handler)[0]
+        async def wait(stub: Any) -> list[Result]:
+            response = await stub.ExecuteTool(request, metadata=self.connection.metadata())
+            return [Result(response.result, call, key)]
+
+        return (yield from self._run(request, key, options, send, wait, handler))[0]
 
     def execute_batch(
         self, calls: Sequence[Call], concurrency: str, options: CallOptions
-    ) -> list[list[Result]]:
+    ) -> Steps[list[list[Result]]]:
         """Return the results of each call: several for an envelope."""
-        key = options.get("idempotency_key") or uuid.uuid4().hex
+        key = options.get("idempotency_key") or new_key()
         mode = pb.BatchConcurrency.Value("BATCH_CONCURRENCY_" + concurrency.upper())
         request, room = pb.ExecuteBatchRequest(concurrency=mode), ROOM
         groups: list[list[Result]] = [[] for _ in calls]
@@ -175,8 +264,8 @@ class Scope:
                 room -= sent.ByteSize()
         accepted: list[pb.AcceptedCall] = []
 
-        def send(stub: SidecarServiceStub) -> list[Result]:
-            first, *rest = stub.ExecuteBatch(request, metadata=self.connection.metadata())
+        def read(events: Iterable[pb.ExecuteBatchResponse]) -> list[Result]:
+            first, *rest = events
             accepted[:] = first.accepted.calls
             return [
                 Result(
@@ -185,8 +274,14 @@ class Scope:
                 for a, event in zip(accepted, rest, strict=True)
             ]
 
+        def send(stub: SidecarServiceStub) -> list[Result]:
+            return read(stub.ExecuteBatch(request, metadata=self.connection.metadata()))
+
+        async def wait(stub: Any) -> list[Result]:
+            return read([e async for e in stub.ExecuteBatch(request, metadata=self.connection.metadata())])
+
         if request.calls:
-            results = self._run(request, key, options, send, None)
+            results = yield from self._run(request, key, options, send, wait, None)
             waiting = iter([group for group in groups if not group])
             for entry, result in zip(accepted, results, strict=True):
                 if entry.parent_call_id in ("", entry.call_id):  # Any other is a later call of an envelope.
@@ -200,57 +295,86 @@ class Scope:
         key: str,
         options: CallOptions,
         send: Callable[[SidecarServiceStub], list[Result]],
+        wait: Callable[[Any], Awaitable[list[Result]]],
         handler: Handler | None,
-    ) -> list[Result]:
+    ) -> Steps[list[Result]]:
+        """`send` and `wait` make the same RPC, the latter with an asyncio stub."""
         request.idempotency_key = key
-        request.timeout.CopyFrom(to_duration(options.get("timeout") or self.timeout))
-        request.retry.max_attempts = options.get("max_attempts") or 0
-        wait = options.get("approval_wait")
-        deadline = time.monotonic() + (self.approval_wait if wait is None else wait)
-        asked: set[str] = set()
-        with self._calling(key, handler) as host:
-            request.session.CopyFrom(self._message(host))
-            while True:
-                results = self.connection.persist(
-                    send, host, lambda results: any(_restarted(r.proto, host) for r in results)
-                )
-                pending = [
-                    r.escalation for r in results if r.status is Status.APPROVAL_REQUIRED and r.escalation
-                ]
-                fresh = [e for e in pending if e.id not in asked]
-                asked.update(e.id for e in fresh)
+        if timeout := options.get("timeout") or self.timeout:
+            request.timeout.CopyFrom(to_duration(timeout))
+        if attempts := options.get("max_attempts"):
+            request.retry.max_attempts = attempts
+        patience = options.get("approval_wait")
+        deadline = time.monotonic() + (self.approval_wait if patience is None else patience)
+        origin, session_id = _threads.origin.get(), self.session.id
+        # Functions inherit from this caller.
+        caller = Caller(contextvars.copy_context(), origin.loop if origin else None, handler)
+        host = self.connection.hold(self.extra, self._digest)
+        host.add_caller(session_id, key, caller)
+
+        def restarted(results: list[Result]) -> bool:
+            return any(_restarted(r.proto, host) for r in results)
+
+        def send_now() -> list[Result]:
+            return self.connection.persist(send, host, restarted)
+
+        try:
+            if origin:
+                origin.interrupt = functools.partial(self._interrupt, key)
+            self._fill(request.session, host)
+            results = send_now()
+            asked: set[str] = set()
+            while pending := [r.proto.escalation for r in results if _awaits_approval(r.proto)]:
+                decided = False
+                for escalation in pending:
+                    if escalation.id not in asked:
+                        asked.add(escalation.id)
+                        decided |= yield from self._ask(escalation)
                 left = deadline - time.monotonic()
-                if sum(map(self.ask, fresh)):
-                    left = 0
-                elif not pending or left <= 0:
-                    return results
-                else:
+                if not decided:
+                    if left <= 0:
+                        break
                     self.announce(pending)
-                request.approval_wait.CopyFrom(to_duration(min(left, LONGEST_WAIT)))
-
-    @contextlib.contextmanager
-    def _calling(self, key: str, handler: Handler | None) -> Iterator[Host]:
-        """Let functions inherit from this caller, and interrupt the call if the caller is stopped."""
-        origin = _threads.origin.get() or _threads.Origin()
-        caller = Caller(contextvars.copy_context(), origin.loop, handler)
-
-        def interrupt() -> None:
-            with contextlib.suppress(grpc.RpcError, SidecarError):  # Then nothing runs that we could stop.
-                request = pb.InterruptRequest(session_id=self.session.id, idempotency_key=key)
-                self.connection.stub.Interrupt(request, timeout=5, metadata=self.connection.metadata())
-
-        with self.connection.host(self.extra) as host, host.serving(self.session.id, key, caller):
-            origin.interrupt = interrupt
-            try:
-                yield host
-            except (KeyboardInterrupt, SystemExit):
-                interrupt()
-                raise
-            finally:
+                    request.approval_wait.CopyFrom(to_duration(min(left, LONGEST_WAIT)))
+                    results = yield Pause(send_now, lambda: self.connection.waits.send(wait))
+                    request.ClearField("approval_wait")
+                if decided or results is None or restarted(results):
+                    results = send_now()
+        except (KeyboardInterrupt, SystemExit):
+            self._interrupt(key)
+            raise
+        finally:
+            if origin:
                 origin.interrupt = None
+            host.remove_caller(session_id, key, caller)
+            self.connection.release(host)
+        if caller.raised:
+            raise caller.raised
+        for result in results:
+            self.memory.note(result.proto)
+            if result.proto.output_left_out:
+                self._fetch_output(result.proto)
+        return results
+
+    def _interrupt(self, key: str) -> None:
+        with contextlib.suppress(grpc.RpcError, SidecarError):  # Then nothing runs that we could stop.
+            request = pb.InterruptRequest(session_id=self.session.id, idempotency_key=key)
+            self.connection.stub.Interrupt(request, timeout=5, metadata=self.connection.metadata())
+
+    def _fetch_output(self, result: pb.ToolResult) -> None:
+        """The call has its result, which a failure here must not take away."""
+        request = pb.GetOutputRequest(session_id=self.session.id, execution_id=result.execution_id)
+        with contextlib.suppress(grpc.RpcError, SidecarError):
+            whole = self.connection.stub.GetOutput(request, metadata=self.connection.metadata())
+            result.output_json, result.output_left_out = whole.output_json, not whole.output_json
+        if result.output_left_out:
+            log.warning("The structured output of %s is over 16 MiB or no longer kept.", result.tool)
 
     def ask(self, escalation: pb.Escalation) -> bool:
         """Report whether the session's callback decided."""
+        return block_on(self._ask(escalation))
+
+    def _ask(self, escalation: pb.Escalation) -> Steps[bool]:
         if self.on_approval is None:
             return False
         if escalation.arguments_truncated:
@@ -258,10 +382,10 @@ class Scope:
             escalation = self.connection.persist(
                 lambda stub: stub.GetEscalation(request, metadata=self.connection.metadata())
             ).escalation
-        answer = self.on_approval(escalation)
+        answer: Any = self.on_approval(escalation)
         if inspect.isawaitable(answer):
-            loop = (_threads.origin.get() or _threads.Origin()).loop
-            answer = self.connection.loop.submit(answer, loop).result()
+            coming, loop = answer, (_threads.origin.get() or _threads.Origin()).loop
+            answer = yield Pause(lambda: self.connection.loop.submit(coming, loop).result(), lambda: coming)
         if answer is not None:
             self.settle(escalation.id, answer)
         return answer is not None
@@ -306,23 +430,16 @@ class Scope:
         return shlex.join(["sidecar", "approve", escalation.id, *where])
 
 
+def _awaits_approval(result: pb.ToolResult) -> bool:
+    return result.status == pb.CALL_STATUS_APPROVAL_REQUIRED and result.HasField("escalation")
+
+
 def _restarted(result: pb.ToolResult, host: Host) -> bool:
     """Report whether a call did not run only because the sidecar or the host's stream went down."""
+    if result.status == pb.CALL_STATUS_OK:
+        return False
     code = result.error.code
     if code == "tool_host_gone":
         return result.status == pb.CALL_STATUS_REFUSED and result.tool in {*host.functions, *host.extra}
     not_run = result.status in (pb.CALL_STATUS_REFUSED, pb.CALL_STATUS_SKIPPED)
     return not_run and code in ("tool_host_unknown", "sidecar_stopping", "sidecar_crashed")
-
-
-def resolve(
-    connection: Connection, execution_id: str, applied: bool, text: str, reason: str, by: str
-) -> pb.Call:
-    if not isinstance(applied, bool):  # The text "no" is true.
-        raise TypeError(f"applied is True or False, not {applied!r}")
-    outcome = pb.CALL_OUTCOME_APPLIED if applied else pb.CALL_OUTCOME_NOT_APPLIED
-    request = pb.ResolveCallRequest(
-        execution_id=execution_id, outcome=outcome, text=text, reason=reason, decided_by=by
-    )
-    metadata = connection.metadata(operator=True)
-    return connection.persist(lambda stub: stub.ResolveCall(request, metadata=metadata)).call

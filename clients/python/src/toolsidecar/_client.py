@@ -161,6 +161,10 @@ class _Base(Generic[S]):
 
         return add if function is None else add(function)
 
+    def remove_tool(self, name: str) -> None:
+        """Withdraw a function from this process's sessions. It raises KeyError if there is none."""
+        self._connection.remove(name)
+
     def session(
         self,
         id: str | None = None,
@@ -168,6 +172,7 @@ class _Base(Generic[S]):
         tools: Sequence[str] | None = None,
         builtins: bool | Sequence[str] = False,
         disabled: Sequence[str] = (),
+        deferred: Sequence[str] = (),
         planning: bool = False,
         principal: str = "",
         labels: Mapping[str, str] | None = None,
@@ -182,6 +187,8 @@ class _Base(Generic[S]):
         It offers the process's functions and the MCP tools, or else the patterns in `tools`.
         `builtins` adds patterns, or with True all that the sidecar has. `timeout` is the
         seconds that each attempt may take, in place of the tool's own or the default of two minutes.
+
+        Tools that match a pattern in `deferred` are shown to the model once `search_tools` has found them.
 
         `credentials` are the end user's own tokens, by name. The sidecar never stores or shows them.
 
@@ -204,6 +211,7 @@ class _Base(Generic[S]):
             labels=labels,
             credentials=credentials,
             disabled_tools=_calls.as_list(disabled),
+            deferred_tools=_calls.as_list(deferred),
             hold_repeats=bool(hold_repeats),
         )
         allowed = None if tools is None else _calls.as_list(tools)
@@ -236,7 +244,7 @@ class Sidecar(_Base[Session], _operator.Operator):
 
         If it did, a repeat of it gets `text` as its result. If not, a repeat runs.
         """
-        return _calls.resolve(self._connection, execution_id, applied, text, reason, decided_by)
+        return _operator.resolve(self._connection, execution_id, applied, text, reason, decided_by)
 
     def close(self) -> None:
         """Withdraw the functions, and stop the sidecar if this client started it."""
@@ -261,7 +269,7 @@ class AsyncSidecar(_Base[AsyncSession], _operator.AsyncOperator):
         self, execution_id: str, *, applied: bool, text: str = "", reason: str = "", decided_by: str = ""
     ) -> pb.Call:
         return await off_loop(
-            _calls.resolve, self._connection, execution_id, applied, text, reason, decided_by
+            _operator.resolve, self._connection, execution_id, applied, text, reason, decided_by
         )
 
     async def close(self) -> None:

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import atexit
-import contextlib
 import functools
-import hashlib
 import os
 import sys
 import threading
@@ -18,10 +16,11 @@ import grpc
 
 from . import _threads
 from ._endpoint import Endpoint
-from ._errors import SidecarError
+from ._errors import SidecarError, SidecarUnavailable
 from ._functions import Function
 from ._host import Host
 from ._process import Process
+from ._waits import Waits
 from .v1 import sidecar_pb2 as pb
 from .v1.sidecar_pb2_grpc import SidecarServiceStub
 
@@ -37,6 +36,8 @@ class Connection:
         self.endpoint = endpoint
         # Replaced and never changed, so that a host can tell whether it is up to date.
         self.functions: Mapping[str, Function] = {}
+        # A function's exceptions of these types are raised again in its caller.
+        self.reraise: tuple[type[BaseException], ...] = ()
         self._patience = reconnect_timeout
         self._process = process
         self._closed = False
@@ -45,6 +46,7 @@ class Connection:
 
     def _reset(self) -> None:
         self.loop = _threads.BackgroundLoop()
+        self.waits = Waits(self.endpoint)
         self._lock = threading.RLock()
         self._link: tuple[grpc.Channel, SidecarServiceStub] | None = None
         self._hosts: dict[bytes, Host] = {}
@@ -57,7 +59,7 @@ class Connection:
                     host.close()
 
     def after_fork(self) -> None:
-        _inherited.append((self._link, self._hosts, self.loop))
+        _inherited.append((self._link, self._hosts, self.loop, self.waits))
         self._reset()
         if self._process:
             self._process.disown()
@@ -65,6 +67,12 @@ class Connection:
     def add(self, function: Function) -> None:
         with self._lock:
             self.functions = {**self.functions, function.spec.name: function}
+
+    def remove(self, name: str) -> None:
+        with self._lock:
+            if name not in self.functions:
+                raise KeyError(f"this process offers no tool named {name!r}")
+            self.functions = {key: f for key, f in self.functions.items() if key != name}
 
     @property
     def stub(self) -> SidecarServiceStub:
@@ -84,24 +92,23 @@ class Connection:
             _propagator().inject(headers)
         return tuple(headers.items())
 
-    @contextlib.contextmanager
-    def host(self, extra: Mapping[str, pb.HostedTool]) -> Iterator[Host]:
-        """Hold the host that offers the process's functions and `extra`."""
-        tools = pb.ToolRegistration(tools=[extra[name] for name in sorted(extra)])
-        digest = hashlib.sha256(tools.SerializeToString()).digest()
+    def hold(self, extra: Mapping[str, pb.HostedTool], digest: bytes) -> Host:
+        """Hold the host that offers the process's functions and `extra`, until `release`."""
         with self._lock:
             known = self._hosts.pop(digest, None)  # To move it to the end.
-            host = self._hosts[digest] = known or Host(self._serve, self.loop, extra)
+            host = self._hosts[digest] = known or Host(self._serve, self.loop, extra, self.reraise)
             host.users += 1
+            if known:
+                return host
             idle = [key for key, other in self._hosts.items() if not other.users]
             surplus = [self._hosts.pop(key) for key in idle[:-MAX_HOSTS]]
-        try:
-            for other in surplus:
-                other.close()
-            yield host
-        finally:
-            with self._lock:
-                host.users -= 1
+        for other in surplus:
+            other.close()
+        return host
+
+    def release(self, host: Host) -> None:
+        with self._lock:
+            host.users -= 1
 
     def _serve(self, requests: Iterator[pb.ServeToolsRequest]) -> Any:
         return self.stub.ServeTools(requests, metadata=self.metadata())
@@ -116,13 +123,14 @@ class Connection:
 
         `send` must be safe to repeat. `again` picks out the answers that a restart caused.
         """
-        cancelled = (_threads.origin.get() or _threads.Origin()).cancelled
+        origin = _threads.origin.get()
         deadline, delay = None, 0.02
-        while not cancelled.is_set():
-            sent = None
+        while not (origin and origin.cancelled.is_set()):
+            sent, stream, store_away = None, None, False
             try:
                 if host:
                     host.register(lambda: self.functions, max(self._patience, 10))
+                    stream = host.stream
                 sent = time.monotonic()
                 answer = send(self.stub)
                 if not again(answer) or (deadline and time.monotonic() > deadline):
@@ -131,19 +139,24 @@ class Connection:
             except ConnectionError as error:
                 detail = str(error)
             except grpc.RpcError as error:
-                detail = error.details() or ""
+                detail, store_away = error.details() or "", _store_away(error)
                 if self._closed or error.code() is not grpc.StatusCode.UNAVAILABLE:
                     message = "the Sidecar is closed" if self._closed else detail
                     raise SidecarError(message, error.code()) from None
             now = time.monotonic()
             # After a try that lasted, such as a wait for approval, this is a new outage.
-            if deadline is None or (host and sent and now - sent > 1):
+            # One that failed slowly has not ended the host's stream.
+            lasted = sent is not None and now - sent > 1 and not store_away
+            if deadline is None or (lasted and stream and stream.ends_within(0.2)):
                 deadline, delay = now + self._patience, 0.02
             if detail is not None and now >= deadline:
+                if store_away:
+                    message = f"the sidecar runs, but its store is away: {detail}"
+                    raise SidecarUnavailable(message, grpc.StatusCode.UNAVAILABLE)
                 raise self.endpoint.unavailable(detail)
             if self._process:
                 self._process.revive()
-            cancelled.wait(delay)
+            (origin or _threads.Origin()).cancelled.wait(delay)
             delay = min(2 * delay, 0.5)
         raise SidecarError("the call was cancelled", grpc.StatusCode.CANCELLED)
 
@@ -155,10 +168,17 @@ class Connection:
             host.close()
         if link:
             link[0].close()
+        self.waits.close()
         self.loop.close()
         if self._process:
             self._process.stop()
         _open.discard(self)
+
+
+def _store_away(error: grpc.RpcError) -> bool:
+    """Look for the reason in the status's bytes, since its message type is in a package of its own."""
+    trailers: Any = error.trailing_metadata() or ()
+    return any(key == "grpc-status-details-bin" and b"STORE_UNAVAILABLE" in value for key, value in trailers)
 
 
 @functools.cache

@@ -7,6 +7,7 @@ import os
 import socket
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import grpc
 
@@ -43,7 +44,8 @@ class Endpoint:
     # The roots, the key and the certificate, in PEM. None means no TLS.
     tls: tuple[bytes | None, ...] | None = field(default=None, repr=False)
 
-    def open(self) -> grpc.Channel:
+    def open(self, api: Any = grpc) -> Any:
+        """Open a channel of `grpc`, or of `grpc.aio`."""
         options: list[tuple[str, int | str]] = [
             ("grpc.max_receive_message_length", MAX_MESSAGE_BYTES),
             ("grpc.max_send_message_length", MAX_MESSAGE_BYTES),
@@ -52,11 +54,20 @@ class Endpoint:
             ("grpc.use_local_subchannel_pool", 1),
             ("grpc.enable_http_proxy", 0),
         ]
+        if not self.address.startswith("unix:"):
+            # A link that has died is noticed within 11 seconds. The sidecar allows a ping every 5.
+            options += [
+                ("grpc.keepalive_time_ms", 6000),
+                ("grpc.keepalive_timeout_ms", 5000),
+                ("grpc.http2.ping_timeout_ms", 5000),
+                ("grpc.http2.max_pings_without_data", 0),
+                ("grpc.min_reconnect_backoff_ms", 5000),  # This is the time that connecting may take.
+            ]
         if self.tls is not None:
-            return grpc.secure_channel(self.address, grpc.ssl_channel_credentials(*self.tls), options)
+            return api.secure_channel(self.address, grpc.ssl_channel_credentials(*self.tls), options)
         if self.address.startswith("unix:"):
             options.append(("grpc.default_authority", "localhost"))
-        return grpc.insecure_channel(self.address, options)
+        return api.insecure_channel(self.address, options)
 
     def probe(self) -> None:
         """Fail unless something listens. It uses no gRPC, so that a process can still fork freely."""

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
-import contextlib
 import contextvars
+import functools
 import inspect
 import logging
 import queue
@@ -20,7 +20,7 @@ import grpc
 from . import _functions, _threads
 from ._endpoint import MAX_MESSAGE_BYTES
 from ._errors import ToolError
-from ._failures import failure
+from ._failures import Reworded, failure
 from ._functions import CallContext, Function, Handler
 from .v1 import sidecar_pb2 as pb
 
@@ -37,12 +37,21 @@ class Caller:
     loop: asyncio.AbstractEventLoop | None = None
     # Runs a framework's tool, which has no handler of its own.
     handler: Handler | None = None
+    # What a function raised for its caller, as in a test.
+    raised: BaseException | None = None
 
 
 class Host:
     """One tool_host_id. It connects when a call needs it, and again after the stream has ended."""
 
-    def __init__(self, opener: Opener, loop: _threads.BackgroundLoop, extra: Mapping[str, pb.HostedTool]):
+    def __init__(
+        self,
+        opener: Opener,
+        loop: _threads.BackgroundLoop,
+        extra: Mapping[str, pb.HostedTool],
+        reraise: tuple[type[BaseException], ...],
+    ):
+        self.reraise = reraise
         self.id = "python-" + uuid.uuid4().hex
         self.extra = extra
         self.functions: Mapping[str, Function] = {}
@@ -50,7 +59,7 @@ class Host:
         # How many calls and lists are under way. The connection guards it.
         self.users = 0
         self._opener = opener
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._stream: _Stream | None = None
         self._callers: dict[tuple[str, str], list[Caller]] = {}
 
@@ -58,6 +67,8 @@ class Host:
         """Return once the sidecar has acknowledged the functions. It raises what the stream ended with."""
         with self._lock:
             stream, functions = self._stream, current()
+            if stream and stream.ready() and functions is self.functions:
+                return
             if stream is None or stream.error or functions is not self.functions:
                 if stream is None or stream.error:
                     stream = self._stream = _Stream(self, self._opener)
@@ -68,17 +79,19 @@ class Host:
                 )
         stream.wait(patience)
 
-    @contextlib.contextmanager
-    def serving(self, session: str, key: str, caller: Caller) -> Iterator[None]:
+    @property
+    def stream(self) -> _Stream | None:
+        return self._stream
+
+    def add_caller(self, session: str, key: str, caller: Caller) -> None:
         with self._lock:
             self._callers.setdefault((session, key), []).append(caller)
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._callers[session, key].remove(caller)
-                if not self._callers[session, key]:
-                    del self._callers[session, key]
+
+    def remove_caller(self, session: str, key: str, caller: Caller) -> None:
+        with self._lock:
+            self._callers[session, key].remove(caller)
+            if not self._callers[session, key]:
+                del self._callers[session, key]
 
     def caller_of(self, call: pb.HostedCall) -> Caller:
         key = call.idempotency_key
@@ -113,6 +126,13 @@ class _Stream:
             self._unacknowledged += 1
         self._outbox.put(pb.ServeToolsRequest(registration=registration))
 
+    def ready(self) -> bool:
+        return not (self.error or self._unacknowledged)
+
+    def ends_within(self, seconds: float) -> bool:
+        with self._changed:
+            return bool(self._changed.wait_for(lambda: self.error, seconds))
+
     def wait(self, patience: float) -> None:
         with self._changed:
             if not self._changed.wait_for(lambda: self.error or not self._unacknowledged, patience):
@@ -132,7 +152,7 @@ class _Stream:
             for event in self._rpc:
                 if event.HasField("call"):
                     run = self._running[event.call.dispatch_id] = _Run(self._host, event.call)
-                    threading.Thread(target=self._serve, args=(run,), daemon=True).start()
+                    _threads.workers.run(functools.partial(self._serve, run))
                 elif event.HasField("registered"):
                     with self._changed:
                         self._unacknowledged -= 1
@@ -161,7 +181,7 @@ class _Stream:
 
 
 class _Run:
-    """One attempt, on a thread of its own. An async function goes on from there on its caller's loop."""
+    """One attempt, on a worker thread. An async function goes on from there on its caller's loop."""
 
     def __init__(self, host: Host, call: pb.HostedCall) -> None:
         self.dispatch_id = call.dispatch_id
@@ -189,6 +209,9 @@ class _Run:
             return self._caller.context.copy().run(self._invoke)
         except BaseException as error:
             log.info("The tool %s raised an exception.", self._call.tool, exc_info=True)
+            cause = error.__cause__ if isinstance(error, Reworded) else error
+            if isinstance(cause, self._host.reraise):
+                self._caller.raised = cause
             return failure(error)
 
     def _invoke(self) -> pb.HostedResult:

@@ -1,26 +1,25 @@
-"""Tool definitions and messages in the shapes of the model providers."""
+"""Assistant messages in the shapes of the model providers."""
 
 from __future__ import annotations
 
-import base64
 import copy
 import hashlib
 import json
-import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from . import _stops
+from ._answers import answers
+from ._definitions import Format, Json, safe_name
 from ._results import Call, CutOffCall, Result, Status, json_object
 from .v1 import sidecar_pb2 as pb
 
-Format = Literal["openai", "openai-responses", "anthropic", "bedrock"]
-Json = dict[str, Any]
-
 # Stands in for arguments that cannot be read. A model tends to repeat what it sees in its history.
 UNREADABLE = '{"invalid_arguments": true}'
-_IMAGES = ("image/png", "image/jpeg", "image/gif", "image/webp")
+# What SDKs and responses add to a message, and no request takes.
+_OUTPUT_ONLY = ("parsed", "parsed_arguments", "parsed_output", "created_by")
+_PATCH_HEADS = {"create_file": "Add File", "update_file": "Update File", "delete_file": "Delete File"}
 
 
 @dataclass(frozen=True)
@@ -44,10 +43,6 @@ class Turn:
         return bool(self.escalations)
 
 
-def safe_name(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "unknown_tool"
-
-
 def fresh_id(call_id: str, taken: set[str]) -> str:
     """Return `call_id`, or a new one if it is empty or taken, and add it to `taken`."""
     while not call_id or call_id in taken:
@@ -55,26 +50,6 @@ def fresh_id(call_id: str, taken: set[str]) -> str:
         call_id = "call_" + hashlib.sha256(seed).hexdigest()[:24]
     taken.add(call_id)
     return call_id
-
-
-def parameters(tool: pb.Tool) -> Json:
-    schema = json_object(tool.input_schema_json) or {}
-    return {"type": "object", "properties": {}, **schema}
-
-
-def define(tool: pb.Tool, format: Format) -> Json:
-    schema = parameters(tool)
-    about = {"name": safe_name(tool.name), "description": tool.description or tool.name}
-    match format:
-        case "openai":
-            return {"type": "function", "function": {**about, "parameters": schema}}
-        case "openai-responses":
-            return {"type": "function", **about, "parameters": schema, "strict": False}
-        case "anthropic":
-            return {**about, "input_schema": schema}
-        case "bedrock":
-            return {"toolSpec": {**about, "inputSchema": {"json": schema}}}
-    raise ValueError(f"the format is openai, openai-responses, anthropic or bedrock, not {format!r}")
 
 
 def _plain(value: Any) -> Any:
@@ -90,7 +65,8 @@ def _plain(value: Any) -> Any:
 class Message:
     """A copy of an assistant message, in which only the calls are ever changed."""
 
-    def __init__(self, message: Any, stop_reason: str | None = None) -> None:
+    def __init__(self, message: Any, stop_reason: str | None, text_parameter: Callable[[str], str]) -> None:
+        """`text_parameter` names the parameter of a tool that takes a custom call's free text."""
         plain, self._format, stop = _unwrap(message)
         self._stop = max(stop, _stops.of_reason(stop_reason))
         self._blocks: list[Any]
@@ -99,6 +75,10 @@ class Message:
             if any(map(_is_part, plain)):
                 raise ValueError("expected the whole assistant message, not its content or its tool_calls")
             self._blocks = self._messages = plain
+        elif self._format == "gemini":
+            self._blocks = list(map(_camel_call, plain.get("parts") or ()))
+            # A candidate that was blocked has no parts, and Gemini takes no empty message back.
+            self._messages = [{**plain, "role": "model", "parts": self._blocks}] if self._blocks else []
         elif isinstance(plain, dict) and plain.get("role") == "assistant":
             if plain.get("type") == "message" and "usage" in plain:  # A whole response of Anthropic's.
                 plain = {"role": "assistant", "content": plain["content"]}
@@ -106,11 +86,13 @@ class Message:
             self._blocks, self._messages = blocks if isinstance(blocks, list) else [], [plain]
         else:
             raise ValueError("expected an assistant message, or the output of a Responses request")
+        for item in self._messages:
+            _strip(item)
         self._places: list[int] = []
         self.calls: list[Call] = []
         taken: set[str] = set()
         for i, block in enumerate(self._blocks):
-            if found := _read(block):
+            if found := _read(block, text_parameter):
                 self._format, call = found
                 self._places.append(i)
                 call = call._replace(call_id=fresh_id(call.call_id, taken))
@@ -120,6 +102,9 @@ class Message:
     def adopt(self, parse: Callable[[str], tuple[list[Call], str]], format: Format | None) -> None:
         """Turn the calls in the text into proper ones."""
         listed = self._format == "openai-responses"
+        if self._format == "gemini":
+            self._adopt_parts(parse)
+            return
         messages = [m for m in self._messages if not listed or m.get("type") == "message"]
         calls = [call for message in messages for call in take_calls(message, parse)]
         if not calls:
@@ -129,14 +114,28 @@ class Message:
         else:
             self._format = format or self._format
             self._blocks = _room_for_calls(self._messages[0], self._format)
+        self._append(calls)
+
+    def _adopt_parts(self, parse: Callable[[str], tuple[list[Call], str]]) -> None:
+        said = {"content": [part for part in self._blocks if not part.get("thought")]}
+        if calls := take_calls(said, parse):
+            self._blocks[:] = [*(part for part in self._blocks if part.get("thought")), *said["content"]]
+            self._append(calls)
+
+    def _append(self, calls: list[Call]) -> None:
         self.calls = [CutOffCall(*call) if self._stop.cuts(last=False) else call for call in calls]
         self._places = list(range(len(self._blocks), len(self._blocks) + len(calls)))
         self._blocks.extend({} for _ in calls)
 
     def answer(self, groups: Sequence[Sequence[Result]], repaired: Callable[[Call], str]) -> list[Json]:
         """Return the message with a block for each call that was made, and then the results."""
+        answered: list[tuple[Json, Result]] = []
         for place, call, group in reversed(list(zip(self._places, self.calls, groups, strict=True))):
-            blocks = []
+            original, blocks = self._blocks[place], []
+            if original.get("type") in ("custom", "custom_tool_call", "apply_patch_call"):
+                original["id" if self._format == "openai" else "call_id"] = call.call_id
+                answered.insert(0, (original, _as_one(group, call)))
+                continue
             for i, result in enumerate(group):
                 # The arguments of a large call are not echoed, and only an envelope's differ from ours.
                 written = call if result.call.tool == call.tool else result.call
@@ -148,9 +147,43 @@ class Message:
                 elif json_object(text) is None:
                     text = repaired(written) if result.repairs else "{}"
                 made = Call(safe_name(result.tool or written.tool), text, result.call_id)
-                blocks.append(_write(self._format, self._blocks[place] if i == 0 else {}, made, text))
+                if i == 0 and _namespace(original):
+                    made = made._replace(tool=safe_name(original.get("name") or ""))
+                blocks.append(_write(self._format, original if i == 0 else {}, made, text))
+            answered[:0] = zip(blocks, group, strict=True)
             self._blocks[place : place + 1] = blocks
-        return [*self._messages, *_results(self._format, [r for group in groups for r in group])]
+        return [*self._messages, *answers(self._format, answered)] if answered else self._messages
+
+
+def _as_one(group: Sequence[Result], call: Call) -> Result:
+    """A call in free text keeps its one block, even if the text was an envelope of several."""
+    if len(group) == 1 and group[0].call_id == call.call_id:
+        return group[0]
+    text = "\n\n".join(result.text for result in group)
+    return Result(pb.ToolResult(call_id=call.call_id, status=group[0].proto.status, text=text), call)
+
+
+def _camel_call(part: Json) -> Json:
+    """Gemini takes both spellings of a field, and its SDK writes either."""
+    return {"functionCall" if key == "function_call" else key: v for key, v in part.items() if v is not None}
+
+
+def _strip(message: Any) -> None:
+    if not isinstance(message, dict):
+        return
+    calls = message.get("tool_calls") or []
+    content = message["content"] if isinstance(message.get("content"), list) else []
+    for fields in [message, *content, *calls, *(call.get("function") for call in calls)]:
+        if isinstance(fields, dict):
+            for key in _OUTPUT_ONLY:
+                fields.pop(key, None)
+    for call in calls:
+        call.pop("index", None)
+    message.pop("annotations", None)
+    if not calls:
+        message.pop("tool_calls", None)
+    if isinstance(message.get("audio"), dict):
+        message["audio"] = {"id": message["audio"].get("id")}
 
 
 def _unwrap(given: Any) -> tuple[Any, Format, _stops.Stop]:
@@ -165,6 +198,12 @@ def _unwrap(given: Any) -> tuple[Any, Format, _stops.Stop]:
             return message, "openai", max(_stops.of_fields(choice), _stops.of_fields(message))
         case {"message": dict(message)}:
             return message, "openai", max(stop, _stops.of_fields(message))
+        case {"candidates": [dict(candidate)]}:
+            return candidate.get("content") or {}, "gemini", _stops.of_fields(candidate)
+        case {"content": {"role": "model"} as content}:
+            return content, "gemini", stop
+        case {"role": "model"}:
+            return plain, "gemini", stop
         case {"output": {"message": message}}:
             return message, "bedrock", stop
         case {"type": "message", "usage": _}:
@@ -212,8 +251,8 @@ def _room_for_calls(message: Json, format: Format) -> list[Any]:
     if format == "openai":
         message.update(content=content or None, tool_calls=blocks)
         return blocks
-    if format == "openai-responses":
-        raise ValueError("for openai-responses, give the response or its output, not one message")
+    if format in ("openai-responses", "gemini"):
+        raise ValueError(f"for {format}, give its own response, not a message in another shape")
     if isinstance(content, list):
         blocks = content
     elif content:
@@ -224,15 +263,47 @@ def _room_for_calls(message: Json, format: Format) -> list[Any]:
 
 def _is_part(item: Any) -> bool:
     """Only the Responses API has items that stand in the history by themselves."""
-    found = _read(item)
+    found = _read(item, lambda _: "")
     return found[0] != "openai-responses" if found else isinstance(item, dict) and "text" in item
 
 
-def _read(block: Any) -> tuple[Format, Call] | None:
+def _namespace(block: Json) -> str:
+    return str(block.get("namespace") or block.get("toolset_name") or "")
+
+
+def _patch(operation: Json) -> str:
+    head = f"*** {_PATCH_HEADS.get(operation.get('type', ''))}: {operation.get('path', '')}"
+    diff = (operation.get("diff") or "").removesuffix("\n")
+    return "\n".join(filter(None, ["*** Begin Patch", head, diff, "*** End Patch"]))
+
+
+def _read(block: Any, text_parameter: Callable[[str], str]) -> tuple[Format, Call] | None:
     def call(fields: Json, arguments: str, call_id: Any) -> Call:
-        return Call(fields.get("name") or "", fields.get(arguments), call_id or "")
+        name = fields.get("name") or ""
+        if namespace := _namespace(fields):  # Its "delete" is not the session's own.
+            name = f"{namespace}.{name}"
+        return Call(name, fields.get(arguments), call_id or "")
+
+    def custom(fields: Json, call_id: Any) -> Call:
+        made, text = call(fields, "input", call_id), fields.get("input") or ""
+        key, parsed = text_parameter(made.tool), json_object(text)
+        return (
+            made
+            if parsed is not None and (key == "input" or key in parsed)
+            else made._replace(arguments={key: text})
+        )
 
     match block:
+        case {"type": "custom", "custom": dict(fields)}:
+            return "openai", custom(fields, block.get("id"))
+        case {"type": "custom_tool_call"}:
+            return "openai-responses", custom(block, block.get("call_id"))
+        case {"type": "apply_patch_call", "operation": dict(operation)}:
+            return "openai-responses", Call(
+                "apply_patch", {"input": _patch(operation)}, block.get("call_id") or ""
+            )
+        case {"functionCall": dict(fields)}:
+            return "gemini", call(fields, "args", fields.get("id"))
         case {"function": dict(function)}:
             return "openai", call(function, "arguments", block.get("id"))
         case {"type": "function_call"}:
@@ -261,50 +332,9 @@ def _write(format: Format, block: Json, call: Call, arguments: str) -> Json:
             }
         case "anthropic":
             return {**block, "type": "tool_use", "id": call_id, "name": name, "input": json.loads(arguments)}
+        case "gemini":
+            # The id is kept as it came: some of Gemini's APIs give none, and take none.
+            fields = {**block.get("functionCall", {}), "name": name, "args": json.loads(arguments)}
+            return {**block, "functionCall": fields}
     use = {"toolUseId": call_id, "name": name, "input": json.loads(arguments)}
     return {**block, "toolUse": {**block.get("toolUse", {}), **use}}
-
-
-def _results(format: Format, results: Sequence[Result]) -> Iterable[Json]:
-    if format == "openai":
-        return [{"role": "tool", "tool_call_id": r.call_id, "content": r.text} for r in results]
-    if format == "openai-responses":
-        return [{"type": "function_call_output", "call_id": r.call_id, "output": r.text} for r in results]
-    return [
-        {"role": "user", "content": list(map(_anthropic if format == "anthropic" else _bedrock, results))}
-    ]
-
-
-def _images(result: Result) -> list[pb.ContentPart]:
-    return [p for p in result.proto.content if result.ok and p.type == "image" and p.mime_type in _IMAGES]
-
-
-def _anthropic(result: Result) -> Json:
-    images = [
-        {
-            "type": "image",
-            "source": {
-                "type": "base64",
-                "media_type": p.mime_type,
-                "data": base64.b64encode(p.data).decode(),
-            },
-        }
-        for p in _images(result)
-    ]
-    content = [{"type": "text", "text": result.text}, *images] if images else result.text
-    return {
-        "type": "tool_result",
-        "tool_use_id": result.call_id,
-        "content": content,
-        "is_error": not result.ok,
-    }
-
-
-def _bedrock(result: Result) -> Json:
-    images = [
-        {"image": {"format": p.mime_type.removeprefix("image/"), "source": {"bytes": p.data}}}
-        for p in _images(result)
-    ]
-    status = "success" if result.ok else "error"
-    content = [{"text": result.text}, *images]
-    return {"toolResult": {"toolUseId": result.call_id, "content": content, "status": status}}

@@ -109,6 +109,19 @@ def withdraw(connection: Connection, escalation_id: str) -> None:
     )
 
 
+def resolve(
+    connection: Connection, execution_id: str, applied: bool, text: str, reason: str, by: str
+) -> pb.Call:
+    if not isinstance(applied, bool):  # The text "no" is true.
+        raise TypeError(f"applied is True or False, not {applied!r}")
+    outcome = pb.CALL_OUTCOME_APPLIED if applied else pb.CALL_OUTCOME_NOT_APPLIED
+    request = pb.ResolveCallRequest(
+        execution_id=execution_id, outcome=outcome, text=text, reason=reason, decided_by=by
+    )
+    metadata = connection.metadata(operator=True)
+    return connection.persist(lambda stub: stub.ResolveCall(request, metadata=metadata)).call
+
+
 class _Watch:
     """One watch, over as many streams as it takes."""
 

@@ -13,6 +13,8 @@ from .v1 import sidecar_pb2 as pb
 
 Arguments = str | Mapping[str, Any] | None
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
+
 
 class Call(NamedTuple):
     """A call as the model wrote it. `arguments` is its raw text, or what a framework parsed of it."""
@@ -45,6 +47,9 @@ class Status(str, enum.Enum):
     def __str__(self) -> str:
         """The value, in every version of Python."""
         return self.value
+
+
+_STATUSES = {pb.CallStatus.Value("CALL_STATUS_" + status.name): status for status in Status}
 
 
 @dataclass(frozen=True)
@@ -82,7 +87,7 @@ class Result:
 
     @property
     def status(self) -> Status:
-        return Status[pb.CallStatus.Name(self.proto.status).removeprefix("CALL_STATUS_")]
+        return _STATUSES[self.proto.status]
 
     @property
     def text(self) -> str:
@@ -139,7 +144,7 @@ def encode(call: Call, room: int) -> pb.BatchCall | Result:
         arguments = "{}" if call.arguments is None else call.arguments
         if not isinstance(arguments, str):
             plain = dict(arguments) if isinstance(arguments, Mapping) else arguments
-            arguments = json.dumps(plain, ensure_ascii=False, allow_nan=False)
+            arguments = _ENCODER.encode(plain)
         encoded = pb.BatchCall(tool=call.tool or "", arguments=arguments, call_id=_call_id(call))
         encoded.cut_off = isinstance(call, CutOffCall)
     except (TypeError, ValueError, RecursionError) as error:

@@ -8,12 +8,13 @@ import uuid
 from collections.abc import AsyncGenerator, Generator, Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-from . import _messages
+from . import _definitions, _messages
 from ._build import Build, BuildOptions
-from ._calls import CallOptions, Scope
-from ._messages import Format, Turn
+from ._calls import CallOptions, Scope, new_key
+from ._definitions import Format
+from ._messages import Turn
 from ._results import Arguments, Call, CutOffCall, Result, json_object, new_call
-from ._threads import off_loop
+from ._threads import Steps, await_steps, block_on, off_loop
 from .v1 import sidecar_pb2 as pb
 
 if TYPE_CHECKING:
@@ -57,13 +58,18 @@ class Session(_Base):
 
         `cut_off` says that the provider stopped the model before the call was complete.
         """
-        return self._scope.execute(new_call(tool, arguments, call_id, cut_off), _known(options))
+        return block_on(self._scope.execute(new_call(tool, arguments, call_id, cut_off), _known(options)))
 
     def execute_batch(
         self, calls: Calls, *, concurrency: Concurrency = "sequential", **options: Unpack[CallOptions]
     ) -> list[Result]:
         """Run the calls of one model message. An envelope gives a result for each call in it."""
-        groups = self._scope.execute_batch(list(map(_call, calls)), concurrency, _known(options))
+        return block_on(self._execute_batch(calls, concurrency, options))
+
+    def _execute_batch(
+        self, calls: Calls, concurrency: Concurrency, options: CallOptions
+    ) -> Steps[list[Result]]:
+        groups = yield from self._scope.execute_batch(list(map(_call, calls)), concurrency, _known(options))
         return [result for group in groups for result in group]
 
     def respond(
@@ -78,9 +84,9 @@ class Session(_Base):
     ) -> Turn:
         """Run the calls of an assistant message, and return the messages to append.
 
-        `message` is a dict or an SDK's object in the shape of OpenAI's chat API, Anthropic or Bedrock,
-        or the output of OpenAI's Responses API. It is not changed. Give the whole response, or else its
-        `stop_reason`, so that a call which the token limit cut off is refused.
+        `message` is a dict or an SDK's object in the shape of OpenAI's chat API, Anthropic, Bedrock
+        or Gemini, or the output of OpenAI's Responses API. It is not changed. Give the whole response, or
+        else its `stop_reason`, so that a call which the token limit cut off is refused.
 
         With `text_calls`, a message without calls is searched for calls in its text. They are answered
         in the message's format. Where that does not show, name the format in place of True.
@@ -88,7 +94,18 @@ class Session(_Base):
         A message that may be answered twice, as after a restart, runs once if its calls have a
         provider's random ids. Otherwise save an `idempotency_key` with it.
         """
-        copy = _messages.Message(message, stop_reason)
+        return block_on(self._respond(message, concurrency, hold_repeats, stop_reason, text_calls, options))
+
+    def _respond(
+        self,
+        message: Any,
+        concurrency: Concurrency,
+        hold_repeats: bool,
+        stop_reason: str | None,
+        text_calls: bool | Format,
+        options: CallOptions,
+    ) -> Steps[Turn]:
+        copy = _messages.Message(message, stop_reason, self._text_parameter)
         # The key must not depend on what was cut off, or a call that ran would not be replayed.
         identity = [Call(*call) for call in copy.calls]
         if text_calls and not copy.calls:
@@ -97,10 +114,10 @@ class Session(_Base):
                 Call(call.tool, call.arguments) for call in copy.calls
             ]  # Their ids are new each time.
         digest = hashlib.sha256(ascii(identity).encode()).digest()
-        key = options.get("idempotency_key") or self._paused.get(digest) or uuid.uuid4().hex
+        key = options.get("idempotency_key") or self._paused.get(digest) or new_key()
         if not options.get("idempotency_key") and hold_repeats and _unique_ids(copy.calls):
             key = digest.hex()
-        groups = self._scope.for_model(hold_repeats).execute_batch(
+        groups = yield from self._scope.for_model(hold_repeats).execute_batch(
             copy.calls, concurrency, {**_known(options), "idempotency_key": key}
         )
         turn = Turn([], [result for group in groups for result in group], key)
@@ -115,6 +132,15 @@ class Session(_Base):
         """Find the calls that a model wrote as text, for `execute_batch`, and the text that remains."""
         return self._scope.parse_calls(text)
 
+    def _text_parameter(self, name: str) -> str:
+        """The parameter that takes the free text of a custom tool call: the only one, or else "input"."""
+        for tool in self._scope.all_tools():
+            if tool.name == name:
+                schema = _definitions.parameters(tool)
+                keys = schema.get("required") or list(schema["properties"])
+                return keys[0] if len(keys) == 1 else "input"
+        return "input"
+
     def _repaired(self, call: Call) -> str:
         text = self._scope.check(call).call.arguments
         return text if isinstance(text, str) and json_object(text) is not None else "{}"
@@ -124,12 +150,15 @@ class Session(_Base):
         return self._scope.check(Call(tool, arguments))
 
     def tools(self, query: str = "") -> list[pb.Tool]:
-        """List the tools in scope, or those that match `query`, best first."""
+        """List the tools to show the model, or those in scope that match `query`, best first."""
         return self._scope.list_tools(query)
 
     def tool_definitions(self, format: Format, query: str = "") -> list[dict[str, Any]]:
-        """List the tools in the shape that a provider's API takes."""
-        return [_messages.define(tool, format) for tool in self.tools(query)]
+        """List the tools in the shape that a provider's API takes.
+
+        Call it before each request: found tools, and read_output after a truncated result, are added last.
+        """
+        return _definitions.define(self.tools(query), format)
 
     def build(
         self, description: str | None = None, **options: Unpack[BuildOptions]
@@ -201,14 +230,14 @@ class AsyncSession(_Base):
         cut_off: bool = False,
         **options: Unpack[CallOptions],
     ) -> Result:
-        return await off_loop(
-            self._sync.execute, tool, arguments, call_id=call_id, cut_off=cut_off, **options
+        return await await_steps(
+            self._scope.execute(new_call(tool, arguments, call_id, cut_off), _known(options))
         )
 
     async def execute_batch(
         self, calls: Calls, *, concurrency: Concurrency = "sequential", **options: Unpack[CallOptions]
     ) -> list[Result]:
-        return await off_loop(self._sync.execute_batch, calls, concurrency=concurrency, **options)
+        return await await_steps(self._sync._execute_batch(calls, concurrency, options))
 
     async def respond(
         self,
@@ -220,15 +249,8 @@ class AsyncSession(_Base):
         text_calls: bool | Format = False,
         **options: Unpack[CallOptions],
     ) -> Turn:
-        return await off_loop(
-            self._sync.respond,
-            message,
-            concurrency=concurrency,
-            hold_repeats=hold_repeats,
-            stop_reason=stop_reason,
-            text_calls=text_calls,
-            **options,
-        )
+        steps = self._sync._respond(message, concurrency, hold_repeats, stop_reason, text_calls, options)
+        return await await_steps(steps)
 
     async def parse_calls(self, text: str) -> tuple[list[Call], str]:
         return await off_loop(self._sync.parse_calls, text)

@@ -53,7 +53,7 @@ _REFUSED = {
     "prohibited_content",
     "spii",
 }
-_KEYS = ("finish_reason", "stop_reason", "stopReason", "done_reason", "status")
+_KEYS = ("finish_reason", "stop_reason", "stopReason", "finishReason", "done_reason", "status")
 
 
 def of_reason(reason: object) -> Stop:

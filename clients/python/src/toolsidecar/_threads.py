@@ -1,6 +1,7 @@
-"""Lets one blocking implementation serve asyncio too: each awaited call has a thread of its own.
+"""Lets one blocking implementation serve asyncio too.
 
-A pool would cap how many calls can wait for approval at once, and would hold up the exit.
+Blocking work runs on a worker thread. Where it would wait for a person, it yields a Pause instead,
+which asyncio awaits without a thread.
 """
 
 from __future__ import annotations
@@ -9,8 +10,11 @@ import asyncio
 import concurrent.futures
 import contextlib
 import contextvars
+import functools
+import os
+import queue
 import threading
-from collections.abc import Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec, TypeVar
 
@@ -31,6 +35,38 @@ class Origin:
 origin: contextvars.ContextVar[Origin | None] = contextvars.ContextVar("toolsidecar_origin", default=None)
 
 
+class Workers:
+    """Threads that are used again. Their number has no cap, since a tool may wait for another call."""
+
+    # How many are kept when there is no work.
+    MAX_IDLE = 8
+
+    def __init__(self) -> None:
+        self._idle: list[queue.SimpleQueue[Callable[[], None]]] = []
+
+    def run(self, work: Callable[[], None]) -> None:
+        try:
+            inbox = self._idle.pop()
+        except IndexError:
+            inbox = queue.SimpleQueue()
+            threading.Thread(target=self._serve, args=(inbox,), name="sidecar-worker", daemon=True).start()
+        inbox.put(work)
+
+    def _serve(self, inbox: queue.SimpleQueue[Callable[[], None]]) -> None:
+        while True:
+            inbox.get()()
+            if len(self._idle) >= self.MAX_IDLE:
+                return
+            self._idle.append(inbox)
+
+    def forget(self) -> None:
+        self._idle = []
+
+
+workers = Workers()
+os.register_at_fork(after_in_child=workers.forget)
+
+
 def _spawn(function: Callable[[], T], source: Origin | None) -> asyncio.Future[T]:
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
 
@@ -42,21 +78,72 @@ def _spawn(function: Callable[[], T], source: Origin | None) -> asyncio.Future[T
             except BaseException as error:
                 future.set_exception(error)
 
-    threading.Thread(target=contextvars.copy_context().run, args=(work,), daemon=True).start()
+    workers.run(functools.partial(contextvars.copy_context().run, work))
     return asyncio.wrap_future(future)
 
 
-async def off_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    """Await a blocking function. Cancelling the task interrupts the call that it is making."""
+@contextlib.asynccontextmanager
+async def _on_behalf() -> AsyncIterator[Origin]:
     source = Origin(asyncio.get_running_loop())
     try:
-        return await _spawn(lambda: function(*args, **kwargs), source)
+        yield source
     except asyncio.CancelledError:
         source.cancelled.set()
         if interrupt := source.interrupt:
             with contextlib.suppress(asyncio.CancelledError):
                 await asyncio.shield(_spawn(interrupt, None))
         raise
+
+
+async def off_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Await a blocking function. Cancelling the task interrupts the call that it is making."""
+    async with _on_behalf() as source:
+        return await _spawn(lambda: function(*args, **kwargs), source)
+
+
+@dataclass(frozen=True)
+class Pause:
+    """A long wait, in two forms that give the same."""
+
+    blocking: Callable[[], Any]
+    awaiting: Callable[[], Awaitable[Any]]
+
+
+# Blocking work that yields its long waits, and is sent what each gave.
+Steps = Generator[Pause, Any, T]
+
+
+def block_on(steps: Steps[T]) -> T:
+    value = None
+    try:
+        while True:
+            pause = steps.send(value)
+            try:
+                value = pause.blocking()
+            except BaseException as error:
+                steps.throw(error)
+                raise
+    except StopIteration as end:
+        return end.value  # type: ignore[no-any-return]
+
+
+async def await_steps(steps: Steps[T]) -> T:
+    """`off_loop` for steps. It holds no thread during their pauses."""
+
+    def advance(value: Any) -> Pause | tuple[T]:
+        try:
+            return steps.send(value)
+        except StopIteration as end:
+            return (end.value,)  # A future cannot carry StopIteration.
+
+    value = None
+    with contextlib.ExitStack() as paused:
+        async with _on_behalf() as source:
+            while isinstance(step := await _spawn(functools.partial(advance, value), source), Pause):
+                paused.callback(steps.close)
+                value = await step.awaiting()
+                paused.pop_all()  # Steps that a worker is running cannot be closed.
+    return step[0]
 
 
 class BackgroundLoop:

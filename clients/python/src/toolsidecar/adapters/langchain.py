@@ -21,13 +21,14 @@ from langgraph.types import Command, interrupt
 from pydantic import ValidationError
 
 from .. import _stops
+from .._definitions import parameters, safe_name
 from .._functions import CallContext
-from .._messages import fresh_id, is_last, parameters, safe_name, take_calls
+from .._messages import fresh_id, is_last, take_calls
 from .._results import CutOffCall, Decision, Result, Status, json_object
 from .._session import AsyncSession, Session
-from .._threads import off_loop
+from .._threads import await_steps, block_on, off_loop
 from ..v1 import sidecar_pb2 as pb
-from ._bridge import UNKNOWN_TOOL, Bridge, Review, Run, hostable, review, stable_key, unreviewed
+from .bridge import UNKNOWN_TOOL, Bridge, Review, Run, hostable, review, stable_key, unreviewed
 
 Answer = ToolMessage | Command[Any]
 
@@ -56,27 +57,58 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         text_calls: bool = False,
     ) -> None:
         self._bridge = Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls)
-        self._offered = {
-            name: StructuredTool(name=name, description=t.description, args_schema=parameters(t), func=_never)
-            for name, t in self._bridge.offered.items()
+        self._offered: dict[str, tuple[pb.Tool, BaseTool]] = {}
+        self._registered = {
+            n for n in self._bridge.offered if n == "search_tools" or not self._bridge.is_helper(n)
         }
-        self.tools = list(self._offered.values())
+        self.tools = [self._offer(name) for name in self._bridge.offered if name in self._registered]
         self._specs: dict[str, tuple[BaseTool, pb.HostedTool]] = {}
+
+    def _offer(self, name: str) -> BaseTool:
+        tool, known = self._bridge.offered[name], self._offered.get(name)
+        if known is None or known[0] != tool:
+            made = StructuredTool(
+                name=name, description=tool.description, args_schema=parameters(tool), func=_never
+            )
+            known = self._offered[name] = tool, made
+        return known[1]
+
+    def _prepare_tools(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], ModelRequest[Any]]:
+        """Return the request with all of the agent's tools as they are now, and with those to show."""
+        self._bridge.refresh()
+        offered = self._bridge.offered
+        tools = [
+            self._offer(_name_of(t)) if _is_ours(t) else t
+            for t in request.tools
+            if not _is_ours(t) or _name_of(t) in offered
+        ]
+        # One that was registered and is missing has been taken out by another middleware.
+        known = {*self._registered, *map(_name_of, tools)}
+        tools += [self._offer(name) for name in offered if name not in known]
+        return request.override(tools=tools), request.override(tools=self.shown(tools))
+
+    def shown(self, tools: Iterable[Any]) -> list[Any]:
+        """For a graph of your own: the tools to bind to the model now, without the deferred ones."""
+        tools = list(tools)
+        routed = {t.name: t for t in tools if isinstance(t, BaseTool) and hostable(t.name)}
+        theirs = [t for t in tools if routed.get(_name_of(t)) is not t]
+        self._bridge.warn_unrouted(name for name in map(_name_of, theirs) if name not in routed)
+        arranged = self._bridge.arrange(routed, self._natives(tools))
+        ours = [
+            routed[n].model_copy(update={"description": d}) if d else routed[n] for n, d in arranged.items()
+        ]
+        return [*theirs, *ours]
 
     def _natives(self, tools: Iterable[Any]) -> list[pb.HostedTool]:
         natives = []
         for tool in tools:
-            if (
-                isinstance(tool, BaseTool)
-                and tool is not self._offered.get(tool.name)
-                and hostable(tool.name)
-            ):
+            if isinstance(tool, BaseTool) and not _is_ours(tool) and hostable(tool.name):
                 known = self._specs.get(tool.name)
                 if known is None or known[0] is not tool:
                     schema = convert_to_openai_tool(tool)["function"].get("parameters", {})
                     known = self._specs[tool.name] = (
                         tool,
-                        self._bridge.describe(tool.name, tool.description, schema),
+                        self._bridge.describe(tool.name, tool.description, schema, _hints(tool)),
                     )
                 natives.append(known[1])
         return natives
@@ -84,7 +116,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
-        asked = request
+        request, asked = self._prepare_tools(request)
         while True:
             chunks = _Chunks()
             try:
@@ -97,7 +129,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        asked = request
+        request, asked = await off_loop(self._prepare_tools, request)
         while True:
             chunks = _Chunks()
             try:
@@ -202,6 +234,8 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         steps, value = _steps(request.tool_call, *found, self._bridge.pauses), None
         while callable(step := steps.send(value)):
             value = step()
+            if isinstance(value, Generator):
+                value = block_on(value)
         return cast(Answer, step)
 
     async def awrap_tool_call(
@@ -212,6 +246,8 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         steps, value = _steps(request.tool_call, *found, self._bridge.pauses), None
         while callable(step := steps.send(value)):
             value = await off_loop(step)
+            if isinstance(value, Generator):
+                value = await await_steps(value)
         return cast(Answer, step)
 
     def _prepare(self, request: ToolCallRequest, handler: Callable[..., Any]) -> tuple[Run, Review] | None:
@@ -292,7 +328,7 @@ def _steps(call: ToolCall, run: Run, reviewed: Review, pauses: bool) -> Generato
     # given this one's answer. So a call that had to ask asks again, even if it is approved by now.
     if pauses and reviewed["status"] == Status.APPROVAL_REQUIRED:
         if (yield run.needs_approval):
-            result = yield run.execute
+            result = yield run.steps
         if result is None or result.status is Status.APPROVAL_REQUIRED:
             answer = _decision(
                 interrupt(run.describe(result) if result else {"tool": call["name"]}), call["name"]
@@ -301,9 +337,9 @@ def _steps(call: ToolCall, run: Run, reviewed: Review, pauses: bool) -> Generato
     while result is None:
         if answer and not answer.approve:
             if (yield run.needs_approval):
-                yield partial(run.execute, answer=answer)
+                yield partial(run.steps, answer=answer)
             yield _message(call, f"The call was denied, so it did not run. {answer.reason}".strip(), ok=False)
-        result = yield partial(run.execute, answer=answer)
+        result = yield partial(run.steps, answer=answer)
         if pauses and result.status is Status.APPROVAL_REQUIRED:
             answer, result = _decision(interrupt(run.describe(result)), call["name"]), None
     yield _answer(call, run, result)
@@ -347,6 +383,18 @@ def _render(output: Any) -> str:
 
 def _never(**arguments: Any) -> str:
     raise RuntimeError("this tool runs in the sidecar; give the ToolNode SidecarMiddleware.wrap_tool_call")
+
+
+def _is_ours(tool: Any) -> bool:
+    return getattr(tool, "func", None) is _never
+
+
+def _hints(tool: BaseTool) -> Any:
+    """langchain.mcp nests a tool's annotations, and langchain-mcp-adapters has them at the top."""
+    match tool.metadata:
+        case {"mcp": {"tool": {"annotations": hints}}}:
+            return hints
+    return tool.metadata
 
 
 def _name_of(tool: Any) -> str:

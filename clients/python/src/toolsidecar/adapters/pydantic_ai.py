@@ -6,7 +6,7 @@ import itertools
 import json
 import uuid
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from pydantic_ai import FunctionToolset, RunContext, Tool, ToolDefinition, exceptions
@@ -21,17 +21,30 @@ from pydantic_ai.messages import (
     UserPromptPart,
 )
 from pydantic_ai.models import ModelRequestContext
+from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
 from .. import _stops
 from .._calls import Scope
+from .._definitions import parameters
 from .._errors import ToolError
 from .._functions import CallContext, Handler
-from .._messages import fresh_id, parameters
+from .._messages import fresh_id
 from .._results import CutOffCall, Decision, Status, json_object
 from .._session import AsyncSession, Session
 from .._threads import off_loop
 from ..v1 import sidecar_pb2 as pb
-from ._bridge import UNKNOWN_TOOL, Bridge, Review, Run, call_of, hostable, review, stable_key, unreviewed
+from .bridge import (
+    UNKNOWN_TOOL,
+    Bridge,
+    Recent,
+    Review,
+    Run,
+    call_of,
+    hostable,
+    review,
+    stable_key,
+    unreviewed,
+)
 
 # Reviews are kept under this key of a response's metadata, and so in the message history. The
 # session's own tools have it in theirs.
@@ -69,18 +82,21 @@ class SidecarCapability(AbstractCapability[Any]):
         text_calls: bool = False,
     ) -> None:
         self._bridge = Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls)
+        # The tools that a step has and does not show.
+        self._hidden = Recent(1024)
 
-    def get_toolset(self) -> FunctionToolset[Any]:
-        tools: list[Tool[Any]] = [
-            Tool.from_schema(_never, name, tool.description, parameters(tool))
-            for name, tool in self._bridge.offered.items()
-        ]
-        tools.append(Tool.from_schema(_never, UNKNOWN_TOOL, "", {"type": "object", "properties": {}}))
-        return FunctionToolset(tools, metadata={_NOTES: True})
+    def get_toolset(self) -> AbstractToolset[Any]:
+        return _SessionTools(FunctionToolset(), self._bridge, helpers=False)
+
+    def get_wrapper_toolset(self, toolset: AbstractToolset[Any]) -> AbstractToolset[Any]:
+        """Here the agent's other tools are known, whose names the sidecar's helpers must not take."""
+        return _SessionTools(toolset, self._bridge, helpers=True)
 
     def _natives(self, tools: Iterable[ToolDefinition]) -> list[pb.HostedTool]:
         return [
-            self._bridge.describe(t.name, t.description, t.parameters_json_schema)
+            self._bridge.describe(
+                t.name, t.description, t.parameters_json_schema, (t.metadata or {}).get("annotations")
+            )
             for t in tools
             if _routed(t) and _NOTES not in (t.metadata or {})
         ]
@@ -91,7 +107,14 @@ class SidecarCapability(AbstractCapability[Any]):
         if denied := _denied_keys(request_context.messages):
             await off_loop(self._bridge.abandon, denied)
         given = request_context.model_request_parameters
-        tools = [tool for tool in given.function_tools if tool.name != UNKNOWN_TOOL]
+        had = {tool.name: tool for tool in given.function_tools if tool.name != UNKNOWN_TOOL}
+        theirs = [name for name, tool in had.items() if not _routed(tool)]
+        self._bridge.warn_unrouted(n for n in theirs if had[n].tool_kind is None)
+        shown = await off_loop(self._bridge.arrange, had, self._natives(had.values()), theirs)
+        self._hidden.put(
+            (ctx.run_id, ctx.run_step), [tool for name, tool in had.items() if name not in shown]
+        )
+        tools = [replace(had[name], description=new) if new else had[name] for name, new in shown.items()]
         return replace(request_context, model_request_parameters=replace(given, function_tools=tools))
 
     async def after_model_request(
@@ -100,6 +123,7 @@ class SidecarCapability(AbstractCapability[Any]):
         await off_loop(self._bridge.record_user, _user_prompts(request_context.messages))
         given = request_context.model_request_parameters
         tools = [tool for tool in given.function_tools if tool.name != UNKNOWN_TOOL]
+        tools += self._hidden.get((ctx.run_id, ctx.run_step)) or ()
         theirs = {tool.name for tool in [*given.output_tools, *tools] if not _routed(tool)}
         # A tool that is not loaded yet is the framework's to refuse.
         theirs |= {tool.name for tool in tools if not ctx.is_tool_available(tool)}
@@ -198,7 +222,7 @@ class SidecarCapability(AbstractCapability[Any]):
         if answer and asked is not reviewed and asked["status"] == Status.APPROVAL_REQUIRED:
             reviewed, answer = asked, Decision(True, arguments=call.args_as_dict())  # It has override_args.
         run = Run(self._bridge, scope, reviewed, call.tool_call_id, native, _render, _PASSES)
-        result = await off_loop(run.execute, answer=answer)
+        result = await run.aexecute(answer=answer)
         if result.status is Status.APPROVAL_REQUIRED and self._bridge.pauses:
             raise exceptions.ApprovalRequired(metadata=run.describe(result))
         if not result.ok:
@@ -226,6 +250,25 @@ def _denied_keys(messages: Sequence[ModelMessage]) -> list[str]:
         if isinstance(p, ToolReturnPart) and p.outcome == "denied"
     }
     return [reviewed["key"] for call_id, reviewed in notes.get("calls", {}).items() if call_id in denied]
+
+
+@dataclass
+class _SessionTools(WrapperToolset[Any]):
+    """Adds the session's tools as they are at each step: either its helpers, or all others."""
+
+    bridge: Bridge
+    helpers: bool
+
+    async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
+        others = await self.wrapped.get_tools(ctx)
+        tools: list[Tool[Any]] = []
+        if not self.helpers:
+            await off_loop(self.bridge.refresh)
+            tools.append(Tool.from_schema(_never, UNKNOWN_TOOL, "", {"type": "object", "properties": {}}))
+        for name, tool in self.bridge.offered.items():
+            if self.bridge.is_helper(name) == self.helpers and name not in others:
+                tools.append(Tool.from_schema(_never, name, tool.description, parameters(tool)))
+        return {**others, **await FunctionToolset(tools, metadata={_NOTES: True}).get_tools(ctx)}
 
 
 def _routed(tool: ToolDefinition) -> bool:

@@ -426,6 +426,7 @@ class Session(google.protobuf.message.Message):
     TOOL_HOST_ID_FIELD_NUMBER: builtins.int
     ALLOWED_TOOLS_FIELD_NUMBER: builtins.int
     DISABLED_TOOLS_FIELD_NUMBER: builtins.int
+    DEFERRED_TOOLS_FIELD_NUMBER: builtins.int
     HOLD_REPEATS_FIELD_NUMBER: builtins.int
     CREDENTIALS_FIELD_NUMBER: builtins.int
     id: builtins.str
@@ -457,6 +458,12 @@ class Session(google.protobuf.message.Message):
         """Patterns of tools to leave out, whatever allowed_tools says."""
 
     @property
+    def deferred_tools(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Patterns of tools that stay in scope and are not listed. A session that has any is offered the
+        tool search_tools, whatever allowed_tools says, unless it disables that name or another tool has it.
+        """
+
+    @property
     def credentials(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
         """The end user's own tokens, by name, for "${session:NAME}" in an MCP server's headers and for
         "session: NAME" under secrets. They are never stored or shown, and are redacted from output.
@@ -473,11 +480,12 @@ class Session(google.protobuf.message.Message):
         tool_host_id: builtins.str = ...,
         allowed_tools: global___ToolPatterns | None = ...,
         disabled_tools: collections.abc.Iterable[builtins.str] | None = ...,
+        deferred_tools: collections.abc.Iterable[builtins.str] | None = ...,
         hold_repeats: builtins.bool = ...,
         credentials: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["allowed_tools", b"allowed_tools"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allowed_tools", b"allowed_tools", "credentials", b"credentials", "disabled_tools", b"disabled_tools", "hold_repeats", b"hold_repeats", "id", b"id", "labels", b"labels", "planning", b"planning", "principal", b"principal", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["allowed_tools", b"allowed_tools", "credentials", b"credentials", "deferred_tools", b"deferred_tools", "disabled_tools", b"disabled_tools", "hold_repeats", b"hold_repeats", "id", b"id", "labels", b"labels", "planning", b"planning", "principal", b"principal", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id"]) -> None: ...
 
 global___Session = Session
 
@@ -642,6 +650,7 @@ class ToolResult(google.protobuf.message.Message):
     TRUNCATED_FIELD_NUMBER: builtins.int
     DURATION_FIELD_NUMBER: builtins.int
     WARNINGS_FIELD_NUMBER: builtins.int
+    OUTPUT_LEFT_OUT_FIELD_NUMBER: builtins.int
     execution_id: builtins.str
     """The sidecar's id for this call, for GetCall and the tool read_output."""
     parent_execution_id: builtins.str
@@ -665,6 +674,8 @@ class ToolResult(google.protobuf.message.Message):
     """This is the recorded result of an earlier call with the same key."""
     truncated: builtins.bool
     """Some output was left out. The text says what, and how to read it."""
+    output_left_out: builtins.bool
+    """The structured output was too large for output_json. GetOutput has it."""
     @property
     def content(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ContentPart]:
         """Images and other parts that are not plain text."""
@@ -708,9 +719,10 @@ class ToolResult(google.protobuf.message.Message):
         truncated: builtins.bool = ...,
         duration: google.protobuf.duration_pb2.Duration | None = ...,
         warnings: collections.abc.Iterable[builtins.str] | None = ...,
+        output_left_out: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["duration", b"duration", "error", b"error", "escalation", b"escalation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempts", b"attempts", "call_id", b"call_id", "content", b"content", "duration", b"duration", "error", b"error", "escalation", b"escalation", "execution_id", b"execution_id", "last_error_category", b"last_error_category", "output_json", b"output_json", "parent_execution_id", b"parent_execution_id", "repairs", b"repairs", "replayed", b"replayed", "requested_tool", b"requested_tool", "status", b"status", "text", b"text", "tool", b"tool", "truncated", b"truncated", "warnings", b"warnings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempts", b"attempts", "call_id", b"call_id", "content", b"content", "duration", b"duration", "error", b"error", "escalation", b"escalation", "execution_id", b"execution_id", "last_error_category", b"last_error_category", "output_json", b"output_json", "output_left_out", b"output_left_out", "parent_execution_id", b"parent_execution_id", "repairs", b"repairs", "replayed", b"replayed", "requested_tool", b"requested_tool", "status", b"status", "text", b"text", "tool", b"tool", "truncated", b"truncated", "warnings", b"warnings"]) -> None: ...
 
 global___ToolResult = ToolResult
 
@@ -889,13 +901,25 @@ class ListToolsRequest(google.protobuf.message.Message):
     QUERY_FIELD_NUMBER: builtins.int
     PAGE_SIZE_FIELD_NUMBER: builtins.int
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    FOUND_TOOLS_FIELD_NUMBER: builtins.int
+    WAIT_FIELD_NUMBER: builtins.int
     query: builtins.str
-    """Words that describe a task. If set, only tools that match are listed, best first."""
+    """Words that describe a task. If set, only tools that match are listed, best first, deferred or not."""
     page_size: builtins.int
     """At most 1000, which is also the default. A page may be shorter, to stay under 4 MiB."""
     page_token: builtins.str
     @property
     def session(self) -> global___Session: ...
+    @property
+    def found_tools(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Names of tools to list after the others, in this order, even if they are deferred: those that
+        search_tools has found. The start of the list then stays the same, so that prompt caches hold.
+        """
+
+    @property
+    def wait(self) -> google.protobuf.duration_pb2.Duration:
+        """How long to wait for MCP servers that are still starting. Unset: only in the sidecar's first five seconds."""
+
     def __init__(
         self,
         *,
@@ -903,9 +927,11 @@ class ListToolsRequest(google.protobuf.message.Message):
         query: builtins.str = ...,
         page_size: builtins.int = ...,
         page_token: builtins.str = ...,
+        found_tools: collections.abc.Iterable[builtins.str] | None = ...,
+        wait: google.protobuf.duration_pb2.Duration | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "query", b"query", "session", b"session"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["session", b"session", "wait", b"wait"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["found_tools", b"found_tools", "page_size", b"page_size", "page_token", b"page_token", "query", b"query", "session", b"session", "wait", b"wait"]) -> None: ...
 
 global___ListToolsRequest = ListToolsRequest
 
@@ -915,17 +941,23 @@ class ListToolsResponse(google.protobuf.message.Message):
 
     TOOLS_FIELD_NUMBER: builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    MISSING_SOURCES_FIELD_NUMBER: builtins.int
     next_page_token: builtins.str
     """Empty on the last page."""
     @property
     def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Tool]: ...
+    @property
+    def missing_sources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The sources in scope that are starting or down, such as "mcp:crm", so that their tools may be missing."""
+
     def __init__(
         self,
         *,
         tools: collections.abc.Iterable[global___Tool] | None = ...,
         next_page_token: builtins.str = ...,
+        missing_sources: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["next_page_token", b"next_page_token", "tools", b"tools"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["missing_sources", b"missing_sources", "next_page_token", b"next_page_token", "tools", b"tools"]) -> None: ...
 
 global___ListToolsResponse = ListToolsResponse
 
@@ -1128,6 +1160,45 @@ class ShadowDecision(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["decision", b"decision", "name", b"name", "reason", b"reason"]) -> None: ...
 
 global___ShadowDecision = ShadowDecision
+
+@typing.final
+class GetOutputRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    EXECUTION_ID_FIELD_NUMBER: builtins.int
+    session_id: builtins.str
+    """Empty means "default"."""
+    execution_id: builtins.str
+    def __init__(
+        self,
+        *,
+        session_id: builtins.str = ...,
+        execution_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["execution_id", b"execution_id", "session_id", b"session_id"]) -> None: ...
+
+global___GetOutputRequest = GetOutputRequest
+
+@typing.final
+class GetOutputResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    TEXT_FIELD_NUMBER: builtins.int
+    OUTPUT_JSON_FIELD_NUMBER: builtins.int
+    text: builtins.str
+    """The text before it was cut, with secrets redacted. Empty where it is the same as output_json."""
+    output_json: builtins.str
+    """The structured output, if there is any and it was kept whole."""
+    def __init__(
+        self,
+        *,
+        text: builtins.str = ...,
+        output_json: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["output_json", b"output_json", "text", b"text"]) -> None: ...
+
+global___GetOutputResponse = GetOutputResponse
 
 @typing.final
 class RecordContextRequest(google.protobuf.message.Message):

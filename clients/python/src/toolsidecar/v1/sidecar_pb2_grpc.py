@@ -74,6 +74,11 @@ class SidecarServiceStub(object):
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetCallRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetCallResponse.FromString,
                 _registered_method=True)
+        self.GetOutput = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/GetOutput',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetOutputRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetOutputResponse.FromString,
+                _registered_method=True)
         self.ListCalls = channel.unary_unary(
                 '/toolsidecar.v1.SidecarService/ListCalls',
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListCallsRequest.SerializeToString,
@@ -230,6 +235,13 @@ class SidecarServiceServicer(object):
 
     def GetCall(self, request, context):
         """Reads the record of one call, with its arguments whole.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetOutput(self, request, context):
+        """Returns the whole output of a call, for a program. The response may have 16 MiB and more.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -423,6 +435,11 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     servicer.GetCall,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetCallRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetCallResponse.SerializeToString,
+            ),
+            'GetOutput': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetOutput,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetOutputRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.GetOutputResponse.SerializeToString,
             ),
             'ListCalls': grpc.unary_unary_rpc_method_handler(
                     servicer.ListCalls,
@@ -719,6 +736,33 @@ class SidecarService(object):
             '/toolsidecar.v1.SidecarService/GetCall',
             toolsidecar_dot_v1_dot_sidecar__pb2.GetCallRequest.SerializeToString,
             toolsidecar_dot_v1_dot_sidecar__pb2.GetCallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetOutput(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/GetOutput',
+            toolsidecar_dot_v1_dot_sidecar__pb2.GetOutputRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.GetOutputResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -79,6 +79,12 @@ class SidecarServiceStub:
     ]
     """Reads the record of one call, with its arguments whole."""
 
+    GetOutput: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.GetOutputRequest,
+        toolsidecar.v1.sidecar_pb2.GetOutputResponse,
+    ]
+    """Returns the whole output of a call, for a program. The response may have 16 MiB and more."""
+
     ListCalls: grpc.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.ListCallsRequest,
         toolsidecar.v1.sidecar_pb2.ListCallsResponse,
@@ -273,6 +279,12 @@ class SidecarServiceAsyncStub:
         toolsidecar.v1.sidecar_pb2.GetCallResponse,
     ]
     """Reads the record of one call, with its arguments whole."""
+
+    GetOutput: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.GetOutputRequest,
+        toolsidecar.v1.sidecar_pb2.GetOutputResponse,
+    ]
+    """Returns the whole output of a call, for a program. The response may have 16 MiB and more."""
 
     ListCalls: grpc.aio.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.ListCallsRequest,
@@ -482,6 +494,14 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[toolsidecar.v1.sidecar_pb2.GetCallResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.GetCallResponse]]:
         """Reads the record of one call, with its arguments whole."""
+
+    @abc.abstractmethod
+    def GetOutput(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.GetOutputRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.GetOutputResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.GetOutputResponse]]:
+        """Returns the whole output of a call, for a program. The response may have 16 MiB and more."""
 
     @abc.abstractmethod
     def ListCalls(

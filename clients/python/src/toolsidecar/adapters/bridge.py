@@ -1,8 +1,9 @@
-"""What the adapters share.
+"""What an adapter for a framework is built on. docs/adapters.md shows how.
 
-Each has two hooks. After the model, `review` says how a call must be written for the framework and
-the provider to take it. Where the framework would run the tool, `Run` sends the model's own words
-to the sidecar, and the sidecar calls back to run the framework's tool.
+An adapter has three hooks. Before the model, `Bridge.refresh` and `Bridge.arrange` say which tools
+to show. After the model, `review` says how a call must be written for the framework and the provider
+to take it. Where the framework would run the tool, `Run` sends the model's own words to the sidecar,
+and the sidecar calls back to run the framework's tool.
 """
 
 from __future__ import annotations
@@ -22,13 +23,34 @@ from dataclasses import replace
 from typing import Any, TypedDict
 
 from .. import _operator
-from .._calls import Scope, as_list
+from .._calls import SEARCH_TOOLS, Scope, as_list, new_key
+from .._definitions import parameters, safe_name
 from .._errors import SidecarError, ToolError
 from .._functions import CallContext, Handler, running
-from .._messages import UNREADABLE
+from .._messages import UNREADABLE, fresh_id
 from .._results import Call, Decision, Result, Status, json_object, new_call
 from .._session import AsyncSession, Session
+from .._threads import Steps, await_steps, block_on, off_loop
 from ..v1 import sidecar_pb2 as pb
+
+__all__ = [
+    "UNKNOWN_TOOL",
+    "Bridge",
+    "Recent",
+    "Review",
+    "Run",
+    "Scope",
+    "call_of",
+    "fresh_id",
+    "hostable",
+    "inside_tool",
+    "off_loop",
+    "parameters",
+    "review",
+    "safe_name",
+    "stable_key",
+    "unreviewed",
+]
 
 log = logging.getLogger("toolsidecar")
 
@@ -56,32 +78,83 @@ class Review(TypedDict):
 
 
 class Bridge:
+    """One session, as an adapter uses it. Methods that ask the sidecar block: await them with `off_loop`."""
+
     def __init__(
         self,
         session: Session | AsyncSession,
-        pause: bool,
-        read_only: Iterable[str],
-        needs_approval: Iterable[str],
-        hold_repeats: bool,
-        text_calls: bool,
+        pause: bool = True,
+        read_only: Iterable[str] = (),
+        needs_approval: Iterable[str] = (),
+        hold_repeats: bool = True,
+        text_calls: bool = False,
     ) -> None:
         self.text_calls = text_calls
         self._scope = session._scope.for_model(hold_repeats)
         self._read_only, self._needs_approval = set(as_list(read_only)), set(as_list(needs_approval))
         self._warned: set[str] = set()
+        self._unrouted: set[str] = set()
         self._recorded = Recent(4096)
         # A callback decides on the spot.
         self.pauses = pause and self._scope.on_approval is None
-        self.offered = {tool.name: tool for tool in self._scope.list_tools()}
+        self.session_id = session.id
+        # The session's tools, also those that the model is not shown yet.
+        self.offered: dict[str, pb.Tool] = {}
+        self.refresh()
         # What the framework's tools returned, for a step that runs again and is replayed.
         self.outputs: Recent = Recent(256)
 
-    def describe(self, name: str, description: str | None, schema: Mapping[str, Any]) -> pb.HostedTool:
+    def refresh(self) -> None:
+        """Bring `offered` up to date. Call it before each request to the model."""
+        self.offered = {tool.name: tool for tool in self._scope.all_tools()}
+
+    def is_helper(self, name: str) -> bool:
+        """Report whether the sidecar adds this tool unasked. A framework's tool of that name replaces it."""
+        tool = self.offered.get(name)
+        return tool is not None and (
+            self._scope.is_latent(tool) or (name, tool.source) == (SEARCH_TOOLS, "builtin")
+        )
+
+    def arrange(
+        self, names: Iterable[str], natives: Iterable[pb.HostedTool], theirs: Iterable[str] = ()
+    ) -> dict[str, str]:
+        """Say which of the tools that an agent has are shown to the model, and in what order.
+
+        `theirs` are those that do not pass the sidecar. Each name maps to a new description, or to "".
+        """
+        names, found, kept = list(names), self._scope.memory.found, set(theirs)
+        scope = self.scope((name for name in names if name not in kept), natives)
+        ours = set(scope.tools or ())
+        listed = {tool.name: tool for tool in scope.list_tools()} if scope.session.deferred_tools else None
+        hidden = set() if listed is None else ours - listed.keys()
+        helpers = {name for name in ours - scope.extra.keys() if self.is_helper(name)}
+        hidden |= helpers - {SEARCH_TOOLS, *found}
+        late = [name for name in found if name in ours and (listed is not None or name in helpers)]
+        shown = dict.fromkeys([*(name for name in names if name not in late), *late], "")
+        if listed and SEARCH_TOOLS in helpers - hidden:
+            shown[SEARCH_TOOLS] = listed[SEARCH_TOOLS].description
+        return {name: description for name, description in shown.items() if name not in hidden}
+
+    def warn_unrouted(self, names: Iterable[str]) -> None:
+        """Say, once for each, that the calls of these tools go round the sidecar."""
+        for name in names:
+            if name not in self._unrouted:
+                self._unrouted.add(name)
+                log.warning(
+                    "The tool %r does not pass the sidecar: no policy or journal applies to it.", name
+                )
+
+    def describe(
+        self, name: str, description: str | None, schema: Mapping[str, Any], hints: Any = None
+    ) -> pb.HostedTool:
+        """Describe a framework's tool. `hints` are its MCP annotations, as an object or a mapping."""
+        fields = hints if isinstance(hints, Mapping) else getattr(hints, "__dict__", {})
+        hinted = any(fields.get(key) is True for key in ("readOnlyHint", "read_only_hint"))
         return pb.HostedTool(
             name=name,
             description=(description or "")[:16000],
             input_schema_json=json.dumps(schema, default=str),
-            read_only=name in self._read_only,
+            read_only=hinted or name in self._read_only,
             needs_approval=name in self._needs_approval,
         )
 
@@ -120,7 +193,7 @@ class Bridge:
             self._scope.abandon(key)
 
     def scope(self, shown: Iterable[str], natives: Iterable[pb.HostedTool]) -> Scope:
-        """The session, cut down to what the model was shown. `natives` are the framework's tools."""
+        """The session, cut down to an agent's tools, deferred or not. `natives` are the framework's."""
         names = set(shown)
         extra = {tool.name: tool for tool in natives if tool.name in names}
         tools = sorted(names & {*extra, *self.offered})
@@ -142,8 +215,8 @@ def hostable(name: str) -> bool:
     return not taken and re.fullmatch(r"[A-Za-z0-9_.-]{1,128}", name) is not None
 
 
-def review(scope: Scope, name: str, raw: str, seen: set[str], cut_off: bool) -> Review:
-    """`seen` is shared by the calls of one message."""
+def review(scope: Scope, name: str, raw: str, seen: set[str], cut_off: bool = False) -> Review:
+    """Check a call as the model wrote it, and run nothing. `seen` is shared by the calls of one message."""
     checked = scope.check(new_call(name, raw, cut_off=cut_off))
     repaired, arguments = checked.call.arguments, raw
     if any(not repair.kind.startswith("name_") for repair in checked.repairs):
@@ -167,7 +240,7 @@ def review(scope: Scope, name: str, raw: str, seen: set[str], cut_off: bool) -> 
         name=tool,
         arguments=arguments,
         status=checked.status.value,
-        key=uuid.uuid4().hex,
+        key=new_key(),
         duplicate=duplicate,
         cut_off=cut_off,
     )
@@ -199,7 +272,7 @@ def unreviewed(name: str, arguments: str, key: str) -> Review:
 
 
 class Run:
-    """One call on its way through the sidecar. Its methods block."""
+    """One call on its way through the sidecar."""
 
     def __init__(
         self,
@@ -224,18 +297,25 @@ class Run:
 
     def execute(self, *, answer: bool | Decision | None = None, wait: bool = False) -> Result:
         """`answer` is what a person told the framework. It counts if the process is the operator."""
+        return block_on(self.steps(answer=answer, wait=wait))
+
+    async def aexecute(self, *, answer: bool | Decision | None = None, wait: bool = False) -> Result:
+        """`execute` for asyncio. It holds no thread while it waits for approval."""
+        return await await_steps(self.steps(answer=answer, wait=wait))
+
+    def steps(self, *, answer: bool | Decision | None = None, wait: bool = False) -> Steps[Result]:
         if isinstance(answer, Decision) and answer.approve and answer.arguments is not None:
-            self._edit(answer, answer.arguments)
+            yield from self._edit(answer, answer.arguments)
             answer = replace(answer, arguments=None)
-        result = self._execute(answer, wait)
+        result = yield from self._execute(answer, wait)
         if self._edit_note:
             result.proto.text = f"{self._edit_note}\n\n{result.text}"
         return result
 
-    def _edit(self, answer: Decision, arguments: Mapping[str, Any]) -> None:
+    def _edit(self, answer: Decision, arguments: Mapping[str, Any]) -> Steps[None]:
         """Approve the call with other arguments. Failing that, they become a call of their own."""
         if self.needs_approval():
-            result = self._send(wait=False)
+            result = yield from self._send(wait=False)
             if result.replayed:
                 return
             if result.status is Status.APPROVAL_REQUIRED:
@@ -253,8 +333,8 @@ class Run:
             f"The user edited this call. In place of your arguments, it was sent with: {edited[:4096]}"
         )
 
-    def _execute(self, answer: bool | Decision | None, wait: bool) -> Result:
-        result = self._send(wait=False)
+    def _execute(self, answer: bool | Decision | None, wait: bool) -> Steps[Result]:
+        result = yield from self._send(wait=False)
         if result.status is not Status.APPROVAL_REQUIRED:
             return result
         if answer is not None and self._scope.connection.endpoint.operator_token:
@@ -264,11 +344,11 @@ class Run:
             return result
         elif self._bridge.pauses and not wait:
             return result
-        return self._send(wait=wait or not self._bridge.pauses)
+        return (yield from self._send(wait=wait or not self._bridge.pauses))
 
-    def _send(self, wait: bool) -> Result:
+    def _send(self, wait: bool) -> Steps[Result]:
         while True:
-            result = self._scope.execute(
+            result = yield from self._scope.execute(
                 self._call,
                 {"idempotency_key": self._key, "approval_wait": None if wait else 0},
                 self._handle if self._native else None,

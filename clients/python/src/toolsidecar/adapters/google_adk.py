@@ -1,0 +1,293 @@
+"""Sends the tool calls of an agent of Google's ADK through a sidecar."""
+
+from __future__ import annotations
+
+import json
+import uuid
+from collections.abc import Iterable
+from typing import Any, TypeVar
+
+from google.adk.agents import BaseAgent, LlmAgent
+from google.adk.tools import AgentTool, BaseTool
+from google.adk.tools.base_toolset import BaseToolset
+from google.genai import types
+
+from .. import _stops
+from .._functions import CallContext
+from .._results import CutOffCall, Status
+from .._session import AsyncSession, Session
+from ..v1 import sidecar_pb2 as pb
+from .bridge import (
+    UNKNOWN_TOOL,
+    Bridge,
+    Recent,
+    Run,
+    Scope,
+    hostable,
+    inside_tool,
+    off_loop,
+    parameters,
+    review,
+    safe_name,
+    stable_key,
+    unreviewed,
+)
+
+A = TypeVar("A", bound=BaseAgent)
+
+# Reviews are kept under this key of an event's custom_metadata, and so in ADK's session.
+_NOTES = "toolsidecar"
+# These only steer ADK.
+_STEERING = ("transfer_to_agent", "exit_loop", "set_model_response", "finish_task")
+
+
+def attach(
+    agent: A,
+    session: Session | AsyncSession,
+    *,
+    read_only: Iterable[str] = (),
+    needs_approval: Iterable[str] = (),
+    pause: bool = True,
+    hold_repeats: bool = True,
+    text_calls: bool = False,
+) -> A:
+    """Route the tools of the agent and its sub-agents through the session, and return the agent.
+
+    The topmost agents that have a model are given the session's tools. `read_only` and `needs_approval`
+    name tools of the agents'. A call that needs approval asks for ADK's confirmation, or without `pause`
+    waits. With `text_calls`, a message without calls is searched for calls in its text.
+    """
+    _attach(agent, Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls), False)
+    return agent
+
+
+def _attach(agent: Any, bridge: Bridge, helpers_only: bool) -> None:
+    if isinstance(agent, LlmAgent):
+        if _is_attached(agent):
+            if helpers_only:
+                return  # A sub-agent may have been attached with options of its own.
+            raise ValueError("the agent is attached already; make one for each session")
+        hooks = _Hooks(bridge)
+        names = {getattr(tool, "name", None) or getattr(tool, "__name__", "") for tool in agent.tools}
+        # Of two tools with one name, ADK runs the later.
+        agent.tools = [_SessionTools(bridge, names, helpers_only), *agent.tools]
+        # The first callback that answers ends a list. So the user's own checks come before a tool runs.
+        agent.before_model_callback = [*agent.canonical_before_model_callbacks, hooks.before_model]
+        agent.after_model_callback = [hooks.after_model, *agent.canonical_after_model_callbacks]
+        agent.before_tool_callback = [*agent.canonical_before_tool_callbacks, hooks.before_tool]
+        if agent.code_executor:
+            bridge.warn_unrouted([f"{agent.name}.code_executor"])
+        helpers_only = True
+    for child in agent.sub_agents:
+        _attach(child, bridge, helpers_only)
+
+
+def _is_attached(agent: Any) -> bool:
+    return any(isinstance(tool, _SessionTools) for tool in getattr(agent, "tools", ()))
+
+
+class _SessionTool(BaseTool):
+    """Only a definition: the hook before a tool answers in its place."""
+
+    def __init__(self, tool: pb.Tool) -> None:
+        super().__init__(name=tool.name, description=tool.description)
+        self._tool = tool
+
+    def _get_declaration(self) -> Any:
+        return types.FunctionDeclaration(
+            name=self.name, description=self.description, parameters_json_schema=parameters(self._tool)
+        )
+
+
+class _SessionTools(BaseToolset):
+    def __init__(self, bridge: Bridge, taken: set[Any], helpers_only: bool) -> None:
+        super().__init__(disable_invocation_cache=True)
+        self._bridge, self._taken, self._helpers_only = bridge, taken, helpers_only
+
+    async def get_tools(self, readonly_context: Any = None) -> list[Any]:
+        await off_loop(self._bridge.refresh)
+        return [
+            _SessionTool(tool)
+            for name, tool in self._bridge.offered.items()
+            if name not in self._taken and (self._bridge.is_helper(name) or not self._helpers_only)
+        ]
+
+
+class _Asked(Exception):
+    """A tool has asked ADK for a confirmation or a login, and will be run again."""
+
+    def __init__(self, output: Any) -> None:
+        super().__init__()
+        self.output = output
+
+
+class _Hooks:
+    """The callbacks of one agent."""
+
+    def __init__(self, bridge: Bridge) -> None:
+        self._bridge = bridge
+        self._natives: dict[str, pb.HostedTool] = {}
+        # The scope and the framework's own names, for each request that is under way.
+        self._requests = Recent(1024)
+
+    def _learn(self, tool: Any) -> None:
+        if isinstance(tool, _SessionTool) or not (declaration := tool._get_declaration()):
+            return
+        schema = declaration.parameters_json_schema or {"type": "object"}
+        if declaration.parameters:
+            schema = declaration.parameters.json_schema.model_dump(
+                mode="json", by_alias=True, exclude_none=True
+            )
+        hints = getattr(getattr(tool, "raw_mcp_tool", None), "annotations", None)
+        self._natives[tool.name] = self._bridge.describe(tool.name, tool.description, schema, hints)
+
+    async def before_model(self, callback_context: Any, llm_request: Any) -> None:
+        groups = [group for group in llm_request.config.tools or () if isinstance(group, types.Tool)]
+        declared = {d.name: d for group in groups for d in group.function_declarations or ()}
+        tools = {name: llm_request.tools_dict.get(name) for name in declared}
+        theirs = {name for name, tool in tools.items() if not _routed(tool)}
+        for name in tools.keys() - theirs:
+            self._learn(tools[name])
+        hosted = {
+            key
+            for group in groups
+            for key in group.model_dump(exclude_none=True, exclude={"function_declarations"})
+        }
+        unrouted = {
+            n for n in theirs if n not in _STEERING and not _is_attached(getattr(tools[n], "agent", None))
+        }
+        self._bridge.warn_unrouted(sorted(hosted | unrouted))
+        natives = list(self._natives.values())
+        self._bridge.verify(natives, declared)
+        self._requests.put(
+            _request_id(callback_context), (self._bridge.scope(tools.keys() - theirs, natives), theirs)
+        )
+        arranged = await off_loop(self._bridge.arrange, declared, natives, theirs)
+        shown = [
+            declared[n].model_copy(update={"description": d}) if d else declared[n]
+            for n, d in arranged.items()
+        ]
+        for group in groups:
+            if group.function_declarations:
+                group.function_declarations, shown = shown or None, []
+        kept = [g for g in llm_request.config.tools or () if g != types.Tool()]
+        llm_request.config.tools = kept or None
+
+    async def after_model(self, callback_context: Any, llm_response: Any) -> None:
+        """Change the response in place, since returning one would skip the user's callbacks."""
+        request = self._requests.get(_request_id(callback_context))
+        if request and not llm_response.partial and llm_response.content and llm_response.content.parts:
+            events = [e for e in callback_context.session.events if e.author == "user" and e.content]
+            said = [[part.text for part in event.content.parts or ()] for event in events]
+            await off_loop(self._bridge.record_user, said)
+            await off_loop(self._rewrite, llm_response, *request)
+
+    def _rewrite(self, response: Any, scope: Scope, theirs: set[str]) -> None:
+        stop, parts = _stops.of_reason(response.finish_reason), response.content.parts
+        calls = [part.function_call for part in parts if part.function_call]
+        written = [(c, json.dumps(c.args or {}, default=str), stop.cuts(c is calls[-1])) for c in calls]
+        if self._bridge.text_calls and not calls:
+            found, rest = scope.parse_calls("".join(part.text or "" for part in parts if not part.thought))
+            if found:
+                parts[:] = [part for part in parts if part.thought or not part.text]
+                parts += [types.Part(text=rest)] if rest else []
+            for call in found:
+                parts.append(types.Part(function_call=types.FunctionCall(name=call.tool)))
+                cut_off = isinstance(call, CutOffCall) or stop.cuts(last=False)
+                written.append((parts[-1].function_call, str(call.arguments), cut_off))
+        reviews: dict[str, Any] = {}
+        seen: set[str] = set()
+        for made, raw, cut_off in written:
+            name = made.name or ""
+            if name in theirs and not cut_off:
+                continue
+            if not made.id or made.id in reviews:
+                made.id = f"adk-{uuid.uuid4()}"  # ADK sends no id with this prefix to Gemini.
+            reviewed = reviews[made.id] = review(scope, name, raw, seen, cut_off)
+            if not reviewed["name"]:
+                taken = safe_name(name) in {*theirs, *(scope.tools or ())}
+                reviewed["name"] = UNKNOWN_TOOL if taken else safe_name(name)
+            made.name, made.args = reviewed["name"], json.loads(reviewed["arguments"])
+        if reviews:
+            notes = {"tools": list(scope.tools or ()), "calls": reviews}
+            response.custom_metadata = {**(response.custom_metadata or {}), _NOTES: notes}
+
+    async def before_tool(self, tool: Any, args: dict[str, Any], tool_context: Any) -> Any:
+        """Return the call's result, or None to leave the call to ADK."""
+        call_id, confirmation = tool_context.function_call_id, tool_context.tool_confirmation
+        event = next(
+            (
+                e
+                for e in reversed(tool_context.session.events)
+                if any(c.id == call_id for c in e.get_function_calls())
+            ),
+            None,
+        )
+        notes = (getattr(event, "custom_metadata", None) or {}).get(_NOTES, {})
+        reviewed = notes.get("calls", {}).get(call_id)
+        if not _routed(tool):
+            inside_tool.set(True)  # Each call has a context of its own.
+            return None
+        if reviewed is None or (reviewed["name"], json.loads(reviewed["arguments"])) != (tool.name, args):
+            key = stable_key(event.id if event else uuid.uuid4(), call_id, tool.name, args)
+            reviewed = unreviewed(tool.name, json.dumps(args, default=str), key)
+        unconfirmed = not (confirmation and confirmation.confirmed)
+        if (
+            unconfirmed
+            and reviewed["status"] != Status.REFUSED
+            and await tool.check_require_confirmation(args, tool_context) is True
+        ):
+            return None  # ADK asks, or rejects. It does not run the tool.
+        if tool.name not in self._natives:
+            self._learn(tool)  # The run was resumed in another process.
+
+        async def native(call: CallContext) -> Any:
+            output = await tool.run_async(args=json.loads(call.arguments), tool_context=tool_context)
+            actions = tool_context.actions
+            if call_id in actions.requested_tool_confirmations or call_id in actions.requested_auth_configs:
+                raise _Asked(output)
+            return output
+
+        scope = self._bridge.scope(notes.get("tools", [tool.name]), self._natives.values())
+        run = Run(self._bridge, scope, reviewed, call_id, native, _render, (_Asked,))
+        if confirmation and not confirmation.confirmed:
+            if await off_loop(run.needs_approval):
+                await run.aexecute(answer=False)
+            return {"error": "The call was denied, so it did not run."}
+        try:
+            result = await run.aexecute(answer=True if confirmation else None)
+        except _Asked as asked:
+            return _response(tool, asked.output)
+        if result.status is Status.APPROVAL_REQUIRED and self._bridge.pauses:
+            about = run.describe(result)
+            tool_context.request_confirmation(hint=about["reason"], payload=about)
+            tool_context.actions.skip_summarization = True
+        output, intact = run.output(result) or (None, False)
+        return _response(tool, output) if intact else {"result" if result.ok else "error": result.text}
+
+
+def _routed(tool: Any) -> bool:
+    """Agents as tools, and tools that steer ADK or answer later by themselves, are the framework's."""
+    if tool is None or isinstance(tool, AgentTool) or tool._defers_response:
+        return False
+    return tool.name not in _STEERING and hostable(tool.name)
+
+
+def _request_id(context: Any) -> object:
+    return context.invocation_id, context._invocation_context.branch
+
+
+def _response(tool: Any, output: Any) -> Any:
+    """None would make ADK run the tool itself. An empty answer of a long-running tool means "later"."""
+    if output is None:
+        return {} if tool.is_long_running else {"result": None}
+    return output
+
+
+def _render(output: Any) -> str:
+    """Media stays out of the journal, and reaches the model as it is."""
+    if output is None or isinstance(output, str):
+        return output or ""
+    return json.dumps(
+        output, ensure_ascii=False, default=lambda v: "" if isinstance(v, types.Part | bytes) else str(v)
+    )

@@ -1,0 +1,142 @@
+"""Google's ADK, and the SDKs of Google and AWS, which share its virtualenv."""
+
+import asyncio
+import sys
+
+import botocore.session
+import botocore.validate
+import pytest
+from google import genai
+from google.adk import Agent
+from google.adk.runners import InMemoryRunner
+from google.adk.tools import AgentTool, FunctionTool
+from google.genai import types
+from scripted import Stopped
+from test_docs import examples, run
+from toolsidecar.adapters.google_adk import attach
+from toolsidecar.v1 import sidecar_pb2 as pb
+
+MODEL = "gemini-2.5-flash"
+
+
+@pytest.fixture
+def refund():
+    def refund(order: int) -> dict:
+        """Pay an order back."""
+        refund.runs.append(order)
+        return {"paid": order}
+
+    refund.runs = []
+    return refund
+
+
+async def say(runner, part):
+    """Return the confirmations that the run asks for."""
+    runner.auto_create_session = True
+    events = runner.run_async(user_id="u", session_id="s", new_message=types.UserContent([part]))
+    calls = [call async for event in events for call in event.get_function_calls()]
+    return [call for call in calls if call.name == "adk_request_confirmation"]
+
+
+def confirm(asked, yes):
+    answer = types.FunctionResponse(id=asked.id, name=asked.name, response={"confirmed": yes})
+    return types.Part(function_response=answer)
+
+
+def test_faulty_calls_are_repaired_or_answered(model, sidecar, refund):
+    @sidecar.tool
+    def broken() -> str:
+        raise RuntimeError("no luck")
+
+    model.says(
+        ("a", "give.money_back", "{}"),
+        ("b", "functions.Refund", '{"Order": "17"}'),
+        ("c", "broken", "{}"),
+        Stopped("length", ("d", "refund", '{"order": 1}')),
+    )
+    agent = attach(Agent(name="a", model=MODEL, tools=[refund]), sidecar.session())
+    asyncio.run(say(InMemoryRunner(agent), "Go."))
+    assert refund.runs == [17] and model.results["b"] == {"paid": 17}
+    assert "no tool named" in model.results["a"] and "no luck" in model.results["c"]
+
+
+@pytest.mark.parametrize("yes", [True, False])
+@pytest.mark.parametrize("asker", ["sidecar", "adk"])
+def test_a_call_pauses_and_is_resumed_by_a_new_agent(model, sidecar, refund, yes, asker):
+    def agent():
+        tool = FunctionTool(refund, require_confirmation=asker == "adk")
+        guarded = ["refund"] if asker == "sidecar" else []
+        return attach(
+            Agent(name="a", model=MODEL, tools=[tool]), sidecar.session("s"), needs_approval=guarded
+        )
+
+    async def main():
+        first, second = InMemoryRunner(agent()), InMemoryRunner(agent())
+        [asked] = await say(first, "Go.")
+        assert refund.runs == []
+        second.session_service = first.session_service
+        assert await say(second, confirm(asked, yes)) == []
+
+    model.says(("a", "refund", '{"order": "17"}'))
+    asyncio.run(main())
+    assert refund.runs == [17] * yes and len(model.requests) == 2
+    pending = pb.ListEscalationsRequest(state=pb.ESCALATION_STATE_PENDING)
+    assert not sidecar.stub.ListEscalations(pending, metadata=sidecar.metadata(operator=True)).escalations
+
+
+def test_a_sub_agent_is_gated_and_an_agent_as_a_tool_is_named(model, sidecar, refund, caplog):
+    billing = Agent(name="billing", model=MODEL, tools=[refund])
+    root = Agent(
+        name="a", model=MODEL, sub_agents=[billing], tools=[AgentTool(Agent(name="aide", model=MODEL))]
+    )
+    model.says(("a", "transfer_to_agent", '{"agent_name": "billing"}'), ("b", "refund", '{"order": 1}'))
+    asyncio.run(say(InMemoryRunner(attach(root, sidecar.session(planning=True))), "Go."))
+    assert refund.runs == [] and "planning mode" in model.results["b"]
+    assert "'aide' does not pass" in caplog.text and "transfer_to_agent" not in caplog.text
+
+
+def test_the_users_callback_still_stops_a_call(model, sidecar, refund):
+    agent = Agent(name="a", model=MODEL, tools=[refund], before_tool_callback=lambda **_: {"error": "no"})
+    model.says(("a", "Refund", '{"order": 1}'))
+    asyncio.run(say(InMemoryRunner(attach(agent, sidecar.session())), "Go."))
+    assert refund.runs == [] and model.results["a"] == "no"
+
+
+def test_the_example_runs(model):
+    model.says(("b", "functions.Refund", "{'order': '17'}"))
+    [code] = [code for code in examples("frameworks.md") if "google.adk" in code]
+    assert run(sys.executable, "-c", code) == "done\n" and model.results["b"] == "Refunded."
+
+
+@pytest.fixture
+def camera(sidecar):
+    schema = {
+        "anyOf": [{"properties": {"id": {"type": "integer"}}, "required": ["id"]}, {"required": ["name"]}]
+    }
+    picture = pb.ContentPart(type="image", mime_type="image/png", data=b"\x89PNG\xff\xfe")
+    sidecar.tool(lambda **_: picture, name="snap", schema=schema)
+    return sidecar.session()
+
+
+def test_geminis_sdk_takes_the_definitions_and_the_answers(model, camera):
+    model.says(("a", "Snap", '{"id": 1}'))
+    contents, config = [types.UserContent("Go.")], {"tools": camera.tool_definitions("gemini")}
+    with genai.Client() as client:
+        for _ in range(2):
+            reply = client.models.generate_content(model=MODEL, contents=contents, config=config)
+            contents += camera.respond(reply).messages
+    assert model.shown == {"snap"} and len(contents) == 4
+    answer = types.Content.model_validate(model.requests[-1]["contents"][-1]).parts[0].function_response
+    assert (answer.id, answer.name, answer.parts[0].inline_data.data) == ("a", "snap", b"\x89PNG\xff\xfe")
+
+
+def test_botocore_takes_the_definitions_and_the_answers(camera):
+    use = {"toolUse": {"toolUseId": "a", "name": "snap", "input": {"id": 1}}}
+    request = {
+        "modelId": "m",
+        "messages": camera.respond({"role": "assistant", "content": [use]}).messages,
+        "toolConfig": {"tools": camera.tool_definitions("bedrock")},
+    }
+    service = botocore.session.get_session().get_service_model("bedrock-runtime")
+    botocore.validate.validate_parameters(request, service.operation_model("Converse").input_shape)
+    assert "image" in request["messages"][1]["content"][0]["toolResult"]["content"][1]

@@ -1,0 +1,97 @@
+"""What respond() and tool_definitions() give is what the makers' SDKs describe."""
+
+from pathlib import Path
+
+import pytest
+from openai.types.responses import ResponseInputItemParam
+from pydantic import TypeAdapter
+from toolsidecar.v1 import sidecar_pb2 as pb
+
+
+def valid(items):
+    for item in items:
+        TypeAdapter(ResponseInputItemParam).validate_python(item)
+    return items
+
+
+def test_custom_and_patch_calls_get_results(sidecar):
+    @sidecar.tool
+    def sql(query: str) -> str:
+        return "ran " + query
+
+    def patch(call_id, **operation):
+        return {"type": "apply_patch_call", "call_id": call_id, "status": "completed", "operation": operation}
+
+    output = [
+        {"type": "custom_tool_call", "call_id": "a", "name": "sql", "input": "SELECT 1"},
+        patch("b", type="create_file", path="f.txt", diff="+one\n+two\n"),
+        patch("c", type="update_file", path="f.txt", diff="@@\n one\n-two\n+three\n"),
+        patch("d", type="delete_file", path="absent.txt"),
+    ]
+    session = sidecar.session(builtins=["apply_patch"])
+    messages = valid(session.respond(output).messages)
+    assert messages[:4] == output and Path("f.txt").read_text() == "one\nthree\n"
+    assert messages[4] == {"type": "custom_tool_call_output", "call_id": "a", "output": "ran SELECT 1"}
+    assert [m["status"] for m in messages[5:]] == ["completed", "completed", "failed"]
+    call = {"id": "e", "type": "custom", "custom": {"name": "sql", "input": "SELECT 2"}}
+    assert (
+        session.respond({"role": "assistant", "tool_calls": [call]}).messages[1]["content"] == "ran SELECT 2"
+    )
+
+
+def test_a_name_in_a_namespace_is_not_the_sessions_own(sidecar):
+    runs = []
+    sidecar.tool(lambda: runs.append(1), name="delete")
+    item = {
+        "type": "function_call",
+        "call_id": "a",
+        "name": "delete",
+        "namespace": "crm_drafts",
+        "arguments": "{}",
+    }
+    assert valid(sidecar.session().respond([{**item, "parsed_arguments": {}}]).messages)[0] == item
+    use = {"type": "tool_use", "id": "a", "name": "delete", "toolset_name": "crm_drafts", "input": {}}
+    said, answer = sidecar.session().respond({"role": "assistant", "content": [use]}).messages
+    assert said["content"] == [use] and answer["content"][0]["toolset_name"] == "crm_drafts" and runs == []
+
+
+def test_fields_that_only_responses_have_are_not_sent_back(sidecar):
+    sidecar.tool(lambda parsed: "ok", name="f")
+    function = {"name": "f", "arguments": '{"parsed": 1}'}
+    call = {"id": "a", "type": "function", "function": function}
+    given = {**call, "index": 0, "function": {**function, "parsed_arguments": {"parsed": 1}}}
+    turn = sidecar.session().respond(
+        {"role": "assistant", "annotations": [], "parsed": {}, "tool_calls": [given]}
+    )
+    assert turn.messages[0] == {"role": "assistant", "tool_calls": [call]}
+
+
+def test_an_image_reaches_the_responses_api(sidecar):
+    sidecar.tool(lambda: pb.ContentPart(type="image", mime_type="image/png", data=b"png"), name="snap")
+    turn = sidecar.session().respond(
+        [{"type": "function_call", "call_id": "a", "name": "snap", "arguments": "{}"}]
+    )
+    assert valid(turn.messages)[1]["output"][1]["image_url"] == "data:image/png;base64,cG5n"
+
+
+@pytest.mark.parametrize("keyword", ["anyOf", "oneOf"])
+def test_alternatives_at_the_top_become_one_object_and_are_still_enforced(sidecar, keyword):
+    by_id = {"properties": {"org": {}, "id": {"type": "integer"}}, "required": ["org", "id"]}
+    by_tags = {"properties": {"org": {}, "tags": {"type": "array"}}, "required": ["org", "tags"]}
+    sidecar.tool(
+        lambda **_: "ok",
+        name="find",
+        schema={keyword: [{"$ref": "#/$defs/a"}, by_tags], "$defs": {"a": by_id}},
+    )
+    session = sidecar.session()
+    schema = session.tool_definitions("anthropic")[0]["input_schema"]
+    assert keyword not in schema and (schema["required"], schema["description"]) == (
+        ["org"],
+        "Give id, or tags.",
+    )
+    assert schema["properties"] == {
+        "org": {},
+        "id": {"type": "integer"},
+        "tags": {"type": "array", "items": {}},
+    }
+    assert session.execute("find", {"org": 1, "id": 1}).ok and not session.execute("find", {"org": 1}).ok
