@@ -1,10 +1,13 @@
 package repocheck
 
 import (
+	"encoding/json"
+	"maps"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -65,6 +68,31 @@ func TestYAMLInTheManualLoads(t *testing.T) {
 			if err != nil {
 				t.Errorf("%s: %v\n%s", filepath.Base(path), err, block)
 			}
+		}
+	}
+}
+
+// keysOf lists the names of a schema's properties, at any depth.
+func keysOf(schema any) (keys []string) {
+	object, _ := schema.(map[string]any)
+	properties, _ := object["properties"].(map[string]any)
+	keys = slices.Collect(maps.Keys(properties))
+	list, _ := schema.([]any)
+	for _, part := range slices.AppendSeq(list, maps.Values(object)) {
+		keys = append(keys, keysOf(part)...)
+	}
+	return keys
+}
+
+func TestConfigurationPageNamesEveryKey(t *testing.T) {
+	page := pages(t)[filepath.Join(st.Root(), "docs", "configuration.md")]
+	var schema any
+	st.Must(t, json.Unmarshal(config.Schema, &schema))
+	keys := keysOf(schema)
+	st.Equal(t, "nested keys are found", slices.Contains(keys, "in_flight_mb"), true)
+	for _, key := range keys {
+		if !strings.Contains(page, "`"+key+"`") {
+			t.Errorf("docs/configuration.md lacks the key %s", key)
 		}
 	}
 }
