@@ -112,7 +112,7 @@ func (j *Journal) Begin(ctx context.Context, earlier Intent, spend Spend, record
 		}
 		return row{
 			call: call, record: encoded, key: spend.Claim.Key, owner: in.owner, mayWrite: spend.MayWrite,
-			digest: spend.Digest, keepUntil: max(spend.KeepUntil.UnixMicro(), 0),
+			digest: spend.Digest, keepUntil: max(spend.KeepUntil.UnixMicro(), 0), first: earlier.state == unwritten,
 		}.put(c)
 	})
 	crashpoint.Reach(crashpoint.AfterIntent)

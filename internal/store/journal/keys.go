@@ -112,6 +112,15 @@ func (j *Journal) takeKey(c sqldb.Conn, session string, claim Claim, id tool.Exe
 	}
 	const insert = `INSERT INTO keys (session, key, position, digest, execution, closed, created) VALUES (?, ?, ?, ?, ?, 0, ?)`
 	escaped, name, now := sqldb.EscapeNUL(session), sqldb.EscapeNUL(claim.Key.Name), j.now().UnixMicro()
+	if j.keys == nil && claim.Key.Position == "" {
+		// With no filter to ask, trying to take the key saves the round trip of looking it up.
+		if err := c.Lock("key", session, claim.Key.Name); err != nil {
+			return err
+		}
+		if n, err := c.Exec(insert+` ON CONFLICT DO NOTHING`, escaped, name, "", claim.Digest, string(id), now); err != nil || n == 1 {
+			return err
+		}
+	}
 	// A new key is taken by a plain insert, so that the table, not the filter, has the last word.
 	take, rooted := insert, false
 	if !j.keys.isNew(escaped, name) {

@@ -39,27 +39,34 @@ type row struct {
 	digest    string
 	keepUntil int64
 	vouches   bool
+	// first says that the call has no row yet.
+	first bool
 }
 
 func idOf(call *pb.Call) tool.ExecutionID { return tool.ExecutionID(call.GetResult().GetExecutionId()) }
 
-// put writes the row, or refuses with ErrTakenOver if the call has ended.
-func (r row) put(c sqldb.Conn) error {
-	result := r.call.GetResult()
-	n, err := c.Exec(`INSERT INTO calls (id, session, parent, tool, status, created, owner, may_write, key, position, record, digest, keep_until, vouches, shadowed, bad_exit)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+const (
+	insertCall = `INSERT INTO calls (id, session, parent, tool, status, created, owner, may_write, key, position, record, digest, keep_until, vouches, shadowed, bad_exit)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
+	upsertCall = insertCall + `
 		ON CONFLICT (id) DO UPDATE SET tool = excluded.tool, status = excluded.status, owner = excluded.owner, may_write = excluded.may_write,
 			key = excluded.key, position = excluded.position, record = excluded.record, vouches = excluded.vouches, shadowed = excluded.shadowed,
 			bad_exit = excluded.bad_exit,
-			digest = COALESCE(NULLIF(excluded.digest, ''), calls.digest), keep_until = calls.keep_until + excluded.keep_until WHERE calls.`+isOpen,
+			digest = COALESCE(NULLIF(excluded.digest, ''), calls.digest), keep_until = calls.keep_until + excluded.keep_until WHERE calls.` + isOpen
+)
+
+// put writes the row, or refuses with ErrTakenOver if the call has ended.
+func (r row) put(c sqldb.Conn) error {
+	result := r.call.GetResult()
+	query, refusal := upsertCall, ErrTakenOver
+	if r.first {
+		query, refusal = insertCall, nil
+	}
+	return c.Must(refusal, query,
 		result.GetExecutionId(), sqldb.EscapeNUL(r.call.GetSessionId()), result.GetParentExecutionId(), result.GetTool(),
 		int64(result.GetStatus()), r.call.GetCreateTime().AsTime().UnixMicro(), r.owner, sqldb.Flag(r.mayWrite),
 		sqldb.EscapeNUL(r.key.Name), r.key.Position, r.record, r.digest, r.keepUntil, sqldb.Flag(r.vouches), sqldb.Flag(len(r.call.GetShadowDecisions()) > 0),
 		sqldb.Flag(wire.CommandOf(result).Failed()))
-	if err == nil && n == 0 {
-		return ErrTakenOver
-	}
-	return err
 }
 
 // An ending is all that is written when a call ends.

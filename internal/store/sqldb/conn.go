@@ -17,7 +17,7 @@ var (
 )
 
 func fault(err error) error {
-	if err == nil || errors.Is(err, ErrUnavailable) {
+	if err == nil || errors.Is(err, ErrUnavailable) || errors.As(err, new(heldRefusal)) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)
@@ -55,9 +55,19 @@ func (c Conn) Exec(query string, args ...any) (int64, error) {
 	return result.RowsAffected()
 }
 
-// Do is Exec without the count.
-func (c Conn) Do(query string, args ...any) error {
-	_, err := c.Exec(query, args...)
+// Do is Exec without the count. In a transaction, its error may come from a later statement or from the commit.
+func (c Conn) Do(query string, args ...any) error { return c.Must(nil, query, args...) }
+
+// Must is Do for a statement that has to find a row. If it finds none, the transaction fails with the refusal.
+func (c Conn) Must(refusal error, query string, args ...any) error {
+	if p, ok := c.db.(*pipeline); ok {
+		p.hold(query, args, refusal)
+		return nil
+	}
+	n, err := c.Exec(query, args...)
+	if err == nil && n == 0 {
+		return refusal
+	}
 	return err
 }
 

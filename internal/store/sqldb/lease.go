@@ -74,11 +74,7 @@ func (db *DB) Owner(c Conn) (string, error) {
 		return db.lone, nil
 	}
 	owner := db.lease.term.Load().owner
-	held, err := c.Exists(`SELECT 1 FROM leases WHERE owner = ? AND expires > `+databaseNow+` FOR KEY SHARE`, owner)
-	if err == nil && !held {
-		return "", ErrNoLease
-	}
-	return owner, err
+	return owner, c.Must(ErrNoLease, `SELECT 1 FROM leases WHERE owner = ? AND expires > `+databaseNow+` FOR KEY SHARE`, owner)
 }
 
 // StillOwns reports whether no peer can have closed a call that this sidecar opened as owner.

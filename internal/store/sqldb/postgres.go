@@ -118,15 +118,16 @@ func (p *postgres) transact(ctx context.Context, op func(Conn) error) error {
 	}
 	ctx, cancel := context.WithTimeout(ctx, postgresTimeout)
 	defer cancel()
-	tx, err := p.db.BeginTx(ctx, nil)
+	conn, err := p.db.Conn(ctx)
 	if err != nil {
 		return fault(err)
 	}
-	if err := op(Conn{ctx: ctx, db: numbered{tx}, shared: true}); err != nil {
-		_ = tx.Rollback() // If that fails too, the connection is gone and so is the transaction.
+	tx := &pipeline{conn: conn}
+	defer tx.close(ctx)
+	if err := op(Conn{ctx: ctx, db: tx, shared: true}); err != nil {
 		return err
 	}
-	return fault(tx.Commit())
+	return tx.commit(ctx)
 }
 
 func (p *postgres) Flush() { p.later.Flush() }
