@@ -16,6 +16,7 @@ import (
 
 	toolsidecar "github.com/toolsidecar/toolsidecar/clients/go"
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/cli/policytest"
 	"github.com/toolsidecar/toolsidecar/internal/document"
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/server"
@@ -97,8 +98,8 @@ func (t *exampleText) UnmarshalYAML(n *yaml.Node) error {
 		*t = exampleText(n.Value)
 		return nil
 	}
-	var value any
-	if err := n.Decode(&value); err != nil {
+	value := new(policytest.Value) // It keeps every digit.
+	if err := n.Decode(value); err != nil {
 		return err
 	}
 	data, err := json.Marshal(value)

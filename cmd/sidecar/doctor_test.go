@@ -14,7 +14,7 @@ func TestInitWritesAConfigThatDoctorPasses(t *testing.T) {
 	u.expect(u.sidecar("init"), 2, "left alone")
 	u.expect(u.sidecar("init", "sidecar.json"), 2, "YAML")
 	u.expect(u.sidecar("doctor"), 0, "Pass --config")
-	u.expect(u.sidecar("doctor", "--config", "sidecar.yaml"), 0, "ok       config", "sandbox: ", "builder: go")
+	u.expect(u.sidecar("doctor", "--config", "sidecar.yaml"), 0, "ok       config", "sandbox: ")
 }
 
 func TestDoctorGivesTheFixForEachFault(t *testing.T) {
@@ -25,7 +25,7 @@ func TestDoctorGivesTheFixForEachFault(t *testing.T) {
   unset: {command: x, args: ["${NO_SUCH_VARIABLE}"]}
 secrets: {NO_SUCH_SECRET: {hosts: [example.com]}}
 builder: {provider: anthropic, model: any, api_key_env: NO_SUCH_KEY}`)), 1,
-		"ok       mcp:test: 6 tools", "fault    mcp:gone", "Fix: Install the program", "no-such-folder is not a folder", "correct cwd", "NO_SUCH_VARIABLE", "NO_SUCH_SECRET is not set", "fault    builder: model", "NO_SUCH_KEY")
+		"ok       mcp:test: 6 tools", "fault    mcp:gone", "Fix: Install the program", "no-such-folder is not a folder", "correct cwd", "NO_SUCH_VARIABLE", "NO_SUCH_SECRET is not set", "fault    builder: model", "NO_SUCH_KEY", "builder: go")
 	u.expect(u.sidecar("doctor", "--json", "--config", st.WriteFile(t, "c.yaml", "polcy: {}")), 1, `"level":"fault"`, "c.yaml:1:1")
 }
 

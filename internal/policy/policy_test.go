@@ -182,7 +182,7 @@ func TestExpressionKeepsEveryDigit(t *testing.T) {
 		if err := e.UnmarshalText([]byte(source)); err != nil {
 			t.Fatal(err)
 		}
-		if got, err := e.Name(policy.Facts{Args: args, Session: &tool.Session{}}); got != want {
+		if got, err := e.Name(policy.Facts{Input: policy.Input{Args: func() map[string]any { return args }, Session: &tool.Session{}}}); got != want {
 			t.Errorf("%s: %q, %v", source, got, err)
 		}
 	}

@@ -11,6 +11,7 @@ import os
 import random
 import socket
 import socketserver
+import sys
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -35,6 +36,12 @@ CONFIGS = {"hold": {}, "verify": {"tools": {"refund": {"timeout": "1s", "verify"
 
 WORKERS = multiprocessing.get_context("forkserver")
 WORKERS.set_forkserver_preload(["stubborn"])
+
+
+@pytest.fixture(autouse=True)
+def _preload(monkeypatch):
+    """The fork server is not given sys.path, and each worker would import the frameworks anew."""
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
 
 
 class Bank(BaseHTTPRequestHandler):

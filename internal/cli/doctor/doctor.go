@@ -71,6 +71,9 @@ func Examine(ctx context.Context, o daemon.Options) []Finding {
 	if err != nil {
 		r.add(Fault, "start", err.Error(), "Mend what the message names; `sidecar serve` would stop at it too.")
 	}
+	if reflect.DeepEqual(c.Builder, config.Defaults().Builder) {
+		return r // Most sidecars build nothing, and need no toolchain.
+	}
 	for _, f := range build.Check(c.Builder) {
 		switch {
 		case f.OK:

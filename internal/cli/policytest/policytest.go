@@ -28,9 +28,9 @@ type File struct {
 // Function describes a tool that the config does not bring.
 type Function struct {
 	// Schema is a JSON Schema, as keys and values or as text.
-	Schema     any  `yaml:"schema"`
-	ReadOnly   bool `yaml:"read_only"`
-	Idempotent bool `yaml:"idempotent"`
+	Schema     *Value `yaml:"schema"`
+	ReadOnly   bool   `yaml:"read_only"`
+	Idempotent bool   `yaml:"idempotent"`
 }
 
 // Session is who makes a call.
@@ -54,7 +54,7 @@ type Test struct {
 	Earlier []Step `yaml:"earlier"`
 	Tool    string `yaml:"tool"`
 	// Arguments are keys and values, or a model's raw text.
-	Arguments any           `yaml:"arguments"`
+	Arguments *Value        `yaml:"arguments"`
 	Session   Session       `yaml:"session"`
 	Expect    *tool.Verdict `yaml:"expect"`
 	// Reason, if set, must be part of the reason that is given.
@@ -72,9 +72,9 @@ func (t Test) Validate() error {
 // Step is one thing that has happened: a call, a text that the model was given, or time.
 type Step struct {
 	Tool      string `yaml:"tool"`
-	Arguments any    `yaml:"arguments"`
+	Arguments *Value `yaml:"arguments"`
 	// Output is what the call returned: text, or keys and values.
-	Output    any           `yaml:"output"`
+	Output    *Value        `yaml:"output"`
 	User      string        `yaml:"user"`
 	Untrusted string        `yaml:"untrusted"`
 	Wait      time.Duration `yaml:"wait"`
@@ -138,12 +138,12 @@ func (f *File) Run(ctx context.Context, o daemon.Options) ([]Outcome, error) {
 }
 
 // asText gives a text as it is, and keys and values as JSON.
-func asText(value any) (string, error) {
-	if text, isText := value.(string); isText {
-		return text, nil
-	}
+func asText(value *Value) (string, error) {
 	if value == nil {
 		return "{}", nil
+	}
+	if text, isText := value.decoded.(string); isText {
+		return text, nil
 	}
 	encoded, err := json.Marshal(value)
 	if err != nil {

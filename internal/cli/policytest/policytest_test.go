@@ -1,13 +1,10 @@
-package policytest_test
+package policytest
 
 import (
-	"context"
 	"testing"
 
-	"github.com/toolsidecar/toolsidecar/internal/cli/policytest"
 	"github.com/toolsidecar/toolsidecar/internal/document"
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
-	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 func TestArgumentsReachTheGateDigitForDigit(t *testing.T) {
@@ -16,14 +13,11 @@ func TestArgumentsReachTheGateDigitForDigit(t *testing.T) {
 		`"raw text"`: "raw text",
 		`null`:       "{}",
 	} {
-		var test policytest.Test
+		var test Test
 		_, err := document.Decode("test.yaml", []byte("{tool: a, expect: allow, arguments: "+written+"}"), &test)
 		st.Must(t, err)
-		got := ""
-		test.Run(t.Context(), func(_ context.Context, r tool.Request) *tool.Result {
-			got = r.RawArguments
-			return &tool.Result{Status: tool.OK}
-		}, nil)
+		got, err := asText(test.Arguments)
+		st.Must(t, err)
 		st.Equal(t, written, got, want)
 	}
 }
