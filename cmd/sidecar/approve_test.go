@@ -90,3 +90,9 @@ tests:
 	test("tests: [{tool: read_file, arguments: {}, expect: deny}]", 1, "got error", "path")
 	test("tests: [{tool: a, expekt: deny}]", 2, "t.yaml:1:19", `"expect"`)
 }
+
+func TestCutOffCallIsRefusedBeforeAnybodyIsAsked(t *testing.T) {
+	u, _ := askingUser(t)
+	u.expect(u.sidecar("call", "--cut-off", "mcp__test__write", `{"id":1}`), 1, "cut off")
+	u.expect(u.sidecar("call", "--cut-off", "--check", "mcp__test__write", `{"id":1}`), 1, "cut off")
+}

@@ -53,7 +53,7 @@ func callCommand() *cobra.Command {
 			err      error
 		)
 		if check {
-			response, err = c.CheckTool(ctx, &pb.CheckToolRequest{Tool: request.GetTool(), Arguments: request.GetArguments(), Session: request.GetSession()})
+			response, err = c.CheckTool(ctx, &pb.CheckToolRequest{Tool: request.GetTool(), Arguments: request.GetArguments(), Session: request.GetSession(), CutOff: request.GetCutOff()})
 		} else {
 			response, err = c.ExecuteTool(ctx, request)
 		}
@@ -69,6 +69,7 @@ func callCommand() *cobra.Command {
 	flags.DurationVar(&timeout, "timeout", 0, "the time allowed for each attempt")
 	flags.DurationVar(&wait, "approval-wait", 0, "how long to wait for the operator's approval")
 	flags.StringToStringVar(&credentials, "credential", nil, "give the session a credential from the environment: `NAME=VARIABLE`")
+	flags.BoolVar(&request.CutOff, "cut-off", false, "say that the model was stopped before it had finished the call, which is then refused")
 	flags.BoolVar(&check, "check", false, "only say what would happen")
 	return cmd
 }
