@@ -11,6 +11,7 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // Tool describes a function. The contract's HostedTool describes its fields.
@@ -62,7 +63,7 @@ func Register[A, R any](c *Client, t Tool, run func(context.Context, A) (R, erro
 			decoder := json.NewDecoder(strings.NewReader(arguments))
 			decoder.UseNumber()
 			if err := decoder.Decode(&args); err != nil {
-				return nil, &ToolError{Category: pb.ErrorCategory_ERROR_CATEGORY_INVALID_PARAMETERS, Code: "invalid_arguments", Message: err.Error()}
+				return nil, &ToolError{Category: pb.ErrorCategory_ERROR_CATEGORY_INVALID_PARAMETERS, Code: tool.CodeInvalidArguments, Message: err.Error()}
 			}
 			return run(ctx, args)
 		},
@@ -81,7 +82,7 @@ func CallFrom(ctx context.Context) *pb.HostedCall {
 func (f *function) serve(ctx context.Context, call *pb.HostedCall) (result *pb.HostedResult) {
 	defer func() {
 		if p := recover(); p != nil {
-			result = failure(&ToolError{Code: "panic", Message: fmt.Sprint("panic: ", p)})
+			result = failure(&ToolError{Code: tool.CodePanic, Message: fmt.Sprint("panic: ", p)})
 		}
 	}()
 	value, err := f.run(context.WithValue(ctx, callKey{}, call), call.GetArguments())

@@ -16,6 +16,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // A host serves a client's functions. It connects when a call needs it, and again after its stream has ended.
@@ -173,7 +174,7 @@ func (h *host) answer(ctx context.Context, s *stream, call *pb.HostedCall) {
 		result.OutcomeUnknown = true // A function that was stopped halfway has not failed.
 	case proto.Size(result) > maxMessageBytes-1024: // Sending it would end the stream, and with it every other call.
 		result = failure(&ToolError{
-			Category: pb.ErrorCategory_ERROR_CATEGORY_RESOURCE_EXHAUSTED, Code: "output_too_large", Message: "it ran, but its output is over the limit of 32 MiB.",
+			Category: pb.ErrorCategory_ERROR_CATEGORY_RESOURCE_EXHAUSTED, Code: tool.CodeOutputTooLarge, Message: "it ran, but its output is over the limit of 32 MiB.",
 		})
 	}
 	result.DispatchId = call.GetDispatchId()

@@ -137,9 +137,9 @@ func encode(name, arguments, id string, limit int) (call *pb.BatchCall, refused 
 	call = &pb.BatchCall{Tool: name, Arguments: arguments, CallId: text.Head(text.Valid(id), 1<<16)}
 	switch {
 	case !utf8.ValidString(name) || !utf8.ValidString(arguments):
-		refused = refusal(call, "call_not_encodable", "the call is not valid UTF-8.")
+		refused = refusal(call, tool.CodeCallNotEncodable, "the call is not valid UTF-8.")
 	case proto.Size(call) > limit:
-		refused = refusal(call, "arguments_too_large", "the call is too large; arguments may have 8 MiB. Split the work into smaller calls.")
+		refused = refusal(call, tool.CodeArgumentsTooLarge, "the call is too large; arguments may have 8 MiB. Split the work into smaller calls.")
 	}
 	return call, refused
 }
@@ -184,7 +184,7 @@ func (s *Session) ExecuteBatch(ctx context.Context, batch Batch) ([]BatchResult,
 		call.CutOff = given.GetCutOff()
 		place := len(request.GetCalls())
 		if place == maxBatch {
-			refused = refusal(call, "too_many_calls", fmt.Sprintf("one message may make %d calls.", maxBatch))
+			refused = refusal(call, tool.CodeTooManyCalls, fmt.Sprintf("one message may make %d calls.", maxBatch))
 		}
 		if refused != nil {
 			echo := &pb.AcceptedCall{CallId: call.GetCallId(), Tool: refused.GetRequestedTool(), ArgumentsTruncated: true}
@@ -283,7 +283,7 @@ func (s *Session) interrupt(ctx context.Context, key string) {
 
 // restarted reports whether a call did not run only because the sidecar or the host's stream went down.
 func (s *Session) restarted(r *pb.ToolResult) bool {
-	if r.GetError().GetCode() != "tool_host_gone" {
+	if r.GetError().GetCode() != tool.CodeToolHostGone {
 		return reconnect.Restarted(r)
 	}
 	functions, _ := s.client.host.current()

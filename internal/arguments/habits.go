@@ -76,7 +76,7 @@ func (r *reading) withoutCall(k *keys, o object) object {
 			return m.key != "name" && m.key != o[holder].key && (m.key != "id" && m.key != "type" || k.declares(m.key))
 		})
 		if !ok || others || !r.Repair {
-			r.refuse("ambiguous_arguments", "the arguments repeat the call, with the tool's name. Send only the parameters.")
+			r.refuse(tool.CodeAmbiguousArguments, "the arguments repeat the call, with the tool's name. Send only the parameters.")
 			break
 		}
 		r.note("repeated_call", "took the arguments out of a repeat of the call")
@@ -114,7 +114,7 @@ func (r *reading) withoutAliases(k *keys, o object) object {
 		case equal(out[holder].value, out[at].value):
 			out = slices.Delete(out, at, at+1)
 		default:
-			r.refuse("ambiguous_arguments", "the key at %s stands twice, under two names with different values. Send it once.", r.place())
+			r.refuse(tool.CodeAmbiguousArguments, "the key at %s stands twice, under two names with different values. Send it once.", r.place())
 		}
 		r.leave()
 	}

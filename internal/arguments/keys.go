@@ -6,6 +6,7 @@ import (
 	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 var wrapperKeys = []string{"arguments", "input", "properties", "parameters"}
@@ -96,12 +97,12 @@ func (r *reading) respellKeys(k *keys, o object) object {
 		r.enterKey(names[0])
 		switch holder, taken := holders[names[0]]; {
 		case len(names) > 1:
-			r.refuse("ambiguous_arguments", "a key could mean %s or %q. Spell it exactly.", r.place(), slices.Max(names[1:]))
+			r.refuse(tool.CodeAmbiguousArguments, "a key could mean %s or %q. Spell it exactly.", r.place(), slices.Max(names[1:]))
 		case !taken:
 			r.note("key_case", "respelled the key "+strconv.Quote(text.Clip(m.key, maxShownKey)))
 			out[i].key, holders[names[0]] = names[0], i
 		case !equal(out[holder].value, m.value):
-			r.refuse("ambiguous_arguments", "the key at %s stands twice, in two spellings with different values. Send it once.", r.place())
+			r.refuse(tool.CodeAmbiguousArguments, "the key at %s stands twice, in two spellings with different values. Send it once.", r.place())
 		}
 		r.leave()
 	}

@@ -8,6 +8,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/toolsidecar/toolsidecar/internal/spelling"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // These keys are folded. A file or a command may hold any text, such as a chat template.
@@ -26,7 +27,7 @@ func (r *reading) checkMarkup(parameters *keys, key string, v any) {
 	switch v := v.(type) {
 	case string:
 		if strings.Contains(v, "<") && (endsInMarkup(v) || swallowsParameter(parameters, key, v)) {
-			r.refuse("leaked_markup", "the value at %s holds a piece of the call's own markup, so a parameter may be missing or spoiled. "+
+			r.refuse(tool.CodeLeakedMarkup, "the value at %s holds a piece of the call's own markup, so a parameter may be missing or spoiled. "+
 				"Send the call again, with each parameter by itself and no tags of the call in a value.", r.place())
 		}
 	case []any:

@@ -35,7 +35,7 @@ type parser struct {
 // parse reads all of text as one value. After a failure r.fault is set.
 func (r *reading) parse(text string, strict bool) any {
 	if !utf8.ValidString(text) {
-		r.refuse("invalid_json", "the arguments are not valid UTF-8.")
+		r.refuse(tool.CodeInvalidJSON, "the arguments are not valid UTF-8.")
 		return nil
 	}
 	for encodings := 0; ; encodings++ {
@@ -58,7 +58,7 @@ func looksEncoded(s string) bool {
 func (p *parser) repair(kind, detail string) {
 	switch {
 	case p.strict:
-		p.refuse("invalid_json", "the arguments are not strict JSON at %s (%s). Send one JSON object and nothing else.",
+		p.refuse(tool.CodeInvalidJSON, "the arguments are not strict JSON at %s (%s). Send one JSON object and nothing else.",
 			p.place(), strings.ReplaceAll(kind, "_", " "))
 	case !p.noted[kind]:
 		if p.noted == nil {
@@ -72,11 +72,11 @@ func (p *parser) repair(kind, detail string) {
 // expected fails, without repeating the text: a model tends to copy what it is shown.
 func (p *parser) expected(what string) {
 	if p.at >= len(p.text) {
-		p.refuse("arguments_truncated", "the arguments are cut off at %s, and nothing was guessed about the rest. "+
+		p.refuse(tool.CodeArgumentsTruncated, "the arguments are cut off at %s, and nothing was guessed about the rest. "+
 			"Send the whole call again, in smaller pieces if it is long.", p.place())
 		return
 	}
-	p.refuse("invalid_json", "the arguments are not valid JSON: expected %s at %s (byte %d). Send one JSON object and nothing else.",
+	p.refuse(tool.CodeInvalidJSON, "the arguments are not valid JSON: expected %s at %s (byte %d). Send one JSON object and nothing else.",
 		what, p.place(), p.at)
 }
 
@@ -110,7 +110,7 @@ func (p *parser) document() any {
 			p.repair("empty_object_first", "dropped an empty object before the arguments")
 			v = next
 		default:
-			p.refuse("ambiguous_arguments", "the arguments hold several different objects. Make one call for each.")
+			p.refuse(tool.CodeAmbiguousArguments, "the arguments hold several different objects. Make one call for each.")
 		}
 	}
 	if p.bare && p.drive {
@@ -168,7 +168,7 @@ func (p *parser) value() any {
 }
 
 func (r *reading) tooDeep() {
-	r.refuse("arguments_too_deep", "the arguments are nested deeper than the limit of %d levels.", tool.MaxArgumentDepth)
+	r.refuse(tool.CodeArgumentsTooDeep, "the arguments are nested deeper than the limit of %d levels.", tool.MaxArgumentDepth)
 }
 
 const pythonDetail = "read Python syntax as JSON"
@@ -214,7 +214,7 @@ func (p *parser) number() any {
 	case !ok:
 		p.expected("a digit")
 	case !numberInBounds(literal):
-		p.refuse("number_too_large", "the number at %s has more than %d characters or an exponent beyond %[2]d.", p.place(), maxNumber)
+		p.refuse(tool.CodeNumberTooLarge, "the number at %s has more than %d characters or an exponent beyond %[2]d.", p.place(), maxNumber)
 	}
 	return json.Number(literal)
 }
@@ -306,7 +306,7 @@ func (p *parser) object() any {
 		key := p.key()
 		p.enterKey(key)
 		if members[:min(len(members), few)].index(key) >= 0 || later[key] {
-			p.refuse("ambiguous_arguments", "the key at %s stands twice. Send it once.", p.place())
+			p.refuse(tool.CodeAmbiguousArguments, "the key at %s stands twice. Send it once.", p.place())
 		}
 		if len(members) == few {
 			later = map[string]bool{}

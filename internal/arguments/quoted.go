@@ -7,6 +7,7 @@ import (
 	"unicode/utf8"
 
 	"github.com/toolsidecar/toolsidecar/internal/spelling"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // string reads a quoted string.
@@ -85,7 +86,7 @@ func endsInDrive(b []byte) bool {
 }
 
 func (p *parser) ambiguousEscape() {
-	p.refuse("ambiguous_arguments", "a backslash at %s can be read in two ways. Write each literal backslash as two, and use only JSON's escapes.", p.place())
+	p.refuse(tool.CodeAmbiguousArguments, "a backslash at %s can be read in two ways. Write each literal backslash as two, and use only JSON's escapes.", p.place())
 }
 
 // escape reads the escape at p.at. Its size is 0 if there is none. It is doubtful if a writer who
@@ -104,7 +105,7 @@ func (p *parser) escape(quote byte) (r rune, size int, doubtful bool) {
 		if r = utf16.DecodeRune(r, low); r != utf8.RuneError {
 			return r, 12, false
 		}
-		p.refuse("invalid_json", "the string at %s has half of a surrogate pair. Write the character itself.", p.place())
+		p.refuse(tool.CodeInvalidJSON, "the string at %s has half of a surrogate pair. Write the character itself.", p.place())
 		return r, 6, false
 	}
 	if c == '\'' {

@@ -53,7 +53,7 @@ func (s *Schema) Read(raw string, repair bool) (json.RawMessage, []tool.Repair, 
 func (s *Schema) ReadWith(raw string, o Options) (json.RawMessage, []tool.Repair, *tool.Error) {
 	root, err := s.root()
 	if err != nil {
-		return nil, nil, tool.Errorf(tool.ExecutionError, "invalid_schema",
+		return nil, nil, tool.Errorf(tool.ExecutionError, tool.CodeInvalidSchema,
 			"The tool did not run, and no arguments will help, because its schema is broken: %s", text.Clip(err.Error(), 1000))
 	}
 	r := newReading(len(raw))
@@ -83,9 +83,9 @@ func (s *Schema) ReadWith(raw string, o Options) (json.RawMessage, []tool.Repair
 	switch {
 	case r.fault != nil:
 	case r.steps < 0:
-		r.refuse("arguments_too_complex", "the arguments are too complex to check against its schema. Send smaller or flatter ones.")
+		r.refuse(tool.CodeArgumentsTooComplex, "the arguments are too complex to check against its schema. Send smaller or flatter ones.")
 	case err != nil:
-		r.refuse("invalid_arguments", "the arguments do not fit its schema.\n- %s", strings.Join(explain(err), "\n- "))
+		r.refuse(tool.CodeInvalidArguments, "the arguments do not fit its schema.\n- %s", strings.Join(explain(err), "\n- "))
 	case r.changes == 0:
 		return json.RawMessage(raw), nil, nil
 	default:
@@ -107,14 +107,14 @@ func (r *reading) parseObject(raw string, repair bool) any {
 		return object{}
 	}
 	if kindOf(v) != isObject {
-		r.refuse("invalid_arguments", "the arguments must be one JSON object, which is {} if there are none.")
+		r.refuse(tool.CodeInvalidArguments, "the arguments must be one JSON object, which is {} if there are none.")
 	}
 	return v
 }
 
 func (r *reading) checkSize(n int) {
 	if n > tool.MaxArgumentBytes {
-		r.refuse("arguments_too_large", "the arguments have %d bytes and the limit is %d MiB. Split the work into smaller calls.",
+		r.refuse(tool.CodeArgumentsTooLarge, "the arguments have %d bytes and the limit is %d MiB. Split the work into smaller calls.",
 			n, tool.MaxArgumentBytes>>20)
 	}
 }
@@ -163,6 +163,6 @@ func Keys(raw string) (keys []string) {
 
 // CutOff is the refusal of a call that its provider reports as incomplete.
 func CutOff() *tool.Error {
-	return tool.Errorf(tool.InvalidParameters, "arguments_truncated", "The tool did not run: your message was cut off, by the token limit "+
+	return tool.Errorf(tool.InvalidParameters, tool.CodeArgumentsTruncated, "The tool did not run: your message was cut off, by the token limit "+
 		"or a filter, so the call may be incomplete. Send the whole call again, in smaller pieces if it is long.")
 }

@@ -40,9 +40,9 @@ func (c *Catalog) Resolve(ctx context.Context, request *tool.Request, repair boo
 			}
 		}
 		if source.Locked != "" {
-			return nil, nil, tool.Errorf(tool.Authentication, "auth_failed", "%s did not run: %s", quote(request.Name), source.Locked)
+			return nil, nil, tool.Errorf(tool.Authentication, tool.CodeAuthFailed, "%s did not run: %s", quote(request.Name), source.Locked)
 		}
-		err := tool.Errorf(tool.Unavailable, "server_down", "%s did not run: its server %s is down: %s",
+		err := tool.Errorf(tool.Unavailable, tool.CodeServerDown, "%s did not run: its server %s is down: %s",
 			quote(request.Name), source.Name(), cmp.Or(source.Reason, "it is still starting"))
 		err.Retryable = true
 		return nil, nil, err
@@ -68,7 +68,7 @@ func (c *Catalog) Readings(session *tool.Session, name string) []string {
 
 // unknownHost refuses whatever the name is, since the host may have shadowed any tool.
 func unknownHost(name string) *tool.Error {
-	err := tool.Errorf(tool.Unavailable, "tool_host_unknown",
+	err := tool.Errorf(tool.Unavailable, tool.CodeToolHostUnknown,
 		"%s did not run: the program that offers this session's tools (tool_host_id) has not registered them. Try again later.", quote(name))
 	err.Retryable = true
 	return err
@@ -198,16 +198,16 @@ func (v view) split(l *lookup) (in, out []hit) {
 func (v view) decide(request *tool.Request, l *lookup, repair bool) (*Entry, []tool.Repair, *tool.Error) {
 	in, out := v.split(l)
 	name := quote(l.name)
-	code, problem := "tool_not_found", fmt.Sprintf("There is no tool named %s, so nothing ran.", name)
+	code, problem := tool.CodeToolNotFound, fmt.Sprintf("There is no tool named %s, so nothing ran.", name)
 	switch {
 	case len(in) > 1:
-		code, problem = "tool_ambiguous", fmt.Sprintf("The name %s could mean several tools, so nothing ran.", name)
+		code, problem = tool.CodeToolAmbiguous, fmt.Sprintf("The name %s could mean several tools, so nothing ran.", name)
 	case len(in) == 1 && !slices.ContainsFunc(out, func(h hit) bool { return v.rivals(h, in[0]) }):
 		if repair {
 			return in[0].entry, in[0].repairs(), nil
 		}
 	case len(out) > 0 || v.withheld(l.name):
-		code, problem = "tool_not_available", fmt.Sprintf("The tool %s is not available in this session, so nothing ran.", name)
+		code, problem = tool.CodeToolNotAvailable, fmt.Sprintf("The tool %s is not available in this session, so nothing ran.", name)
 	case l.forms[0].name == "" && len(l.name) <= maxNameBytes:
 		problem = "The call has no tool name, so nothing ran."
 	}

@@ -126,7 +126,7 @@ func (o Opener) open(f format, envelope Entry, taken map[tool.CallID]bool) *Enve
 		return &Envelope{Fault: arguments.CutOff()}
 	}
 	if err != nil {
-		return &Envelope{Fault: tool.Errorf(tool.InvalidParameters, "invalid_envelope",
+		return &Envelope{Fault: tool.Errorf(tool.InvalidParameters, tool.CodeInvalidEnvelope,
 			`None of the calls in %s ran: %v. Send {%q: [{%q: "TOOL", %q: {…}}, …]} with at most %d calls, or call each tool by itself.`,
 			text.Clip(envelope.Name, 64), err, f.list, f.name, f.arguments, MaxChildren)}
 	}

@@ -22,7 +22,7 @@ func (c *Chain) admit(ctx context.Context, p *pass, next handler) *tool.Result {
 	if !p.nested() {
 		defer c.inFlight.Add(-1)
 		if most := p.settings.Limits.InFlight; c.inFlight.Add(1) > int64(most) {
-			e := tool.Errorf(tool.ResourceExhausted, "overloaded", "%s%d calls are running, which is the sidecar's limit. Try again shortly.", denied, most)
+			e := tool.Errorf(tool.ResourceExhausted, tool.CodeOverloaded, "%s%d calls are running, which is the sidecar's limit. Try again shortly.", denied, most)
 			e.Retryable, e.RetryAfter = true, time.Second
 			return tool.Refuse(e)
 		}

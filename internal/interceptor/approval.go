@@ -57,7 +57,7 @@ func (c *Chain) approve(ctx context.Context, p *pass) *tool.Result {
 	case standing.Grant != nil:
 		return c.runOn(ctx, p, q, standing.Grant, preview)
 	case e != nil && e.State == tool.Denied:
-		result := tool.Refuse(tool.Errorf(tool.PolicyViolation, "approval_denied", "%sThe operator denied this call of %s. %s",
+		result := tool.Refuse(tool.Errorf(tool.PolicyViolation, tool.CodeApprovalDenied, "%sThe operator denied this call of %s. %s",
 			denied, p.Spec.Name, cmp.Or(e.DecisionReason, "No reason was given.")))
 		result.Escalation = e
 		return result
@@ -66,7 +66,7 @@ func (c *Chain) approve(ctx context.Context, p *pass) *tool.Result {
 			return result
 		}
 	}
-	pending := notNow(tool.PolicyViolation, "approval_required",
+	pending := notNow(tool.PolicyViolation, tool.CodeApprovalRequired,
 		"%s%s needs an enforced operator approval decision, and has not run. %s Send the same call again once the operator has approved it.",
 		denied, p.Spec.Name, p.reason())
 	return &tool.Result{Status: tool.ApprovalRequired, Error: pending, Escalation: e}
@@ -88,10 +88,10 @@ func (c *Chain) escalate(ctx context.Context, p *pass, q approvals.Question, pre
 func escalationRefusal(p *pass, err error) *tool.Result {
 	switch limits := p.settings.Approval; {
 	case errors.Is(err, approvals.ErrTooManyPending):
-		return tool.Refuse(notNow(tool.ResourceExhausted, "too_many_escalations",
+		return tool.Refuse(notNow(tool.ResourceExhausted, tool.CodeTooManyEscalations,
 			"%sThis session already has %d calls waiting for approval, which is the limit. Wait for the operator to decide those.", denied, limits.MaxPending))
 	case errors.Is(err, approvals.ErrPendingTooLarge):
-		return tool.Refuse(notNow(tool.ResourceExhausted, "too_many_escalations",
+		return tool.Refuse(notNow(tool.ResourceExhausted, tool.CodeTooManyEscalations,
 			"%sThe calls of one session that wait for approval may hold %d MiB of arguments, and this one of %d bytes would go over that. "+
 				"Wait for the operator to decide those, or send less.", denied, limits.MaxPendingMB, len(p.Arguments)))
 	}
@@ -146,7 +146,7 @@ func (c *Chain) await(ctx context.Context, p *pass, q approvals.Question, e *too
 		}
 		ended, err := c.Store.Approvals.Escalation(ctx, e.ID, false)
 		if err == nil && ended.End == tool.Withdrawn {
-			result := tool.Skip("approval_withdrawn", "its request for approval was withdrawn, so it is no longer wanted.")
+			result := tool.Skip(tool.CodeApprovalWithdrawn, "its request for approval was withdrawn, so it is no longer wanted.")
 			result.Error.Retryable, result.Escalation = false, ended
 			return result
 		}

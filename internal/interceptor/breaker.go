@@ -52,7 +52,7 @@ func circuitRefusal(p *pass, open *breaker.Open) *tool.Error {
 	if open == nil {
 		return nil
 	}
-	e := tool.Errorf(tool.CircuitOpen, "circuit_open", "%s%s is down: it could not be reached %d times in a row. Try again in %v.",
+	e := tool.Errorf(tool.CircuitOpen, tool.CodeCircuitOpen, "%s%s is down: it could not be reached %d times in a row. Try again in %v.",
 		denied, p.upstream(), open.Failures, open.Wait.Round(100*time.Millisecond))
 	if open.Cause != "" {
 		e.Message += " The last failure: " + open.Cause

@@ -44,7 +44,7 @@ func (c *Chain) attempt(parent context.Context, p *pass, next handler) (result *
 		switch {
 		case e == nil || e.Code != codeEnded:
 		case parent.Err() == nil:
-			e.Category, e.Code, e.Message = tool.Timeout, "timeout", fmt.Sprintf("no answer came within %v.", timeout.Round(time.Millisecond))
+			e.Category, e.Code, e.Message = tool.Timeout, tool.CodeTimeout, fmt.Sprintf("no answer came within %v.", timeout.Round(time.Millisecond))
 		default:
 			e.Code, e.Message = whyEnded(parent)
 		}
@@ -78,7 +78,7 @@ func dispatch(ctx context.Context, p *pass) *tool.Result {
 func (c *Chain) panicked(ctx context.Context, p *pass, cause any) *tool.Result {
 	message := p.clean(fmt.Sprint(cause))
 	c.Log.ErrorContext(ctx, "panic", "execution_id", p.ExecutionID, "panic", message, "stack", string(debug.Stack()))
-	e := tool.Errorf(tool.ExecutionError, "panic", "an internal error (panic) ended the call: %s", message)
+	e := tool.Errorf(tool.ExecutionError, tool.CodePanic, "an internal error (panic) ended the call: %s", message)
 	result := &tool.Result{Status: tool.Failed, Error: e}
 	switch {
 	case p.Attempt == 0:

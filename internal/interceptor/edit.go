@@ -78,7 +78,7 @@ func validateEdit(ctx context.Context, p *pass, next handler) *tool.Result {
 
 func editorsRights(ctx context.Context, p *pass, next handler) *tool.Result {
 	if g := p.edit.grants[0]; !p.withinRights(g) {
-		return tool.Refuse(tool.Errorf(tool.PolicyViolation, "policy_denied", "%sThe edited call of %s is not one that %s may approve.", denied, p.Spec.Name, g.Approver))
+		return tool.Refuse(tool.Errorf(tool.PolicyViolation, tool.CodePolicyDenied, "%sThe edited call of %s is not one that %s may approve.", denied, p.Spec.Name, g.Approver))
 	}
 	return next(ctx, p)
 }

@@ -104,7 +104,7 @@ func (c *Chain) checkEffectKey(ctx context.Context, p *pass) *tool.Result {
 		err = errors.New("it gives an empty text")
 	}
 	if err != nil {
-		return tool.Refuse(tool.Errorf(tool.InvalidParameters, "effect_key_failed",
+		return tool.Refuse(tool.Errorf(tool.InvalidParameters, tool.CodeEffectKeyFailed,
 			"%s did not run, because its arguments do not say which effect it has (its effect_key: %v). Give the arguments that identify it.", p.Spec.Name, err))
 	}
 	name := c.Store.Digest("effect", p.Session.Principal, p.Spec.Name, value)
@@ -174,17 +174,17 @@ func notNow(category tool.Category, code, format string, args ...any) *tool.Erro
 }
 
 func duplicate(p *pass, of string) *tool.Error {
-	return notNow(tool.PolicyViolation, "duplicate_in_message",
+	return notNow(tool.PolicyViolation, tool.CodeDuplicateInMessage,
 		"%s did not run, because it is the same as %s. If it is meant to happen twice, ask again in your next message.", p.Spec.Name, of)
 }
 
 func effectExists(p *pass, first tool.ExecutionID, state string) *tool.Error {
-	return tool.Errorf(tool.PolicyViolation, "effect_exists",
+	return tool.Errorf(tool.PolicyViolation, tool.CodeEffectExists,
 		"%s did not run. The call %s is for the same thing, with other arguments, and %s. It can be done only once.", p.Spec.Name, first, state)
 }
 
 func journalDamaged() *tool.Error {
-	return notNow(tool.Unavailable, "journal_damaged",
+	return notNow(tool.Unavailable, tool.CodeJournalDamaged,
 		"The tool did not run, because the sidecar's journal has lost records and cannot tell whether this call has run before. "+
 			"The operator must check what was done, and then run `sidecar accept-loss`.")
 }

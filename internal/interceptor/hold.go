@@ -68,13 +68,13 @@ func (c *Chain) hold(ctx context.Context, p *pass, cause effect.Unknown, first *
 func heldRefusal(p *pass, first *pb.Call, next string) *tool.Error {
 	earlier := fmt.Sprintf("The earlier call %s, %s %s,", idOf(first), p.Spec.Name, text.Clip(first.GetArguments(), 300))
 	if !isUnresolved(first) {
-		return notNow(tool.PolicyViolation, "earlier_outcome_unknown", "%s did not run. %s lost its answer, but did take effect. %s", p.Spec.Name, earlier, next)
+		return notNow(tool.PolicyViolation, tool.CodeEarlierOutcomeUnknown, "%s did not run. %s lost its answer, but did take effect. %s", p.Spec.Name, earlier, next)
 	}
 	settler := "The operator settles it with `sidecar resolve`"
 	if verify := p.entry.Settings.Verify; verify != nil {
 		settler = "The sidecar is finding out with " + verify.Tool
 	}
-	return notNow(tool.PolicyViolation, "earlier_outcome_unknown",
+	return notNow(tool.PolicyViolation, tool.CodeEarlierOutcomeUnknown,
 		"%s did not run. %s may have taken effect: its outcome is unknown. %s %s. Do not look for another way to do it; tell the user that it is being checked.",
 		p.Spec.Name, earlier, next, settler)
 }

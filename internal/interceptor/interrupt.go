@@ -102,15 +102,15 @@ func (c *Chain) Stop(ctx context.Context) {
 func whyEnded(ctx context.Context) (code, why string) {
 	switch cause := context.Cause(ctx); {
 	case errors.Is(cause, errInterrupted):
-		return "interrupted", "it was interrupted."
+		return tool.CodeInterrupted, "it was interrupted."
 	case errors.Is(cause, errBlocked):
-		return "earlier_call_pending", "an earlier call of its batch waits for approval."
+		return tool.CodeEarlierCallPending, "an earlier call of its batch waits for approval."
 	case errors.Is(cause, errStopping):
-		return "sidecar_stopping", "the sidecar is shutting down."
+		return tool.CodeSidecarStopping, "the sidecar is shutting down."
 	case errors.Is(cause, context.DeadlineExceeded):
-		return "deadline_exceeded", "its caller's deadline passed."
+		return tool.CodeDeadlineExceeded, "its caller's deadline passed."
 	default:
-		return "cancelled", "its caller went away."
+		return tool.CodeCancelled, "its caller went away."
 	}
 }
 

@@ -76,7 +76,7 @@ func (c *Chain) replay(ctx context.Context, p *pass) *tool.Result {
 		}
 		switch {
 		case err != nil:
-			unknown := tool.Errorf(tool.Unavailable, "result_pending",
+			unknown := tool.Errorf(tool.Unavailable, tool.CodeResultPending,
 				"an earlier call with the same idempotency key has started, and its result cannot be had now (%v).", err)
 			unknown.Retryable = true
 			return end(&tool.Result{Status: tool.OutcomeUnknown, Error: unknown})
@@ -115,11 +115,11 @@ func idOf(call *pb.Call) tool.ExecutionID { return tool.ExecutionID(call.GetResu
 func keyRefusal(err error) *tool.Result {
 	switch {
 	case errors.Is(err, journal.ErrKeyReused):
-		result := tool.Refuse(tool.Errorf(tool.InvalidParameters, "idempotency_key_reused", "The tool did not run: %v.", err))
+		result := tool.Refuse(tool.Errorf(tool.InvalidParameters, tool.CodeIdempotencyKeyReused, "The tool did not run: %v.", err))
 		result.Fault = err
 		return result
 	case errors.Is(err, journal.ErrKeyClosed):
-		result := tool.Skip("interrupted", "it was interrupted.")
+		result := tool.Skip(tool.CodeInterrupted, "it was interrupted.")
 		result.Error.Retryable = false
 		return result
 	}
@@ -127,7 +127,7 @@ func keyRefusal(err error) *tool.Result {
 }
 
 func journalDown(err error) *tool.Error {
-	refusal := tool.Errorf(tool.Unavailable, "journal_unavailable",
+	refusal := tool.Errorf(tool.Unavailable, tool.CodeJournalUnavailable,
 		"The tool did not run, because the sidecar cannot write its journal (%v). Try again later.", err)
 	refusal.Retryable = true
 	return refusal

@@ -42,12 +42,12 @@ func budgetRefusal(err error) *tool.Error {
 	if !ok {
 		return nil
 	}
-	code, what := "budget_exhausted", "The call budget of this task is used up"
+	code, what := tool.CodeBudgetExhausted, "The call budget of this task is used up"
 	switch {
 	case used.Name == limit.SessionBudget:
-		code, what = "session_limit", "Session tool limit reached"
+		code, what = tool.CodeSessionLimit, "Session tool limit reached"
 	case strings.HasPrefix(used.Name, limit.TurnBudget):
-		code, what = "turn_limit", "Per-turn tool limit reached"
+		code, what = tool.CodeTurnLimit, "Per-turn tool limit reached"
 	}
 	e := tool.Errorf(tool.ResourceExhausted, code, "%s%s (%d calls). Call no more tools; answer with what you have.", denied, what, used.Calls)
 	e.Recoverable = false
@@ -55,7 +55,7 @@ func budgetRefusal(err error) *tool.Error {
 }
 
 func rateRefusal(excess *limit.Excess) *tool.Error {
-	e := tool.Errorf(tool.RateLimit, "rate_limited", "%sRate limit exceeded (%d calls per %s). Try again in %v.",
+	e := tool.Errorf(tool.RateLimit, tool.CodeRateLimited, "%sRate limit exceeded (%d calls per %s). Try again in %v.",
 		denied, excess.Limit, excess.Per, (excess.Within + time.Millisecond - 1).Truncate(time.Millisecond))
 	e.Retryable, e.RetryAfter = true, excess.Within
 	return e

@@ -65,7 +65,7 @@ func loopRefusal(loop *limit.Loop) *tool.Error {
 	if loop.Read {
 		wait = fmt.Sprintf(" If you expect the answer to change, wait at least %v between calls.", limit.PollInterval)
 	}
-	return tool.Errorf(tool.ResourceExhausted, "loop_detected",
+	return tool.Errorf(tool.ResourceExhausted, tool.CodeLoopDetected,
 		"%sThis same call has had the same outcome %d times %s, which is the limit. Change course: use other arguments or another tool, or tell the user what is in the way.%s",
 		denied, loop.Repeats, how, wait)
 }

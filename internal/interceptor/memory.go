@@ -78,7 +78,7 @@ func (c *Chain) turnAway(ctx context.Context, request tool.Request) *tool.Result
 }
 
 func (c *Chain) noMemory(context.Context, *pass) *tool.Result {
-	e := tool.Errorf(tool.ResourceExhausted, "overloaded", "%sLarge calls are using the %d MB that the sidecar has for them. Try again shortly.",
+	e := tool.Errorf(tool.ResourceExhausted, tool.CodeOverloaded, "%sLarge calls are using the %d MB that the sidecar has for them. Try again shortly.",
 		denied, c.settings.Load().Limits.InFlightMB)
 	e.Retryable, e.RetryAfter, e.Stage = true, time.Second, "admit"
 	return tool.Refuse(e)

@@ -27,7 +27,7 @@ func (c *Chain) checkPlanning(_ context.Context, p *pass) *tool.Error {
 	if len(names) > most {
 		names = append(names[:most], "and more")
 	}
-	return tool.Errorf(tool.PlanningViolation, "planning_mode",
+	return tool.Errorf(tool.PlanningViolation, tool.CodePlanningMode,
 		"%s%s may change things, and this session is in planning mode. Read-only tools are still allowed: %s. Put the change in your plan instead.",
 		denied, p.Spec.Name, cmp.Or(strings.Join(names, ", "), "none is in scope"))
 }
@@ -52,7 +52,7 @@ func (c *Chain) checkPolicy(ctx context.Context, p *pass) *tool.Error {
 	}
 	if decision.Verdict == tool.Deny {
 		p.gatedBy = []string{decision.By}
-		return tool.Errorf(tool.PolicyViolation, "policy_denied", "%sThe policy does not allow this call of %s. %s", denied, p.Spec.Name, decision.Reason)
+		return tool.Errorf(tool.PolicyViolation, tool.CodePolicyDenied, "%sThe policy does not allow this call of %s. %s", denied, p.Spec.Name, decision.Reason)
 	}
 	p.ask(ByTool, p.Traits.LeavesGuard)
 	p.ask(ByTool, p.Traits.Ask)

@@ -54,7 +54,7 @@ func (c *Chain) checkQuotas(ctx context.Context, p *pass) *tool.Error {
 func (c *Chain) weigh(ctx context.Context, p *pass, q *limit.Quota) (quotas.Use, tool.Verdict, *tool.Error) {
 	per, amount, err := q.Demand(p.policyInput())
 	if err != nil {
-		return quotas.Use{}, tool.Deny, tool.Errorf(tool.InvalidParameters, "quota_amount_invalid",
+		return quotas.Use{}, tool.Deny, tool.Errorf(tool.InvalidParameters, tool.CodeQuotaAmountInvalid,
 			"The quota %q cannot count this call of %s: %v.", q.Name, p.Spec.Name, err)
 	}
 	pool := quotas.Pool{ID: c.Store.Digest("quota", q.Name, per), Name: q.Name, Per: secret.Text(p.secrets, per), Window: q.Window}
@@ -71,7 +71,7 @@ func (c *Chain) weigh(ctx context.Context, p *pass, q *limit.Quota) (quotas.Use,
 	if left.Sign() < 0 {
 		left.SetInt64(0)
 	}
-	e := tool.Errorf(tool.ResourceExhausted, "quota_exceeded", "The quota %q allows %s in %s. This call needs %s, and %s is left.",
+	e := tool.Errorf(tool.ResourceExhausted, tool.CodeQuotaExceeded, "The quota %q allows %s in %s. This call needs %s, and %s is left.",
 		q.Name, limit.Format(q.Max.Rat()), text.Duration(q.Window), text.Clip(limit.Format(amount), 100), limit.Format(left))
 	if amount.Cmp(q.Max.Rat()) > 0 {
 		e.Message += " It is more than the whole quota, so waiting does not help."

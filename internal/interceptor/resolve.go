@@ -13,7 +13,7 @@ func (c *Chain) resolve(ctx context.Context, p *pass, next handler) *tool.Result
 		return skipped(ctx)
 	}
 	if p.depth > maxNesting {
-		return tool.Refuse(tool.Errorf(tool.ResourceExhausted, "nesting_too_deep", "Calls may be nested %d deep, so this one did not run.", maxNesting))
+		return tool.Refuse(tool.Errorf(tool.ResourceExhausted, tool.CodeNestingTooDeep, "Calls may be nested %d deep, so this one did not run.", maxNesting))
 	}
 	entry, repairs, err := c.Catalog.Resolve(ctx, &p.Request, p.settings.Repair)
 	if err == nil {

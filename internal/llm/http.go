@@ -60,7 +60,7 @@ func (c *Client) post(ctx context.Context, r Request, address string, header htt
 func send(ctx context.Context, address string, header http.Header, payload []byte, read func([]byte) error) *tool.Error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(payload))
 	if err != nil {
-		return tool.Answerf(tool.ExecutionError, "model_error", "builder.base_url cannot be used")
+		return tool.Answerf(tool.ExecutionError, tool.CodeModelError, "builder.base_url cannot be used")
 	}
 	request.Header = header.Clone()
 	request.Header.Set("Content-Type", "application/json")
@@ -77,15 +77,15 @@ func send(ctx context.Context, address string, header http.Header, payload []byt
 	var failure *tool.Error
 	switch {
 	case err != nil:
-		failure = tool.Answerf(tool.Network, "model_unreachable", "no answer came from the model's server at %s (builder.base_url): %v", request.URL.Host, err)
+		failure = tool.Answerf(tool.Network, tool.CodeModelUnreachable, "no answer came from the model's server at %s (builder.base_url): %v", request.URL.Host, err)
 		failure.Retryable = true
 		return failure
 	case len(data) > maxReplyBytes:
-		return tool.Answerf(tool.ExecutionError, "model_error", "the model's answer has more than %d MiB", maxReplyBytes>>20)
+		return tool.Answerf(tool.ExecutionError, tool.CodeModelError, "the model's answer has more than %d MiB", maxReplyBytes>>20)
 	case response.StatusCode != http.StatusOK:
 		failure = statusError(response.StatusCode, data)
 	case read(data) != nil:
-		failure = tool.Answerf(tool.Unavailable, "model_error", "the server's answer holds no reply; check builder.provider and builder.base_url: %s", explanation(data))
+		failure = tool.Answerf(tool.Unavailable, tool.CodeModelError, "the server's answer holds no reply; check builder.provider and builder.base_url: %s", explanation(data))
 		failure.Retryable = json.Valid(data) // Gateways report a failure upstream so.
 	default:
 		return nil
@@ -100,7 +100,7 @@ func send(ctx context.Context, address string, header http.Header, payload []byt
 }
 
 func statusError(status int, body []byte) *tool.Error {
-	e := tool.Answerf(tool.ExecutionError, "model_error", "the model's server answered %d: %s", status, explanation(body))
+	e := tool.Answerf(tool.ExecutionError, tool.CodeModelError, "the model's server answered %d: %s", status, explanation(body))
 	switch {
 	case status == http.StatusUnauthorized || status == http.StatusForbidden:
 		e.Category, e.Message = tool.Authentication, e.Message+" (check builder.api_key_env)"
@@ -109,7 +109,7 @@ func statusError(status int, body []byte) *tool.Error {
 	case status == http.StatusBadRequest && (strings.Contains(e.Message, "reasoning_effort") || strings.Contains(e.Message, "/responses")):
 		e.Message += " (set builder.provider to openai-responses, or give a reasoning setting in builder.request)"
 	case status == http.StatusTooManyRequests:
-		e.Category, e.Code, e.Retryable = tool.RateLimit, "model_rate_limited", !bytes.Contains(body, []byte("insufficient_quota"))
+		e.Category, e.Code, e.Retryable = tool.RateLimit, tool.CodeModelRateLimited, !bytes.Contains(body, []byte("insufficient_quota"))
 	case status == http.StatusRequestTimeout || status == http.StatusConflict || status >= 500:
 		e.Category, e.Retryable = tool.Unavailable, true
 	}

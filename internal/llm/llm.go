@@ -208,7 +208,7 @@ func wasCut(reason string) bool {
 }
 
 func refused(why string) error {
-	return tool.Answerf(tool.ExecutionError, "model_refused", "the model refused: %s", cmp.Or(why, "it gave no reason"))
+	return tool.Answerf(tool.ExecutionError, tool.CodeModelRefused, "the model refused: %s", cmp.Or(why, "it gave no reason"))
 }
 
 type object = map[string]any

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // NewKey makes an idempotency key. Keys sort by time, so that the journal's index grows at one end.
@@ -104,5 +105,5 @@ func Reason(err error) string {
 func Restarted(r *pb.ToolResult) bool {
 	notRun := r.GetStatus() == pb.CallStatus_CALL_STATUS_REFUSED || r.GetStatus() == pb.CallStatus_CALL_STATUS_SKIPPED
 	code := r.GetError().GetCode()
-	return notRun && (code == "tool_host_unknown" || code == "sidecar_stopping" || code == "sidecar_crashed")
+	return notRun && (code == tool.CodeToolHostUnknown || code == tool.CodeSidecarStopping || code == tool.CodeSidecarCrashed)
 }

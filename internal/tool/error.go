@@ -51,9 +51,6 @@ const (
 	Unreached
 )
 
-// CodeOutcomeUnknown is the code of a tool that has ended, and says itself that it may have acted.
-const CodeOutcomeUnknown = "outcome_unknown"
-
 // Error is a failure that a model can read. The contract's ToolError describes its fields.
 type Error struct {
 	Category Category
@@ -88,7 +85,7 @@ func Answerf(category Category, code, format string, args ...any) *Error {
 
 // Invalid reports arguments that the tool cannot use. The message should say what to send instead.
 func Invalid(format string, args ...any) *Error {
-	return Answerf(InvalidParameters, "invalid_arguments", format, args...)
+	return Answerf(InvalidParameters, CodeInvalidArguments, format, args...)
 }
 
 // AsError returns a copy of the *Error in err's tree, or a plain execution error with err's text.
@@ -97,5 +94,5 @@ func AsError(err error) *Error {
 		clone := *e
 		return &clone
 	}
-	return Errorf(ExecutionError, "tool_error", "%v", err)
+	return Errorf(ExecutionError, CodeToolError, "%v", err)
 }

@@ -79,9 +79,9 @@ const (
 // Orphan ends the open result of a call whose sidecar died.
 func (r *Result) Orphan(mayHaveWritten bool) {
 	if mayHaveWritten {
-		r.Status, r.Error = OutcomeUnknown, Errorf(Unavailable, "sidecar_crashed", "the sidecar stopped while the call was running.")
+		r.Status, r.Error = OutcomeUnknown, Errorf(Unavailable, CodeSidecarCrashed, "the sidecar stopped while the call was running.")
 	} else {
-		r.Status, r.Error = Skipped, Skip("sidecar_crashed", "the sidecar stopped before it ended. It changed nothing; send it again.").Error
+		r.Status, r.Error = Skipped, Skip(CodeSidecarCrashed, "the sidecar stopped before it ended. It changed nothing; send it again.").Error
 	}
 	r.Error.Stage, r.LastCategory, r.Attempts = "journal", r.Error.Category, 1
 	r.Text = r.Explain()
@@ -94,7 +94,7 @@ func (r *Result) Resolve(outcome Outcome, text string) {
 		r.Status, r.Error, r.Output = OK, nil, Output{Text: cmp.Or(text, r.Tool+" took effect. Its answer was lost, so there is no output.")}
 	case NotApplied:
 		r.Status, r.Output = Skipped, Output{}
-		r.Error = Skip("not_applied", "its answer was lost, and it has since been found to have changed nothing. Send it again if it is still wanted.").Error
+		r.Error = Skip(CodeNotApplied, "its answer was lost, and it has since been found to have changed nothing. Send it again if it is still wanted.").Error
 		r.Error.Stage = "journal"
 		r.Text = r.Explain()
 	case Unresolved:

@@ -49,7 +49,7 @@ func (r *rehearsal) offer(spec tool.Spec) error {
 // check judges a call. A tool that is not there gets a stand-in with no schema.
 func (r *rehearsal) check(ctx context.Context, request tool.Request, readOnly bool) interceptor.Checked {
 	checked := r.Chain().Check(ctx, request)
-	if e := checked.Error; e == nil || e.Stage != "resolve" || e.Code == "tool_not_available" {
+	if e := checked.Error; e == nil || e.Stage != "resolve" || e.Code == tool.CodeToolNotAvailable {
 		return checked
 	}
 	r.standIns[request.Name] = r.offer(tool.Spec{Name: request.Name, ReadOnly: readOnly}) == nil
@@ -66,7 +66,7 @@ func decision(r *tool.Result) string {
 		return "allow"
 	case r.Status == tool.ApprovalRequired:
 		return "ask"
-	case r.Error.Stage == "gate" || r.Error.Stage == "effects" || r.Error.Code == "tool_not_available":
+	case r.Error.Stage == "gate" || r.Error.Stage == "effects" || r.Error.Code == tool.CodeToolNotAvailable:
 		return "deny"
 	}
 	return undecided

@@ -70,11 +70,11 @@ func Replay(ctx context.Context, o daemon.Options, calls iter.Seq2[*pb.Call, err
 func recordedDecision(call *pb.Call) string {
 	r := call.GetResult()
 	switch code := r.GetError().GetCode(); {
-	case call.GetGrantId() != "" || r.GetStatus() == tool.ApprovalRequired || code == "approval_denied" || code == "too_many_escalations":
+	case call.GetGrantId() != "" || r.GetStatus() == tool.ApprovalRequired || code == tool.CodeApprovalDenied || code == tool.CodeTooManyEscalations:
 		return "ask"
 	case r.GetTool() == "" || r.GetTool() == envelope.Name:
 		return undecided
-	case r.GetError().GetStage() == "gate" && code != "circuit_open" && code != "journal_unavailable":
+	case r.GetError().GetStage() == "gate" && code != tool.CodeCircuitOpen && code != tool.CodeJournalUnavailable:
 		return "deny"
 	case ran(call):
 		return "allow"

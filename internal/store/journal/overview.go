@@ -95,7 +95,7 @@ func (j *Journal) InventedNames(ctx context.Context, limit int) ([]*Invented, er
 			if err := proto.Unmarshal(record, call); err != nil {
 				return err
 			}
-			if name, e := call.GetResult().GetRequestedTool(), call.GetResult().GetError(); e.GetCategory() == tool.ToolNotFound && e.GetCode() != "tool_not_available" {
+			if name, e := call.GetResult().GetRequestedTool(), call.GetResult().GetError(); e.GetCategory() == tool.ToolNotFound && e.GetCode() != tool.CodeToolNotAvailable {
 				if names[name] == nil {
 					names[name] = &Invented{Name: name, Suggestions: e.GetSuggestions()}
 				}

@@ -23,14 +23,14 @@ func (j *job) analyze(ctx context.Context) error {
 		if err == nil {
 			return nil
 		}
-		if e, ok := errors.AsType[*tool.Error](err); ok && (e.Code != "invalid_arguments" || request.Turns != nil) {
+		if e, ok := errors.AsType[*tool.Error](err); ok && (e.Code != tool.CodeInvalidArguments || request.Turns != nil) {
 			return err
 		}
 		if reply.Cut {
 			err = errors.New("it was cut off at the token limit (builder.max_tokens)")
 		}
 		if request.Turns != nil {
-			return tool.Answerf(tool.ExecutionError, "analysis_failed", "The model's answer is no requirement: %v.\n%s", err, text.Clip(reply.Text, 500))
+			return tool.Answerf(tool.ExecutionError, tool.CodeAnalysisFailed, "The model's answer is no requirement: %v.\n%s", err, text.Clip(reply.Text, 500))
 		}
 		j.log("The model's answer cannot be used, so it is asked again.", err.Error())
 		request.Turns = []*llm.Turn{{Reply: reply, Results: declined(reply), Note: fmt.Sprintf("That cannot be used: %v. Answer with the JSON object alone.", err)}}

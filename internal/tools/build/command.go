@@ -93,7 +93,7 @@ func (j *job) launch(ctx context.Context, line string, c sandbox.Command, read f
 	c.Args = append([]string{"/bin/sh", "-c", line, "sh"}, c.Args...)
 	var err error
 	if s.Process, err = j.o.Sandbox.Start(ctx, c); err != nil {
-		return nil, tool.Answerf(tool.SandboxFailure, "start_failed", "the build's command could not be started: %v", err)
+		return nil, tool.Answerf(tool.SandboxFailure, tool.CodeStartFailed, "the build's command could not be started: %v", err)
 	}
 	return s, nil
 }

@@ -274,7 +274,7 @@ func judge(examples []keptExample, run func(example) (answer, error), log func(m
 	if v.doubted != nil {
 		failures = append(failures, `These examples were written from the description, and one may be wrong. If you are sure of that, reply "I dispute the example" and say why.`)
 	}
-	v.checks, v.flaw = nil, flawf("examples_failed", "%d of %d examples failed.\n%s", failed, len(examples), strings.Join(failures, "\n"))
+	v.checks, v.flaw = nil, flawf(tool.CodeExamplesFailed, "%d of %d examples failed.\n%s", failed, len(examples), strings.Join(failures, "\n"))
 	return v, nil
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 var pipRequirement = regexp.MustCompile(`^[A-Za-z0-9][\w.-]*(\[[\w, .-]*\])?\s*([<>=!~][\w<>=!~.*+, ]*)?(;[^@/]*)?$`)
@@ -32,7 +33,7 @@ func (j *job) fetchLine(ctx context.Context) (string, error) {
 		for line := range strings.Lines(readText(j.root, "requirements.txt")) {
 			line, _, _ = strings.Cut(line, "#")
 			if line = strings.TrimSpace(line); line != "" && !pipRequirement.MatchString(line) {
-				return "", flawf("fetch_failed", "requirements.txt may hold only names and versions, since a path, URL or option could run code: %q", line)
+				return "", flawf(tool.CodeFetchFailed, "requirements.txt may hold only names and versions, since a path, URL or option could run code: %q", line)
 			} else if line != "" {
 				wanted = append(wanted, text.ShellWord(line))
 			}
@@ -80,7 +81,7 @@ func (j *job) download(ctx context.Context, line string) error {
 		j.passwords = j.registry.passwords
 		j.reporting.Unlock()
 	}
-	return j.execute(ctx, "fetch_failed", line, sandbox.Command{Env: j.registry.env, Registries: j.registry.hosts}, nil)
+	return j.execute(ctx, tool.CodeFetchFailed, line, sandbox.Command{Env: j.registry.env, Registries: j.registry.hosts}, nil)
 }
 
 // fetchIfChanged lets the model compile against what it has just listed. It gives what to tell it.

@@ -89,7 +89,7 @@ func (b *Builder) open(call *tool.Call, p *plan) (*job, error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.busy[id] {
-		return nil, tool.Answerf(tool.ResourceExhausted, "build_running", "the build %s is running; wait for its result", id)
+		return nil, tool.Answerf(tool.ResourceExhausted, tool.CodeBuildRunning, "the build %s is running; wait for its result", id)
 	}
 	f, err := b.openFeed(call)
 	if err != nil {
@@ -117,9 +117,9 @@ func (j *job) run(parent context.Context) (tool.Output, error) {
 	switch cause := context.Cause(ctx); {
 	case err == nil || cause == nil:
 	case errors.Is(ctx.Err(), context.DeadlineExceeded):
-		err = tool.Answerf(tool.Timeout, "build_timeout", "Build timed out: builder.timeout is %v, and the call's own timeout may be shorter.", j.o.Timeout)
+		err = tool.Answerf(tool.Timeout, tool.CodeBuildTimeout, "Build timed out: builder.timeout is %v, and the call's own timeout may be shorter.", j.o.Timeout)
 	default:
-		err = tool.Answerf(tool.Cancelled, "interrupted", "The build was stopped: %v.", cause)
+		err = tool.Answerf(tool.Cancelled, tool.CodeInterrupted, "The build was stopped: %v.", cause)
 	}
 	return j.conclude(err)
 }
@@ -225,7 +225,7 @@ func (j *job) conclude(err error) (tool.Output, error) {
 		j.enter(complete, j.need.Name+" is ready.")
 	} else {
 		e.Message, e.Final, e.Retryable, e.Stage = text.Clip(j.clean(e.Message), 2*maxDetails), true, false, "retry"
-		if r.Status, r.Error = tool.Failed, wire.Error(e); e.Code == codeApproval {
+		if r.Status, r.Error = tool.Failed, wire.Error(e); e.Code == tool.CodeApprovalRequired {
 			r.Status = tool.ApprovalRequired
 		} else if j.o.CleanupOnFailure && j.Repair == nil && sandbox.Resolve(j.dir) == j.dir {
 			r.ArtifactPath, _ = "", sandbox.RemoveAll(j.dir)

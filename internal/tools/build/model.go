@@ -104,7 +104,7 @@ func (j *job) answerTurn(ctx context.Context, d *dialogue, turn *llm.Turn) (done
 		j.log("The model called no tool, so it is told to.", "")
 		turn.Note, d.nudged = nudge, true
 	case !d.acted && d.nudged && j.before == "" && j.doubted == nil:
-		return false, tool.Answerf(tool.ExecutionError, "stuck_planning", "The model is stuck in planning mode: it answered twice without calling a tool. Use a model that can call tools.")
+		return false, tool.Answerf(tool.ExecutionError, tool.CodeStuckPlanning, "The model is stuck in planning mode: it answered twice without calling a tool. Use a model that can call tools.")
 	default:
 		if done, err := j.review(ctx, d); done || err != nil {
 			return done, err
@@ -120,7 +120,7 @@ func (j *job) answerTurn(ctx context.Context, d *dialogue, turn *llm.Turn) (done
 // review checks the model's work. A flaw is no error, and is kept in the dialogue.
 func (j *job) review(ctx context.Context, d *dialogue) (done bool, _ error) {
 	if j.before != "" && j.before == j.fingerprint() {
-		return false, flawf("nothing_changed", "The repair changed no file, so the reported error is still there.\nThe model wrote: %s", cmp.Or(j.result.GetSummary(), "nothing"))
+		return false, flawf(tool.CodeNothingChanged, "The repair changed no file, so the reported error is still there.\nThe model wrote: %s", cmp.Or(j.result.GetSummary(), "nothing"))
 	}
 	err := j.verify(ctx)
 	problem, ok := errors.AsType[*flaw](err)
@@ -132,16 +132,16 @@ func (j *job) review(ctx context.Context, d *dialogue) (done bool, _ error) {
 }
 
 func (j *job) giveUp(d *dialogue) error {
-	e := tool.Answerf(tool.ResourceExhausted, "max_iterations", "Maximum iterations exceeded (builder.max_iterations is %d). The last error: ", j.o.MaxIterations)
+	e := tool.Answerf(tool.ResourceExhausted, tool.CodeMaxIterations, "Maximum iterations exceeded (builder.max_iterations is %d). The last error: ", j.o.MaxIterations)
 	if d.lastCheck == nil {
 		e.Message += cmp.Or(d.lastCall, "none; the model called no tool.")
 		return e
 	}
 	e.Message += d.lastCheck.message
 	switch d.lastCheck.code {
-	case "examples_failed", "vacuous_tests":
+	case tool.CodeExamplesFailed, tool.CodeVacuousTests:
 		e.Category, e.Code = tool.ExecutionError, d.lastCheck.code
-	case "untouched_scaffold":
+	case tool.CodeUntouchedScaffold:
 		if d.lastCall != "" {
 			e.Message += "\nThe last call that failed: " + d.lastCall
 		}

@@ -16,10 +16,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
-const (
-	codeApproval   = "approval_required"
-	noCapabilities = "{}"
-)
+const noCapabilities = "{}"
 
 func canonical(capabilities []byte) (string, error) {
 	c, _, err := wasm.ParseCapabilities(wasm.CapabilitiesName, capabilities)
@@ -80,9 +77,9 @@ func (b *Builder) install(ctx context.Context, r *registration, module []byte, p
 	info, _, err := b.o.WASM.Install(ctx, r.Name, module, r.Capabilities)
 	switch {
 	case errors.Is(err, wasm.ErrNameTaken):
-		return tool.Answerf(tool.InvalidParameters, "name_taken", "the tool was not registered: %v; repair the build with another name", err)
+		return tool.Answerf(tool.InvalidParameters, tool.CodeNameTaken, "the tool was not registered: %v; repair the build with another name", err)
 	case err != nil:
-		return tool.Answerf(tool.ExecutionError, "register_failed", "the tool was not registered: %v", err)
+		return tool.Answerf(tool.ExecutionError, tool.CodeRegisterFailed, "the tool was not registered: %v", err)
 	}
 	_ = b.save(ownerFile(r.Name), []byte(info.Digest+principal)) // Without it, replacing the tool needs approval.
 	return nil
@@ -119,10 +116,10 @@ func (j *job) register(ctx context.Context) error {
 	switch {
 	case result.Status == tool.OK:
 		return j.accept(verdict{passed: int(told.ExamplesPassed), checks: told.Checks, warnings: told.Warnings})
-	case result.Error.Code == "invalid_wasm" || result.Error.Code == "examples_failed":
+	case result.Error.Code == tool.CodeInvalidWASM || result.Error.Code == tool.CodeExamplesFailed:
 		return flawf(result.Error.Code, "%s", result.Error.Message)
 	case result.Status == tool.ApprovalRequired:
-		return tool.Answerf(tool.PolicyViolation, codeApproval, "The tool is built and tested, but not registered: it needs the operator's approval. %s\n"+
+		return tool.Answerf(tool.PolicyViolation, tool.CodeApprovalRequired, "The tool is built and tested, but not registered: it needs the operator's approval. %s\n"+
 			"Once that is given, call %s with %s, or repair the build with no error.", j.record.Pending.reason(), ToolName, request)
 	}
 	return result.Error
@@ -140,7 +137,7 @@ func (b *Builder) registerPending(ctx context.Context, call *tool.Call, r *recor
 		return tool.Output{}, err
 	}
 	if running || digest(module) != r.Pending.Digest || replaces != "" && replaces != call.Traits.Bind {
-		return tool.Output{}, tool.Answerf(tool.ExecutionError, "register_failed", "the build or the installed tool has changed since approval was asked; repair the build with no error")
+		return tool.Output{}, tool.Answerf(tool.ExecutionError, tool.CodeRegisterFailed, "the build or the installed tool has changed since approval was asked; repair the build with no error")
 	}
 	approved := r.Pending.registration
 	r.Approved = &approved
@@ -169,7 +166,7 @@ func (b *Builder) tryApproved(ctx context.Context, call *tool.Call, r *record, m
 	}
 	loaded, err := b.o.WASM.Load(ctx, r.Approved.Name, module, r.Approved.Capabilities)
 	if err != nil {
-		return verdict{}, tool.Answerf(tool.ExecutionError, "register_failed", "the tool was not registered: %v", err)
+		return verdict{}, tool.Answerf(tool.ExecutionError, tool.CodeRegisterFailed, "the tool was not registered: %v", err)
 	}
 	v, err := try(ctx, loaded, r, call, func(message, _ string) { call.Progress(tool.Event{Text: message + "\n"}) })
 	v.warnOfUnjudged()

@@ -104,11 +104,11 @@ func (b *Builder) examine(call *tool.Call, path string, language Language) (dir 
 		dir = call.Root + "/" + dir
 	}
 	if dir = sandbox.Resolve(dir); b.o.Sandbox.View(call.Root).Access(dir) < sandbox.ReadOnly {
-		return "", need, tool.Answerf(tool.PermissionDenied, "outside_workspace", "source_dir %q is outside the workspace %s, or hidden", path, call.Root)
+		return "", need, tool.Answerf(tool.PermissionDenied, tool.CodeOutsideWorkspace, "source_dir %q is outside the workspace %s, or hidden", path, call.Root)
 	}
 	root, err := openWithin(call.Root, dir)
 	if err != nil {
-		return "", need, tool.Answerf(tool.ResourceNotFound, "not_found", "source_dir %q is not a folder; list_dir shows those that exist", path)
+		return "", need, tool.Answerf(tool.ResourceNotFound, tool.CodeNotFound, "source_dir %q is not a folder; list_dir shows those that exist", path)
 	}
 	defer root.Close()
 	names := ownFiles(root)
@@ -190,7 +190,7 @@ func copyTree(ctx context.Context, from, to *os.Root, skip func(path string) boo
 			return err
 		}
 		if files, room = files+1, room-info.Size(); files > maxCopiedFiles || room < 0 {
-			return tool.Answerf(tool.ResourceExhausted, "project_too_large", "the project has more than %d files or %d GiB", maxCopiedFiles, maxCopiedBytes>>30)
+			return tool.Answerf(tool.ResourceExhausted, tool.CodeProjectTooLarge, "the project has more than %d files or %d GiB", maxCopiedFiles, maxCopiedBytes>>30)
 		}
 		switch {
 		case info.IsDir():

@@ -47,7 +47,7 @@ func (b *Builder) readRecord(id string, call *tool.Call) (*record, error) {
 			return r, nil
 		}
 	}
-	return nil, tool.Answerf(tool.ResourceNotFound, "build_not_found", "no build has the id %q; use the build_id of an earlier result", text.Clip(id, 100))
+	return nil, tool.Answerf(tool.ResourceNotFound, tool.CodeBuildNotFound, "no build has the id %q; use the build_id of an earlier result", text.Clip(id, 100))
 }
 
 func (b *Builder) saveRecord(r *record) error {

@@ -16,6 +16,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/egress"
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // servicePatience is how long a web service has to start and answer.
@@ -46,7 +47,7 @@ func (s *stage) checkService(ctx context.Context) error {
 	}
 	if problem := web.await(ctx); problem != "" {
 		output := web.stop()
-		return cmp.Or(ctx.Err(), flawf("service_failed", "The service (`%s`) %s.\n%s", line, problem, output))
+		return cmp.Or(ctx.Err(), flawf(tool.CodeServiceFailed, "The service (`%s`) %s.\n%s", line, problem, output))
 	}
 	defer web.stop()
 	s.log("The service answered GET /.", "")

@@ -13,6 +13,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 const (
@@ -179,7 +180,7 @@ func (s *stage) checkStart(ctx context.Context) error {
 		}
 		report := accidental.ReplaceAllString(end.stderr, "")
 		if unloadable.MatchString(report) || !end.timedOut && (end.code == 126 || end.code == 127 || crashed.MatchString(report) && report == last) {
-			return s.doubt(flawf("does_not_start", "%s does not start. Run from an empty folder, it exited with code %d.\n%s", s.artifact, end.code, strings.TrimSpace(end.stderr)))
+			return s.doubt(flawf(tool.CodeDoesNotStart, "%s does not start. Run from an empty folder, it exited with code %d.\n%s", s.artifact, end.code, strings.TrimSpace(end.stderr)))
 		}
 		if end.timedOut || end.code == 0 {
 			break

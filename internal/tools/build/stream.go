@@ -167,7 +167,7 @@ func (s *stream) finish(events []*Event, r *tool.Result) error {
 	switch {
 	case r.Fault != nil:
 		return r.Fault
-	case r.Error != nil && r.Error.Code == codeNoModel:
+	case r.Error != nil && r.Error.Code == tool.CodeModelNotConfigured:
 		return fmt.Errorf("%w: %s", ErrNoModel, r.Error.Message)
 	}
 	s.relay(events[s.sent:])

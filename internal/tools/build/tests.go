@@ -13,13 +13,14 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 func (j *job) test(ctx context.Context) error {
 	j.enter(testing, "Running the tests.")
 	var c counts
 	began := time.Now()
-	err := j.execute(ctx, "tests_failed", j.recipe.test, sandbox.Command{}, func(line string) bool {
+	err := j.execute(ctx, tool.CodeTestsFailed, j.recipe.test, sandbox.Command{}, func(line string) bool {
 		j.recipe.count(line, &c)
 		return true
 	})
@@ -32,9 +33,9 @@ func (j *job) test(ctx context.Context) error {
 	none := c.passed <= 0 && c.failed == 0
 	switch {
 	case none && j.need.Language != Bash && (err == nil || problem != nil && strings.Contains(problem.message, "no tests ran")):
-		return flawf("no_tests", "`%s` ran no tests, and a project without tests is not accepted. %s", j.recipe.test, j.recipe.advice)
+		return flawf(tool.CodeNoTests, "`%s` ran no tests, and a project without tests is not accepted. %s", j.recipe.test, j.recipe.advice)
 	case err == nil && c.failed > 0:
-		return flawf("tests_failed", "`%s` exited with 0, but reported %d failed tests.", j.recipe.test, c.failed)
+		return flawf(tool.CodeTestsFailed, "`%s` exited with 0, but reported %d failed tests.", j.recipe.test, c.failed)
 	case err == nil && !none:
 		j.passed("tests")
 	}
@@ -73,12 +74,12 @@ func (j *job) checkVanished() error {
 	j.warn("Tests that an earlier check ran have vanished: " + list(gone) + ".")
 	switch {
 	case failing != nil && !vouched:
-		return flawf("tests_failed", "These tests failed, and have now vanished or are skipped: %s. Bring them back under their names. Mend the code, or the test if that was wrong.", list(failing))
+		return flawf(tool.CodeTestsFailed, "These tests failed, and have now vanished or are skipped: %s. Bring them back under their names. Mend the code, or the test if that was wrong.", list(failing))
 	case j.toldVanished == list(gone) || j.turnsLeft() == 0:
 		return nil
 	}
 	j.toldVanished = list(gone)
-	return flawf("tests_failed", "Tests that an earlier check ran have vanished or are skipped: %s. Bring them back, or reply why they no longer apply. The caller is told of them.", list(gone))
+	return flawf(tool.CodeTestsFailed, "Tests that an earlier check ran have vanished or are skipped: %s. Bring them back, or reply why they no longer apply. The caller is told of them.", list(gone))
 }
 
 // checkVacuous runs the tests on a copy of the project from which the code has been taken out.
@@ -103,7 +104,7 @@ func (j *job) checkVacuous(ctx context.Context) error {
 		return false
 	})
 	if ok && c.failed == 0 && c.passed >= int(j.result.GetTestsPassed()) {
-		return j.doubt(flawf("vacuous_tests", "The tests also pass with the code taken out, so they show nothing. Write tests that call the code and check its answers."))
+		return j.doubt(flawf(tool.CodeVacuousTests, "The tests also pass with the code taken out, so they show nothing. Write tests that call the code and check its answers."))
 	}
 	j.passed("tests_need_code")
 	return ctx.Err()

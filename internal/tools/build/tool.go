@@ -22,8 +22,6 @@ const ToolName = "build_software"
 // ErrNoModel is the refusal of a build that needs a model where none is configured.
 var ErrNoModel = errors.New("the build cannot start")
 
-const codeNoModel = "model_not_configured"
-
 // modelTools are what the model works with.
 var modelTools = []string{"exec_command", "write_stdin", "read_file", "write_file", "list_dir", "apply_patch", "remote_trigger"}
 
@@ -108,14 +106,14 @@ func (b *Builder) plan(call *tool.Call) (*plan, error) {
 	}
 	if p.SourceDir == "" {
 		if p.model, err = llm.New(b.o.Model); err != nil {
-			return nil, &tool.Error{Category: tool.ExecutionError, Code: codeNoModel, Message: fmt.Sprintf("%v. Only source_dir works without one.", err)}
+			return nil, &tool.Error{Category: tool.ExecutionError, Code: tool.CodeModelNotConfigured, Message: fmt.Sprintf("%v. Only source_dir works without one.", err)}
 		}
 		scope := call.Session.Narrow(modelTools)
 		scope.ToolHost = ""
 		if p.tools = b.o.Tools(&scope); !slices.ContainsFunc(p.tools, func(s *tool.Spec) bool {
 			return s.Name == "write_file" || s.Name == "apply_patch" || s.Name == "exec_command"
 		}) {
-			return nil, tool.Answerf(tool.PolicyViolation, "tools_out_of_scope", "a build works with the session's own tools, and none of write_file, apply_patch and exec_command is in its scope")
+			return nil, tool.Answerf(tool.PolicyViolation, tool.CodeToolsOutOfScope, "a build works with the session's own tools, and none of write_file, apply_patch and exec_command is in its scope")
 		}
 	}
 	switch {
@@ -144,7 +142,7 @@ func (b *Builder) checkRepair(p *plan) error {
 	was := p.record.Requirement
 	switch {
 	case was.Language == "" || !isFolder(b.folder(p.record.ID)):
-		return tool.Answerf(tool.ResourceNotFound, "build_not_found", "the build %s has no files: it ended before it made any, or they were removed. Start a new build", p.record.ID)
+		return tool.Answerf(tool.ResourceNotFound, tool.CodeBuildNotFound, "the build %s has no files: it ended before it made any, or they were removed. Start a new build", p.record.ID)
 	case cmp.Or(p.Type, was.Type) != was.Type || cmp.Or(p.Language, was.Language) != was.Language:
 		return tool.Invalid("the build %s is a %s in %s, and a repair cannot change that", p.record.ID, was.Type, was.Language)
 	case len(withExamples(p.record.Examples, p.Examples)) > maxExamples:
@@ -186,7 +184,7 @@ func (b *Builder) settle(r *requirement) error {
 		taken := source.Prefix != "" && strings.HasPrefix(r.Name, source.Prefix) ||
 			slices.ContainsFunc(source.Tools, func(t tool.Tool) bool { return strings.EqualFold(t.Spec().Name, r.Name) })
 		if taken && source.Kind != tool.WASM && b.o.AutoRegister {
-			return tool.Answerf(tool.InvalidParameters, "name_taken", "the tool name %q is taken by the source %s; give another name", r.Name, source.Name())
+			return tool.Answerf(tool.InvalidParameters, tool.CodeNameTaken, "the tool name %q is taken by the source %s; give another name", r.Name, source.Name())
 		}
 	}
 	return nil

@@ -55,11 +55,11 @@ func checkPair(t Type, l Language) error {
 		return nil
 	}
 	if !possible(t, l) {
-		return tool.Answerf(tool.InvalidParameters, "impossible_build", "a %s cannot be written in %s; use one of %v", t, l,
+		return tool.Answerf(tool.InvalidParameters, tool.CodeImpossibleBuild, "a %s cannot be written in %s; use one of %v", t, l,
 			slices.DeleteFunc(slices.Clone(languages), func(l Language) bool { return !possible(t, l) }))
 	}
 	if lack := missing(t, l); lack != "" {
-		return tool.Answerf(tool.ExecutionError, "toolchain_missing", "the toolchain for %s is missing: %s", l, lack)
+		return tool.Answerf(tool.ExecutionError, tool.CodeToolchainMissing, "the toolchain for %s is missing: %s", l, lack)
 	}
 	return nil
 }

@@ -19,7 +19,7 @@ import (
 func (j *job) checkModule(ctx context.Context) error {
 	j.module = readFile(j.root, j.artifact, wasm.MaxModuleBytes)
 	if j.module == nil {
-		return flawf("invalid_wasm", "%s is larger than %d MiB.", j.artifact, wasm.MaxModuleBytes>>20)
+		return flawf(tool.CodeInvalidWASM, "%s is larger than %d MiB.", j.artifact, wasm.MaxModuleBytes>>20)
 	}
 	declared := readFile(j.root, wasm.CapabilitiesName, maxSourceBytes)
 	if declared == nil {
@@ -27,7 +27,7 @@ func (j *job) checkModule(ctx context.Context) error {
 	}
 	capabilities, _, err := wasm.ParseCapabilities(wasm.CapabilitiesName, declared)
 	if err != nil {
-		return flawf("invalid_wasm", "%v", err)
+		return flawf(tool.CodeInvalidWASM, "%v", err)
 	}
 	j.capabilities, j.need.Capabilities = capabilities.String(), nil
 	if j.capabilities != noCapabilities {
@@ -38,7 +38,7 @@ func (j *job) checkModule(ctx context.Context) error {
 	}
 	loaded, err := j.o.WASM.Load(ctx, j.need.Name, j.module, declared)
 	if err != nil {
-		return cmp.Or(ctx.Err(), flawf("invalid_wasm", "The tool does not load: %v", err))
+		return cmp.Or(ctx.Err(), flawf(tool.CodeInvalidWASM, "The tool does not load: %v", err))
 	}
 	for _, warning := range loaded.Warnings {
 		j.warn(warning)
@@ -64,9 +64,9 @@ func (b *Builder) tries(r *record) bool {
 func checkPlaceholders(loaded *wasm.Tool) error {
 	switch {
 	case strings.Contains(loaded.Description, guest.PlaceholderDescription):
-		return flawf("untouched_scaffold", "The tool's description is still the scaffold's placeholder. Say what the tool does: a model chooses it by that.")
+		return flawf(tool.CodeUntouchedScaffold, "The tool's description is still the scaffold's placeholder. Say what the tool does: a model chooses it by that.")
 	case sameJSON(string(loaded.Schema), guest.PlaceholderSchema):
-		return flawf("untouched_scaffold", `The tool's schema is still the scaffold's placeholder. Name and describe its parameters, and add an "examples" list.`)
+		return flawf(tool.CodeUntouchedScaffold, `The tool's schema is still the scaffold's placeholder. Name and describe its parameters, and add an "examples" list.`)
 	}
 	return nil
 }
@@ -75,7 +75,7 @@ func (b *Builder) checkSecrets(c wasm.Capabilities) error {
 	configured := slices.Collect(maps.Keys(b.o.Secrets()))
 	for _, wanted := range c.Secrets.Allowed {
 		if !slices.ContainsFunc(configured, func(name string) bool { return tool.Match(wanted, name) }) {
-			return flawf("invalid_wasm", "%s names the secret %q, which is not configured. %s", wasm.CapabilitiesName, wanted, b.describeSecrets())
+			return flawf(tool.CodeInvalidWASM, "%s names the secret %q, which is not configured. %s", wasm.CapabilitiesName, wanted, b.describeSecrets())
 		}
 	}
 	return nil
@@ -116,12 +116,12 @@ func try(ctx context.Context, loaded *wasm.Tool, r *record, call *tool.Call, log
 	case err == nil:
 		log(fmt.Sprintf("The tool answered %s.", params), cmp.Or(trial.Text, string(trial.JSON)))
 		v.checks = append(v.checks, "trial_call")
-	case failure.Code == "invalid_arguments":
-		v.flaw = flawf("invalid_wasm", `No arguments could be made up for a trial call; give the schema an "examples" list with one whole set. %s was refused: %v`, params, err)
-	case failure.Code != "tool_error" || strings.Contains(failure.Message, "not implemented"):
-		v.flaw = flawf("invalid_wasm", "The tool failed on a trial call with %s: %v", params, err)
+	case failure.Code == tool.CodeInvalidArguments:
+		v.flaw = flawf(tool.CodeInvalidWASM, `No arguments could be made up for a trial call; give the schema an "examples" list with one whole set. %s was refused: %v`, params, err)
+	case failure.Code != tool.CodeToolError || strings.Contains(failure.Message, "not implemented"):
+		v.flaw = flawf(tool.CodeInvalidWASM, "The tool failed on a trial call with %s: %v", params, err)
 	case r.Scaffolded:
-		v.flaw = flawf("invalid_wasm", `The tool answered a trial call with an error. Mend it, or give the schema an "examples" list with arguments that work. %s gave: %v`, params, err)
+		v.flaw = flawf(tool.CodeInvalidWASM, `The tool answered a trial call with an error. Mend it, or give the schema an "examples" list with arguments that work. %s gave: %v`, params, err)
 	default:
 		v.warnings = append(v.warnings, fmt.Sprintf("A trial call with %s was answered with an error: %v", params, err))
 	}

@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm/guest"
 )
@@ -35,7 +36,7 @@ func (j *job) check(ctx context.Context) error {
 	r.TestsPassed, r.TestsFailed, r.ExamplesPassed, r.Checks, r.ValidationWarnings, j.doubted = 0, 0, 0, nil, nil, nil
 	j.enter(building, "Building.")
 	if j.untouched() {
-		return flawf("untouched_scaffold", "%s is still the scaffold: it holds %q. Write the implementation in its place.", j.recipe.entry, j.recipe.stub)
+		return flawf(tool.CodeUntouchedScaffold, "%s is still the scaffold: it holds %q. Write the implementation in its place.", j.recipe.entry, j.recipe.stub)
 	}
 	if err := j.fetch(ctx); err != nil {
 		return err
@@ -71,7 +72,7 @@ func (j *job) validate(ctx context.Context) error {
 	var err error
 	switch {
 	case j.artifact == "" || j.artifact != "." && !isFile(j.root, j.artifact):
-		err = flawf("no_artifact", "The build made no %s. It should come from %s.", j.need.Type, j.recipe.entry)
+		err = flawf(tool.CodeNoArtifact, "The build made no %s. It should come from %s.", j.need.Type, j.recipe.entry)
 	case j.need.Type == WASMTool:
 		err = j.checkModule(ctx)
 	case j.need.Type != Library:
@@ -134,9 +135,9 @@ func (j *job) untouched() bool {
 // compile builds the project. Cargo also says what it made, so no stale file is taken for the artifact.
 func (j *job) compile(ctx context.Context) error {
 	if j.artifact = ""; j.need.Language != Rust {
-		return j.execute(ctx, "compile_failed", j.recipe.build, sandbox.Command{}, nil)
+		return j.execute(ctx, tool.CodeCompileFailed, j.recipe.build, sandbox.Command{}, nil)
 	}
-	return j.execute(ctx, "compile_failed", j.recipe.build+cargoMessages, sandbox.Command{Env: []string{"CARGO_TARGET_DIR=" + j.dir + "/target"}}, func(line string) bool {
+	return j.execute(ctx, tool.CodeCompileFailed, j.recipe.build+cargoMessages, sandbox.Command{Env: []string{"CARGO_TARGET_DIR=" + j.dir + "/target"}}, func(line string) bool {
 		var message struct {
 			Reason, Executable string
 			Filenames          []string

@@ -78,7 +78,7 @@ func (t tree) resolve(path string, need sandbox.Access) (string, error) {
 }
 
 func (t tree) outside(path string) error {
-	return tool.Answerf(tool.PermissionDenied, "outside_workspace", "%q is outside the workspace %s; use a path inside it, or one that starts with $TMPDIR/", path, t.root)
+	return tool.Answerf(tool.PermissionDenied, tool.CodeOutsideWorkspace, "%q is outside the workspace %s; use a path inside it, or one that starts with $TMPDIR/", path, t.root)
 }
 
 func (t tree) check(path, resolved string, need sandbox.Access) error {
@@ -88,10 +88,10 @@ func (t tree) check(path, resolved string, need sandbox.Access) error {
 	case access == sandbox.Outside:
 		return t.outside(path)
 	case access == sandbox.Hidden:
-		return tool.Answerf(tool.PermissionDenied, "hidden_path",
+		return tool.Answerf(tool.PermissionDenied, tool.CodeHiddenPath,
 			"%q is hidden from tools by the sandbox, since it may hold credentials or the sidecar's state. Ask the user for what you need from it", path)
 	default:
-		return tool.Answerf(tool.PermissionDenied, "read_only_path",
+		return tool.Answerf(tool.PermissionDenied, tool.CodeReadOnlyPath,
 			"%q is read-only for tools, since it decides what runs outside the sandbox. Ask the user to change it, or use exec_command with require_escalated", path)
 	}
 }
@@ -206,15 +206,15 @@ func explain(path string, err error) error {
 	errno, isErrno := errors.AsType[syscall.Errno](err)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return tool.Answerf(tool.ResourceNotFound, "not_found", "%q does not exist; list_dir shows what does", path)
+		return tool.Answerf(tool.ResourceNotFound, tool.CodeNotFound, "%q does not exist; list_dir shows what does", path)
 	case errno == syscall.ENOTDIR:
-		return tool.Answerf(tool.ResourceNotFound, "not_found", "%q does not exist: a part of that path is not a folder", path)
+		return tool.Answerf(tool.ResourceNotFound, tool.CodeNotFound, "%q does not exist: a part of that path is not a folder", path)
 	case errors.Is(err, fs.ErrPermission), errno == syscall.EROFS:
-		return tool.Answerf(tool.PermissionDenied, "permission_denied", "%q may not be used: %v", path, errno)
+		return tool.Answerf(tool.PermissionDenied, tool.CodePermissionDenied, "%q may not be used: %v", path, errno)
 	case errno == syscall.ENOSPC, errno == syscall.EDQUOT:
-		return tool.Answerf(tool.ResourceExhausted, "disk_full", "%q cannot be written: %v", path, errno)
+		return tool.Answerf(tool.ResourceExhausted, tool.CodeDiskFull, "%q cannot be written: %v", path, errno)
 	case isErrno:
 		err = errno
 	}
-	return tool.Answerf(tool.ExecutionError, "file_error", "%q cannot be used: %v", path, err)
+	return tool.Answerf(tool.ExecutionError, tool.CodeFileError, "%q cannot be used: %v", path, err)
 }

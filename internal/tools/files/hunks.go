@@ -205,11 +205,11 @@ func (d *document) apply(ctx context.Context, path string, hunks []*hunk, redact
 		places := p.candidates(h, from, drift)
 		switch {
 		case ctx.Err() != nil:
-			return tool.Answerf(tool.Timeout, "patch_unfinished", "the call ended while hunk %d of %s was looked for. Nothing was changed.", i+1, path)
+			return tool.Answerf(tool.Timeout, tool.CodePatchUnfinished, "the call ended while hunk %d of %s was looked for. Nothing was changed.", i+1, path)
 		case len(places) == 0:
-			return tool.Answerf(tool.InvalidParameters, "patch_mismatch", "hunk %d of %s does not match, so nothing was changed. %s", i+1, path, p.nearest(h, from))
+			return tool.Answerf(tool.InvalidParameters, tool.CodePatchMismatch, "hunk %d of %s does not match, so nothing was changed. %s", i+1, path, p.nearest(h, from))
 		case len(places) > 1 && p.canPlace(hunks[i+1:], places[1]+len(h.old())):
-			return tool.Answerf(tool.InvalidParameters, "patch_ambiguous", "hunk %d of %s matches at line %d and at line %d, so nothing was changed. "+
+			return tool.Answerf(tool.InvalidParameters, tool.CodePatchAmbiguous, "hunk %d of %s matches at line %d and at line %d, so nothing was changed. "+
 				`Add unchanged lines around it, or put a line from above it after "@@".`, i+1, path, places[0]+1, places[1]+1)
 		}
 		if h.start > 0 && len(h.old()) > 0 {

@@ -57,7 +57,7 @@ func (p *parser) fail(format string, args ...any) error {
 	if p.at < len(p.lines) {
 		where = fmt.Sprintf("Line %d of the patch (%q) cannot be read", p.at+1, text.Clip(p.lines[p.at], 200))
 	}
-	return tool.Answerf(tool.InvalidParameters, "invalid_patch", "%s: %s. Nothing was changed.", where, fmt.Sprintf(format, args...))
+	return tool.Answerf(tool.InvalidParameters, tool.CodeInvalidPatch, "%s: %s. Nothing was changed.", where, fmt.Sprintf(format, args...))
 }
 
 func (p *parser) peek(ahead int) string {
@@ -90,7 +90,7 @@ func parsePatch(input string) ([]*edit, error) {
 	var err error
 	switch {
 	case p.at == len(p.lines):
-		err = tool.Answerf(tool.InvalidParameters, "invalid_patch", `input is no patch. Start it with "*** Begin Patch" and "*** Update File: PATH", or send a unified diff with "---", "+++" and "@@" lines.`)
+		err = tool.Answerf(tool.InvalidParameters, tool.CodeInvalidPatch, `input is no patch. Start it with "*** Begin Patch" and "*** Update File: PATH", or send a unified diff with "---", "+++" and "@@" lines.`)
 	case p.atDiffHeader():
 		err = p.unified()
 	default:

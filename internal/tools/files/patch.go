@@ -174,14 +174,14 @@ func (d *draft) edit(ctx context.Context, e *edit) (string, error) {
 	case err != nil:
 		return "", err
 	case !c.exists:
-		return "", tool.Answerf(tool.ResourceNotFound, "not_found", "%q does not exist, so nothing was changed; list_dir shows what does", e.from)
+		return "", tool.Answerf(tool.ResourceNotFound, tool.CodeNotFound, "%q does not exist, so nothing was changed; list_dir shows what does", e.from)
 	case e.to != "" || len(e.hunks) > 0:
 		if same, err = d.rewrite(ctx, c, e); err != nil {
 			return "", err
 		}
 	}
 	if e.to == "" && len(e.hunks) > 0 && len(c.content) > len("\uFEFF") {
-		return "", tool.Answerf(tool.InvalidParameters, "patch_mismatch", "%q has more lines than the patch deletes, so nothing was changed", e.from)
+		return "", tool.Answerf(tool.InvalidParameters, tool.CodePatchMismatch, "%q has more lines than the patch deletes, so nothing was changed", e.from)
 	}
 	if e.to != "" && sandbox.Resolve(d.absolute(e.to)) == c.resolved {
 		if same {
@@ -206,7 +206,7 @@ func (d *draft) edit(ctx context.Context, e *edit) (string, error) {
 func (d *draft) vacant(path string) (*change, error) {
 	c, err := d.file(path, false)
 	if err == nil && c.exists {
-		err = tool.Answerf(tool.InvalidParameters, "already_exists", "%q already exists, so nothing was changed. Update it, delete it earlier in the patch, or use write_file", path)
+		err = tool.Answerf(tool.InvalidParameters, tool.CodeAlreadyExists, "%q already exists, so nothing was changed. Update it, delete it earlier in the patch, or use write_file", path)
 	}
 	return c, err
 }

@@ -98,7 +98,7 @@ func (t tree) state() string {
 // asPreviewed refuses a call whose files have changed since the gate matched them with its grant.
 func (t tree) asPreviewed(call *tool.Call) error {
 	if call.Previewed != "" && call.Previewed != t.state() {
-		return tool.Answerf(tool.ExecutionError, "file_changed", "a file has changed since the call was approved, so nothing was done; send the call again")
+		return tool.Answerf(tool.ExecutionError, tool.CodeFileChanged, "a file has changed since the call was approved, so nothing was done; send the call again")
 	}
 	return nil
 }

@@ -17,7 +17,7 @@ func ReadAll(box *sandbox.Sandbox, root, path string, limit int64, granted func(
 		return "", err
 	}
 	if relative, err := filepath.Rel(root, resolved); err != nil || !granted(relative) {
-		return "", tool.Answerf(tool.PermissionDenied, "not_granted", "%q is not among the paths that were granted", path)
+		return "", tool.Answerf(tool.PermissionDenied, tool.CodeNotGranted, "%q is not among the paths that were granted", path)
 	}
 	f, info, err := t.openFile(path, resolved)
 	if err != nil {

@@ -28,12 +28,12 @@ func (d *document) replace(ctx context.Context, path string, r replacement, reda
 		for l := range strings.Lines(old) {
 			h.lines = append(h.lines, hunkLine{op: '-', text: strings.TrimSuffix(l, "\n")})
 		}
-		return tool.Answerf(tool.InvalidParameters, "patch_mismatch", "old_string is not in %s, so nothing was changed. It must match exactly, spaces included. %s",
+		return tool.Answerf(tool.InvalidParameters, tool.CodePatchMismatch, "old_string is not in %s, so nothing was changed. It must match exactly, spaces included. %s",
 			path, placer{ctx, d.lines, redact}.mostAlike(h))
 	}
 	if next := strings.Index(flat[first+1:], old); next >= 0 && !r.all {
 		lineOf := func(at int) int { return strings.Count(flat[:at], "\n") + 1 }
-		return tool.Answerf(tool.InvalidParameters, "patch_ambiguous", "old_string stands in %s at line %d and at line %d, so nothing was changed. "+
+		return tool.Answerf(tool.InvalidParameters, tool.CodePatchAmbiguous, "old_string stands in %s at line %d and at line %d, so nothing was changed. "+
 			"Add text around it, or set replace_all.", path, lineOf(first), lineOf(first+1+next))
 	}
 	if len(saved)+strings.Count(flat, old)*(len(replaced)-len(old)) > maxPatchedBytes {

@@ -34,7 +34,7 @@ func (f *function) Spec() tool.Spec {
 // Inspect refuses before the gate, so that nobody is asked to approve a call that nothing can run.
 func (f *function) Inspect(*tool.Call) (tool.Traits, error) {
 	if f.live() == nil {
-		e := tool.Errorf(tool.Unavailable, codeGone, "%s did not run: %s", f.declared.GetName(), notConnected)
+		e := tool.Errorf(tool.Unavailable, tool.CodeToolHostGone, "%s did not run: %s", f.declared.GetName(), notConnected)
 		e.Retryable = true
 		return tool.Traits{}, e
 	}
@@ -56,13 +56,10 @@ func (f *function) live() *stream {
 	return now.stream
 }
 
-const (
-	codeGone     = "tool_host_gone"
-	notConnected = "the program that offers it is not connected."
-)
+const notConnected = "the program that offers it is not connected."
 
 func unavailable(delivery tool.Delivery, message string) error {
-	e := tool.Errorf(tool.Unavailable, codeGone, "%s", message)
+	e := tool.Errorf(tool.Unavailable, tool.CodeToolHostGone, "%s", message)
 	e.Delivery = delivery
 	return e
 }
@@ -131,7 +128,7 @@ func outcome(r *pb.HostedResult) (tool.Output, error) {
 		return output, tool.Errorf(category, tool.CodeOutcomeUnknown, "%s", cmp.Or(e.GetMessage(), "it cannot tell whether it acted."))
 	}
 	return output, &tool.Error{
-		Category: category, Code: cmp.Or(e.GetCode(), "tool_error"), Message: cmp.Or(e.GetMessage(), "it gave no reason."),
+		Category: category, Code: cmp.Or(e.GetCode(), tool.CodeToolError), Message: cmp.Or(e.GetMessage(), "it gave no reason."),
 		Retryable: e.GetRetryable(), Recoverable: true, Delivery: tool.Answered, RetryAfter: max(e.GetRetryAfter().AsDuration(), 0),
 	}
 }

@@ -41,7 +41,7 @@ func (t *remoteTool) Spec() tool.Spec { return t.spec }
 func (t *remoteTool) Inspect(call *tool.Call) (tool.Traits, error) {
 	if users := t.upstream.users; users != nil {
 		if why := users.lacking(call.Session.Credentials); why != "" {
-			return tool.Traits{}, tool.Answerf(tool.Authentication, "auth_failed", "%s", why)
+			return tool.Traits{}, tool.Answerf(tool.Authentication, tool.CodeAuthFailed, "%s", why)
 		}
 	}
 	return tool.Traits{}, nil
@@ -84,30 +84,30 @@ func (t *remoteTool) failure(ctx context.Context, err error) error {
 	away, wasTurnedAway := errors.AsType[turnedAwayError](err)
 	switch {
 	case errors.Is(err, errNeedsInput):
-		e = tool.Answerf(tool.ExecutionError, "input_required", "%v", err)
+		e = tool.Answerf(tool.ExecutionError, tool.CodeInputRequired, "%v", err)
 	case errors.Is(err, errEndless):
-		e = tool.Errorf(tool.ExecutionError, "input_required", "its server %s did not finish: %v", t.spec.Upstream, err)
+		e = tool.Errorf(tool.ExecutionError, tool.CodeInputRequired, "its server %s did not finish: %v", t.spec.Upstream, err)
 	case errors.As(err, new(loginError)):
-		e = tool.Answerf(tool.Authentication, "login_required", "its server %s did not run it: %v", t.spec.Upstream, err)
+		e = tool.Answerf(tool.Authentication, tool.CodeLoginRequired, "its server %s did not run it: %v", t.spec.Upstream, err)
 	case wasTurnedAway && away.status == http.StatusTooManyRequests:
-		e = tool.Answerf(tool.RateLimit, "rate_limited", "its server %s is busy: %v", t.spec.Upstream, err)
+		e = tool.Answerf(tool.RateLimit, tool.CodeRateLimited, "its server %s is busy: %v", t.spec.Upstream, err)
 		e.Retryable, e.RetryAfter = true, away.retryAfter
 	case wasTurnedAway:
-		e = tool.Answerf(tool.Authentication, "auth_failed", "its server %s does not accept the %s credentials: %v", t.spec.Upstream, whose, err)
+		e = tool.Answerf(tool.Authentication, tool.CodeAuthFailed, "its server %s does not accept the %s credentials: %v", t.spec.Upstream, whose, err)
 	case errors.As(err, new(unsentError)):
-		e = tool.Errorf(tool.Unavailable, "server_down", "its server %s is down: %v", t.spec.Upstream, err)
+		e = tool.Errorf(tool.Unavailable, tool.CodeServerDown, "its server %s is down: %v", t.spec.Upstream, err)
 		e.Delivery = tool.Unsent
 	case answered && answer.Code == jsonrpc.CodeInvalidParams:
 		e = tool.Invalid("%s", answer.Message)
 	case answered:
-		e = tool.Answerf(tool.ExecutionError, "server_error", "%s (JSON-RPC error %d)", answer.Message, answer.Code)
+		e = tool.Answerf(tool.ExecutionError, tool.CodeServerError, "%s (JSON-RPC error %d)", answer.Message, answer.Code)
 	case errors.Is(err, errMalformed):
-		e = tool.Errorf(tool.ExecutionError, "malformed_result", "the server %s replied, but %v", t.spec.Upstream, err)
+		e = tool.Errorf(tool.ExecutionError, tool.CodeMalformedResult, "the server %s replied, but %v", t.spec.Upstream, err)
 		e.Delivery = tool.Lost
 	case ctx.Err() != nil:
 		return ctx.Err()
 	default:
-		e = tool.Errorf(tool.Network, "connection_lost", "the connection to its server %s was lost: %v", t.spec.Upstream, err)
+		e = tool.Errorf(tool.Network, tool.CodeConnectionLost, "the connection to its server %s was lost: %v", t.spec.Upstream, err)
 		e.Delivery, e.Final = tool.Lost, errors.Is(err, errTooLarge)
 	}
 	return e
@@ -157,7 +157,7 @@ func (r *callResult) output() (out tool.Output, _ error) {
 		e.Message = cmp.Or(e.Message, out.Text, "it gave no reason")
 		return tool.Output{}, e
 	}
-	return tool.Output{Content: out.Content}, tool.Answerf(tool.ExecutionError, "tool_error", "%s", cmp.Or(out.Text, string(out.JSON), "it gave no reason"))
+	return tool.Output{Content: out.Content}, tool.Answerf(tool.ExecutionError, tool.CodeToolError, "%s", cmp.Or(out.Text, string(out.JSON), "it gave no reason"))
 }
 
 // part gives content that is not plain text, and what stands for it in the text.
@@ -199,7 +199,7 @@ func markedFailure(structured jsontext.Value) *tool.Error {
 		if category != 0 && strings.EqualFold(strings.ReplaceAll(name, "_", ""), strings.ReplaceAll(m.Category, "_", "")) {
 			return &tool.Error{
 				Delivery: tool.Answered,
-				Category: tool.Category(category), Code: "tool_error", Message: m.Message, Retryable: m.Retryable,
+				Category: tool.Category(category), Code: tool.CodeToolError, Message: m.Message, Retryable: m.Retryable,
 				Recoverable: m.Recoverable == nil || *m.Recoverable,
 				RetryAfter:  time.Duration(min(max(m.RetryAfterMS, 0), 1e9) * float64(time.Millisecond)),
 			}

@@ -50,7 +50,7 @@ func readOutput(j *journal.Journal, settings *atomic.Pointer[tool.Settings]) too
 	return tool.Func(spec, func(ctx context.Context, call *tool.Call, a args) (tool.Output, error) {
 		output, err := Load(ctx, j, call.Session.ID, a.ExecutionID)
 		if errors.Is(err, sqldb.ErrNotFound) {
-			return tool.Output{}, tool.Answerf(tool.ResourceNotFound, "output_not_found",
+			return tool.Output{}, tool.Answerf(tool.ResourceNotFound, tool.CodeOutputNotFound,
 				"this session has no output %q: the id is wrong, or the output is too old to be kept", a.ExecutionID)
 		} else if err != nil {
 			return tool.Output{}, err

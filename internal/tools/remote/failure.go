@@ -59,33 +59,33 @@ func (x *exchange) judge(call *tool.Call, r *report) *tool.Error {
 			e.Category = tool.Unavailable // The call says that this status passes with time.
 		}
 		if call.Attempt == call.MaxAttempts {
-			e.Code = "retry_exhausted"
+			e.Code = tool.CodeRetryExhausted
 		}
 	}
 	return e
 }
 
 func statusFailure(status int) *tool.Error {
-	e := &tool.Error{Category: tool.ExecutionError, Code: "unexpected_status", Recoverable: true, Delivery: tool.Answered}
+	e := &tool.Error{Category: tool.ExecutionError, Code: tool.CodeUnexpectedStatus, Recoverable: true, Delivery: tool.Answered}
 	switch {
 	case status == http.StatusUnauthorized:
-		e.Category, e.Code = tool.Authentication, "auth_failed"
+		e.Category, e.Code = tool.Authentication, tool.CodeAuthFailed
 	case status == http.StatusForbidden:
-		e.Category, e.Code = tool.PermissionDenied, "forbidden"
+		e.Category, e.Code = tool.PermissionDenied, tool.CodeForbidden
 	case status == http.StatusNotFound:
-		e.Category, e.Code = tool.ResourceNotFound, "not_found"
+		e.Category, e.Code = tool.ResourceNotFound, tool.CodeNotFound
 	case status == http.StatusRequestEntityTooLarge:
-		e.Category, e.Code = tool.ResourceExhausted, "body_too_large"
+		e.Category, e.Code = tool.ResourceExhausted, tool.CodeBodyTooLarge
 	case status == http.StatusTooManyRequests:
-		e.Category, e.Code = tool.RateLimit, "rate_limited"
+		e.Category, e.Code = tool.RateLimit, tool.CodeRateLimited
 	case status >= 500:
-		e.Category, e.Code = tool.Unavailable, "server_error"
+		e.Category, e.Code = tool.Unavailable, tool.CodeServerError
 	}
 	return e
 }
 
 func cancelledUnsent() *tool.Error {
-	e := tool.Errorf(tool.Cancelled, "cancelled", "it was cancelled before its request was sent.")
+	e := tool.Errorf(tool.Cancelled, tool.CodeCancelled, "it was cancelled before its request was sent.")
 	e.Delivery = tool.Unsent
 	return e
 }
@@ -96,7 +96,7 @@ func (x *exchange) transportFailure(ctx context.Context, call *tool.Call) *tool.
 	if x.left {
 		host = "the host that " + host + " redirected to"
 	}
-	e := tool.Errorf(tool.Network, "connection_error", "the connection to %s failed: %v.", host, cause)
+	e := tool.Errorf(tool.Network, tool.CodeConnectionError, "the connection to %s failed: %v.", host, cause)
 	e.Delivery = tool.Unreached
 	if x.connected.Load() {
 		e.Delivery, e.Final = tool.Lost, !x.harmlessToRepeat(call)
@@ -109,23 +109,23 @@ func (x *exchange) transportFailure(ctx context.Context, call *tool.Call) *tool.
 		e = refusedByGuard(blocked)
 		e.Delivery = tool.Unsent
 	case isBlocked:
-		e = tool.Answerf(tool.PolicyViolation, "ssrf_blocked", "the server answered with a redirect, and %v.", blocked)
+		e = tool.Answerf(tool.PolicyViolation, tool.CodeSSRFBlocked, "the server answered with a redirect, and %v.", blocked)
 	case errors.Is(x.err, errRedirect):
-		e = tool.Answerf(tool.ExecutionError, "unexpected_status", "%v.", cause)
+		e = tool.Answerf(tool.ExecutionError, tool.CodeUnexpectedStatus, "%v.", cause)
 	case errors.Is(x.err, egress.ErrTooLarge):
-		e = tool.Answerf(tool.ResourceExhausted, "body_too_large",
+		e = tool.Answerf(tool.ResourceExhausted, tool.CodeBodyTooLarge,
 			"the server answered %d with a body over the limit of %d MiB. Ask it for less.", x.response.StatusCode, maxBodyBytes>>20)
 	case isDNS && ctx.Err() == nil:
-		e.Code, e.Message, e.Final = "dns_failure", fmt.Sprintf("the name %s does not resolve: %s.", dns.Name, dns.Err), dns.IsNotFound
+		e.Code, e.Message, e.Final = tool.CodeDNSFailure, fmt.Sprintf("the name %s does not resolve: %s.", dns.Name, dns.Err), dns.IsNotFound
 	case ctx.Err() != nil, isNet && timeout.Timeout():
-		e.Category, e.Code = tool.Timeout, "timeout"
+		e.Category, e.Code = tool.Timeout, tool.CodeTimeout
 		e.Message = fmt.Sprintf("%s gave no whole answer within %v.", host, x.elapsed.Round(100*time.Millisecond))
 		if x.Retry != nil && x.Retry.RetryOnTimeout != nil {
 			e.Retryable, e.Final = *x.Retry.RetryOnTimeout, !*x.Retry.RetryOnTimeout
 		}
 	case isTLS(x.err, x.connected.Load()):
 		// The host is up, and one call's CA bundle must not open the circuit for all.
-		e = tool.Answerf(tool.Network, "ssl_error", "TLS with %s failed: %v. For a private CA, give ca_bundle_path.", host, cause)
+		e = tool.Answerf(tool.Network, tool.CodeSSLError, "TLS with %s failed: %v. For a private CA, give ca_bundle_path.", host, cause)
 		e.Final = true
 	}
 	if x.accepted && !x.harmlessToRepeat(call) {

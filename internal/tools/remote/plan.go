@@ -91,7 +91,7 @@ func (p *plan) bind() string {
 }
 
 func invalidURL(format string, args ...any) *tool.Error {
-	return tool.Answerf(tool.InvalidParameters, "invalid_url", format, args...)
+	return tool.Answerf(tool.InvalidParameters, tool.CodeInvalidURL, format, args...)
 }
 
 // target reads a URL that the plan will contact, and judges it as far as can be done with no look-up.
@@ -121,7 +121,7 @@ func refusedByGuard(blocked *egress.BlockedError) *tool.Error {
 	if blocked.Liftable {
 		advice = "To ask the operator for it, send the call again with allow_internal: true."
 	}
-	return tool.Answerf(tool.PolicyViolation, "ssrf_blocked", "%v. %s", blocked, advice)
+	return tool.Answerf(tool.PolicyViolation, tool.CodeSSRFBlocked, "%v. %s", blocked, advice)
 }
 
 // addQuery leaves the URL's own query as it was written, since it may be signed.

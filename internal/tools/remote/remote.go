@@ -94,11 +94,11 @@ func (p *plan) leaves() string {
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
 
 func invalidConfig(format string, args ...any) *tool.Error {
-	return tool.Answerf(tool.InvalidParameters, "invalid_config", format, args...)
+	return tool.Answerf(tool.InvalidParameters, tool.CodeInvalidConfig, format, args...)
 }
 
 func authFailed(format string, args ...any) *tool.Error {
-	return tool.Answerf(tool.Authentication, "auth_failed", format, args...)
+	return tool.Answerf(tool.Authentication, tool.CodeAuthFailed, format, args...)
 }
 
 // Preview implements tool.Previewer. It shows the request with the defaults that the arguments leave out.

@@ -49,29 +49,29 @@ func (x *exchange) validate(r *report) *tool.Error {
 		given := strings.ToLower(x.response.Header.Get(name))
 		digest, err := hex.DecodeString(strings.TrimPrefix(given, algorithm+"="))
 		if given == "" {
-			problem("invalid_signature", "the header %s is missing", name)
+			problem(tool.CodeInvalidSignature, "the header %s is missing", name)
 		} else if err != nil || !hmac.Equal(digest, sign(algorithm, x.signatureKey, x.received)) {
-			problem("invalid_signature", "the header %s is not the body's %s signature", name, algorithm)
+			problem(tool.CodeInvalidSignature, "the header %s is not the body's %s signature", name, algorithm)
 		}
 	}
 	if len(v.ExpectedStatus) > 0 && !v.ExpectedStatus.has(r.StatusCode) {
-		problem("unexpected_status", "the status is %d, and expected_status is %v", r.StatusCode, v.ExpectedStatus)
+		problem(tool.CodeUnexpectedStatus, "the status is %d, and expected_status is %v", r.StatusCode, v.ExpectedStatus)
 	}
 	switch mediaType, _, _ := mime.ParseMediaType(x.response.Header.Get("Content-Type")); {
 	case x.schema == nil:
 	case !isJSON(mediaType):
-		problem("content_type_mismatch", "the Content-Type is %q, and the schema needs JSON", r.Headers["Content-Type"])
+		problem(tool.CodeContentTypeMismatch, "the Content-Type is %q, and the schema needs JSON", r.Headers["Content-Type"])
 	case !r.parsed:
-		problem("invalid_json", "the body is not valid JSON")
+		problem(tool.CodeInvalidJSON, "the body is not valid JSON")
 	default:
 		if err := x.schema.Validate([]byte(r.content)); err != nil {
-			problem("validation_failed", "the body does not fit the schema: %v", err)
+			problem(tool.CodeValidationFailed, "the body does not fit the schema: %v", err)
 		}
 	}
 	if took := x.elapsed.Seconds(); took < v.MinResponseTime {
-		problem("validation_failed", "the response time of %.3f s is under min_response_time, %v s", took, v.MinResponseTime)
+		problem(tool.CodeValidationFailed, "the response time of %.3f s is under min_response_time, %v s", took, v.MinResponseTime)
 	} else if v.MaxResponseTime != nil && took > *v.MaxResponseTime {
-		problem("validation_failed", "the response time of %.3f s is over max_response_time, %v s", took, *v.MaxResponseTime)
+		problem(tool.CodeValidationFailed, "the response time of %.3f s is over max_response_time, %v s", took, *v.MaxResponseTime)
 	}
 	if r.ValidationPassed = code == ""; r.ValidationPassed {
 		return nil

@@ -171,10 +171,10 @@ func workdir(path string, c sandbox.Command, tier sandbox.Tier) (string, error) 
 	dir = sandbox.Resolve(dir)
 	inside := slices.ContainsFunc(slices.Concat([]string{c.Root}, c.Extra.Read, c.Extra.Write), func(open string) bool { return sandbox.Within(open, dir) })
 	if !inside && !c.Outside && tier.Confines() {
-		return "", tool.Answerf(tool.PermissionDenied, "outside_workspace", "workdir %q is outside the workspace %s; use a folder inside it", path, c.Root)
+		return "", tool.Answerf(tool.PermissionDenied, tool.CodeOutsideWorkspace, "workdir %q is outside the workspace %s; use a folder inside it", path, c.Root)
 	}
 	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-		return "", tool.Answerf(tool.ResourceNotFound, "not_found", "workdir %q is not a folder; list_dir shows those that exist", path)
+		return "", tool.Answerf(tool.ResourceNotFound, tool.CodeNotFound, "workdir %q is not a folder; list_dir shows those that exist", path)
 	}
 	return dir, nil
 }
@@ -228,9 +228,9 @@ func (e execCommand) Run(ctx context.Context, call *tool.Call) (tool.Output, err
 	plan.Output, c.pipeline = c.output, plan.Pipeline
 	switch c.Process, err = e.sandbox.Start(ctx, plan); {
 	case errors.Is(err, sandbox.ErrTooMany):
-		return tool.Output{}, unsent(tool.Answerf(tool.ResourceExhausted, "too_many_commands", `%v. Wait for one with write_stdin, or stop one with chars "\u0003".`, err))
+		return tool.Output{}, unsent(tool.Answerf(tool.ResourceExhausted, tool.CodeTooManyCommands, `%v. Wait for one with write_stdin, or stop one with chars "\u0003".`, err))
 	case err != nil:
-		return tool.Output{}, unsent(tool.Answerf(tool.SandboxFailure, "start_failed", "the command could not be started: %v", err))
+		return tool.Output{}, unsent(tool.Answerf(tool.SandboxFailure, tool.CodeStartFailed, "the command could not be started: %v", err))
 	}
 	e.noteHidden(c.Process, a.reading, plan.Dir)
 	c.turn <- struct{}{}

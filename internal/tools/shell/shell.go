@@ -110,10 +110,10 @@ func (s *Shell) find(call *tool.Call, id int) (*command, error) {
 		}
 	}
 	if len(known) == 0 {
-		return nil, tool.Answerf(tool.ResourceNotFound, "unknown_session", "No command has that session_id, and none is running. Start one with exec_command.")
+		return nil, tool.Answerf(tool.ResourceNotFound, tool.CodeUnknownSession, "No command has that session_id, and none is running. Start one with exec_command.")
 	}
 	slices.Sort(known)
-	return nil, tool.Answerf(tool.ResourceNotFound, "unknown_session", "No command has that session_id. These exist: %v.", known)
+	return nil, tool.Answerf(tool.ResourceNotFound, tool.CodeUnknownSession, "No command has that session_id. These exist: %v.", known)
 }
 
 func closed(c <-chan struct{}) bool {

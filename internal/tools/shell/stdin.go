@@ -128,7 +128,7 @@ func (c *command) send(ctx context.Context, chars string) error {
 		ctx, cancel := context.WithTimeout(ctx, inputPatience)
 		defer cancel()
 		if n, err := c.Type(ctx, chars); err != nil {
-			return tool.Answerf(tool.ExecutionError, "input_not_taken", "the command took only %d of the %d bytes of input; it has ended, or is not reading", n, len(chars))
+			return tool.Answerf(tool.ExecutionError, tool.CodeInputNotTaken, "the command took only %d of the %d bytes of input; it has ended, or is not reading", n, len(chars))
 		}
 	}
 	return nil

@@ -75,7 +75,7 @@ func (t *Tool) execute(in *instance, params, about string) (tool.Output, error) 
 		case t.manager.slots <- struct{}{}:
 			defer func() { <-t.manager.slots }()
 		case <-in.ctx.Done():
-			e := tool.Errorf(tool.Unavailable, "wasm_busy", "it ended while waiting for one of the %d places for WASM calls (wasm.max_concurrent).", cap(t.manager.slots))
+			e := tool.Errorf(tool.Unavailable, tool.CodeWASMBusy, "it ended while waiting for one of the %d places for WASM calls (wasm.max_concurrent).", cap(t.manager.slots))
 			e.Delivery = tool.Unsent
 			return tool.Output{}, e
 		}
@@ -107,11 +107,11 @@ func (t *Tool) execute(in *instance, params, about string) (tool.Output, error) 
 	case err != nil:
 		return out, in.crash(err)
 	case failure != nil && in.ctx.Err() != nil:
-		return out, in.failed(tool.Timeout, "timeout", "its time ran out: "+*failure)
+		return out, in.failed(tool.Timeout, tool.CodeTimeout, "its time ran out: "+*failure)
 	case failure != nil && strings.TrimSpace(*failure) == "":
-		return out, in.failed(tool.ExecutionError, "tool_error", "it gave no reason.")
+		return out, in.failed(tool.ExecutionError, tool.CodeToolError, "it gave no reason.")
 	case failure != nil:
-		return out, in.failed(tool.ExecutionError, "tool_error", *failure)
+		return out, in.failed(tool.ExecutionError, tool.CodeToolError, *failure)
 	}
 	return out, nil
 }
@@ -122,11 +122,11 @@ func (in *instance) crash(err error) *tool.Error {
 	in.unanswered = in.unanswered || in.acted
 	switch {
 	case in.ctx.Err() != nil:
-		return in.failed(tool.Timeout, "timeout", err.Error())
+		return in.failed(tool.Timeout, tool.CodeTimeout, err.Error())
 	case errors.Is(err, errMemory):
-		return in.failed(tool.ResourceExhausted, "memory_limit", err.Error())
+		return in.failed(tool.ResourceExhausted, tool.CodeMemoryLimit, err.Error())
 	}
-	return in.failed(tool.ExecutionError, "wasm_trap", err.Error())
+	return in.failed(tool.ExecutionError, tool.CodeWASMTrap, err.Error())
 }
 
 func (in *instance) failed(category tool.Category, code, message string) *tool.Error {
