@@ -47,3 +47,15 @@ policy: {rules: [{when: 'paths.exists(p, p.startsWith("prod/"))', decision: deny
 	_, err := os.Stat(filepath.Join(u.workspace, "a"))
 	st.Equal(t, "the file was written again", err == nil, false)
 }
+
+func TestPolicyTestRemembersTheEffectOfAnEarlierCall(t *testing.T) {
+	u := newUser(t, st.ShortDir(t))
+	file := st.WriteFile(t, "t.yaml", `
+tests:
+  - {earlier: [&first {tool: refund, arguments: {order: 1, amount: 5}}], tool: refund, arguments: {order: 1, amount: 6}, expect: deny}
+  - {earlier: [*first, *first], tool: refund, arguments: {order: 2, amount: 6}, expect: allow}
+  - {earlier: [*first, {wait: 25h}], tool: refund, arguments: {order: 1, amount: 6}, expect: allow}
+`)
+	config := st.WriteFile(t, "c.yaml", "tools: {refund: {effect_key: string(args.order)}}")
+	u.expect(u.sidecar("policy", "test", "--config", config, file), 0, "3 passed")
+}

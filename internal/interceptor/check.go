@@ -65,7 +65,7 @@ func (c *Chain) Assume(ctx context.Context, request tool.Request, output tool.Ou
 		p.assumedApproved = len(p.reasons) > 0
 		return next(ctx, p)
 	}
-	stages := slices.Concat(c.around(), c.reading(), []stage{{"gate", approved}, {"admit", c.admit}})
+	stages := slices.Concat(c.around(), c.reading(), []stage{{"effects", c.effects}, {"gate", approved}, {"admit", c.admit}})
 	ran := func(_ context.Context, p *pass) *tool.Result {
 		p.Attempt, p.dispatches = 1, []tool.Dispatch{{Start: c.Now()}}
 		return &tool.Result{Status: tool.OK, Output: output}
