@@ -63,9 +63,9 @@ func (all Quotas) Validate() error {
 // Decimal is an exact number from 0 up.
 type Decimal struct{ exact *big.Rat }
 
-var decimalText = regexp.MustCompile(`^\d{1,40}(\.\d{1,40})?$`)
+var decimalText = regexp.MustCompile(`^\d{1,40}(\.\d{1,40})?([eE][+-]?\d{1,2})?$`)
 
-// UnmarshalText reads digits, with a point or without.
+// UnmarshalText reads digits, with or without a point and an exponent, which programs write into JSON.
 func (d *Decimal) UnmarshalText(text []byte) error {
 	if !decimalText.Match(text) {
 		return fmt.Errorf("want a number from 0 up, such as 500 or 99.95, not %q", text)
