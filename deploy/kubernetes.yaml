@@ -31,7 +31,7 @@ spec:
         fsGroup: 10001
       initContainers:
         - name: sidecar
-          image: toolsidecar:0.1.0
+          image: toolsidecar:0.2.0
           # This makes it a sidecar: it starts before the agent and stops after it.
           restartPolicy: Always
           args:
