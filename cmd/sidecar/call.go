@@ -64,6 +64,7 @@ func callCommand() *cobra.Command {
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&request.Session.Id, "session", "", "the session's `id`")
+	flags.StringVar(&request.Session.Principal, "principal", "", "the `name` of the end user for whom the call is made")
 	flags.BoolVar(&request.Session.Planning, "planning", false, "refuse the call if it may write")
 	flags.StringVar(&request.IdempotencyKey, "key", "", "an idempotency `key`: the same call with it runs once")
 	flags.DurationVar(&timeout, "timeout", 0, "the time allowed for each attempt")

@@ -59,3 +59,11 @@ tests:
 	config := st.WriteFile(t, "c.yaml", "tools: {refund: {effect_key: string(args.order)}}")
 	u.expect(u.sidecar("policy", "test", "--config", config, file), 0, "3 passed")
 }
+
+func TestCallCountsTowardsItsPrincipalsQuota(t *testing.T) {
+	u := newUser(t, st.ShortDir(t))
+	u.serve("--config", st.WriteFile(t, "c.yaml", "quotas: [{name: lists, per: session.principal, max: 1, window: 1h}]"))
+	u.expect(u.sidecar("call", "--principal", "ann", "list_dir"), 0)
+	u.expect(u.sidecar("call", "--principal", "ann", "list_dir"), 1, "lists")
+	u.expect(u.sidecar("call", "--principal", "bob", "list_dir"), 0)
+}
