@@ -1,4 +1,4 @@
-"""Follows docs/tutorial.md as a reader does: saves its files, types its commands, and compares the outputs."""
+"""Follows docs/tutorial.md as a reader does: saves its files, types its commands, compares the outputs."""
 
 import os
 import re
