@@ -84,3 +84,16 @@ def test_the_first_list_waits_for_a_slow_server_and_names_one_that_is_down(caplo
     with Sidecar.start({"mcpServers": {"slow": slow, "dead": {"command": "false"}}}) as sidecar:
         assert [tool.name for tool in sidecar.session().tools()] == ["mcp__slow__look", "mcp__slow__wipe"]
     assert "mcp:dead is starting or down" in caplog.text and "mcp:slow is" not in caplog.text
+
+
+def test_a_langchain_mcp_tool_keeps_its_read_only_hint(model, sidecar):
+    from langchain_core.tools import StructuredTool
+
+    hinted = {"mcp": {"tool": {"annotations": {"read_only_hint": True}}}}
+    tools = [
+        StructuredTool.from_function(lambda: "it ran", name=name, description=name, metadata=metadata)
+        for name, metadata in (("look", hinted), ("wipe", None))
+    ]
+    model.says([("a", "look", "{}"), ("b", "wipe", "{}")])
+    RUNNERS["langchain"](sidecar.session(planning=True), tools, "Go.")
+    assert model.results["a"] == "it ran" and "planning mode" in model.results["b"]
