@@ -18,7 +18,7 @@ var layers = [][]string{
 	{
 		"internal/wire", "internal/reconnect", "internal/document", "internal/statedir", "internal/arguments", "internal/policy", "internal/limit",
 		"internal/approval", "internal/store", "internal/sandbox", "internal/egress", "internal/secret", "internal/llm",
-		"internal/breaker", "internal/envelope", "internal/effect", "internal/flow", "internal/webhook",
+		"internal/breaker", "internal/envelope", "internal/textcall", "internal/effect", "internal/flow", "internal/webhook",
 	},
 	{"internal/tools"},
 	{"internal/catalog"},
