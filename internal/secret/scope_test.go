@@ -93,7 +93,7 @@ func TestSecretPlantedInEveryFieldRemainsOnlyInIdentifiers(t *testing.T) {
 		st.Equal(t, "something is masked", strings.Contains(shown, secret.Mask), true)
 		for line := range strings.Lines(shown) {
 			name, _, _ := strings.Cut(strings.TrimSpace(line), ":")
-			identifiers := []string{"id", "execution_id", "parent_execution_id", "escalation_id", "grant_id", "effect_id", "session_id", "principal", "idempotency_key", "tool"}
+			identifiers := []string{"id", "execution_id", "parent_execution_id", "escalation_id", "grant_id", "replaces", "approver", "effect_id", "session_id", "principal", "idempotency_key", "tool"}
 			if strings.Contains(line, planted) && !slices.Contains(identifiers, name) {
 				t.Errorf("%T keeps %s", message, line)
 			}

@@ -38,7 +38,7 @@ func TestReplacementChangesOnlyItsText(t *testing.T) {
 	st.Want(t, call(s, "apply_patch", "path", ".env", "old_string", "a", "new_string", "b"), tool.Failed, "hidden")
 	st.Want(t, call(s, "apply_patch", "path", "f", "old_string", "a"), tool.Refused, "new_string")
 	st.Want(t, call(s, "apply_patch", "input", update("+b"), "path", "f"), tool.Refused, "either")
-	st.Want(t, call(s, "Edit", "file_path", "f", "old_string", "a", "new_string", "b"), tool.Refused, "apply_patch", `{"path", "old_string", "new_string"}`)
+	st.Want(t, call(s, "Edit", "file_path", "f", "old_string", "a", "new_string", "b"), tool.Refused, "apply_patch", `"new_string"?: string, "old_string"?: string, "path"?: string`)
 }
 
 func TestRulesJudgeTheFileAndNotItsSpelling(t *testing.T) {
