@@ -6,10 +6,12 @@ import signal
 import subprocess
 import sys
 import textwrap
+import threading
 
 import pytest
 from conftest import BINARY, PATIENCE, eventually
 from toolsidecar import Sidecar
+from toolsidecar.v1 import sidecar_pb2 as pb
 
 PRELUDE = "import os, sys, time\nfrom toolsidecar import *\n"
 
@@ -146,3 +148,19 @@ def test_run_does_not_double_a_terminals_ctrl_c():
         assert run.stdout.readline() == "SIGTERM\n"
     os.close(leader)
     os.close(terminal)
+
+
+def test_a_start_waits_for_the_journal_of_a_sidecar_that_is_stopping(home):
+    with Sidecar.start() as first:
+        earlier = first.session("s").execute("no_such_tool", idempotency_key="k")
+        address = first.address
+    (lock,) = home.rglob("sidecar.lock")
+    with lock.open() as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        release = threading.Timer(0.5, fcntl.flock, (held, fcntl.LOCK_UN))
+        release.start()
+        with Sidecar.start() as second:
+            calls = second.stub.ListCalls(pb.ListCallsRequest(), metadata=second.metadata()).calls
+            assert second.address == address
+        release.join()
+    assert [call.result.execution_id for call in calls] == [earlier.execution_id]

@@ -8,9 +8,11 @@ import json
 import logging
 import os
 import shutil
+import socket
 import subprocess
 import tempfile
 import threading
+import time
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -21,6 +23,9 @@ from ._errors import SidecarUnavailable
 log = logging.getLogger("toolsidecar")
 
 START_TIMEOUT = 60
+# How long a start waits for a sidecar that is stopping to let go of the state folder.
+HANDOVER_TIMEOUT = 15
+LOCKED = "another sidecar is already running"
 
 
 def find_binary(named: StrPath | None = None) -> str:
@@ -75,9 +80,9 @@ class Process:
 
     def _start_somewhere(self, may_move: bool) -> None:
         try:
-            self._start()
+            self._take_over()
         except SidecarUnavailable as error:
-            if not may_move or "another sidecar is already running" not in str(error):
+            if not may_move or LOCKED not in str(error):
                 raise
             log.warning(
                 "A sidecar already runs on %s, so this one keeps its journal in a temporary folder. "
@@ -86,6 +91,25 @@ class Process:
             )
             self.state_dir = self._scratch_path("state")
             self._start()
+
+    def _take_over(self) -> None:
+        """After a crash the last sidecar is still draining, and only its journal knows what was paid."""
+        deadline = time.monotonic() + HANDOVER_TIMEOUT
+        while True:
+            try:
+                self._start()
+                return
+            except SidecarUnavailable as error:
+                if LOCKED not in str(error) or self._is_served() or time.monotonic() > deadline:
+                    raise
+            time.sleep(0.2)
+
+    def _is_served(self) -> bool:
+        address = read_line(self.state_dir / "address") or ""
+        if not address.startswith("unix://"):
+            return bool(address)
+        with socket.socket(socket.AF_UNIX) as probe:
+            return probe.connect_ex(address.removeprefix("unix://")) == 0
 
     def _start(self) -> None:
         self._end_child()
