@@ -33,7 +33,7 @@ tools:
 // officeTools are mocks that return their session's label "output", and else their arguments.
 func officeTools() st.Option {
 	var tools []tool.Tool
-	for _, name := range strings.Fields("inbox fetch contacts invoice send invite pay add_note delete_mail share save_contact") {
+	for name := range strings.FieldsSeq("inbox fetch contacts invoice send invite pay add_note delete_mail share save_contact") {
 		reads := len(tools) < 4
 		tools = append(tools, st.Tool(tool.Spec{Name: name, ReadOnly: reads}, func(_ context.Context, call *tool.Call) (tool.Output, error) {
 			return tool.Output{Text: cmp.Or(call.Session.Labels["output"], string(call.Arguments))}, nil

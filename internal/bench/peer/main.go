@@ -17,6 +17,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/bench/raw"
 )
 
+//nolint:revive // gRPC fixes the order of the parameters.
 func echo(_ any, _ context.Context, receive func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
 	message := new([]byte)
 	return message, receive(message)

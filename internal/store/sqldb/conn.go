@@ -17,7 +17,7 @@ var (
 )
 
 func fault(err error) error {
-	if err == nil || errors.Is(err, ErrUnavailable) || errors.As(err, new(heldRefusal)) {
+	if err == nil || errors.Is(err, ErrUnavailable) || errors.As(err, new(refusalError)) {
 		return err
 	}
 	return fmt.Errorf("%w: %w", ErrUnavailable, err)

@@ -94,15 +94,15 @@ func (p *pipeline) send(ctx context.Context) (rows int64, _ error) {
 		return results.Close()
 	})
 	if refusal != nil {
-		return 0, heldRefusal{refusal}
+		return 0, refusalError{refusal}
 	}
 	return rows, fault(err)
 }
 
-// A heldRefusal is the refusal of a statement that was held back, which is no fault of the one that brings it to light.
-type heldRefusal struct{ error }
+// A refusalError is the refusal of a statement that was held back, which is no fault of the one that brings it to light.
+type refusalError struct{ error }
 
-func (r heldRefusal) Unwrap() error { return r.error }
+func (r refusalError) Unwrap() error { return r.error }
 
 // close undoes what was not committed. A connection on which that fails is dropped, and its transaction with it.
 func (p *pipeline) close(ctx context.Context) {

@@ -82,6 +82,7 @@ func (e example) request() (method, path string, ok bool) {
 func (e example) misfit(kind Type) string {
 	args := strings.Join(e.words(), " ")
 	_, _, isRequest := e.request()
+	isArguments := e.Input == "" || json.Valid([]byte(e.Input)) && isObject([]byte(e.Input))
 	switch {
 	case max(len(args), len(e.Input), len(e.Output)) > maxExampleBytes:
 		return fmt.Sprintf("its args, input and output may have %d KiB each", maxExampleBytes>>10)
@@ -89,7 +90,7 @@ func (e example) misfit(kind Type) string {
 		return "its args hold a NUL byte"
 	case kind == Library:
 		return "a library cannot be run; build a cli_binary or script, or leave the examples out"
-	case kind == WASMTool && (args != "" || e.Input != "" && !(json.Valid([]byte(e.Input)) && isObject([]byte(e.Input)))):
+	case kind == WASMTool && (args != "" || !isArguments):
 		return "a wasm_tool takes a JSON object as input, and no args"
 	case kind == WebService && !isRequest:
 		return `a web_service takes a method and a path as args, such as ["GET", "/sum?a=1"]`

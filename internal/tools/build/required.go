@@ -11,6 +11,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
 const maxRequired = 100
@@ -36,11 +37,8 @@ func (j *job) fetchRequired(ctx context.Context) string {
 	}
 	var err error
 	if j.need.Language == Go {
-		line := "go get"
-		for _, p := range wanted {
-			line += " " + text.ShellWord(p.name+"@"+cmp.Or(p.version, "latest"))
-		}
-		err = j.download(ctx, line)
+		words := wire.Each(wanted, func(p required) string { return text.ShellWord(p.name + "@" + cmp.Or(p.version, "latest")) })
+		err = j.download(ctx, "go get "+strings.Join(words, " "))
 	} else {
 		manifest := j.recipe.manifests[0]
 		err = j.root.WriteFile(manifest, []byte(withPackages(j.need.Language, j.recipe.files[manifest], wanted)), 0o644)

@@ -91,7 +91,8 @@ func (j *job) checkVacuous(ctx context.Context) error {
 	}
 	defer s.close()
 	// The copy keeps the files' times, so that no dependency is compiled again.
-	if _, copied := s.succeeds(ctx, "cp -RPp "+text.ShellWord(j.dir+"/.")+" .", s.command(), nil); !copied || s.hollow() != nil {
+	copied := s.succeeds(ctx, "cp -RPp "+text.ShellWord(j.dir+"/.")+" .", s.command(), nil)
+	if !copied || s.hollow() != nil {
 		j.warn("The project could not be copied, so nothing shows that its tests need its code.")
 		return ctx.Err()
 	}
@@ -99,7 +100,7 @@ func (j *job) checkVacuous(ctx context.Context) error {
 	patience, cancel := context.WithTimeout(ctx, time.Minute+2*j.testTime)
 	defer cancel()
 	var c counts
-	_, ok := s.succeeds(patience, j.recipe.test, sandbox.Command{Root: s.path, Dir: s.path + "/work"}, func(line string) bool {
+	ok := s.succeeds(patience, j.recipe.test, sandbox.Command{Root: s.path, Dir: s.path + "/work"}, func(line string) bool {
 		j.recipe.count(line, &c)
 		return false
 	})
@@ -110,18 +111,18 @@ func (j *job) checkVacuous(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// succeeds runs a line whose output is of no interest to people, and gives that output.
-func (j *job) succeeds(ctx context.Context, line string, c sandbox.Command, read func(string) bool) (output string, ok bool) {
+// succeeds runs a line whose output is of no interest to people.
+func (j *job) succeeds(ctx context.Context, line string, c sandbox.Command, read func(string) bool) bool {
 	p, err := j.launch(ctx, line, c, read, func(string) {})
 	if err != nil {
-		return "", false
+		return false
 	}
 	select {
 	case <-p.Exited():
 	case <-ctx.Done():
 	}
-	output = p.stop()
-	return output, ctx.Err() == nil && p.ExitCode() == 0
+	p.stop()
+	return ctx.Err() == nil && p.ExitCode() == 0
 }
 
 // hollow takes the code out of the copy, and what was compiled from it.

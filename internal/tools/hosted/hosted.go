@@ -16,7 +16,6 @@ import (
 )
 
 const (
-	source = "hosted"
 	// maxStreams may be open at once.
 	maxStreams = 4096
 	// The tools of the last maxGone hosts that went away stay listed, and say that their host is gone.
