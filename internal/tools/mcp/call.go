@@ -27,6 +27,9 @@ func (s *session) call(ctx context.Context, params sdk.CallToolParams) (*callRes
 	for round := range maxRounds {
 		result := new(callResult)
 		err := s.request(ctx, methodCall, result, func(ctx context.Context) error {
+			if s.direct != nil {
+				return s.direct(ctx, &params)
+			}
 			_, err := s.client.CallTool(ctx, &params)
 			return err
 		})

@@ -30,9 +30,10 @@ type stdio struct {
 	// gone ends once the process has ended and all its output has been read.
 	gone *ending
 	// spoke says that the server has sent a message.
-	spoke   atomic.Bool
-	closing chan struct{}
-	once    sync.Once
+	spoke       atomic.Bool
+	directCalls atomic.Int64
+	closing     chan struct{}
+	once        sync.Once
 }
 
 // launch starts a server and opens with "initialize". Only if that is refused does it start again
@@ -52,6 +53,9 @@ func (u *upstream) launch(ctx context.Context, settings Server) (_ *session, err
 			c.close = func() {
 				c.Close()
 				_ = c.client.Close() // Its connection is gone already.
+			}
+			if c.client.InitializeResult().ProtocolVersion <= lastHandshakeVersion {
+				c.direct = c.callDirectly
 			}
 			return c.session, nil
 		}

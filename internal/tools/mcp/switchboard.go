@@ -30,6 +30,8 @@ type exchange struct {
 // A watcher follows one request through the SDK, in its context. A nil one notes nothing.
 type watcher struct {
 	method string
+	// answered is set for a request that the SDK did not send, and is closed by its answer.
+	answered chan struct{}
 
 	mu   sync.Mutex
 	seen exchange
@@ -148,6 +150,10 @@ func (b *switchboard) answer(m *message, text []byte) []byte {
 	}
 	if request.method == request.watcher.method {
 		request.watcher.note(func(e *exchange) { e.answer = m })
+	}
+	if request.watcher.answered != nil {
+		close(request.watcher.answered)
+		return nil
 	}
 	standIn := &message{Version: "2.0", ID: m.ID}
 	switch {
