@@ -151,6 +151,7 @@ func TestVanishedTestThatPassedIsReportedOnce(t *testing.T) {
 	b := finish(t, s, repair(finish(t, s, need(build.Script, build.Python), tool.OK).GetBuildId(), "Drop zero."), tool.OK)
 	holds(t, m.told(4), "have vanished or are skipped: test_old")
 	holds(t, fmt.Sprint(b.GetValidationWarnings()), "test_old")
+	st.Equal(t, "warnings of the next repair", len(finish(t, s, repair(b.GetBuildId(), ""), tool.OK).GetValidationWarnings()), 0)
 }
 
 func TestServiceIsSentItsExamples(t *testing.T) {

@@ -166,6 +166,7 @@ func (j *job) work(ctx context.Context) error {
 		err = j.pack(ctx)
 	}
 	if err == nil {
+		j.record.Tests = j.ran // Those that vanished have been reported.
 		j.finish(j.record)
 	}
 	return cmp.Or(err, j.saveRecord(j.record))
