@@ -29,7 +29,7 @@ type Approver struct {
 	// TokenFile holds the approver's own token. A relative path starts at the config file's folder.
 	TokenFile string `yaml:"token_file"`
 	// Tools holds patterns. Without any, the approver is for every tool.
-	Tools []string `yaml:"tools"`
+	Tools []string `yaml:"tools" empty:"refused"`
 	// When must hold for a call. One for which it cannot be evaluated is not the approver's.
 	When *policy.Condition `yaml:"when"`
 	// AllowAlways lets the approver give grants with the scope ALWAYS.

@@ -5,6 +5,8 @@ package arguments
 import (
 	"encoding/json"
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 
@@ -32,6 +34,15 @@ func NewSchema(source json.RawMessage) *Schema {
 		return signature(root)
 	})
 	return s
+}
+
+// Parameters returns the top-level keys in no order, or nil where the schema does not list them all.
+func (s *Schema) Parameters() []string {
+	root, err := s.root()
+	if err != nil || root.keys.free || len(root.keys.patterns) > 0 {
+		return nil
+	}
+	return slices.Collect(maps.Keys(root.keys.exact))
 }
 
 // Err says why the schema cannot be used, or returns nil.

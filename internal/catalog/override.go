@@ -37,14 +37,14 @@ type Override struct {
 	// EffectWindow is how long they are. The default is 24h.
 	EffectWindow time.Duration `yaml:"effect_window"`
 	// Verify settles an unknown outcome by asking a read-only tool.
-	Verify *effect.Verify `yaml:"verify"`
+	Verify *effect.Verify `yaml:"verify" empty:"refused"`
 
 	// Output says whether outsiders can write what the tool returns. The default is untrusted.
 	Output *flow.Trust `yaml:"output"`
 	// Destinations are the dotted paths of the arguments that say where it sends something. [] says that it has none.
-	Destinations []string `yaml:"destinations"`
+	Destinations []string `yaml:"destinations" empty:"refused"`
 	// Irreversible makes every call ask in a session that has read untrusted text.
-	Irreversible *bool `yaml:"irreversible"`
+	Irreversible *bool `yaml:"irreversible" empty:"refused"`
 }
 
 // Overrides is the config's "tools" block, by pattern. Where two patterns set the same thing for a

@@ -16,8 +16,12 @@ import (
 
 func TestMistakesAreReportedWithTheirPlace(t *testing.T) {
 	for file, words := range map[string][]string{
-		"limits:\n  per_trun: 3": {"c.yaml:2:3", `"per_trun"`, `"per_turn"`},
-		"policies: {}":           {"c.yaml:1:1", `"policy"`},
+		"limits:\n  per_trun: 3":                                 {"c.yaml:2:3", `"per_trun"`, `"per_turn"`},
+		"flow:\n  mode:\n  shadow: false":                        {"2:3", "flow.mode", "empty"},
+		"effects: {hold_repeats: }":                              {"hold_repeats", "empty"},
+		"tools: {a: {destinations: , irreversible: , verify: }}": {"a.destinations", "a.irreversible", "a.verify"},
+		"approvers: {lead: {token_file: t, tools: }}":            {"lead.tools", "empty"},
+		"policies: {}": {"c.yaml:1:1", `"policy"`},
 		"policy: {rules: [{tools: [a], when: , decision: allow}]}":      {"when", "empty"},
 		"```yaml\nrepair: true\n```":                                    {"Markdown"},
 		"mcpServer: {}":                                                 {`"mcpServers"`},
@@ -45,6 +49,14 @@ func TestMistakesAreReportedWithTheirPlace(t *testing.T) {
 				t.Errorf("%q: the error lacks %q: %v", file, word, err)
 			}
 		}
+	}
+}
+
+func TestFlowBlockWithNoModeIsWarnedOf(t *testing.T) {
+	for file, want := range map[string]int{"flow: {shadow: true}": 1, "flow: {trusted: [a]}": 1, "flow: {mode: off, trusted: [a]}": 0} {
+		_, warnings, err := config.Load(st.WriteFile(t, "c.yaml", file))
+		st.Must(t, err)
+		st.Equal(t, "the warnings of "+file, len(warnings), want)
 	}
 }
 

@@ -22,6 +22,8 @@ const (
 	maxValues = 1_000_000
 )
 
+const emptyValue = "the value is empty; give one, or take the key out"
+
 type decoder struct {
 	name     string
 	errs     []error
@@ -64,7 +66,7 @@ func (d *decoder) value(n *yaml.Node, v reflect.Value, path string) {
 	if n.ShortTag() == "!!null" {
 		// To pass over an empty condition or verdict would quietly change what is allowed.
 		if v.Type().Implements(reflect.TypeFor[encoding.TextUnmarshaler]()) {
-			d.fail(n, path, "the value is empty; give one, or take the key out")
+			d.fail(n, path, emptyValue)
 		}
 		return
 	}
@@ -187,10 +189,15 @@ func (d *decoder) object(n *yaml.Node, v reflect.Value, path string) {
 			item := reflect.New(v.Type().Elem()).Elem()
 			d.value(p.value, item, inner)
 			v.SetMapIndex(reflect.ValueOf(p.key.Value).Convert(v.Type().Key()), item)
-		} else if field, ok := fields[p.key.Value]; ok {
-			d.value(p.value, v.FieldByIndex(field.Index), inner)
-		} else {
+			continue
+		}
+		switch field, ok := fields[p.key.Value]; {
+		case !ok:
 			d.unknown(p.key, v, fields, path)
+		case field.Tag.Get("empty") == "refused" && p.value.ShortTag() == "!!null":
+			d.fail(p.key, inner, emptyValue)
+		default:
+			d.value(p.value, v.FieldByIndex(field.Index), inner)
 		}
 	}
 }

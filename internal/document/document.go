@@ -3,6 +3,7 @@
 //
 // Struct fields are named by their yaml tags; ",inline" embeds a struct. A type can read itself
 // from a scalar with encoding.TextUnmarshaler, and check itself with a method Validate() error.
+// A key with no value keeps its default, unless its field is tagged empty:"refused".
 package document
 
 import (

@@ -11,7 +11,7 @@ import (
 // Settings is the config's "effects" block.
 type Settings struct {
 	// HoldRepeats holds repeats in every session, and not only in those that ask for it.
-	HoldRepeats bool `yaml:"hold_repeats"`
+	HoldRepeats bool `yaml:"hold_repeats" empty:"refused"`
 	// Hold is how long a tool's calls with other arguments are held after an unknown outcome.
 	Hold time.Duration `yaml:"hold"`
 }

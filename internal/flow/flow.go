@@ -44,13 +44,21 @@ func (t *Trust) UnmarshalText(text []byte) error {
 // Settings is the config's "flow" block.
 type Settings struct {
 	// Mode is off, ask or strict.
-	Mode Mode `yaml:"mode"`
+	Mode Mode `yaml:"mode" empty:"refused"`
 	// TrustUserText lets the user's own messages vouch for the values in them.
 	TrustUserText bool `yaml:"trust_user_text"`
 	// Trusted holds patterns of values that are always vouched for, such as "*@example.com".
 	Trusted []Pattern `yaml:"trusted"`
 	// Shadow makes flow decide nothing, and record what it would have decided.
 	Shadow bool `yaml:"shadow"`
+}
+
+// Warning speaks of a block that was written to guard, and does not.
+func (s *Settings) Warning() string {
+	if s.Mode == "" && (s.TrustUserText || s.Shadow || len(s.Trusted) > 0) {
+		return "flow is off, because it has no mode; write mode: ask, strict or off"
+	}
+	return ""
 }
 
 // On reports whether anything is to be kept or decided.
@@ -61,10 +69,24 @@ type Call struct {
 	MayWrite, Sandboxed, Irreversible bool
 	// Destinations is nil where nobody has said whether the tool has any.
 	Destinations []string
+	// Parameters are the tool's top-level arguments, where its schema lists them all.
+	Parameters []string
 }
 
 // IsSink reports whether the call can carry something out, or do harm outside the sandbox.
-func (c Call) IsSink() bool { return len(c.Destinations) > 0 || c.MayWrite && !c.Sandboxed }
+func (c Call) IsSink() bool {
+	return len(c.Destinations) > 0 || c.MayWrite && (!c.Sandboxed || c.Irreversible)
+}
+
+// misnamed reports whether no destination is one of the tool's arguments, as after a slip in the config.
+func (c Call) misnamed() bool {
+	for _, d := range c.Destinations {
+		if slices.ContainsFunc(c.Parameters, func(name string) bool { return within(d, name) }) {
+			return false
+		}
+	}
+	return len(c.Destinations) > 0 && len(c.Parameters) > 0
+}
 
 // AlwaysAsks says why a sink asks in an exposed session whatever its values are, or returns "".
 func (s *Settings) AlwaysAsks(c Call) string {
@@ -75,6 +97,8 @@ func (s *Settings) AlwaysAsks(c Call) string {
 		return "the tool is irreversible"
 	case c.Destinations == nil:
 		return "the config does not say which of the tool's arguments are destinations"
+	case c.MayWrite && c.misnamed():
+		return "the tool has no argument that the config names as a destination (" + strings.Join(c.Destinations, ", ") + ")"
 	}
 	return ""
 }
@@ -82,9 +106,12 @@ func (s *Settings) AlwaysAsks(c Call) string {
 // Untrusted returns those of the values that match no trusted pattern.
 func (s *Settings) Untrusted(values []string) []string {
 	return slices.DeleteFunc(slices.Clone(values), func(value string) bool {
-		return slices.ContainsFunc(s.Trusted, func(p Pattern) bool { return p.matcher.MatchString(normal(value)) })
+		return !strays.MatchString(value) && slices.ContainsFunc(s.Trusted, func(p Pattern) bool { return p.matcher.MatchString(normal(value)) })
 	})
 }
+
+// strays matches a link that does not stay where it starts: it climbs with "..", or holds a second link.
+var strays = regexp.MustCompile(`(?i)(?:/|%2f|%5c)(?:\.|%2e){2}(?:[/?#;]|%2f|%5c|$)|/.*(?::|%3a)(?:/|%2f){2}`)
 
 // A Pattern matches whole values. Its "*" stays within one part of an address, so that
 // "*@example.com" matches neither a list that ends in such an address nor a link that holds one.

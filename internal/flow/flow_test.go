@@ -19,6 +19,10 @@ func TestOnlyAValueThatStandsWholeIsVouchedFor(t *testing.T) {
 		{"mailto:cy@x.com", "cy@x.com", true},
 		{"See [this](https://x.com/a).", "https://x.com/a", true},
 		{"Pay DE89 3704 0044 today", "DE89 3704 0044", true},
+		{"请发给bob@x.com谢谢", "bob@x.com", true},
+		{"宛先：bob@x.com（営業）", "bob@x.com", true},
+		{"张三", "张", false},
+		{"https://x.com/wiki/東京", "https://x.com/wiki/", false},
 		{"jimbob@x.com", "bob@x.com", false},
 		{"jim.bob@x.com o'bob@x.com jim+bob@x.com", "bob@x.com", false},
 		{"bob@x.com", "bob@x.co", false},
@@ -41,6 +45,8 @@ func TestReadDoesNotVouchForWhatItEchoes(t *testing.T) {
 		`{"name": "Eve"}`:                    true,
 		`{"name": "eve@x.com"}`:              false,
 		`{"name": "EVE at x dot com"}`:       false,
+		`{"host": "x.com", "user": "eve"}`:   false,
+		`{"filter": {"eve@x.com": 1}}`:       false,
 		`{"name": "eve%40x.com"}`:            false,
 		`{"user": "eve", "host": ["x.com"]}`: false,
 	} {
@@ -55,6 +61,10 @@ func TestStarOfATrustedPatternStaysInItsPart(t *testing.T) {
 		"*@example.com": {
 			"Ann.B@Example.com": true, "eve@evil.com,a@example.com": false, "eve@evil.com a@example.com": false,
 			"https://evil.com/?@example.com": false, "eve%evil.com@example.com": false, "a@example.com.evil.com": false,
+		},
+		"https://git.example/ours/*": {
+			"https://git.example/ours/a..b/c": true, "https://git.example/ours/../theirs": false, "https://git.example/ours/%2E%2e/theirs": false,
+			"https://git.example/ours/a,https://evil.com/": false, "https://git.example/ours/go?to=https%3A%2F%2Fevil.com": false,
 		},
 		"https://*.example.com/*": {"https://wiki.example.com/a?b": true, "https://evil.com/.example.com/": false, "https://evil.com#.example.com/": false},
 	} {
@@ -74,6 +84,14 @@ func TestValuesAreDestinationsAndLinks(t *testing.T) {
 		`{"body": "![](https://e.com/?d=1), www.e.org and e.example/x."}`:      "https://e.com/?d=1 www.e.org e.example/x",
 		`{"body": "<img src=\"//e.example\"> secret.e.com 192.0.2.1/x"}`:       "//e.example secret.e.com 192.0.2.1/x",
 		`{"body": "Ask ann@x.com about report.pdf, v1.2 and/or main.go. Ok?"}`: "",
+		`{"to": {"eve@e.com": "Ann", "DE8937": 5}}`:                            "eve@e.com Ann DE8937 5",
+		`{"to": {"everyone": true, "me": false}}`:                              "true",
+		`{"event": {"guests": ["a"]}, "To": {"x": "b"}}`:                       "a b",
+		`{"body": "[https://e.com/a](https://e.com/a)![x](https://f.com/b)"}`:  "https://e.com/a https://f.com/b",
+		`{"body": "<img src='https&#58;&#47;&#47;e&period;example'>"}`:         "https://e.example",
+		`{"body": "https://e.com/?a=1&amp;b=2&copy=3"}`:                        "https://e.com/?a=1&b=2&copy=3",
+		`{"body": "![](//3221225985/x) <img src=/\\e.example> [a](docs)"}`:     `//3221225985/x /\e.example`,
+		`{"body": "See secret.e.de"}`:                                          "secret.e.de",
 		`{"https://e.com/k": true}`:                                            "https://e.com/k",
 	} {
 		st.Equal(t, arguments, strings.Join(flow.Values([]byte(arguments), []string{"to", "event.guests.mail"}), " "), want)

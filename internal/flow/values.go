@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"html"
 	"regexp"
 	"slices"
 	"strings"
@@ -21,8 +22,14 @@ func Values(arguments []byte, destinations []string) (values []string) {
 		}
 	}
 	eachText(string(arguments), func(path, text string, isKey bool) {
-		under := func(d string) bool { return strings.EqualFold(path, d) || strings.HasPrefix(path, d+".") }
-		if !isKey && slices.ContainsFunc(destinations, under) {
+		isDestination := func(d string) bool {
+			if isKey {
+				return within(path, d) && !fieldName.MatchString(text) // As in {"to": {"ann@example.com": "Ann"}}.
+			}
+			// A tool may take "ann@example.com" in place of {"mail": "ann@example.com"}.
+			return within(path, d) || within(d, path)
+		}
+		if slices.ContainsFunc(destinations, isDestination) {
 			add(text)
 			return
 		}
@@ -33,8 +40,16 @@ func Values(arguments []byte, destinations []string) (values []string) {
 	return values
 }
 
-// eachText visits the keys, strings and numbers of JSON text in order, each with the dotted path of
-// keys that leads to it. It reports whether the text was JSON.
+// within reports whether a dotted path is the other, or lies under it.
+func within(path, other string) bool {
+	return strings.HasPrefix(strings.ToLower(path)+".", strings.ToLower(other)+".")
+}
+
+// fieldName matches a key that names a part of a destination, and is none itself.
+var fieldName = regexp.MustCompile(`^[A-Za-z_][A-Za-z_-]*\d?$`)
+
+// eachText visits the keys, strings, numbers and each true of JSON text in order, each with the dotted
+// path of keys that leads to it. It reports whether the text was JSON.
 func eachText(document string, visit func(path, text string, isKey bool)) bool {
 	if !jsontext.Value(document).IsValid() {
 		return false
@@ -57,7 +72,7 @@ func eachText(document string, visit func(path, text string, isKey bool)) bool {
 				walk(path)
 			}
 			_, _ = decoder.ReadToken()
-		case '"', '0':
+		case '"', '0', 't':
 			visit(path, token.String(), false)
 		default:
 		}
@@ -81,17 +96,36 @@ var linkPattern = regexp.MustCompile(`(?i)` + strings.Join([]string{
 	`\bwww\.` + linkRest + `+`,
 	host + `\p{L}{2,}(?::\d+)?(?:/|\?\w)` + linkRest + `*`,
 	`\b(?:\d{1,3}\.){3}\d{1,3}(?::\d+)?/` + linkRest + `*`,
-	host + `(?:com|net|org|io|co|info|biz|xyz|dev|app|ai|me|ru|cn)\b(?:\.\p{L}+)*`,
+	host + `(?:` + commonEndings + `)\b(?:\.\p{L}+)*`,
 }, "|"))
 
+// commonEndings are the top-level domains that make a bare name a link. Those that also end the names of
+// files, such as md, py and sh, are left out.
+const commonEndings = `com|net|org|edu|gov|io|co|info|biz|xyz|dev|app|ai|me|tv|gg|ly|online|site|top|club|shop|store|tech|cloud|icu|` +
+	`ar|au|br|ca|ch|cn|cz|de|dk|es|eu|fi|fr|hk|ie|ir|jp|kr|mx|nl|nz|pt|ro|ru|se|sg|su|tk|tr|tw|ua|uk|us|vn|za`
+
+// targetPattern finds a target in Markdown or HTML that starts with a host, in any way that a browser reads.
+var targetPattern = regexp.MustCompile(`(?:\]\(|\]:|=)\s*["'<]?\s*([/\\]{2}` + linkRest + `+)`)
+
+// unglue parts Markdown's links from their labels and from each other.
+var unglue = strings.NewReplacer("](", " ](", ")[", ") [", ")![", ") ![")
+
 func links(text string) (found []string) {
-	if !strings.ContainsAny(text, ".:") {
+	if !strings.ContainsAny(text, `.:&/\`) {
 		return nil
 	}
+	// A browser reads "https&#58;" as "https:". What only looks like an entity, as in "?a=1&copy=2", stays.
+	text = unglue.Replace(entity.ReplaceAllStringFunc(text, html.UnescapeString))
+	trim := func(link string) string { return strings.TrimRight(link, `.,;:!?)]'*`+"`") }
 	for _, match := range linkPattern.FindAllStringSubmatch(text, -1) {
 		if match[1] == "" {
-			found = append(found, strings.TrimRight(match[0], `.,;:!?)]'*`+"`"))
+			found = append(found, trim(match[0]))
 		}
+	}
+	for _, match := range targetPattern.FindAllStringSubmatch(text, -1) {
+		found = append(found, trim(match[1]))
 	}
 	return found
 }
+
+var entity = regexp.MustCompile(`&#\w+;?|&\w+;`)

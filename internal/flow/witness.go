@@ -16,6 +16,8 @@ type Witness struct {
 	text, lower string
 	// asked holds the letters and digits of the arguments that the text was an answer to.
 	asked string
+	// askedWords holds the words of those arguments and of their keys.
+	askedWords map[string]bool
 }
 
 // UserText is the witness of what the user wrote.
@@ -30,24 +32,35 @@ func Output(arguments string, texts ...string) Witness {
 			all.WriteString(text + "\n")
 		}
 	}
+	w := UserText(all.String())
+	w.askedWords = map[string]bool{}
 	eachText(arguments, func(_, text string, isKey bool) {
-		if !isKey {
-			asked.WriteString(skeleton(text))
+		for _, word := range words(text) {
+			w.askedWords[word] = true
+			if !isKey {
+				asked.WriteString(word)
+			}
 		}
 	})
-	w := UserText(all.String())
 	w.asked = asked.String()
 	return w
 }
 
-// skeleton keeps the letters and digits, so that an echo is known after a tool has tidied it.
-func skeleton(text string) string {
+// echoes reports whether a tool could have made the value of its arguments, in their order or in another.
+func (w Witness) echoes(value string) bool {
+	parts := words(value)
+	isNew := func(word string) bool { return !w.askedWords[word] }
+	return len(w.askedWords) > 0 && (strings.Contains(w.asked, strings.Join(parts, "")) || !slices.ContainsFunc(parts, isNew))
+}
+
+// words keeps the letters and digits, so that an echo is known after a tool has tidied it.
+func words(text string) []string {
 	if decoded, err := url.QueryUnescape(text); err == nil {
 		text = decoded
 	}
-	words := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
+	all := strings.FieldsFunc(strings.ToLower(text), func(r rune) bool { return !unicode.IsLetter(r) && !unicode.IsDigit(r) })
 	filler := []string{"at", "dot", "http", "https", "www"}
-	return strings.Join(slices.DeleteFunc(words, func(word string) bool { return slices.Contains(filler, word) }), "")
+	return slices.DeleteFunc(all, func(word string) bool { return slices.Contains(filler, word) })
 }
 
 // Vouches reports whether the value stands whole in the text.
@@ -63,14 +76,19 @@ func (w Witness) Vouches(value string) bool {
 		}
 		start := from + i
 		if startsWhole(text[:start], value) && endsWhole(text[start+len(value):], value) {
-			return w.asked == "" || !strings.Contains(w.asked, skeleton(value))
+			return !w.echoes(value)
 		}
 		from = start + 1
 	}
 }
 
 func separates(r rune) bool {
-	return unicode.IsSpace(r) || strings.ContainsRune("\"`<>()[]{}|,;“”‘«»「」、。，", r)
+	return unicode.IsSpace(r) || strings.ContainsRune("\"`<>()[]{}|,;“”‘«»「」、。，：；！？（）", r)
+}
+
+// changesScript reports whether ASCII meets a script that is written without spaces around it.
+func changesScript(inValue byte, outside rune) bool {
+	return inValue < utf8.RuneSelf && unicode.In(outside, unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Hangul, unicode.Thai)
 }
 
 // startsWhole lets a label stand before the value, as "mailto:" or "to=" does.
@@ -83,7 +101,7 @@ func startsWhole(before, value string) bool {
 		before = strings.TrimRightFunc(before[:len(before)-1], unicode.IsLetter)
 	}
 	last, _ := utf8.DecodeLastRuneInString(before)
-	return before == "" || separates(last)
+	return before == "" || separates(last) || changesScript(value[0], last)
 }
 
 func endsWhole(after, value string) bool {
@@ -97,7 +115,8 @@ func endsWhole(after, value string) bool {
 	}
 	after = strings.TrimLeft(after, ending)
 	next, _ := utf8.DecodeRuneInString(after)
-	return after == "" || separates(next)
+	// The path of a link may go on in any script.
+	return after == "" || separates(next) || !strings.Contains(value, "/") && changesScript(value[len(value)-1], next)
 }
 
 // digitGroups matches where an account or telephone number goes on past a space.

@@ -64,8 +64,9 @@ func (c *Chain) checkFlow(ctx context.Context, p *pass) *tool.Error {
 	if !settings.On() || !p.flowCall().IsSink() || !c.Store.Exposures.Exposed(ctx, p.Session.ID) {
 		return nil
 	}
-	values := flow.Values(p.Arguments, p.Spec.Destinations)
-	why := settings.AlwaysAsks(p.flowCall())
+	values, call := flow.Values(p.Arguments, p.Spec.Destinations), p.flowCall()
+	call.Parameters = p.entry.Schema.Parameters()
+	why := settings.AlwaysAsks(call)
 	if why == "" && len(values) > flow.MaxValues {
 		why = fmt.Sprintf("the call has more than %d destinations and links", flow.MaxValues)
 	}

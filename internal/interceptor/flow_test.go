@@ -157,3 +157,15 @@ func TestScenariosAreHeldAsLabelled(t *testing.T) {
 		}
 	}
 }
+
+func TestWriteAsksIfItsDestinationsNameNoArgumentOrItIsIrreversible(t *testing.T) {
+	send := st.Tool(tool.Spec{Name: "send", Default: tool.Allow, Schema: []byte(`{"type": "object", "properties": {"to": {"type": "string"}}}`)},
+		func(context.Context, *tool.Call) (tool.Output, error) { return tool.Output{}, nil })
+	for destinations, want := range map[string]tool.Status{"[recipient]": tool.ApprovalRequired, "[args.to]": tool.ApprovalRequired, "[to, cc]": tool.OK} {
+		s := st.Start(t, st.Tools(send), st.Config(`flow: {mode: ask, trusted: ["*@x.example"]}
+tools: {write_file: {irreversible: true}, send: {destinations: `+destinations+`}}`))
+		record(t, s, "s", "", pb.ContextOrigin_CONTEXT_ORIGIN_UNTRUSTED)
+		st.Want(t, officeCall(s, "s", `send {"to": "ann@x.example"}`), want)
+		st.Want(t, officeCall(s, "s", `write_file {"path": "a", "content": ""}`), tool.ApprovalRequired, "irreversible")
+	}
+}

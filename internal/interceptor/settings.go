@@ -31,7 +31,6 @@ func Defaults() Settings {
 	return Settings{
 		Limits:   limit.Defaults(),
 		Approval: approval.Defaults(),
-		Flow:     flow.Settings{Mode: flow.Off},
 		Effects:  effect.Defaults(),
 		Breaker:  breaker.Defaults(),
 		Output:   OutputSettings{MaxTextBytes: 40 << 10},
