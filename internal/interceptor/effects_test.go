@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -243,4 +244,41 @@ func TestToolThatMayWriteCannotVerify(t *testing.T) {
 	s, _ := startBank(t, `tools: {refund: {verify: {tool: counter, applied: 'true'}}}`)
 	st.Want(t, s.Execute("refund", lost), tool.OutcomeUnknown)
 	st.Equal(t, "runs", s.Runs("counter"), 0)
+}
+
+// verifiedBy starts a sidecar whose tool "pay" always loses its answer, and is verified by the tool "look".
+func verifiedBy(t *testing.T, applied string, look func(*tool.Call) string) *st.Sidecar {
+	t.Helper()
+	pay := st.Tool(tool.Spec{Name: "pay", Default: tool.Allow}, func(context.Context, *tool.Call) (tool.Output, error) {
+		return tool.Output{}, io.ErrUnexpectedEOF
+	})
+	looker := st.Tool(tool.Spec{Name: "look", ReadOnly: true}, func(_ context.Context, call *tool.Call) (tool.Output, error) {
+		return tool.Output{Text: look(call)}, nil
+	})
+	return st.Start(t, st.FrozenClock(), st.Tools(pay, looker), st.Config(fmt.Sprintf("%stools: {pay: {verify: {tool: look, applied: %q}}}", holding, applied)))
+}
+
+func TestVerifyReadsAllOfALongOutput(t *testing.T) {
+	others := strings.Repeat(`"another", `, 20_000)
+	for applied, output := range map[string]string{
+		`output.contains("re_81")`: others + "re_81" + others,
+		`"re_81" in output`:        "[" + others + `"re_81", ` + others + `""]`,
+	} {
+		s := verifiedBy(t, applied, func(*tool.Call) string { return output })
+		st.Want(t, s.Execute("pay", "{}"), tool.OK, "took effect")
+	}
+}
+
+func TestVerifyHasTheCallersCredentials(t *testing.T) {
+	s := verifiedBy(t, "output", func(call *tool.Call) string { return fmt.Sprint(call.Session.Credentials["bank"] != "") })
+	st.Want(t, s.Execute("pay", "{}", st.In(&pb.Session{Credentials: map[string]string{"bank": "token-of-the-user"}})), tool.OK, "took effect")
+}
+
+func TestVerifyBelievesNoComparisonWithARedactedArgument(t *testing.T) {
+	s := verifiedBy(t, "output.contains(args.card)", func(*tool.Call) string { return "paid by card-of-the-user" })
+	const arguments = `{"card": "card-of-the-user"}`
+	s.Execute("pay", arguments, st.In(&pb.Session{Id: "s", Credentials: map[string]string{"card": "card-of-the-user"}}))
+	s.Advance(time.Hour)
+	wantCode(t, s.Execute("pay", arguments, st.In(&pb.Session{Id: "s"})), "earlier_outcome_unknown")
+	st.Equal(t, "payments", s.Runs("pay"), 1)
 }

@@ -149,7 +149,7 @@ func (p *pass) bound(r *tool.Result) {
 	if len(full) <= limit && notes == "" {
 		return
 	}
-	r.Truncated = true
+	r.Truncated, p.wholeIsCut = true, len(whole) > maxWholeOutput
 	p.whole = text.Fit(whole, maxWholeOutput, func(_, n int) string {
 		return fmt.Sprintf("\n[%d bytes are lost here: at most %d MiB of an output are kept.]\n", n, maxWholeOutput>>20)
 	})

@@ -92,6 +92,8 @@ type pass struct {
 	guessed *secret.Scope
 	// whole is the output, where the result holds only a part of it.
 	whole string
+	// wholeIsCut says that the output was too large even for that.
+	wholeIsCut bool
 	// recorded is the call as the journal was given it at its end.
 	recorded journal.Record
 	// outdated says that the pass's result is dropped, and another pass follows.

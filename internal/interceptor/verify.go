@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"maps"
 	"math"
 	"strings"
 	"time"
@@ -62,6 +64,9 @@ func (c *Chain) verifyNow(ctx context.Context, p *pass, call *pb.Call) bool {
 	defer cancel()
 	session := wire.SessionOf(call)
 	session.ToolHost = p.Session.ToolHost // The host of that call may have died with it.
+	if session.ID == p.Session.ID && session.Principal == p.Session.Principal {
+		session.Credentials = p.Session.Credentials // The record has none.
+	}
 	settled, _ := c.verify(ctx, call, session)
 	return settled
 }
@@ -120,7 +125,12 @@ func (c *Chain) askVerifier(ctx context.Context, v *effect.Verify, call *pb.Call
 	if entry := c.entryOf(ctx, call); entry != nil {
 		schema = entry.Schema
 	}
-	facts.Args = func() map[string]any { return schema.WithDefaults([]byte(call.GetArguments())) }
+	facts.Args = func() map[string]any {
+		args := schema.WithDefaults([]byte(call.GetArguments()))
+		// An expression that needs a redacted argument must fail, since it would compare as different.
+		maps.DeleteFunc(args, func(_ string, value any) bool { return strings.Contains(fmt.Sprint(value), secret.Mask) })
+		return args
+	}
 	question, err := v.Question(facts)
 	if err != nil {
 		return false, err
@@ -137,6 +147,13 @@ func (c *Chain) askVerifier(ctx context.Context, v *effect.Verify, call *pb.Call
 	result := c.start(ctx, r)
 	if result.Status != tool.OK {
 		return false, errors.New(result.Text)
+	}
+	// The effect may stand in the part that a model would not be shown.
+	if result.Truncated && len(result.JSON) == 0 {
+		if result.JSONLeftOut || r.latest.wholeIsCut {
+			return false, errors.New("the output is too large; have verify.arguments ask for less")
+		}
+		result.Text = r.latest.whole
 	}
 	return v.Answer(facts, result.Output)
 }
