@@ -10,6 +10,7 @@ import (
 	"math/big"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -22,6 +23,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/console"
 	"github.com/toolsidecar/toolsidecar/internal/daemon"
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	"github.com/toolsidecar/toolsidecar/internal/statedir"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -91,6 +93,14 @@ func TestLinkWorksOnceAndLoginsEnd(t *testing.T) {
 	c.want("GET inbox", "", 200, `"pending":[]`)
 	c.want("POST logout", "", 200, "")
 	c.want("GET inbox", "", 401, "not logged in")
+}
+
+func TestLinksAndLoginsEndWithTheOperatorsToken(t *testing.T) {
+	s := start(t)
+	c, unused := logIn(t, s), loginBody(link(t, s))
+	st.Must(t, os.WriteFile(s.Dir.Path(statedir.OperatorToken), []byte("the-rotated-token"), 0o600))
+	c.want("GET inbox", "", 401, "not logged in")
+	c.want("POST login", unused, 401, "expired")
 }
 
 func TestWithoutHTTPTheErrorSaysWhatToDo(t *testing.T) {

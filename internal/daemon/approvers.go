@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"os"
 	"path/filepath"
 	"slices"
 	"sync"
@@ -57,7 +58,11 @@ func (d *Daemon) approverTokens() map[string]string {
 	for _, f := range a.files {
 		before := f.token
 		f.refresh()
-		if f.token != before {
+		// Unlike the two roles, an approver can be done without, so taking their token away ends it.
+		if info, err := os.Stat(f.path); err != nil || info.Size() == 0 {
+			f.token, f.read = "", nil
+		}
+		if f.token != before && f.token != "" {
 			d.secrets.Add(f.token)
 		}
 		holders[f.token]++

@@ -13,6 +13,7 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	"github.com/toolsidecar/toolsidecar/internal/statedir"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -124,4 +125,28 @@ func TestTokenFileOfAReloadedApproverIsHidden(t *testing.T) {
 	s.WriteConfig(fmt.Sprintf("approvers: {lead: {token_file: %q}}", file))
 	st.Must(t, s.Reload())
 	st.Equal(t, "the refusal", s.Execute("write_file", `{"path":"lead","content":"mine"}`).GetError().GetCode(), "hidden_path")
+}
+
+func TestApproverWhoseTokenFileIsGoneOrEmptyDecidesNothing(t *testing.T) {
+	s, lead, file := team(t, "", "")
+	id := ask(t, s, "payment", "{}")
+	st.Must(t, os.Remove(file))
+	st.Equal(t, "with no file", tryDecide(s, lead, id), codes.Unauthenticated)
+	st.Must(t, os.WriteFile(file, []byte("token-of-the-lead"), 0o600))
+	st.Equal(t, "with the file back", tryDecide(s, lead, id), codes.OK)
+	st.Must(t, os.Truncate(file, 0))
+	st.Equal(t, "with an empty file", tryDecide(s, lead, id), codes.Unauthenticated)
+}
+
+func TestWatchEndsWithTheOperatorsToken(t *testing.T) {
+	s := st.Start(t)
+	ask(t, s, "payment", `{"n":1}`)
+	watch, err := s.Operator.WatchEscalations(t.Context(), &pb.WatchEscalationsRequest{})
+	st.Must(t, err)
+	_, err = watch.Recv()
+	st.Must(t, err)
+	st.Must(t, os.WriteFile(s.Dir.Path(statedir.OperatorToken), []byte("the-rotated-token"), 0o600))
+	ask(t, s, "payment", `{"n":2}`)
+	_, err = watch.Recv()
+	st.Equal(t, "the next event", status.Code(err), codes.Unauthenticated)
 }

@@ -110,27 +110,28 @@ func (t Tokens) approverOf(authorization string) string {
 	return ""
 }
 
-// An approver is a caller with an approver's token.
-type approver struct {
-	name string
+// A decider is a caller with the operator's token or an approver's.
+type decider struct {
+	// approver is empty for the operator.
+	approver string
 	// valid reports whether that token is still theirs.
 	valid func() bool
 }
 
-type approverKey struct{}
+type deciderKey struct{}
 
 // actor is whoever made the RPC. Only the operator may claim a name.
 func actor(ctx context.Context, claimed string) approval.Actor {
-	if a, ok := ctx.Value(approverKey{}).(approver); ok {
-		return approval.Actor{Name: a.name, Approver: true}
+	if d, _ := ctx.Value(deciderKey{}).(decider); d.approver != "" {
+		return approval.Actor{Name: d.approver, Approver: true}
 	}
 	return approval.Actor{Name: claimed}
 }
 
-// stillValid reports whether the approver who made the RPC, if one did, still has that token.
+// stillValid reports whether the token of the operator or approver who made the RPC is still in force.
 func stillValid(ctx context.Context) bool {
-	a, ok := ctx.Value(approverKey{}).(approver)
-	return !ok || a.valid()
+	d, ok := ctx.Value(deciderKey{}).(decider)
+	return ok && d.valid()
 }
 
 var errBadToken = fault(codes.Unauthenticated, "BAD_TOKEN", `the token is wrong; send "authorization: Bearer TOKEN" with the agent's, the operator's or an approver's token`)
@@ -143,7 +144,7 @@ func (t Tokens) authorizeApprover(ctx context.Context, method, authorization str
 	case !forApprovers[method]:
 		return nil, fault(codes.PermissionDenied, "NOT_FOR_APPROVERS", "%s is an approver, who can only see and decide escalations and unknown calls", name)
 	}
-	return context.WithValue(ctx, approverKey{}, approver{name, func() bool { return t.approverOf(authorization) == name }}), nil
+	return context.WithValue(ctx, deciderKey{}, decider{name, func() bool { return t.approverOf(authorization) == name }}), nil
 }
 
 // RoleOf returns the role that the value of an Authorization header gives: Anyone if it is wrong.
@@ -177,11 +178,14 @@ func (t Tokens) authorize(ctx context.Context) (context.Context, error) {
 	if !declared {
 		return nil, fault(codes.PermissionDenied, "NO_ROLE", "%s has no declared role", method)
 	}
-	t = t.current() // Also for a caller with no token, so that a new one is redacted from its call.
+	now := t.current() // Also for a caller with no token, so that a new one is redacted from its call.
 	have := Anyone
 	if header := metadata.ValueFromIncomingContext(ctx, "authorization"); len(header) > 0 {
-		if have = t.RoleOf(header[0]); have == Anyone && need != Anyone {
-			return t.authorizeApprover(ctx, method, header[0])
+		if have = now.RoleOf(header[0]); have == Anyone && need != Anyone {
+			return now.authorizeApprover(ctx, method, header[0])
+		}
+		if need == Operator {
+			ctx = context.WithValue(ctx, deciderKey{}, decider{valid: func() bool { return t.RoleOf(header[0]) == Operator }})
 		}
 	} else if p, ok := peer.FromContext(ctx); ok && p.LocalAddr != nil && p.LocalAddr.Network() == "unix" {
 		have = Agent
