@@ -54,8 +54,21 @@ func failure(err error) *pb.HostedResult {
 	}}
 }
 
+type joinedError interface {
+	error
+	Unwrap() []error
+}
+
 // classify says whether an error is a transport's, and whether a request may have got through before it.
 func classify(err error) (category pb.ErrorCategory, unknown bool) {
+	// Of several attempts, one that got through counts, whatever became of the others.
+	if joined, ok := errors.AsType[joinedError](err); ok {
+		for _, part := range joined.Unwrap() {
+			if category, unknown := classify(part); unknown {
+				return category, true
+			}
+		}
+	}
 	op, isOp := errors.AsType[*net.OpError](err)
 	netErr, isNet := errors.AsType[net.Error](err)
 	is := func(target error) bool { return errors.Is(err, target) }

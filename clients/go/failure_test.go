@@ -23,12 +23,14 @@ func TestTransportErrorsSayWhetherARequestMayHaveGotThrough(t *testing.T) {
 	for err, want := range map[error]string{
 		dropped: "NETWORK true",
 		post():  "NETWORK false",
-		fmt.Errorf("pay: %w", context.DeadlineExceeded): "TIMEOUT true",
-		fmt.Errorf("pay: %w", ErrOutcomeUnknown):        "UNSPECIFIED true",
-		status.Error(codes.Unavailable, "gone"):         "NETWORK true",
-		status.Error(codes.NotFound, "no such order"):   "UNSPECIFIED false",
-		&ToolError{Category: timeout}:                   "TIMEOUT false",
-		errors.New("no funds"):                          "UNSPECIFIED false",
+		fmt.Errorf("pay: %w", errors.Join(dropped, post())): "NETWORK true",
+		errors.Join(post(), post()):                         "NETWORK false",
+		fmt.Errorf("pay: %w", context.DeadlineExceeded):     "TIMEOUT true",
+		fmt.Errorf("pay: %w", ErrOutcomeUnknown):            "UNSPECIFIED true",
+		status.Error(codes.Unavailable, "gone"):             "NETWORK true",
+		status.Error(codes.NotFound, "no such order"):       "UNSPECIFIED false",
+		&ToolError{Category: timeout}:                       "TIMEOUT false",
+		errors.New("no funds"):                              "UNSPECIFIED false",
 	} {
 		r := failure(err)
 		if got := fmt.Sprint(r.GetError().GetCategory(), r.GetOutcomeUnknown()); got != "ERROR_CATEGORY_"+want {

@@ -69,6 +69,20 @@ def test_a_write_that_loses_its_answer_is_unknown_and_a_read_is_retried(sidecar,
     assert (result.status, result.attempts) == (Status.FAILED, 2)
 
 
+@pytest.mark.parametrize("client", ["httpx", "requests", "urllib"])
+def test_a_functions_own_retry_does_not_hide_that_its_first_try_got_through(sidecar, client):
+    @sidecar.tool
+    def pay(first: str, second: str):
+        try:
+            CLIENTS[client](first, 5)
+        except Exception:
+            CLIENTS[client](second, 5)
+
+    for behaviour, status in [("hangs up", Status.OUTCOME_UNKNOWN), ("refuses", Status.FAILED)]:
+        with peer(behaviour) as first, peer("refuses") as second:
+            assert sidecar.session().execute("pay", {"first": first, "second": second}).status is status
+
+
 def test_the_operator_settles_what_a_function_could_not_tell(sidecar):
     ids = []
 

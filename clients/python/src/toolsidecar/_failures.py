@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import socket
 from collections.abc import Iterator
 
 from ._errors import OutcomeUnknown, ToolError
@@ -45,10 +46,14 @@ _MEANINGS: dict[str, Meaning] = {
     "aiohttp.ConnectionTimeoutError": _UNSENT,
     "aiohttp.ClientConnectionError": _LOST,
     "aiohttp.ClientPayloadError": _LOST,
+    "smtplib.SMTPServerDisconnected": _LOST,
 }
 # gRPC does not say whether an UNAVAILABLE call was sent.
 _GRPC = {"DEADLINE_EXCEEDED": _TIMEOUT, "UNAVAILABLE": _LOST, "CANCELLED": _LOST}
 _MAX_CAUSES = 16
+# The packages whose exceptions end an attempt, and the exceptions that no other lies beneath.
+_CLIENTS = {"httpx", "httpx2", "requests", "aiohttp", "grpc", "toolsidecar"}
+_ROOT_CAUSES = (ConnectionRefusedError, socket.gaierror, FileNotFoundError, PermissionError)
 
 
 class Reworded(Exception):
@@ -83,6 +88,20 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
 
 
 def _meaning(error: BaseException) -> Meaning:
+    """What the exception means, unless it came while an attempt that may have got through was handled."""
+    last = _last_meaning(error)
+    for _ in range(_MAX_CAUSES):
+        if last[1] or (earlier := error.__context__) is None:
+            break
+        # Elsewhere the context may be a part of the same failure, as a timeout is of a ConnectTimeout.
+        from_client = type(earlier).__module__.partition(".")[0] in _CLIENTS
+        if (from_client or isinstance(error, _ROOT_CAUSES)) and (meaning := _last_meaning(earlier))[1]:
+            return meaning
+        error = earlier
+    return last
+
+
+def _last_meaning(error: BaseException) -> Meaning:
     meanings = [m for e in _causes(error) if (m := _own_meaning(e))]
     if not meanings:
         return "execution_error", False
