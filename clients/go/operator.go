@@ -125,6 +125,17 @@ func (c *Client) Revoke(ctx context.Context, grantID string) error {
 	return err
 }
 
+// Quotas returns what the pools of each quota have used.
+func (c *Client) Quotas(ctx context.Context) (*pb.ListQuotasResponse, error) {
+	return ask(ctx, c, c.ListQuotas, &pb.ListQuotasRequest{})
+}
+
+// AcceptLoss lets writes run again after the journal has lost records, and reports whether it had.
+func (c *Client) AcceptLoss(ctx context.Context) (wasDamaged bool, err error) {
+	response, err := ask(ctx, c, c.AcceptJournalLoss, &pb.AcceptJournalLossRequest{})
+	return response.GetWasDamaged(), err
+}
+
 // History yields the recorded calls that the filter, which may be nil, matches. The agent's role is
 // enough. An error is the last that it yields.
 func (c *Client) History(ctx context.Context, filter *pb.ListCallsRequest) iter.Seq2[*pb.Call, error] {

@@ -67,3 +67,17 @@ func TestOperatorsSide(t *testing.T) {
 		st.Equal(t, fmt.Sprint("the history of ", filter), keys, want)
 	}
 }
+
+func TestOperatorReadsQuotasAndAcceptsALoss(t *testing.T) {
+	s, ctx := st.Start(t, st.Config("quotas: [{name: runs, max: 5, window: 1h}]")), t.Context()
+	c, err := toolsidecar.Dial(ctx, toolsidecar.Options{StateDir: string(s.Dir), Operator: true})
+	st.Must(t, err)
+	defer c.Close()
+	s.Execute("counter", "{}")
+	quotas, err := c.Quotas(ctx)
+	st.Must(t, err)
+	st.Equal(t, "used", quotas.GetUses()[0].GetUsed(), "1")
+	wasDamaged, err := c.AcceptLoss(ctx)
+	st.Must(t, err)
+	st.Equal(t, "a sound journal was damaged", wasDamaged, false)
+}

@@ -107,3 +107,24 @@ def test_the_example_bot_approves_what_is_its_own(home, monkeypatch):
         assert ask(session, 5000, idempotency_key="again").status is Status.APPROVAL_REQUIRED
         found = subprocess.check_output([BINARY, "history", "--json", "--key", "again"], text=True)
         assert len(found.splitlines()) == 1
+
+
+def test_the_operator_reads_quotas_and_accepts_a_loss(tmp_path):
+    config = {"quotas": [{"name": "refunds", "amount": "args.amount", "max": 500, "window": "24h"}]}
+    with Sidecar.start(config, state_dir=tmp_path) as sidecar:
+        sidecar.tool(refund)
+        ask(sidecar.session(), 80)
+        assert [(q.name, q.used, q.max) for q in sidecar.quotas()] == [("refunds", "80", "500")]
+        assert not sidecar.accept_loss()
+    (tmp_path / "sidecar.db").write_bytes(b"")
+
+    async def after_the_loss():
+        async with AsyncSidecar.start(config, state_dir=tmp_path) as sidecar:
+            sidecar.tool(refund)
+            session = sidecar.session()
+            assert (await ask(session, 5, idempotency_key="k")).error.code == "journal_damaged"
+            assert await sidecar.accept_loss()
+            assert (await ask(session, 5, idempotency_key="k")).status is Status.OK
+            assert [q.used for q in await sidecar.quotas()] == ["5"]
+
+    asyncio.run(after_the_loss())

@@ -1,4 +1,4 @@
-"""The operator's side of a client: escalations, denials, grants and history.
+"""The operator's side of a client: escalations, denials, grants, quotas and history.
 
 It sends the operator's token, in whose place an approver's may stand, and rides out a restart.
 """
@@ -201,6 +201,14 @@ class Operator:
     def revoke(self, grant_id: str) -> None:
         _ask(self._connection, "RevokeGrant", pb.RevokeGrantRequest(grant_id=grant_id))
 
+    def quotas(self) -> list[pb.QuotaUse]:
+        """List what each quota's pools have used: of one quota, the 1,000 that were used last."""
+        return list(_ask(self._connection, "ListQuotas", pb.ListQuotasRequest()).uses)
+
+    def accept_loss(self) -> bool:
+        """Let writes run again after the journal has lost records. It returns whether it had."""
+        return bool(_ask(self._connection, "AcceptJournalLoss", pb.AcceptJournalLossRequest()).was_damaged)
+
     def history(self, *, limit: int | None = None, **only: Unpack[HistoryFilter]) -> list[pb.Call]:
         """List recorded calls, oldest first. The agent's role is enough."""
         if unknown := only.keys() - HistoryFilter.__annotations__.keys():
@@ -248,6 +256,12 @@ class AsyncOperator:
 
     async def revoke(self, grant_id: str) -> None:
         await _threads.off_loop(Operator(self._connection).revoke, grant_id)
+
+    async def quotas(self) -> list[pb.QuotaUse]:
+        return await _threads.off_loop(Operator(self._connection).quotas)
+
+    async def accept_loss(self) -> bool:
+        return await _threads.off_loop(Operator(self._connection).accept_loss)
 
     async def history(self, *, limit: int | None = None, **only: Unpack[HistoryFilter]) -> list[pb.Call]:
         return await _threads.off_loop(Operator(self._connection).history, limit=limit, **only)
