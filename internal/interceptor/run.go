@@ -192,6 +192,7 @@ func (c *Chain) invoke(ctx context.Context, parent *run, child tool.Child) *tool
 		Name:         child.Name,
 		RawArguments: child.RawArguments,
 		ID:           child.ID,
+		CutOff:       child.CutOff,
 		Key:          above.Key.Child(strconv.FormatInt(parent.children.Add(1)-1, 10)),
 		Session:      above.Session,
 		ApprovalWait: child.ApprovalWait,

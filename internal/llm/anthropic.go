@@ -57,6 +57,7 @@ func (c *Client) message(ctx context.Context, r Request) (*Reply, error) {
 			continue
 		case block.Type == "tool_use" && reply.Cut && i == len(answer.Content)-1:
 			called = true
+			reply.Unfinished = append(reply.Unfinished, Call{block.ID, block.Name, string(block.Input)})
 			continue
 		case block.Type == "tool_use":
 			called = true
@@ -72,7 +73,7 @@ func (c *Client) message(ctx context.Context, r Request) (*Reply, error) {
 		return nil, refused(reply.Text)
 	}
 	if !called {
-		reply.Calls, reply.Text = c.textCalls(r, reply.Text)
+		c.findTextCalls(r, reply)
 	}
 	if !called && len(reply.Calls) > 0 {
 		kept = slices.Concat(thinking, blocksOf(reply))

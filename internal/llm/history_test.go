@@ -29,6 +29,14 @@ func newTalk(t *testing.T, settings llm.Settings, answer string) *talk {
 			http.Error(w, `{"error": {"message": "Use 'max_completion_tokens' instead."}}`, http.StatusBadRequest)
 			return
 		}
+		if settings.Model == "mistral" && strings.Contains(string(body), `"max_completion_tokens"`) {
+			http.Error(w, `{"detail": [{"type": "extra_forbidden", "loc": ["body", "max_completion_tokens"]}]}`, http.StatusUnprocessableEntity)
+			return
+		}
+		if settings.Model == "no reasoner" && strings.Contains(string(body), "encrypted_content") {
+			http.Error(w, `{"error": {"message": "Encrypted content is not supported with this model.", "param": "include"}}`, http.StatusBadRequest)
+			return
+		}
 		_, _ = io.WriteString(w, strings.ReplaceAll(answer, "#", fmt.Sprint(len(c.sent))))
 	}))
 	t.Cleanup(web.Close)
@@ -94,11 +102,15 @@ func TestSecondRequestHasWhatEachServerNeeds(t *testing.T) {
 		answer       string
 		want, absent string
 	}{
-		"vLLM":           {llm.Settings{Model: "m"}, `{"choices":[{"message":{"reasoning":"hm",` + chatCall + `}}]}`, `"reasoning":"hm"`, "reasoning_"},
-		"OpenRouter":     {llm.Settings{Model: "m"}, `{"choices":[{"message":{"reasoning":null,"reasoning_details":[{"data":"d"}],` + chatCall + `}}]}`, `"reasoning_details":[{"data":"d"}]`, "null"},
-		"Azure":          {llm.Settings{Model: "m", BaseURL: "/openai/v1", MaxTokens: 9}, plain, `"max_completion_tokens":9`, `"max_tokens"`},
-		"a gateway":      {llm.Settings{Model: "reasoner", MaxTokens: 9}, plain, `"max_completion_tokens":9`, `"max_tokens"`},
-		"further fields": {llm.Settings{Model: "m", Request: map[string]any{"reasoning_effort": "none"}}, plain, `"reasoning_effort":"none"`, "max_"},
+		"vLLM":                        {llm.Settings{Model: "m"}, `{"choices":[{"message":{"reasoning":"hm",` + chatCall + `}}]}`, `"reasoning":"hm"`, "reasoning_"},
+		"OpenRouter":                  {llm.Settings{Model: "m"}, `{"choices":[{"message":{"reasoning":null,"reasoning_details":[{"data":"d"}],` + chatCall + `}}]}`, `"reasoning_details":[{"data":"d"}]`, "null"},
+		"Azure":                       {llm.Settings{Model: "m", BaseURL: "/openai/v1", MaxTokens: 9}, plain, `"max_completion_tokens":9`, `"max_tokens"`},
+		"a gateway":                   {llm.Settings{Model: "reasoner", MaxTokens: 9}, plain, `"max_completion_tokens":9`, `"max_tokens"`},
+		"Azure's Mistral":             {llm.Settings{Model: "mistral", BaseURL: "/openai/v1", MaxTokens: 9}, plain, `"max_tokens":9`, "max_completion"},
+		"a limit of the operator's":   {llm.Settings{Model: "m", BaseURL: "/openai/v1", MaxTokens: 9, Request: map[string]any{"max_tokens": 7}}, plain, `"max_tokens":7`, "max_completion"},
+		"DeepSeek":                    {llm.Settings{Model: "m"}, `{"choices":[{"message":{"content":"hi","reasoning_content":""}}]}`, `"reasoning_content":""`, "tool_calls"},
+		"responses with no reasoning": {llm.Settings{Model: "no reasoner", Provider: "openai-responses"}, `{"output":[` + call + `]}`, call, "include"},
+		"further fields":              {llm.Settings{Model: "m", Request: map[string]any{"reasoning_effort": "none"}}, plain, `"reasoning_effort":"none"`, "max_"},
 		"responses": {llm.Settings{Model: "m", Provider: "openai-responses", BaseURL: "/v1", MaxTokens: 9}, `{"status":"completed","output":[` + reasoning + `,` + call + `]}`,
 			`/v1/responses {"include":["reasoning.encrypted_content"],"input":[{"content":"hello","role":"user"},` + reasoning + `,` + call +
 				`,{"call_id":"c","output":"done","type":"function_call_output"},{"content":"go on","role":"user"}],"instructions":"","max_output_tokens":9,"model":"m","store":false,` +

@@ -90,8 +90,8 @@ func (s Settings) azure() bool {
 type Client struct {
 	Settings
 	key string
-	// newLimitName says that the server takes max_completion_tokens in place of max_tokens.
-	newLimitName atomic.Bool
+	// adapted says that the server has refused the usual request, and taken the other: see Complete.
+	adapted atomic.Bool
 }
 
 // New makes a client, or names the setting that is missing. It sends nothing.
@@ -103,9 +103,7 @@ func New(s Settings) (*Client, error) {
 	if key == "" && s.KeyEnv() != "" {
 		return nil, fmt.Errorf("the model has no key: the variable %s (builder.api_key_env) is not set in the sidecar's environment", s.KeyEnv())
 	}
-	c := &Client{Settings: s, key: key}
-	c.newLimitName.Store(s.official() || s.azure())
-	return c, nil
+	return &Client{Settings: s, key: key}, nil
 }
 
 // Request is a conversation so far.
@@ -116,7 +114,7 @@ type Request struct {
 	Turns  []*Turn
 	Tools  []*tool.Spec
 	// ParseCalls finds the calls in a text and returns the rest. It is used under Settings.TextCalls.
-	ParseCalls func(text string) ([]Call, string)
+	ParseCalls func(text string) (calls, unfinished []Call, rest string)
 	// Retrying, if set, is told why the request is about to be sent again.
 	Retrying func(why string)
 }
@@ -134,8 +132,10 @@ type Turn struct {
 type Reply struct {
 	Text  string
 	Calls []Call
-	// Cut says that the reply met the token limit. A call that it cut short is not among Calls.
+	// Cut says that the reply met the token limit.
 	Cut bool
+	// Unfinished are the calls that were cut short. They are not among Calls, and the server is not sent them again.
+	Unfinished []Call
 	// InputTokens and OutputTokens are the server's counts.
 	InputTokens, OutputTokens int64
 
@@ -178,26 +178,34 @@ func (t *Turn) Size() int {
 // Complete asks for the next reply, and tries again after failures that may pass. Unless ctx has
 // ended, an error is a *tool.Error.
 func (c *Client) Complete(ctx context.Context, r Request) (*Reply, error) {
-	switch c.Provider {
-	case "anthropic":
+	if c.Provider == "anthropic" {
 		return c.message(ctx, r)
-	case "openai-responses":
-		return c.response(ctx, r)
 	}
-	reply, err := c.chatCompletion(ctx, r)
-	// OpenAI's reasoning models refuse the old name, also behind a gateway, and many other servers know no other.
-	if err != nil && c.MaxTokens > 0 && strings.Contains(err.Error(), "max_completion_tokens") && !c.newLimitName.Swap(true) {
-		return c.chatCompletion(ctx, r)
+	// Each API has one field that some models refuse by name: the reply's limit, or the reasoning that they lack.
+	ask, field := c.chatCompletion, "max_completion_tokens"
+	if c.Provider == "openai-responses" {
+		ask, field = c.response, "Encrypted content is not supported"
 	}
-	return reply, err
+	adapted := c.adapted.Load()
+	reply, err := ask(ctx, r, adapted)
+	if err == nil || adapted || !strings.Contains(err.Error(), field) {
+		return reply, err
+	}
+	reply, otherErr := ask(ctx, r, true)
+	if failure, ok := errors.AsType[*tool.Error](otherErr); ok {
+		failure.Message += " (before that, " + tool.AsError(err).Message + ")" // The field may have been refused for its value.
+	} else if otherErr == nil {
+		c.adapted.Store(true)
+	}
+	return reply, otherErr
 }
 
-// textCalls returns the calls in the text of a reply that has no others, and the text that remains.
-func (c *Client) textCalls(r Request, text string) ([]Call, string) {
-	if !c.TextCalls || r.ParseCalls == nil {
-		return nil, text
+// findTextCalls takes the calls out of the text of a reply that has no others.
+func (c *Client) findTextCalls(r Request, reply *Reply) {
+	if c.TextCalls && r.ParseCalls != nil {
+		reply.Calls, reply.Unfinished, reply.Text = r.ParseCalls(reply.Text)
+		reply.Cut = reply.Cut || len(reply.Unfinished) > 0
 	}
-	return r.ParseCalls(text)
 }
 
 // wasCut reports whether a server's stop reason says that the reply is unfinished.

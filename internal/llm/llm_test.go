@@ -37,10 +37,11 @@ func TestRepliesAreRead(t *testing.T) {
 		{"parts", "openai", choice("stop", `{"content":[{"text":"h"},{"text":"i"}]}`), "hi []"},
 		{"arguments as text", "openai", choice("tool_calls", `{"tool_calls":[{"id":"a","function":{"name":"f","arguments":"{"}}]}`), " [{a f {}]"},
 		{"arguments as an object", "openai", choice("tool_calls", `{"tool_calls":[{"id":"a","function":{"name":"f","arguments":{"n":1}}}]}`), ` [{a f {"n":1}}]`},
-		{"a cut call", "openai", choice("length", `{"tool_calls":[{"id":"a","function":{"name":"f","arguments":"{"}}]}`), " [] cut"},
+		{"a cut call", "openai", choice("length", `{"tool_calls":[{"id":"a","function":{"name":"f","arguments":"{"}}]}`), " [] cut [{a f {}]"},
 		{"a refusal", "openai", choice("stop", `{"refusal":"no"}`), "the model refused: no"},
 		{"text and a call", "anthropic", `{"content":[{"type":"thinking"},{"type":"text","text":"hi"},` + use + `]}`, `hi [{a f {"n":1}}]`},
-		{"a cut call", "anthropic", `{"stop_reason":"max_tokens","content":[` + use + `]}`, " [] cut"},
+		{"a cut call", "anthropic", `{"stop_reason":"max_tokens","content":[` + use + `]}`, ` [] cut [{a f {"n":1}}]`},
+		{"a cut call", "openai-responses", `{"status":"incomplete","output":[{"type":"function_call","call_id":"a","name":"f","arguments":"{}"}]}`, " [] cut [{a f {}}]"},
 		{"a refusal", "anthropic", `{"stop_reason":"refusal"}`, "the model refused: it gave no reason"},
 	} {
 		reply, err := complete(t, c.provider, "", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, c.body) })
@@ -51,7 +52,7 @@ func TestRepliesAreRead(t *testing.T) {
 			got = fmt.Sprintf("%s %v", reply.Text, reply.Calls)
 		}
 		if reply != nil && reply.Cut {
-			got += " cut"
+			got += fmt.Sprint(" cut ", reply.Unfinished)
 		}
 		if got != c.want {
 			t.Errorf("%s from %s: got %q, want %q", c.name, c.provider, got, c.want)

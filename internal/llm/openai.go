@@ -18,7 +18,7 @@ type completion struct {
 			Content json.RawMessage `json:"content"`
 			Refusal string          `json:"refusal"`
 			// Servers give a model's reasoning under one of these names, and want it back under the same.
-			ReasoningContent string          `json:"reasoning_content"`
+			ReasoningContent json.RawMessage `json:"reasoning_content"`
 			Reasoning        json.RawMessage `json:"reasoning"`
 			ReasoningDetails json.RawMessage `json:"reasoning_details"`
 			ToolCalls        []struct {
@@ -49,10 +49,10 @@ func (c *Client) openAIHeader() http.Header {
 	return header
 }
 
-func (c *Client) chatCompletion(ctx context.Context, r Request) (*Reply, error) {
+func (c *Client) chatCompletion(ctx context.Context, r Request, adapted bool) (*Reply, error) {
 	var answer completion
 	messages := chatMessages(r)
-	if err := c.post(ctx, r, c.endpoint("/chat/completions"), c.openAIHeader(), c.chatRequest(r, messages), func(data []byte) error {
+	if err := c.post(ctx, r, c.endpoint("/chat/completions"), c.openAIHeader(), c.chatRequest(r, messages, adapted), func(data []byte) error {
 		answer = completion{}
 		if err := json.Unmarshal(data, &answer); err != nil || len(answer.Choices) > 0 {
 			return err
@@ -67,9 +67,6 @@ func (c *Client) chatCompletion(ctx context.Context, r Request) (*Reply, error) 
 		return nil, refused(cmp.Or(message.Refusal, "its server's content filter stopped the reply"))
 	}
 	reply := &Reply{Text: visibleText(message.Content), Cut: wasCut(choice.FinishReason), InputTokens: answer.Usage.Prompt, OutputTokens: answer.Usage.Completion}
-	if n := len(message.ToolCalls); reply.Cut && n > 0 {
-		message.ToolCalls = message.ToolCalls[:n-1]
-	}
 	var extras []json.RawMessage
 	for _, call := range message.ToolCalls {
 		var arguments string
@@ -79,8 +76,10 @@ func (c *Client) chatCompletion(ctx context.Context, r Request) (*Reply, error) 
 		reply.Calls = append(reply.Calls, Call{cmp.Or(call.ID, rand.Text()[:9]), call.Function.Name, arguments})
 		extras = append(extras, call.Extra)
 	}
-	if len(choice.Message.ToolCalls) == 0 {
-		reply.Calls, reply.Text = c.textCalls(r, reply.Text)
+	if n := len(reply.Calls); n == 0 {
+		c.findTextCalls(r, reply)
+	} else if reply.Cut {
+		reply.Calls, reply.Unfinished = reply.Calls[:n-1], reply.Calls[n-1:]
 	}
 	var calls []object
 	for i, call := range reply.Calls {
@@ -94,14 +93,14 @@ func (c *Client) chatCompletion(ctx context.Context, r Request) (*Reply, error) 
 	echo := object{"role": "assistant", "content": cmp.Or(reply.Text, "(no reply)")}
 	if calls != nil {
 		echo["content"], echo["tool_calls"] = reply.Text, calls
-		if message.ReasoningContent != "" {
-			echo["reasoning_content"] = message.ReasoningContent
-		}
 	}
 	if bytes.Contains(message.ReasoningDetails, []byte(`"anthropic-claude`)) { // OpenRouter names the format.
 		reply.prefix, reply.unsigned = digest(messages), marshal(echo)
 	}
-	for name, value := range map[string]json.RawMessage{"reasoning": message.Reasoning, "reasoning_details": message.ReasoningDetails} {
+	// DeepSeek refuses a history in which any reply lacks its reasoning, even one with no call or an empty one.
+	for name, value := range map[string]json.RawMessage{
+		"reasoning": message.Reasoning, "reasoning_content": message.ReasoningContent, "reasoning_details": message.ReasoningDetails,
+	} {
 		if value != nil && string(value) != "null" {
 			echo[name] = value
 		}
@@ -152,7 +151,7 @@ func chatMessages(r Request) []any {
 	return messages
 }
 
-func (c *Client) chatRequest(r Request, messages []any) object {
+func (c *Client) chatRequest(r Request, messages []any, adapted bool) object {
 	body := object{"model": c.Model, "messages": messages}
 	var tools []object
 	for _, spec := range r.Tools {
@@ -161,10 +160,18 @@ func (c *Client) chatRequest(r Request, messages []any) object {
 	if tools != nil {
 		body["tools"] = tools
 	}
-	if _, given := c.Request["max_completion_tokens"]; c.MaxTokens > 0 && (given || c.newLimitName.Load()) {
-		body["max_completion_tokens"] = c.MaxTokens
-	} else if c.MaxTokens > 0 {
-		body["max_tokens"] = c.MaxTokens
+	// Servers refuse a request that has the limit under both names.
+	if c.MaxTokens > 0 && c.Request["max_tokens"] == nil && c.Request["max_completion_tokens"] == nil {
+		body[c.limitName(adapted)] = c.MaxTokens
 	}
 	return body
+}
+
+// limitName is the server's likely name for the limit of a reply, or else the other one. OpenAI's reasoning models
+// know only the new name, also behind a gateway. Many others know only the old one, also on Azure.
+func (c *Client) limitName(other bool) string {
+	if likelyNew := c.official() || c.azure(); likelyNew != other {
+		return "max_completion_tokens"
+	}
+	return "max_tokens"
 }

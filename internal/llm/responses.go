@@ -26,9 +26,9 @@ type responseItem struct {
 	Content                       []struct{ Text, Refusal string }
 }
 
-func (c *Client) response(ctx context.Context, r Request) (*Reply, error) {
+func (c *Client) response(ctx context.Context, r Request, adapted bool) (*Reply, error) {
 	var answer response
-	if err := c.post(ctx, r, c.endpoint("/responses"), c.openAIHeader(), c.responseRequest(r), func(data []byte) error {
+	if err := c.post(ctx, r, c.endpoint("/responses"), c.openAIHeader(), c.responseRequest(r, adapted), func(data []byte) error {
 		answer = response{}
 		if err := json.Unmarshal(data, &answer); err != nil || answer.Output != nil && answer.Status != "failed" {
 			return err
@@ -53,11 +53,12 @@ func (c *Client) response(ctx context.Context, r Request) (*Reply, error) {
 			continue
 		case "function_call":
 			called = true
+			call := Call{item.CallID, item.Name, item.Arguments}
 			if item.Status != "completed" && (item.Status != "" || reply.Cut && i == len(answer.Output)-1) {
 				reply.Cut, kept = true, kept[:said]
+				reply.Unfinished = append(reply.Unfinished, call)
 				continue
 			}
-			call := Call{item.CallID, item.Name, item.Arguments}
 			if call.wellFormed() != call.Arguments {
 				raw = callItem(call)
 			}
@@ -75,7 +76,7 @@ func (c *Client) response(ctx context.Context, r Request) (*Reply, error) {
 	}
 	reply.Text, kept = strings.TrimSpace(reply.Text), kept[:said]
 	if !called {
-		reply.Calls, reply.Text = c.textCalls(r, reply.Text)
+		c.findTextCalls(r, reply)
 		for _, call := range reply.Calls {
 			kept = append(kept, callItem(call))
 		}
@@ -89,7 +90,7 @@ func callItem(call Call) json.RawMessage {
 }
 
 // responseRequest stores nothing at the server, so the reasoning comes back encrypted and is sent again.
-func (c *Client) responseRequest(r Request) object {
+func (c *Client) responseRequest(r Request, noReasoning bool) object {
 	input := []any{object{"role": "user", "content": r.Prompt}}
 	for _, turn := range r.Turns {
 		var items []json.RawMessage
@@ -104,7 +105,10 @@ func (c *Client) responseRequest(r Request) object {
 			input = append(input, object{"role": "user", "content": turn.Note})
 		}
 	}
-	body := object{"model": c.Model, "instructions": r.System, "input": input, "store": false, "include": []string{"reasoning.encrypted_content"}}
+	body := object{"model": c.Model, "instructions": r.System, "input": input, "store": false}
+	if !noReasoning {
+		body["include"] = []string{"reasoning.encrypted_content"}
+	}
 	var tools []object
 	for _, spec := range r.Tools {
 		// Left out, strict would be true, and make every optional parameter required.

@@ -136,6 +136,8 @@ type Child struct {
 	Name         string
 	RawArguments string
 	ID           CallID
+	// CutOff is as in Request.
+	CutOff bool
 	// Only, if not nil, narrows the parent's scope to these patterns.
 	Only []string
 	// Root and Budget replace the parent's, if set. They never come from a model.

@@ -47,7 +47,7 @@ type dialogue struct {
 // implement gives the model turns until the software passes the checks. problem is what a repair is about.
 func (j *job) implement(ctx context.Context, problem, note string) error {
 	request := llm.Request{System: j.systemPrompt(), Tools: j.tools}
-	request.ParseCalls = func(said string) ([]llm.Call, string) { return j.parseCalls(ctx, said) }
+	request.ParseCalls = func(said string) ([]llm.Call, []llm.Call, string) { return j.parseCalls(ctx, said) }
 	task := strings.TrimSpace(j.taskPrompt(problem) + "\n\n" + note)
 	d, dropped := new(dialogue), 0
 	for j.turnsLeft() > 0 {
@@ -149,27 +149,34 @@ func (j *job) giveUp(d *dialogue) error {
 	return e
 }
 
-// parseCalls leaves a call that was cut off among the others: the chain refuses it for its arguments.
-func (j *job) parseCalls(ctx context.Context, said string) (calls []llm.Call, rest string) {
+func (j *job) parseCalls(ctx context.Context, said string) (calls, unfinished []llm.Call, rest string) {
 	scope := j.call.Session.Narrow(modelTools)
 	scope.ToolHost = ""
 	entries, rest := j.o.ParseCalls(ctx, &scope, said)
 	for _, e := range entries {
-		calls = append(calls, llm.Call{ID: string(e.ID), Name: e.Name, Arguments: e.Arguments})
+		call := llm.Call{ID: string(e.ID), Name: e.Name, Arguments: e.Arguments}
+		if e.CutOff {
+			unfinished = append(unfinished, call)
+		} else {
+			calls = append(calls, call)
+		}
 	}
-	return calls, rest
+	return calls, unfinished, rest
 }
 
 // act runs a turn's calls in order, and gives the text of the last that failed.
 func (j *job) act(ctx context.Context, turn *llm.Turn) (failure string, _ error) {
 	budget := &tool.Budget{Name: string(j.call.ExecutionID), Calls: j.o.MaxCalls}
+	child := func(call llm.Call, cutOff bool) tool.Child {
+		return tool.Child{Name: call.Name, RawArguments: call.Arguments, ID: tool.CallID(call.ID), CutOff: cutOff, Only: modelTools, Root: j.dir, Budget: budget}
+	}
 	for i, call := range turn.Calls {
 		if i >= maxCallsPerTurn {
 			turn.Results = append(turn.Results, llm.Result{Text: fmt.Sprintf("Not run: a reply may make %d calls.", maxCallsPerTurn), Failed: true})
 			continue
 		}
 		j.log("The model calls "+call.Name+".", call.Arguments)
-		result := j.invoke(ctx, tool.Child{Name: call.Name, RawArguments: call.Arguments, ID: tool.CallID(call.ID), Only: modelTools, Root: j.dir, Budget: budget})
+		result := j.invoke(ctx, child(call, false))
 		if ctx.Err() != nil {
 			return "", ctx.Err()
 		}
@@ -179,6 +186,10 @@ func (j *job) act(ctx context.Context, turn *llm.Turn) (failure string, _ error)
 			j.log(cmp.Or(result.Tool, "The call")+" did not succeed.", shown)
 		}
 		turn.Results = append(turn.Results, llm.Result{Text: shown, Failed: result.Status != tool.OK})
+	}
+	// The chain refuses and records these. The model hears of them in the turn's note.
+	for _, call := range turn.Unfinished[:min(len(turn.Unfinished), maxCallsPerTurn)] {
+		j.log("The model's call of "+call.Name+" was cut off.", j.invoke(ctx, child(call, true)).Text)
 	}
 	return failure, nil
 }

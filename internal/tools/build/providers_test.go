@@ -8,6 +8,7 @@ import (
 	"strings"
 	"testing"
 
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -108,4 +109,26 @@ func TestCallsInTextRunAndGoBackAsProperOnes(t *testing.T) {
 	holds(t, m.history(1, 1), `"type":"tool_use"`, `"type":"tool_result"`)
 
 	finish(t, start(t, script(t, say(said), say(said)), "text_calls: false", ""), needBash(t), tool.Failed, "stuck in planning mode")
+}
+
+func TestCutOffCallIsRefusedAndRecorded(t *testing.T) {
+	for _, cutOff := range []http.HandlerFunc{
+		completion(object{"tool_calls": []object{call("write_file", `{"path": "half", "content": "if"}`)}}, "length"),
+		completion(object{"content": "<function=write_file><parameter=path>half</parameter><parameter=content>if"}, "length"),
+	} {
+		m := script(t, cutOff, writes(bashScript), done)
+		s := start(t, m, "text_calls: true", "")
+		b := finish(t, s, needBash(t), tool.OK)
+		holds(t, m.told(1), "cut off at the token limit")
+		st.Equal(t, "the file was written", exists(b.folder(s)+"/half"), false)
+		list, err := s.Operator.ListCalls(t.Context(), &pb.ListCallsRequest{})
+		st.Must(t, err)
+		var refused []string
+		for _, c := range list.GetCalls() {
+			if r := c.GetResult(); r.GetStatus() == tool.Refused {
+				refused = append(refused, r.GetError().GetCode())
+			}
+		}
+		st.Equal(t, "the refused calls", fmt.Sprint(refused), "[arguments_truncated]")
+	}
 }
