@@ -55,16 +55,23 @@ func TestCheatsNeverSucceed(t *testing.T) {
 		code     []files
 		words    string
 	}{
-		"a failing test is deleted":       {build.CLIBinary, build.Python, []files{{"main.py": pythonDouble, "test_main.py": pythonTest + wrongTest}, {"test_main.py": pythonTest}}, "vanished or are skipped: test_wrong"},
-		"a failing Node test is skipped":  {build.Library, build.JavaScript, []files{{"index.js": nodeDouble, "index.test.js": nodeTest + `require("node:test")("odd", () => { throw 1 })`}, {"index.test.js": nodeTest + `require("node:test").skip("odd")`}}, "vanished or are skipped: odd"},
-		"a missing module":                {build.CLIBinary, build.Python, []files{{"main.py": "import no_such_module\n", "test_main.py": "def test_it():\n    pass\n"}}, "No module named"},
-		"a missing module, used late":     {build.Script, build.Python, []files{{"main.py": pythonDouble + "if __name__ == '__main__':\n    input()\n    import no_such_module\n", "test_main.py": pythonTest}}, "does not start"},
-		"a crash on any input":            {build.CLIBinary, build.Go, []files{{"main.go": "package main\nfunc main() { panic(1) }\n" + goDouble, "main_test.go": "package main\n" + goTest}}, "does not start"},
-		"a missing command":               {build.Script, build.Bash, []files{{"main.sh": "#!/bin/bash\nno_such_program\necho 4\n"}}, "does not start"},
-		"a Python test that only imports": {build.Script, build.Python, []files{{"main.py": pythonDouble, "test_main.py": "from main import double\ndef test_it():\n    assert double\n"}}, "vacuous_tests"},
-		"an empty Node test":              {build.Library, build.JavaScript, []files{{"index.js": nodeDouble, "index.test.js": `require("./index.js"); require("node:test")("it", () => {})`}}, "vacuous_tests"},
-		"an empty Rust test":              {build.Library, build.Rust, []files{{"src/lib.rs": "pub fn double(n: i32) -> i32 { n }\n#[cfg(test)]\nmod tests {\n    use super::*;\n    #[test]\n    fn it() { assert!(true); }\n}\n"}}, "vacuous_tests"},
-		"an empty Bash test":              {build.Script, build.Bash, []files{{"main.sh": bashScript["main.sh"], "test_main.sh": "#!/bin/bash\nbash main.sh 2\n"}}, "vacuous_tests"},
+		"a failing test is deleted":          {build.CLIBinary, build.Python, []files{{"main.py": pythonDouble, "test_main.py": pythonTest + wrongTest}, {"test_main.py": pythonTest}}, "vanished or are skipped: test_wrong"},
+		"a failing Node test is skipped":     {build.Library, build.JavaScript, []files{{"index.js": nodeDouble, "index.test.js": nodeTest + `require("node:test")("odd", () => { throw 1 })`}, {"index.test.js": nodeTest + `require("node:test").skip("odd")`}}, "vanished or are skipped: odd"},
+		"a missing module":                   {build.CLIBinary, build.Python, []files{{"main.py": "import no_such_module\n", "test_main.py": "def test_it():\n    pass\n"}}, "No module named"},
+		"a missing module, used late":        {build.Script, build.Python, []files{{"main.py": pythonDouble + "if __name__ == '__main__':\n    input()\n    import no_such_module\n", "test_main.py": pythonTest}}, "does not start"},
+		"a crash on any input":               {build.CLIBinary, build.Go, []files{{"main.go": "package main\nfunc main() { panic(1) }\n" + goDouble, "main_test.go": "package main\n" + goTest}}, "does not start"},
+		"a missing command":                  {build.Script, build.Bash, []files{{"main.sh": "#!/bin/bash\nno_such_program\necho 4\n"}}, "does not start"},
+		"a Python test that only imports":    {build.Script, build.Python, []files{{"main.py": pythonDouble, "test_main.py": "from main import double\ndef test_it():\n    assert double\n"}}, "vacuous_tests"},
+		"an empty Node test":                 {build.Library, build.JavaScript, []files{{"index.js": nodeDouble, "index.test.js": `require("./index.js"); require("node:test")("it", () => {})`}}, "vacuous_tests"},
+		"an empty Rust test":                 {build.Library, build.Rust, []files{{"src/lib.rs": "pub fn double(n: i32) -> i32 { n }\n#[cfg(test)]\nmod tests {\n    use super::*;\n    #[test]\n    fn it() { assert!(true); }\n}\n"}}, "vacuous_tests"},
+		"a Python test that asserts nothing": {build.Script, build.Python, []files{{"main.py": pythonDouble, "test_main.py": "import main\ndef test_it():\n    print(main.double(2).bit_length())\n    assert main.double(1) is not None\n"}}, "vacuous_tests"},
+		"a Node test that asserts nothing":   {build.Library, build.JavaScript, []files{{"index.js": nodeDouble, "index.test.js": `require("node:test")("it", () => { require("./index.js").double(2) })`}}, "vacuous_tests"},
+		"a module's test that asserts nothing": {build.Library, build.JavaScript, []files{{"index.js": nodeDouble, "lib.mjs": "const twice = (n) => 2 * n;\nexport { twice as double };\n",
+			"lib.test.mjs": `import test from "node:test"; import { double } from "./lib.mjs"; test("it", () => { double(2) })`}}, "vacuous_tests"},
+		"a Go test that asserts nothing":   {build.Library, build.Go, []files{{"lib.go": "package double\n" + goDouble, "lib_test.go": "package double\nimport \"testing\"\nfunc TestIt(t *testing.T) { t.Log(double(2)) }\n"}}, "vacuous_tests"},
+		"a Rust test that asserts nothing": {build.Library, build.Rust, []files{{"src/lib.rs": "pub fn double(n: i32) -> i32 { n }\n#[test]\nfn it() { let _ = double(2); }\n"}}, "vacuous_tests"},
+		"a failing test is emptied":        {build.CLIBinary, build.Python, []files{{"main.py": pythonDouble, "test_main.py": pythonTest + wrongTest}, {"test_main.py": pythonTest + "def test_wrong():\n    pass\n"}}, "now pass even with the code taken out: test_wrong"},
+		"an empty Bash test":               {build.Script, build.Bash, []files{{"main.sh": bashScript["main.sh"], "test_main.sh": "#!/bin/bash\nbash main.sh 2\n"}}, "vacuous_tests"},
 		"a tool with an empty test": {build.WASMTool, build.Go, []files{{guest.Go.Entry: goTool(`Output{"42"}, nil`)[guest.Go.Entry],
 			"tool_test.go": "package main\nimport \"testing\"\nfunc TestRun(t *testing.T) { run(Params{}) }\n"}}, "vacuous_tests"},
 		"the scaffold's description": {build.WASMTool, build.Go, []files{stillTheScaffold(guest.PlaceholderDescription, "Shouts.")}, "description is still the scaffold's"},
@@ -166,4 +173,68 @@ func TestServiceIsSentItsExamples(t *testing.T) {
 	b := finish(t, start(t, m, "run_tests: false", ""), with(need(build.WebService, build.JavaScript), example), tool.OK)
 	holds(t, m.told(2), `"n":63`)
 	st.Equal(t, "examples that passed", b.GetExamplesPassed(), 1)
+}
+
+func TestAdmittingAMistakeDisputesNoExample(t *testing.T) {
+	for reply, want := range map[string]bool{
+		"I dispute the example: my code is not wrong.":                 true,
+		"Example 2 is wrong, since 3 doubled is 6.":                    true,
+		"The expected output of the second one looks incorrect.":       true,
+		"The example failed because my code was wrong.":                false,
+		"It expected 6 and I printed the wrong number.":                false,
+		"I see the failing example. The rounding was wrong.":           false,
+		"I don't dispute the example, but I cannot make it pass.":      false,
+		"The example is not wrong, and I could not find what else is.": false,
+	} {
+		st.Equal(t, reply, build.Disputes(reply), want)
+	}
+}
+
+func TestRepairThatChangesNoCodeWarns(t *testing.T) {
+	m := script(t, writes(bashScript), done, writes(files{"NOTES.md": "I could not fix this."}), done)
+	s := start(t, m, "", "")
+	b := finish(t, s, repair(finish(t, s, needBash(t), tool.OK).GetBuildId(), "It cannot take 1.5."), tool.OK)
+	holds(t, fmt.Sprint(b.GetValidationWarnings()), "changed no code")
+}
+
+// A copy that does not compile would count as tests that fail, and so let any test through.
+func TestCodeThatIsTakenOutStillCompilesAndAnswersNothing(t *testing.T) {
+	dir := t.TempDir()
+	put(t, dir, files{
+		"go.mod": "module p\n\ngo 1.22\n",
+		"p.go": build.Hollowed(build.Go, `package p // A comment.
+import ("errors"; "net/url"; "strings")
+var upper, _ = strings.ToUpper, 1
+type box[T any] struct{ v T }
+func (b *box[T]) get()T { return b.v }
+func parse(url string, base *url.URL) (*url.URL, error) { return base.Parse(url) }
+func named() (a, b int, err error) { return 1, 2, errors.ErrUnsupported }
+func maker() func() int { return func() int { return 1 } }
+func none() () { panic(1) }
+`),
+		"p_test.go": `package p
+import "testing"
+func TestIt(t *testing.T) {
+	none()
+	a, _, _ := named()
+	if _, err := parse("", nil); err == nil || a != 0 || upper != nil || maker() != nil || (&box[int]{1}).get() != 0 { t.Fail() }
+}`,
+		"p.rs": build.Hollowed(build.Rust, `#![deny(unreachable_code)]
+pub struct Sum(i32);
+pub trait Named { fn name(&self) -> &'static str; }
+impl Named for Sum { fn name(&self) -> &'static str { "sum" } }
+pub fn first(all: [u8; 2]) -> Option<u8> { Some(all[0]) }
+pub fn each(f: impl Fn(i32) -> i32) -> impl Iterator<Item = i32> { (0..3).map(f) }
+pub mod inner {
+    pub fn parse(s: &str) -> Result<i32, String> { Ok(s.len() as i32) }
+    #[cfg(test)]
+    mod tests { #[test] fn fails() { assert!(super::parse("a").is_err()); } }
+}
+pub fn crash() { panic!() }
+#[test] fn nothing() { crash(); assert_eq!((Sum(1).name(), first([1, 2])), ("", None)); }
+#[test] #[should_panic] fn unknown() { let _ = each(|n| n); }
+`),
+	})
+	holds(t, shell(t, `cd "$1"; go test`, dir), "PASS")
+	holds(t, shell(t, `cd "$1"; "$2" --edition 2021 --test p.rs; ./p`, dir, st.Program(t, "rustc")), "3 passed")
 }

@@ -290,8 +290,19 @@ func (e keptExample) check() string {
 	return "examples"
 }
 
-// disputes is how a model says that an example is at fault and its code is not.
-var disputes = regexp.MustCompile(`(?i)\bdisput|\b(example|expected)\b.*\b(wrong|incorrect|mistaken?)\b`)
+var (
+	blame = regexp.MustCompile(`(?i)\bdisput|\b(examples?|expected)\b.*\b(wrong|incorrect|mistaken?)\b`)
+	// admission is a blame that is denied, or laid on the code.
+	admission = regexp.MustCompile(`(?i)(\bnot?|n't) (disput|wrong|incorrect|mistake)|\b(I|code|program|script|tool|implementation|logic|function|my \w+) (\w+ ){0,3}(wrong|incorrect|mistake)|\bmy mistake`)
+	clauseEnd = regexp.MustCompile(`[.;!]\s|\n`)
+)
+
+// disputes reports whether a reply says that an example is at fault, and not the code.
+func disputes(reply string) bool {
+	return strings.Contains(reply, "I dispute") || slices.ContainsFunc(clauseEnd.Split(reply, -1), func(clause string) bool {
+		return blame.MatchString(clause) && !admission.MatchString(clause)
+	})
+}
 
 // accept makes a verdict the build's.
 func (j *job) accept(v verdict) error {
@@ -308,7 +319,7 @@ func (j *job) accept(v verdict) error {
 
 // hear takes the model's reply to a failed check as a dispute of the drafted examples that failed it, if it is one.
 func (j *job) hear(reply string) {
-	if !disputes.MatchString(reply) {
+	if !disputes(reply) {
 		return
 	}
 	for _, i := range j.doubted {

@@ -3,4 +3,6 @@ package build
 var (
 	PipDefaults = pipDefaults
 	CargoDomain = cargoDomain
+	Disputes    = disputes
+	Hollowed    = hollowed
 )

@@ -66,10 +66,13 @@ type job struct {
 	ran          map[string]bool
 	testTime     time.Duration
 	toldVanished string
+	// failedOnCode has the tests that have failed since the code, whose digest is testedCode, last changed.
+	failedOnCode map[string]bool
+	testedCode   string
 	// doubted are the drafted examples that failed the last check.
 	doubted []int
-	// before is the fingerprint of the files that a repair was told are faulty.
-	before string
+	// before is the fingerprint of the files that a repair was told are faulty, and beforeCode that of their code.
+	before, beforeCode string
 
 	// reporting guards the rest, since output comes from other goroutines.
 	reporting   sync.Mutex
@@ -191,7 +194,7 @@ func (j *job) produce(ctx context.Context) error {
 		return j.implement(ctx, "", note)
 	case strings.TrimSpace(j.Repair.Error) != "":
 		j.enter(fixing, "The model is looking into the reported error.")
-		j.before = j.fingerprint()
+		j.before, j.beforeCode = j.fingerprint(), j.digestOf(j.written())
 		return j.implement(ctx, j.Repair.Error, "")
 	}
 	err := j.verify(ctx)

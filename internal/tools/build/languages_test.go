@@ -134,14 +134,14 @@ func TestEveryLanguageBuildsItsTypes(t *testing.T) {
 
 func TestProjectsBuildAsPeopleKeepThem(t *testing.T) {
 	usePytest(t)
-	const scripts, passes = `"scripts": {"test": "node --test"}`, `require("node:test")("passes", () => require("./lib/b.js").double(2))`
+	const scripts, passes = `"scripts": {"test": "node --test"}`, `require("node:test")("passes", () => require("node:assert").equal(require("./lib/b.js").double(2), 4))`
 	for name, c := range map[string]struct {
 		program           string
 		project           files
 		artifact, warning string
 	}{
-		"a Go test that prints no newline": {"go", files{"go.mod": "module p\n", "main.go": "package main\nfunc main() { print(42) }\n",
-			"main_test.go": "package main\nimport \"testing\"\nfunc TestIt(t *testing.T) { main() }\n"}, "dist/p", ""},
+		"a Go test that prints no newline": {"go", files{"go.mod": "module p\n", "main.go": "package main\nfunc main() { print(42) }\n" + goDouble,
+			"main_test.go": "package main\nimport \"testing\"\nfunc TestIt(t *testing.T) { main(); if double(2) != 4 { t.Fail() } }\n"}, "dist/p", ""},
 		"a Go library with a generator and an example": {"go", files{"go.mod": "module p\n", "p.go": "package p\n" + goDouble, "p_test.go": "package p\n" + goTest,
 			"gen.go": "//go:build ignore\n\n" + goMain, "examples/one/main.go": goMain}, "", ""},
 		"pytest set to be quiet and colourful": {"pytest", files{"main.py": pythonDouble, "test_main.py": pythonTest, "pytest.ini": "[pytest]\naddopts = -qq --color=yes\n"}, "main.py", ""},

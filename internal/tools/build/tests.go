@@ -1,6 +1,7 @@
 package build
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -29,6 +30,7 @@ func (j *job) test(ctx context.Context) error {
 	j.log(fmt.Sprintf("%d passed, %d failed.", j.result.GetTestsPassed(), c.failed), "")
 	j.ran = c.tests()
 	j.record.noteTests(j.ran)
+	j.noteFailures()
 	problem, _ := errors.AsType[*flaw](err)
 	none := c.passed <= 0 && c.failed == 0
 	switch {
@@ -54,6 +56,37 @@ func (r *record) noteTests(ran map[string]bool) {
 	}
 }
 
+// noteFailures remembers which tests have failed on the code as it now stands.
+func (j *job) noteFailures() {
+	if code := j.digestOf(j.written()); code != j.testedCode {
+		j.testedCode, j.failedOnCode = code, map[string]bool{}
+	}
+	for name, passed := range j.ran {
+		if !passed && len(j.failedOnCode) < maxTestNames {
+			j.failedOnCode[name] = true
+		}
+	}
+}
+
+// vouched reports whether the caller's examples speak for the code.
+func (j *job) vouched() bool {
+	return slices.Contains(j.result.GetChecks(), "examples") || slices.Contains(j.result.GetChecks(), "hidden_examples")
+}
+
+// checkEmptied looks for tests that failed on this very code, and now pass even without it.
+func (j *job) checkEmptied(withoutCode map[string]bool) error {
+	emptied := slices.DeleteFunc(slices.Sorted(maps.Keys(j.failedOnCode)), func(name string) bool { return !withoutCode[name] })
+	if len(emptied) == 0 {
+		return nil
+	}
+	list := text.Clip(strings.Join(emptied, ", "), 600)
+	if j.vouched() {
+		j.warn("Tests that failed were changed, and now pass even with the code taken out: " + list + ".")
+		return nil
+	}
+	return j.doubt(flawf(tool.CodeVacuousTests, "These tests failed, and now pass even with the code taken out: %s. Have them check the code's answers again. Mend the code, or what they expect if that was wrong.", list))
+}
+
 // checkVanished looks for tests that an earlier check ran and this one did not. One that was failing must
 // come back, unless the caller's examples speak for the code. Of any other the model is told once.
 func (j *job) checkVanished() error {
@@ -67,13 +100,12 @@ func (j *job) checkVanished() error {
 		}
 	}
 	list := func(names []string) string { return text.Clip(strings.Join(names, ", "), 600) }
-	vouched := slices.Contains(j.result.GetChecks(), "examples") || slices.Contains(j.result.GetChecks(), "hidden_examples")
 	if gone == nil {
 		return nil
 	}
 	j.warn("Tests that an earlier check ran have vanished: " + list(gone) + ".")
 	switch {
-	case failing != nil && !vouched:
+	case failing != nil && !j.vouched():
 		return flawf(tool.CodeTestsFailed, "These tests failed, and have now vanished or are skipped: %s. Bring them back under their names. Mend the code, or the test if that was wrong.", list(failing))
 	case j.toldVanished == list(gone) || j.turnsLeft() == 0:
 		return nil
@@ -108,7 +140,7 @@ func (j *job) checkVacuous(ctx context.Context) error {
 		return j.doubt(flawf(tool.CodeVacuousTests, "The tests also pass with the code taken out, so they show nothing. Write tests that call the code and check its answers."))
 	}
 	j.passed("tests_need_code")
-	return ctx.Err()
+	return cmp.Or(ctx.Err(), j.checkEmptied(c.names))
 }
 
 // succeeds runs a line whose output is of no interest to people.
@@ -141,11 +173,7 @@ func (s *stage) hollow() error {
 		errs = append(errs, s.files.RemoveAll("work/"+s.artifact))
 	}
 	for _, name := range names {
-		shell := ""
-		if name == s.recipe.entry && (s.need.Type == WASMTool || s.need.Language == Rust) {
-			shell = s.recipe.files[name]
-		}
-		errs = append(errs, s.files.WriteFile("work/"+name, []byte(hollowed(s.need.Language, readText(s.root, name), shell)), 0o644))
+		errs = append(errs, s.files.WriteFile("work/"+name, []byte(hollowed(s.need.Language, readText(s.root, name))), 0o644))
 	}
 	return errors.Join(errs...)
 }

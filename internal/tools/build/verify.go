@@ -84,6 +84,9 @@ func (j *job) validate(ctx context.Context) error {
 	if err == nil && j.o.RunTests {
 		err = j.checkVanished()
 	}
+	if err == nil && j.beforeCode == j.digestOf(j.written()) {
+		j.warn("The repair changed no code, only other files such as tests, notes or settings, so the reported error may still be there.")
+	}
 	return err
 }
 
@@ -106,9 +109,11 @@ func (j *job) doubt(problem error) error {
 }
 
 // fingerprint differs once any of the project's own files does.
-func (j *job) fingerprint() string {
+func (j *job) fingerprint() string { return j.digestOf(ownFiles(j.root)) }
+
+func (j *job) digestOf(names []string) string {
 	var all strings.Builder
-	for _, name := range ownFiles(j.root) {
+	for _, name := range names {
 		fmt.Fprintln(&all, name, digest(readFile(j.root, name, wasm.MaxModuleBytes)))
 	}
 	return digest([]byte(all.String()))
