@@ -234,3 +234,16 @@ func TestClientIsOfferedOnlyItsTools(t *testing.T) {
 	connect(t, stdio(t, "--state-dir", string(s.Dir), "--tools", ""), "").want("echo", "{}", "^error: ")
 	st.Equal(t, "runs", s.Runs("counter"), 0)
 }
+
+func TestEmbeddedTextIsBoundedToo(t *testing.T) {
+	flood := strings.Repeat("line\n", 20_000)
+	s := st.Start(t, withHTTP, st.Config("output: {max_text_bytes: 2048}"), st.Tools(st.Tool(tool.Spec{Name: "files"}, func(context.Context, *tool.Call) (tool.Output, error) {
+		return tool.Output{Text: flood, Content: []tool.Part{{Type: "resource", URI: "file:///long", Text: flood}, {Type: "resource", URI: "file:///short", Text: "a"}}}, nil
+	})))
+	result, err := connect(t, overHTTP(s, ""), sessionless).CallTool(t.Context(), &sdk.CallToolParams{Name: "files"})
+	st.Must(t, err)
+	shown, _ := json.Marshal(result.Content)
+	if len(shown) > 3500 || !strings.Contains(string(shown), "read_output") || !strings.Contains(string(shown), "file:///short") {
+		t.Errorf("the client is shown %d bytes: %.300s", len(shown), shown)
+	}
+}

@@ -27,7 +27,13 @@ func convert(r Answer) *sdk.CallToolResult {
 	if structured := r.structured(words); structured != nil {
 		out.StructuredContent = structured
 	}
+	room := r.MaxTextBytes
 	for _, p := range r.Content {
+		// A client shows a resource's text to the model. The words hold as much of it as fits, and say how to read on.
+		if p.Type == "resource" && len(p.Text) > room {
+			continue
+		}
+		room = max(room-len(p.Text), 0)
 		switch p.Type {
 		case "image":
 			out.Content = append(out.Content, &sdk.ImageContent{Data: p.Data, MIMEType: p.MIMEType})
