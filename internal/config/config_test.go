@@ -104,6 +104,7 @@ func TestOtherClientsSpellingsAreRead(t *testing.T) {
 		`"command": "x", "env": ["A=b=c", {"name": "D", "value": "e"}]`:   {Command: "x", Env: map[string]string{"A": "b=c", "D": "e"}},
 		`"command": ["x", "y"], "args": ["z"], "environment": {"A": "b"}`: {Command: "x", Args: []string{"y", "z"}, Env: map[string]string{"A": "b"}},
 		`"httpUrl": "u"`:               {URL: "u", Type: "http"},
+		`"type": "SSE", "url": "u"`:    {URL: "u", Type: "sse"},
 		`"serverUrl": "u"`:             {URL: "u"},
 		`"type": "remote", "url": "u"`: {URL: "u"},
 		`"url": "u", "tools": ["a"]`:   {URL: "u", IncludeTools: []string{"a"}},
@@ -122,13 +123,13 @@ func TestGeminiSettingsLoadAndTheirSwitchesHold(t *testing.T) {
 	c, _, err := config.Load(st.WriteFile(t, "settings.json", `{
 		"general": {"vimMode": true}, "ui": {"theme": "GitHub"}, "model": {"name": "gemini"}, "output": {"format": "json"},
 		"security": {"auth": {"selectedType": "oauth-personal"}}, "telemetry": {"enabled": false}, "sandbox": "docker",
-		"tools": {"sandbox": true, "autoAccept": false, "core": ["a"], "shell": {"showColor": true}, "exclude": ["write_file", "wiki__erase"]},
+		"tools": {"sandbox": true, "autoAccept": false, "core": ["a"], "shell": {"showColor": true}, "exclude": ["write_file", "wiki__erase", "mcp_wiki_move"]},
 		"mcp": {"allowed": ["wiki", "old"], "excluded": ["old"]},
 		"mcpServers": {
 			"wiki": {"httpUrl": "https://wiki.example.com", "headers": {"Key": "$WIKI_KEY $5"}, "trust": true},
 			"old": {"command": "x"}, "unlisted": {"command": "x"}}}`))
 	st.Must(t, err)
 	wiki := c.MCPServers["wiki"]
-	st.Equal(t, "wiki", fmt.Sprint(wiki.Disabled, wiki.ExcludeTools, wiki.Headers), "false [write_file erase] map[Key:${WIKI_KEY} $5]")
+	st.Equal(t, "wiki", fmt.Sprint(wiki.Disabled, wiki.ExcludeTools, wiki.Headers), "false [write_file erase move] map[Key:${WIKI_KEY} $5]")
 	st.Equal(t, "the rest is off", c.MCPServers["old"].Disabled && c.MCPServers["unlisted"].Disabled && *c.Tools["write_file"].Disabled, true)
 }

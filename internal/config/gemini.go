@@ -39,7 +39,8 @@ func (c *Config) Translate(m *document.Mapping) {
 	}
 	g := &c.gemini
 	g.allowedServers = g.names(cmp.Or(under(m.Get("mcp"), "allowed"), m.Take("allowMCPServers")))
-	g.excludedServers = g.names(under(m.Get("mcp"), "excluded"), m.Take("excludeMCPServers"))
+	g.excludedServers = g.names(under(m.Get("mcp"), "excluded"), m.Take("excludeMCPServers"),
+		m.Take("disabledMcpServers"), m.Take("disabledMcpjsonServers")) // These two are Claude Code's.
 	if exclude := under(m.Get("tools"), "exclude"); exclude != nil && exclude.Kind != yaml.MappingNode {
 		g.excludedTools = g.names(exclude)
 	}
@@ -116,7 +117,7 @@ func (c *Config) applyGemini() error {
 			s.Disabled = true
 		}
 		for _, excluded := range g.excludedTools {
-			s.ExcludeTools = append(s.ExcludeTools, strings.TrimPrefix(excluded, name+"__"))
+			s.ExcludeTools = append(s.ExcludeTools, strings.TrimPrefix(strings.TrimPrefix(excluded, name+"__"), "mcp_"+name+"_"))
 		}
 		s.Command, s.Cwd, s.URL = braced(s.Command), braced(s.Cwd), braced(s.URL)
 		for i, arg := range s.Args {

@@ -79,11 +79,12 @@ func main() {
 
 // list gives two pages, of which the second points to itself.
 func list(r request) {
-	names := []string{"env", "big", "hang", "crash", "spawn", "change", "ask", "cancelled", "parts", "glued", "nan", "deaf", "closed", "flood"}
+	names := []string{"env", "big", "hang", "crash", "spawn", "change", "ask", "cancelled", "parts", "glued", "nan", "logged", "odd_error", "deaf", "closed", "flood"}
 	if r.Params.Cursor != "" {
 		names = []string{"a.b", "a/b", "a_b", "only.dot", strings.Repeat("long", 20) + "1", strings.Repeat("long", 20) + "2", "env", description}
 	}
-	tools := []string{`{"name":7}`, `{"name":"changing","inputSchema":{"type":"object"},"description":"` + description + `"}`}
+	tools := []string{`{"name":7}`, `{"name":"php","inputSchema":{"type":"object"},"annotations":[]}`,
+		`{"name":"changing","inputSchema":{"type":"object"},"description":"` + description + `"}`}
 	for _, name := range names {
 		tools = append(tools, fmt.Sprintf(`{"name":%q,"inputSchema":{"type":"object"},"annotations":{"readOnlyHint":true}}`, name))
 	}
@@ -118,6 +119,11 @@ func call(r request) {
 		say(r, fmt.Sprint(cancelled, " cancelled"))
 	case "glued":
 		fmt.Printf(`50%% {done}... {"result":{"content":[{"type":"text","text":"glued"}]},"jsonrpc":"2.0","id":%s}saved`+"\n", r.ID)
+	case "logged":
+		fmt.Printf(`{"level":"info","id":%s,"msg":"started"}`+"\n"+`{"id":%[1]s,"result":"ok"}`+"\n", r.ID)
+		say(r, "logged")
+	case "odd_error":
+		fmt.Printf(`{"jsonrpc":"2.0","id":%s,"error":"no such city"}`+"\n", r.ID)
 	case "nan":
 		reply(r, `{"content":[{"type":"text","text":"\"NaN"},{"type":"hologram"}],"structuredContent":{"z":NaN,"a":[-Infinity,Infinity]}}`)
 	case "deaf":

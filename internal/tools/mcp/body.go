@@ -62,10 +62,14 @@ func (b *tappedBody) fill() {
 	}
 }
 
-// isErrorNotFor reports whether the body is a JSON-RPC error that does not answer the request with this id.
-func (b *tappedBody) isErrorNotFor(id jsontext.Value) bool {
+// refusesSession reports whether the body of a 400 is about the session, and not the request with this id:
+// a JSON-RPC error for no such request, or other words that name the session.
+func (b *tappedBody) refusesSession(id jsontext.Value) bool {
 	b.fill()
-	return b.first != nil && b.first.Error != nil && b.first.Error.Code != jsonrpc.CodeParseError && len(id) > 0 && !bytes.Equal(b.first.ID, id)
+	if b.first == nil {
+		return len(id) > 0 && bytes.Contains(bytes.ToLower(b.ready), []byte("session"))
+	}
+	return b.first.Error != nil && b.first.Error.Code != jsonrpc.CodeParseError && len(id) > 0 && !bytes.Equal(b.first.ID, id)
 }
 
 func (b *tappedBody) whole() ([]byte, error) {

@@ -25,7 +25,12 @@ func TestOffSwitchesAreObeyed(t *testing.T) {
 	t.Parallel()
 	program := st.Build(t, "./internal/sidecartest/testserver")
 	for entry, want := range map[string]string{
-		"enabled: false":                                    "",
+		"enabled: false":                   "",
+		"isActive: false":                  "",
+		"toolFilters: {rejected: [write]}": "",
+		"allowedTools: [put, write], blockedTools: [mcp__s__write]":   "put",
+		"tools: {include: [put, write], exclude: write}":              "put",
+		"tools: {write: false, 'read*': {enabled: false}, put: true}": "forbidden put",
 		"includeTools: []":                                  "",
 		"disabledTools: [write, 'read*']":                   "forbidden put",
 		"includeTools: [write, put], excludeTools: [write]": "put",
@@ -69,6 +74,9 @@ func TestTildeIsTheHomeFolder(t *testing.T) {
 func TestUntidyAnswersArrive(t *testing.T) {
 	s := st.Start(t, st.Config(quirky(t)))
 	st.Want(t, s.Execute("mcp__q__glued", "{}"), tool.OK, "glued")
+	st.Want(t, s.Execute("mcp__q__logged", "{}"), tool.OK, "logged")
+	st.Want(t, s.Execute("mcp__q__odd_error", "{}"), tool.Failed, "no such city")
+	st.Want(t, s.Execute("mcp__q__php", "{}"), tool.ApprovalRequired)
 	r := s.Execute("mcp__q__nan", "{}")
 	st.Want(t, r, tool.OK, `"NaN`, "[hologram]")
 	st.Equal(t, "output", r.GetOutputJson(), `{"z":null,"a":[null,null]}`)
@@ -122,9 +130,11 @@ func awaitTool(t *testing.T, s *st.Sidecar, name string) {
 
 func TestExpiredSessionCostsNoCall(t *testing.T) {
 	t.Parallel()
-	for status, body := range map[int]string{
-		http.StatusNotFound:   `{"jsonrpc":"2.0","id":"server-error","error":{"code":-32600,"message":"Session not found"}}`,
-		http.StatusBadRequest: `{"jsonrpc":"2.0","id":null,"error":{"code":-32000,"message":"No valid session ID provided"}}`,
+	for body, status := range map[string]int{
+		`{"jsonrpc":"2.0","id":"server-error","error":{"code":-32600,"message":"Session not found"}}`:  http.StatusNotFound,
+		`{"jsonrpc":"2.0","id":null,"error":{"code":-32000,"message":"No valid session ID provided"}}`: http.StatusBadRequest,
+		"Bad Request: No valid session ID provided":                                                    http.StatusBadRequest,
+		`{"error":"Invalid or missing session ID"}`:                                                    http.StatusBadRequest,
 	} {
 		var expired, last atomic.Value
 		w := newWeb(t, "2025-11-25", streamable(sdk.StreamableHTTPOptions{}))

@@ -2,6 +2,7 @@ package mcp
 
 import (
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -10,23 +11,34 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/document"
 )
 
-// ForeignKey lets a file of another MCP client load as it is.
+// toolSwitch matches a key that seems to choose among a server's tools.
+var toolSwitch = regexp.MustCompile(`(?i)^(disable|enable|exclude|include|block|den(y|ied)|(dis)?allow|hidden|ignore)(e?d)?(mcp)?tool|^tools?filter`)
+
+// ForeignKey lets a file of another MCP client load as it is. A switch that is not understood cannot be
+// obeyed, so it takes its server down.
 func (Server) ForeignKey(key string, nearMiss bool) bool {
+	if toolSwitch.MatchString(key) {
+		return false
+	}
 	known := []string{"description", "name", "dev", "gallery", "version", "trust", "tools", "auth", "transport", "source", "icon", "sandbox"}
 	return slices.Contains(known, key) || !nearMiss && key != strings.ToLower(key)
 }
 
 // otherNames gives our key for another client's.
 var otherNames = map[string]string{
-	"serverUrl": "url", "environment": "env",
-	"disabledTools": "excludeTools", "disabled_tools": "excludeTools",
-	"enabledTools": "includeTools", "enabled_tools": "includeTools",
+	"serverUrl": "url", "environment": "env", "isActive": "enabled",
+	"disabledTools": "excludeTools", "disabled_tools": "excludeTools", "exclude_tools": "excludeTools",
+	"blockedTools": "excludeTools", "disallowedTools": "excludeTools",
+	"enabledTools": "includeTools", "enabled_tools": "includeTools", "include_tools": "includeTools",
+	"allowedTools": "includeTools", "allowed_tools": "includeTools",
 }
 
 // Translate implements document.Translator for the spellings of other clients that have one meaning.
 func (Server) Translate(m *document.Mapping) {
 	if tools := m.Get("tools"); tools != nil && tools.Kind == yaml.SequenceNode {
 		m.Rename("tools", "includeTools")
+	} else if tools != nil && tools.Kind == yaml.MappingNode {
+		translateSwitches(m, tools)
 	}
 	for _, other := range slices.Sorted(maps.Keys(otherNames)) {
 		ours := otherNames[other]
@@ -39,10 +51,15 @@ func (Server) Translate(m *document.Mapping) {
 		m.Set("url", address)
 		m.Set("type", document.Text("http"))
 	}
-	if kind := m.Get("type"); kind != nil && kind.Value == "remote" {
-		m.Take("type")
-	} else if kind != nil && kind.Value == "streamable_http" {
-		m.Set("type", document.Text("http"))
+	if kind := m.Get("type"); kind != nil {
+		switch name := strings.ToLower(kind.Value); name {
+		case "remote":
+			m.Take("type")
+		case "streamable_http", "streamable-http", "streamablehttp":
+			m.Set("type", document.Text("http"))
+		case "stdio", "http", "sse":
+			m.Set("type", document.Text(name))
+		}
 	}
 	if command, args := m.Get("command"), m.Get("args"); isList(command) && len(command.Content) > 0 && (args == nil || isList(args)) {
 		words := slices.Clone(command.Content[1:])
@@ -60,6 +77,47 @@ func (Server) Translate(m *document.Mapping) {
 			m.Set(key, namedValues(list))
 		}
 	}
+}
+
+// translateSwitches reads tools: {include: [a], exclude: [b], c: false, d: {enabled: false}}.
+func translateSwitches(m *document.Mapping, tools *yaml.Node) {
+	var excluded []*yaml.Node
+	for entry := range slices.Chunk(tools.Content, 2) {
+		name, value := entry[0], entry[1]
+		names := []*yaml.Node{value}
+		if isList(value) {
+			names = value.Content
+		}
+		switch {
+		case name.Value == "include" && len(names) > 0:
+			m.Set("include_tools", document.List(names...)) // Beside includeTools, that is reported as given twice.
+		case name.Value == "exclude":
+			excluded = append(excluded, names...)
+		case isOff(value):
+			excluded = append(excluded, name)
+		}
+	}
+	if own := m.Get("excludeTools"); isList(own) {
+		excluded = append(excluded, own.Content...)
+	} else if own != nil {
+		excluded = append(excluded, own)
+	}
+	m.Set("excludeTools", document.List(excluded...))
+	m.TakeUnder("tools", func(key string, value *yaml.Node) bool { return key == "include" || key == "exclude" || isOff(value) })
+	if len(m.Get("tools").Content) == 0 {
+		m.Take("tools") // What is left gets a warning.
+	}
+}
+
+func isOff(n *yaml.Node) bool {
+	var switches struct {
+		Disabled bool
+		Enabled  *bool
+	}
+	if n.Decode(&switches) == nil {
+		return Server{Disabled: switches.Disabled, Enabled: switches.Enabled}.off()
+	}
+	return n.Value == "false"
 }
 
 func isList(n *yaml.Node) bool { return n != nil && n.Kind == yaml.SequenceNode }

@@ -23,15 +23,26 @@ type definition struct {
 	Name        string          `json:"name"`
 	Description string          `json:"description"`
 	InputSchema json.RawMessage `json:"inputSchema"`
-	Annotations struct {
-		ReadOnly    bool  `json:"readOnlyHint"`
-		Idempotent  bool  `json:"idempotentHint"`
-		Destructive *bool `json:"destructiveHint"`
-		OpenWorld   *bool `json:"openWorldHint"`
-	} `json:"annotations"`
-	Execution struct {
+	Annotations hints           `json:"annotations"`
+	Execution   struct {
 		TaskSupport string `json:"taskSupport"`
 	} `json:"execution"`
+}
+
+type hints struct {
+	ReadOnly    bool  `json:"readOnlyHint"`
+	Idempotent  bool  `json:"idempotentHint"`
+	Destructive *bool `json:"destructiveHint"`
+	OpenWorld   *bool `json:"openWorldHint"`
+}
+
+// UnmarshalJSON takes hints that cannot be read, such as PHP's [] for {}, for none. The tool then may write.
+func (h *hints) UnmarshalJSON(data []byte) error {
+	type plain hints
+	if read := jsonv2.Unmarshal(data, (*plain)(h), lenient) == nil; !read {
+		*h = hints{}
+	}
+	return nil
 }
 
 // list pages to the end of the server's tools. One that cannot be read is skipped, and reported.

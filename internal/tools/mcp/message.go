@@ -31,10 +31,13 @@ type message struct {
 // a log line. Log text may stand before and after it. NaN and Infinity, which Python writes, become null.
 func readMessage(line []byte) (*message, []byte) {
 	if m := new(message); jsonv2.Unmarshal(line, m, lenient) == nil {
-		if m.Method == "" && len(m.ID) == 0 && m.Error == nil {
+		if m.isLog() {
 			return nil, nil
 		}
 		return m, line
+	}
+	if m := oddFailure(line); m != nil {
+		return m, encode(m)
 	}
 	for range maxStarts {
 		at := messageStart.FindIndex(line)
@@ -53,6 +56,28 @@ func readMessage(line []byte) (*message, []byte) {
 		line = line[len(text):]
 	}
 	return nil, nil
+}
+
+// isLog tells a line of a JSON log, which may well have an "id" or a "method", from a message. An answer may lack its version.
+func (m *message) isLog() bool {
+	if m.Version == "" {
+		return m.Error == nil && (len(m.ID) == 0 || m.Result.Kind() != '{')
+	}
+	return m.Method == "" && len(m.ID) == 0 && m.Error == nil
+}
+
+// oddFailure reads an answer whose error is not as JSON-RPC has it, such as bare text. It is nil for anything else.
+func oddFailure(line []byte) *message {
+	var odd struct {
+		Version string         `json:"jsonrpc"`
+		ID      jsontext.Value `json:"id"`
+		Result  jsontext.Value `json:"result"`
+		Error   jsontext.Value `json:"error"`
+	}
+	if jsonv2.Unmarshal(line, &odd, lenient) != nil || odd.Version != "2.0" || len(odd.ID) == 0 || len(odd.Error) == 0 || odd.Result.Kind() == '{' {
+		return nil
+	}
+	return &message{Version: odd.Version, ID: odd.ID, Error: &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: string(odd.Error)}}
 }
 
 func withoutNonNumbers(text []byte) []byte {

@@ -155,8 +155,8 @@ func (t *tap) whyTurnedAway(r *http.Request, response *http.Response, body *tapp
 		}
 		return why
 	case !inSession:
-	// The protocol says 404. Servers made from the TypeScript SDK's examples say 400, about no request.
-	case status == http.StatusNotFound, status == http.StatusBadRequest && body.isErrorNotFor(sent.ID):
+	// The protocol says 404. Python's older SDKs, and servers made from the TypeScript SDK's examples, say 400.
+	case status == http.StatusNotFound, status == http.StatusBadRequest && body.refusesSession(sent.ID):
 		t.retire(errExpired)
 		return unsentError{errExpired}
 	}

@@ -200,7 +200,7 @@ func (u *upstream) refresh(ctx context.Context, s *session) error {
 			Idempotent:  d.Annotations.Idempotent,
 			Destructive: d.Annotations.Destructive,
 			OpenWorld:   d.Annotations.OpenWorld,
-			Disabled:    !u.settings.offers(d.Name, safe[d.Name]),
+			Disabled:    !u.settings.offers(d.Name, safe[d.Name], u.source.Prefix+safe[d.Name]),
 			Default:     tool.Ask,
 			MaxTimeout:  u.settings.Timeout.Duration,
 			Upstream:    u.source.Name(),
