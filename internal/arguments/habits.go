@@ -58,23 +58,14 @@ func (r *reading) rawText(raw string) (object, bool) {
 // would accept that object, and the tool would run as if it had been given nothing.
 func (r *reading) withoutCall(k *keys, o object) object {
 	for r.IsName != nil && r.fault == nil {
-		at := o.index("name")
-		holder := slices.IndexFunc(o, func(m member) bool { return slices.Contains(callKeys, m.key) && !k.declares(m.key) })
-		if at < 0 || holder < 0 {
+		value, others, found := r.findCall(k, o)
+		if !found {
 			break
 		}
-		name, _ := o[at].value.(string)
-		if !r.IsName(name) {
-			break
-		}
-		value := o[holder].value
 		if encoded, ok := value.(string); ok {
 			value, _ = r.decode(encoded)
 		}
 		inner, ok := value.(object)
-		others := slices.ContainsFunc(o, func(m member) bool {
-			return m.key != "name" && m.key != o[holder].key && (m.key != "id" && m.key != "type" || k.declares(m.key))
-		})
 		if !ok || others || !r.Repair {
 			r.refuse(tool.CodeAmbiguousArguments, "the arguments repeat the call, with the tool's name. Send only the parameters.")
 			break
@@ -85,7 +76,38 @@ func (r *reading) withoutCall(k *keys, o object) object {
 	return o
 }
 
-var callKeys = []string{"arguments", "parameters", "input", "args"}
+// These are the keys under which the formats of providers and frameworks put a call's parts.
+var (
+	nameKeys     = []string{"name", "tool", "tool_name", "toolName", "function", "function_name", "recipient_name", "action"}
+	argumentKeys = []string{"arguments", "parameters", "input", "args", "params", "tool_input", "tool_args", "action_input"}
+	callKeys     = []string{"function", "function_call", "functionCall", "tool_call", "toolUse", "arguments"}
+	labelKeys    = []string{"id", "type", "call_id", "toolUseId"}
+)
+
+// findCall returns the arguments of a call of this tool that o is or holds, and whether anything else
+// stands beside that call.
+func (r *reading) findCall(k *keys, o object) (arguments any, others, found bool) {
+	besides := func(parts ...string) bool {
+		return slices.ContainsFunc(o, func(m member) bool {
+			return !slices.Contains(parts, m.key) && (!slices.Contains(labelKeys, m.key) || k.declares(m.key))
+		})
+	}
+	if at := slices.IndexFunc(o, func(m member) bool { return slices.Contains(argumentKeys, m.key) && !k.declares(m.key) }); at >= 0 {
+		for _, key := range nameKeys {
+			if name, ok := o.get(key).(string); ok && (key == "name" || !k.declares(key)) && r.IsName(name) {
+				return o[at].value, besides(key, o[at].key), true
+			}
+		}
+	}
+	for _, m := range o {
+		if inner, ok := m.value.(object); ok && slices.Contains(callKeys, m.key) && !k.declares(m.key) {
+			if arguments, others, found = r.findCall(k, inner); found {
+				return arguments, others || besides(m.key), true
+			}
+		}
+	}
+	return nil, false, false
+}
 
 // withoutAliases gives each top-level key that is an alias its parameter's name.
 func (r *reading) withoutAliases(k *keys, o object) object {

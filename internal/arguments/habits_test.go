@@ -12,6 +12,7 @@ import (
 func TestWhatModelsSendIsReadOrRefused(t *testing.T) {
 	schema := arguments.NewSchema([]byte(`{"properties": {"body": {"type": "string"}, "tags": {"type": "array"}, "cmd": {"type": "string"},
 		"_from": {"type": "string"}, "_id": {"type": "string"}, "code": {"type": "string", "pattern": "^[a-z]+$"}, "state": {"enum": ["on", "off"]},
+		"dry_run": {"type": ["boolean", "null"]}, "notify": {"type": "boolean"},
 		"n": {"type": "integer"}, "due": {"type": ["integer", "null"]}, "mode": {"enum": ["none", "all"]}}}`))
 	options := arguments.Options{Repair: true, CheckMarkup: true, IsName: func(name string) bool { return name == "post" }}
 	options.Habits = tool.Habits{KeyAliases: map[string]string{"command": "cmd"}, Argv: "cmd", RawText: "cmd", RawStarts: []string{"#!"}}
@@ -23,6 +24,8 @@ func TestWhatModelsSendIsReadOrRefused(t *testing.T) {
 		{raw: `{"body": "Hi.<|\"|>,n:3"}`, write: "leaked_markup"},
 		{raw: `{"body": "Hi.</body>\n<tags>[1]"}`, write: "leaked_markup"},
 		{raw: `{"body": "Hi.</parameter><parameter=n>3"}`, write: "leaked_markup"},
+		{raw: `{"body": "Hi.\n<parameter=n>\n3"}`, write: "leaked_markup"},
+		{raw: `{"body": "Write:\n<parameter=n>\n3\n</parameter>\nand so on."}`},
 		{raw: `{"body": "It ends at </invoke>, always."}`},
 		{raw: `{"body": "what is </invoke>"}`},
 		{raw: `{"body": "slow </parameter></invoke>"}`, write: "leaked_markup"},
@@ -33,6 +36,14 @@ func TestWhatModelsSendIsReadOrRefused(t *testing.T) {
 		{raw: `{"name": "post", "arguments": {"n": 1}}`, write: `{"n":1}`},
 		{raw: `{"name": "post", "parameters": "{\"n\": 1}"}`, write: `{"n":1}`},
 		{raw: `{"name": "post", "arguments": {}, "n": 1}`, write: "ambiguous_arguments"},
+		{raw: `{"tool": "post", "args": {"n": 1}}`, write: `{"n":1}`},
+		{raw: `{"action": "post", "action_input": {"n": 1}}`, write: `{"n":1}`},
+		{raw: `{"id": "a", "type": "function", "function": {"name": "post", "arguments": "{\"n\": 1}"}}`, write: `{"n":1}`},
+		{raw: `{"arguments": {"name": "post", "params": {"n": 1}}}`, write: `{"n":1}`},
+		{raw: `{"function": {"name": "post", "arguments": {}}, "n": 1}`, write: "ambiguous_arguments"},
+		{raw: `{"function": {"name": "other", "arguments": {"n": 1}}}`},
+		{raw: `{"dry_run": "null"}`, write: "invalid_arguments", read: `{"dry_run":null}`},
+		{raw: `{"notify": "None"}`, write: `{}`},
 		{raw: `{"name": "other", "arguments": {"n": 1}}`},
 		{raw: `{body:<|"|>a "b" \n<|"|>}`, write: `{"body":"a \"b\" \\n"}`},
 		{raw: `{body:<|"|>a}`, write: "arguments_truncated"},
@@ -68,6 +79,8 @@ func TestWhatModelsSendIsReadOrRefused(t *testing.T) {
 func TestSlightlyInvalidSchemaIsMended(t *testing.T) {
 	for source, want := range map[string]string{
 		`"properties":{"a":{"required":true},"b":{"required":false}}`:           `"properties":{"a":{},"b":{}},"required":["a"]`,
+		`"properties":{"a":{"required":"true"},"b":{"required":"False"}}`:       `"properties":{"a":{},"b":{}},"required":["a"]`,
+		`"components":{"schemas":{"A":{"type":"int"}}}`:                         `"components":{"schemas":{"A":{"type":"integer"}}}`,
 		`"properties":[],"required":null`:                                       `"properties":{}`,
 		`"properties":{"a":{"type":["Int","None"]},"b":{"type":"uuid"}}`:        `"properties":{"a":{"type":["integer","null"]},"b":{}}`,
 		`"properties":{"a":{"$ref":"#/$defs/A"},"b":{"$ref":"#/properties/a"}}`: `"properties":{"a":{},"b":{"$ref":"#/properties/a"}}`,

@@ -96,7 +96,8 @@ func (m *schemaMender) hoistRequired(o object) object {
 	required, _ := o.get("required").([]any)
 	listed := len(required)
 	for _, p := range properties {
-		if property, ok := p.value.(object); ok && property.get("required") == true && !slices.Contains(required[:listed], any(p.key)) {
+		property, _ := p.value.(object)
+		if needed, _ := asBoolean(property.get("required")); needed && !slices.Contains(required[:listed], any(p.key)) {
 			required = append(slices.Clip(required), p.key)
 		}
 	}
@@ -104,11 +105,18 @@ func (m *schemaMender) hoistRequired(o object) object {
 		m.note("", `read "required": true on a property`)
 		o = o.with("required", required)
 	}
-	if _, boolean := o.get("required").(bool); boolean {
+	if _, boolean := asBoolean(o.get("required")); boolean {
 		m.note("", `"required" is no list`)
 		o = o.without("required")
 	}
 	return o
+}
+
+// asBoolean also reads one that is written as a string.
+func asBoolean(v any) (truth, ok bool) {
+	word, _ := v.(string)
+	truth = v == true || strings.EqualFold(word, "true")
+	return truth, truth || v == false || strings.EqualFold(word, "false")
 }
 
 // upgrade rewrites the keywords of old drafts that draft 2020-12 does not allow.
@@ -143,6 +151,11 @@ func (m *schemaMender) keyword(key string, v any) (any, bool) {
 		return m.types(v)
 	case "properties", "patternProperties", "$defs", "definitions", "dependentSchemas", "dependencies":
 		return m.schemaMap(key, v)
+	case "components": // OpenAPI keeps its definitions in components.schemas.
+		if parts, ok := v.(object); ok && kindOf(parts.get("schemas")) == isObject {
+			schemas, _ := m.schemaMap("schemas", parts.get("schemas"))
+			return parts.with("schemas", schemas), true
+		}
 	case "items":
 		if kind == isArray && m.oldDraft {
 			return m.schemaList(v)

@@ -26,7 +26,7 @@ var (
 func (r *reading) checkMarkup(parameters *keys, key string, v any) {
 	switch v := v.(type) {
 	case string:
-		if strings.Contains(v, "<") && (endsInMarkup(v) || swallowsParameter(parameters, key, v)) {
+		if strings.Contains(v, "<") && (endsInMarkup(v) || swallowsParameter(parameters, key, v) || runsIntoParameter(parameters, key, v)) {
 			r.refuse(tool.CodeLeakedMarkup, "the value at %s holds a piece of the call's own markup, so a parameter may be missing or spoiled. "+
 				"Send the call again, with each parameter by itself and no tags of the call in a value.", r.place())
 		}
@@ -142,4 +142,17 @@ func swallowsParameter(parameters *keys, key, s string) bool {
 		}
 	}
 	return false
+}
+
+// lineOfParameter matches the opening of a parameter at the start of a line, where templates put it.
+var lineOfParameter = regexp.MustCompile(`\n<(?:(?:\w+:|｜DSML｜ ?)?parameter(?: name="|=)|arg_key>)([\w.-]+)["<>]`)
+
+// runsIntoParameter reports whether s, the value of key, goes on into another parameter with no closing tag
+// before or after it.
+func runsIntoParameter(parameters *keys, key, s string) bool {
+	if !strings.Contains(s, "\n<") || strings.Contains(s, "parameter>") || strings.Contains(s, "</arg_value>") {
+		return false
+	}
+	m := lineOfParameter.FindStringSubmatch(s)
+	return m != nil && m[1] != key && parameters.exact[m[1]]
 }

@@ -1,6 +1,11 @@
 package arguments
 
-import "slices"
+import (
+	"slices"
+	"strings"
+
+	"github.com/toolsidecar/toolsidecar/internal/spelling"
+)
 
 // mend returns v with the repairs that the schema calls for. What it cannot repair it leaves for
 // validation to name. It allocates nothing for a value that needs no repair.
@@ -67,13 +72,14 @@ func (r *reading) mendMembers(n *node, o object) (out object, changed bool) {
 		drop := m.value == nil && optional() && property.accepts&isNull == 0
 		if drop {
 			r.note("null_optional", "left out an optional field that was null")
-		} else {
+		} else if !r.mayDecideWrite(m) {
 			for child := range n.member(m.key) {
 				m.value = r.mend(child, m.value)
 			}
 		}
 		switch s, isText := m.value.(string); {
 		case !isText || property == nil || s != "" && !isNullWord(s) || r.fits(property, s):
+		case r.mayDecideWrite(m):
 		case s == "":
 			drop = r.ReadOnly && optional()
 			if drop {
@@ -99,6 +105,15 @@ func (r *reading) mendMembers(n *node, o object) (out object, changed bool) {
 }
 
 func isNullWord(s string) bool { return s == "null" || s == "None" }
+
+// rehearsalKeys are folded. They name the switches that make a tool only say what it would do.
+var rehearsalKeys = []string{"dryrun", "dry", "simulate", "preview", "noop", "whatif", "validateonly", "checkonly", "testmode"}
+
+// mayDecideWrite reports whether the word for null stands in such a switch. Without it the write is real.
+func (r *reading) mayDecideWrite(m member) bool {
+	s, _ := m.value.(string)
+	return !r.ReadOnly && isNullWord(strings.TrimSpace(s)) && slices.Contains(rehearsalKeys, spelling.Fold(m.key))
+}
 
 // takesText reports whether the schema may admit strings other than those that it lists.
 func (r *reading) takesText(n *node) bool {

@@ -21,6 +21,7 @@ func (s *scanner) parameters(name string, d dialect) []Call {
 		return nil
 	}
 	var members []string
+	start, spoiled := s.at, false
 	for !s.take(d.end) {
 		if !s.take(d.open) {
 			return s.broken(name)
@@ -33,10 +34,31 @@ func (s *scanner) parameters(name string, d dialect) []Call {
 		if !closed {
 			return cutOff(name)
 		}
+		spoiled = spoiled || d.swallows(text)
 		key, attributes, _ := strings.Cut(strings.TrimSpace(head), `"`)
 		members = append(members, quote(key)+":"+s.typed(name, key, attributes, text))
 	}
+	if spoiled {
+		return []Call{{Name: name, Arguments: s.text[start:s.at]}} // The chain refuses it.
+	}
 	return []Call{{Name: name, Arguments: "{" + strings.Join(members, ",") + "}"}}
+}
+
+// swallows reports whether a value opens a parameter that it does not close. The closing tag that was
+// taken for the value's own then belongs to that one.
+func (d dialect) swallows(value string) bool {
+	opened := 0
+	for rest := value; ; {
+		before, after, found := strings.Cut(rest, d.open)
+		if !found {
+			return opened > strings.Count(value, d.close)
+		}
+		// A tag after a space or a backquote is a word of a sentence. Indentation is no such space.
+		if lead := strings.TrimRight(before, " \t"); strings.HasSuffix(lead, "\n") || lead == before && !strings.HasSuffix(lead, "`") {
+			opened++
+		}
+		rest = after
+	}
 }
 
 // value reads up to a closing tag that another parameter or the call's end follows. Nothing is escaped

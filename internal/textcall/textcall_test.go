@@ -85,7 +85,7 @@ func TestQuotedCallIsNoCall(t *testing.T) {
 	for _, frame := range []string{
 		"````\n%s\n````", "~~~xml\n%s", "Write ``%s`` here.", "Write %s to ask.", `It said "%s"`, "> %s", "Text.\n\n    %s",
 		"For example:\n%s", "The call is:\n%s\nShall I?", "<think>\n%s\n</think>No.", "%s\n</think>No.", "<think>\n%s",
-		"<|channel|>analysis<|message|>\n%s\n<|end|>",
+		"<|channel|>analysis<|message|>\n%s\n<|end|>", "<|START_THINKING|>\n%s\n<|END_THINKING|>",
 	} {
 		for _, formats := range []map[string]string{tagged, untagged} {
 			for name, call := range formats {
@@ -100,6 +100,23 @@ func TestQuotedCallIsNoCall(t *testing.T) {
 		if calls, _ := found(text); calls != "" {
 			t.Errorf("%q gave %s", text, calls)
 		}
+	}
+}
+
+func TestParameterThatIsNotClosedSwallowsNoOther(t *testing.T) {
+	for format, closing := range map[string]string{"Qwen": "</parameter>", "GLM": "</arg_value>", "DSML": "</｜DSML｜parameter>"} {
+		text := strings.Replace(tagged[format], closing, "", 1)
+		calls, _ := textcall.Parse(text, tools{})
+		if len(calls) != 1 {
+			t.Fatalf("%s gave %v, want one call", format, calls)
+		}
+		if read, _, err := schema.Read(calls[0].Arguments, true); err == nil {
+			t.Errorf("%s would run with %s", format, read)
+		}
+	}
+	const mention = "Write <parameter=days> here."
+	if calls, _ := found(strings.Replace(tagged["Qwen"], "007", mention, 1)); !strings.Contains(calls, "here.") {
+		t.Errorf("a value that mentions a tag gave %q", calls)
 	}
 }
 
