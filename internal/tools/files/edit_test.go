@@ -131,3 +131,10 @@ func TestFileToolsShareTheSessionsTempFolderWithItsCommands(t *testing.T) {
 	st.Want(t, call(s, "exec_command", "cmd", `cat $TMPDIR/a/f; echo three > $TMPDIR/from-command`), tool.OK, "two")
 	st.Equal(t, "a command's file", call(s, "read_file", "path", "/tmp/from-command").GetText(), "three\n")
 }
+
+func TestHunkOutOfOrderDoesNotEditALookalike(t *testing.T) {
+	s := st.Start(t)
+	put(t, s.Workspace, files{"f": "def run():\n  x\nlimit = 1\nclass A:\n  def run():\n  x\n"})
+	patch := update("-limit = 1\n+limit = 2\n@@ def run():\n-  x\n+  y")
+	st.Want(t, call(s, "apply_patch", "input", patch), tool.Failed, "in the file's order")
+}

@@ -58,7 +58,11 @@ func (p placer) standAt(old []string, at int, loose bool) bool {
 // afterAnchors gives the line after the hunk's last anchor, or the anchor that is missing. An anchor
 // may lie before from, since two hunks may be in one function.
 func (p placer) afterAnchors(h *hunk, from int) (at int, missing string) {
-	for _, at = range []int{from, 0} {
+	starts := []int{from, 0}
+	if earlier := p.earlierExact(h, from); earlier >= 0 {
+		starts = []int{earlier}
+	}
+	for _, at = range starts {
 		missing = ""
 		for i, anchor := range h.anchors {
 			found := -1
@@ -79,6 +83,25 @@ func (p placer) afterAnchors(h *hunk, from int) (at int, missing string) {
 		}
 	}
 	return 0, missing
+}
+
+// earlierExact gives the last line before from that is exactly the hunk's first anchor, if the lines after
+// from hold only a looser match. Otherwise it gives -1.
+func (p placer) earlierExact(h *hunk, from int) int {
+	if len(h.anchors) == 0 {
+		return -1
+	}
+	exact := func(at int) bool {
+		return strings.TrimRight(p.lines[at].text, " \t") == strings.TrimPrefix(h.anchors[0], " ")
+	}
+	if later := p.find(h.anchors[0], from, len(p.lines)); later < 0 || exact(later) {
+		return -1
+	}
+	at := from - 1
+	for at >= 0 && !exact(at) {
+		at--
+	}
+	return at
 }
 
 // find gives the line from start to end that an anchor names best, or -1. The anchor is all that follows "@@".
@@ -150,8 +173,8 @@ func holdsWords(s, part string) bool {
 func (p placer) candidates(h *hunk, from, drift int) []int {
 	old := h.old()
 	after, missing := p.afterAnchors(h, from)
-	switch {
-	case missing != "":
+	switch earlier := p.earlierExact(h, from); {
+	case missing != "", earlier >= 0 && from > p.blockEnd(earlier):
 		return nil
 	case len(old) == 0 && h.start >= 0:
 		return []int{min(max(h.start+drift, from), len(p.lines))}

@@ -51,6 +51,10 @@ func TestPatchChangesOnlyWhatItNames(t *testing.T) {
 		{"CR copied into the old lines alone", "a\r\nb\r\n", update(" a\r\n-b\r\n+B"), "a\r\nB\r\n"},
 		{"an anchor that starts a longer name", "def get_all():\n x\ndef get():\n x\n", update("@@ def get\n- x\n+ y"), "def get_all():\n x\ndef get():\n y\n"},
 		{"an exact anchor", runs, update("@@ def run():\n+  y"), runs[:len(runs)-4] + "  y\n  x\n"},
+		{
+			"an exact anchor that two hunks share", "def run():\n  a\n  x\nclass A:\n  def run():\n  x\n",
+			update("@@ def run():\n-  a\n+  b\n@@ def run():\n-  x\n+  y"), "def run():\n  b\n  y\nclass A:\n  def run():\n  x\n",
+		},
 		{"an exact start of a line", runs, update("@@ def run\n+  y"), runs[:len(runs)-4] + "  y\n  x\n"},
 		{"an indented anchor", "def run():\n" + runs, update("@@   def run():\n+    y"), "def run():\n" + strings.Replace(runs, "    x", "    y\n    x", 1)},
 		{"an anchor inside another", runs, update("@@ class A:\n@@ def run():\n+    y"), strings.Replace(runs, "    x", "    y\n    x", 1)},
