@@ -9,6 +9,7 @@ import (
 
 	"mvdan.cc/sh/v3/syntax"
 
+	"github.com/toolsidecar/toolsidecar/internal/policy"
 	"github.com/toolsidecar/toolsidecar/internal/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -27,7 +28,21 @@ type reading struct {
 }
 
 // patchLine matches the start of a command that is really a line of a patch, or apply_patch.
-var patchLine = regexp.MustCompile(`(?m)^[ \t]*(\*\*\* *(Begin Patch|(Add|Update|Delete) File:)|diff --git |\+\+\+ |@@ |apply_?patch($|[\s<]))`)
+var patchLine = regexp.MustCompile(`(?m)^[ \t]*(\*\*\* *((Begin|End) Patch|(Add|Update|Delete) File:)|\*{15}$|diff --git |\+\+\+ |@@($|\s)|apply_?patch($|[\s<]))`)
+
+// holdsPatch reports whether a command of the line is such a start, also in a wrapper such as bash -c.
+func holdsPatch(line string) bool {
+	if !patchHint.MatchString(line) {
+		return false
+	}
+	return slices.ContainsFunc(policy.ReadLine(&tool.Shell{Line: line}).Commands, func(argv []string) bool {
+		at := patchLine.FindStringIndex(strings.Join(argv[:min(len(argv), 4)], " "))
+		return at != nil && at[0] == 0
+	})
+}
+
+// patchHint spares most lines a second reading.
+var patchHint = regexp.MustCompile(`\*\*\*|@@|apply_?patch`)
 
 func readLine(line string) (r reading) {
 	file, err := syntax.NewParser().Parse(strings.NewReader(line), "")
@@ -50,6 +65,7 @@ func readLine(line string) (r reading) {
 		}
 		return true
 	})
+	r.patch = r.patch || holdsPatch(line)
 	r.pipeline = len(file.Stmts) > 0 && endsInPipe(file.Stmts[len(file.Stmts)-1])
 	return r
 }
@@ -88,11 +104,18 @@ func literal(parts []syntax.WordPart) string {
 }
 
 func endsInPipe(statement *syntax.Stmt) bool {
-	binary, ok := statement.Cmd.(*syntax.BinaryCmd)
-	if !ok || statement.Background || statement.Negated {
+	if statement == nil || statement.Background || statement.Negated {
 		return false
 	}
-	return binary.Op == syntax.Pipe || binary.Op == syntax.PipeAll || endsInPipe(binary.Y)
+	switch command := statement.Cmd.(type) {
+	case *syntax.BinaryCmd:
+		return command.Op == syntax.Pipe || command.Op == syntax.PipeAll || endsInPipe(command.Y)
+	case *syntax.TimeClause:
+		return endsInPipe(command.Stmt)
+	case *syntax.Block:
+		return len(command.Stmts) > 0 && endsInPipe(command.Stmts[len(command.Stmts)-1])
+	}
+	return false
 }
 
 // noteHidden tells the model of the hidden files that its line names, which it would take for empty or missing.
@@ -113,8 +136,8 @@ func (s *Shell) noteHidden(p *sandbox.Process, r reading, dir string) {
 			dir = path
 		}
 		paths := []string{path}
-		// A wildcard is followed in one folder only, and matches a leading dot only if it has one.
-		if name := filepath.Base(path); strings.HasPrefix(name, ".") && !strings.ContainsAny(filepath.Dir(path), "*?[") {
+		// A wildcard is followed in the last two names only, and matches a leading dot only if it has one.
+		if name := filepath.Base(path); strings.HasPrefix(name, ".") && !strings.ContainsAny(filepath.Dir(filepath.Dir(path)), "*?[") {
 			matches, _ := filepath.Glob(path) // A word that is no pattern matches nothing.
 			paths = append(paths, matches...)
 		}

@@ -107,6 +107,8 @@ func TestPatchIsNeverRunAsACommand(t *testing.T) {
 	for _, cmd := range []string{
 		patch, body, "\n  " + patch, "```\n" + patch + "```", patch + " if (\n", "--- a/x\n+++ b/x\n@@ -1 +1 @@\n rm -r build\n",
 		"apply_patch <<'EOF'\n" + patch + "EOF", "rm -r build && apply_patch <<EOF\n" + patch + "EOF", "cat p | applypatch",
+		"@@\n rm -r build\n-a\n+b\n", "*** a\n--- b\n***************\n  rm -r build\n",
+		"bash -lc '" + patch + "'", "bash -lc 'apply_patch <<EOF\n" + patch + "EOF'", "timeout 5 apply_patch <p",
 	} {
 		st.Want(t, s.Execute("exec_command", line(cmd)), tool.Refused, "tool apply_patch")
 	}
@@ -121,6 +123,9 @@ func TestModelIsToldWhatTheSandboxDid(t *testing.T) {
 	for cmd, want := range map[string]string{
 		"cat app/.env":                      `"app/.env" is hidden`,
 		`cd app && wc -c <".env"`:           `".env" is hidden`,
+		"cat */.env":                        "is hidden",
+		"time false | cat":                  "exited with 1, 0",
+		"{ false | cat; }":                  "exited with 1, 0",
 		"cat app/.en*":                      "is hidden",
 		"echo --env-file=app/.env":          "is hidden",
 		"true && (exit 3) 2>&1 | cat | cat": "exited with 3, 0, 0",
