@@ -85,6 +85,7 @@ func TestLineIsJudgedAsBashWillRunIt(t *testing.T) {
 	wantLines(t, `rules: [{when: 'commands.exists(c, c[0] == "touch")', decision: deny}]`, map[tool.Verdict][]string{
 		tool.Deny: {
 			"echo a \\\r\ntouch m", "echo a\r#; touch m", "chrt -o 0 touch m", "strace -f -o log /bin/touch m", "uv run touch m",
+			"uv --quiet run touch m", "npx --no touch m", "chpst -n 1 touch m",
 			"sh -c 'echo a &>/dev/null; touch m'", `sh -c "echo \$'\\'; touch m #'"`,
 		},
 		tool.Ask: {

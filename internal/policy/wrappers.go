@@ -59,12 +59,14 @@ var launchers = strings.Fields(`chrt chroot unshare nsenter setarch linux32 linu
 	numactl cgexec chcon runcon runuser sg newgrp pkexec run0 gosu su-exec capsh fakeroot fakechroot faketime proot bwrap firejail
 	strace ltrace valgrind gdb lldb perf catchsegv systemd-run systemd-inhibit systemd-cat start-stop-daemon daemonize run-parts
 	logsave ssh-agent dbus-run-session dbus-launch xvfb-run unbuffer rlwrap chronic ifne eatmydata nocache cpulimit torsocks
-	proxychains proxychains4 sshpass tini dumb-init toybox screen tmux at batch entr hyperfine caffeinate sandbox-exec ld.so`)
+	proxychains proxychains4 sshpass tini dumb-init toybox screen tmux at batch entr hyperfine caffeinate sandbox-exec ld.so
+	chpst setuidgid envdir softlimit setlock schedtool aa-exec trickle tsp gtimeout systemd-nspawn`)
 
 // runners are programs with a subcommand that runs a command in a project's environment.
 var runners = map[string]string{
 	"uv": "run", "poetry": "run", "pipenv": "run", "pdm": "run", "conda": "run", "rustup": "run",
 	"bundle": "exec", "npm": "exec", "pnpm": "exec", "yarn": "exec", "direnv": "exec", "mise": "exec",
+	"hatch": "run", "pixi": "run", "mamba": "run", "micromamba": "run", "pyenv": "exec", "rbenv": "exec", "asdf": "exec",
 }
 
 // maxOwnWords is how many words of its own a launcher or runner is taken to have at most.
@@ -87,8 +89,10 @@ func unwrap(program string, args []string) wrapped {
 		return out
 	case slices.Contains(launchers, program), strings.HasPrefix(program, "ld-linux"), strings.HasPrefix(program, "ld-musl"):
 		return wrapped{possible: tails(args), opaque: true}
-	case len(args) > 0 && args[0] != "" && runners[program] == args[0]:
-		return wrapped{possible: tails(args[1:])}
+	case runners[program] != "" && slices.Contains(args, runners[program]): // Its own options may come first.
+		return wrapped{possible: tails(args[slices.Index(args, runners[program])+1:])}
+	case slices.Contains([]string{"npx", "pnpx", "bunx", "uvx"}, program):
+		return wrapped{possible: tails(args)}
 	case program == "command" && len(args) > 0 && strings.EqualFold(args[0], "-v"):
 		return wrapped{}
 	case program == "eval", program == "watch":
