@@ -86,6 +86,7 @@ func serveCommand() *cobra.Command {
 					signals <- syscall.SIGTERM
 				}()
 			}
+			flags.ForOneAgent = tied
 			d, err := flags.start(cmd.Context())
 			if err != nil {
 				return err

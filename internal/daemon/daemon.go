@@ -35,6 +35,9 @@ type Options struct {
 	Listen                            []string
 	HTTP                              string
 	TLS                               server.TLSFiles
+	// ForOneAgent says that the program which starts the sidecar has yet to offer its functions. The warning
+	// for rules that name no tool then waits for the first call.
+	ForOneAgent bool
 
 	Log *slog.Logger
 	// Now is the clock for records, rates, breakers and expiry, and After the one for backoff and
@@ -81,6 +84,8 @@ type Daemon struct {
 	end     context.CancelFunc
 	workers sync.WaitGroup
 	closers []func() error
+	// firstCall is closed when the first call arrives. It is nil if nothing waits for that.
+	firstCall chan struct{}
 	// onReload holds what else takes up a reloaded config.
 	onReload []func(*config.Config)
 }
@@ -200,6 +205,9 @@ func (d *Daemon) openStore() (err error) {
 func (d *Daemon) linkChain() error {
 	d.catalog = catalog.New(d.config.Tools)
 	observers, middleware := d.observers()
+	if d.options.ForOneAgent && len(d.config.Chain.Policy.Rules) > 0 {
+		observers = append(observers, d.awaitFirstCall())
+	}
 	d.chain = interceptor.New(interceptor.Options{
 		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Workspace: d.Workspace,
 		Now: d.options.Now, After: d.options.After, Log: d.log, Observers: observers,

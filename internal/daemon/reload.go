@@ -6,11 +6,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/config"
 	"github.com/toolsidecar/toolsidecar/internal/document"
-	"github.com/toolsidecar/toolsidecar/internal/policy"
 )
-
-// maxPolicyNotes is the most lines that one review of the policy logs of each kind.
-const maxPolicyNotes = 100
 
 // Reload reads the config file again. If it is broken or empty, the old one stays in force.
 // It must not be called from two goroutines at once.
@@ -54,45 +50,4 @@ func (d *Daemon) loadSettledConfig() (*config.Config, error) {
 		return nil, fmt.Errorf("config: %s changed while it was read; reload it again", path)
 	}
 	return c, nil
-}
-
-// reviewPolicy logs the patterns that match no tool, once the tools are known, and what each reload changes.
-func (d *Daemon) reviewPolicy() error {
-	first := &d.config.Chain.Policy
-	d.workers.Go(func() {
-		if d.catalog.Ready(d.life) == nil {
-			d.warnOfUnmatched(first)
-		}
-	})
-	inForce := first
-	d.onReload = append(d.onReload, func(c *config.Config) {
-		for _, change := range firstNotes(inForce.Changes(&c.Chain.Policy)) {
-			d.log.Info("the policy changed: " + change)
-		}
-		inForce = &c.Chain.Policy
-		d.warnOfUnmatched(inForce)
-	})
-	return nil
-}
-
-func (d *Daemon) warnOfUnmatched(p *policy.Policy) {
-	if len(p.Rules) == 0 {
-		return
-	}
-	var names []string
-	for _, source := range d.Sources() {
-		for _, t := range source.Tools {
-			names = append(names, t.Spec().Name)
-		}
-	}
-	for _, warning := range firstNotes(p.Unmatched(names)) {
-		d.log.Warn(warning)
-	}
-}
-
-func firstNotes(notes []string) []string {
-	if len(notes) <= maxPolicyNotes {
-		return notes
-	}
-	return append(notes[:maxPolicyNotes], fmt.Sprintf("and %d more like these", len(notes)-maxPolicyNotes))
 }

@@ -25,6 +25,8 @@ const (
 	// ConfigFile holds the path of the last config that had MCP servers, and Logins is the folder of their tokens.
 	ConfigFile = "config-path"
 	Logins     = "logins"
+	// Functions holds the names of the functions that agents offered in the last run that had any.
+	Functions  = "functions"
 	socketFile = "sidecar.sock"
 	lockFile   = "sidecar.lock"
 )

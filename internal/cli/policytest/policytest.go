@@ -114,7 +114,7 @@ func (f *File) Run(ctx context.Context, o daemon.Options) ([]Outcome, error) {
 			groups = append(groups, []int{i})
 		}
 	}
-	for _, group := range slices.DeleteFunc(groups, func(group []int) bool { return group == nil }) {
+	for n, group := range slices.DeleteFunc(groups, func(group []int) bool { return group == nil }) {
 		err := rehearse(ctx, o, time.Now(), func(r *rehearsal) error {
 			for name, function := range f.Tools {
 				schema, err := asText(function.Schema)
@@ -127,6 +127,9 @@ func (f *File) Run(ctx context.Context, o daemon.Options) ([]Outcome, error) {
 			}
 			for _, i := range group {
 				outcomes[i] = f.Tests[i].run(ctx, r)
+			}
+			if n == 0 {
+				r.WarnOfUnmatched()
 			}
 			return nil
 		})

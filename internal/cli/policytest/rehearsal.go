@@ -24,7 +24,7 @@ type rehearsal struct {
 func rehearse(ctx context.Context, o daemon.Options, start time.Time, f func(*rehearsal) error) error {
 	r := &rehearsal{standIns: map[string]bool{}}
 	r.setTime(start)
-	o.Now = r.time
+	o.Now, o.ForOneAgent = r.time, true
 	return daemon.Scratch(ctx, o, func(d *daemon.Daemon) error {
 		r.Daemon = d
 		return f(r)

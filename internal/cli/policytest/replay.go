@@ -62,6 +62,7 @@ func Replay(ctx context.Context, o daemon.Options, calls iter.Seq2[*pb.Call, err
 			report.add(ctx, r, call)
 		}
 		report.note(r, first)
+		r.WarnOfUnmatched()
 		return nil
 	})
 }

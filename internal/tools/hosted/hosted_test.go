@@ -13,6 +13,7 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/daemon"
 	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -204,4 +205,25 @@ func TestBadRegistrationIsRefusedAndChangesNothing(t *testing.T) {
 		st.Equal(t, c.tool.GetName(), status.Code(err), c.want)
 	}
 	st.Equal(t, "code", s.Execute("fine", "{}").GetError().GetCode(), "tool_not_found")
+}
+
+func TestRuleOnAnAgentsFunctionGetsNoWarning(t *testing.T) {
+	rules := st.Config(`policy: {rules: [{tools: [pay, pya], decision: deny}]}`)
+	warned := func(s *st.Sidecar, times int) {
+		t.Helper()
+		st.Eventually(t, "the warning", func() bool { return strings.Count(s.Logs(), `pya\" matches no`) == times })
+	}
+
+	own := st.Start(t, rules, st.With(func(o *daemon.Options) { o.ForOneAgent = true }))
+	serve(t, own, "agent", pay)
+	st.Want(t, own.Execute("pay", "{}", on("agent")), tool.Refused)
+	warned(own, 1)
+	st.Equal(t, "warnings of pay", strings.Count(own.Logs(), `pay\" matches no`), 0)
+
+	shared := st.Start(t, rules)
+	warned(shared, 1)
+	serve(t, shared, "agent", pay).leave()
+	shared.Restart()
+	warned(shared, 2)
+	st.Equal(t, "warnings of pay in two starts", strings.Count(shared.Logs(), `pay\" matches no`), 1)
 }
