@@ -15,6 +15,10 @@ class Stopped(list):
         self.reason = reason
 
 
+class Namespaced(list):
+    """A turn's calls for the Responses API, each named NAMESPACE/NAME."""
+
+
 class ScriptedModel(ThreadingHTTPServer):
     """Each turn of the script is a list of (id, name, arguments). After the last it says "done".
 
@@ -165,6 +169,9 @@ def responses(calls, n):
     ] or [
         {"type": "message", "id": f"msg_{n}", "role": "assistant", "status": "completed", "content": [text]}
     ]
+    if isinstance(calls, Namespaced):
+        for item in output:
+            item["namespace"], item["name"] = item["name"].split("/")
     whole = {"id": f"resp_{n}", "object": "response", "created_at": 1, "model": "scripted", "output": output}
     whole |= {"status": "completed", "parallel_tool_calls": True, "tool_choice": "auto", "tools": []}
     if isinstance(calls, Stopped):

@@ -95,3 +95,42 @@ def test_alternatives_at_the_top_become_one_object_and_are_still_enforced(sideca
         "tags": {"type": "array", "items": {}},
     }
     assert session.execute("find", {"org": 1, "id": 1}).ok and not session.execute("find", {"org": 1}).ok
+
+
+def test_a_key_that_anthropic_refuses_is_described_in_words(sidecar):
+    properties = {"$filter": {"type": "string"}, "top": {"type": "integer"}}
+    schema = {"properties": properties, "required": ["$filter"], "additionalProperties": False}
+    sidecar.tool(lambda **_: "ok", name="find", schema=schema)
+    session = sidecar.session()
+    listed = session.tool_definitions("anthropic")[0]["input_schema"]
+    assert listed == {
+        "type": "object",
+        "properties": {"top": {"type": "integer"}},
+        "required": [],
+        "description": 'Also give the key "$filter": {"type": "string"}.',
+    }
+    assert session.tool_definitions("bedrock")[0]["toolSpec"]["inputSchema"]["json"] == listed
+    assert session.tool_definitions("openai")[0]["function"]["parameters"]["properties"] == properties
+
+
+def test_a_tool_that_is_its_own_namespace_runs(sidecar):
+    sidecar.tool(lambda: "ok", name="find")
+    item = {"type": "function_call", "call_id": "a", "name": "find", "namespace": "find", "arguments": "{}"}
+    said, answer = sidecar.session().respond([item]).messages
+    assert (said, answer["output"]) == (item, "ok")
+
+
+def test_a_schema_of_an_old_draft_is_listed_in_the_new_one(sidecar):
+    properties = {
+        "pair": {"type": "array", "items": [{"type": "string"}]},
+        "n": {"minimum": 0, "exclusiveMinimum": True},
+    }
+    schema = {"$schema": "http://json-schema.org/draft-04/schema#", "properties": properties}
+    sidecar.tool(lambda **_: "ok", name="f", schema=schema)
+    assert sidecar.session().tool_definitions("anthropic")[0]["input_schema"] == {
+        "type": "object",
+        "properties": {
+            "pair": {"type": "array", "items": {}, "prefixItems": [{"type": "string"}]},
+            "n": {"exclusiveMinimum": 0},
+        },
+    }

@@ -10,7 +10,7 @@ import pydantic_ai
 import pytest
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
-from scripted import Stopped, history
+from scripted import Namespaced, Stopped, history
 from toolsidecar.adapters.langchain import SidecarMiddleware
 from toolsidecar.adapters.openai_agents import attach
 from toolsidecar.adapters.pydantic_ai import SidecarCapability
@@ -101,6 +101,14 @@ def test_text_is_only_read_when_asked(sidecar, model, runs, way):
     assert runs == []
 
 
+@pytest.mark.parametrize(("way", "api", "streamed"), [way for way in WAYS if way[1] == "responses"])
+def test_a_call_in_another_namespace_does_not_run(sidecar, model, runs, way, api, streamed):
+    model.says(Namespaced([("c1", "delete/delete", WHOLE[2]), ("c2", "crm_drafts/delete", COMPLETED[2])]))
+    way(sidecar.session(), api, streamed)
+    assert runs == ["logs"]
+    assert "crm_drafts.delete" in model.results["c2"]
+
+
 def claude(stop_reason, *content):
     usage = {"input_tokens": 1, "output_tokens": 1}
     fields = {"id": "m", "type": "message", "role": "assistant", "model": "m", "usage": usage}
@@ -137,3 +145,24 @@ def test_text_call_becomes_a_block(sidecar, runs):
     )
     assert [block["type"] for block in said["content"]] == ["text", "tool_use"]
     assert results["content"][0]["tool_use_id"] == said["content"][1]["id"]
+
+
+@pytest.mark.parametrize(
+    "reasons",
+    [
+        {"finish_reason": "lengthlength"},
+        {"finish_reason": "tool_calls", "native_finish_reason": "max_tokens"},
+        {"finish_reason": "sensitive"},
+    ],
+)
+def test_reasons_of_gateways_are_read(sidecar, runs, reasons):
+    call = {"id": "a", "type": "function", "function": {"name": "delete", "arguments": COMPLETED[2]}}
+    response = {"choices": [{"message": {"role": "assistant", "tool_calls": [call]}, **reasons}]}
+    assert sidecar.session().respond(response).results[0].error.code == "arguments_truncated"
+    assert runs == []
+
+
+def test_check_hears_of_a_cut(sidecar, runs):
+    session = sidecar.session()
+    assert session.check(*COMPLETED[1:]).ok
+    assert session.check(*COMPLETED[1:], cut_off=True).error.code == "arguments_truncated"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -34,9 +35,12 @@ def define(tools: Sequence[pb.Tool], format: Format) -> list[Json]:
         case "openai-responses":
             return [{"type": "function", **about, "parameters": s, "strict": False} for about, s in described]
         case "anthropic":
-            return [{**about, "input_schema": s} for about, s in described]
+            return [{**about, "input_schema": _with_plain_keys(s)} for about, s in described]
         case "bedrock":
-            return [{"toolSpec": {**about, "inputSchema": {"json": s}}} for about, s in described]
+            return [
+                {"toolSpec": {**about, "inputSchema": {"json": _with_plain_keys(s)}}}
+                for about, s in described
+            ]
         case "gemini":
             declarations = [{**about, "parametersJsonSchema": s} for about, s in described]
             return [{"functionDeclarations": declarations}] if declarations else []
@@ -60,8 +64,26 @@ def parameters(tool: pb.Tool) -> Json:
             schema["description"] = " ".join([str(root.get("description", "")), *merger.notes]).strip()
     if not isinstance(schema.get("properties"), dict):
         schema["properties"] = {}
-    _add_items(schema)
+    _normalize(schema)
     return schema
+
+
+def _with_plain_keys(schema: Json) -> Json:
+    """Anthropic refuses a request for one parameter such as "$filter". It is then described in words."""
+    odd = {k: v for k, v in schema["properties"].items() if not re.fullmatch(r"[A-Za-z0-9_.-]{1,64}", k)}
+    if not odd:
+        return schema
+    required = _of_type(schema, "required", list)
+    notes = [
+        f"{'Also give' if key in required else 'Also takes'} the key {json.dumps(key)}: {json.dumps(value)}."
+        for key, value in odd.items()
+    ]
+    return {
+        **{k: v for k, v in schema.items() if k not in ("additionalProperties", "unevaluatedProperties")},
+        "properties": {key: value for key, value in schema["properties"].items() if key not in odd},
+        "required": [key for key in required if key not in odd],
+        "description": " ".join([str(schema.get("description", "")), *notes]).strip(),
+    }
 
 
 class _Merger:
@@ -106,12 +128,30 @@ def _of_type(schema: Json, keyword: str, kind: type) -> Any:
     return schema[keyword] if isinstance(schema.get(keyword), kind) else kind()
 
 
-def _add_items(root: Json) -> None:
-    """OpenAI refuses an array that does not say what it holds."""
+def _upgrade(node: Json) -> bool:
+    """Rewrite the keywords of old drafts that draft 2020-12 does not allow. Report whether there were any."""
+    changed = False
+    if isinstance(node.get("items"), list):
+        if listed := node["items"]:
+            node["prefixItems"] = listed
+        node["items"], changed = {}, True
+        node.pop("additionalItems", None)
+    for exclusive, bound in (("exclusiveMinimum", "minimum"), ("exclusiveMaximum", "maximum")):
+        if isinstance(node.get(exclusive), bool):
+            changed = True
+            if node.pop(exclusive) and bound in node:
+                node[exclusive] = node.pop(bound)
+    return changed
+
+
+def _normalize(root: Json) -> None:
+    """OpenAI refuses an array that does not say what it holds, and Anthropic reads only draft 2020-12."""
     nodes: list[Any] = [root]
     while nodes:
         if not isinstance(node := nodes.pop(), dict):
             continue
+        if _upgrade(node):
+            root.pop("$schema", None)
         if node.get("type") == "array" or "array" in _of_type(node, "type", list):
             node.setdefault("items", {})
         nodes += [node.get("items"), node.get("additionalProperties")]

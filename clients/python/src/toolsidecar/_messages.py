@@ -271,6 +271,15 @@ def _namespace(block: Json) -> str:
     return str(block.get("namespace") or block.get("toolset_name") or "")
 
 
+def qualified(name: str, fields: Json) -> str:
+    """The name of a call with these fields. The "delete" of a namespace is not the session's own.
+
+    A tool that the provider loads late has its own name for a namespace.
+    """
+    namespace = _namespace(fields)
+    return name if namespace in ("", name) else f"{namespace}.{name}"
+
+
 def _patch(operation: Json) -> str:
     head = f"*** {_PATCH_HEADS.get(operation.get('type', ''))}: {operation.get('path', '')}"
     diff = (operation.get("diff") or "").removesuffix("\n")
@@ -279,10 +288,7 @@ def _patch(operation: Json) -> str:
 
 def _read(block: Any, text_parameter: Callable[[str], str]) -> tuple[Format, Call] | None:
     def call(fields: Json, arguments: str, call_id: Any) -> Call:
-        name = fields.get("name") or ""
-        if namespace := _namespace(fields):  # Its "delete" is not the session's own.
-            name = f"{namespace}.{name}"
-        return Call(name, fields.get(arguments), call_id or "")
+        return Call(qualified(fields.get("name") or "", fields), fields.get(arguments), call_id or "")
 
     def custom(fields: Json, call_id: Any) -> Call:
         made, text = call(fields, "input", call_id), fields.get("input") or ""

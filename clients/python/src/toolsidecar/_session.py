@@ -145,9 +145,9 @@ class Session(_Base):
         text = self._scope.check(call).call.arguments
         return text if isinstance(text, str) and json_object(text) is not None else "{}"
 
-    def check(self, tool: str, arguments: Arguments = None) -> Result:
+    def check(self, tool: str, arguments: Arguments = None, *, cut_off: bool = False) -> Result:
         """Say what `execute` would do, and change nothing. The result's `call` is the repaired one."""
-        return self._scope.check(Call(tool, arguments))
+        return self._scope.check(new_call(tool, arguments, cut_off=cut_off))
 
     def tools(self, query: str = "") -> list[pb.Tool]:
         """List the tools to show the model, or those in scope that match `query`, best first."""
@@ -255,8 +255,8 @@ class AsyncSession(_Base):
     async def parse_calls(self, text: str) -> tuple[list[Call], str]:
         return await off_loop(self._sync.parse_calls, text)
 
-    async def check(self, tool: str, arguments: Arguments = None) -> Result:
-        return await off_loop(self._sync.check, tool, arguments)
+    async def check(self, tool: str, arguments: Arguments = None, *, cut_off: bool = False) -> Result:
+        return await off_loop(lambda: self._sync.check(tool, arguments, cut_off=cut_off))
 
     async def tools(self, query: str = "") -> list[pb.Tool]:
         return await off_loop(self._sync.tools, query)

@@ -34,6 +34,11 @@ _CUT_OFF = {
     "malformed_tool_use",
     "malformed_model_output",
     "insufficient_system_resource",
+    "token_limit",
+    "time_limit",
+    "timeout",
+    "error_limit",
+    "network_error",
     "abort",
     "error",
     # These are the status of a response, or of one of its items.
@@ -52,15 +57,33 @@ _REFUSED = {
     "blocklist",
     "prohibited_content",
     "spii",
+    "image_safety",
+    "model_armor",
+    "language",
+    "error_toxic",
+    "sensitive",
 }
-_KEYS = ("finish_reason", "stop_reason", "stopReason", "finishReason", "done_reason", "status")
+_KEYS = (
+    "finish_reason",
+    "native_finish_reason",
+    "stop_reason",
+    "stopReason",
+    "finishReason",
+    "done_reason",
+    "status",
+)
 
 
 def of_reason(reason: object) -> Stop:
     word = str(getattr(reason, "name", reason)).lower()
-    if word in _REFUSED:
+    if _names(word, _REFUSED):
         return Stop.REFUSED
-    return Stop.CUT_OFF if word in _CUT_OFF else Stop.COMPLETE
+    return Stop.CUT_OFF if _names(word, _CUT_OFF) else Stop.COMPLETE
+
+
+def _names(word: str, reasons: set[str]) -> bool:
+    """LangChain joins the reasons of a stream's chunks, so one that came twice reads "lengthlength"."""
+    return any(word.endswith(r) and word.replace(r, "") in ("", "tool_calls", "stop") for r in reasons)
 
 
 def of_fields(fields: Any) -> Stop:

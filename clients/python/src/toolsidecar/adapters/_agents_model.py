@@ -15,7 +15,7 @@ from agents import (
 from openai.types.responses import ResponseCompletedEvent, ResponseFunctionToolCall, ResponseOutputMessage
 
 from .. import _stops
-from .._messages import fresh_id, take_calls
+from .._messages import fresh_id, qualified, take_calls
 from .._results import CutOffCall
 from .._threads import off_loop
 from ._agents_stops import Listener
@@ -183,10 +183,8 @@ class _Step:
     async def _rewrite(self, item: Any, cut_off: bool) -> Any:
         if (call_id := fresh_id(item.call_id, self._ids)) != item.call_id:
             item = item.model_copy(update={"call_id": call_id})
-        name = f"{item.namespace}.{item.name}" if getattr(item, "namespace", None) else item.name
-        # A tool that is loaded late and has no namespace is called under its own name as one.
-        bare = item.name if name == f"{item.name}.{item.name}" else name
-        if bare in self._theirs and not cut_off:
+        name = qualified(item.name, dict(item))
+        if name in self._theirs and not cut_off:
             return item
         if getattr(item, "namespace", None):
             item = item.model_copy(update={"name": name, "namespace": None})

@@ -62,7 +62,8 @@ class Listener:
 
     def hear_choices(self, completion: Any) -> None:
         for choice in (completion.choices or ())[:1]:
-            self.stop = max(self.stop, _stops.of_reason(choice.finish_reason))
+            reasons = choice.finish_reason, getattr(choice, "native_finish_reason", None)
+            self.stop = max(self.stop, *map(_stops.of_reason, reasons))
 
 
 class _Stream:

@@ -23,7 +23,7 @@ from pydantic import ValidationError
 from .. import _stops
 from .._definitions import parameters, safe_name
 from .._functions import CallContext
-from .._messages import fresh_id, is_last, take_calls
+from .._messages import fresh_id, is_last, qualified, take_calls
 from .._results import CutOffCall, Decision, Result, Status, json_object
 from .._session import AsyncSession, Session
 from .._threads import await_steps, block_on, off_loop
@@ -204,6 +204,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
             if name in theirs:
                 (calls if isinstance(call["args"], dict) else invalid).append({**call, "id": call_id})
                 continue
+            name = qualified(name, _fields_of(message, call["id"]))
             raw = texts.get(call["id"]) if ids.count(call["id"]) == 1 else None
             if not isinstance(raw, str):
                 raw = json.dumps(call["args"]) if isinstance(call["args"], dict) else call["args"] or ""
@@ -275,6 +276,14 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
             return handler(replace(request, tool_call=repaired, tool=by_name.get(hosted.tool)))
 
         return Run(self._bridge, scope, reviewed, call_id, native, _render, (GraphBubbleUp,)), reviewed
+
+
+def _fields_of(message: AIMessage, call_id: str | None) -> dict[str, Any]:
+    """What the provider said of a call beside its name and arguments."""
+    for block in message.content:
+        if isinstance(block, dict) and (block.get("call_id") or block.get("id")) == call_id:
+            return {**(block.get("extras") or {}), **block}
+    return {}
 
 
 def _stop(message: AIMessage) -> _stops.Stop:

@@ -28,7 +28,7 @@ from .._calls import Scope
 from .._definitions import parameters
 from .._errors import ToolError
 from .._functions import CallContext, Handler
-from .._messages import fresh_id
+from .._messages import fresh_id, qualified
 from .._results import CutOffCall, Decision, Status, json_object
 from .._session import AsyncSession, Session
 from .._threads import off_loop
@@ -156,10 +156,11 @@ class SidecarCapability(AbstractCapability[Any]):
         for i, part in enumerate(parts):
             if not isinstance(part, ToolCallPart) or part.tool_name in theirs:
                 continue
-            reviewed = await off_loop(review, scope, part.tool_name, _text(part), seen, i in cut_off)
+            name = qualified(part.tool_name, part.provider_details or {})
+            reviewed = await off_loop(review, scope, name, _text(part), seen, i in cut_off)
             if not reviewed["name"]:
                 reviewed["name"] = UNKNOWN_TOOL
-                reviewed["arguments"] = json.dumps({"name": part.tool_name[:200]})
+                reviewed["arguments"] = json.dumps({"name": name[:200]})
             call_id = fresh_id(part.tool_call_id, taken)
             reviews[call_id] = reviewed
             parts[i] = replace(
