@@ -220,7 +220,9 @@ func TestIt(t *testing.T) {
 	if _, err := parse("", nil); err == nil || a != 0 || upper != nil || maker() != nil || (&box[int]{1}).get() != 0 { t.Fail() }
 }`,
 		"p.rs": build.Hollowed(build.Rust, `#![deny(unreachable_code)]
+// See fn name(), below.
 pub struct Sum(i32);
+pub const fn one() -> i32 { 1 }
 pub trait Named { fn name(&self) -> &'static str; }
 impl Named for Sum { fn name(&self) -> &'static str { "sum" } }
 pub fn first(all: [u8; 2]) -> Option<u8> { Some(all[0]) }

@@ -151,7 +151,8 @@ var (
 	rustModule = regexp.MustCompile(`(?m)^(?:pub )?mod \w+;`)
 	rustTest   = regexp.MustCompile(`#\[(?:cfg\(test\)|(?:\w+::)?test)\]`)
 	// rustSignature runs to the brace that opens a function. Only an array's type holds a semicolon before that.
-	rustSignature = regexp.MustCompile(`\bfn \w+\s*[<(](?:[^{;]|;\s*\w+\])*\{`)
+	// It matches comments too, so that a function in a comment's test is left alone.
+	rustSignature = regexp.MustCompile(`(?m)^\s*//.*|\b(?:const )?fn \w+\s*[<(](?:[^{;]|;\s*\w+\])*\{`)
 	rustDefault   = regexp.MustCompile(`->\s*([iuf]\d+|[iu]size|bool|char|String|&('\w+ )?str|(Vec|Option|(Hash|BTree)(Map|Set))<[^()]*>)\s*\{$`)
 	rustTextError = regexp.MustCompile(`->\s*Result<[^-]*,\s*String>\s*\{$`)
 )
@@ -178,6 +179,9 @@ func hollowRust(source string) string {
 func returnAtOnce(signature string) string {
 	exit := "unimplemented!()"
 	switch {
+	case strings.HasPrefix(strings.TrimSpace(signature), "//"):
+		return signature
+	case strings.HasPrefix(signature, "const "): // It may not call Default.
 	case !strings.Contains(signature, "->"):
 		exit = "return"
 	case rustDefault.MatchString(signature):
