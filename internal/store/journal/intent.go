@@ -95,25 +95,13 @@ func (j *Journal) Begin(ctx context.Context, earlier Intent, spend Spend, record
 	if err != nil {
 		return earlier, err
 	}
-	durability := sqldb.Committed
-	if spend.MayWrite {
-		durability = sqldb.Synced
-	}
 	if earlier.state < doubtful {
 		j.enter(in.id)
 	}
 	crashpoint.Reach(crashpoint.BeforeIntent)
-	err = j.db.Write(ctx, durability, func(c sqldb.Conn) (err error) {
-		if in.owner, err = j.db.Owner(c); err != nil {
-			return err
-		}
-		if err := j.take(c, call.GetSessionId(), in.id, &spend); err != nil {
-			return err
-		}
-		return row{
-			call: call, record: encoded, key: spend.Claim.Key, owner: in.owner, mayWrite: spend.MayWrite,
-			digest: spend.Digest, keepUntil: max(spend.KeepUntil.UnixMicro(), 0), first: earlier.state == unwritten,
-		}.put(c)
+	in.owner, err = j.open(ctx, &spend, row{
+		call: call, record: encoded, key: spend.Claim.Key, mayWrite: spend.MayWrite,
+		digest: spend.Digest, keepUntil: max(spend.KeepUntil.UnixMicro(), 0), first: earlier.state == unwritten,
 	})
 	crashpoint.Reach(crashpoint.AfterIntent)
 	switch {
@@ -131,19 +119,43 @@ func (j *Journal) Begin(ctx context.Context, earlier Intent, spend Spend, record
 	return in, err
 }
 
-func (j *Journal) take(c sqldb.Conn, session string, id tool.ExecutionID, spend *Spend) error {
-	if err := j.takeKey(c, session, spend.Claim, id); err != nil {
-		return err
+// open writes a call's open row and takes its spend, in one transaction. It returns the row's owner.
+func (j *Journal) open(ctx context.Context, spend *Spend, r row) (owner string, err error) {
+	durability := sqldb.Committed
+	if spend.MayWrite {
+		durability = sqldb.Synced
 	}
-	if err := j.takeBudgets(c, session, spend.Budgets); err != nil {
-		return err
-	}
-	for _, charge := range spend.Charges {
-		if err := charge(c); err != nil {
+	session, takeKey := r.call.GetSessionId(), j.takeKey
+	op := func(c sqldb.Conn) (err error) {
+		if r.owner, err = j.db.Owner(c); err != nil {
 			return err
 		}
+		if err := takeKey(c, session, spend.Claim, idOf(r.call)); err != nil {
+			return err
+		}
+		if err := j.takeBudgets(c, session, spend.Budgets); err != nil {
+			return err
+		}
+		for _, charge := range spend.Charges {
+			if err := charge(c); err != nil {
+				return err
+			}
+		}
+		return r.put(c)
 	}
-	return nil
+	if key := spend.Claim.Key; j.db.Shared() && !key.IsZero() && key.Position == "" {
+		write := j.db.Write
+		if len(spend.Budgets) == 0 && len(spend.Charges) == 0 {
+			write = j.db.WriteAlong
+		}
+		takeKey = j.takeNewKey
+		if err := write(ctx, durability, op); !errors.Is(err, errKeyKnown) {
+			return r.owner, err
+		}
+		takeKey = j.takeKey
+	}
+	err = j.db.Write(ctx, durability, op)
+	return r.owner, err
 }
 
 // Begun reports whether the call holds what Begin was to take.

@@ -105,6 +105,17 @@ func (j *Journal) CloseKey(ctx context.Context, session, key string) error {
 	})
 }
 
+var errKeyKnown = errors.New("the key has a row already, or is being given one")
+
+// takeNewKey is takeKey for a shared store, and a key that has no position. It needs no round trip and waits for no
+// lock, and refuses with errKeyKnown where takeKey must decide.
+func (j *Journal) takeNewKey(c sqldb.Conn, session string, claim Claim, id tool.ExecutionID) error {
+	return c.Must(errKeyKnown, `INSERT INTO keys (session, key, position, digest, execution, closed, created)
+		SELECT ?, ?, '', ?, ?, 0, ? WHERE `+sqldb.TryLock+` ON CONFLICT DO NOTHING`,
+		sqldb.EscapeNUL(session), sqldb.EscapeNUL(claim.Key.Name), claim.Digest, string(id), j.now().UnixMicro(),
+		sqldb.LockName("key", session, claim.Key.Name))
+}
+
 // takeKey gives the claimed key to a call. It refuses with ErrKeyTaken, ErrKeyReused or ErrKeyClosed.
 func (j *Journal) takeKey(c sqldb.Conn, session string, claim Claim, id tool.ExecutionID) (err error) {
 	if claim.Key.IsZero() {
@@ -112,15 +123,6 @@ func (j *Journal) takeKey(c sqldb.Conn, session string, claim Claim, id tool.Exe
 	}
 	const insert = `INSERT INTO keys (session, key, position, digest, execution, closed, created) VALUES (?, ?, ?, ?, ?, 0, ?)`
 	escaped, name, now := sqldb.EscapeNUL(session), sqldb.EscapeNUL(claim.Key.Name), j.now().UnixMicro()
-	if j.keys == nil && claim.Key.Position == "" {
-		// With no filter to ask, trying to take the key saves the round trip of looking it up.
-		if err := c.Lock("key", session, claim.Key.Name); err != nil {
-			return err
-		}
-		if n, err := c.Exec(insert+` ON CONFLICT DO NOTHING`, escaped, name, "", claim.Digest, string(id), now); err != nil || n == 1 {
-			return err
-		}
-	}
 	// A new key is taken by a plain insert, so that the table, not the filter, has the last word.
 	take, rooted := insert, false
 	if !j.keys.isNew(escaped, name) {

@@ -92,7 +92,11 @@ func (j *Journal) save(ctx context.Context, e *ending, d sqldb.Durability) error
 	if len(record) > maxDeferredBytes || e.whole != "" {
 		d = sqldb.Committed
 	}
-	return j.db.Write(ctx, d, func(c sqldb.Conn) error { return j.end(c, e, record) })
+	write := j.db.WriteAlong
+	if e.refund || e.unknown { // These take locks in other ledgers.
+		write = j.db.Write
+	}
+	return write(ctx, d, func(c sqldb.Conn) error { return j.end(c, e, record) })
 }
 
 func (j *Journal) end(c sqldb.Conn, e *ending, record []byte) error {

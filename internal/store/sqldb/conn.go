@@ -43,8 +43,14 @@ func (c Conn) Lock(kind, session, name string) error {
 	if !c.shared {
 		return nil
 	}
-	return c.Do(`SELECT pg_advisory_xact_lock(hashtextextended(?, 0))`, EscapeNUL(kind+"/"+session+"/"+name))
+	return c.Do(`SELECT pg_advisory_xact_lock(hashtextextended(?, 0))`, LockName(kind, session, name))
 }
+
+// TryLock is a condition, for PostgreSQL alone, that takes a lock if it is free. Its parameter is a LockName.
+const TryLock = `pg_try_advisory_xact_lock(hashtextextended(?, 0))`
+
+// LockName names the lock that Lock takes.
+func LockName(kind, session, name string) string { return EscapeNUL(kind + "/" + session + "/" + name) }
 
 // Exec returns the number of rows that changed.
 func (c Conn) Exec(query string, args ...any) (int64, error) {

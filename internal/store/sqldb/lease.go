@@ -74,6 +74,12 @@ func (db *DB) Owner(c Conn) (string, error) {
 		return db.lone, nil
 	}
 	owner := db.lease.term.Load().owner
+	if p, ok := c.db.(*pipeline); ok {
+		if p.leased == owner {
+			return owner, nil
+		}
+		p.leased = owner
+	}
 	return owner, c.Must(ErrNoLease, `SELECT 1 FROM leases WHERE owner = ? AND expires > `+databaseNow+` FOR KEY SHARE`, owner)
 }
 

@@ -4,6 +4,8 @@ import (
 	"context"
 	"database/sql"
 	"database/sql/driver"
+	"errors"
+	"fmt"
 	"slices"
 
 	"github.com/jackc/pgx/v5"
@@ -16,7 +18,12 @@ type pipeline struct {
 	conn  *sql.Conn
 	held  []statement
 	begun bool
+	// leased is the owner whose lease the transaction has checked.
+	leased string
 }
+
+// errInDoubt is in the fault of a transaction that may have been committed.
+var errInDoubt = errors.New("the commit was not confirmed")
 
 type statement struct {
 	query string
@@ -62,6 +69,9 @@ func (p *pipeline) commit(ctx context.Context) error {
 		p.hold("COMMIT", nil, nil)
 	}
 	_, err := p.send(ctx)
+	if errors.Is(err, ErrUnavailable) {
+		return fmt.Errorf("%w (%w)", err, errInDoubt)
+	}
 	return err
 }
 

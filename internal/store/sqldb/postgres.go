@@ -25,13 +25,14 @@ const (
 	channel         = "toolsidecar"
 )
 
-// postgres is the backend of sidecars that share their state. Each write is a transaction of its own,
-// since the server commits in groups and locks taken in a shared one could deadlock.
+// postgres is the backend of sidecars that share their state. A write that may wait for a lock is a
+// transaction of its own, since locks taken in a shared one could deadlock.
 type postgres struct {
 	// later takes the deferred writes, which lock nothing.
-	later  *committer
-	config *pgx.ConnConfig
-	db     *sql.DB
+	later   *committer
+	convoys *convoys
+	config  *pgx.ConnConfig
+	db      *sql.DB
 	// away holds the fault while the database does not answer, so that calls need not each wait for it.
 	away atomic.Pointer[error]
 }
@@ -63,6 +64,7 @@ func openPostgres(ctx context.Context, o Options) (*postgres, error) {
 	p.db.SetMaxOpenConns(postgresConns)
 	p.db.SetMaxIdleConns(postgresConns)
 	p.db.SetConnMaxIdleTime(time.Minute)
+	p.convoys = &convoys{transact: p.transact, underWay: make(chan struct{}, maxConvoys)}
 	p.later = startCommitter(o.Log, func(_ bool, op func(Conn) error) error { return p.transact(context.Background(), op) }, nil)
 	if err := p.migrate(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("open the store %s on %s:%d: %w", config.Database, config.Host, config.Port, err), p.close())
