@@ -105,6 +105,11 @@ func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if name := query.Get("session"); name != "" {
 		r.Header.Set(sessionHeader, name)
 	}
+	if r.Method == http.MethodPost {
+		late := &lateFlusher{ResponseWriter: w}
+		defer late.end()
+		w = late
+	}
 	if r.Header.Get("Mcp-Protocol-Version") < firstStatelessVersion && (r.Header.Get("Mcp-Session-Id") != "" || initializes(r)) {
 		s.stateful.ServeHTTP(w, r)
 		return

@@ -2,6 +2,7 @@ package mcpserver
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -13,7 +14,35 @@ import (
 // also comes at each heartbeat, since many clients then wait on. Events
 // that a slow client leaves no room for are dropped. stop returns once the others have been sent.
 func relay(ctx context.Context, request *sdk.CallToolRequest, heartbeat time.Duration) (progress func(tool.Event), stop func()) {
-	events, stopped, drained := make(chan tool.Event, 64), make(chan struct{}), make(chan struct{})
+	var (
+		once    sync.Once
+		sender  sync.WaitGroup
+		events  chan tool.Event
+		stopped = make(chan struct{})
+	)
+	// Most calls end before they have anything to tell, and so need no goroutine.
+	start := func() {
+		events = make(chan tool.Event, 64)
+		sender.Go(func() { tell(ctx, request, heartbeat, events, stopped) })
+	}
+	if request.Params.GetProgressToken() != nil {
+		once.Do(start)
+	}
+	progress = func(e tool.Event) {
+		once.Do(start)
+		select {
+		case events <- e:
+		default:
+		}
+	}
+	return progress, func() {
+		once.Do(func() {})
+		close(stopped)
+		sender.Wait()
+	}
+}
+
+func tell(ctx context.Context, request *sdk.CallToolRequest, heartbeat time.Duration, events <-chan tool.Event, stopped <-chan struct{}) {
 	token, done := request.Params.GetProgressToken(), 0.0
 	send := func(e tool.Event) {
 		if done++; token != nil {
@@ -22,37 +51,25 @@ func relay(ctx context.Context, request *sdk.CallToolRequest, heartbeat time.Dur
 			_ = request.Session.Log(ctx, &sdk.LoggingMessageParams{Level: "info", Data: e.Text}) //nolint:staticcheck // Older revisions have logging.
 		}
 	}
-	go func() {
-		defer close(drained)
-		reminder := tool.Event{Text: "still running"}
-		beat := time.NewTicker(heartbeat)
-		defer beat.Stop()
-		for {
-			select {
-			case e := <-events:
-				send(e)
-				if e.Escalation != nil {
-					reminder = tool.Event{Text: "still running, or " + e.Text, Escalation: e.Escalation}
-				}
-			case <-beat.C:
-				if token != nil || reminder.Escalation != nil {
-					send(reminder)
-				}
-			case <-stopped:
-				for len(events) > 0 {
-					send(<-events)
-				}
-				return
+	reminder := tool.Event{Text: "still running"}
+	beat := time.NewTicker(heartbeat)
+	defer beat.Stop()
+	for {
+		select {
+		case e := <-events:
+			send(e)
+			if e.Escalation != nil {
+				reminder = tool.Event{Text: "still running, or " + e.Text, Escalation: e.Escalation}
 			}
-		}
-	}()
-	return func(e tool.Event) {
-			select {
-			case events <- e:
-			default:
+		case <-beat.C:
+			if token != nil || reminder.Escalation != nil {
+				send(reminder)
 			}
-		}, func() {
-			close(stopped)
-			<-drained
+		case <-stopped:
+			for len(events) > 0 {
+				send(<-events)
+			}
+			return
 		}
+	}
 }
