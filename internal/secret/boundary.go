@@ -1,8 +1,11 @@
 package secret
 
 import (
+	"reflect"
+	"strings"
+	"sync"
+
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/toolsidecar/toolsidecar/internal/text"
 )
@@ -21,12 +24,12 @@ func Text(s *Scope, plain string) Redacted[string] {
 // Message redacts every string and all bytes of a message, in place, and mends invalid UTF-8. A field
 // that the contract gains is covered with no change here.
 func Message[M proto.Message](s *Scope, message M) Redacted[M] {
-	s.walk(message.ProtoReflect())
+	s.walk("", reflect.ValueOf(message))
 	return Redacted[M]{message}
 }
 
 // redactField redacts the text of a field with this name.
-func (s *Scope) redactField(name protoreflect.Name, value string) string {
+func (s *Scope) redactField(name, value string) string {
 	switch name {
 	case "id", "execution_id", "parent_execution_id", "escalation_id", "grant_id", "replaces", "approver", "effect_id", "session_id", "principal", "idempotency_key", "tool":
 		return value // The store finds records by these. No model or tool writes them.
@@ -42,55 +45,78 @@ func (s *Scope) redactField(name protoreflect.Name, value string) string {
 	return s.Redact(value)
 }
 
-func (s *Scope) walk(m protoreflect.Message) {
-	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		switch {
-		case field.IsMap():
-			s.walkMap(field, value.Map())
-		case field.IsList():
-			for i := range value.List().Len() {
-				if masked, changed := s.redactValue(field.Name(), field.Kind(), value.List().Get(i)); changed {
-					value.List().Set(i, masked)
-				}
-			}
-		default:
-			if masked, changed := s.redactValue(field.Name(), field.Kind(), value); changed {
-				m.Set(field, masked)
+// walk redacts what a field of this name holds. It reads the generated structs, since protoreflect takes
+// several times as long.
+func (s *Scope) walk(name string, v reflect.Value) {
+	switch v.Kind() {
+	case reflect.String:
+		if plain := v.String(); plain != "" {
+			if masked := text.Valid(s.redactField(name, plain)); masked != plain {
+				v.SetString(masked)
 			}
 		}
-		return true
-	})
-}
-
-func (s *Scope) walkMap(field protoreflect.FieldDescriptor, m protoreflect.Map) {
-	var keys []protoreflect.MapKey
-	m.Range(func(key protoreflect.MapKey, _ protoreflect.Value) bool {
-		keys = append(keys, key)
-		return true
-	})
-	for _, key := range keys {
-		value, _ := s.redactValue(field.Name(), field.MapValue().Kind(), m.Get(key))
-		masked, _ := s.redactValue(field.Name(), field.MapKey().Kind(), key.Value())
-		m.Clear(key)
-		m.Set(masked.MapKey(), value)
-	}
-}
-
-func (s *Scope) redactValue(name protoreflect.Name, kind protoreflect.Kind, value protoreflect.Value) (_ protoreflect.Value, changed bool) {
-	switch kind {
-	case protoreflect.StringKind:
-		masked := text.Valid(s.redactField(name, value.String()))
-		return protoreflect.ValueOfString(masked), masked != value.String()
-	case protoreflect.BytesKind:
-		plain := string(value.Bytes())
-		if masked := s.Redact(plain); masked != plain {
-			return protoreflect.ValueOfBytes([]byte(masked)), true
+	case reflect.Pointer, reflect.Interface:
+		if !v.IsNil() {
+			s.walk(name, v.Elem())
 		}
-	case protoreflect.MessageKind:
-		if value.Message().Descriptor().ParentFile().Package() != "google.protobuf" { // Only times.
-			s.walk(value.Message())
+	case reflect.Struct:
+		for _, f := range fieldsOf(v.Type()) {
+			s.walk(f.name, v.Field(f.index))
 		}
+	case reflect.Slice:
+		s.walkSlice(name, v)
+	case reflect.Map:
+		s.walkMap(name, v)
 	default:
 	}
-	return value, false
+}
+
+func (s *Scope) walkSlice(name string, v reflect.Value) {
+	if v.Len() > 0 && v.Type().Elem().Kind() == reflect.Uint8 {
+		plain := string(v.Bytes())
+		if masked := s.Redact(plain); masked != plain {
+			v.SetBytes([]byte(masked))
+		}
+		return
+	}
+	for i := range v.Len() {
+		s.walk(name, v.Index(i))
+	}
+}
+
+func (s *Scope) walkMap(name string, m reflect.Value) {
+	redacted := func(plain reflect.Value) reflect.Value {
+		v := reflect.New(plain.Type()).Elem()
+		v.Set(plain)
+		s.walk(name, v)
+		return v
+	}
+	for _, key := range m.MapKeys() {
+		value := redacted(m.MapIndex(key))
+		m.SetMapIndex(key, reflect.Value{})
+		m.SetMapIndex(redacted(key), value)
+	}
+}
+
+// A field is one of a generated struct, with its name in the contract.
+type field struct {
+	index int
+	name  string
+}
+
+var fieldsByType sync.Map
+
+func fieldsOf(t reflect.Type) []field {
+	if known, ok := fieldsByType.Load(t); ok {
+		return known.([]field)
+	}
+	var fields []field
+	for f := range t.Fields() {
+		if f.IsExported() {
+			name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
+			fields = append(fields, field{f.Index[0], name})
+		}
+	}
+	fieldsByType.Store(t, fields)
+	return fields
 }
