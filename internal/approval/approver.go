@@ -7,6 +7,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/toolsidecar/toolsidecar/internal/policy"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -38,13 +39,16 @@ type Approver struct {
 	AllowWidened bool `yaml:"allow_widened"`
 }
 
-var approverName = regexp.MustCompile(`^[\pL\pN][\pL\pN_.@ +-]{0,63}$`)
+// maxApproverName is not part of the pattern, where it would cost each start 2 MB.
+const maxApproverName = 64
+
+var approverName = regexp.MustCompile(`^[\pL\pN][\pL\pN_.@ +-]*$`)
 
 // Validate refuses a name that a record could not tell from another's, and an entry that lacks something.
 func (all Approvers) Validate() error {
 	for _, name := range slices.Sorted(maps.Keys(all)) {
 		switch a := all[name]; {
-		case !approverName.MatchString(name) || name == "operator" || name == "verify":
+		case !approverName.MatchString(name) || utf8.RuneCountInString(name) > maxApproverName || name == "operator" || name == "verify":
 			return fmt.Errorf(`%q cannot name an approver; use up to 64 letters, digits and "_.@ +-", and neither "operator" nor "verify"`, name)
 		case a == nil || a.TokenFile == "":
 			return fmt.Errorf("%s has no token_file; give each approver a file with a token of their own", name)
