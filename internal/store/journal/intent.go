@@ -191,6 +191,7 @@ func (in Intent) Abort(ctx context.Context, o Outcome) error {
 func (in Intent) end(ctx context.Context, o Outcome, refund bool) error {
 	e := &ending{call: o.Record.Value(), whole: o.Whole.Value(), key: in.spend.Claim.Key, refund: refund, vouches: o.Vouches}
 	e.unknown = e.call.GetResult().GetStatus() == tool.OutcomeUnknown && len(e.call.GetDispatches()) > 0
+	e.first = in.state == unwritten
 	if in.state == begun {
 		e.budgets = in.spend.Budgets // A budget does not say who spent it, so in doubt it is not refunded.
 	}

@@ -82,6 +82,8 @@ type ending struct {
 	// unknown says that the call itself may have acted, and nobody knows.
 	unknown bool
 	vouches bool
+	// first says that the call has no row yet.
+	first bool
 }
 
 func (j *Journal) save(ctx context.Context, e *ending, d sqldb.Durability) error {
@@ -100,7 +102,7 @@ func (j *Journal) save(ctx context.Context, e *ending, d sqldb.Durability) error
 }
 
 func (j *Journal) end(c sqldb.Conn, e *ending, record []byte) error {
-	r := row{call: e.call, record: record, vouches: e.vouches}
+	r := row{call: e.call, record: record, vouches: e.vouches, first: e.first}
 	if !e.refund {
 		r.key = e.key
 	}
