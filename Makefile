@@ -21,7 +21,7 @@ quick: ## Run the tests that need only Go, but for those that compile whole proj
 	go test -short -vet=off -p 4 -parallel 8 ./...
 
 bench: test-tools ## Measure the real binary. SOAK=1m shortens the mixed load.
-	go test -run '^$$' -bench . -p 1 ./internal/catalog ./internal/arguments ./internal/tools/wasm
+	go test -run '^$$' -bench . -p 1 ./internal/catalog ./internal/arguments ./internal/policy ./internal/tools/wasm
 	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./internal/bench -soak $(or $(SOAK),10m)
 
 crash: ## Kill the real binary 1,000 times under keyed traffic.

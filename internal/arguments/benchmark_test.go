@@ -73,3 +73,17 @@ func BenchmarkGrowth(b *testing.B) {
 		})
 	}
 }
+
+// BenchmarkDefaults fills in ten times as many defaults, which should take about ten times as long.
+func BenchmarkDefaults(b *testing.B) {
+	filling := func(count int) func() {
+		properties := make([]string, count)
+		for i := range properties {
+			properties[i] = fmt.Sprintf(`"key%d": {"default": %d}`, i, i)
+		}
+		schema := arguments.NewSchema([]byte(`{"properties": {` + strings.Join(properties, ",") + `}}`))
+		st.Must(b, schema.Err()) // It compiles the schema, which happens once for each tool.
+		return func() { st.Equal(b, "defaults", len(schema.WithDefaults([]byte("{}"))), count) }
+	}
+	ratio(b, "20000/2000", filling(20_000), filling(2_000))
+}

@@ -87,6 +87,24 @@ func BenchmarkSandboxedTrue(b *testing.B) {
 	report(b, map[string]float64{"bwrap-µs": us[0], "sidecar/bwrap": us[1] / us[0]})
 }
 
+// BenchmarkLargeRepository reads a file beside 50 .env files, in a repository that tracks one file and in one that tracks 200,000.
+func BenchmarkLargeRepository(b *testing.B) {
+	tracking := func(files int) work {
+		workspace, entries := b.TempDir(), new(strings.Builder)
+		for i := range files {
+			fmt.Fprintf(entries, "100644 e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\tsrc/%d/%d.go\n", i/100, i)
+		}
+		git := exec.CommandContext(b.Context(), "sh", "-c", `git init -q && git update-index --index-info && echo a >a && for i in $(seq 50); do mkdir $i; echo A=b >$i/.env; done`)
+		git.Dir, git.Stdin = workspace, strings.NewReader(entries.String())
+		st.Must(b, git.Run())
+		return calling(startSidecar(b, st.ShortDir(b), "", "--workspace", workspace).Client, func() *pb.ExecuteToolRequest {
+			return st.Request("read_file", fmt.Sprintf(`{"path":"a","limit":%d}`, serial.Add(1)%1000+1))
+		})
+	}
+	us := medians(b, 10, 30, tracking(1), tracking(200_000))
+	report(b, map[string]float64{"small-µs": us[0], "large/small": us[1] / us[0]})
+}
+
 func BenchmarkStartAndIdle(b *testing.B) {
 	var sidecar, proxy int
 	us := medians(b, 5, 1,
