@@ -105,7 +105,7 @@ const commonEndings = `com|net|org|edu|gov|io|co|info|biz|xyz|dev|app|ai|me|tv|g
 	`ar|au|br|ca|ch|cn|cz|de|dk|es|eu|fi|fr|hk|ie|ir|jp|kr|mx|nl|nz|pt|ro|ru|se|sg|su|tk|tr|tw|ua|uk|us|vn|za`
 
 // targetPattern finds a target in Markdown or HTML that starts with a host, in any way that a browser reads.
-var targetPattern = regexp.MustCompile(`(?:\]\(|\]:|=)\s*["'<]?\s*([/\\]{2}` + linkRest + `+)`)
+var targetPattern = regexp.MustCompile(`(?i)(?:\]\(|\]:|\b(?:href|src)\s*=)\s*["'<]?\s*([/\\]{2}` + linkRest + `+)`)
 
 // unglue parts Markdown's links from their labels and from each other.
 var unglue = strings.NewReplacer("](", " ](", ")[", ") [", ")![", ") ![")

@@ -53,7 +53,7 @@ func (p *pass) sandboxed() bool { return p.Spec.Sandboxed && p.Traits.LeavesGuar
 
 // writeDigest is the same for two calls that do the same for one principal, however they were spelled.
 func (c *Chain) writeDigest(p *pass) string {
-	return c.Store.Digest("write", p.Session.Principal, p.Spec.Name, p.identity())
+	return c.Store.Digest("write", p.Session.Principal, p.Spec.Name, arguments.TrimZeros(p.identity()))
 }
 
 // identity gives the repaired arguments in canonical form, without those that change nothing.

@@ -282,3 +282,14 @@ func TestVerifyBelievesNoComparisonWithARedactedArgument(t *testing.T) {
 	wantCode(t, s.Execute("pay", arguments, st.In(&pb.Session{Id: "s"})), "earlier_outcome_unknown")
 	st.Equal(t, "payments", s.Runs("pay"), 1)
 }
+
+func TestAmountWithTrailingZerosIsTheSameWrite(t *testing.T) {
+	s := st.Start(t, st.Config(holding))
+	startBatch(t, s, batchOf(
+		"counter", `{"n": [50, 0.5], "v": "1.0"}`,
+		"counter", `{"n": [50.00, 0.50], "v": "1.0"}`,
+		"counter", `{"n": [5, 0.5], "v": "1.0"}`,
+		"counter", `{"n": [50, 0.5], "v": "1"}`,
+	)).want(tool.OK, tool.Refused, tool.OK, tool.OK)
+	st.Equal(t, "runs", s.Runs("counter"), 3)
+}
