@@ -85,6 +85,9 @@ const maxLookBack = 240
 // announcesExample matches a sentence that leads up to an example.
 var announcesExample = regexp.MustCompile(`(?i)\b(example|e\.g\.|for instance|would|could|looks? like|like (this|so)|such as|syntax|says|said|wrote)[^.!?\n]*:$|\be\.g\.$`)
 
+// intent matches phrases that share a word with those, and announce what the model is about to do.
+var intent = regexp.MustCompile(`(?i)\b(I would (like|love|need|want) to|as you (said|wrote))\b`)
+
 // quoted reports whether the message speaks of the calls and does not make them. A template puts
 // calls on a line of their own or straight after the last sentence.
 func (s *scanner) quoted(g group) bool {
@@ -95,7 +98,7 @@ func (s *scanner) quoted(g group) bool {
 	switch {
 	case after != "" && after[0] != '\n' && !strings.HasPrefix(after, "<|"):
 		return true
-	case announcesExample.MatchString(lead):
+	case announcesExample.MatchString(intent.ReplaceAllString(lead, "")):
 		return true
 	case strings.HasSuffix(lead, ":") && startsProse(after):
 		return true
@@ -109,7 +112,7 @@ func (s *scanner) quoted(g group) bool {
 		return false
 	}
 	touches := len(lead) == len(before)
-	return !touches || !unicode.IsLetter(last) && !unicode.IsDigit(last) && !strings.ContainsRune(":：", last)
+	return !touches || !unicode.In(last, unicode.Letter, unicode.Digit, unicode.So) && !strings.ContainsRune(":：)）", last)
 }
 
 func startsProse(text string) bool {

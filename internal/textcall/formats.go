@@ -95,7 +95,7 @@ func (s *scanner) next(word string) bool {
 	return strings.HasPrefix(s.rest(), word)
 }
 
-// tagged reads what follows <tool_call>: JSON for Hermes, a function for Qwen, a name for GLM.
+// tagged reads what follows <tool_call>: JSON for Hermes, a function for Qwen, a name for GLM, or Python.
 func (s *scanner) tagged() []Call {
 	switch {
 	case s.take("<function="):
@@ -111,7 +111,12 @@ func (s *scanner) tagged() []Call {
 		}
 		return calls
 	}
+	start := s.at
 	name := s.name()
+	if strings.HasPrefix(s.rest(), "(") {
+		s.at = start
+		return s.pythonic()
+	}
 	if s.next("{") {
 		return s.named(name, "")
 	}

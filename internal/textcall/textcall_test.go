@@ -47,10 +47,11 @@ var tagged = map[string]string{
 		"<｜DSML｜parameter name=\"days\" string=\"false\">2</｜DSML｜parameter>\n</｜DSML｜invoke>\n</｜DSML｜function_calls>",
 	"DeepSeek V4.1": "<｜DSML｜ calls>\n<｜DSML｜ invoke name=\"weather\">\n<｜DSML｜ parameter name=\"city\" string=\"true\">007</｜DSML｜ parameter>\n" +
 		"<｜DSML｜ parameter name=\"days\" string=\"false\">2</｜DSML｜ parameter>\n</｜DSML｜ invoke>\n</｜DSML｜ calls>",
-	"Harmony":      "<|channel|>commentary to=functions.weather <|constrain|>json<|message|>" + object + "<|call|>",
-	"Harmony role": "<|start|>assistant to=functions.weather<|channel|>commentary json<|message|>" + object + "<|call|>",
-	"Llama tag":    "<function=weather>" + object + "</function>",
-	"Gemma":        `<|tool_call>call:weather{city:<|"|>007<|"|>,days:2}<tool_call|>`,
+	"Harmony":        "<|channel|>commentary to=functions.weather <|constrain|>json<|message|>" + object + "<|call|>",
+	"Harmony role":   "<|start|>assistant to=functions.weather<|channel|>commentary json<|message|>" + object + "<|call|>",
+	"Llama tag":      "<function=weather>" + object + "</function>",
+	"Python in tags": `<tool_call>weather(city="007", days=2)</tool_call>`,
+	"Gemma":          `<|tool_call>call:weather{city:<|"|>007<|"|>,days:2}<tool_call|>`,
 }
 
 var untagged = map[string]string{
@@ -64,10 +65,12 @@ var untagged = map[string]string{
 func TestEachFormatIsRead(t *testing.T) {
 	for name, call := range tagged {
 		for text, expected := range map[string][2]string{
-			call:                           {want, ""},
-			"I will look." + call:          {want, "I will look."},
-			"Both:\n" + call + "\n" + call: {want + " " + want, "Both:"},
-			"<think>Hm.</think>" + call:    {want, "<think>Hm.</think>"},
+			call:                             {want, ""},
+			"I would like to look:\n" + call: {want, "I would like to look:"},
+			"Sure 😀" + call:                  {want, "Sure 😀"},
+			"I will look." + call:            {want, "I will look."},
+			"Both:\n" + call + "\n" + call:   {want + " " + want, "Both:"},
+			"<think>Hm.</think>" + call:      {want, "<think>Hm.</think>"},
 		} {
 			if calls, rest := found(text); calls != expected[0] || rest != expected[1] {
 				t.Errorf("%s: %q gave %s and %q", name, text, calls, rest)
