@@ -44,6 +44,35 @@ type Line struct {
 
 func (l Line) isGlob(word string) bool { return l.globs[word] }
 
+// respelled gives commands with "prod" for an argument such as "./prod/", or nil if there is none such.
+func respelled(written [][]string) [][]string {
+	commands, changed := make([][]string, len(written)), false
+	for i, argv := range written {
+		commands[i] = slices.Clone(argv)
+		for j, word := range argv[1:] {
+			commands[i][j+1] = cleaned(word)
+			changed = changed || commands[i][j+1] != word
+		}
+	}
+	if !changed {
+		return nil
+	}
+	return commands
+}
+
+// climbs reports whether an argument leaves a folder that it has named, as "tmp/../prod" does.
+func climbs(argv []string) bool {
+	return slices.ContainsFunc(argv[1:], func(word string) bool { return strings.Contains(word+"/", "/../") })
+}
+
+// cleaned leaves alone a word that is more likely an address, an option or a pattern of Go's than a path.
+func cleaned(word string) string {
+	if word == "" || word[0] == '-' || strings.Contains(word, ":") || strings.HasSuffix(word, "/...") {
+		return word
+	}
+	return path.Clean(word)
+}
+
 // ReadLine reads a shell call. A nil shell has no commands.
 func ReadLine(shell *tool.Shell) Line {
 	l := Line{Readable: true, Plain: true}
@@ -112,7 +141,7 @@ func (l *Line) visit(source string, node syntax.Node, depth int) {
 		for i, w := range n.Args {
 			argv[i] = strings.ReplaceAll(l.word(source, w), standIn, "\r")
 			if hasGlob(w) {
-				l.globs[argv[i]] = true
+				l.globs[argv[i]], l.globs[cleaned(argv[i])] = true, true
 			}
 		}
 		l.command(argv, depth)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"slices"
 	"sync/atomic"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -133,6 +134,8 @@ func (p *Policy) Decide(in Input) Decision {
 			}
 		case verdict != tool.Allow && doubt == "" && !c.globsGive(false, rule, c.line.Suspects):
 			doubt = fmt.Sprintf("Whether policy.rules[%d] applies depends on the files that a glob matches. Naming them would settle it.", i)
+		case verdict != tool.Allow && doubt == "" && c.matchesRespelled(rule):
+			doubt = fmt.Sprintf("policy.rules[%d] applies to another spelling of a path in this command.", i)
 		}
 	}
 	if d.Verdict == tool.Allow {
@@ -176,6 +179,11 @@ func (c *call) allowedBy(r *Rule) (bool, error) {
 		readings = c.Meaning.Readings
 	}
 	fails, err := c.anyGives(false, r.When, c.line.Commands, readings)
+	if err == nil && !fails && slices.ContainsFunc(c.line.Commands, climbs) {
+		if commands := respelled(c.line.Commands); commands != nil {
+			fails, err = c.anyGives(false, r.When, commands, readings)
+		}
+	}
 	return err == nil && !fails && c.globsGive(true, r, c.line.Commands), err
 }
 
@@ -196,6 +204,19 @@ func (c *call) anyGives(want bool, when *Condition, commands any, readings []map
 		}
 	}
 	return false, nil
+}
+
+// matchesRespelled reports whether a rule may match once the paths in the commands are cleaned.
+func (c *call) matchesRespelled(r *Rule) bool {
+	if r.When == nil || !r.When.onCommands {
+		return false
+	}
+	commands := respelled(c.line.Suspects)
+	if commands == nil {
+		return false
+	}
+	matches, err := c.anyGives(true, r.When, commands, c.Meaning.Readings)
+	return matches || err != nil || !c.globsGive(false, r, commands)
 }
 
 // globsGive reports whether a rule that gave want for the words as written does so whatever the globs match.

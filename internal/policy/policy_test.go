@@ -96,6 +96,17 @@ func TestLineIsJudgedAsBashWillRunIt(t *testing.T) {
 	})
 }
 
+func TestAnotherSpellingOfAPathDoesNotPassARule(t *testing.T) {
+	wantLines(t, `rules: [{when: 'commands.exists(c, c[0] == "rm" && "prod" in c)', decision: deny}]`, map[tool.Verdict][]string{
+		tool.Ask:   {"rm -r ./prod", "rm -r prod/", "rm -r x/../prod", "rm -r ./pro*/"},
+		tool.Allow: {"rm -r ./build/", "ls ./prod", "rm ./*.o"},
+	})
+	wantLines(t, `{default: deny, rules: [{when: 'commands.all(c, c[0] == "rm" && c[1].startsWith("tmp/"))', decision: allow}]}`, map[tool.Verdict][]string{
+		tool.Allow: {"rm tmp/a", "rm tmp/", "rm tmp/a/../b"},
+		tool.Deny:  {"rm tmp/../prod"},
+	})
+}
+
 func TestGlobAsksOnlyWhereItCouldChangeTheAnswer(t *testing.T) {
 	for _, when := range []string{
 		`"prod" in c`, `c.exists(a, a.startsWith("prod"))`, `c.size() > 2 && c[2] == "prod"`, `["rm", "-r", "prod"] == c`,
