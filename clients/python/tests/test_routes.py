@@ -18,6 +18,7 @@ from agents import (
 )
 from agents.mcp import MCPServerStdio
 from openai import AsyncOpenAI
+from pydantic import BaseModel
 from scripted import ScriptedModel
 from toolsidecar.adapters.openai_agents import attach
 
@@ -98,3 +99,21 @@ def test_the_prompt_cache_key_survives(model, sidecar):
     agent = attach(Agent(name="a", model=Official("m", AsyncOpenAI())), sidecar.session())
     asyncio.run(Runner.run(agent, "Go."))
     assert model.requests[0]["prompt_cache_key"]
+
+
+def test_faulty_input_of_a_handoff_is_repaired_or_refused(sidecar, model):
+    class Case(BaseModel):
+        number: int
+
+    cases = []
+    to_desk = handoff(
+        Agent(name="desk"), on_handoff=lambda _, case: cases.append(case.number), input_type=Case
+    )
+    model.says(
+        ("a", "transfer_to_desk", '{"number":'),
+        ("b", "transfer_to_desk", '{"number": "some"}'),
+        ("c", "transfer_to_desk", "{'number': '7'}"),
+    )
+    result = Runner.run_sync(attach(Agent(name="main", handoffs=[to_desk]), sidecar.session()), "Go.")
+    assert (result.last_agent.name, cases) == ("desk", [7])
+    assert "did not run" in model.results["a"] and "/number" in model.results["b"]

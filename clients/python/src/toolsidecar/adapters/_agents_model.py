@@ -22,6 +22,7 @@ from ._agents_stops import Listener
 from ._agents_tools import Router
 from .bridge import (
     UNKNOWN_TOOL,
+    hostable,
 )
 
 
@@ -119,6 +120,11 @@ class _Step:
         self._router, self._scope = router, router.scope(routed)
         self._theirs = {getattr(tool, "qualified_name", tool.name) for tool in theirs}
         self._theirs |= {handoff.tool_name for handoff in handoffs}
+        self._inputs = {
+            handoff.tool_name: handoff.input_json_schema
+            for handoff in handoffs
+            if handoff.input_json_schema.get("properties") and hostable(handoff.tool_name)
+        }
         items = [{"role": "user", "content": history}] if isinstance(history, str) else history
         self._users = [
             item.get("content") for item in items if isinstance(item, dict) and item.get("role") == "user"
@@ -184,6 +190,8 @@ class _Step:
         if (call_id := fresh_id(item.call_id, self._ids)) != item.call_id:
             item = item.model_copy(update={"call_id": call_id})
         name = qualified(item.name, dict(item))
+        if name in self._inputs and not cut_off:
+            return await self._router.review_handoff(item, self._inputs[name])
         if name in self._theirs and not cut_off:
             return item
         if getattr(item, "namespace", None):

@@ -25,7 +25,7 @@ from openai.types.responses import ResponseFunctionToolCall
 from .._calls import Scope
 from .._definitions import parameters
 from .._failures import Reworded
-from .._results import Status, json_object
+from .._results import Call, Status, json_object
 from .._threads import off_loop
 from ..v1 import sidecar_pb2 as pb
 from .bridge import (
@@ -159,6 +159,24 @@ class Router:
         self, call: ResponseFunctionToolCall, scope: Scope, seen: set[str], cut_off: bool
     ) -> ResponseFunctionToolCall:
         reviewed = await off_loop(review, scope, call.name, call.arguments, seen, cut_off)
+        return self._as_reviewed(call, reviewed, scope)
+
+    async def review_handoff(
+        self, call: ResponseFunctionToolCall, schema: dict[str, Any]
+    ) -> ResponseFunctionToolCall:
+        """Repair a handoff's input, or have the sidecar refuse it. The SDK would end the run."""
+        scope = self.bridge.scope(
+            [call.name], [pb.HostedTool(name=call.name, input_schema_json=json.dumps(_relax(schema)))]
+        )
+        checked = await off_loop(scope.check, Call(call.name, call.arguments))
+        reviewed = await off_loop(review, scope, call.name, call.arguments, set())
+        if checked.proto.error.category != pb.ERROR_CATEGORY_INVALID_PARAMETERS:
+            return call.model_copy(update={"arguments": reviewed["arguments"]})
+        return self._as_reviewed(call, {**reviewed, "name": ""}, scope)
+
+    def _as_reviewed(
+        self, call: ResponseFunctionToolCall, reviewed: Review, scope: Scope
+    ) -> ResponseFunctionToolCall:
         name, arguments = reviewed["name"], reviewed["arguments"]
         if not name:
             name, arguments = UNKNOWN_TOOL, json.dumps({"name": call.name[:200]})
