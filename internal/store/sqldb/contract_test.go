@@ -47,7 +47,11 @@ var contract = map[string]func(*testing.T, *sqldb.DB){
 			for i := range 20 {
 				name := fmt.Sprint(how, i)
 				all.Go(func() {
-					err := db.Write(t.Context(), []sqldb.Durability{sqldb.Synced, sqldb.Committed}[i%2], func(tx sqldb.Conn) error {
+					write := db.Write
+					if i%4 >= 2 {
+						write = db.WriteAlong
+					}
+					err := write(t.Context(), []sqldb.Durability{sqldb.Synced, sqldb.Committed}[i%2], func(tx sqldb.Conn) error {
 						if err := insert(tx, name); err != nil {
 							return err
 						}
