@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"fmt"
 	"log/slog"
 	"runtime"
 	"slices"
@@ -17,6 +18,8 @@ const (
 	maxGroup = 512
 	// linger is how long deferred writes wait for company.
 	linger = 10 * time.Millisecond
+	// calm is how many commits in a row must have had one caller at most, before callers commit their own.
+	calm = 32
 )
 
 // errNotBegun is in the fault of a transaction that could not start, which no job has caused.
@@ -25,7 +28,7 @@ var errNotBegun = errors.New("no transaction can be started")
 var errClosed = fault(errors.New("the store is closed"))
 
 // A committer has one goroutine that commits all the writes that wait in one transaction, and one
-// that syncs them meanwhile.
+// that syncs them meanwhile. While writes come one at a time, each caller commits its own.
 type committer struct {
 	log *slog.Logger
 	// transact runs op in a transaction, which it commits unless op fails. synced says that a sync will follow.
@@ -38,7 +41,12 @@ type committer struct {
 	urgent, some chan struct{}
 	quit, ended  chan struct{}
 	stopOnce     sync.Once
-	failing      bool
+
+	// turn is held by whoever commits, and for good once the committer has stopped.
+	turn sync.Mutex
+	// crowded counts the commits that are still left to the goroutine, since callers have met in one.
+	crowded int
+	failing bool
 }
 
 type job struct {
@@ -46,6 +54,16 @@ type job struct {
 	op         func(Conn) error
 	err        error
 	done       chan struct{}
+}
+
+// run makes a fault of a panic, which would leave the transaction open and the rest of the group waiting.
+func (j *job) run(tx Conn) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fault(fmt.Errorf("panic: %v", cause))
+		}
+	}()
+	return j.op(tx)
 }
 
 func startCommitter(log *slog.Logger, transact func(bool, func(Conn) error) error, sync func() error) *committer {
@@ -73,15 +91,47 @@ func (c *committer) submit(d Durability, op func(Conn) error) error {
 		nudge(c.some)
 		return nil
 	}
-	nudge(c.urgent)
 	if d == Deferred {
+		nudge(c.urgent)
 		return nil
+	}
+	if !c.commitAlone() {
+		nudge(c.urgent)
 	}
 	select {
 	case <-j.done:
 		return j.err
 	case <-c.ended:
 		return errClosed
+	}
+}
+
+// commitAlone spares a caller that has no company two changes of goroutine.
+func (c *committer) commitAlone() bool {
+	if !c.turn.TryLock() {
+		return false
+	}
+	defer c.turn.Unlock()
+	if c.crowded > 0 {
+		return false
+	}
+	c.commitWaiting()
+	return true
+}
+
+func (c *committer) commitWaiting() {
+	group, awaited := waiting(c.queue), 0
+	for _, j := range group {
+		if j.done != nil {
+			awaited++
+		}
+	}
+	c.crowded = max(c.crowded-1, 0)
+	if awaited > 1 {
+		c.crowded = calm
+	}
+	if len(group) > 0 {
+		c.commit(group)
 	}
 }
 
@@ -120,8 +170,10 @@ func (c *committer) commitAll() {
 		for n := -1; n != len(c.queue); runtime.Gosched() {
 			n = len(c.queue)
 		}
-		if group := waiting(c.queue); len(group) > 0 {
-			c.commit(group)
+		c.turn.Lock()
+		c.commitWaiting()
+		if !stopping {
+			c.turn.Unlock()
 		}
 	}
 }
@@ -159,7 +211,7 @@ func (c *committer) commit(group []*job) {
 		tx.db = watched
 		for _, j := range group {
 			watched.changed = false
-			j.err = j.op(tx)
+			j.err = j.run(tx)
 			if j.err != nil && (watched.changed || errors.Is(j.err, ErrUnavailable)) {
 				return j.err
 			}

@@ -34,3 +34,14 @@ func TestSyncedWriteWaitsForASyncThatBeganAfterItsCommit(t *testing.T) {
 		}
 	})
 }
+
+func TestWriteThatPanicsFailsAlone(t *testing.T) {
+	c := startCommitter(slog.New(slog.DiscardHandler), func(_ bool, op func(Conn) error) error { return op(Conn{}) }, nil)
+	defer c.stop()
+	if err := c.submit(Committed, func(Conn) error { panic("a bug") }); !errors.Is(err, ErrUnavailable) {
+		t.Errorf("the write gave %v", err)
+	}
+	if err := c.submit(Committed, func(Conn) error { return nil }); err != nil {
+		t.Errorf("the next write gave %v", err)
+	}
+}

@@ -56,7 +56,7 @@ func openSQLite(ctx context.Context, path string, log *slog.Logger) (_ *sqlite, 
 	s := &sqlite{
 		writer:  open(1, "journal_mode(WAL)", "synchronous(NORMAL)", "checkpoint_fullfsync(1)", "journal_size_limit(33554432)", "wal_autocheckpoint(4000)"),
 		readers: open(4, "query_only(1)"),
-		fsync:   (*os.File).Sync,
+		fsync:   syncData,
 	}
 	s.committer = startCommitter(log, s.transact, func() error { return s.mark.sync(target+"-wal", s.fsync) })
 	tx, err := s.writer.db.BeginTx(ctx, nil)
