@@ -60,7 +60,7 @@ func (d *Daemon) approverTokens() map[string]string {
 		f.refresh()
 		// Unlike the two roles, an approver can be done without, so taking their token away ends it.
 		if info, err := os.Stat(f.path); err != nil || info.Size() == 0 {
-			f.token, f.read = "", nil
+			f.token, f.read = "", version{}
 		}
 		if f.token != before && f.token != "" {
 			d.secrets.Add(f.token)
