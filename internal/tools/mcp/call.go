@@ -22,7 +22,7 @@ var (
 )
 
 // call runs a tool, and goes through the rounds of "input_required" that need no person or model.
-func (s *session) call(ctx context.Context, params sdk.CallToolParams) (*callResult, error) {
+func (s *session) call(ctx context.Context, params callParams) (*callResult, error) {
 	defer s.begin(ctx)()
 	for round := range maxRounds {
 		result := new(callResult)
@@ -30,7 +30,7 @@ func (s *session) call(ctx context.Context, params sdk.CallToolParams) (*callRes
 			if s.direct != nil {
 				return s.direct(ctx, &params)
 			}
-			_, err := s.client.CallTool(ctx, &params)
+			_, err := s.client.CallTool(ctx, params.forSDK())
 			return err
 		})
 		if unsent, ok := errors.AsType[unsentError](err); ok && round > 0 {
@@ -39,12 +39,12 @@ func (s *session) call(ctx context.Context, params sdk.CallToolParams) (*callRes
 		if err != nil || result.ResultType != "input_required" && len(result.InputRequests) == 0 {
 			return result, err
 		}
-		params.RequestState, params.InputResponses = result.RequestState, sdk.InputResponseMap{}
+		params.RequestState, params.Responses = result.RequestState, sdk.InputResponseMap{}
 		for id, request := range result.InputRequests {
 			if request.Method != "roots/list" {
 				return nil, errNeedsInput
 			}
-			params.InputResponses[id] = &sdk.ListRootsResult{Roots: []*sdk.Root{}} //nolint:staticcheck // Servers still ask.
+			params.Responses[id] = &sdk.ListRootsResult{Roots: []*sdk.Root{}} //nolint:staticcheck // Servers still ask.
 		}
 		if !sleep(ctx, time.Duration(round)*roundPause) {
 			return nil, ctx.Err()

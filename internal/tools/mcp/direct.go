@@ -8,7 +8,6 @@ import (
 
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 )
 
 const (
@@ -18,30 +17,21 @@ const (
 	cancelPatience = 5 * time.Second
 )
 
-type directRequest struct {
+type directRequest[P any] struct {
 	Version string         `json:"jsonrpc"`
 	ID      jsontext.Value `json:"id,omitzero"`
 	Method  string         `json:"method"`
-	Params  any            `json:"params"`
-}
-
-type directCall struct {
-	Meta         sdk.Meta             `json:"_meta,omitempty"`
-	Name         string               `json:"name"`
-	Arguments    any                  `json:"arguments"`
-	RequestState string               `json:"requestState,omitempty"`
-	Responses    sdk.InputResponseMap `json:"inputResponses,omitempty"`
+	Params  P              `json:"params"`
 }
 
 // callDirectly sends a call without the SDK, which adds nothing to it in a session that began with a handshake, and
 // would cost it two changes of goroutine. The answer goes to the context's watcher.
-func (c *stdio) callDirectly(ctx context.Context, params *sdk.CallToolParams) error {
+func (c *stdio) callDirectly(ctx context.Context, params *callParams) error {
 	id := strconv.FormatInt(firstDirectID+c.directCalls.Add(1), 10)
 	answered := make(chan struct{})
 	watcherOf(ctx).answered = answered
 	w := c.outgoing(ctx, id, methodCall)
-	call := directCall{params.Meta, params.Name, params.Arguments, params.RequestState, params.InputResponses}
-	line, err := jsonv2.Marshal(directRequest{"2.0", jsontext.Value(id), methodCall, call}, lenient)
+	line, err := jsonv2.Marshal(&directRequest[*callParams]{"2.0", jsontext.Value(id), methodCall, params}, lenient)
 	if err != nil {
 		return fmt.Errorf("the call cannot be encoded: %w", err)
 	}
@@ -60,7 +50,7 @@ func (c *stdio) callDirectly(ctx context.Context, params *sdk.CallToolParams) er
 		later, cancel := context.WithTimeout(context.WithoutCancel(ctx), cancelPatience)
 		defer cancel()
 		notice := map[string]any{"requestId": jsontext.Value(id), "reason": ctx.Err().Error()}
-		_ = c.send(later, encode(directRequest{Version: "2.0", Method: "notifications/cancelled", Params: notice})) // It is only a courtesy.
+		_ = c.send(later, encode(directRequest[any]{Version: "2.0", Method: "notifications/cancelled", Params: notice})) // It is only a courtesy.
 	}()
 	return ctx.Err()
 }

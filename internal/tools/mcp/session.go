@@ -72,7 +72,7 @@ type session struct {
 	// lost says why no answer can come any more, if the transport knows that better than the SDK.
 	lost func() error
 	// direct, if set, sends calls in place of the SDK.
-	direct func(context.Context, *sdk.CallToolParams) error
+	direct func(context.Context, *callParams) error
 	// close returns once nothing of the session is left.
 	close func()
 	// doubted gets a value when a call was given up.

@@ -14,19 +14,12 @@ import (
 	jsonv2 "github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
-
-// KeyMeta is the key in a call's _meta under which a server is told the idempotency key.
-const KeyMeta = "toolsidecar/idempotency_key"
-
-// effectMeta is the key under which it is told the effect id, which is the one to forward.
-const effectMeta = "toolsidecar/effect_id"
 
 type remoteTool struct {
 	upstream *upstream
@@ -48,16 +41,11 @@ func (t *remoteTool) Inspect(call *tool.Call) (tool.Traits, error) {
 }
 
 func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, error) {
-	p := sdk.CallToolParams{Name: t.name, Arguments: call.Arguments, Meta: sdk.Meta{effectMeta: call.EffectID}}
-	if !call.Key.IsZero() {
-		p.Meta[KeyMeta] = call.Key.String()
-	}
+	p := callParams{Name: t.name, Arguments: jsontext.Value(call.Arguments), Meta: callMeta{EffectID: call.EffectID, Key: call.Key.String()}}
 	if trace.SpanContextFromContext(ctx).IsValid() {
 		carrier := propagation.MapCarrier{}
 		propagation.TraceContext{}.Inject(ctx, carrier)
-		for key, value := range carrier {
-			p.Meta[key] = value
-		}
+		p.Meta.TraceParent, p.Meta.TraceState = carrier["traceparent"], carrier["tracestate"]
 	}
 	u := t.upstream
 	if u.users != nil {

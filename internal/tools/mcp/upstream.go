@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -268,7 +267,7 @@ func (u *upstream) current(ctx context.Context) (*session, error) {
 }
 
 // call runs a tool. If the server turns out to have forgotten the session, it runs it in the next one.
-func (u *upstream) call(ctx context.Context, params sdk.CallToolParams) (result *callResult, err error) {
+func (u *upstream) call(ctx context.Context, params callParams) (result *callResult, err error) {
 	for range 2 {
 		var s *session
 		if s, err = u.current(ctx); err != nil {
