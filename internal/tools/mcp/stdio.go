@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -26,6 +25,7 @@ type stdio struct {
 	redact func(string) string
 	// writing is held while a message is being written.
 	writing chan struct{}
+	company company
 	forSDK  chan jsonrpc.Message
 	// gone ends once the process has ended and all its output has been read.
 	gone *ending
@@ -101,38 +101,6 @@ func (c *stdio) route(line []byte) {
 		case <-c.closing:
 		}
 	}
-}
-
-// send fails only if nothing was written. What the pipe does not take at once is written in the
-// background, so that a caller who gives up never leaves half a line.
-func (c *stdio) send(ctx context.Context, line []byte) error {
-	select {
-	case c.writing <- struct{}{}:
-	case <-ctx.Done():
-		return ctx.Err()
-	case <-c.gone.done:
-		return c.gone.err
-	}
-	line = append(line, '\n')
-	n, writeErr := 0, error(nil)
-	raw, err := c.stdin.SyscallConn()
-	if err == nil {
-		err = raw.Write(func(fd uintptr) bool { n, writeErr = syscall.Write(int(fd), line); return true })
-	}
-	switch {
-	case err != nil || errors.Is(writeErr, syscall.EPIPE):
-		<-c.writing
-		c.retire(errors.New(c.explain(errDeaf.Error(), c.redact)))
-		return errDeaf
-	case n == len(line):
-		<-c.writing
-	default:
-		go func() {
-			_, _ = c.stdin.Write(line[max(n, 0):]) // It ends, at the latest, when stop closes the pipe.
-			<-c.writing
-		}()
-	}
-	return nil
 }
 
 // Connect makes the connection its own sdk.Transport.
