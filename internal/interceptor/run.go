@@ -108,15 +108,16 @@ func (c *Chain) newRun(request tool.Request, parent *run) *run {
 		r.secrets, r.claim.RootDigest = parent.secrets.Child(), parent.claim.RootDigest
 	}
 	r.intent = c.Store.Journal.Arrive(r.call.ExecutionID)
-	r.canonical = sync.OnceValue(func() string { return arguments.Canonical(request.RawArguments) })
+	r.canonical = sync.OnceValue(func() string { return arguments.Canonical(r.call.RawArguments) })
 	r.call.Root = cmp.Or(request.Root, c.Workspace)
 	r.call.Session.ID = cmp.Or(request.Session.ID, tool.DefaultSession)
 	r.call.Secrets = r.secrets
 	r.call.Invoke = func(ctx context.Context, child tool.Child) *tool.Result { return c.invoke(ctx, r, child) }
+	progress := request.Progress
 	r.call.Progress = func(e tool.Event) {
-		if request.Progress != nil {
+		if progress != nil {
 			e.Text = secret.Text(r.secrets, e.Text).Value()
-			request.Progress(e)
+			progress(e)
 		}
 	}
 	return r

@@ -112,7 +112,7 @@ func fieldsOf(t reflect.Type) []field {
 	}
 	var fields []field
 	for f := range t.Fields() {
-		if f.IsExported() {
+		if isScalar := f.Type.Kind() <= reflect.Float64; f.IsExported() && !isScalar {
 			name, _, _ := strings.Cut(f.Tag.Get("json"), ",")
 			fields = append(fields, field{f.Index[0], name})
 		}

@@ -99,7 +99,7 @@ func (j *Journal) Begin(ctx context.Context, earlier Intent, spend Spend, record
 		j.enter(in.id)
 	}
 	crashpoint.Reach(crashpoint.BeforeIntent)
-	in.owner, err = j.open(ctx, &spend, row{
+	in.owner, err = j.open(ctx, spend, row{
 		call: call, record: encoded, key: spend.Claim.Key, mayWrite: spend.MayWrite,
 		digest: spend.Digest, keepUntil: max(spend.KeepUntil.UnixMicro(), 0), first: earlier.state == unwritten,
 	})
@@ -120,7 +120,7 @@ func (j *Journal) Begin(ctx context.Context, earlier Intent, spend Spend, record
 }
 
 // open writes a call's open row and takes its spend, in one transaction. It returns the row's owner.
-func (j *Journal) open(ctx context.Context, spend *Spend, r row) (owner string, err error) {
+func (j *Journal) open(ctx context.Context, spend Spend, r row) (owner string, err error) {
 	durability := sqldb.Committed
 	if spend.MayWrite {
 		durability = sqldb.Synced

@@ -10,8 +10,10 @@ import (
 	"encoding/binary"
 	"encoding/hex"
 	"errors"
+	"hash"
 	"io"
 	"log/slog"
+	"sync"
 	"time"
 )
 
@@ -55,7 +57,9 @@ type Options struct {
 type DB struct {
 	backend
 	digestKey []byte
-	lone      string
+	// macs holds HMACs with that key, since making one costs more than most digests.
+	macs sync.Pool
+	lone string
 	// lease is nil on SQLite, which no other sidecar shares.
 	lease *lease
 }
@@ -100,10 +104,16 @@ func (db *DB) Close(ctx context.Context) error {
 // Digest is a keyed hash of the parts. Unlike a plain hash, it does not let someone who sees it
 // test guesses at a secret among them.
 func (db *DB) Digest(parts ...string) string {
-	mac := hmac.New(sha256.New, db.digestKey)
+	mac, _ := db.macs.Get().(hash.Hash)
+	if mac == nil {
+		mac = hmac.New(sha256.New, db.digestKey)
+	}
+	defer db.macs.Put(mac)
+	mac.Reset()
+	scratch := make([]byte, 0, sha256.Size)
 	for _, part := range parts {
-		mac.Write(binary.BigEndian.AppendUint64(nil, uint64(len(part))))
+		mac.Write(binary.BigEndian.AppendUint64(scratch, uint64(len(part))))
 		_, _ = io.WriteString(mac, part)
 	}
-	return hex.EncodeToString(mac.Sum(nil)[:20])
+	return hex.EncodeToString(mac.Sum(scratch)[:20])
 }
