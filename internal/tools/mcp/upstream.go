@@ -9,7 +9,6 @@ import (
 	"sync"
 	"time"
 
-
 	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp/login"
