@@ -6,6 +6,7 @@ import (
 	"os/exec"
 	"regexp"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -144,4 +145,22 @@ func TestGitServerWorks(t *testing.T) {
 	s := st.Start(t, st.Config(fmt.Sprintf("mcpServers: {git: {command: %q, startup_timeout: 2m}}\n", st.Program(t, "mcp-server-git"))+allow))
 	st.Want(t, s.Execute("mcp__git__git_add", fmt.Sprintf(`{"repo_path":%q,"files":"new.txt"}`, repo)), tool.OK)
 	st.Want(t, s.Execute("git_status", fmt.Sprintf(`{"repo_path":%q}`, repo)), tool.OK, "new file:   new.txt")
+}
+
+func TestCallsThatComeTogetherEachRunOnceAndGetTheirOwnAnswer(t *testing.T) {
+	t.Parallel()
+	s, ledger := start(t, allow+"limits: {per_second: unlimited, per_minute: unlimited}\n")
+	const callers, each = 32, 5
+	var all sync.WaitGroup
+	for caller := range callers {
+		all.Go(func() {
+			for i := range each {
+				// Some are larger than a pipe takes at once, and all have a line break.
+				arguments := fmt.Sprintf("{\n\"key\": \"<%d.%d>\", \"padding\": %q}", caller, i, strings.Repeat("x", caller%8/7*100_000))
+				st.Want(t, s.Execute("mcp__test__write", arguments), tool.OK, fmt.Sprintf("<%d.%d>", caller, i))
+			}
+		})
+	}
+	all.Wait()
+	st.Equal(t, "runs", len(strings.Fields(ledger.Tools())), callers*each)
 }
