@@ -59,7 +59,7 @@ func (s *Shell) report(c *command, w waiting) tool.Output {
 	o := outcome{Sandbox: c.Tier, Notes: c.Notes()}
 	if slices.ContainsFunc(o.Notes, func(note string) bool { return strings.HasPrefix(note, process.RefusedHost) }) {
 		o.Notes = append(o.Notes, askForHost)
-	} else if exited && !c.exitTold && c.ExitCode() != 0 && c.Tier.Confines() && blamesSandbox(output, c.root) {
+	} else if exited && !c.exitTold && (c.ExitCode() != 0 || c.pipeNote() != "") && c.Tier.Confines() && blamesSandbox(output, c.root) {
 		o.Notes = append(o.Notes, askForMore)
 		if !s.sandbox.UnixSockets() {
 			o.Notes = append(o.Notes, askForSockets)

@@ -217,7 +217,7 @@ func TestManyCommandsAtOnceKeepTheirOutputApart(t *testing.T) {
 
 func TestFailureOnTheSandboxSaysHowToAsk(t *testing.T) {
 	s := start(t, "")
-	for _, cmd := range []string{"touch " + s.Workspace + "/../f", "cat " + t.TempDir() + "/f"} {
+	for _, cmd := range []string{"touch " + s.Workspace + "/../f", "cat " + t.TempDir() + "/f", "touch " + s.Workspace + "/../f 2>&1 | tail -1"} {
 		st.Want(t, s.Execute("exec_command", line(cmd)), tool.OK, "with_additional_permissions", "require_escalated")
 	}
 	if text := s.Execute("exec_command", line("cat missing")).GetText(); strings.Contains(text, "sandbox") {
