@@ -48,7 +48,7 @@ func needlesOf(values []string, literal bool) []needle {
 		if literal {
 			value = value[:min(len(value), maxExtraBytes)]
 		}
-		for _, form := range escapedForms(value) {
+		for _, form := range append(escapedForms(value), quotedForms(value)...) {
 			needles = append(needles, needle{form, literal && len(value) < distinctive})
 		}
 		for _, form := range base64Forms(value) {
@@ -77,9 +77,8 @@ func lineNeedles(value string) (needles []needle) {
 		if len(line) < minLength || strings.HasPrefix(line, "-----") && strings.HasSuffix(line, "-----") {
 			continue
 		}
-		quoted := quote(line)
 		word := len(line) < distinctive
-		needles = append(needles, needle{line, word}, needle{quoted[1 : len(quoted)-1], word})
+		needles = append(needles, needle{line, word}, needle{unframed(quote(line)), word})
 	}
 	return distinct(needles)
 }
@@ -101,9 +100,8 @@ func escapedForms(value string) []string {
 	for _, form := range forms {
 		forms = append(forms, percentEscape.ReplaceAllStringFunc(form, strings.ToLower))
 	}
-	plain := quote(value)
+	plain := unframed(quote(value))
 	forHTML, _ := json.Marshal(value) // A string always marshals.
-	plain = plain[1 : len(plain)-1]
 	return append(forms, value, plain, strings.ReplaceAll(plain, "/", `\/`), string(forHTML[1:len(forHTML)-1]))
 }
 
@@ -130,8 +128,8 @@ func quote(s string) string {
 }
 
 // Redact masks, in any text, each secret of the set and each of extra, also where they are
-// base64-, URL- or JSON-encoded. It allocates nothing where there is no extra, no wrapped base64, no \u
-// and nothing to mask.
+// base64-, URL- or JSON-encoded, or quoted by a program. It allocates nothing where there is no extra,
+// no wrapped base64, no \u and nothing to mask.
 func (s *Set) Redact(text string, extra ...string) string {
 	return mask(text, s.load().needles, needlesOf(extra, true))
 }

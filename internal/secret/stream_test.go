@@ -4,6 +4,8 @@ import (
 	"encoding/base64"
 	"fmt"
 	"math/rand/v2"
+	"os"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -31,6 +33,25 @@ func TestEscapedSecretIsRedactedInPlainText(t *testing.T) {
 	}
 }
 
+func TestSecretIsRedactedAsPythonAndBashQuoteIt(t *testing.T) {
+	const script = `import html, json, os, shlex, subprocess
+s = os.environ["DUMMY"]
+for form in repr(s), ascii(s), repr(s.encode()), json.dumps(s), shlex.quote(s), html.escape(s):
+    print(form, json.dumps(form, ensure_ascii=False), sep="\n")
+print(subprocess.run(["bash", "-xc", ': "$DUMMY"'], env={"DUMMY": s}, stderr=subprocess.PIPE, text=True).stderr, end="")`
+	for _, value := range []string{"dummy-ä€😀-dummy", `dummy'"\&<-dummy`, "dummy's\u00a0ä-dummy", "dummy-ä-one\ndummy-ö-two"} {
+		python := exec.CommandContext(t.Context(), st.Program(t, "python3"), "-c", script)
+		python.Env = append(os.Environ(), "DUMMY="+value, "PYTHONUTF8=1")
+		out, err := python.Output()
+		st.Must(t, err)
+		for line := range strings.Lines(string(out)) {
+			if got := secret.New(value).Redact(line); strings.Contains(got, "dummy") || !strings.Contains(got, secret.Mask) {
+				t.Errorf("%q is shown as %s", value, got)
+			}
+		}
+	}
+}
+
 func TestStreamGivesWhatRedactGivesWhereverItIsSplit(t *testing.T) {
 	long := strings.Repeat("0123456789", 9)
 	s := secret.New(pem, "pä/ss😀word", long, "abcdefgh", "efghijkl").Scope()
@@ -38,7 +59,7 @@ func TestStreamGivesWhatRedactGivesWhereverItIsSplit(t *testing.T) {
 	encoded := base64.StdEncoding.EncodeToString([]byte("...." + long))
 	parts := []string{
 		pem, "firstLineOfTheDummyKey", "pä/ss😀word", `p\u00e4\/ss\ud83d\ude00word`, `p\\u00e4/ss\\ud83d\\ude00word`, "abcdefghijkl",
-		encoded[:76] + "\r\n" + encoded[76:], "pass", "ed", "abcdefg", " ", "\n", `\u`, strings.Repeat("x ", 80),
+		encoded[:76] + "\r\n" + encoded[76:], `p\xe4/ss\U0001f600word`, "pass", "ed", "abcdefg", " ", "\n", `\u`, strings.Repeat("x ", 80),
 	}
 	random := rand.New(rand.NewPCG(1, 2))
 	for range 400 {
