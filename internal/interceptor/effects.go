@@ -1,6 +1,7 @@
 package interceptor
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -53,14 +54,30 @@ func (p *pass) sandboxed() bool { return p.Spec.Sandboxed && p.Traits.LeavesGuar
 
 // writeDigest is the same for two calls that do the same for one principal, however they were spelled.
 func (c *Chain) writeDigest(p *pass) string {
-	return c.Store.Digest("write", p.Session.Principal, p.Spec.Name, arguments.TrimZeros(p.identity()))
+	return c.Store.Digest("write", p.Session.Principal, p.Spec.Name, arguments.TrimZeros(p.identityOf(p.spelledOut())))
+}
+
+// spelledOut gives the arguments with the schema's defaults. A sandboxed tool is never held, and is
+// spared the work, since its arguments may be a whole file.
+func (p *pass) spelledOut() json.RawMessage {
+	if p.Spec.Sandboxed || !bytes.Contains(p.Spec.Schema, []byte(`"default"`)) {
+		return p.Arguments
+	}
+	fields := p.entry.Schema.WithDefaults(p.Arguments)
+	filled, err := json.Marshal(fields)
+	if err != nil || len(fields) == 0 {
+		return p.Arguments
+	}
+	return filled
 }
 
 // identity gives the repaired arguments in canonical form, without those that change nothing.
-func (p *pass) identity() string {
-	identity := string(p.Arguments)
+func (p *pass) identity() string { return p.identityOf(p.Arguments) }
+
+func (p *pass) identityOf(args json.RawMessage) string {
+	identity := string(args)
 	var fields map[string]json.RawMessage
-	if len(p.Spec.Cosmetic) > 0 && json.Unmarshal(p.Arguments, &fields) == nil {
+	if len(p.Spec.Cosmetic) > 0 && json.Unmarshal(args, &fields) == nil {
 		for _, name := range p.Spec.Cosmetic {
 			delete(fields, name)
 		}

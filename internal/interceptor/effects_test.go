@@ -293,3 +293,13 @@ func TestAmountWithTrailingZerosIsTheSameWrite(t *testing.T) {
 	)).want(tool.OK, tool.Refused, tool.OK, tool.OK)
 	st.Equal(t, "runs", s.Runs("counter"), 3)
 }
+
+func TestDefaultThatIsSpelledOutIsTheSameWrite(t *testing.T) {
+	spec := tool.Spec{Name: "pay", Default: tool.Allow, Schema: []byte(`{"type":"object","properties":{"order":{},"currency":{"default":"usd"}}}`)}
+	pay := st.Tool(spec, func(context.Context, *tool.Call) (tool.Output, error) { return tool.Output{Text: "paid"}, nil })
+	s := st.Start(t, st.Tools(pay), st.Config("tools: {pay: {effect_key: string(args.order)}}"))
+	st.Want(t, s.Execute("pay", `{"order": 1}`), tool.OK)
+	st.Equal(t, "replayed", s.Execute("pay", `{"order": 1, "currency": "usd"}`).GetReplayed(), true)
+	wantCode(t, s.Execute("pay", `{"order": 1, "currency": "eur"}`), "effect_exists")
+	st.Equal(t, "payments", s.Runs("pay"), 1)
+}
