@@ -1,4 +1,7 @@
-"""An MCP server on standard input and output that takes as many seconds to start as it is told."""
+"""An MCP server on standard input and output that takes as many seconds to start as it is told.
+
+With the further argument "mute" it answers no call of a tool.
+"""
 
 import json
 import sys
@@ -11,6 +14,8 @@ TOOLS = [
 ]
 for line in sys.stdin:
     request = json.loads(line)
+    if "mute" in sys.argv and request.get("method") == "tools/call":
+        continue
     about = {"serverInfo": {"name": "slow", "version": "1"}, "capabilities": {"tools": {}}}
     result = {
         "initialize": {"protocolVersion": "2025-06-18", **about},

@@ -1,8 +1,11 @@
 import asyncio
 import contextlib
 import socket
+import sys
 import threading
 import urllib.request
+from functools import partial
+from pathlib import Path
 
 import grpc
 import httpx
@@ -16,16 +19,18 @@ from toolsidecar.v1 import sidecar_pb2 as pb
 
 @contextlib.contextmanager
 def peer(behaviour):
-    """A port that refuses, never answers, or hangs up."""
+    """A port that refuses, never answers, hangs up, or answers with an HTTP status."""
     with socket.socket() as listener:
         listener.bind(("127.0.0.1", 0))
         if behaviour != "refuses":
             listener.listen()
-        if behaviour == "hangs up":
+        if behaviour not in ("refuses", "is silent"):
 
             def hang_up():
                 with listener.accept()[0] as connection:
                     connection.recv(1 << 16)
+                    if behaviour != "hangs up":
+                        connection.sendall(b"HTTP/1.1 %d No\r\nContent-Length: 0\r\n\r\n" % behaviour)
 
             threading.Thread(target=hang_up, daemon=True).start()
         yield f"127.0.0.1:{listener.getsockname()[1]}"
@@ -81,6 +86,98 @@ def test_a_functions_own_retry_does_not_hide_that_its_first_try_got_through(side
     for behaviour, status in [("hangs up", Status.OUTCOME_UNKNOWN), ("refuses", Status.FAILED)]:
         with peer(behaviour) as first, peer("refuses") as second:
             assert sidecar.session().execute("pay", {"first": first, "second": second}).status is status
+
+
+@pytest.mark.parametrize("client", ["httpx", "requests", "urllib"])
+def test_a_gateway_that_got_no_answer_leaves_the_outcome_unknown(sidecar, client):
+    @sidecar.tool
+    def pay(address: str):
+        CLIENTS[client](address, 5).raise_for_status()
+
+    for code, status in [(502, Status.OUTCOME_UNKNOWN), (504, Status.OUTCOME_UNKNOWN), (402, Status.FAILED)]:
+        with peer(code) as address:
+            assert sidecar.session().execute("pay", {"address": address}).status is status
+
+
+def statuses(sidecar):
+    calls = sidecar.stub.ListCalls(pb.ListCallsRequest()).calls
+    return [pb.CallStatus.Name(call.result.status).removeprefix("CALL_STATUS_") for call in reversed(calls)]
+
+
+@pytest.mark.parametrize("how", ["timeout", "lost", "declined", "read"])
+def test_pydantic_ai_is_not_told_to_retry_a_write_that_may_have_acted(model, sidecar, how):
+    from pydantic_ai import ModelRetry, Tool
+
+    async def pay() -> str:
+        if how == "timeout":
+            await asyncio.Event().wait()
+        raise ModelRetry("Try again.") from (ValueError() if how == "declined" else ConnectionResetError())
+
+    model.says(("a", "pay", "{}"), ("b", "pay", "{}"))
+    tool = Tool(pay, timeout=0.1 if how == "timeout" else None, max_retries=3)
+    RUNNERS["pydantic-ai"](sidecar.session(), [tool], "Pay.", read_only=["pay"] if how == "read" else [])
+    held = how in ("timeout", "lost")
+    assert statuses(sidecar) == (["OUTCOME_UNKNOWN", "REFUSED"] if held else ["FAILED", "FAILED"])
+
+
+@pytest.mark.parametrize("lost", [True, False])
+@pytest.mark.parametrize("catcher", ["tool", "middleware"])
+def test_the_journal_sees_an_exception_that_langchain_makes_a_message_of(model, sidecar, catcher, lost):
+    from langchain.agents import create_agent
+    from langchain.agents.middleware import ToolRetryMiddleware
+    from langchain_core.tools import StructuredTool, ToolException
+    from langchain_openai import ChatOpenAI
+    from toolsidecar.adapters.langchain import SidecarMiddleware
+
+    def pay() -> str:
+        """Pay."""
+        raise ToolException("No.") from (TimeoutError() if lost else None)
+
+    tool = StructuredTool.from_function(pay, handle_tool_error="Sorry." if catcher == "tool" else False)
+    inner = ToolRetryMiddleware(max_retries=0, on_failure=lambda error: "Sorry.")
+    model.says(("a", "pay", "{}"), ("b", "pay", "{}"))
+    agent = create_agent(
+        ChatOpenAI(model="m"), [tool], middleware=[SidecarMiddleware(sidecar.session()), inner]
+    )
+    agent.invoke({"messages": [("user", "Pay.")]})
+    assert statuses(sidecar) == (["OUTCOME_UNKNOWN", "REFUSED"] if lost else ["FAILED", "FAILED"])
+    assert lost or model.results == {"a": "Sorry.", "b": "Sorry."}
+
+
+def test_a_write_that_the_agents_own_mcp_server_does_not_answer_is_held(model, sidecar):
+    from agents import Agent, Runner
+    from agents.mcp import MCPServerStdio
+    from toolsidecar.adapters.openai_agents import attach
+
+    async def main():
+        script = str(Path(__file__).with_name("slow_server.py"))
+        async with MCPServerStdio({"command": sys.executable, "args": [script, "0", "mute"]}) as server:
+            server.session.call_tool = partial(server.session.call_tool, read_timeout_seconds=0.1)
+            await Runner.run(
+                attach(Agent(name="a", model="m", mcp_servers=[server]), sidecar.session()), "Go."
+            )
+
+    model.says(("a", "wipe", "{}"), ("b", "wipe", "{}"))
+    asyncio.run(main())
+    assert statuses(sidecar) == ["OUTCOME_UNKNOWN", "REFUSED"]
+
+
+@pytest.mark.parametrize("hosted", [True, False])
+@pytest.mark.parametrize("framework", RUNNERS)
+def test_a_default_that_is_spelled_out_makes_no_other_write(model, sidecar, framework, hosted):
+    runs = []
+
+    def pay(amount: float, currency: str = "usd") -> str:
+        """Pay."""
+        runs.append(currency)
+        return "paid"
+
+    if hosted:
+        sidecar.tool(pay)
+    written = ['{"amount": 5}', '{"amount": 5.0, "currency": "usd"}', '{"amount": 5, "currency": "eur"}']
+    model.says([(f"c{i}", "pay", arguments) for i, arguments in enumerate(written)])
+    RUNNERS[framework](sidecar.session(), [] if hosted else [pay], "Pay.")
+    assert sorted(runs) == ["eur", "usd"] and "of the same message" in model.results["c1"]
 
 
 def test_the_operator_settles_what_a_function_could_not_tell(sidecar):

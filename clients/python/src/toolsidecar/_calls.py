@@ -112,6 +112,8 @@ class Scope:
     from_model: bool = False
     # A framework's tools, which are hosted beside the process's functions.
     extra: Mapping[str, pb.HostedTool] = field(default_factory=dict)
+    # The session's tools, as an adapter last listed them.
+    offered: Mapping[str, pb.Tool] = field(default_factory=dict)
     # The escalations that the person has been told of.
     announced: set[str] = field(default_factory=set)
     memory: Memory = field(default_factory=Memory)

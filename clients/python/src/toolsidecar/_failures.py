@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import socket
 from collections.abc import Iterator
+from typing import Any
 
 from ._errors import OutcomeUnknown, ToolError
 from .v1 import sidecar_pb2 as pb
@@ -47,9 +48,22 @@ _MEANINGS: dict[str, Meaning] = {
     "aiohttp.ClientConnectionError": _LOST,
     "aiohttp.ClientPayloadError": _LOST,
     "smtplib.SMTPServerDisconnected": _LOST,
+    "mcp.RequestTimeoutError": _TIMEOUT,
+    "mcp.ConnectionClosedError": _LOST,
 }
 # gRPC does not say whether an UNAVAILABLE call was sent.
 _GRPC = {"DEADLINE_EXCEEDED": _TIMEOUT, "UNAVAILABLE": _LOST, "CANCELLED": _LOST}
+# Version 1 of the MCP SDK has one class for all errors, and these codes for its own.
+_MCP = {408: _TIMEOUT, -32000: _LOST}
+# A gateway gives these statuses when the service behind it has not answered.
+_GATEWAY = {502: _LOST, 504: _TIMEOUT}
+# Where an exception for an HTTP status keeps it.
+_STATUSES = {
+    "httpx.HTTPStatusError": "response.status_code",
+    "requests.HTTPError": "response.status_code",
+    "urllib.HTTPError": "code",
+    "aiohttp.ClientResponseError": "status",
+}
 _MAX_CAUSES = 16
 # The packages whose exceptions end an attempt, and the exceptions that no other lies beneath.
 _CLIENTS = {"httpx", "httpx2", "requests", "aiohttp", "grpc", "toolsidecar"}
@@ -68,9 +82,19 @@ def _own_meaning(error: BaseException) -> Meaning | None:
         name = f"{package}.{kind.__name__}"
         if name == "grpc.RpcError" and callable(code := getattr(error, "code", None)):
             return _GRPC.get(code().name)
+        if name == "mcp.McpError":
+            return _MCP.get(_field(error, "error.code"))
+        if name in _STATUSES:
+            return _GATEWAY.get(_field(error, _STATUSES[name]))
         if name in _MEANINGS:
             return _MEANINGS[name]
     return None
+
+
+def _field(value: Any, path: str) -> Any:
+    for name in path.split("."):
+        value = getattr(value, name, None)
+    return value
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:
@@ -109,6 +133,10 @@ def _last_meaning(error: BaseException) -> Meaning:
         # requests has one class for a connection that was lost and one that was never made.
         return _UNSENT if meanings[0] is _LOST and _UNSENT in meanings else meanings[0]
     return max(meanings, key=lambda meaning: meaning[1])
+
+
+def may_have_acted(error: BaseException) -> bool:
+    return failure(error).outcome_unknown
 
 
 def failure(error: BaseException) -> pb.HostedResult:

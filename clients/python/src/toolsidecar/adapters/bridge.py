@@ -26,6 +26,7 @@ from .. import _operator
 from .._calls import SEARCH_TOOLS, Scope, as_list, new_key
 from .._definitions import parameters, safe_name
 from .._errors import SidecarError, ToolError
+from .._failures import Reworded
 from .._functions import CallContext, Handler, running
 from .._messages import UNREADABLE, fresh_id
 from .._results import Call, Decision, Result, Status, json_object, new_call
@@ -197,7 +198,7 @@ class Bridge:
         names = set(shown)
         extra = {tool.name: tool for tool in natives if tool.name in names}
         tools = sorted(names & {*extra, *self.offered})
-        return replace(self._scope, tools=tools, builtins=(), extra=extra)
+        return replace(self._scope, tools=tools, builtins=(), extra=extra, offered=self.offered)
 
 
 def _text_of(content: Any) -> str:
@@ -229,9 +230,10 @@ def review(scope: Scope, name: str, raw: str, seen: set[str], cut_off: bool = Fa
     if cut_off or json_object(arguments) is None:  # Even if the review is lost, this does not run.
         arguments = UNREADABLE
     tool = checked.tool if checked.tool in (scope.tools or ()) else ""
-    identity = json.dumps([tool, json_object(arguments)], sort_keys=True)
+    identity = _identity(scope, tool, arguments)
     duplicate = identity in seen and checked.status is not Status.REFUSED
-    seen.add(identity)
+    if checked.status is not Status.REFUSED:
+        seen.add(identity)
     if duplicate:
         checked = scope.check(Call(name, raw), duplicate)
     return Review(
@@ -244,6 +246,22 @@ def review(scope: Scope, name: str, raw: str, seen: set[str], cut_off: bool = Fa
         duplicate=duplicate,
         cut_off=cut_off,
     )
+
+
+def _identity(scope: Scope, tool: str, arguments: str) -> str:
+    """The same for calls that differ only in a default that is spelled out, or as 50.0 does from 50."""
+    known = scope.extra.get(tool) or scope.offered.get(tool)
+    properties = (json_object(known.input_schema_json if known else "") or {}).get("properties")
+    fields = properties.items() if isinstance(properties, dict) else ()
+    defaults = {
+        name: field["default"] for name, field in fields if isinstance(field, dict) and "default" in field
+    }
+    filled = json.dumps({**defaults, **(json_object(arguments) or {})})
+    return json.dumps([tool, json.loads(filled, parse_float=_number)], sort_keys=True)
+
+
+def _number(text: str) -> float:
+    return int(text[:-2]) if text.endswith(".0") else float(text)
 
 
 def call_of(reviewed: Review, call_id: str = "") -> Call:
@@ -283,11 +301,18 @@ class Run:
         native: Handler | None = None,
         render: Callable[[Any], str] = str,
         passes: tuple[type[BaseException], ...] = (),
+        caught: Callable[[Any], BaseException | None] = lambda output: None,
     ) -> None:
-        """`native` runs the framework's tool, and `passes` are the exceptions that steer the framework."""
+        """`native` runs the framework's tool, and `passes` are the exceptions that steer the framework.
+
+        `caught` gives the exception that the framework has turned into an output, if there is one.
+        """
         self._bridge, self._scope, self._key = bridge, scope, reviewed["key"]
         self._call = call_of(reviewed, call_id)
         self._native, self._render, self._passes = native, render, passes
+        self._caught = caught
+        # The output that the framework made of an exception, and its text.
+        self._failure: tuple[Any, str] | None = None
         self._duplicate = reviewed.get("duplicate", False)
         self._raised: BaseException | None = None
         self._edit_note = ""
@@ -386,11 +411,16 @@ class Run:
 
     def _keep(self, value: Any) -> str:
         text = self._render(value)
+        if error := self._caught(value):
+            self._failure = value, text
+            raise Reworded(text) from error
         self._bridge.outputs.put(self._key, (value, text))
         return text
 
     def output(self, result: Result) -> tuple[Any, bool] | None:
         """What the framework's tool returned, and whether the sidecar left its text as it was."""
+        if self._failure and result.status is Status.FAILED and self._failure[1] in result.text:
+            return self._failure[0], True
         kept = self._bridge.outputs.get(self._key) if result.ok else None
         return None if kept is None else (kept[0], kept[1] in ("", result.text))
 

@@ -10,10 +10,10 @@ from functools import partial
 from typing import Any, cast
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager
+from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, Callbacks
 from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
-from langchain_core.tools import BaseTool, StructuredTool
+from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
@@ -22,6 +22,7 @@ from pydantic import ValidationError
 
 from .. import _stops
 from .._definitions import parameters, safe_name
+from .._failures import may_have_acted
 from .._functions import CallContext
 from .._messages import fresh_id, is_last, qualified, take_calls
 from .._results import CutOffCall, Decision, Result, Status, json_object
@@ -271,11 +272,15 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         )
         scope = self._bridge.scope(notes.get("shown", by_name), natives)
 
+        errors = _Errors()
+
         def native(hosted: CallContext) -> Any:
             repaired: ToolCall = {**call, "name": hosted.tool, "args": json.loads(hosted.arguments)}
-            return handler(replace(request, tool_call=repaired, tool=by_name.get(hosted.tool)))
+            return handler(replace(request, tool_call=repaired, tool=errors.listen(by_name.get(hosted.tool))))
 
-        return Run(self._bridge, scope, reviewed, call_id, native, _render, (GraphBubbleUp,)), reviewed
+        return Run(
+            self._bridge, scope, reviewed, call_id, native, _render, (GraphBubbleUp,), errors.behind
+        ), reviewed
 
 
 def _fields_of(message: AIMessage, call_id: str | None) -> dict[str, Any]:
@@ -440,6 +445,48 @@ def _stable_key(request: ToolCallRequest) -> str:
     return stable_key(task, request.tool_call)
 
 
+def _with(callbacks: Callbacks, handler: BaseCallbackHandler) -> Callbacks:
+    if not isinstance(callbacks, BaseCallbackManager):
+        return [*(callbacks or ()), handler]
+    callbacks = callbacks.copy()
+    callbacks.add_handler(handler, inherit=False)
+    return callbacks
+
+
+class _Errors(BaseCallbackHandler):
+    """Keeps a tool's exceptions, which `handle_tool_error` and `handle_tool_errors` turn into a message."""
+
+    run_inline = True
+
+    def __init__(self) -> None:
+        self._raised: list[BaseException] = []
+
+    def listen(self, tool: BaseTool | None) -> BaseTool | None:
+        """Return the tool to run. One of a class of its own is not copied, since it may keep state."""
+        self._raised = []
+        if tool is None or type(tool) not in (StructuredTool, Tool):
+            return tool
+        update: dict[str, Any] = {"callbacks": _with(tool.callbacks, self)}
+        if tool.handle_tool_error:
+            update["handle_tool_error"] = partial(self._handle, tool.handle_tool_error)
+        return tool.model_copy(update=update)
+
+    def _handle(self, flag: Any, error: ToolException) -> Any:
+        self._raised.append(error)
+        if callable(flag):
+            return flag(error)
+        return flag if isinstance(flag, str) else str(error)
+
+    def on_tool_error(self, error: BaseException, **_: Any) -> None:
+        self._raised.append(error)
+
+    def behind(self, output: Any) -> BaseException | None:
+        """Of several tries, one that may have got through counts."""
+        if not isinstance(output, ToolMessage) or output.status != "error":
+            return None
+        return max(self._raised, key=may_have_acted, default=None)
+
+
 class _Chunks(BaseCallbackHandler):
     """Keeps streamed arguments as they came. LangChain completes those that are cut off or malformed."""
 
@@ -452,13 +499,7 @@ class _Chunks(BaseCallbackHandler):
         model = request.model
         if not isinstance(model, BaseChatModel):
             return request
-        callbacks = model.callbacks
-        if isinstance(callbacks, BaseCallbackManager):
-            callbacks = callbacks.copy()
-            callbacks.add_handler(self, inherit=False)
-        else:
-            callbacks = [*(callbacks or ()), self]
-        return request.override(model=model.model_copy(update={"callbacks": callbacks}))
+        return request.override(model=model.model_copy(update={"callbacks": _with(model.callbacks, self)}))
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: uuid.UUID, **_: Any) -> None:
         for piece in getattr(getattr(chunk, "message", None), "tool_call_chunks", ()):

@@ -7,6 +7,7 @@ import json
 import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from pydantic_ai import FunctionToolset, RunContext, Tool, ToolDefinition, exceptions
@@ -27,6 +28,7 @@ from .. import _stops
 from .._calls import Scope
 from .._definitions import parameters
 from .._errors import ToolError
+from .._failures import Reworded, may_have_acted
 from .._functions import CallContext, Handler
 from .._messages import fresh_id, qualified
 from .._results import CutOffCall, Decision, Status, json_object
@@ -50,11 +52,14 @@ from .bridge import (
 # session's own tools have it in theirs.
 _NOTES = "toolsidecar"
 
-_PASSES = (
+_FAILURES = (
     exceptions.ModelRetry,
     exceptions.ToolRetryError,
     exceptions.ToolFailed,
     exceptions.ToolFailedError,
+)
+_PASSES = (
+    *_FAILURES,
     exceptions.CallDeferred,
     exceptions.ApprovalRequired,
     exceptions.SkipToolExecution,
@@ -222,6 +227,8 @@ class SidecarCapability(AbstractCapability[Any]):
         asked = _last_response(ctx.messages)[1].get("calls", {}).get(call.tool_call_id, reviewed)
         if answer and asked is not reviewed and asked["status"] == Status.APPROVAL_REQUIRED:
             reviewed, answer = asked, Decision(True, arguments=call.args_as_dict())  # It has override_args.
+        if native and (own := scope.extra.get(call.tool_name)) and not own.read_only:
+            native = partial(_write, native)
         run = Run(self._bridge, scope, reviewed, call.tool_call_id, native, _render, _PASSES)
         result = await run.aexecute(answer=answer)
         if result.status is Status.APPROVAL_REQUIRED and self._bridge.pauses:
@@ -232,6 +239,19 @@ class SidecarCapability(AbstractCapability[Any]):
         if isinstance(output, ToolReturn) and not intact:
             return replace(output, return_value=result.text)
         return output if intact else result.text
+
+
+async def _write(native: Handler, call: CallContext) -> Any:
+    """Run a write. If it timed out or lost its connection, the model is not simply told to try again."""
+    try:
+        return await native(call)
+    except _FAILURES as error:
+        raised = error.__cause__ if isinstance(error.__cause__, _FAILURES) else error
+        # Pydantic AI raises ModelRetry for its own timeout of a tool, with no cause.
+        behind = raised.__cause__ or raised.__context__
+        if behind and may_have_acted(behind):
+            raise Reworded(str(raised)) from behind
+        raise
 
 
 def _last_response(messages: Sequence[ModelMessage]) -> tuple[ModelResponse | None, dict[str, Any]]:
