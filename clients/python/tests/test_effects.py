@@ -101,7 +101,7 @@ def test_a_gateway_that_got_no_answer_leaves_the_outcome_unknown(sidecar, client
 
 def statuses(sidecar):
     calls = sidecar.stub.ListCalls(pb.ListCallsRequest()).calls
-    return [pb.CallStatus.Name(call.result.status).removeprefix("CALL_STATUS_") for call in reversed(calls)]
+    return [pb.CallStatus.Name(call.result.status).removeprefix("CALL_STATUS_") for call in calls]
 
 
 @pytest.mark.parametrize("how", ["timeout", "lost", "declined", "read"])
