@@ -93,6 +93,22 @@ def test_a_build_that_a_crash_cut_short_repeats_no_event(server):
     assert last.result.build_id
 
 
+def test_asyncio_follows_a_build_across_a_crash(server):
+    async def main():
+        async with AsyncSidecar.connect() as sidecar:
+            events = sidecar.session().build(source_dir=project("echo waiting; sleep 600"))
+            server.approve((await anext(events)).escalation.id)
+            async for seen in events:
+                if seen.log.output:
+                    break
+            server.kill()
+            server.start()
+            (last,) = [event async for event in events]
+            assert (last.sequence, last.result.status) == (seen.sequence + 1, pb.CALL_STATUS_OUTCOME_UNKNOWN)
+
+    asyncio.run(asyncio.wait_for(main(), 60))
+
+
 def test_asyncio_iterates_and_cancelling_stops_the_build():
     async def main():
         async with AsyncSidecar.start(ALLOW) as sidecar:

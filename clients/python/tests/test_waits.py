@@ -5,6 +5,7 @@ import contextlib
 import select
 import socket
 import threading
+from pathlib import Path
 
 import pytest
 from conftest import Server
@@ -49,6 +50,26 @@ def test_waiting_calls_hold_no_threads(way):
             for escalation in [] if way == "callback" else escalations:
                 await sidecar.decide(escalation.id, True)
             assert await calls == list(map(str, range(60)))
+
+    asyncio.run(asyncio.wait_for(main(), 60))
+
+
+def test_waiting_builds_hold_no_threads():
+    async def main():
+        async with AsyncSidecar.start() as sidecar:
+
+            async def build(n):
+                Path(f"p{n}").mkdir()
+                Path(f"p{n}/main.sh").write_text("#!/bin/sh\n")
+                return [event async for event in sidecar.session().build(source_dir=f"p{n}")][-1].result
+
+            before, builds = threading.active_count(), asyncio.gather(*map(build, range(40)))
+            escalations = await pending(sidecar, 40)
+            while threading.active_count() > before + 20:
+                await asyncio.sleep(0.01)
+            for escalation in escalations:
+                await sidecar.decide(escalation.id, False)
+            assert {result.status for result in await builds} == {pb.CALL_STATUS_REFUSED}
 
     asyncio.run(asyncio.wait_for(main(), 60))
 

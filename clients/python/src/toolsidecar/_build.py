@@ -15,6 +15,7 @@ from . import _threads
 from ._calls import LONGEST_WAIT, Scope, to_duration
 from ._endpoint import StrPath
 from ._errors import SidecarError
+from ._threads import Pause, Steps
 from .v1 import sidecar_pb2 as pb
 from .v1.sidecar_pb2_grpc import SidecarServiceStub
 
@@ -108,6 +109,7 @@ class Build:
         self._wait = scope.approval_wait if wait is None else wait
         self._request.approval_wait.CopyFrom(to_duration(min(self._wait, LONGEST_WAIT)))
         self._stream: Any = None
+        self._async_stream: AsyncGenerator[Event, None] | None = None
         self._seen = 0
         self._asked: set[str] = set()
         self._ended = False
@@ -115,20 +117,39 @@ class Build:
     def events(self) -> Generator[Event, None, None]:
         try:
             while not self._ended:
-                yield self._next()
+                yield _threads.block_on(self._next())
         finally:
             self._leave()
 
     async def async_events(self) -> AsyncGenerator[Event, None]:
         try:
             while not self._ended:
-                yield await _threads.off_loop(self._next)
+                yield await _threads.await_steps(self._next())
         finally:
+            await self._close_async_stream()
             await _threads.off_loop(self._leave)
+
+    def _open(self, stub: SidecarServiceStub) -> Any:
+        return stub.StreamBuild(self._request, metadata=self._scope.connection.metadata())
+
+    async def _await_event(self) -> Event | None:
+        """None leaves it to the blocking stream, which takes over from one that has failed."""
+        if self._stream is not None:
+            return None
+        self._async_stream = self._async_stream or self._scope.connection.waits.stream(self._open)
+        event = await anext(self._async_stream, None)
+        if event is None or event.HasField("result"):
+            await self._close_async_stream()
+        return event
+
+    async def _close_async_stream(self) -> None:
+        if stream := self._async_stream:
+            self._async_stream = None
+            await stream.aclose()
 
     def _receive(self, stub: SidecarServiceStub) -> Event:
         if self._stream is None:
-            self._stream = stub.StreamBuild(self._request, metadata=self._scope.connection.metadata())
+            self._stream = self._open(stub)
         try:
             event: Event = next(self._stream)
         except grpc.RpcError:
@@ -136,34 +157,37 @@ class Build:
             raise
         return event
 
-    def _next(self) -> Event:
+    def _next(self) -> Steps[Event]:
         deadline = time.monotonic() + self._wait
         while True:
+            event: Event | None = yield Pause(lambda: None, self._await_event)
             try:
-                event = self._scope.connection.persist(self._receive)
+                event = event or self._scope.connection.persist(self._receive)
             except SidecarError:
                 self._ended = True  # The key may be another request's, which must not be interrupted.
                 raise
             if event.HasField("result"):
                 result = event.result
                 unstarted = result.status == pb.CALL_STATUS_APPROVAL_REQUIRED and not result.build_id
-                if unstarted and (self._ask(result.escalation) or time.monotonic() + 1 < deadline):
+                if unstarted and (
+                    (yield from self._ask(result.escalation)) or time.monotonic() + 1 < deadline
+                ):
                     self._stream = None
                     continue
                 self._ended = True
             elif 0 < event.sequence <= self._seen:
                 continue
             elif event.HasField("escalation"):
-                self._ask(event.escalation)
+                yield from self._ask(event.escalation)
             self._seen = max(self._seen, event.sequence)
             return event
 
-    def _ask(self, escalation: pb.Escalation) -> bool:
+    def _ask(self, escalation: pb.Escalation) -> Steps[bool]:
         """Report whether the session's callback decided. It is asked once."""
         if escalation.id in self._asked:
             return False
         self._asked.add(escalation.id)
-        decided = self._scope.ask(escalation)
+        decided = yield from self._scope.ask(escalation)
         if not decided and self._wait > 0:
             self._scope.announce([escalation])
         return decided

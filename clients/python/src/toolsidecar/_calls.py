@@ -29,7 +29,7 @@ from ._errors import SidecarError, encodable
 from ._functions import Handler
 from ._host import Caller, Host
 from ._results import Call, Decision, Result, encode, new_call, refuse
-from ._threads import Pause, Steps, block_on
+from ._threads import Pause, Steps
 from .v1 import sidecar_pb2 as pb
 from .v1.sidecar_pb2_grpc import SidecarServiceStub
 
@@ -331,7 +331,7 @@ class Scope:
                 for escalation in pending:
                     if escalation.id not in asked:
                         asked.add(escalation.id)
-                        decided |= yield from self._ask(escalation)
+                        decided |= yield from self.ask(escalation)
                 left = deadline - time.monotonic()
                 if not decided:
                     if left <= 0:
@@ -372,11 +372,8 @@ class Scope:
         if result.output_left_out:
             log.warning("The structured output of %s is over 16 MiB or no longer kept.", result.tool)
 
-    def ask(self, escalation: pb.Escalation) -> bool:
+    def ask(self, escalation: pb.Escalation) -> Steps[bool]:
         """Report whether the session's callback decided."""
-        return block_on(self._ask(escalation))
-
-    def _ask(self, escalation: pb.Escalation) -> Steps[bool]:
         if self.on_approval is None:
             return False
         if escalation.arguments_truncated:
@@ -421,7 +418,7 @@ class Scope:
                 message = (
                     f"{escalation.tool} is waiting for approval. To approve it: {self.command(escalation)}"
                 )
-                print(message, file=sys.stderr, flush=True)
+                print(message + "\n", end="", file=sys.stderr, flush=True)  # One write, as threads share it.
 
     def command(self, escalation: pb.Escalation) -> str:
         """The command that approves, from any folder."""
