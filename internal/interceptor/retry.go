@@ -51,7 +51,7 @@ func (c *Chain) retry(ctx context.Context, p *pass, next handler) *tool.Result {
 			return result
 		}
 		last, previous = result.Error.Category, result
-		mayHave = mayHave || result.Error.Delivery == tool.Lost && (p.MayWrite() || p.childWrote.Load())
+		mayHave = mayHave || p.unanswered(result.Error) && (p.MayWrite() || p.childWrote.Load())
 		if attempt >= p.MaxAttempts || !repeatable(p, result.Error) ||
 			!c.wait(ctx, p, backoff(policy, attempt, result.Error.RetryAfter)) || p.MayWrite() && !p.intent.Owned() {
 			return conclude(ctx, p, result, mayHave)
@@ -63,6 +63,13 @@ func (c *Chain) retry(ctx context.Context, p *pass, next handler) *tool.Result {
 			return conclude(ctx, p, result, mayHave)
 		}
 	}
+}
+
+// unanswered reports whether a failure leaves open what the tool did. A gateway's answer does so only
+// where repeats are guarded: other callers read its status, and decide for themselves.
+func (p *pass) unanswered(e *tool.Error) bool {
+	guarded := p.entry.Settings.EffectKey != nil || p.holdsRepeats() && !p.safeToRepeat()
+	return e.Delivery == tool.Lost || e.ByGateway && guarded
 }
 
 // repeatable reports whether the failure may pass with time and repeating the call is safe.

@@ -65,6 +65,8 @@ type Error struct {
 
 	// The rest steers the retry stage and is not sent to the caller.
 	Delivery Delivery
+	// ByGateway marks an answer which only says that the service behind a gateway gave none.
+	ByGateway bool
 	// Final forbids another attempt, even where one would be safe.
 	Final bool
 }

@@ -80,6 +80,7 @@ func statusFailure(status int) *tool.Error {
 		e.Category, e.Code = tool.RateLimit, tool.CodeRateLimited
 	case status >= 500:
 		e.Category, e.Code = tool.Unavailable, tool.CodeServerError
+		e.ByGateway = status == http.StatusBadGateway || status == http.StatusGatewayTimeout
 	}
 	return e
 }

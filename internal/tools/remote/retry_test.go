@@ -40,6 +40,29 @@ func TestStatusesAreRetriedByTheRules(t *testing.T) {
 	}
 }
 
+func TestWriteThatAGatewayGaveUpOnIsHeld(t *testing.T) {
+	r := start(t, "", answer)
+	for i, c := range []struct {
+		status int
+		fields string
+		want   tool.Status
+	}{
+		{502, "", tool.OutcomeUnknown},
+		{504, `"method":"PATCH"`, tool.OutcomeUnknown},
+		{500, "", tool.Failed},
+		{504, `"method":"GET","retry":{"enabled":false}`, tool.Failed},
+		{504, `"method":"PUT","retry":{"enabled":false}`, tool.Failed},
+	} {
+		url, session := fmt.Sprint("/?status=", c.status), st.In(&pb.Session{Id: fmt.Sprint("s", i), HoldRepeats: true})
+		_, out := r.call(c.want, "server_error", url, c.fields, session)
+		st.Equal(t, "status_code", out.StatusCode, c.status)
+		if c.want == tool.OutcomeUnknown {
+			r.call(tool.Refused, "earlier_outcome_unknown", url, c.fields, session)
+		}
+		st.Equal(t, fmt.Sprint("requests for ", c), len(r.take()), 1)
+	}
+}
+
 func TestAttemptsShareOneIdempotencyKey(t *testing.T) {
 	var n atomic.Int32
 	r := start(t, "", func(w http.ResponseWriter, _ *http.Request) {
