@@ -54,6 +54,7 @@ def test_waiting_calls_hold_no_threads(way):
     asyncio.run(asyncio.wait_for(main(), 60))
 
 
+@pytest.mark.needs("shellcheck")
 def test_waiting_builds_hold_no_threads():
     async def main():
         async with AsyncSidecar.start() as sidecar:
