@@ -168,11 +168,11 @@ func (d *Daemon) takeState() (err error) {
 	if d.Dir, err = statedir.Find(d.options.StateDir, d.Workspace); err != nil {
 		return err
 	}
-	lock, err := d.Dir.Lock()
+	unlock, err := d.Dir.Lock()
 	if err != nil {
 		return err
 	}
-	d.onClose(lock.Close)
+	d.onClose(unlock)
 	token := func(file, name string) (string, error) {
 		if file != "" {
 			return statedir.ReadLine(file)

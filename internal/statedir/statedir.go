@@ -99,8 +99,8 @@ func (d Dir) Path(names ...string) string {
 	return filepath.Join(append([]string{string(d)}, names...)...)
 }
 
-// Lock creates the folder and takes it for this process, until the file is closed or the process ends.
-func (d Dir) Lock() (*os.File, error) {
+// Lock creates the folder and takes it for this process, until unlock is called or the process ends.
+func (d Dir) Lock() (unlock func() error, _ error) {
 	if err := os.MkdirAll(string(d), 0o700); err != nil {
 		return nil, fmt.Errorf("state folder: %w", err)
 	}
@@ -123,7 +123,8 @@ func (d Dir) Lock() (*os.File, error) {
 	// The pid serves only the message above, so a full disk need not stop the start.
 	_ = f.Truncate(0)
 	_, _ = f.WriteString(strconv.Itoa(os.Getpid()))
-	return f, nil
+	// Closing alone would leave the lock with a child that is between its fork and its exec.
+	return func() error { return errors.Join(syscall.Flock(int(f.Fd()), syscall.LOCK_UN), f.Close()) }, nil
 }
 
 // Socket returns where the sidecar listens: in the folder or, if that path is too long for a socket,
