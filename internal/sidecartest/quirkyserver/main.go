@@ -29,9 +29,9 @@ type request struct {
 }
 
 var (
-	in          = bufio.NewScanner(os.Stdin)
-	description = "first"
-	cancelled   int
+	in              = bufio.NewScanner(os.Stdin)
+	description     = "first"
+	hung, cancelled int
 )
 
 func next() (r request) {
@@ -99,6 +99,7 @@ func call(r request) {
 		fmt.Fprint(os.Stderr, strings.Repeat("noise\n", 200_000))
 		say(r, strings.Repeat("x", r.Params.Arguments.Bytes)+"END")
 	case "hang":
+		hung++
 	case "crash":
 		log.Fatal("out of cheese")
 	case "spawn":
@@ -116,7 +117,7 @@ func call(r request) {
 		fmt.Printf(`{"jsonrpc":"2.0","id":"q","method":%q,"params":{"message":"?","messages":[],"maxTokens":1,"requestedSchema":{"type":"object"}}}`+"\n", r.Params.Arguments.Method)
 		say(r, "refused with "+string(next().Error))
 	case "cancelled":
-		say(r, fmt.Sprint(cancelled, " cancelled"))
+		say(r, fmt.Sprintf("%d of %d cancelled", cancelled, hung))
 	case "glued":
 		fmt.Printf(`50%% {done}... {"result":{"content":[{"type":"text","text":"glued"}]},"jsonrpc":"2.0","id":%s}saved`+"\n", r.ID)
 	case "logged":

@@ -44,15 +44,13 @@ func TestCrashFailsPendingCallsAndCancellingLeavesTheServerUsable(t *testing.T) 
 	t.Parallel()
 	s := st.Start(t, st.Config(quirky(t)+"tools: {mcp__q__hang: {read_only: false}}\nlimits: {repeats: unlimited}\n"+allow))
 	st.Want(t, s.Execute("mcp__q__hang", "{}", st.Timeout(200*time.Millisecond)), tool.OutcomeUnknown)
-	st.Eventually(t, "the server is told", func() bool { return s.Execute("mcp__q__cancelled", "{}").GetText() == "1 cancelled" })
+	st.Eventually(t, "the server is told", func() bool { return s.Execute("mcp__q__cancelled", "{}").GetText() == "1 of 1 cancelled" })
 
 	pending := s.Go("mcp__q__hang", "{}", st.Timeout(time.Hour))
-	// Whichever server the call reaches, a crash ends it.
-	for len(pending) == 0 {
-		s.Execute("mcp__q__crash", fmt.Sprintf(`{"n":%d}`, time.Now().UnixNano()), st.Attempts(1))
-		st.Eventually(t, "the server is back", func() bool { return s.Execute("mcp__q__cancelled", "{}").GetStatus() == tool.OK })
-	}
+	st.Eventually(t, "the server has the call", func() bool { return s.Execute("mcp__q__cancelled", "{}").GetText() == "1 of 2 cancelled" })
+	s.Execute("mcp__q__crash", "{}", st.Attempts(1))
 	st.Want(t, <-pending, tool.OutcomeUnknown, "out of cheese")
+	st.Eventually(t, "the server is back", func() bool { return s.Execute("mcp__q__cancelled", "{}").GetStatus() == tool.OK })
 }
 
 func TestNoGrandchildOutlivesTheSidecar(t *testing.T) {
