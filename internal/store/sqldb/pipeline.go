@@ -7,8 +7,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 )
 
@@ -69,10 +71,19 @@ func (p *pipeline) commit(ctx context.Context) error {
 		p.hold("COMMIT", nil, nil)
 	}
 	_, err := p.send(ctx)
-	if errors.Is(err, ErrUnavailable) {
+	if errors.Is(err, ErrUnavailable) && !rolledBack(err) {
 		return fmt.Errorf("%w (%w)", err, errInDoubt)
 	}
 	return err
+}
+
+// rolledBack reports whether the server itself said that the transaction failed. Class 08 is how a
+// pooler tells of a lost server, and 40003 is "statement completion unknown".
+func rolledBack(err error) bool {
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return e.SeverityUnlocalized == "ERROR" && !strings.HasPrefix(e.SQLState(), "08") && e.SQLState() != "40003"
+	}
+	return errors.Is(err, pgx.ErrTxCommitRollback)
 }
 
 // send gives the number of rows of the last statement, or the first refusal.
