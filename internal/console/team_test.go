@@ -203,8 +203,9 @@ quotas: [{name: daily payments, tools: [payment], amount: args.n, max: 500, wind
 	st.Must(t, err)
 	b.waitText("denied later", "Denied by operator: Paid already.", "Settled as not applied")
 	b.click(".call:nth-child(3) > summary")
+	b.waitText("Stopped by policy.rules[0]") // Until its detail has loaded, the rows below it move.
 	b.click(".call:nth-child(5) > summary")
-	b.waitText("Stopped by policy.rules[0]", "no notes would deny")
+	b.waitText("no notes would deny")
 	b.look("outcomes")
 	b.fill("[name=search]", "NOTES.md")
 	st.Equal(t, "rows that name the file", b.count(".call"), 3)
