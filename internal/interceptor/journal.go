@@ -161,7 +161,7 @@ func (c *Chain) finish(ctx context.Context, p *pass, result *tool.Result) *tool.
 	case err != nil:
 		result.Warnings = append(slices.Clip(result.Warnings), tool.UnsavedWarning+" The cause: "+p.clean(err.Error()))
 	case !p.Key.IsZero() && !p.intent.Begun() && len(p.dispatches) > 0:
-		result.Warnings = append(slices.Clip(result.Warnings), "The journal was away when this read began, so its idempotency key will not replay it.")
+		result.Warnings = append(slices.Clip(result.Warnings), "The journal was away when this read began, so its idempotency key may not replay it.")
 	}
 	if c.Log.Enabled(ctx, slog.LevelDebug) {
 		c.Log.DebugContext(ctx, "call", "execution_id", p.ExecutionID, "session", p.Session.ID,

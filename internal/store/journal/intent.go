@@ -175,12 +175,13 @@ type Outcome struct {
 	Vouches bool
 }
 
-// Commit records the outcome of a call that reached its tool. The call keeps what it spent.
+// Commit records the outcome of a call that reached its tool. The call keeps what it spent. So
+// does a read whose Begin is in doubt: if it did take the key, a twin may be waiting for this result.
 //
 // If the write fails for a call with an open row, the journal keeps the outcome in memory, answers
 // for it, and writes it when it can. It refuses with ErrTakenOver.
 func (in Intent) Commit(ctx context.Context, o Outcome) error {
-	return in.end(ctx, o, in.state == doubtful)
+	return in.end(ctx, o, false)
 }
 
 // Abort is Commit for a call that changed nothing. The call gives back what it spent.
