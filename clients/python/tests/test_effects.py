@@ -283,3 +283,30 @@ def test_a_message_with_a_providers_random_ids_runs_once_however_often_it_is_ans
         for _ in range(2):
             sidecar.session("s").respond({"role": "assistant", "tool_calls": [call]})
         assert len(runs) == total
+
+
+@pytest.mark.parametrize("asks", [True, False])
+def test_a_hold_that_ends_after_the_review_does_not_skip_the_tools_own_approval(model, sidecar, asks):
+    from agents import Agent, RunHooks, Runner, function_tool
+    from toolsidecar.adapters.openai_agents import attach
+
+    runs = []
+
+    def pay(amount: int) -> str:
+        runs.append(amount)
+        if amount == 1:
+            raise TimeoutError
+        return "paid"
+
+    async def needs_approval(context, params, call_id):
+        return asks and params["amount"] > 1
+
+    class Operator(RunHooks):
+        async def on_tool_start(self, context, agent, tool):
+            for call in sidecar.stub.ListCalls(pb.ListCallsRequest(unresolved=True)).calls:
+                sidecar.resolve(call.result.execution_id, applied=False)
+
+    model.says(("a", "pay", '{"amount": 1}'), *[(i, "pay", '{"amount": 2}') for i in ("bc" if asks else "b")])
+    agent = Agent(name="a", model="m", tools=[function_tool(pay, needs_approval=needs_approval)])
+    result = asyncio.run(Runner.run(attach(agent, sidecar.session()), "Go.", hooks=Operator()))
+    assert (runs, len(result.interruptions)) == (([1], 1) if asks else ([1, 2], 0))

@@ -24,6 +24,7 @@ from openai.types.responses import ResponseFunctionToolCall
 
 from .._calls import Scope
 from .._definitions import parameters
+from .._errors import ToolError
 from .._failures import Reworded
 from .._results import Call, Status, json_object
 from .._threads import off_loop
@@ -241,12 +242,12 @@ class Router:
             # This puts the call in the operator's inbox.
             if asks and (await run.aexecute()).status is Status.APPROVAL_REQUIRED:
                 return True
-            own: Any = tool.needs_approval
-            answer = own(context, params, call_id) if callable(own) else own
-            return bool(await answer if hasattr(answer, "__await__") else answer)
+            return await _asks_user(tool, context, params, call_id)
 
-        async def run_own(context: ToolContext[Any], arguments: str) -> Any:
+        async def run_own(context: ToolContext[Any], arguments: str, unasked: bool) -> Any:
             """The SDK would turn an exception into a result. The sidecar gets it, in the SDK's words."""
+            if unasked and await _asks_user(tool, context, json.loads(arguments), context.tool_call_id):
+                raise ToolError("it needs the user's approval first. Call it again.", code="no_handler")
             try:
                 return await bare.on_invoke_tool(context, arguments)
             except Exception as error:
@@ -260,17 +261,19 @@ class Router:
         async def invoke(context: ToolContext[Any], arguments: str) -> Any:
             call_id = context.tool_call_id
             reviewed, scope = self._recall(call_id, tool.name, arguments, context.tool_call)
+            approved = context.is_tool_approved(tool.name, call_id)
+            # Nobody is asked about a call that would be refused, but a hold or a limit may have ended since.
+            unasked = reviewed["status"] == Status.REFUSED and not approved
             run = Run(
                 self.bridge,
                 scope,
                 reviewed,
                 call_id,
-                lambda call: run_own(context, call.arguments),
+                lambda call: run_own(context, call.arguments, unasked),
                 _render,
                 (AgentsException,),
             )
             self._invoked.put(reviewed["key"], True)
-            approved = context.is_tool_approved(tool.name, call_id)
             result = await run.aexecute(answer=approved or None, wait=True)
             kept = run.output(result)
             return kept[0] if kept and kept[1] else result.text
@@ -280,6 +283,15 @@ class Router:
         setattr(routed, _ROUTER, self)
         setattr(routed, _OFFERED, not native)
         return routed
+
+
+async def _asks_user(
+    tool: FunctionTool, context: RunContextWrapper[Any], params: dict[str, Any], call_id: str
+) -> bool:
+    """The tool's own `needs_approval`."""
+    own: Any = tool.needs_approval
+    answer = own(context, params, call_id) if callable(own) else own
+    return bool(await answer if hasattr(answer, "__await__") else answer)
 
 
 def _asking_key(reviewed: Review) -> str:
