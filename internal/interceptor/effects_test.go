@@ -225,6 +225,31 @@ func TestVerifySettlesAnAppliedCallBeforeItsCallerIsAnswered(t *testing.T) {
 	st.Equal(t, "payments", b.count(1), 1)
 }
 
+func TestResumedCallIsNotDoneAgainOnceARewordedOneHasMadeItsEffect(t *testing.T) {
+	for _, c := range []struct {
+		between, want string
+	}{
+		{`{"order": 1, "note": "reworded"}`, "took effect through a later call"},
+		{`{"order": 1, "note": "lose"}`, "took effect through a later call"},
+		{`{"order": 2}`, "paid"},
+	} {
+		for _, key := range []string{"a", "b"} {
+			s, b := startBank(t, verifying)
+			first := s.Execute("refund", dropped, st.Key("a"))
+			s.Advance(2 * time.Minute)
+			st.Want(t, s.Execute("refund", c.between), tool.OK)
+			b.broken.Store(true)
+			wantCode(t, s.Execute("refund", dropped, st.Key(key)), "earlier_outcome_unknown")
+			b.broken.Store(false)
+			for range 2 {
+				st.Want(t, s.Execute("refund", dropped, st.Key(key)), tool.OK, c.want)
+			}
+			st.Equal(t, "payments after "+c.between, b.count(1), 1)
+			st.Equal(t, "the first call's record", s.Record(first).GetResolution().GetOutcome(), tool.NotApplied)
+		}
+	}
+}
+
 func TestVerifyBelievesNoOnlyAfterTheDelayAndAnErrorNever(t *testing.T) {
 	s, b := startBank(t, verifying)
 	st.Want(t, s.Execute("refund", dropped), tool.OutcomeUnknown)

@@ -41,11 +41,45 @@ func (c *Chain) checkHold(ctx context.Context, p *pass) *tool.Result {
 		} else if by != "" {
 			return c.afterEarlier(ctx, p, by, p.answer)
 		}
+		if result := c.checkOvertaken(ctx, p, write, cause.ID); result != nil {
+			return result
+		}
 		redone = cause.ID
 	case effect.Run:
 	}
 	p.spend.Charges = append(p.spend.Charges, journal.Unchanged(write, since, earlier, redone))
 	return nil
+}
+
+// checkOvertaken returns nil if a call that was not applied may be done again. A later call may have
+// made its effect in other words, of which a run that is resumed from before knows nothing. So the
+// verifying tool is asked once more.
+func (c *Chain) checkOvertaken(ctx context.Context, p *pass, write journal.Write, id tool.ExecutionID) *tool.Result {
+	verify := p.entry.Settings.Verify
+	if verify == nil || p.dry {
+		return nil
+	}
+	if wrote, err := c.Store.Journal.WroteSince(ctx, write, id); err != nil {
+		return tool.Refuse(journalDown(err))
+	} else if !wrote {
+		return nil
+	}
+	return c.afterEarlier(ctx, p, id, func(first *pb.Call) *tool.Result {
+		ctx, cancel := p.verifyContext(ctx)
+		defer cancel()
+		exists, err := c.askVerifier(ctx, verify, first, p.verifySession(first))
+		switch {
+		case err != nil:
+			return tool.Refuse(notNow(tool.PolicyViolation, tool.CodeEarlierOutcomeUnknown,
+				"%s did not run. It repeats the call %s, whose effect a later call may have made, and %s cannot tell now (%s). Send it again later, unchanged.",
+				p.Spec.Name, id, verify.Tool, text.Clip(err.Error(), 300)))
+		case !exists:
+			return nil
+		}
+		// The record stays as it is, since that call did not act.
+		first.Resolution = &pb.Resolution{Outcome: tool.Applied, Text: p.Spec.Name + " took effect through a later call, so it was not run again."}
+		return p.answer(first)
+	})
 }
 
 func (c *Chain) hold(ctx context.Context, p *pass, cause effect.Unknown, first *pb.Call) *tool.Result {

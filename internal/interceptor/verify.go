@@ -60,15 +60,25 @@ func (c *Chain) verifyNow(ctx context.Context, p *pass, call *pb.Call) bool {
 	if p.dry {
 		return false
 	}
-	ctx, cancel := context.WithTimeout(ctx, min(verifyPatience, p.timeLeft()/2))
+	ctx, cancel := p.verifyContext(ctx)
 	defer cancel()
+	settled, _ := c.verify(ctx, call, p.verifySession(call))
+	return settled
+}
+
+// verifyContext bounds a check for which p's caller waits.
+func (p *pass) verifyContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(ctx, min(verifyPatience, p.timeLeft()/2))
+}
+
+// verifySession is the session of a recorded call, with what p's caller can add to it.
+func (p *pass) verifySession(call *pb.Call) tool.Session {
 	session := wire.SessionOf(call)
 	session.ToolHost = p.Session.ToolHost // The host of that call may have died with it.
 	if session.ID == p.Session.ID && session.Principal == p.Session.Principal {
 		session.Credentials = p.Session.Credentials // The record has none.
 	}
-	settled, _ := c.verify(ctx, call, session)
-	return settled
+	return session
 }
 
 // verify asks the tool that the operator named whether a call took effect, and settles the call if

@@ -125,6 +125,12 @@ func redoneBy(c sqldb.Conn, w Write, after tool.ExecutionID) (id tool.ExecutionI
 	return id, err
 }
 
+// WroteSince reports whether a call of the write's tool and session, made after the given one, did act or may have.
+func (j *Journal) WroteSince(ctx context.Context, w Write, after tool.ExecutionID) (bool, error) {
+	return j.db.Reader(ctx).Exists(`SELECT 1 FROM calls WHERE session = ? AND seq > (SELECT seq FROM calls WHERE id = ?) AND tool = ? AND status IN (?, ?) LIMIT 1`,
+		sqldb.EscapeNUL(w.Session), string(after), w.Tool, int64(tool.OK), int64(tool.OutcomeUnknown))
+}
+
 // Told notes that a call's session has heard that it was applied.
 func (j *Journal) Told(ctx context.Context, id tool.ExecutionID, session string) error {
 	return j.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error {
