@@ -10,25 +10,23 @@ from functools import partial
 from typing import Any, cast
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
-from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, Callbacks
-from langchain_core.language_models import BaseChatModel
 from langchain_core.messages import AIMessage, HumanMessage, ToolCall, ToolMessage
-from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
+from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command, interrupt
 from pydantic import ValidationError
 
-from .. import _stops
 from .._definitions import parameters, safe_name
-from .._failures import may_have_acted
 from .._functions import CallContext
-from .._messages import fresh_id, is_last, qualified, take_calls
+from .._messages import fresh_id, qualified, take_calls
 from .._results import CutOffCall, Decision, Result, Status, json_object
 from .._session import AsyncSession, Session
 from .._threads import await_steps, block_on, off_loop
 from ..v1 import sidecar_pb2 as pb
+from ._langchain_callbacks import Chunks, Errors
+from ._langchain_messages import cut_off_ids, fields_of, reviewed_block, stop_of
 from .bridge import UNKNOWN_TOOL, Bridge, Review, Run, hostable, review, stable_key, unreviewed
 
 Answer = ToolMessage | Command[Any]
@@ -119,7 +117,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
     ) -> ModelResponse[Any]:
         request, asked = self._prepare_tools(request)
         while True:
-            chunks = _Chunks()
+            chunks = Chunks()
             try:
                 return self._review(request, handler(chunks.listen(asked)), chunks)
             except ValidationError as error:
@@ -132,14 +130,14 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
     ) -> ModelResponse[Any]:
         request, asked = await off_loop(self._prepare_tools, request)
         while True:
-            chunks = _Chunks()
+            chunks = Chunks()
             try:
                 return await off_loop(self._review, request, await handler(chunks.listen(asked)), chunks)
             except ValidationError as error:
                 asked = _reask(request, asked, error)
 
     def _review(
-        self, request: ModelRequest[Any], response: ModelResponse[Any], chunks: _Chunks
+        self, request: ModelRequest[Any], response: ModelResponse[Any], chunks: Chunks
     ) -> ModelResponse[Any]:
         # A summary of the conversation has the user's role too, and says where it came from.
         users = [
@@ -176,7 +174,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         self._bridge.verify(natives, map(_name_of, tools))
         scope = self._bridge.scope(shown, natives)
         if written:
-            cut_off = _cut_off(message, written, list(streamed))
+            cut_off = cut_off_ids(message, written, list(streamed))
         else:
             fields = {"content": message.content}
             found = take_calls(fields, scope.parse_calls)
@@ -184,7 +182,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
                 return message
             message = message.model_copy(update=fields)
             cut_off = {
-                c.call_id for c in found if isinstance(c, CutOffCall) or _stop(message).cuts(last=False)
+                c.call_id for c in found if isinstance(c, CutOffCall) or stop_of(message).cuts(last=False)
             }
             streamed = {c.call_id: str(c.arguments) for c in found}
             for c in found:
@@ -205,7 +203,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
             if name in theirs:
                 (calls if isinstance(call["args"], dict) else invalid).append({**call, "id": call_id})
                 continue
-            name = qualified(name, _fields_of(message, call["id"]))
+            name = qualified(name, fields_of(message, call["id"]))
             raw = texts.get(call["id"]) if ids.count(call["id"]) == 1 else None
             if not isinstance(raw, str):
                 raw = json.dumps(call["args"]) if isinstance(call["args"], dict) else call["args"] or ""
@@ -219,7 +217,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         update = {
             "tool_calls": calls,
             "invalid_tool_calls": invalid,
-            "content": content if isinstance(content, str) else [_block(b, reviews) for b in content],
+            "content": content if isinstance(content, str) else [reviewed_block(b, reviews) for b in content],
             "additional_kwargs": {k: v for k, v in message.additional_kwargs.items() if k != "tool_calls"},
             "response_metadata": {
                 **message.response_metadata,
@@ -272,7 +270,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         )
         scope = self._bridge.scope(notes.get("shown", by_name), natives)
 
-        errors = _Errors()
+        errors = Errors()
 
         def native(hosted: CallContext) -> Any:
             repaired: ToolCall = {**call, "name": hosted.tool, "args": json.loads(hosted.arguments)}
@@ -281,46 +279,6 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         return Run(
             self._bridge, scope, reviewed, call_id, native, _render, (GraphBubbleUp,), errors.behind
         ), reviewed
-
-
-def _fields_of(message: AIMessage, call_id: str | None) -> dict[str, Any]:
-    """What the provider said of a call beside its name and arguments."""
-    for block in message.content:
-        if isinstance(block, dict) and (block.get("call_id") or block.get("id")) == call_id:
-            return {**(block.get("extras") or {}), **block}
-    return {}
-
-
-def _stop(message: AIMessage) -> _stops.Stop:
-    content = {"content": message.content, "refusal": message.additional_kwargs.get("refusal")}
-    return max(_stops.of_fields(message.response_metadata), _stops.of_fields(content))
-
-
-def _cut_off(message: AIMessage, written: list[Any], streamed: list[str]) -> set[str | None]:
-    """The ids of the calls that must not run. LangChain lists invalid calls apart, which loses the order."""
-    ids = [call["id"] for call in written]
-    stop = _stop(message)
-    if stop is _stops.Stop.REFUSED:
-        return set(ids)
-    blocks = message.content if isinstance(message.content, list) else []
-    places = {
-        call_id: i
-        for i, block in enumerate(blocks)
-        if isinstance(block, dict) and (call_id := block.get("call_id") or block.get("id")) in ids
-    }
-    cut_off: set[str | None] = {call_id for call_id, i in places.items() if _stops.of_fields(blocks[i])}
-    if stop is _stops.Stop.COMPLETE:
-        return cut_off
-    if places.keys() == set(ids):
-        return cut_off | {call_id for call_id, i in places.items() if is_last(blocks, i)}
-    raw = [call.get("id") for call in message.additional_kwargs.get("tool_calls") or ()]
-    if order := next((order for order in (streamed, raw) if set(order) == set(ids)), None):
-        return cut_off | {order[-1]}
-    # An invalid call that ends like an object may have come before the last valid one.
-    invalid = message.invalid_tool_calls
-    if invalid and not (invalid[-1]["args"] or "").rstrip().endswith("}"):
-        return cut_off | {invalid[-1]["id"]}
-    return cut_off | {calls[-1]["id"] for calls in (message.tool_calls, invalid) if calls}
 
 
 def _reask(first: ModelRequest[Any], last: ModelRequest[Any], error: ValidationError) -> ModelRequest[Any]:
@@ -417,21 +375,6 @@ def _name_of(tool: Any) -> str:
     return str(getattr(tool, "name", ""))
 
 
-def _block(block: Any, reviews: dict[str, Review]) -> Any:
-    """Some providers' calls also stand among the content, and are sent back from there."""
-    if not isinstance(block, dict) or not (r := reviews.get(block.get("call_id") or block.get("id") or "")):
-        return block
-    match block.get("type"):
-        case "function_call":
-            return {**block, "name": r["name"], "arguments": r["arguments"]}
-        case "tool_use":
-            return {**block, "name": r["name"], "input": json.loads(r["arguments"])}
-        case "tool_call" | "invalid_tool_call":
-            rest = {key: value for key, value in block.items() if key != "error"}
-            return {**rest, "type": "tool_call", "name": r["name"], "args": json.loads(r["arguments"])}
-    return block
-
-
 def _notes(state: Any) -> dict[str, Any]:
     messages = state.get("messages", ()) if isinstance(state, dict) else getattr(state, "messages", state)
     last = next((m for m in reversed(messages or ()) if isinstance(m, AIMessage)), None)
@@ -443,72 +386,3 @@ def _stable_key(request: ToolCallRequest) -> str:
     info = request.runtime.execution_info
     task = (info.thread_id, info.checkpoint_id, info.task_id) if info else uuid.uuid4().hex
     return stable_key(task, request.tool_call)
-
-
-def _with(callbacks: Callbacks, handler: BaseCallbackHandler) -> Callbacks:
-    if not isinstance(callbacks, BaseCallbackManager):
-        return [*(callbacks or ()), handler]
-    callbacks = callbacks.copy()
-    callbacks.add_handler(handler, inherit=False)
-    return callbacks
-
-
-class _Errors(BaseCallbackHandler):
-    """Keeps a tool's exceptions, which `handle_tool_error` and `handle_tool_errors` turn into a message."""
-
-    run_inline = True
-
-    def __init__(self) -> None:
-        self._raised: list[BaseException] = []
-
-    def listen(self, tool: BaseTool | None) -> BaseTool | None:
-        """Return the tool to run. One of a class of its own is not copied, since it may keep state."""
-        self._raised = []
-        if tool is None or type(tool) not in (StructuredTool, Tool):
-            return tool
-        update: dict[str, Any] = {"callbacks": _with(tool.callbacks, self)}
-        if tool.handle_tool_error:
-            update["handle_tool_error"] = partial(self._handle, tool.handle_tool_error)
-        return tool.model_copy(update=update)
-
-    def _handle(self, flag: Any, error: ToolException) -> Any:
-        self._raised.append(error)
-        if callable(flag):
-            return flag(error)
-        return flag if isinstance(flag, str) else str(error)
-
-    def on_tool_error(self, error: BaseException, **_: Any) -> None:
-        self._raised.append(error)
-
-    def behind(self, output: Any) -> BaseException | None:
-        """Of several tries, one that may have got through counts."""
-        if not isinstance(output, ToolMessage) or output.status != "error":
-            return None
-        return max(self._raised, key=may_have_acted, default=None)
-
-
-class _Chunks(BaseCallbackHandler):
-    """Keeps streamed arguments as they came. LangChain completes those that are cut off or malformed."""
-
-    run_inline = True
-
-    def __init__(self) -> None:
-        self._calls: dict[object, tuple[list[str], list[str]]] = {}
-
-    def listen(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        model = request.model
-        if not isinstance(model, BaseChatModel):
-            return request
-        return request.override(model=model.model_copy(update={"callbacks": _with(model.callbacks, self)}))
-
-    def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: uuid.UUID, **_: Any) -> None:
-        for piece in getattr(getattr(chunk, "message", None), "tool_call_chunks", ()):
-            index = piece.get("index")
-            ids, texts = self._calls.setdefault(
-                (run_id, piece.get("id") if index is None else index), ([], [])
-            )
-            ids += [piece["id"]] if piece.get("id") else []
-            texts.append(piece.get("args") or "")
-
-    def arguments(self) -> dict[str, str]:
-        return {ids[0]: "".join(texts) for ids, texts in self._calls.values() if len(set(ids)) == 1}
