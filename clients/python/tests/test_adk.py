@@ -84,6 +84,24 @@ def test_a_call_pauses_and_is_resumed_by_a_new_agent(model, sidecar, refund, yes
     assert not sidecar.stub.ListEscalations(pending, metadata=sidecar.metadata(operator=True)).escalations
 
 
+def test_a_hold_that_ends_after_the_review_does_not_skip_the_tools_own_confirmation(model, sidecar):
+    runs, settled = [], []
+
+    def pay(amount: int) -> str:
+        runs.append(amount)
+        raise TimeoutError
+
+    def operator(**_):
+        for call in sidecar.stub.ListCalls(pb.ListCallsRequest(unresolved=True)).calls:
+            settled.append(sidecar.resolve(call.result.execution_id, applied=False))
+
+    model.says(("a", "pay", '{"amount": 1}'), ("b", "pay", '{"amount": 2}'))
+    tool = FunctionTool(pay, require_confirmation=lambda amount: amount > 1)
+    agent = Agent(name="a", model=MODEL, tools=[tool], before_tool_callback=operator)
+    asked = asyncio.run(say(InMemoryRunner(attach(agent, sidecar.session())), "Go."))
+    assert (runs, len(settled), len(asked)) == ([1], 1, 1)
+
+
 def test_a_sub_agent_is_gated_and_an_agent_as_a_tool_is_named(model, sidecar, refund, caplog):
     billing = Agent(name="billing", model=MODEL, tools=[refund])
     root = Agent(
