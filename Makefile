@@ -6,7 +6,7 @@ SHELL := bash
 T := $(CURDIR)/.tools
 VENV := .tools/venv
 PYSRC := clients/python/src
-RELEASES := internal/repocheck/testdata/releases
+RELEASES := internal/testing/repocheck/testdata/releases
 GOTEST ?=
 PYTEST ?=
 export PATH := $(T)/bin:$(PATH)
@@ -21,17 +21,17 @@ quick: ## Run the tests that need only Go, but for those that compile whole proj
 	go test -short -vet=off -p 4 -parallel 8 ./...
 
 bench: test-tools ## Measure the real binary. SOAK=1m shortens the mixed load.
-	go test -run '^$$' -bench . -p 1 ./internal/catalog ./internal/arguments ./internal/policy ./internal/tools/wasm
-	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./internal/bench -soak $(or $(SOAK),10m)
+	go test -run '^$$' -bench . -p 1 ./internal/catalog ./internal/parse/arguments ./internal/decide/policy ./internal/tools/wasm
+	go test -run '^$$' -bench . -benchtime 1x -timeout 1h ./internal/testing/bench -soak $(or $(SOAK),10m)
 
 crash: ## Kill the real binary 1,000 times under keyed traffic.
-	go test -v -count=1 -timeout 2h ./internal/crashtest -rounds 1000
+	go test -v -count=1 -timeout 2h ./internal/testing/crashtest -rounds 1000
 
 stubborn: build $(VENV)/ready ## Make 1,000 refunds through the sidecar, and 500 without, with a model that always tries again.
 	ROUNDS=125 $(VENV)/bin/python -m pytest -q -s clients/python/tests/test_stubborn.py
 
 test-go: test-tools
-	go run ./internal/sidecartest/withpostgres go test -timeout 30m $(GOTEST) ./...
+	go run ./internal/testing/sidecartest/withpostgres go test -timeout 30m $(GOTEST) ./...
 
 test-python: build test-tools
 	$(VENV)/bin/python -m pytest -q $(PYTEST) clients/python
@@ -65,11 +65,11 @@ generate: .tools/bin/buf .tools/proto/buf/validate/validate.proto .tools/generat
 	buf generate
 	buf build proto --as-file-descriptor-set -o .tools/contract.binpb
 	.tools/generate/bin/python tools/generate_python.py .tools/contract.binpb $(PYSRC)
-	go test ./internal/config -run SchemaIsUpToDate -update
+	go test ./internal/app/config -run SchemaIsUpToDate -update
 
 release: build .tools/bin/buf .tools/proto/buf/validate/validate.proto ## Keep this version's contract and a state folder of it, for the compatibility checks.
 	dir=$(CURDIR)/$(RELEASES)/$$(bin/sidecar version | cut -d' ' -f2); \
-	  go test ./internal/repocheck -run StateFolder -release "$$dir"; buf build proto --exclude-source-info -o "$$dir/contract.binpb"
+	  go test ./internal/testing/repocheck -run StateFolder -release "$$dir"; buf build proto --exclude-source-info -o "$$dir/contract.binpb"
 
 .tools/bin/buf: tools/buf/go.mod
 	go build -C tools/buf -o "$(T)/bin/" github.com/bufbuild/buf/cmd/buf && touch $@

@@ -23,9 +23,9 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/reconnect"
-	"github.com/toolsidecar/toolsidecar/internal/statedir"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/serve/reconnect"
+	"github.com/toolsidecar/toolsidecar/internal/store/statedir"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 const maxMessageBytes = 32 << 20

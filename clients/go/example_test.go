@@ -8,7 +8,7 @@ import (
 
 	toolsidecar "github.com/toolsidecar/toolsidecar/clients/go"
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/daemon"
+	"github.com/toolsidecar/toolsidecar/internal/app/daemon"
 )
 
 // serve stands for `sidecar serve`.

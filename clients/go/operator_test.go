@@ -8,7 +8,7 @@ import (
 
 	toolsidecar "github.com/toolsidecar/toolsidecar/clients/go"
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
 func TestWatchRidesOutARestartWithNoGapOrDuplicate(t *testing.T) {

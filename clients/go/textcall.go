@@ -4,7 +4,7 @@ import (
 	"context"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // ParseCalls finds the calls that a model wrote into the text of its message, for ExecuteBatch, and

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	toolsidecar "github.com/toolsidecar/toolsidecar/clients/go"
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/toolsidecar/toolsidecar/internal/server"
-	"github.com/toolsidecar/toolsidecar/internal/statedir"
+	"github.com/toolsidecar/toolsidecar/internal/serve/server"
+	"github.com/toolsidecar/toolsidecar/internal/store/statedir"
 )
 
 func addressCommand() *cobra.Command {

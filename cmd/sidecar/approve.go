@@ -10,10 +10,10 @@ import (
 	"github.com/spf13/cobra"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/approval"
-	"github.com/toolsidecar/toolsidecar/internal/server"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
+	"github.com/toolsidecar/toolsidecar/internal/serve/server"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 const (

@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
 func askingUser(t *testing.T) (*user, st.Ledger) {

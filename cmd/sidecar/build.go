@@ -16,12 +16,12 @@ import (
 
 	toolsidecar "github.com/toolsidecar/toolsidecar/clients/go"
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/cli/policytest"
-	"github.com/toolsidecar/toolsidecar/internal/document"
-	"github.com/toolsidecar/toolsidecar/internal/sandbox"
-	"github.com/toolsidecar/toolsidecar/internal/server"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/app/cli/policytest"
+	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/parse/document"
+	"github.com/toolsidecar/toolsidecar/internal/serve/server"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 )
 

@@ -14,9 +14,9 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	toolsidecar "github.com/toolsidecar/toolsidecar/clients/go"
-	"github.com/toolsidecar/toolsidecar/internal/server"
-	"github.com/toolsidecar/toolsidecar/internal/statedir"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/serve/server"
+	"github.com/toolsidecar/toolsidecar/internal/store/statedir"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // client is a command's way to a running sidecar, and to its own output.

@@ -7,8 +7,8 @@ import (
 	"github.com/spf13/cobra"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/cli/inbox"
-	"github.com/toolsidecar/toolsidecar/internal/server"
+	"github.com/toolsidecar/toolsidecar/internal/app/cli/inbox"
+	"github.com/toolsidecar/toolsidecar/internal/serve/server"
 )
 
 func denialsCommand() *cobra.Command {

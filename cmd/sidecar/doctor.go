@@ -9,9 +9,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/toolsidecar/toolsidecar/internal/cli/doctor"
-	"github.com/toolsidecar/toolsidecar/internal/daemon"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/app/cli/doctor"
+	"github.com/toolsidecar/toolsidecar/internal/app/daemon"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 func doctorCommand() *cobra.Command {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
 func TestInitWritesAConfigThatDoctorPasses(t *testing.T) {

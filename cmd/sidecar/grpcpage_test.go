@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
 // varying matches the keys whose values differ from run to run.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/toolsidecar/toolsidecar/internal/config"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/app/config"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 func initCommand() *cobra.Command {

@@ -14,10 +14,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/toolsidecar/toolsidecar/internal/config"
-	"github.com/toolsidecar/toolsidecar/internal/daemon"
-	"github.com/toolsidecar/toolsidecar/internal/statedir"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/app/config"
+	"github.com/toolsidecar/toolsidecar/internal/app/daemon"
+	"github.com/toolsidecar/toolsidecar/internal/store/statedir"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp/login"
 )

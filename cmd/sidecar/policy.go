@@ -10,10 +10,10 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/toolsidecar/toolsidecar/internal/cli/policytest"
-	"github.com/toolsidecar/toolsidecar/internal/daemon"
-	"github.com/toolsidecar/toolsidecar/internal/document"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/app/cli/policytest"
+	"github.com/toolsidecar/toolsidecar/internal/app/daemon"
+	"github.com/toolsidecar/toolsidecar/internal/parse/document"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 func policyCommand() *cobra.Command {

@@ -5,7 +5,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
 const remembering = `

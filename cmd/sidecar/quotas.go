@@ -10,8 +10,8 @@ import (
 	"github.com/spf13/cobra"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/server"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/serve/server"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 func quotasCommand() *cobra.Command {

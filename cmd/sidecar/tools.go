@@ -10,7 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/server"
+	"github.com/toolsidecar/toolsidecar/internal/serve/server"
 )
 
 func toolsCommand() *cobra.Command {

@@ -14,8 +14,8 @@ import (
 	"github.com/spf13/cobra"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/server"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/serve/server"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm/guest"
 )

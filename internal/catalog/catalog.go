@@ -14,8 +14,8 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/arguments"
-	"github.com/toolsidecar/toolsidecar/internal/policy"
+	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
+	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/toolsidecar/toolsidecar/internal/spelling"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/parse/spelling"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // maxDescriptionBytes is how much of a description is searched.

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/toolsidecar/toolsidecar/internal/spelling"
+	"github.com/toolsidecar/toolsidecar/internal/parse/spelling"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

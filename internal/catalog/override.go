@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/effect"
-	"github.com/toolsidecar/toolsidecar/internal/flow"
-	"github.com/toolsidecar/toolsidecar/internal/policy"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
+	"github.com/toolsidecar/toolsidecar/internal/decide/flow"
+	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

@@ -4,9 +4,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/toolsidecar/toolsidecar/internal/arguments"
-	"github.com/toolsidecar/toolsidecar/internal/spelling"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
+	"github.com/toolsidecar/toolsidecar/internal/parse/spelling"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 const (

@@ -5,9 +5,9 @@ import (
 	"crypto/rand"
 	"encoding/json"
 
-	"github.com/toolsidecar/toolsidecar/internal/arguments"
-	"github.com/toolsidecar/toolsidecar/internal/envelope"
-	"github.com/toolsidecar/toolsidecar/internal/textcall"
+	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
+	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
+	"github.com/toolsidecar/toolsidecar/internal/parse/textcall"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

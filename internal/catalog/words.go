@@ -9,7 +9,7 @@ import (
 
 	"github.com/kljensen/snowball/english"
 
-	"github.com/toolsidecar/toolsidecar/internal/spelling"
+	"github.com/toolsidecar/toolsidecar/internal/parse/spelling"
 )
 
 // A feature is something that a word of a query and a word of a tool may have in common.

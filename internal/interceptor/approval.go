@@ -8,14 +8,14 @@ import (
 	"strings"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/approval"
-	"github.com/toolsidecar/toolsidecar/internal/policy"
-	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
+	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
-	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/wire"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
 // maxReplacements is how often a waiting call follows its escalation to a new one. Two sidecars that

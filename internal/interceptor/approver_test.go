@@ -12,8 +12,8 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
-	"github.com/toolsidecar/toolsidecar/internal/statedir"
+	"github.com/toolsidecar/toolsidecar/internal/store/statedir"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

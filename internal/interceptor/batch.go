@@ -5,12 +5,12 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/toolsidecar/toolsidecar/internal/crashpoint"
-	"github.com/toolsidecar/toolsidecar/internal/envelope"
-	"github.com/toolsidecar/toolsidecar/internal/limit"
+	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
+	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
+	"github.com/toolsidecar/toolsidecar/internal/store/crashpoint"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/wire"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
 // Concurrency says which entries of a batch may run at the same time.

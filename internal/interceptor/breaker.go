@@ -5,7 +5,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/breaker"
+	"github.com/toolsidecar/toolsidecar/internal/decide/breaker"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

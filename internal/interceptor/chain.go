@@ -9,10 +9,10 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/breaker"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
-	"github.com/toolsidecar/toolsidecar/internal/limit"
-	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/decide/breaker"
+	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"

@@ -9,11 +9,11 @@ import (
 	"slices"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/arguments"
-	"github.com/toolsidecar/toolsidecar/internal/effect"
-	"github.com/toolsidecar/toolsidecar/internal/policy"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
+	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
+	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/wire"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
 // effects keeps a write from repeating an earlier one. It refuses the call, answers it with the

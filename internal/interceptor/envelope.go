@@ -3,9 +3,9 @@ package interceptor
 import (
 	"context"
 
-	"github.com/toolsidecar/toolsidecar/internal/envelope"
+	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/wire"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
 // envelopeSpec stands for the tool of a call that holds others.

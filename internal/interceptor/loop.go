@@ -6,7 +6,7 @@ import (
 	"hash/maphash"
 	"strconv"
 
-	"github.com/toolsidecar/toolsidecar/internal/limit"
+	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

@@ -4,8 +4,8 @@ import (
 	"fmt"
 	"testing"
 
-	"github.com/toolsidecar/toolsidecar/internal/limit"
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

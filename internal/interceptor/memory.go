@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/limit"
+	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

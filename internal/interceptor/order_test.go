@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

@@ -5,7 +5,7 @@ import (
 	"context"
 	"strings"
 
-	"github.com/toolsidecar/toolsidecar/internal/policy"
+	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

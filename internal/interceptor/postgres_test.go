@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
 // The tests of this package are the contract of a store. The size cap is SQLite's alone.

@@ -3,7 +3,7 @@ package interceptor
 import (
 	"context"
 
-	"github.com/toolsidecar/toolsidecar/internal/arguments"
+	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

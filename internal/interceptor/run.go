@@ -12,11 +12,11 @@ import (
 	"github.com/google/uuid"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
-	"github.com/toolsidecar/toolsidecar/internal/envelope"
-	"github.com/toolsidecar/toolsidecar/internal/policy"
-	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
+	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
+	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )

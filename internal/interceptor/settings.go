@@ -1,12 +1,12 @@
 package interceptor
 
 import (
-	"github.com/toolsidecar/toolsidecar/internal/approval"
-	"github.com/toolsidecar/toolsidecar/internal/breaker"
-	"github.com/toolsidecar/toolsidecar/internal/effect"
-	"github.com/toolsidecar/toolsidecar/internal/flow"
-	"github.com/toolsidecar/toolsidecar/internal/limit"
-	"github.com/toolsidecar/toolsidecar/internal/policy"
+	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
+	"github.com/toolsidecar/toolsidecar/internal/decide/breaker"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
+	"github.com/toolsidecar/toolsidecar/internal/decide/flow"
+	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
+	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

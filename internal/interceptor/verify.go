@@ -11,14 +11,14 @@ import (
 	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
-	"github.com/toolsidecar/toolsidecar/internal/effect"
-	"github.com/toolsidecar/toolsidecar/internal/policy"
-	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
+	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
+	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/wire"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
 const (

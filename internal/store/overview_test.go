@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"testing"
 
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
 // BenchmarkOverview compares the overviews of a journal that just fills their window with those of one fifty times the size.

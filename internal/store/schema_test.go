@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/toolsidecar/toolsidecar/internal/daemon"
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	"github.com/toolsidecar/toolsidecar/internal/app/daemon"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
 func TestNewerSchemaIsRefusedAndLeftAlone(t *testing.T) {

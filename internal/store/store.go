@@ -9,7 +9,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
 	"github.com/toolsidecar/toolsidecar/internal/store/effects"
 	"github.com/toolsidecar/toolsidecar/internal/store/exposures"

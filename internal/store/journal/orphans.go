@@ -10,7 +10,7 @@ import (
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/wire"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
 // orphaned is the condition for an open call whose sidecar is gone. It takes the database's LoneOwner.

@@ -11,7 +11,7 @@ import (
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/wire"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
 // ErrTakenOver means that the call was closed by another sidecar, whose result stands.

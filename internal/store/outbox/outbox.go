@@ -16,9 +16,8 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
-	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/webhook"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // maxText bounds each text of a call in an event.
@@ -78,14 +77,22 @@ func (o *Outbox) add(c sqldb.Conn, kind, field string, subject proto.Message) er
 	return c.Do(`INSERT INTO outbox (body, created, due, attempts) VALUES (?, ?, 0, 0)`, body, now.UnixMicro())
 }
 
-// Take implements webhook.Queue.
-func (o *Outbox) Take(ctx context.Context, lease time.Duration) (*webhook.Event, error) {
+// An Event waits to be sent.
+type Event struct {
+	Position int64
+	Body     []byte
+	// Attempt counts from 1.
+	Attempt int
+}
+
+// Take returns an event that is due, or nil. No sidecar is given it again until the lease has passed.
+func (o *Outbox) Take(ctx context.Context, lease time.Duration) (*Event, error) {
 	const next = `SELECT seq FROM outbox WHERE due <= ? ORDER BY due, seq LIMIT 1`
 	now := o.now()
 	if found, err := o.db.Reader(ctx).Exists(next, now.UnixMicro()); !found {
 		return nil, err
 	}
-	var e webhook.Event
+	var e Event
 	err := o.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error {
 		// The second look at due is for a peer that has taken the row meanwhile.
 		return c.One(`UPDATE outbox SET due = ?, attempts = attempts + 1 WHERE seq = (`+next+`) AND due <= ? RETURNING seq, body, attempts`,
@@ -97,13 +104,13 @@ func (o *Outbox) Take(ctx context.Context, lease time.Duration) (*webhook.Event,
 	return &e, err
 }
 
-// Done implements webhook.Queue.
-func (o *Outbox) Done(ctx context.Context, e *webhook.Event) error {
+// Done drops an event.
+func (o *Outbox) Done(ctx context.Context, e *Event) error {
 	return o.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error { return c.Do(`DELETE FROM outbox WHERE seq = ?`, e.Position) })
 }
 
-// Postpone implements webhook.Queue.
-func (o *Outbox) Postpone(ctx context.Context, e *webhook.Event, wait time.Duration) error {
+// Postpone makes an event due again after a wait.
+func (o *Outbox) Postpone(ctx context.Context, e *Event, wait time.Duration) error {
 	return o.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error {
 		return c.Do(`UPDATE outbox SET due = ? WHERE seq = ?`, o.now().Add(wait).UnixMicro(), e.Position)
 	})

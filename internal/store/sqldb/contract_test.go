@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
 var errRefused = errors.New("refused")

@@ -6,7 +6,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/toolsidecar/toolsidecar/internal/variable"
+	"github.com/toolsidecar/toolsidecar/internal/parse/variable"
 )
 
 // URL is a PostgreSQL connection URL, in which ${VAR} stands for a variable of the environment.

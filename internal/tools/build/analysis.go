@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/toolsidecar/toolsidecar/internal/llm"
-	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
+	"github.com/toolsidecar/toolsidecar/internal/tools/build/llm"
 )
 
 // analyze turns the description into a requirement. The model gets one more try after a faulty answer.

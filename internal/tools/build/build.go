@@ -10,11 +10,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/egress"
-	"github.com/toolsidecar/toolsidecar/internal/envelope"
-	"github.com/toolsidecar/toolsidecar/internal/llm"
-	"github.com/toolsidecar/toolsidecar/internal/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
+	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/build/llm"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
 

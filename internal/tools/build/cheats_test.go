@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm/guest"

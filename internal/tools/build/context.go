@@ -1,8 +1,8 @@
 package build
 
 import (
-	"github.com/toolsidecar/toolsidecar/internal/llm"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
+	"github.com/toolsidecar/toolsidecar/internal/tools/build/llm"
 )
 
 func shorten(s string, limit int) string {

@@ -6,9 +6,9 @@ import (
 	"regexp"
 	"strings"
 
-	"github.com/toolsidecar/toolsidecar/internal/sandbox"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 var pipRequirement = regexp.MustCompile(`^[A-Za-z0-9][\w.-]*(\[[\w, .-]*\])?\s*([<>=!~][\w<>=!~.*+, ]*)?(;[^@/]*)?$`)

@@ -20,9 +20,9 @@ import (
 	"google.golang.org/grpc"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 )
 

@@ -7,9 +7,9 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/toolsidecar/toolsidecar/internal/llm"
-	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
+	"github.com/toolsidecar/toolsidecar/internal/tools/build/llm"
 )
 
 const (

@@ -12,8 +12,8 @@ import (
 	"slices"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
-	"github.com/toolsidecar/toolsidecar/internal/wire"
 )
 
 const noCapabilities = "{}"

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // A record is what outlasts a run of a build. It is kept where the build's model cannot reach it.

@@ -13,8 +13,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/egress"
-	"github.com/toolsidecar/toolsidecar/internal/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
+	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 )
 
 // A registry is where one language's packages come from, by the user's own settings and never by

@@ -13,7 +13,7 @@ import (
 	"github.com/tailscale/hujson"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // Type is what is built: its enum value's name in lower case, without the prefix. Empty means not given.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/toolsidecar/toolsidecar/internal/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 )
 
 // maxIgnoreBytes is how much of one ignore file is read.

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/toolsidecar/toolsidecar/internal/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

@@ -11,7 +11,7 @@ import (
 	"sync"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/envelope"
+	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

@@ -15,7 +15,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -23,7 +23,7 @@ const patient = allow + "limits: {repeats: unlimited, per_second: unlimited}\nbr
 
 func TestOffSwitchesAreObeyed(t *testing.T) {
 	t.Parallel()
-	program := st.Build(t, "./internal/sidecartest/testserver")
+	program := st.Build(t, "./internal/testing/sidecartest/testserver")
 	for entry, want := range map[string]string{
 		"enabled: false":                   "",
 		"isActive: false":                  "",
@@ -65,7 +65,7 @@ func TestUnusableEntryTakesOnlyItsServerDown(t *testing.T) {
 }
 
 func TestTildeIsTheHomeFolder(t *testing.T) {
-	home := filepath.Dir(st.Build(t, "./internal/sidecartest/quirkyserver"))
+	home := filepath.Dir(st.Build(t, "./internal/testing/sidecartest/quirkyserver"))
 	t.Setenv("HOME", home)
 	s := st.Start(t, st.Config(`mcpServers: {q: {command: [~/quirkyserver], cwd: "~", env: {A: ~/a, B: b~/}}}`))
 	st.Want(t, s.Execute("mcp__q__env", "{}"), tool.OK, "A="+home+"/a", "B=b~/")

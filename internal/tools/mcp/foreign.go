@@ -8,7 +8,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"github.com/toolsidecar/toolsidecar/internal/document"
+	"github.com/toolsidecar/toolsidecar/internal/parse/document"
 )
 
 // toolSwitch matches a key that seems to choose among a server's tools.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // ParentVariable tells a server the workspace of the sidecar that started it, so that `sidecar mcp`

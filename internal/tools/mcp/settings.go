@@ -12,9 +12,9 @@ import (
 	"strings"
 	"time"
 
+	"github.com/toolsidecar/toolsidecar/internal/parse/variable"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp/login"
-	"github.com/toolsidecar/toolsidecar/internal/variable"
 )
 
 // Servers is the config's "mcpServers" block, by name.

@@ -12,17 +12,17 @@ import (
 	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 func quirky(t *testing.T) string {
-	return fmt.Sprintf("mcpServers:\n  q: {command: %q, env: {OWN: '${OWN_VALUE:-fallback}'}}\n", st.Build(t, "./internal/sidecartest/quirkyserver"))
+	return fmt.Sprintf("mcpServers:\n  q: {command: %q, env: {OWN: '${OWN_VALUE:-fallback}'}}\n", st.Build(t, "./internal/testing/sidecartest/quirkyserver"))
 }
 
 func TestDeadOrSlowServerHidesNoOthersTools(t *testing.T) {
 	t.Parallel()
-	program := st.Build(t, "./internal/sidecartest/quirkyserver")
+	program := st.Build(t, "./internal/testing/sidecartest/quirkyserver")
 	s := st.Start(t, st.NoWait(), st.Config(quirky(t)+fmt.Sprintf(
 		"  slow: {command: %[1]q, args: [mute], startup_timeout: 1h}\n  late: {command: %[1]q, args: [mute], startup_timeout: 100ms}\n  dead: {command: %[1]q, args: [noisy]}\n", program)))
 	st.Want(t, s.Execute("mcp__q__a_b", "{}"), tool.OK)

@@ -12,7 +12,7 @@ import (
 
 	jsonv2 "github.com/go-json-experiment/json"
 
-	"github.com/toolsidecar/toolsidecar/internal/retryafter"
+	"github.com/toolsidecar/toolsidecar/internal/parse/retryafter"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp/login"
 )
 

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/toolsidecar/toolsidecar/internal/parse/variable"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/variable"
 )
 
 const (

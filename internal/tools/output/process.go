@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/sandbox/helper"
+	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox/helper"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/egress"
-	"github.com/toolsidecar/toolsidecar/internal/retryafter"
+	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
+	"github.com/toolsidecar/toolsidecar/internal/parse/retryafter"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

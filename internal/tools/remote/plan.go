@@ -20,9 +20,9 @@ import (
 	"golang.org/x/net/http/httpguts"
 	"golang.org/x/oauth2/clientcredentials"
 
-	"github.com/toolsidecar/toolsidecar/internal/arguments"
-	"github.com/toolsidecar/toolsidecar/internal/egress"
-	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
+	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

@@ -16,9 +16,9 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/toolsidecar/toolsidecar/internal/sandbox"
-	"github.com/toolsidecar/toolsidecar/internal/sandbox/helper"
-	st "github.com/toolsidecar/toolsidecar/internal/sidecartest"
+	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox/helper"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

@@ -18,8 +18,8 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/toolsidecar/toolsidecar/internal/egress"
-	"github.com/toolsidecar/toolsidecar/internal/secret"
+	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

@@ -10,7 +10,7 @@ import (
 	"github.com/tetratelabs/wazero"
 	"golang.org/x/time/rate"
 
-	"github.com/toolsidecar/toolsidecar/internal/arguments"
+	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 

@@ -12,7 +12,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
 	"go.yaml.in/yaml/v3"
 
-	"github.com/toolsidecar/toolsidecar/internal/document"
+	"github.com/toolsidecar/toolsidecar/internal/parse/document"
 )
 
 // Settings is a server's "oauth" block. With no key in it, the sidecar registers itself as a client.

@@ -1,0 +1,168 @@
+package sandbox
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox/process"
+)
+
+const (
+	// restAfter is how long a keeper with no processes is kept for the next command.
+	restAfter = time.Minute
+	// forgetAfter is how long the temp folder of a session that nobody closed outlasts its last command.
+	forgetAfter = 24 * time.Hour
+	// Past manySpaces, each new one makes the oldest give up its idle keepers. Past maxSpaces, the
+	// oldest that is idle loses its temp folder too.
+	manySpaces = 16
+	maxSpaces  = 1024
+)
+
+type spaceKey struct{ session, root string }
+
+// A space is what the commands of a session share.
+type space struct {
+	s    *Sandbox
+	key  spaceKey
+	temp string
+	desk *desk
+	// used and resting belong to the Sandbox's lock.
+	used    time.Time
+	resting bool
+
+	// mu is held while a command starts.
+	mu sync.Mutex
+	// keepers has one for confined commands (true) and one for the others.
+	keepers map[bool]*process.Keeper
+	timer   *time.Timer
+	closed  bool
+}
+
+// enter returns the space, locked.
+func (s *Sandbox) enter(key spaceKey) (*space, error) {
+	for {
+		s.mu.Lock()
+		sp := s.spaces[key]
+		switch {
+		case s.closed:
+			s.mu.Unlock()
+			return nil, errors.New("the sidecar is shutting down")
+		case sp == nil:
+			s.makeRoom()
+			sp = &space{s: s, key: key, temp: filepath.Join(s.tempBase(), rand.Text()[:10]), keepers: map[bool]*process.Keeper{}}
+			sp.desk = newDesk(sp.temp + ".desk")
+			s.spaces[key] = sp
+		}
+		sp.used, sp.resting = time.Now(), false
+		s.mu.Unlock()
+		sp.mu.Lock()
+		if !sp.closed {
+			if sp.timer == nil {
+				sp.timer = time.AfterFunc(restAfter, func() { sp.rest(false) })
+			}
+			sp.timer.Reset(restAfter)
+			return sp, nil
+		}
+		sp.mu.Unlock()
+	}
+}
+
+// makeRoom keeps a caller that never closes its sessions from piling up processes and folders.
+func (s *Sandbox) makeRoom() {
+	var awake int
+	var oldestAwake, oldest *space
+	for _, sp := range s.spaces {
+		if !sp.resting {
+			if awake++; oldestAwake == nil || sp.used.Before(oldestAwake.used) {
+				oldestAwake = sp
+			}
+		}
+		if oldest == nil || sp.used.Before(oldest.used) {
+			oldest = sp
+		}
+	}
+	if awake >= manySpaces {
+		oldestAwake.resting = true
+		go oldestAwake.rest(false)
+	}
+	if len(s.spaces) >= maxSpaces {
+		oldest.used = time.Now() // If it is busy, another is tried next time.
+		go oldest.rest(true)
+	}
+}
+
+// rest stops the keepers that have nothing to keep, and forgets a space that has long had none.
+func (sp *space) rest(forget bool) {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	if sp.closed || sp.timer == nil {
+		return
+	}
+	for confined, k := range sp.keepers {
+		if k.Idle() {
+			k.Close()
+			delete(sp.keepers, confined)
+		}
+	}
+	if len(sp.keepers) > 0 {
+		sp.timer.Reset(restAfter)
+		return
+	}
+	sp.s.mu.Lock()
+	sp.resting = true
+	if forget = forget || time.Since(sp.used) >= forgetAfter; forget && sp.s.spaces[sp.key] == sp {
+		delete(sp.s.spaces, sp.key)
+	}
+	sp.s.mu.Unlock()
+	if sp.timer.Reset(forgetAfter); forget {
+		sp.closeLocked()
+	}
+}
+
+// keeper returns the keeper for one more command of the tier.
+func (sp *space) keeper(ctx context.Context, tier Tier) (*process.Keeper, error) {
+	running := 0
+	for confined, k := range sp.keepers {
+		if k.Ended() {
+			k.Close()
+			delete(sp.keepers, confined)
+		}
+		running += k.Running()
+	}
+	if running >= sp.s.o.MaxCommands {
+		return nil, fmt.Errorf("%w in this session (sandbox.max_commands is %d)", ErrTooMany, sp.s.o.MaxCommands)
+	}
+	if k := sp.keepers[tier.Confines()]; k != nil {
+		return k, nil
+	}
+	k, err := process.StartKeeper(ctx, tier == Full, sp.s.o.MaxProcesses, sp.s.o.MaxLifetime)
+	if err == nil {
+		sp.keepers[tier.Confines()] = k
+	}
+	return k, err
+}
+
+func (sp *space) close() {
+	sp.mu.Lock()
+	defer sp.mu.Unlock()
+	sp.closeLocked()
+}
+
+func (sp *space) closeLocked() {
+	sp.closed = true
+	if sp.timer != nil {
+		sp.timer.Stop()
+	}
+	for _, k := range sp.keepers {
+		k.Close()
+	}
+	clear(sp.keepers)
+	if err := errors.Join(RemoveAll(sp.temp), RemoveAll(sp.desk.dir)); err != nil {
+		sp.s.o.Log.Warn("a session's temp folder cannot be removed", "error", err)
+	}
+}

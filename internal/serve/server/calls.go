@@ -1,0 +1,94 @@
+package server
+
+import (
+	"context"
+	"strings"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
+)
+
+func (s *service) GetCall(ctx context.Context, req *pb.GetCallRequest) (*pb.GetCallResponse, error) {
+	call, err := s.Chain.Call(ctx, actor(ctx, ""), tool.ExecutionID(req.GetExecutionId()))
+	return &pb.GetCallResponse{Call: call}, err
+}
+
+func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.ListCallsResponse, error) {
+	position, err := pagePosition(req.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	filter := journal.Filter{
+		Session:     req.GetSessionId(),
+		Tool:        req.GetTool(),
+		Parent:      tool.ExecutionID(req.GetParentExecutionId()),
+		Status:      req.GetStatus(),
+		Since:       wire.FromTime(req.GetSinceTime()),
+		NewestFirst: req.GetNewestFirst(),
+		After:       position,
+		Unresolved:  req.GetUnresolved(),
+	}
+	if by := actor(ctx, ""); by.Approver || req.GetPrincipal() != "" || req.GetIdempotencyKey() != "" {
+		filter.Unresolved = filter.Unresolved || by.Approver
+		filter.Keep = func(call *pb.Call) bool { return sentAs(call, req) && s.Chain.SeesCall(ctx, by, call) }
+	}
+	p, newest := newPage[*pb.Call](req.GetPageSize(), 100), position
+	err = s.Store.Journal.Calls(ctx, filter, p.size+1, func(at int64, call *pb.Call) bool {
+		if !p.add(abridge(call)) {
+			return false
+		}
+		position, newest = at, max(newest, at)
+		return true
+	})
+	return &pb.ListCallsResponse{Calls: p.items, NextPageToken: p.next(position), FollowToken: pageToken(newest)}, err
+}
+
+// sentAs reports whether a call has the principal and the key that a request names, if it names them.
+func sentAs(call *pb.Call, req *pb.ListCallsRequest) bool {
+	if want := req.GetPrincipal(); want != "" && want != call.GetPrincipal() {
+		return false
+	}
+	key, want := call.GetIdempotencyKey(), req.GetIdempotencyKey()
+	return want == "" || key == want || strings.HasPrefix(key, want+"#")
+}
+
+func (s *service) ResolveCall(ctx context.Context, req *pb.ResolveCallRequest) (*pb.ResolveCallResponse, error) {
+	call, err := s.Chain.ResolveAs(ctx, actor(ctx, req.GetDecidedBy()), tool.ExecutionID(req.GetExecutionId()), &pb.Resolution{
+		Outcome: req.GetOutcome(), Text: req.GetText(), Reason: req.GetReason(),
+	})
+	if err != nil {
+		return nil, err
+	}
+	return &pb.ResolveCallResponse{Call: abridge(call)}, nil
+}
+
+func (s *service) AcceptJournalLoss(ctx context.Context, _ *pb.AcceptJournalLossRequest) (*pb.AcceptJournalLossResponse, error) {
+	damaged := s.Store.Damaged()
+	err := s.Store.AcceptLoss(ctx)
+	if err == nil && damaged {
+		s.Log.WarnContext(ctx, "the operator has accepted that the journal lost records")
+	}
+	return &pb.AcceptJournalLossResponse{WasDamaged: damaged}, err
+}
+
+// maxEcho bounds each text that a list or an event repeats.
+const maxEcho = 64 << 10
+
+func abridge(call *pb.Call) *pb.Call {
+	r := call.GetResult()
+	for _, s := range []*string{&call.Arguments, &call.RawArguments, &r.Text} {
+		if len(*s) > maxEcho {
+			*s, call.Abridged = text.Clip(*s, maxEcho), true
+		}
+	}
+	if len(r.GetOutputJson()) > maxEcho {
+		r.OutputJson, call.Abridged = "", true
+	}
+	if len(r.GetContent()) > 0 {
+		r.Content, call.Abridged = nil, true
+	}
+	return call
+}

@@ -1,0 +1,44 @@
+package server
+
+import (
+	"context"
+	"strings"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/catalog"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
+)
+
+func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.ListToolsResponse, error) {
+	position, err := pagePosition(req.GetPageToken())
+	if err != nil {
+		return nil, err
+	}
+	session := wire.FromSession(req.GetSession())
+	s.Catalog.SettleFor(ctx, &session)
+	missing := s.Catalog.Await(ctx, &session, req.GetWait().AsDuration())
+	var entries []*catalog.Entry
+	if query := strings.TrimSpace(req.GetQuery()); query != "" {
+		entries = s.Catalog.Search(&session, query)
+	} else {
+		entries = s.Catalog.Shown(&session, req.GetFoundTools())
+	}
+	p := newPage[*pb.Tool](req.GetPageSize(), maxPageSize)
+	for position < int64(len(entries)) && p.add(wire.Tool(&entries[position].Spec)) {
+		position++
+	}
+	return &pb.ListToolsResponse{Tools: p.items, NextPageToken: p.next(position), MissingSources: missing}, nil
+}
+
+func (s *service) CheckTool(ctx context.Context, req *pb.CheckToolRequest) (*pb.CheckToolResponse, error) {
+	checked := s.Chain.Check(ctx, tool.Request{
+		Name: req.GetTool(), RawArguments: req.GetArguments(), Session: wire.FromSession(req.GetSession()),
+		Duplicate: req.GetDuplicateInMessage(), CutOff: req.GetCutOff(),
+	})
+	shown := text.Head(checked.Arguments, 1<<20)
+	return &pb.CheckToolResponse{
+		Result: wire.Result(checked.Result), Arguments: shown, ArgumentsTruncated: len(shown) < len(checked.Arguments), ShadowDecisions: checked.Shadows,
+	}, nil
+}

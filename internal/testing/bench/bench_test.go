@@ -1,0 +1,166 @@
+package bench
+
+import (
+	"database/sql"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
+)
+
+func BenchmarkReadMedian(b *testing.B) {
+	proxy, _ := startProxy(b)
+	us := medians(b, 20, 300, startEcho(b), calling(startSidecar(b, st.ShortDir(b), "").Client, read), proxy, startEntrance(b))
+	report(b, map[string]float64{"echo-µs": us[0], "sidecar/echo": us[1] / us[0], "proxy/echo": us[2] / us[0], "mcp/echo": us[3] / us[0]})
+}
+
+func BenchmarkReadRate(b *testing.B) {
+	proxy, _ := startProxy(b)
+	r := rates(b, startEcho(b), calling(startSidecar(b, st.ShortDir(b), "").Client, read), proxy)
+	report(b, map[string]float64{"echo/s": r[0], "sidecar/echo": r[1] / r[0], "proxy/echo": r[2] / r[0]})
+}
+
+func BenchmarkKeyedWrite(b *testing.B) {
+	sqlite := calling(startSidecar(b, st.ShortDir(b), "").Client, keyedWrite)
+	postgres := calling(startSidecar(b, st.ShortDir(b), fmt.Sprintf("store: {url: %q}", st.StartPostgres(b).URL)).Client, keyedWrite)
+	sorted := calling(startSidecar(b, st.ShortDir(b), "").Client, sortedWrite)
+	r, us := rates(b, startEcho(b), sqlite, postgres, sorted), medians(b, 5, 100, sqlite, postgres)
+	report(b, map[string]float64{
+		"echo/s": r[0], "sqlite/echo": r[1] / r[0], "postgres/echo": r[2] / r[0], "sorted/echo": r[3] / r[0], "sqlite-µs": us[0], "postgres-µs": us[1],
+	})
+}
+
+func BenchmarkPython(b *testing.B) {
+	state := st.ShortDir(b)
+	startSidecar(b, state, "")
+	cmd := exec.CommandContext(b.Context(), st.Program(b, "python"), "calls.py", state)
+	cmd.Stderr, cmd.Env = os.Stderr, append(os.Environ(), "PYTHONPATH="+filepath.Join(st.Root(), "clients/python/src"))
+	out, err := cmd.Output()
+	st.Must(b, err)
+	var stub, session, function float64
+	_, err = fmt.Sscan(string(out), &stub, &session, &function)
+	st.Must(b, err)
+	report(b, map[string]float64{"stub-µs": stub, "session/stub": session / stub, "function/stub": function / stub})
+}
+
+func BenchmarkFlow(b *testing.B) {
+	start := func(config string) pb.SidecarServiceClient { return startSidecar(b, st.ShortDir(b), config).Client }
+	off, on, late := start(""), start("flow: {mode: ask}"), start("flow: {mode: ask}")
+	page := strings.Repeat("Write to ann@example.org about the order. ", 25_000)
+	for range 100 {
+		st.Must(b, calling(late, func() *pb.ExecuteToolRequest {
+			return st.Request("mcp__echo__read", fmt.Sprintf(`{"message":"%d %s"}`, serial.Add(1), page))
+		})())
+	}
+	us := medians(b, 20, 200, calling(off, read), calling(on, read), calling(late, read))
+	report(b, map[string]float64{"on/off": us[1] / us[0], "after-100MB/off": us[2] / us[0]})
+}
+
+func BenchmarkQuota(b *testing.B) {
+	start := func() work {
+		return calling(startSidecar(b, st.ShortDir(b), "quotas: [{name: all, max: 1000000000, window: 24h}]").Client, sortedWrite)
+	}
+	empty, full := start(), start()
+	const filling = 10 * time.Second
+	calls := load(b, 32, filling, full) * filling.Seconds()
+	us := medians(b, 10, 50, empty, full)
+	report(b, map[string]float64{"calls-in-window": calls, "full/empty": us[1] / us[0]})
+}
+
+func BenchmarkSandboxedTrue(b *testing.B) {
+	bwrap, workspace := st.Program(b, "bwrap"), b.TempDir()
+	st.Must(b, exec.CommandContext(b.Context(), "git", "init", "-q", workspace).Run()) // Its hooks and config cost mounts.
+	us := medians(b, 10, 30,
+		func() error {
+			return exec.CommandContext(b.Context(), bwrap, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--unshare-pid", "--unshare-net", "true").Run()
+		},
+		calling(startSidecar(b, st.ShortDir(b), "sandbox: {mode: full}", "--workspace", workspace).Client, func() *pb.ExecuteToolRequest {
+			return st.Request("exec_command", fmt.Sprintf(`{"cmd":"true # %d"}`, serial.Add(1)))
+		}))
+	report(b, map[string]float64{"bwrap-µs": us[0], "sidecar/bwrap": us[1] / us[0]})
+}
+
+// BenchmarkLargeRepository reads a file beside 50 .env files, in a repository that tracks one file and in one that tracks 200,000.
+func BenchmarkLargeRepository(b *testing.B) {
+	tracking := func(files int) work {
+		workspace, entries := b.TempDir(), new(strings.Builder)
+		for i := range files {
+			fmt.Fprintf(entries, "100644 e69de29bb2d1d6434b8b29ae775ad8c2e48c5391\tsrc/%d/%d.go\n", i/100, i)
+		}
+		git := exec.CommandContext(b.Context(), "sh", "-c", `git init -q && git update-index --index-info && echo a >a && for i in $(seq 50); do mkdir $i; echo A=b >$i/.env; done`)
+		git.Dir, git.Stdin = workspace, strings.NewReader(entries.String())
+		st.Must(b, git.Run())
+		return calling(startSidecar(b, st.ShortDir(b), "", "--workspace", workspace).Client, func() *pb.ExecuteToolRequest {
+			return st.Request("read_file", fmt.Sprintf(`{"path":"a","limit":%d}`, serial.Add(1)%1000+1))
+		})
+	}
+	us := medians(b, 10, 30, tracking(1), tracking(200_000))
+	report(b, map[string]float64{"small-µs": us[0], "large/small": us[1] / us[0]})
+}
+
+func BenchmarkStartAndIdle(b *testing.B) {
+	var sidecar, proxy int
+	us := medians(b, 5, 1,
+		func() error {
+			s := startSidecar(b, st.ShortDir(b), "")
+			sidecar = s.Cmd.Process.Pid
+			return calling(s.Client, read)()
+		},
+		func() error {
+			call, cmd := startProxy(b)
+			proxy = cmd.Process.Pid
+			return call()
+		})
+	time.Sleep(2 * time.Second)
+	report(b, map[string]float64{"proxy-ms": us[1] / 1e3, "sidecar/proxy": us[0] / us[1], "sidecar-MB": residentMB(b, sidecar), "proxy-MB": residentMB(b, proxy)})
+}
+
+// fill copies one keyed call a million times, over 10,000 sessions, straight into the store.
+func fill(b *testing.B, state string) {
+	s := startSidecar(b, state, "")
+	st.Must(b, calling(s.Client, keyedWrite)())
+	s.Signal(syscall.SIGTERM)
+	<-s.Exited
+	db, err := sql.Open("sqlite", filepath.Join(state, "sidecar.db")+"?_pragma=cache_size(-500000)")
+	st.Must(b, err)
+	defer db.Close()
+	_, err = db.ExecContext(b.Context(), `
+		WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1000000)
+		INSERT INTO calls (id, session, parent, tool, status, created, owner, may_write, key, position, record)
+		SELECT printf('%036d', i), CASE i % 2 WHEN 0 THEN 'default' ELSE 's' || (i / 2 % 10000) END, '', tool, status, created, '', 0,
+			printf('%016X', i * 2654435761 % 4294967296 << 32), '', record FROM n, (SELECT * FROM calls LIMIT 1);
+		INSERT OR IGNORE INTO keys SELECT session, key, '', id, id, 0, created FROM calls`)
+	st.Must(b, err)
+}
+
+func BenchmarkFullJournal(b *testing.B) {
+	state := st.ShortDir(b)
+	fill(b, state)
+	empty, full, crowded := startSidecar(b, st.ShortDir(b), "").Client, startSidecar(b, state, "").Client, startSidecar(b, st.ShortDir(b), "").Client
+	inAny := calling(crowded, func() *pb.ExecuteToolRequest {
+		return st.Request("mcp__echo__read", message(), st.In(&pb.Session{Id: fmt.Sprint(serial.Load() % 10_000)}))
+	})
+	medians(b, 1, 5000, inAny)
+	us := medians(b, 20, 200, calling(empty, read), calling(full, read), inAny, calling(empty, keyedWrite), calling(full, keyedWrite))
+	report(b, map[string]float64{"million-read/empty": us[1] / us[0], "sessions/empty": us[2] / us[0], "million-write/empty": us[4] / us[3]})
+}
+
+func BenchmarkLargeArguments(b *testing.B) {
+	client := startSidecar(b, st.ShortDir(b), "").Client
+	sized := func(bytes int) work {
+		const row = `{"id":9007199254740993,"note":"Some text, with a \"quote\" and a line break.\n"},`
+		rows := strings.Repeat(row, bytes/len(row))
+		return calling(client, func() *pb.ExecuteToolRequest {
+			return st.Request("mcp__echo__read", fmt.Sprintf(`{"message":"%d","rows":[%s{}]}`, serial.Add(1), rows))
+		})
+	}
+	us := medians(b, 5, 2, sized(800_000), sized(8_000_000))
+	report(b, map[string]float64{"800KB-ms": us[0] / 1e3, "per-byte-8MB/800KB": us[1] / us[0] / 10})
+}
