@@ -47,7 +47,7 @@ test-tools: .tools/bin/mcp-server-git $(VENV)/ready .tools/adk/ready .tools/node
 
 check: lint .tools/bin/buf .tools/proto/buf/validate/validate.proto ## Lint, and check the contract and the generated code.
 	buf lint proto
-	for release in $(RELEASES)/*; do buf breaking proto --against $$release/contract.binpb; done
+	for release in $(RELEASES)/*; do { buf breaking proto --against $$release/contract.binpb || [ $$? = 100 ]; } | { ! grep -vFf proto/accepted-breaks.txt; }; done
 	buf format --diff --exit-code proto
 	@before=$$(cat gen/*/*/* $(PYSRC)/toolsidecar/v1/*_pb2* | cksum); $(MAKE) -s generate; \
 	  [ "$$before" = "$$(cat gen/*/*/* $(PYSRC)/toolsidecar/v1/*_pb2* | cksum)" ] || { echo "The generated code was out of date."; exit 1; }

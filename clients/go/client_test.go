@@ -110,7 +110,7 @@ func TestUnsendableCallsOfABatchAreRefusedInPlace(t *testing.T) {
 		{CallId: "d", Tool: "act"},
 		{CallId: "e", Tool: "\xff"},
 	}
-	results, err := c.Session(toolsidecar.SessionOptions{}).ExecuteBatch(t.Context(), toolsidecar.Batch{Calls: calls})
+	results, err := c.Session(toolsidecar.SessionOptions{AllowRepeats: true}).ExecuteBatch(t.Context(), toolsidecar.Batch{Calls: calls})
 	st.Must(t, err)
 	var got []string
 	for _, r := range results {
@@ -119,7 +119,7 @@ func TestUnsendableCallsOfABatchAreRefusedInPlace(t *testing.T) {
 	st.Equal(t, "results", strings.Join(got, ", "), "a call_not_encodable, b mine 1, b mine 2, c arguments_too_large, d mine 3, e call_not_encodable")
 	st.Equal(t, "runs", runs.Load(), 3)
 
-	results, err = c.Session(toolsidecar.SessionOptions{}).ExecuteBatch(t.Context(), toolsidecar.Batch{Calls: slices.Repeat([]*pb.BatchCall{{Tool: "invented"}}, 257)})
+	results, err = c.Session(toolsidecar.SessionOptions{AllowRepeats: true}).ExecuteBatch(t.Context(), toolsidecar.Batch{Calls: slices.Repeat([]*pb.BatchCall{{Tool: "invented"}}, 257)})
 	st.Must(t, err)
 	st.Equal(t, "one call too many", results[256].Result.GetError().GetCode(), "too_many_calls")
 }

@@ -19,7 +19,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
-// ToolError is a function's failure with a category. It says that the function knows how it ended.
+// ToolError is a function's failure with a category. It is the function's word that it changed nothing.
 type ToolError struct {
 	Category      pb.ErrorCategory
 	Code, Message string
@@ -48,7 +48,7 @@ func failure(err error) *pb.HostedResult {
 	if !declared && !unknown {
 		e.Category, unknown = classify(err)
 	}
-	return &pb.HostedResult{OutcomeUnknown: unknown, Error: &pb.ToolError{
+	return &pb.HostedResult{OutcomeUnknown: unknown, NotApplied: declared && !unknown, Error: &pb.ToolError{
 		Category: e.Category, Code: text.Valid(e.Code), Message: text.Valid(text.Clip(err.Error(), 8<<10)),
 		Retryable: e.Retryable, RetryAfter: durationpb.New(e.RetryAfter),
 	}}

@@ -30,8 +30,9 @@ type SessionOptions struct {
 	ID, Principal string
 	Planning      bool
 	Labels        map[string]string
-	// HoldRepeats should be set where a model decides whether to call again.
-	HoldRepeats bool
+	// AllowRepeats lets a write run although it may repeat one whose outcome is not known, as a batch job may want.
+	// HoldRepeats holds such a write also where the operator has made that the exception.
+	AllowRepeats, HoldRepeats bool
 	// Credentials are the end user's own tokens, by name. The sidecar never stores or shows them.
 	Credentials map[string]string
 	// Tools holds the patterns of the tools in scope. Nil means the client's functions, the MCP tools,
@@ -85,10 +86,14 @@ func (s *Session) message() *pb.Session {
 		functions, _ := s.client.host.current()
 		patterns = append(slices.Collect(maps.Keys(functions)), "mcp__*", tool.ReadOutput)
 	}
+	var hold *bool
+	if s.o.HoldRepeats || s.o.AllowRepeats {
+		hold = &s.o.HoldRepeats
+	}
 	return &pb.Session{
 		Id: s.o.ID, TurnId: turn, Planning: s.o.Planning, Principal: s.o.Principal, Labels: s.o.Labels, ToolHostId: s.client.host.id,
 		AllowedTools: &pb.ToolPatterns{Patterns: slices.Concat(patterns, s.o.Builtins)}, DisabledTools: s.o.Disabled,
-		Credentials: s.o.Credentials, HoldRepeats: s.o.HoldRepeats, DeferredTools: s.o.Deferred,
+		Credentials: s.o.Credentials, HoldRepeats: hold, DeferredTools: s.o.Deferred,
 	}
 }
 

@@ -44,7 +44,7 @@ func (s *Session) Tools(ctx context.Context, query string) (tools []*pb.Tool, er
 func (s *Session) receive(ctx context.Context, results []*pb.ToolResult) {
 	for _, r := range results {
 		s.mu.Lock()
-		s.found = tool.AddFound(s.found, r.GetTool(), r.GetOutputJson(), r.GetTruncated())
+		s.found = tool.AddFound(s.found, r)
 		s.mu.Unlock()
 		if r.GetOutputLeftOut() {
 			// The call has its result, which a failure here must not take away. OutputLeftOut then stays set.

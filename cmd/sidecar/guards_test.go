@@ -15,9 +15,11 @@ func TestInitSwitchesTheGuardsOn(t *testing.T) {
 
 func TestDoctorWarnsOfWeakGuardsAndStillPasses(t *testing.T) {
 	u := newUser(t, st.ShortDir(t))
-	u.expect(u.sidecar("doctor"), 0, "a lost write of remote_trigger\n", "warning  flow: it is off")
+	u.expect(u.sidecar("doctor"), 0, "ok       effects: repeats are held", "warning  flow: it is off")
+	u.expect(u.sidecar("doctor", "--config", st.WriteFile(t, "c.yaml", "effects: {hold_repeats: false}")), 0, "a lost write of remote_trigger\n")
 	out := u.expect(u.sidecar("doctor", "--config", st.WriteFile(t, "c.yaml", `
 flow: {mode: strict}
+effects: {hold_repeats: false}
 quotas: [{name: daily, tools: [refnud, "read_*"], max: 1, window: 1h}]
 approvers: {lead: {token_file: `+st.WriteFile(t, "token", strings.Repeat("t", 32))+`, tools: [py]}}
 tools:

@@ -29,6 +29,7 @@ func mcpCommand() *cobra.Command {
 	var (
 		j     joiner
 		scope mcpserver.Scope
+		hold  bool
 	)
 	o := mcpserver.Defaults("mcp-" + strings.ToLower(rand.Text()[:8]))
 	cmd := &cobra.Command{
@@ -46,6 +47,9 @@ func mcpCommand() *cobra.Command {
 			if err := j.open(ctx); err != nil {
 				return err
 			}
+			if cmd.Flags().Changed("hold-repeats") {
+				scope.HoldRepeats = &hold
+			}
 			scope.Apply(&o.Session)
 			s := mcpserver.New(ctx, mcpserver.Remote{Conn: j.conn, Client: j.client}, o)
 			err := s.ServeStdio()
@@ -60,7 +64,7 @@ func mcpCommand() *cobra.Command {
 	j.flags.add(cmd, "warn")
 	cmd.Flags().StringArrayVar(&scope.Tools, "tools", nil, "offer only the tools that match these `patterns`, with commas between them")
 	cmd.Flags().StringArrayVar(&scope.Defer, "defer", nil, "list the tools that match these `patterns` only once search_tools has found them")
-	cmd.Flags().BoolVar(&scope.HoldRepeats, "hold-repeats", true, "refuse a write while the outcome of an earlier one is unknown")
+	cmd.Flags().BoolVar(&hold, "hold-repeats", true, "refuse a write that may repeat an earlier one; left out, effects.hold_repeats decides")
 	cmd.Flags().DurationVar(&o.ApprovalWait, "approval-wait", mcpserver.DefaultApprovalWait, "how long a call waits for the operator's approval")
 	return cmd
 }

@@ -46,6 +46,33 @@ func abridge(schema json.RawMessage, unlisted []string) json.RawMessage {
 	return json.RawMessage(short)
 }
 
+// withoutWording leaves out of a schema what only describes it. Under a keyword that it does not know, all stays.
+func withoutWording(schema json.RawMessage) json.RawMessage {
+	var strip func(_ string, node jsontext.Value) jsontext.Value
+	strip = func(_ string, node jsontext.Value) jsontext.Value {
+		return mapMembers(node, func(keyword string, value jsontext.Value) jsontext.Value {
+			var branches []jsontext.Value
+			switch keyword {
+			case "description", "title", "examples", "$comment":
+				return nil
+			case "items", "additionalProperties":
+				return strip("", value)
+			case "properties", "$defs", "definitions":
+				return mapMembers(value, strip)
+			case "anyOf", "oneOf", "allOf":
+				if json.Unmarshal(value, &branches) == nil {
+					for i, branch := range branches {
+						branches[i] = strip("", branch)
+					}
+					value, _ = json.Marshal(branches) // Each was read as JSON.
+				}
+			}
+			return value
+		})
+	}
+	return json.RawMessage(strip("", jsontext.Value(schema)))
+}
+
 // mapMembers replaces each value of an object, and drops those that become nil. What is no object stays as it is.
 func mapMembers(object jsontext.Value, replace func(name string, value jsontext.Value) jsontext.Value) jsontext.Value {
 	decoder := jsontext.NewDecoder(bytes.NewReader(object))

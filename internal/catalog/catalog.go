@@ -14,9 +14,11 @@ import (
 	"sync/atomic"
 	"time"
 
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
 	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
 // An Entry is a registered tool with the operator's overrides applied. It never changes.
@@ -27,8 +29,10 @@ type Entry struct {
 	// Settings holds what the operator has said of the tool, over what the tool declares of the same.
 	Settings Override
 	disabled bool
-	// finder marks search_tools, which is in the scope of every session that defers tools.
-	finder bool
+	// implied marks search_tools and wait_call, which are in the scope of every session that has a use for them.
+	implied bool
+	// warned says that the flaws of its schema have been logged.
+	warned *atomic.Bool
 	// server and own are the parts of a name such as mcp__SERVER__OWN. Any other name is all own.
 	server, own string
 }
@@ -69,6 +73,7 @@ func New(overrides Overrides) *Catalog {
 	c := &Catalog{sources: map[sourceKey]*source{}, overrides: overrides, created: time.Now()}
 	c.current.Store(&snapshot{stale: make(chan struct{})})
 	_ = c.Register(c.finderSource()) // No name is taken yet.
+	_ = c.Register(tool.Source{Kind: tool.Builtin, ID: "wait", Host: waitShelf, Tools: []tool.Tool{waitCall{}}})
 	return c
 }
 
@@ -143,14 +148,18 @@ func declare(t tool.Tool, from *tool.Source) *Entry {
 		spec.Schema = []byte(`{"type":"object"}`)
 	}
 	spec.Source, spec.Kind, spec.Sandboxed = source, from.Kind, from.Sandboxed
-	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %t %t%s",
-		source, spec.Name, spec.Description, arguments.Canonical(string(spec.Schema)), spec.ReadOnly, spec.Idempotent, spec.Definition))
-	spec.Definition = hex.EncodeToString(sum[:16])
+	digest := func(description string, schema []byte) string {
+		sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q %q %t %t%s",
+			source, spec.Name, description, arguments.Canonical(string(schema)), spec.ReadOnly, spec.Idempotent, spec.Definition))
+		return hex.EncodeToString(sum[:16])
+	}
+	spec.Definition, spec.Behaviour = digest(spec.Description, spec.Schema), digest("", withoutWording(spec.Schema))
 	if from.Kind == tool.Builtin {
-		spec.Definition = string(tool.Builtin) // A new release's wording must not cost the operator their grants.
+		// A new release's wording must not cost the operator their grants.
+		spec.Definition, spec.Behaviour = string(tool.Builtin), string(tool.Builtin)
 		spec.Listed = abridge(spec.Schema, spec.Unlisted)
 	}
-	e := &Entry{Tool: t, Spec: spec, Schema: arguments.NewSchema(spec.Schema), disabled: spec.Disabled, finder: from.Host == finderShelf}
+	e := &Entry{Tool: t, Spec: spec, Schema: arguments.NewSchema(spec.Schema), disabled: spec.Disabled, implied: isImplied(from.Host), warned: new(atomic.Bool)}
 	if e.server, e.own = splitName(spec.Name); from.Prefix != "" && strings.HasPrefix(spec.Name, from.Prefix) {
 		e.server, e.own = serverOf(from.Prefix), spec.Name[len(from.Prefix):]
 	}
@@ -164,7 +173,7 @@ func (c *Catalog) publish(changed func(host string) bool) {
 	for _, s := range c.sources {
 		if s.Owner != "" {
 			next.copies[s.Owner] = append(next.copies[s.Owner], s.Source)
-		} else if s.Host != finderShelf {
+		} else if !isImplied(s.Host) {
 			next.sources = append(next.sources, s.Source)
 		}
 		name := shelfOf(&s.Source)
@@ -244,10 +253,31 @@ func (c *Catalog) List(session *tool.Session) []*Entry {
 }
 
 func (e *Entry) inScope(session *tool.Session) bool {
-	if e.finder {
+	if e.implied {
 		return !e.disabled && !tool.MatchAny(session.Disabled, e.Spec.Name)
 	}
 	return !e.disabled && session.Sees(e.Spec.Name)
 }
 
 func byName(a, b *Entry) int { return cmp.Compare(a.Spec.Name, b.Spec.Name) }
+
+// EntryOf returns the tool of a recorded call, or nil if that is not there now.
+func (c *Catalog) EntryOf(ctx context.Context, call *pb.Call) *Entry {
+	entry, _, _ := c.Resolve(ctx, &tool.Request{Name: call.GetResult().GetTool(), Session: wire.SessionOf(call)}, false)
+	return entry
+}
+
+// SomeReads names read-only tools in the session's scope, for a model to read.
+func (c *Catalog) SomeReads(session *tool.Session) string {
+	const most = 20
+	var names []string
+	for _, e := range c.List(session) {
+		if e.Spec.ReadOnly {
+			names = append(names, e.Spec.Name)
+		}
+	}
+	if len(names) > most {
+		names = append(names[:most], "and more")
+	}
+	return cmp.Or(strings.Join(names, ", "), "none is in scope")
+}

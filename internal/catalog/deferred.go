@@ -14,9 +14,11 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
-// finderShelf holds search_tools. It is no host's id and no owner's shelf. It comes last in a view, so
-// any other tool of that name shadows it.
-const finderShelf = "\xfe"
+// finderShelf holds search_tools, and waitShelf wait_call. Neither is a host's id or an owner's shelf. They come
+// last in a view, so any other tool of such a name shadows them.
+const finderShelf, waitShelf = "\xfe", "\xfd"
+
+func isImplied(shelf string) bool { return shelf == finderShelf || shelf == waitShelf }
 
 const (
 	defaultMatches = 5
@@ -26,7 +28,7 @@ const (
 )
 
 func (e *Entry) deferred(session *tool.Session) bool {
-	return !e.finder && tool.MatchAny(session.Deferred, e.Spec.Name)
+	return !e.implied && tool.MatchAny(session.Deferred, e.Spec.Name)
 }
 
 // findable leaves out read_output, of which a truncated result tells.
@@ -42,7 +44,7 @@ func (c *Catalog) Shown(session *tool.Session, found []string) []*Entry {
 	}
 	var shown []*Entry
 	for _, e := range all {
-		if e.finder {
+		if e.implied && e.Spec.Name == tool.SearchTools {
 			described := *e
 			described.Spec.Description += overview(all, session)
 			e = &described

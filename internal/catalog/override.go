@@ -32,10 +32,14 @@ type Override struct {
 	// CheckMarkup refuses values that hold a piece of the call's markup. The default is true.
 	CheckMarkup *bool `yaml:"check_markup"`
 
-	// EffectKey is a CEL expression. Calls with the same value are one effect for their principal.
+	// EffectKey is a CEL expression. Calls with the same value are one effect, whoever makes them.
 	EffectKey *policy.Expression `yaml:"effect_key"`
 	// EffectWindow is how long they are. The default is 24h.
 	EffectWindow time.Duration `yaml:"effect_window"`
+	// NotAppliedWhen is a CEL expression over args and error. A failure for which it is true changed nothing.
+	NotAppliedWhen *policy.Expression `yaml:"not_applied_when" empty:"refused"`
+	// Deduplicates says that the tool's service acts once for each effect_id, and remembers one for this long.
+	Deduplicates time.Duration `yaml:"deduplicates"`
 	// Verify settles an unknown outcome by asking a read-only tool.
 	Verify *effect.Verify `yaml:"verify" empty:"refused"`
 
@@ -94,6 +98,7 @@ func (o Overrides) apply(declared []*Entry) []*Entry {
 		e.Spec.ReadOnly = *cmp.Or(over.ReadOnly, &e.Spec.ReadOnly)
 		e.Spec.Idempotent = *cmp.Or(over.Idempotent, &e.Spec.Idempotent)
 		e.Spec.MaxTimeout = cmp.Or(over.Timeout, e.Spec.MaxTimeout)
+		e.Spec.Deduplicates = cmp.Or(over.Deduplicates, e.Spec.Deduplicates)
 		e.Spec.Retry = over.Retry.Over(e.Spec.Retry)
 		e.Spec.Repeats = cmp.Or(over.Repeats, e.Spec.Repeats)
 		if over.Destinations != nil {

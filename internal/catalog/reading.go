@@ -1,10 +1,13 @@
 package catalog
 
 import (
+	"context"
 	"encoding/json"
 	"errors"
+	"log/slog"
 	"maps"
 	"slices"
+	"strings"
 
 	"go.yaml.in/yaml/v3"
 
@@ -15,10 +18,11 @@ import (
 // Read returns the arguments that the tool will be given for a model's text, and what was repaired.
 func (e *Entry) Read(raw string, repair bool) (json.RawMessage, []tool.Repair, *tool.Error) {
 	o := arguments.Options{
-		Repair:      repair,
-		ReadOnly:    e.Spec.ReadOnly,
-		CheckMarkup: e.Settings.CheckMarkup == nil || *e.Settings.CheckMarkup,
-		IsName:      e.answersTo,
+		Repair:        repair,
+		ReadOnly:      e.Spec.ReadOnly,
+		RefuseUnknown: !e.Spec.ReadOnly,
+		CheckMarkup:   e.Settings.CheckMarkup == nil || *e.Settings.CheckMarkup,
+		IsName:        e.answersTo,
 	}
 	if familiar, ok := e.Tool.(tool.Familiar); ok {
 		o.Habits = familiar.Habits()
@@ -77,4 +81,17 @@ func (e *Entry) useSchema() {
 		e.Spec.Schema, e.Schema = source, arguments.NewSchema(source)
 		e.Schema.Flaws = flaws
 	}
+}
+
+// WarnOfFlaws logs, once for each registration, that the tool's schema had to be mended.
+func (e *Entry) WarnOfFlaws(ctx context.Context, log *slog.Logger) {
+	if e.Schema.Flaws != nil && !e.warned.Swap(true) {
+		log.WarnContext(ctx, "a tool's schema is not valid, so a mended one is used; tools.NAME.schema can replace it",
+			"tool", e.Spec.Name, "flaws", strings.Join(e.Schema.Flaws, "; "))
+	}
+}
+
+// Trusted reports whether the operator has said that outsiders cannot write what the tool returns. e may be nil.
+func (e *Entry) Trusted() bool {
+	return e != nil && e.Settings.Output != nil && bool(*e.Settings.Output)
 }

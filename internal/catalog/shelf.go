@@ -49,6 +49,9 @@ func (s *snapshot) view(session *tool.Session) view {
 	if len(session.Deferred) > 0 {
 		v.shelves = append(v.shelves, s.shelves[finderShelf])
 	}
+	if session.Waits {
+		v.shelves = append(v.shelves, s.shelves[waitShelf])
+	}
 	return v
 }
 
@@ -60,8 +63,11 @@ func (s *snapshot) exact(session *tool.Session, name string) *Entry {
 			return shelf.byName[name]
 		}
 	}
-	if len(session.Deferred) > 0 {
+	switch {
+	case name == tool.SearchTools && len(session.Deferred) > 0:
 		return s.shelves[finderShelf].byName[name]
+	case name == tool.WaitCall && session.Waits:
+		return s.shelves[waitShelf].byName[name]
 	}
 	return nil
 }

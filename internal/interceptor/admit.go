@@ -1,91 +1,139 @@
 package interceptor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
-	"github.com/toolsidecar/toolsidecar/internal/store/effects"
+	"github.com/toolsidecar/toolsidecar/internal/store/claims"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/quotas"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// admit takes a slot and a place in the rate window. Then, in one transaction, it takes the key,
-// spends the budgets and a grant for one run, and records the intent.
-func (c *Chain) admit(ctx context.Context, p *pass, next handler) *tool.Result {
-	if !p.nested() {
+// act is the stages of a call that is going to run. admit comes after every refusal, so only a dispatch spends
+// anything. retry is innermost, so a call spends once. It returns nil if the call is to be decided again.
+func (c *Chain) act(ctx context.Context, o *outcome) *tool.Result {
+	if o.Traits.Awaits != "" {
+		return c.waitFor(ctx, o)
+	}
+	r, limits, now := o.run, o.settings.Limits, c.Now()
+	if !r.nested() {
 		defer c.inFlight.Add(-1)
-		if most := p.settings.Limits.InFlight; c.inFlight.Add(1) > int64(most) {
-			e := tool.Errorf(tool.ResourceExhausted, tool.CodeOverloaded, "%s%d calls are running, which is the sidecar's limit. Try again shortly.", denied, most)
-			e.Retryable, e.RetryAfter = true, time.Second
-			return tool.Refuse(e)
+		if c.inFlight.Add(1) > int64(limits.InFlight) {
+			return refusedBy("admit", limits.TooManyRunning())
 		}
 	}
-	now := c.Now()
-	if excess := c.sessions.TakeRate(p.Session.ID, p.settings.Limits, now); excess != nil {
-		return tool.Refuse(rateRefusal(excess))
-	}
-	defer func() {
-		if len(p.dispatches) == 0 {
-			c.sessions.ReturnRate(p.Session.ID, now)
+	if !r.own {
+		if excess := c.Sessions.TakeRate(o.Session.ID, limits, now); excess != nil {
+			return refusedBy("admit", excess.Refusal())
 		}
-	}()
-	if refusal := c.begin(ctx, p); refusal != nil {
-		return refusal
+		defer func() {
+			if len(o.dispatches) == 0 {
+				c.Sessions.ReturnRate(o.Session.ID, now)
+			}
+		}()
 	}
-	if !p.Key.IsZero() && p.detach != nil {
-		p.detach()
+	if err := c.admit(ctx, o); err != nil {
+		return from("admit", storeRefusal(err))
 	}
-	return next(ctx, p)
+	if !o.Key.IsZero() && r.detach != nil {
+		r.detach()
+	}
+	defer c.yieldWhenDue(ctx, o)()
+	result := from("retry", c.retry(ctx, o))
+	result.Escalation = c.approvalOf(ctx, o.plan)
+	return result
 }
 
-func (c *Chain) begin(ctx context.Context, p *pass) *tool.Result {
-	spend := p.spend
-	spend.MayWrite, spend.Claim, spend.Budgets = p.MayWrite(), p.claim, budgetsOf(p)
-	p.EffectID = c.effectID(p)
-	for _, g := range p.grants() {
-		spend.Charges = append(spend.Charges, c.Store.Approvals.Use(g.ID, p.ExecutionID))
+// admit takes, in one transaction, the call's claims, budgets, quotas and a grant for one run, and records its intent.
+func (c *Chain) admit(ctx context.Context, o *outcome) error {
+	ctx, r, g := context.WithoutCancel(ctx), o.run, o.consent.grant
+	o.Grant, o.EffectID = g, c.effectID(o)
+	if g != nil && !g.Reach.Widened() && o.edit == nil {
+		o.Previewed = o.consent.preview.State
 	}
-	if approved := c.approvedValues(p); approved != nil {
-		spend.Charges = append(spend.Charges, approved)
+	// What is pending after a grant for one run is a twin's, which this run does not make needless.
+	if q := o.consent.question; q != nil && (g == nil || g.Scope != tool.Once) {
+		if err := c.Store.Approvals.NotNeeded(ctx, q); errors.Is(err, approvals.ErrDeniedMeanwhile) {
+			return err // Any other fault is met again below.
+		}
 	}
-	var err error
-	p.intent, err = c.Store.Journal.Begin(context.WithoutCancel(ctx), p.intent, spend, func() journal.Record { return p.record(nil) })
-	if err == nil {
-		return nil
+	spend := journal.Spend{MayWrite: o.MayWrite(), Budgets: o.findings.budgets}
+	if o.MayWrite() || !o.Key.IsZero() {
+		spend.Claims = c.wish(o)
+	}
+	if len(o.findings.uses) > 0 {
+		spend.Charges = append(spend.Charges, c.Store.Quotas.Take(o.findings.uses, o.ExecutionID))
+	}
+	for _, g := range o.grants() {
+		spend.Charges = append(spend.Charges, c.Store.Approvals.Use(g.ID, o.ExecutionID))
+	}
+	if values := o.approvedValues(); values != nil {
+		spend.Charges = append(spend.Charges, c.Store.Exposures.Approve(&o.Session, values))
+	}
+	err := r.intent.Begin(ctx, spend, func() journal.Record { return o.record(nil) })
+	if err == nil && o.MayWrite() && !r.intent.Yielded() {
+		r.receipt.Add(spend.Claims.Session, o.ExecutionID, spend.Claims.Bare())
 	}
 	// A read goes on without the journal, unless that would lift a limit which outlasts the turn.
 	lasting := slices.ContainsFunc(spend.Budgets, func(b tool.Budget) bool { return !strings.HasPrefix(b.Name, limit.TurnBudget) })
-	if errors.Is(err, sqldb.ErrUnavailable) && !p.MayWrite() && len(spend.Charges) == 0 && !lasting {
+	if errors.Is(err, sqldb.ErrUnavailable) && !o.MayWrite() && len(spend.Charges) == 0 && !lasting {
 		return nil
 	}
-	return storeRefusal(p, err)
+	return err
 }
 
-// lostRaces are the store's refusals of a call that another overtook after decide had looked. The next
-// pass sees why.
-var lostRaces = []error{journal.ErrKeyTaken, journal.ErrRepeat, effects.ErrTaken, quotas.ErrOver, approvals.ErrGrantGone, approvals.ErrDeniedMeanwhile}
+// wish is what the plan's call is to claim. It stands for as long as the verdict is the same.
+func (c *Chain) wish(o *outcome) *claims.Wish {
+	settings, found := o.settings.Effects, o.repeat
+	w := &claims.Wish{Call: found.call, Hold: settings.Hold, Caller: effect.Heard, EffectID: o.EffectID}
+	w.Stands = func(earlier []effect.Claim) bool {
+		return settings.Decide(found.call, earlier, c.Now()).Action == found.Action
+	}
+	if o.MayWrite() || found.call.Yielded {
+		w.Caller = effect.Waiting
+	}
+	if found.call.Effect != "" {
+		w.Window = cmp.Or(o.entry.Settings.EffectWindow, effect.DefaultWindow)
+	}
+	if found.Action == effect.Resume {
+		w.Began = found.Cause.Began
+	}
+	return w
+}
 
-// storeRefusal is the result of a call that the store turned away, or could not record.
-func storeRefusal(p *pass, err error) *tool.Result {
-	if slices.ContainsFunc(lostRaces, func(race error) bool { return errors.Is(err, race) }) {
-		return p.again()
+// effectID does not change when a keyed call is sent again. The store's own key makes it unique
+// among sidecars that know nothing of each other.
+func (c *Chain) effectID(o *outcome) string {
+	switch {
+	case o.repeat.Action == effect.Resume:
+		return o.repeat.Cause.EffectID
+	case o.Key.IsZero():
+		return string(o.ExecutionID)
 	}
-	if errors.Is(err, sqldb.ErrDamaged) {
-		return tool.Refuse(journalDamaged())
-	}
-	if result := keyRefusal(err); result != nil {
-		return result
-	}
-	if refusal := budgetRefusal(err); refusal != nil {
-		refusal.Stage = "gate" // The call lost a race that the gate would have told it of a moment later.
+	return c.Store.Digest("effect id", o.Session.ID, o.Key.Name, o.Key.Position, o.run.key.Request)[:32]
+}
+
+// lostRaces are the store's refusals of a call that another overtook after it was decided. Deciding again says why.
+var lostRaces = []error{claims.ErrOvertaken, journal.ErrBudgetSpent, quotas.ErrOver, approvals.ErrGrantGone, approvals.ErrDeniedMeanwhile}
+
+// storeRefusal is the result of a call that the store turned away or could not record, or nil for a lost race.
+func storeRefusal(err error) *tool.Result {
+	refusal, worded := errors.AsType[*tool.Error](err)
+	switch {
+	case slices.ContainsFunc(lostRaces, func(race error) bool { return errors.Is(err, race) }):
+		return nil
+	case worded:
 		return tool.Refuse(refusal)
+	case errors.Is(err, sqldb.ErrDamaged):
+		return tool.Refuse(journal.Damaged())
 	}
-	return tool.Refuse(journalDown(err))
+	return tool.Refuse(journal.Down(err))
 }

@@ -103,7 +103,7 @@ func TestApproversConditionOnPathsFitsNoOtherTool(t *testing.T) {
 func TestApproverSettlesOnlyUnknownsThatFit(t *testing.T) {
 	s, lead, _ := team(t, `when: "args.n <= 10"`, "")
 	lost := func(arguments string) *pb.ResolveCallRequest {
-		r := s.Execute("blocker", arguments, st.Timeout(20*time.Millisecond))
+		r := s.Execute("blocker", arguments, st.Timeout(20*time.Millisecond), st.In(&pb.Session{Id: arguments}))
 		st.Want(t, r, tool.OutcomeUnknown)
 		return &pb.ResolveCallRequest{ExecutionId: r.GetExecutionId(), Outcome: tool.Applied, DecidedBy: "the boss"}
 	}

@@ -5,7 +5,7 @@ import (
 	"errors"
 	"sync"
 
-	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/store/crashpoint"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
@@ -34,99 +34,124 @@ type Batch struct {
 	Accepted func([]envelope.Entry)
 	// Result is called for each accepted call, in order.
 	Result func(*tool.Result)
+	// Together says that the caller is sent the results only when all are there, and so has heard none before.
+	Together bool
 }
 
-var errBlocked = errors.New("an earlier call waits for approval")
+var errBlocked = errors.New("an earlier call has not ended")
 
 // RunBatch gives each call of the batch its one result. It fails only if the key was used for
 // something else or with ErrBusy, and then before it accepts anything.
-func (c *Chain) RunBatch(ctx context.Context, b Batch) error {
-	ctx, cancel := context.WithCancelCause(ctx)
+func (c *Chain) RunBatch(caller context.Context, b Batch) error {
+	ctx, cancel := context.WithCancelCause(caller)
 	defer cancel(nil)
-	defer c.running.add(b.Session.ID, b.Key.Name, cancel)()
-	var cost int64
-	for _, e := range b.Entries {
-		cost += limit.ValuesCost(e.Arguments)
-	}
-	release, ok := c.roomToParse(ctx, cost)
+	defer c.running.add(&tool.Call{Request: b.Request}, cancel)()
+	release, ok := c.Intake.RoomToParse(ctx, wire.Each(b.Entries, func(e envelope.Entry) string { return e.Arguments })...)
 	if !ok {
 		return c.turnBatchAway(ctx, b)
 	}
 	defer release()
 	entries := c.opener(&b.Session).Flatten(b.Entries)
 	calls := c.entryRuns(b.Request, entries, nil)
-	if !b.Key.IsZero() {
+	if !b.Key.IsZero() && len(calls) > 0 {
 		parts := []string{"batch", b.Session.Principal}
 		for i, call := range calls {
 			parts = append(parts, entries[i].Position, entries[i].Name, call.canonical())
 		}
 		root := c.Store.Digest(parts...)
-		if _, err := c.Store.Journal.Holder(ctx, b.Session.ID, journal.Claim{Key: b.Key, Digest: root}); errors.Is(err, journal.ErrKeyReused) {
-			return err
+		whole := effect.Call{Names: effect.Names{Key: effect.Key{Name: calls[0].key.Name, Request: root, Root: root}}}
+		if _, refusal := c.decider().meet(ctx, whole, calls[0].unread()); refusal != nil && refusal.Fault != nil {
+			return refusal.Fault
 		}
 		for _, call := range calls {
-			call.claim.RootDigest = root
+			call.key.Root = root
+		}
+	}
+	all := c.Store.Claims.Receipt(caller)
+	defer all.Close()
+	for _, call := range calls {
+		call.receipt = all
+		if !b.Together {
+			call.receipt = c.Store.Claims.Receipt(caller)
 		}
 	}
 	c.accept(ctx, calls)
 	b.Accepted(entries)
-	c.runEntries(ctx, calls, b.Concurrency, b.Result)
+	c.runEntries(ctx, calls, b.Concurrency, func(r *run, result *tool.Result) {
+		b.Result(result)
+		if !b.Together {
+			r.receipt.Close()
+		}
+	})
 	return nil
 }
 
 func (c *Chain) turnBatchAway(ctx context.Context, b Batch) error {
-	if c.keyMayHaveRun(ctx, &b.Request) {
+	if !b.Key.IsZero() && c.Store.Claims.KnowsKey(ctx, b.Session.ID, b.Key.Name) {
 		return ErrBusy
 	}
 	b.Accepted(b.Entries)
 	for _, e := range b.Entries {
-		request := b.Request
-		request.Name, request.ID = e.Name, e.ID
-		b.Result(c.turnAway(ctx, request))
+		b.Result(c.turnAway(ctx, tool.Request{Name: e.Name, ID: e.ID, Session: b.Session}))
 	}
 	return nil
 }
 
 func (c *Chain) entryRuns(shared tool.Request, entries []envelope.Entry, parent *run) []*run {
-	runs := make([]*run, len(entries))
-	for i, e := range entries {
+	return wire.Each(entries, func(e envelope.Entry) *run {
 		request := shared
 		request.Name, request.RawArguments, request.ID, request.Key = e.Name, e.Arguments, e.ID, shared.Key.Child(e.Position)
-		request.CutOff = e.CutOff
-		runs[i] = c.newRun(request, parent)
-		runs[i].envelope = e.Faulty
+		request.CutOff, request.Message.Slot = e.CutOff, shared.Message.Slot+"#"+e.Position
+		r := c.newRun(request, parent)
+		r.envelope = e.Faulty
 		if parent != nil {
-			runs[i].deadline = parent.deadline
+			r.deadline = parent.deadline
 		}
-	}
-	return runs
+		return r
+	})
 }
 
 // accept makes the calls durable. If it cannot, they go on, and admit refuses those that may write.
 func (c *Chain) accept(ctx context.Context, runs []*run) {
-	records := wire.Each(runs, func(r *run) journal.Record { return c.newPass(r).record(nil) })
-	intents, err := c.Store.Journal.Accept(context.WithoutCancel(ctx), records)
-	if err != nil {
+	intents := wire.Each(runs, func(r *run) *journal.Intent { return r.intent })
+	records := wire.Each(runs, func(r *run) journal.Record { return c.newOutcome(r).record(nil) })
+	if err := c.Store.Journal.Accept(context.WithoutCancel(ctx), intents, records); err != nil {
 		c.Log.WarnContext(ctx, "a batch could not be recorded", "error", err)
-	}
-	for i, r := range runs {
-		r.intent = intents[i]
 	}
 	crashpoint.Reach(crashpoint.AfterAccept)
 }
 
-func (c *Chain) runEntries(ctx context.Context, calls []*run, concurrency Concurrency, emit func(*tool.Result)) {
-	c.markDuplicates(ctx, calls)
+// markCopies finds the calls of a message that are the same write as an earlier one. It looks before any runs,
+// so that the same one is the copy however they race, and when the batch is sent again.
+func (c *Chain) markCopies(ctx context.Context, runs []*run) {
+	if len(runs) < 2 {
+		return
+	}
+	d, seen := c.decider(), map[[2]string]bool{}
+	for _, r := range runs {
+		if read, refusal := d.read(ctx, r); refusal == nil && read.entry != nil && read.MayWrite() {
+			same := [2]string{read.Spec.Name, read.identity()}
+			r.call.Duplicate, seen[same] = r.call.Duplicate || seen[same], true
+		}
+	}
+}
+
+func (c *Chain) runEntries(ctx context.Context, calls []*run, concurrency Concurrency, emit func(*run, *tool.Result)) {
+	c.markCopies(ctx, calls)
 	// Once ctx has ended, each later entry is replayed if it is done, and else skipped.
 	ctx, block := context.WithCancelCause(ctx)
 	defer block(nil)
+	freeRead := func(r *run) bool {
+		p := c.decider().decide(ctx, r)
+		return p.step != ask && !p.MayWrite()
+	}
 	for len(calls) > 0 {
 		n := 1
 		switch {
 		case concurrency == All:
 			n = len(calls)
-		case concurrency == Reads && c.freeRead(ctx, calls[0]):
-			for n < len(calls) && c.freeRead(ctx, calls[n]) {
+		case concurrency == Reads && len(calls) > 1 && freeRead(calls[0]):
+			for n < len(calls) && freeRead(calls[n]) {
 				n++
 			}
 		}
@@ -137,21 +162,14 @@ func (c *Chain) runEntries(ctx context.Context, calls []*run, concurrency Concur
 			group.Go(func() { results[i] <- c.start(ctx, call) })
 		}
 		waits := false
-		for _, result := range results {
+		for i, result := range results {
 			r := <-result
-			waits = waits || r.Status == tool.ApprovalRequired
-			emit(r)
+			waits = waits || r.Status == tool.ApprovalRequired || r.Status == tool.Running
+			emit(calls[i], r)
 		}
 		group.Wait()
 		if calls = calls[n:]; waits {
 			block(errBlocked)
 		}
 	}
-}
-
-// freeRead reports whether a call only reads, and will not wait for approval.
-func (c *Chain) freeRead(ctx context.Context, r *run) bool {
-	trial := c.newRun(r.call.Request, nil)
-	trial.envelope = r.envelope
-	return c.dryRun(ctx, trial).Status != tool.ApprovalRequired && !trial.latest.MayWrite()
 }

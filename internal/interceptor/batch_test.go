@@ -134,7 +134,7 @@ func TestInterruptClosesAKeyForGoodEvenBeforeItArrives(t *testing.T) {
 }
 
 func TestChildIDsAreUniqueStableAndFitForProviders(t *testing.T) {
-	s := st.Start(t)
+	s := st.Start(t, st.AllowRepeats())
 	parallel := `{"tool_uses":[{"recipient_name":"functions.echo","parameters":{"n":9007199254740993}},{"recipient_name":"functions.counter"}]}`
 	request := batchOf("tool_call", envelope("echo", "{}", "echo", `"{}"`), "multi_tool_use.parallel", parallel, "tool_call", envelope("counter", "{}"))
 	b := startBatch(t, s, request)
@@ -170,7 +170,7 @@ func TestFaultyEnvelopeGetsOneRefusalAndNothingInItRuns(t *testing.T) {
 }
 
 func TestBatchStopsAtAnApprovalAndGoesOnUnderItsKey(t *testing.T) {
-	s := st.Start(t)
+	s := st.Start(t, st.AllowRepeats())
 	request := batchOf("counter", "{}", "payment", "{}", "counter", "{}")
 	request.IdempotencyKey = "b"
 	s.Approve(startBatch(t, s, request).want(tool.OK, tool.ApprovalRequired, tool.Skipped)[1])

@@ -1,72 +1,54 @@
 // Package interceptor is the one way to a tool: the stages that every call passes, from whichever
 // entrance it comes.
+//
+//	around:  journal → present                            (Chain.around)
+//	decide:  loop → resolve → arguments → effects → gate  (decider.decide)
+//	act:     admit → retry → the tool                     (Chain.act)
+//
+// A decider can only read, and returns a plan. The Chain carries that out.
 package interceptor
 
 import (
 	"context"
+	"errors"
 	"log/slog"
-	"slices"
 	"sync/atomic"
 	"time"
 
+	"google.golang.org/grpc"
+
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/decide/breaker"
+	"github.com/toolsidecar/toolsidecar/internal/decide/flow"
 	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
-
-// A handler takes a call to its result, which is never nil.
-type handler func(context.Context, *pass) *tool.Result
-
-// A stage is one step of the chain. It returns a result, or calls next.
-type stage struct {
-	name string
-	run  func(ctx context.Context, p *pass, next handler) *tool.Result
-}
-
-// around holds the stages that see every result, whichever stage gave it.
-func (c *Chain) around() []stage {
-	return []stage{
-		{"journal", c.journal}, // outermost, so refusals are recorded too
-		{"present", c.present}, // inside journal, so what is replayed is what the model was given
-	}
-}
-
-// decide holds the stages that spend nothing. They may run many times for one call, and they alone
-// run for CheckTool and policy tests.
-func (c *Chain) decide() []stage {
-	return []stage{
-		{"loop", c.loop}, // before resolve, so an invented name counts as a repeat
-		{"resolve", c.resolve},
-		{"arguments", c.arguments},
-		{"effects", c.effects}, // after repair, which makes two spellings one call; before the gate, so nobody is asked about a repeat
-		{"gate", c.gate},
-	}
-}
-
-// reading holds the stages of decide that only find out which call a model means.
-func (c *Chain) reading() []stage { return []stage{{"resolve", c.resolve}, {"arguments", c.arguments}} }
-
-// act holds the stages of a call that is going to run.
-func (c *Chain) act() []stage {
-	return []stage{
-		{"admit", c.admit}, // after every refusal, so only a dispatch spends anything
-		{"retry", c.retry}, // innermost, so a call spends once, and a refusal is never retried
-	}
-}
 
 // An Observer watches a call, for telemetry. It returns the context for the call, and a function
 // that is given the call's record and its tool, which is nil if none was resolved.
 type Observer func(context.Context) (context.Context, func(journal.Record, *tool.Spec))
+
+// A Settler finds out what became of calls that are in doubt.
+type Settler interface {
+	// Verify tries to settle a call while a caller of the session waits, and reports whether it is settled.
+	Verify(ctx context.Context, call *pb.Call, waiting *tool.Session) bool
+	// FindEffect asks the call's verifying tool whether its effect is there now, and settles nothing.
+	FindEffect(ctx context.Context, call *pb.Call, waiting *tool.Session) (bool, error)
+	// Resumed settles the earlier calls with an identity and an effect id by the answer to a later one.
+	Resumed(ctx context.Context, identity, effectID string, answer *tool.Result)
+}
 
 // Options is what a Chain needs.
 type Options struct {
 	Catalog *catalog.Catalog
 	Store   *store.Store
 	Secrets *secret.Set
+	Settler Settler
 	// Workspace is the Root of a call that has no other.
 	Workspace string
 	// Now and After are the clock. After's channel is closed when the time has passed, unless stop is called first.
@@ -80,80 +62,94 @@ type Options struct {
 // Chain is safe for concurrent use.
 type Chain struct {
 	Options
+	// Intake bounds the memory of large calls. An entrance reserves from it before it reads one.
+	Intake *limit.Intake
+	// Breakers and Sessions hold what is counted in memory.
+	Breakers breaker.Set
+	Sessions limit.Sessions
+
 	settings atomic.Pointer[Settings]
-	// These are the linked stages.
-	forCall, forEnvelope, forDryRun, forReading, forTurningAway handler
-
-	gateChecks []check
-
+	view     *store.View
 	running  registry
-	breakers breaker.Set
-	sessions limit.Sessions
-	flawed   flawedTools
 	inFlight atomic.Int64
-	memory   memory
 }
 
-// New links the stages.
+// New makes a chain.
 func New(o Options, s Settings) *Chain {
-	c := &Chain{Options: o}
+	c := &Chain{Options: o, view: o.Store.View()}
+	c.Intake = limit.NewIntake(func() int { return c.Settings().Limits.InFlightMB })
 	c.running.draining = make(chan struct{})
-	c.memory.turningAway = make(chan struct{}, maxTurningAway)
-	c.flawed.warned = map[string]bool{}
 	c.Reload(s)
-	c.gateChecks = c.checks()
-	c.forCall = c.link(slices.Concat(c.around(), c.decide(), c.act()), dispatch)
-	// An envelope is not itself resolved, gated or charged: each child is.
-	c.forEnvelope = c.link(append(c.around(), stage{"loop", c.loop}), c.runEnvelope)
-	c.forTurningAway = c.link(c.around(), c.noMemory)
-	wouldRun := func(context.Context, *pass) *tool.Result {
-		return &tool.Result{Status: tool.OK, Output: tool.Output{Text: "The call would run."}}
-	}
-	c.forDryRun = c.link(c.decide(), wouldRun)
-	c.forReading = c.link(c.reading(), wouldRun)
 	return c
 }
 
-// Reload gives new settings to the passes that start from now on.
+// Reload gives new settings to the decisions that start from now on.
 func (c *Chain) Reload(s Settings) { c.settings.Store(&s) }
 
-// link joins stages into a handler. It stamps each failure with the stage that it came from, and
-// turns a stage's panic into a result, so that the stages around it still do their part.
-func (c *Chain) link(stages []stage, last handler) handler {
-	for _, s := range slices.Backward(stages) {
-		next := last
-		last = func(ctx context.Context, p *pass) (result *tool.Result) {
-			defer func() {
-				if cause := recover(); cause != nil {
-					result = c.panicked(ctx, p.latest, cause)
-				}
-				if result.Error != nil && result.Error.Stage == "" {
-					result.Error.Stage = s.name
-				}
-			}()
-			return s.run(ctx, p, next)
-		}
+// Settings are those in force. They must not be changed.
+func (c *Chain) Settings() *Settings { return c.settings.Load() }
+
+func (c *Chain) decider() *decider {
+	return &decider{
+		catalog: c.Catalog, store: c.view, settings: c.Settings(), sessions: &c.Sessions, breakers: &c.Breakers,
+		workspace: c.Workspace, now: c.Now, log: c.Log,
 	}
-	return last
 }
 
+// ErrBusy means that a call can be neither run nor refused now, since its key may have run already.
+// It is safe to send again.
+var ErrBusy = errors.New("the sidecar has no memory to spare for this call now; send it again")
+
 // Run takes a call through the chain. It returns when the call has its result, which for a keyed
-// call that was dispatched may be long after ctx has ended.
+// call that was dispatched may be long after ctx has ended. The result counts as heard if ctx has not ended by then.
 func (c *Chain) Run(ctx context.Context, request tool.Request) *tool.Result {
-	release, ok := c.roomToParse(ctx, limit.ValuesCost(request.RawArguments))
-	if !ok && c.keyMayHaveRun(ctx, &request) {
-		result := c.noMemory(ctx, nil)
-		result.Fault = ErrBusy
-		return result
-	}
+	release, ok := c.Intake.RoomToParse(ctx, request.RawArguments)
 	if !ok {
 		return c.turnAway(ctx, request)
 	}
 	defer release()
 	r := c.newRun(request, nil)
-	r.envelope = c.open(&request)
+	r.envelope, r.receipt = c.opener(&request.Session).Open(entryOf(&request)), c.Store.Claims.Receipt(ctx)
+	defer r.receipt.Close()
 	return c.start(ctx, r)
 }
 
-// Sessions is the number of sessions that have state in memory.
-func (c *Chain) Sessions() int { return c.sessions.Len() }
+// turnAway refuses and records a call that has found no memory, without reading its arguments.
+func (c *Chain) turnAway(ctx context.Context, request tool.Request) *tool.Result {
+	refusal := refusedBy("admit", c.Settings().Limits.NoMemory())
+	// A refusal says that the tool never ran, which could be untrue of a key.
+	if !request.Key.IsZero() && c.Store.Claims.KnowsKey(ctx, request.Session.ID, request.Key.Name) {
+		refusal.Fault = ErrBusy
+		return refusal
+	}
+	request.Key, request.RawArguments = tool.Key{}, "[the arguments of a call that found no memory are not kept]"
+	r := c.newRun(request, nil)
+	return c.around(ctx, r, func(_ context.Context, o *outcome) { o.result = refusal })
+}
+
+// Unary mounts the chain on ExecuteTool. It ends in the dispatch to the tool, so that RPC's own
+// handler is never reached, and a server that lacks this interceptor runs nothing.
+func (c *Chain) Unary(ctx context.Context, req any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (any, error) {
+	r, ok := req.(*pb.ExecuteToolRequest)
+	if !ok {
+		return handler(ctx, req)
+	}
+	result := c.Run(ctx, wire.WithCall(wire.FromOptions(r), r))
+	if result.Fault != nil {
+		return nil, result.Fault
+	}
+	return &pb.ExecuteToolResponse{Result: wire.Result(result), MaxTextBytes: int32(c.Settings().Output.MaxTextBytes)}, nil
+}
+
+// RecordContext tells the gate of text that a session's model is given and that no tool wrote.
+func (c *Chain) RecordContext(ctx context.Context, session *tool.Session, text string, fromUser bool) error {
+	switch settings := &c.Settings().Flow; {
+	case !settings.On():
+		return nil
+	case !fromUser:
+		return c.Store.Exposures.Expose(ctx, session.ID)
+	case settings.TrustUserText && settings.Mode == flow.Ask:
+		return c.Store.Exposures.AddUserText(ctx, session, secret.Text(c.Secrets.Scope(), text))
+	}
+	return nil
+}

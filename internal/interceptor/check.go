@@ -1,15 +1,17 @@
 package interceptor
 
 import (
+	"cmp"
 	"context"
-	"slices"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
+	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
+	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
@@ -25,50 +27,86 @@ type Checked struct {
 
 // Check says what Run would resolve, repair and decide. It changes nothing.
 func (c *Chain) Check(ctx context.Context, request tool.Request) Checked {
-	release, ok := c.roomToParse(ctx, limit.ValuesCost(request.RawArguments))
+	release, ok := c.Intake.RoomToParse(ctx, request.RawArguments)
 	if !ok {
-		result := c.noMemory(ctx, nil)
+		result := refusedBy("admit", c.Settings().Limits.NoMemory())
 		result.Text = result.Explain()
 		return Checked{Result: result}
 	}
 	defer release()
 	r := c.newRun(request, nil)
-	r.envelope = c.open(&request)
-	result := c.dryRun(ctx, r)
-	p := r.latest
-	shown := secret.Message(r.secrets, &pb.Call{Arguments: string(p.Arguments), ShadowDecisions: wire.Each(p.shadows, shadowDecision)}).Value()
-	return Checked{result, shown.GetArguments(), p.gatedBy, shown.GetShadowDecisions()}
+	r.envelope = c.opener(&request.Session).Open(entryOf(&request))
+	o := c.foresee(ctx, r)
+	shown := secret.Message(r.secrets, &pb.Call{Arguments: string(o.Arguments), ShadowDecisions: wire.Each(o.findings.shadows, shadowDecision)}).Value()
+	return Checked{o.result, shown.GetArguments(), o.findings.gatedBy, shown.GetShadowDecisions()}
 }
 
-func shadowDecision(s policy.Shadow) *pb.ShadowDecision {
-	return &pb.ShadowDecision{Name: s.Name, Decision: s.Verdict.String(), Reason: text.Clip(s.Reason, maxMessage)}
-}
-
-// dryRun uses up a run to say what would become of it.
-func (c *Chain) dryRun(ctx context.Context, r *run) *tool.Result {
-	r.call.ExecutionID, r.call.ApprovalWait, r.dry = "", 0, true
-	p, ctx := c.newPass(r), r.secrets.ForLogs(ctx)
-	if r.envelope != nil {
-		return c.dress(p, c.checkEnvelope(ctx, p))
+// foresee uses up a run to put its plan into words.
+func (c *Chain) foresee(ctx context.Context, r *run) *outcome {
+	r.call.ExecutionID, ctx = "", r.secrets.ForLogs(ctx)
+	o := c.newOutcome(r)
+	says := func(words string) *tool.Result {
+		return &tool.Result{Status: tool.OK, Output: tool.Output{Text: words}}
 	}
-	return c.dress(p, c.forDryRun(ctx, p))
+	c.survive(ctx, o, func() {
+		o.plan = c.decider().decide(ctx, r)
+		switch action := o.repeat.Action; {
+		case o.step == refuse:
+			o.result = o.refusal
+		case o.step == ask:
+			o.result = from("gate", approval.Required(o.Spec.Name, o.reason(), o.consent.pending))
+		case o.step == open:
+			children := c.entryRuns(r.call.Request, r.envelope.Children, r)
+			c.markCopies(ctx, children)
+			o.result = envelope.Join(wire.Each(children, func(child *run) *tool.Result { return c.foresee(ctx, child).result }))
+		case o.step == followEarlier && action == effect.Replay:
+			o.result = says("The call would not run: it would get the result of " + string(o.repeat.Cause.ID) + ".")
+			o.result.Replayed = true
+		case o.step == followEarlier && action != effect.Recheck:
+			o.result = says("The call would wait for the same call, which is running now.")
+		default:
+			o.Grant, o.result = o.consent.grant, says("The call would run.")
+			o.result.Escalation = c.approvalOf(ctx, o.plan)
+		}
+	})
+	o.present(c.Now())
+	return o
 }
 
 // Assume records that a call has run with this output, so that later checks remember it. No tool
 // runs, and whatever the gate would have asked counts as approved. It is for a sidecar that only
 // tries a policy, and fails for a call that the gate would refuse.
 func (c *Chain) Assume(ctx context.Context, request tool.Request, output tool.Output) *tool.Result {
-	approved := func(ctx context.Context, p *pass, next handler) *tool.Result {
-		if refusal := c.judge(ctx, p); refusal != nil {
-			return tool.Refuse(refusal)
+	r := c.newRun(request, nil)
+	r.receipt = c.Store.Claims.Receipt(ctx)
+	defer r.receipt.Close()
+	return c.around(ctx, r, func(ctx context.Context, o *outcome) {
+		o.plan = c.decider().decide(ctx, r)
+		o.result = cmp.Or(o.refusal, &tool.Result{Status: tool.OK, Output: output})
+		if o.step != ask && o.step != proceed {
+			return
 		}
-		p.assumedApproved = len(p.reasons) > 0
-		return next(ctx, p)
+		if err := c.admit(ctx, o); err != nil {
+			o.result = refusedBy("admit", journal.Down(err))
+			return
+		}
+		o.Attempt, o.dispatches = 1, []tool.Dispatch{{Start: c.Now()}}
+		if o.MayWrite() {
+			o.state = effect.TookEffect
+		}
+		c.Sessions.TakeRate(o.Session.ID, o.settings.Limits, c.Now()) // The gate has found room.
+	})
+}
+
+// Reread finds out again what a stored call means, with no repair. It refuses one that cannot be read
+// now, as when its tool is away.
+func (c *Chain) Reread(ctx context.Context, name, arguments string, session tool.Session) (policy.Input, *tool.Error) {
+	d, exact := c.decider(), *c.Settings()
+	exact.Repair, d.settings = false, &exact
+	read, refusal := d.read(ctx, c.newRun(tool.Request{Name: name, RawArguments: arguments, Session: session}, nil))
+	if refusal != nil {
+		refusal.Error.Message = read.clean(refusal.Error.Message)
+		return policy.Input{}, refusal.Error
 	}
-	stages := slices.Concat(c.around(), c.reading(), []stage{{"effects", c.effects}, {"gate", approved}, {"admit", c.admit}})
-	ran := func(_ context.Context, p *pass) *tool.Result {
-		p.Attempt, p.dispatches = 1, []tool.Dispatch{{Start: c.Now()}}
-		return &tool.Result{Status: tool.OK, Output: output}
-	}
-	return c.link(stages, ran)(ctx, c.newPass(c.newRun(request, nil)))
+	return read.policyInput(), nil
 }

@@ -1,161 +1,240 @@
 package interceptor
 
 import (
+	"cmp"
 	"context"
-	"fmt"
-	"strings"
+	"log/slog"
+	"strconv"
+	"sync"
+	"time"
 
-	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
-	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
+	"github.com/toolsidecar/toolsidecar/internal/catalog"
+	"github.com/toolsidecar/toolsidecar/internal/decide/breaker"
+	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
+	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
-// Approver returns an approver's part of the config in force, or nil.
-func (c *Chain) Approver(name string) *approval.Approver { return c.settings.Load().Approvers[name] }
+// maxNesting is how deep calls may invoke calls.
+const maxNesting = 8
 
-// reread finds out again what a stored call means, with no repair. It refuses one that cannot be read
-// now, as when its tool is away.
-func (c *Chain) reread(ctx context.Context, name, args string, session tool.Session) (*pass, *tool.Error) {
-	p := c.newPass(c.newRun(tool.Request{Name: name, RawArguments: args, Session: session}, nil))
-	exact := *p.settings
-	exact.Repair = false
-	p.settings, p.dry = &exact, true
-	return p, c.forReading(ctx, p).Error
+// A decider says what is to become of a call. Nothing that it is given can change anything, so a call may be
+// decided any number of times, and CheckTool only has to leave the plan alone.
+type decider struct {
+	catalog  *catalog.Catalog
+	store    *store.View
+	settings *Settings
+	sessions interface {
+		Looping(lane string, call uint64, most tool.Limit, now time.Time) *limit.Loop
+		CheckRate(session string, limits limit.Settings, now time.Time) *limit.Excess
+	}
+	breakers interface {
+		Check(upstream string, settings breaker.Settings, now time.Time) *breaker.Open
+	}
+	workspace string
+	now       func() time.Time
+	log       *slog.Logger
 }
 
-// storedInput is a stored call as a condition sees it. One that cannot be read now has only its
-// arguments, so that no condition on its paths or commands fits.
-func (c *Chain) storedInput(ctx context.Context, name, args string, session tool.Session) policy.Input {
-	if p, err := c.reread(ctx, name, args, session); err == nil {
-		return p.policyInput()
-	}
-	return policy.Input{Tool: name, Session: &session, Args: func() map[string]any { return anyObject.WithDefaults([]byte(args)) }}
+// A step is what a plan says to do. The zero value refuses.
+type step int
+
+const (
+	// refuse gives the plan's refusal.
+	refuse step = iota
+	// followEarlier answers with the result of the verdict's cause, or waits for that.
+	followEarlier
+	// ask puts the plan's question to the operator.
+	ask
+	// open runs the calls in an envelope.
+	open
+	// proceed runs the call, and spends what the plan says.
+	proceed
+)
+
+// A plan is a step, with what each stage found on the way to it. A stage that was not reached has left its zero value.
+type plan struct {
+	step    step
+	refusal *tool.Result
+
+	*reading
+	repeat   repeat
+	findings findings
+	consent  consent
 }
 
-var anyObject = arguments.NewSchema([]byte(`{"type":"object"}`))
-
-// Sees reports whether the actor may see and decide an escalation.
-func (c *Chain) Sees(ctx context.Context, by approval.Actor, e *tool.Escalation) bool {
-	return !by.Approver || c.Approver(by.Name).Fits(e.Tool, func() policy.Input {
-		args := e.Arguments
-		if e.ArgumentsTruncated {
-			if whole, err := c.Store.Approvals.Escalation(ctx, e.ID, true); err == nil {
-				args = whole.Arguments
-			}
-		}
-		return c.storedInput(ctx, e.Tool, args, e.Session)
-	})
+// A reading is which call a model means.
+type reading struct {
+	tool.Call
+	secrets *secret.Scope
+	// guessed is made by guessing, when it is first needed.
+	guessed *secret.Scope
+	// opened says that the call is an envelope whose children read its arguments.
+	opened bool
+	// entry is nil if no tool was found, and Arguments if they could not be read.
+	entry   *catalog.Entry
+	repairs []tool.Repair
+	// identity is the same for every spelling of the arguments.
+	identity func() string
+	// edit is set once an approver's edit has taken the place of the model's arguments.
+	edit *edit
 }
 
-// SeesCall reports whether the actor may see a call and settle it. An approver's are those that ended as unknown.
-func (c *Chain) SeesCall(ctx context.Context, by approval.Actor, call *pb.Call) bool {
-	name := call.GetResult().GetTool()
-	return !by.Approver || call.GetResult().GetStatus() == tool.OutcomeUnknown && c.Approver(by.Name).Fits(name, func() policy.Input {
-		return c.storedInput(ctx, name, call.GetArguments(), wire.SessionOf(call))
-	})
+func (r *run) unread() *reading {
+	return &reading{Call: r.call, secrets: r.secrets, identity: r.canonical}
 }
 
-func notTheirs(by approval.Actor, id string) error {
-	return fmt.Errorf("%w: %s is not for %s to decide", approval.ErrForbidden, id, by)
+func refusedBy(stage string, e *tool.Error) *tool.Result { return from(stage, tool.Refuse(e)) }
+
+// from stamps a failure with the stage that it came from. The result may be nil.
+func from(stage string, result *tool.Result) *tool.Result {
+	if result != nil && result.Error != nil && result.Error.Stage == "" {
+		result.Error.Stage = stage
+	}
+	return result
 }
 
-// Escalation returns an escalation with its arguments whole. It refuses with approval.ErrForbidden.
-func (c *Chain) Escalation(ctx context.Context, by approval.Actor, id string) (*tool.Escalation, error) {
-	e, err := c.Store.Approvals.Escalation(ctx, id, true)
-	if err == nil && !c.Sees(ctx, by, e) {
-		return nil, notTheirs(by, id)
+// decide is the stages that spend nothing.
+func (d *decider) decide(ctx context.Context, r *run) *plan {
+	read, refusal := d.read(ctx, r)
+	// loop comes before the refusals of resolve and arguments, so an invented name counts as a repeat.
+	if loop := d.loop(ctx, r, read); loop != nil {
+		refusal = refusedBy("loop", loop)
 	}
-	return e, err
+	p := &plan{reading: read, refusal: refusal}
+	switch {
+	case refusal != nil:
+	case r.envelope != nil:
+		p.step = open // It is not itself gated or charged: each child is.
+	default:
+		p = d.judge(ctx, r, read)
+	}
+	if p.step == proceed || p.step == followEarlier {
+		return p
+	}
+	// A call that has started under its key has that result, whatever would be said of it now. It may be this
+	// call's twin that has used up its grant or its budget.
+	return cmp.Or(d.byKey(ctx, r, read), p)
 }
 
-// Call returns the record of a call. It refuses with approval.ErrForbidden.
-func (c *Chain) Call(ctx context.Context, by approval.Actor, id tool.ExecutionID) (*pb.Call, error) {
-	call, err := c.Store.Journal.Call(ctx, id)
-	if err == nil && !c.SeesCall(ctx, by, call) {
-		return nil, notTheirs(by, string(id))
+// judge is the stages that go by what a call means.
+func (d *decider) judge(ctx context.Context, r *run, read *reading) *plan {
+	p := &plan{reading: read}
+	// effects comes after repair, which makes two spellings one call, and before the gate, so that nobody is
+	// asked about a repeat.
+	p.repeat, p.refusal = d.effects(ctx, r, read)
+	if p.refusal != nil {
+		return p
 	}
-	return call, err
-}
-
-// ResolveAs is Resolve for a person, whose name it records.
-func (c *Chain) ResolveAs(ctx context.Context, by approval.Actor, id tool.ExecutionID, r *pb.Resolution) (*pb.Call, error) {
-	if _, err := c.Call(ctx, by, id); err != nil {
-		return nil, err
+	if !p.repeat.mayRun() {
+		p.step = followEarlier
+		return p
 	}
-	r.DecidedBy = by.String()
-	return c.Resolve(ctx, id, r)
-}
-
-// Decide records a decision. It runs nothing: the waiting or re-sent call does.
-func (c *Chain) Decide(ctx context.Context, id string, d approval.Decision) (*tool.Escalation, *tool.Grant, error) {
-	if err := c.checkDecision(ctx, id, d); err != nil {
-		return nil, nil, err
+	var refusal *tool.Error
+	if p.findings, refusal = d.gate(ctx, r, read, p.repeat); refusal != nil {
+		p.refusal = refusedBy("gate", refusal)
+		return p
 	}
-	ttl := c.settings.Load().Approval.TTL
-	e, g, err := c.Store.Approvals.Decide(ctx, id, ttl, func(e *tool.Escalation, given *tool.Grant) (*tool.Grant, error) {
-		return d.Apply(e, given, c.Now(), ttl)
-	})
-	if err == nil {
-		c.Log.InfoContext(ctx, "decision", "escalation", id, "tool", e.Tool, "state", e.State.String(), "by", e.DecidedBy, "reason", e.DecisionReason)
-	}
-	return e, g, err
-}
-
-func (c *Chain) checkDecision(ctx context.Context, id string, d approval.Decision) error {
-	if err := d.Validate(); err != nil || !d.By.Approver && d.Patch == "" {
-		return err
-	}
-	e, err := c.Escalation(ctx, d.By, id)
-	if err == nil && d.By.Approver && d.Approve {
-		err = c.Approver(d.By.Name).MayGive(d.Scope, d.Reach)
-	}
-	if err != nil || d.Patch == "" {
-		return err
-	}
-	return c.checkEdit(ctx, e, d)
-}
-
-// checkEdit tells the approver at once of an edit that could never run. The gate has the last word
-// when the call comes, since only it has the arguments with their credentials.
-func (c *Chain) checkEdit(ctx context.Context, e *tool.Escalation, d approval.Decision) error {
-	if strings.Contains(d.Patch, secret.Mask) || c.Secrets.Scope().RedactArguments(d.Patch) != d.Patch {
-		return fmt.Errorf("%w: the edit holds a credential or %s, and neither can be stored; leave those arguments out of it", approval.ErrInvalid, secret.Mask)
-	}
-	edited := string(approval.Merge([]byte(e.Arguments), []byte(d.Patch)))
-	if _, unreadable := c.reread(ctx, e.Tool, e.Arguments, e.Session); unreadable == nil {
-		p, refusal := c.reread(ctx, e.Tool, edited, e.Session)
-		if refusal == nil {
-			refusal = c.checkPolicy(ctx, p)
-		}
+	// Approval comes last, so that nobody is asked about a call that would be refused anyway.
+	p.consent, p.refusal = d.approve(ctx, read, p.findings)
+	switch grant := p.consent.grant; {
+	case p.refusal != nil:
+		from("gate", p.refusal)
+	case grant == nil && len(p.findings.reasons) > 0:
+		p.step = ask
+	case grant != nil && grant.Patch != "" && !read.edit.restsOn(grant):
+		edited, refusal := d.edited(r, p)
 		if refusal != nil {
-			return fmt.Errorf("%w: the edited call would be refused: %s", approval.ErrInvalid, p.clean(refusal.Message))
+			return &plan{reading: edited, refusal: refusal}
 		}
+		return d.judge(ctx, r, edited)
+	default:
+		p.step = proceed
 	}
-	if !c.Sees(ctx, d.By, &tool.Escalation{Tool: e.Tool, Arguments: edited, Session: e.Session}) {
-		return notTheirs(d.By, "the edited call")
+	return p
+}
+
+// read is the stages resolve and arguments. It gives as much of a reading as it got to.
+func (d *decider) read(ctx context.Context, r *run) (*reading, *tool.Result) {
+	read := r.unread()
+	switch {
+	case r.envelope != nil:
+		read.Spec, read.opened = envelopeSpec, r.envelope.Fault == nil
+		if fault := r.envelope.Fault; fault != nil {
+			return read, refusedBy("envelope", tool.AsError(fault))
+		}
+		return read, nil
+	case ctx.Err() != nil:
+		return read, from("resolve", skipped(ctx))
+	}
+	if err := d.resolve(ctx, r, read); err != nil {
+		return read, refusedBy("resolve", err)
+	}
+	read.entry.WarnOfFlaws(ctx, d.log)
+	if err := read.setArguments(read.RawArguments, d.settings.Repair); err != nil {
+		return read, refusedBy("arguments", err)
+	}
+	return read, nil
+}
+
+// resolve finds the tool among those in scope.
+func (d *decider) resolve(ctx context.Context, r *run, read *reading) *tool.Error {
+	if r.depth > maxNesting {
+		return tool.Errorf(tool.ResourceExhausted, tool.CodeNestingTooDeep, "Calls may be nested %d deep, so this one did not run.", maxNesting)
+	}
+	read.Session.Waits = catalog.MayMeanWaitCall(read.Name) && d.store.Claims.HasYielded(ctx, read.Session.ID)
+	entry, repairs, err := d.catalog.Resolve(ctx, &read.Request, d.settings.Repair)
+	if err == nil {
+		read.entry, read.Spec, read.repairs = entry, &entry.Spec, repairs
+	}
+	if read.CutOff {
+		return arguments.CutOff() // Also where the name means nothing, since that may be where it was cut.
+	}
+	return err
+}
+
+// setArguments repairs and validates a text, and lets the tool say what it needs. Later stages and the tool
+// see only the value that it sets.
+func (read *reading) setArguments(raw string, repair bool) *tool.Error {
+	value, repairs, refusal := read.entry.Read(raw, repair)
+	if refusal != nil {
+		return refusal
+	}
+	read.Arguments, read.repairs = value, append(read.repairs, repairs...)
+	read.identity = sync.OnceValue(func() string { return read.entry.Schema.Identity(value, read.Spec.Cosmetic) })
+	if inspector, ok := read.entry.Tool.(tool.Inspector); ok {
+		traits, err := inspector.Inspect(&read.Call)
+		if err != nil {
+			return tool.AsError(err)
+		}
+		read.Traits = traits
 	}
 	return nil
 }
 
-// Withdraw ends a pending escalation whose call the agent no longer wants.
-func (c *Chain) Withdraw(ctx context.Context, id string) (*tool.Escalation, error) {
-	e, _, err := c.Store.Approvals.Decide(ctx, id, 0, func(e *tool.Escalation, _ *tool.Grant) (*tool.Grant, error) {
-		return nil, approval.Withdraw(e, c.Now())
-	})
-	return e, err
+func (read *reading) oldIdentities() []string {
+	return read.entry.Schema.OldIdentities(read.Arguments, read.Spec.Cosmetic)
 }
 
-// LiftDenial lets a denied call ask again.
-func (c *Chain) LiftDenial(ctx context.Context, id string) (*tool.Escalation, error) {
-	e, _, err := c.Store.Approvals.Decide(ctx, id, 0, func(e *tool.Escalation, _ *tool.Grant) (*tool.Grant, error) {
-		return nil, approval.Lift(e, c.Now())
-	})
-	if err == nil {
-		c.Log.InfoContext(ctx, "denial lifted", "escalation", id, "tool", e.Tool)
+// streak gives the lane in which the call's repeats are counted, and what is the same for them.
+func streak(r *run, read *reading) (lane string, call uint64) {
+	lane, name := read.Session.ID, read.Name
+	if r.nested() {
+		lane += "\x00" + string(r.madeBy) // Or a tool's calls would break its own streak.
 	}
-	return e, err
+	if read.Spec != nil {
+		name = read.Spec.Name
+	}
+	return lane, limit.Hash(name, read.identity(), strconv.FormatBool(read.CutOff))
+}
+
+// loop stops a call, or a cycle of calls, with unchanged outcomes from repeating for ever.
+func (d *decider) loop(ctx context.Context, r *run, read *reading) *tool.Error {
+	lane, call := streak(r, read)
+	if loop := d.sessions.Looping(lane, call, d.settings.Limits.Repeats, d.now()); loop != nil && ctx.Err() == nil {
+		return loop.Refusal()
+	}
+	return nil
 }

@@ -2,7 +2,6 @@ package interceptor
 
 import (
 	"cmp"
-	"context"
 	"slices"
 	"strings"
 
@@ -20,34 +19,35 @@ type edit struct {
 	grants []*tool.Grant
 	// known holds the guards that the approver knew the call to leave.
 	known []string
+	// asked names the identity of the model's own call, which is the one that it would repeat.
+	asked string
 }
 
-// rests reports whether the edit comes from the grant.
-func (e *edit) rests(g *tool.Grant) bool {
+func (e *edit) restsOn(g *tool.Grant) bool {
 	return e != nil && slices.ContainsFunc(e.grants, func(own *tool.Grant) bool { return own.ID == g.ID })
 }
 
 // covers reports whether the edit is approval enough: the edited call leaves no guard, and goes over
 // no quota, that the approver was not told of.
-func (e *edit) covers(p *pass) bool {
-	return e != nil && !slices.ContainsFunc(p.guardsLeft(), func(guard string) bool { return !slices.Contains(e.known, guard) })
+func (e *edit) covers(read *reading, f findings) bool {
+	return !slices.ContainsFunc(guardsLeft(read, f), func(guard string) bool { return !slices.Contains(e.known, guard) })
 }
 
-func (p *pass) guardsLeft() []string {
-	guards := strings.Split(p.overQuotas, "\x00")[1:]
-	if p.Traits.LeavesGuard != "" {
-		guards = append(guards, p.Traits.LeavesGuard)
+func guardsLeft(read *reading, f findings) []string {
+	guards := slices.Clone(f.overQuotas)
+	if read.Traits.LeavesGuard != "" {
+		guards = append(guards, read.Traits.LeavesGuard)
 	}
-	if slices.Contains(p.gatedBy, "flow") {
+	if f.flow {
 		guards = append(guards, "flow")
 	}
 	return guards
 }
 
 // grants lists all that admit must use for the call.
-func (p *pass) grants() (all []*tool.Grant) {
-	if p.Grant != nil && !p.edit.rests(p.Grant) {
-		all = append(all, p.Grant)
+func (p *plan) grants() (all []*tool.Grant) {
+	if g := p.consent.grant; g != nil && !p.edit.restsOn(g) {
+		all = append(all, g)
 	}
 	if p.edit != nil {
 		all = append(all, p.edit.grants...)
@@ -55,44 +55,31 @@ func (p *pass) grants() (all []*tool.Grant) {
 	return all
 }
 
-// runEdited puts the call that the grant's patch makes in the place of the model's, and takes it through
-// all of decide that reads arguments.
-func (c *Chain) runEdited(ctx context.Context, p *pass, next handler) *tool.Result {
-	g, asked := p.Grant, p.Arguments
-	edited := &edit{grants: p.grants(), known: p.guardsLeft()}
-	// The stages around this one hold p, so it is made anew in place.
-	*p = pass{run: p.run, Call: p.call, settings: p.settings, entry: p.entry, repairs: p.repairs, edit: edited}
-	p.Spec, p.Arguments = &p.entry.Spec, approval.Merge(asked, []byte(g.Patch))
-	p.repairs = append(p.repairs, tool.Repair{Kind: "approver_edit", Detail: g.DecidedBy + " edited the arguments before approving the call"})
-	return c.link([]stage{{"arguments", validateEdit}, {"gate", editorsRights}, {"effects", c.effects}, {"gate", c.gate}}, next)(ctx, p)
-}
-
-func validateEdit(ctx context.Context, p *pass, next handler) *tool.Result {
-	value, _, err := p.entry.Schema.Read(string(p.Arguments), false)
-	if err != nil {
-		return tool.Refuse(err)
+// edited reads the call that the patch of a plan's grant makes.
+func (d *decider) edited(r *run, p *plan) (*reading, *tool.Result) {
+	g := p.consent.grant
+	read := r.unread()
+	read.edit = &edit{grants: p.grants(), known: guardsLeft(p.reading, p.findings), asked: cmp.Or(p.repeat.call.Asked, p.repeat.call.Identity)}
+	read.repairs = append(slices.Clip(p.repairs), tool.Repair{Kind: "approver_edit", Detail: g.DecidedBy + " edited the arguments before approving the call"})
+	read.entry, read.Spec, read.Arguments = p.entry, p.Spec, approval.Merge(p.Arguments, []byte(g.Patch))
+	if err := read.setArguments(string(read.Arguments), false); err != nil {
+		return read, refusedBy("arguments", err)
 	}
-	p.Arguments = value
-	return inspect(ctx, p, next)
-}
-
-func editorsRights(ctx context.Context, p *pass, next handler) *tool.Result {
-	if g := p.edit.grants[0]; !p.withinRights(g) {
-		return tool.Refuse(tool.Errorf(tool.PolicyViolation, tool.CodePolicyDenied, "%sThe edited call of %s is not one that %s may approve.", denied, p.Spec.Name, g.Approver))
+	if !d.withinRights(read, g) {
+		return read, refusedBy("gate", tool.Deniedf(tool.PolicyViolation, tool.CodePolicyDenied, "The edited call of %s is not one that %s may approve.", p.Spec.Name, g.Approver))
 	}
-	return next(ctx, p)
+	return read, nil
 }
 
-// withEditNote gives a result's text, after words that tell the model of an edit, if there was one.
-func (p *pass) withEditNote(r *tool.Result) string {
-	if p.edit == nil {
-		return r.Text
+// withEditNote gives the result's text, after words that tell the model of an edit, if there was one.
+func (o *outcome) withEditNote() string {
+	if o.edit == nil {
+		return o.result.Text
 	}
 	what := "it was to run with"
-	if len(p.dispatches) > 0 {
+	if len(o.dispatches) > 0 {
 		what = "it ran with"
 	}
-	arguments := text.Clip(p.secrets.RedactArguments(string(p.Arguments)), maxEchoedEdit)
-	note := "The approver edited this call. In place of your arguments, " + what + ": " + arguments
-	return strings.TrimSpace(note + "\n\n" + cmp.Or(r.Text, p.secrets.RedactJSON(string(r.JSON))))
+	note := "The approver edited this call. In place of your arguments, " + what + ": " + text.Clip(o.secrets.RedactArguments(string(o.Arguments)), maxEchoedEdit)
+	return strings.TrimSpace(note + "\n\n" + cmp.Or(o.result.Text, o.secrets.RedactJSON(string(o.result.JSON))))
 }

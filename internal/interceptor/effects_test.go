@@ -19,7 +19,7 @@ import (
 )
 
 // bank is a payment service that does not deduplicate. A refund with "lose" in its note is made, and
-// one with "drop" is not; neither is answered.
+// one with "drop" is not; neither is answered. One with "raise" is made, and then fails.
 type bank struct {
 	mu     sync.Mutex
 	paid   map[int]int
@@ -50,6 +50,9 @@ func startBank(t *testing.T, config string) (*st.Sidecar, *bank) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		b.paid[a.Order]++
+		if a.Note == "raise" {
+			return tool.Output{}, tool.Answerf(tool.ExecutionError, tool.CodeException, "KeyError: id")
+		}
 		if a.Note == "lose" {
 			return tool.Output{}, io.ErrUnexpectedEOF
 		}
@@ -67,7 +70,6 @@ func startBank(t *testing.T, config string) (*st.Sidecar, *bank) {
 const (
 	lost    = `{"order": 1, "note": "lose"}`
 	dropped = `{"order": 1, "note": "drop"}`
-	holding = "effects: {hold_repeats: true}\n"
 )
 
 func wantCode(t *testing.T, r *pb.ToolResult, code string) {
@@ -89,38 +91,37 @@ func unresolved(t *testing.T, s *st.Sidecar) int {
 	return len(page.GetCalls())
 }
 
-func TestRepeatOfAnUnknownWriteIsHeldOnlyWhereThatIsAskedFor(t *testing.T) {
+func TestRepeatOfAnUnknownWriteIsHeldUnlessTheSessionAllowsIt(t *testing.T) {
 	s, b := startBank(t, "")
-	held := st.In(&pb.Session{HoldRepeats: true})
 	first := s.Execute("refund", lost, st.Key("a"))
 	st.Want(t, first, tool.OutcomeUnknown)
 	s.Restart()
-	st.Want(t, s.Execute("Refund", "{note: 'lose', order: 1}", held), tool.Refused, first.GetExecutionId(), "same call")
-	wantCode(t, s.Execute("refund", `{"order": 1, "note": "again"}`, held), "earlier_outcome_unknown")
-	st.Want(t, s.Execute("counter", "{}", held), tool.OK)
-	st.Want(t, s.Execute("refund", `{"order": 2}`, st.In(&pb.Session{Id: "other", HoldRepeats: true})), tool.OK)
+	st.Want(t, s.Execute("Refund", "{note: 'lose', order: 1}"), tool.Refused, first.GetExecutionId(), "same call")
+	wantCode(t, s.Execute("refund", `{"order": 1, "note": "again"}`), "earlier_outcome_unknown")
+	st.Want(t, s.Execute("counter", "{}"), tool.OK)
+	st.Want(t, s.Execute("refund", `{"order": 2}`, st.In(&pb.Session{Id: "other"})), tool.OK)
 	s.Advance(10 * time.Minute)
-	st.Want(t, s.Execute("refund", `{"order": 3}`, held), tool.OK)
+	st.Want(t, s.Execute("refund", `{"order": 3}`), tool.OK)
 	s.Advance(1000 * time.Hour)
 	st.Must(t, s.Store.Prune(t.Context()))
 	for range 10 {
-		wantCode(t, s.Execute("refund", lost, held), "earlier_outcome_unknown")
+		wantCode(t, s.Execute("refund", lost), "earlier_outcome_unknown")
 	}
 	st.Want(t, s.Execute("refund", lost, st.Key("a")), tool.OutcomeUnknown)
 	st.Equal(t, "payments", b.count(1), 1)
-	s.Execute("refund", lost)
+	s.Execute("refund", lost, st.In(&pb.Session{HoldRepeats: new(false)}))
 	st.Equal(t, "payments once a caller repeats without the hold", b.count(1), 2)
 }
 
 func TestIdempotentToolIsNotHeld(t *testing.T) {
-	s, b := startBank(t, holding+"tools: {refund: {idempotent: true}}")
+	s, b := startBank(t, "tools: {refund: {idempotent: true}}")
 	s.Execute("refund", lost)
 	st.Want(t, s.Execute("refund", `{"order": 1}`), tool.OK)
 	st.Equal(t, "runs", b.count(1), 2)
 }
 
 func TestAppliedCallAnswersItsKeyAndItsRepeat(t *testing.T) {
-	s, b := startBank(t, holding)
+	s, b := startBank(t, "")
 	first := s.Execute("refund", lost, st.Key("a"))
 	_, err := s.Client.ResolveCall(t.Context(), &pb.ResolveCallRequest{ExecutionId: first.GetExecutionId(), Outcome: tool.Applied})
 	st.Equal(t, "for the agent", status.Code(err), codes.PermissionDenied)
@@ -144,19 +145,25 @@ func TestAppliedCallAnswersItsKeyAndItsRepeat(t *testing.T) {
 	st.Equal(t, "payments and unresolved", fmt.Sprint(b.count(1), unresolved(t, s)), "1 0")
 }
 
-func TestCallThatWasNotAppliedIsDoneAgainOnce(t *testing.T) {
-	for _, keys := range [][]string{{"a", "b"}, {"b", "a"}} {
-		s, b := startBank(t, holding)
+func TestCallThatWasNotAppliedRunsAgainUnderItsKeyOnlyUntilALaterWrite(t *testing.T) {
+	s, b := startBank(t, "")
+	resolve(t, s, s.Execute("refund", dropped, st.Key("a")), tool.NotApplied)
+	for range 2 {
+		st.Want(t, s.Execute("refund", dropped, st.Key("a")), tool.OK, "paid")
+	}
+	st.Equal(t, "payments", b.count(1), 1)
+
+	for _, later := range []string{dropped, `{"order": 1, "note": "reworded"}`} {
+		s, b := startBank(t, "")
 		resolve(t, s, s.Execute("refund", dropped, st.Key("a")), tool.NotApplied)
-		for _, key := range keys {
-			st.Want(t, s.Execute("refund", dropped, st.Key(key)), tool.OK, "paid")
-		}
+		st.Want(t, s.Execute("refund", later, st.Key("b")), tool.OK, "paid")
+		st.Want(t, s.Execute("refund", dropped, st.Key("a")), tool.Failed, "later call")
 		st.Equal(t, "payments", b.count(1), 1)
 	}
 }
 
 func TestOfIdenticalWritesInOneMessageTheFirstRuns(t *testing.T) {
-	s, b := startBank(t, holding)
+	s, b := startBank(t, "")
 	for i, concurrency := range []pb.BatchConcurrency{pb.BatchConcurrency_BATCH_CONCURRENCY_SEQUENTIAL, pb.BatchConcurrency_BATCH_CONCURRENCY_ALL} {
 		same := fmt.Sprintf(`{"order": %d}`, i)
 		request := batchOf("refund", same, "echo", "{}", "echo", "{}", "Refund", fmt.Sprintf("{order: %d}", i), "tool_call", envelope("refund", same))
@@ -170,7 +177,7 @@ func TestOfIdenticalWritesInOneMessageTheFirstRuns(t *testing.T) {
 }
 
 func TestWriteThatComesWhileItsTwinRunsWaitsForIt(t *testing.T) {
-	s := st.Start(t, st.Config(holding))
+	s := st.Start(t)
 	first := s.Go("blocker", "{}", st.Key("a"))
 	<-s.Entered
 	second := s.Go("blocker", "{}", st.Key("b"))
@@ -194,10 +201,12 @@ func TestCallsWithOneEffectKeyAreOneEffect(t *testing.T) {
 	wantCode(t, s.Execute("refund", `{"order": 1, "note": "more"}`, in("b", "ana")), "effect_exists")
 	wantCode(t, s.Execute("refund", `{}`, in("b", "ana")), "effect_key_failed")
 	st.Equal(t, "payments", b.count(1), 1)
-	st.Want(t, s.Execute("refund", `{"order": 1}`, in("b", "ben")), tool.OK)
+	other := s.Execute("refund", `{"order": 1}`, in("b", "ben"))
+	wantCode(t, other, "effect_exists")
+	st.Equal(t, "another principal is shown the result", strings.Contains(other.GetText(), "paid"), false)
 	s.Advance(time.Hour)
 	st.Want(t, s.Execute("refund", `{"order": 1}`, in("b", "ana")), tool.OK)
-	st.Equal(t, "payments for another principal and after the window", b.count(1), 3)
+	st.Equal(t, "payments after the window", b.count(1), 2)
 
 	first := s.Execute("refund", `{"order": 2, "note": "drop"}`, in("a", "ana"))
 	s.Advance(2 * time.Hour)
@@ -215,101 +224,8 @@ func TestEffectIDIsStableForAKeyAndDiffersBetweenSessions(t *testing.T) {
 	st.Equal(t, "set, kept, shared", fmt.Sprint(seen[0].EffectID != "", seen[0].EffectID == seen[1].EffectID, seen[0].EffectID == seen[2].EffectID), "true true false")
 }
 
-const verifying = holding + `tools: {refund: {timeout: 30s, verify: {tool: find_refund, arguments: '{"order": args.order}', applied: output.found, delay: 1m}}}`
-
-func TestVerifySettlesAnAppliedCallBeforeItsCallerIsAnswered(t *testing.T) {
-	s, b := startBank(t, verifying)
-	r := s.Execute("refund", lost, st.In(&pb.Session{DisabledTools: []string{"find_refund"}}))
-	st.Want(t, r, tool.OK, "took effect")
-	st.Equal(t, "settled by", s.Record(r).GetResolution().GetDecidedBy(), "verify")
-	st.Equal(t, "payments", b.count(1), 1)
-}
-
-func TestResumedCallIsNotDoneAgainOnceARewordedOneHasMadeItsEffect(t *testing.T) {
-	for _, c := range []struct {
-		between, want string
-	}{
-		{`{"order": 1, "note": "reworded"}`, "took effect through a later call"},
-		{`{"order": 1, "note": "lose"}`, "took effect through a later call"},
-		{`{"order": 2}`, "paid"},
-	} {
-		for _, key := range []string{"a", "b"} {
-			s, b := startBank(t, verifying)
-			first := s.Execute("refund", dropped, st.Key("a"))
-			s.Advance(2 * time.Minute)
-			st.Want(t, s.Execute("refund", c.between), tool.OK)
-			b.broken.Store(true)
-			wantCode(t, s.Execute("refund", dropped, st.Key(key)), "earlier_outcome_unknown")
-			b.broken.Store(false)
-			for range 2 {
-				st.Want(t, s.Execute("refund", dropped, st.Key(key)), tool.OK, c.want)
-			}
-			st.Equal(t, "payments after "+c.between, b.count(1), 1)
-			st.Equal(t, "the first call's record", s.Record(first).GetResolution().GetOutcome(), tool.NotApplied)
-		}
-	}
-}
-
-func TestVerifyBelievesNoOnlyAfterTheDelayAndAnErrorNever(t *testing.T) {
-	s, b := startBank(t, verifying)
-	st.Want(t, s.Execute("refund", dropped), tool.OutcomeUnknown)
-	s.Advance(89 * time.Second)
-	wantCode(t, s.Execute("refund", dropped), "earlier_outcome_unknown")
-	b.broken.Store(true)
-	s.Advance(time.Hour)
-	wantCode(t, s.Execute("refund", dropped), "earlier_outcome_unknown")
-	b.broken.Store(false)
-	s.Restart()
-	st.Eventually(t, "it is settled with nobody asking", func() bool { return unresolved(t, s) == 0 })
-	st.Want(t, s.Execute("refund", dropped), tool.OK, "paid")
-	st.Equal(t, "payments", b.count(1), 1)
-}
-
-func TestToolThatMayWriteCannotVerify(t *testing.T) {
-	s, _ := startBank(t, `tools: {refund: {verify: {tool: counter, applied: 'true'}}}`)
-	st.Want(t, s.Execute("refund", lost), tool.OutcomeUnknown)
-	st.Equal(t, "runs", s.Runs("counter"), 0)
-}
-
-// verifiedBy starts a sidecar whose tool "pay" always loses its answer, and is verified by the tool "look".
-func verifiedBy(t *testing.T, applied string, look func(*tool.Call) string) *st.Sidecar {
-	t.Helper()
-	pay := st.Tool(tool.Spec{Name: "pay", Default: tool.Allow}, func(context.Context, *tool.Call) (tool.Output, error) {
-		return tool.Output{}, io.ErrUnexpectedEOF
-	})
-	looker := st.Tool(tool.Spec{Name: "look", ReadOnly: true}, func(_ context.Context, call *tool.Call) (tool.Output, error) {
-		return tool.Output{Text: look(call)}, nil
-	})
-	return st.Start(t, st.FrozenClock(), st.Tools(pay, looker), st.Config(fmt.Sprintf("%stools: {pay: {verify: {tool: look, applied: %q}}}", holding, applied)))
-}
-
-func TestVerifyReadsAllOfALongOutput(t *testing.T) {
-	others := strings.Repeat(`"another", `, 20_000)
-	for applied, output := range map[string]string{
-		`output.contains("re_81")`: others + "re_81" + others,
-		`"re_81" in output`:        "[" + others + `"re_81", ` + others + `""]`,
-	} {
-		s := verifiedBy(t, applied, func(*tool.Call) string { return output })
-		st.Want(t, s.Execute("pay", "{}"), tool.OK, "took effect")
-	}
-}
-
-func TestVerifyHasTheCallersCredentials(t *testing.T) {
-	s := verifiedBy(t, "output", func(call *tool.Call) string { return fmt.Sprint(call.Session.Credentials["bank"] != "") })
-	st.Want(t, s.Execute("pay", "{}", st.In(&pb.Session{Credentials: map[string]string{"bank": "token-of-the-user"}})), tool.OK, "took effect")
-}
-
-func TestVerifyBelievesNoComparisonWithARedactedArgument(t *testing.T) {
-	s := verifiedBy(t, "output.contains(args.card)", func(*tool.Call) string { return "paid by card-of-the-user" })
-	const arguments = `{"card": "card-of-the-user"}`
-	s.Execute("pay", arguments, st.In(&pb.Session{Id: "s", Credentials: map[string]string{"card": "card-of-the-user"}}))
-	s.Advance(time.Hour)
-	wantCode(t, s.Execute("pay", arguments, st.In(&pb.Session{Id: "s"})), "earlier_outcome_unknown")
-	st.Equal(t, "payments", s.Runs("pay"), 1)
-}
-
 func TestAmountWithTrailingZerosIsTheSameWrite(t *testing.T) {
-	s := st.Start(t, st.Config(holding))
+	s := st.Start(t)
 	startBatch(t, s, batchOf(
 		"counter", `{"n": [50, 0.5], "v": "1.0"}`,
 		"counter", `{"n": [50.00, 0.50], "v": "1.0"}`,

@@ -1,87 +1,163 @@
 package interceptor
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"strings"
 
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
+	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
+	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
+	"github.com/toolsidecar/toolsidecar/internal/store/quotas"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// denied starts the message of each refusal by the gate.
-const denied = "Safety gateway denied execution: "
+// ByTool stands in a record's gated_by where the tool itself asks for approval.
+const ByTool = "tool"
 
-// A check refuses a call, or notes with ask why it needs approval, or does neither. It spends nothing.
-type check struct {
-	run func(context.Context, *pass) *tool.Error
-	// once marks a check of what admit spends, of what retry watches, or of where the arguments came from.
-	// Every other is made again before each attempt.
-	once bool
-}
-
-// checks holds the gate's checks. Those that say "never" come before those that say "not now".
-func (c *Chain) checks() []check {
-	return []check{
-		{run: c.checkPlanning},
-		{run: c.checkPolicy},
-		{run: c.checkLimits, once: true},
-		{run: c.checkQuotas, once: true},
-		{run: c.checkFlow, once: true},
-		{run: c.checkBreaker, once: true},
-	}
-}
-
-// gate decides, and spends nothing. Approval comes last, so that nobody is asked about a call that
-// would be refused anyway.
-func (c *Chain) gate(ctx context.Context, p *pass, next handler) *tool.Result {
-	if refusal := c.judge(ctx, p); refusal != nil {
-		return tool.Refuse(refusal)
-	}
-	if result := c.approve(ctx, p); result != nil {
-		return result
-	}
-	if p.Grant != nil && p.Grant.Patch != "" && !p.edit.rests(p.Grant) {
-		return c.runEdited(ctx, p, next)
-	}
-	result := next(ctx, p)
-	result.Escalation = c.approvalOf(ctx, p)
-	return result
-}
-
-func (c *Chain) judge(ctx context.Context, p *pass) *tool.Error {
-	for _, check := range c.gateChecks {
-		if refusal := check.run(ctx, p); refusal != nil {
-			return refusal
-		}
-	}
-	return nil
+// findings are what the gate has found out about a call.
+type findings struct {
+	// reasons say why the call needs approval.
+	reasons []string
+	// gatedBy names what asks or refuses, and shadows what would have.
+	gatedBy []string
+	shadows []policy.Shadow
+	// flow says that flow asks, and overQuotas names the quotas that do.
+	flow       bool
+	overQuotas []string
+	// unvouched holds the values for which flow asks.
+	unvouched []string
+	// budgets and uses are what the call is to spend.
+	budgets []tool.Budget
+	uses    []quotas.Use
 }
 
 // ask notes that something needs the call to be approved, unless its reason is empty.
-func (p *pass) ask(by, reason string) {
+func (f *findings) ask(by, reason string) {
 	if reason != "" {
-		p.gatedBy, p.reasons = append(p.gatedBy, by), append(p.reasons, strings.TrimSuffix(reason, ".")+".")
+		f.gatedBy, f.reasons = append(f.gatedBy, by), append(f.reasons, strings.TrimSuffix(reason, ".")+".")
 	}
+}
+
+// guarded reports whether only a grant that could lift a guard lets the call run.
+func (f *findings) guarded() bool { return f.flow || len(f.overQuotas) > 0 }
+
+// A check refuses a call, or notes in the findings what it needs, or does neither.
+type check func(*decider, context.Context, *reading, *findings) *tool.Error
+
+// The gate's checks. Those that say "never" come before those that say "not now".
+var (
+	// rules hold for every attempt of every call.
+	rules = []check{(*decider).checkPlanning, (*decider).checkPolicy}
+	// allowances hold once for each new call of a user's.
+	allowances = []check{(*decider).checkLimits, (*decider).checkQuotas, (*decider).checkFlow}
+	allChecks  = slices.Concat(rules, allowances, []check{(*decider).checkBreaker})
+)
+
+func (d *decider) gate(ctx context.Context, r *run, read *reading, found repeat) (findings, *tool.Error) {
+	switch {
+	case r.own:
+		return d.run(ctx, rules, read)
+	case found.Action != effect.Resume:
+		return d.run(ctx, allChecks, read)
+	}
+	// The call that it resumes has paid for it, and has its approval.
+	f, refusal := d.run(ctx, rules, read)
+	if first, err := d.store.Journal.Call(ctx, found.Cause.ID); err == nil && d.stands(ctx, first.GetGrantId()) {
+		f.reasons = nil
+	}
+	return f, refusal
+}
+
+func (d *decider) run(ctx context.Context, checks []check, read *reading) (f findings, refusal *tool.Error) {
+	for _, check := range checks {
+		if refusal = check(d, ctx, read, &f); refusal != nil {
+			break
+		}
+	}
+	return f, refusal
 }
 
 // objection decides again on a call that has been admitted, by the config and the grants as they are
 // now. It says why the call may make no further attempt, or returns "".
-func (c *Chain) objection(ctx context.Context, admitted *pass) string {
-	p := &pass{run: admitted.run, Call: admitted.Call, settings: c.settings.Load(), entry: admitted.entry}
-	exact := tool.Request{Name: p.Spec.Name, Session: p.Session}
+func (d *decider) objection(ctx context.Context, admitted *plan) string {
+	exact := tool.Request{Name: admitted.Spec.Name, Session: admitted.Session}
 	// A tool whose source is away for the moment is left to the attempt.
-	if _, _, err := c.Catalog.Resolve(ctx, &exact, false); err != nil && !tool.Transient(err.Category) {
+	if _, _, err := d.catalog.Resolve(ctx, &exact, false); err != nil && !tool.Transient(err.Category) {
 		return "The tool is no longer available."
 	}
-	for _, check := range c.gateChecks {
-		if check.once {
-			continue
-		}
-		if refusal := check.run(ctx, p); refusal != nil {
-			return refusal.Message
+	f, refusal := d.run(ctx, rules, admitted.reading)
+	switch {
+	case refusal != nil:
+		return refusal.Message
+	case len(f.reasons) == 0 || admitted.Grant != nil && d.stands(ctx, admitted.Grant.ID):
+		return ""
+	}
+	if now, _ := d.approve(ctx, admitted.reading, f); now.grant != nil && now.grant.Scope != tool.Once {
+		return ""
+	}
+	return "It needs an approval that it does not have, or no longer has. " + strings.Join(f.reasons, " ")
+}
+
+// checkPlanning refuses a write in planning mode.
+func (d *decider) checkPlanning(_ context.Context, read *reading, _ *findings) *tool.Error {
+	if !read.Session.Planning || !read.MayWrite() {
+		return nil
+	}
+	return tool.Deniedf(tool.PlanningViolation, tool.CodePlanningMode,
+		"%s may change things, and this session is in planning mode. Read-only tools are still allowed: %s. Put the change in your plan instead.",
+		read.Spec.Name, d.catalog.SomeReads(&read.Session))
+}
+
+func (read *reading) policyInput() policy.Input {
+	byDefault := read.Spec.Default
+	if read.Spec.ReadOnly {
+		byDefault = tool.Allow // Also where only the operator's override says that it is.
+	}
+	return policy.Input{
+		Tool: read.Spec.Name, Default: byDefault, Session: &read.Session, Shell: read.Traits.Shell, Meaning: read.Traits.Meaning,
+		Args: func() map[string]any { return read.entry.Schema.WithDefaults(read.Arguments) },
+	}
+}
+
+// checkPolicy applies the operator's rules.
+func (d *decider) checkPolicy(ctx context.Context, read *reading, f *findings) *tool.Error {
+	decision := d.settings.Policy.Decide(read.policyInput())
+	f.shadows = append(f.shadows, decision.Shadows...)
+	for _, fault := range decision.Faults {
+		d.log.WarnContext(ctx, fault.Error())
+	}
+	if decision.Verdict == tool.Deny {
+		f.gatedBy = []string{decision.By}
+		return decision.Refusal(read.Spec.Name)
+	}
+	f.ask(ByTool, read.Traits.LeavesGuard)
+	f.ask(ByTool, read.Traits.Ask)
+	f.ask(decision.By, decision.Reason)
+	return nil
+}
+
+// checkLimits refuses a call that a budget or a rate has no room for.
+func (d *decider) checkLimits(ctx context.Context, read *reading, f *findings) *tool.Error {
+	limits := d.settings.Limits
+	if *cmp.Or(read.Spec.Repeats, &limits.Repeats) == 0 {
+		return new(limit.Loop).Refusal()
+	}
+	f.budgets = limits.Budgets(&read.Request)
+	for _, b := range f.budgets {
+		used, _ := d.store.Journal.Spent(ctx, read.Session.ID, b.Name) // A fault is left to admit, which must write.
+		if refusal := limit.CheckBudget(b, used); refusal != nil {
+			return refusal
 		}
 	}
-	if len(p.reasons) > 0 && !c.stillApproved(ctx, p) {
-		return "It needs an approval that it does not have, or no longer has. " + strings.Join(p.reasons, " ")
+	if excess := d.sessions.CheckRate(read.Session.ID, limits, d.now()); excess != nil {
+		return excess.Refusal()
 	}
-	return ""
+	return nil
+}
+
+// checkBreaker refuses a call whose upstream's circuit is open.
+func (d *decider) checkBreaker(_ context.Context, read *reading, _ *findings) *tool.Error {
+	return d.breakers.Check(read.Upstream(), d.settings.Breaker, d.now()).Refusal(read.Upstream())
 }

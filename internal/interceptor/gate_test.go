@@ -64,7 +64,7 @@ func TestGateRefusals(t *testing.T) {
 }
 
 func TestRateOpensAgainAfterRetryAfter(t *testing.T) {
-	s := st.Start(t, st.Config("limits: {per_minute: 5}"), st.FrozenClock())
+	s := st.Start(t, st.AllowRepeats(), st.Config("limits: {per_minute: 5}"), st.FrozenClock())
 	race(30, func(int) { s.Execute("counter", "{}") })
 	st.Equal(t, "runs", s.Runs("counter"), 5)
 	st.Want(t, s.Execute("counter", "{}", st.In(&pb.Session{Id: "other"})), tool.OK)
@@ -76,7 +76,7 @@ func TestRateOpensAgainAfterRetryAfter(t *testing.T) {
 }
 
 func TestBudgetsAreExactAndSurviveARestart(t *testing.T) {
-	s := st.Start(t, st.Config("limits: {per_turn: 7, per_session: 10}"))
+	s := st.Start(t, st.AllowRepeats(), st.Config("limits: {per_turn: 7, per_session: 10}"))
 	turn := func(id string) st.CallOption { return st.In(&pb.Session{Id: "s", TurnId: id}) }
 	s.Execute("nope", "{}", turn("1"))
 	s.Execute("payment", "{}", turn("1"))
@@ -126,7 +126,7 @@ func withTraits(spec tool.Spec, traits func(*tool.Call) tool.Traits) st.Option {
 }
 
 func TestLoopIgnoresWhatIsMeantToBeRepeated(t *testing.T) {
-	s := st.Start(t, st.Config("limits: {repeats: 2, per_second: 20}"), st.FrozenClock(),
+	s := st.Start(t, st.AllowRepeats(), st.Config("limits: {repeats: 2, per_second: 20}"), st.FrozenClock(),
 		withTraits(tool.Spec{Name: "poll"}, func(*tool.Call) tool.Traits { return tool.Traits{Poll: true} }))
 	for _, c := range []struct {
 		name   string

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
+	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
 	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -52,8 +52,8 @@ func TestEscalationThatNobodyNeedsLeavesTheInbox(t *testing.T) {
 func TestEscalationSaysThatItsToolHasChanged(t *testing.T) {
 	s := st.Start(t)
 	var ids []string
-	for _, description := range []string{"Ships.", "Ships, and bills."} {
-		st.Must(t, s.Offer(tool.Func(tool.Spec{Name: "ship", Description: description, Default: tool.Ask, Schema: []byte(`{"type":"object"}`)},
+	for _, schema := range []string{`{"type":"object"}`, `{"type":"object","properties":{"bill":{}}}`} {
+		st.Must(t, s.Offer(tool.Func(tool.Spec{Name: "ship", Default: tool.Ask, Schema: []byte(schema)},
 			func(context.Context, *tool.Call, struct{}) (tool.Output, error) { return tool.Output{}, nil })))
 		ids = append(ids, ask(t, s, "ship", "{}"))
 	}
@@ -142,7 +142,7 @@ func TestGrantDoesNotCoverAFileThatChangedAfterItsPreview(t *testing.T) {
 
 func TestDecisionWakesOnlyTheCallsThatItConcerns(t *testing.T) {
 	s := st.Start(t)
-	other, stop := s.Store.Approvals.Await(approvals.Question{Session: tool.DefaultSession, Digest: "another call", Covers: func(*tool.Grant) bool { return false }})
+	other, stop := s.Store.Approvals.Await(&approval.Question{Session: tool.DefaultSession, Digest: approval.Digests{Now: "another call"}})
 	defer stop()
 	waiting := s.Go("payment", "{}", st.WaitForApproval())
 	s.Decide(s.Pending(), scoped(tool.Always, nil))

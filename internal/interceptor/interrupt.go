@@ -1,6 +1,7 @@
 package interceptor
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"sync"
@@ -17,6 +18,8 @@ var (
 type registry struct {
 	mu        sync.Mutex
 	bySession map[string]map[*ticket]struct{}
+	// mayYield holds the calls that can be answered RUNNING.
+	mayYield map[tool.ExecutionID]*ticket
 	// draining is closed, and stopping set, when the sidecar starts to shut down.
 	draining chan struct{}
 	stopping bool
@@ -26,10 +29,14 @@ type registry struct {
 type ticket struct {
 	key    string
 	cancel context.CancelCauseFunc
+	// progress is the call's latest news, and yielded says that its caller no longer listens to that.
+	progress string
+	yielded  bool
 }
 
 // add registers work, and returns the function that takes it off again.
-func (r *registry) add(session, key string, cancel context.CancelCauseFunc) (remove func()) {
+func (r *registry) add(call *tool.Call, cancel context.CancelCauseFunc) (remove func()) {
+	session := call.Session.ID
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.stopping {
@@ -37,12 +44,15 @@ func (r *registry) add(session, key string, cancel context.CancelCauseFunc) (rem
 		return func() {}
 	}
 	if r.bySession == nil {
-		r.bySession = map[string]map[*ticket]struct{}{}
+		r.bySession, r.mayYield = map[string]map[*ticket]struct{}{}, map[tool.ExecutionID]*ticket{}
 	}
 	if r.bySession[session] == nil {
 		r.bySession[session] = map[*ticket]struct{}{}
 	}
-	t := &ticket{key, cancel}
+	t := &ticket{key: call.Key.Name, cancel: cancel}
+	if call.YieldAfter > 0 {
+		r.mayYield[call.ExecutionID] = t
+	}
 	r.bySession[session][t] = struct{}{}
 	r.all.Add(1)
 	return func() {
@@ -51,27 +61,37 @@ func (r *registry) add(session, key string, cancel context.CancelCauseFunc) (rem
 		if delete(r.bySession[session], t); len(r.bySession[session]) == 0 {
 			delete(r.bySession, session)
 		}
+		delete(r.mayYield, call.ExecutionID)
 		r.all.Done()
 	}
+}
+
+// update changes the ticket of a call that may yield, and returns a copy of it.
+func (r *registry) update(id tool.ExecutionID, change func(*ticket)) ticket {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	t := cmp.Or(r.mayYield[id], new(ticket))
+	change(t)
+	return *t
 }
 
 // Interrupt cancels the session's calls and batches: those with the key or, without one, all.
 // A key is closed first, so that a call which is still on its way does not start either.
 func (c *Chain) Interrupt(ctx context.Context, session, key string) (err error) {
 	if key != "" {
-		err = c.Store.Journal.CloseKey(ctx, session, key)
+		err = c.Store.Claims.CloseKey(ctx, session, key)
 	}
-	c.cancel(session, key)
+	c.running.cancel(session, key)
 	if key == "" || err != nil {
 		return err
 	}
 	return c.Store.Approvals.CloseKey(ctx, session, key)
 }
 
-func (c *Chain) cancel(session, key string) {
-	c.running.mu.Lock()
-	defer c.running.mu.Unlock()
-	for t := range c.running.bySession[session] {
+func (r *registry) cancel(session, key string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for t := range r.bySession[session] {
 		if key == "" || t.key == key {
 			t.cancel(errInterrupted)
 		}
@@ -104,7 +124,7 @@ func whyEnded(ctx context.Context) (code, why string) {
 	case errors.Is(cause, errInterrupted):
 		return tool.CodeInterrupted, "it was interrupted."
 	case errors.Is(cause, errBlocked):
-		return tool.CodeEarlierCallPending, "an earlier call of its batch waits for approval."
+		return tool.CodeEarlierCallPending, "an earlier call of its batch waits for approval, or is still running."
 	case errors.Is(cause, errStopping):
 		return tool.CodeSidecarStopping, "the sidecar is shutting down."
 	case errors.Is(cause, context.DeadlineExceeded):

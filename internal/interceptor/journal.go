@@ -3,209 +3,152 @@ package interceptor
 import (
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
-	"maps"
+	"runtime/debug"
 	"slices"
 
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
+	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
+	"github.com/toolsidecar/toolsidecar/internal/decide/retry"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
+	"github.com/toolsidecar/toolsidecar/internal/tools/output"
 )
 
-// journal replays or joins a call by its idempotency key, and records every other outcome.
-func (c *Chain) journal(ctx context.Context, p *pass, next handler) *tool.Result {
-	if !p.Key.IsZero() {
-		// The principal is part of it, so that one customer is never replayed another's result.
-		p.claim.Key, p.claim.Digest = p.Key, c.Store.Digest("key", p.Session.Principal, p.Name, p.canonical())
-		if p.Key.Position == "" {
-			p.claim.RootDigest = p.claim.Digest
-		}
-	}
-	for ; ; p = c.newPass(p.run) {
-		if result := c.replay(ctx, p); result != nil {
-			return result
-		}
-		result := next(ctx, p)
-		if p.answeredBy != nil {
-			return c.answerWith(ctx, p, p.answeredBy)
-		}
-		// A call that was turned away may have lost its grant or the last of a budget to its own twin.
-		if !p.outdated && (len(p.dispatches) > 0 || !c.twinStarted(ctx, p)) {
-			return c.verified(ctx, p, c.finish(ctx, p, result))
-		}
-	}
-}
-
-// twinStarted reports whether the same call has been dispatched under the call's key.
-func (c *Chain) twinStarted(ctx context.Context, p *pass) bool {
-	if p.Key.IsZero() || ctx.Err() != nil {
-		return false
-	}
-	id, _ := c.Store.Journal.Holder(ctx, p.Session.ID, p.claim) // In doubt, admit decides.
-	return id != "" && id != p.ExecutionID
-}
-
-// replay returns the result that the call's key settles, or nil if the call is to run.
-func (c *Chain) replay(ctx context.Context, p *pass) *tool.Result {
-	if p.Key.IsZero() {
-		return nil
-	}
-	end := func(result *tool.Result) *tool.Result {
-		result.Error.Stage = "journal"
-		return c.finish(ctx, p, c.dress(p, result))
-	}
-	for {
-		// A done context must not keep a batch's entry from its recorded result.
-		id, err := c.Store.Journal.Holder(context.WithoutCancel(ctx), p.Session.ID, p.claim)
-		if errors.Is(err, journal.ErrKeyClosed) && p.envelope != nil {
-			return nil // Each child is replayed or skipped.
-		}
-		if refusal := keyRefusal(err); refusal != nil {
-			return end(refusal)
-		}
-		if id == "" {
-			return nil // Also where the store cannot be read: admit takes the key or refuses.
-		}
-		call, err := c.Store.Journal.Await(ctx, id)
-		if err == nil && isUnresolved(call) && c.verifyNow(ctx, p, call) {
-			continue
-		}
-		switch {
-		case err != nil:
-			unknown := tool.Errorf(tool.Unavailable, tool.CodeResultPending,
-				"an earlier call with the same idempotency key has started, and its result cannot be had now (%v).", err)
-			unknown.Retryable = true
-			return end(&tool.Result{Status: tool.OutcomeUnknown, Error: unknown})
-		case spentNothing(wire.FromCall(call)):
-			// That call gives the key back, unless the journal cannot be written.
-			if again, _ := c.Store.Journal.Holder(ctx, p.Session.ID, p.claim); again == id {
-				return end(tool.Refuse(journalDown(errors.New("an earlier result is not written yet"))))
+// around is the stages that see every result, whichever stage gave it. journal is outermost, so refusals are
+// recorded too. present is inside it, so what is replayed is what the model was given.
+func (c *Chain) around(ctx context.Context, r *run, inside func(context.Context, *outcome)) *tool.Result {
+	o := c.newOutcome(r)
+	var record journal.Record
+	for _, observer := range c.Observers {
+		var ended func(journal.Record, *tool.Spec)
+		ctx, ended = observer(ctx)
+		defer func() {
+			if record.Value() == nil {
+				record = o.record(o.result)
 			}
-			continue
+			ended(record, o.Spec)
+		}()
+	}
+	ctx = r.secrets.ForLogs(ctx)
+	c.survive(ctx, o, func() { inside(ctx, o) })
+	if o.earlier != "" && !r.intent.Yielded() {
+		r.intent.Discard(context.WithoutCancel(ctx))
+		return o.result
+	}
+	c.survive(ctx, o, func() { o.present(c.Now()) })
+	record = c.journal(context.WithoutCancel(ctx), o)
+	c.settleOwn(ctx, o, record.Value())
+	return o.result
+}
+
+// survive turns a stage's panic into a result, so that the stages around it still do their part.
+func (c *Chain) survive(ctx context.Context, o *outcome, stage func()) {
+	defer func() {
+		cause := recover()
+		if cause == nil {
+			return
 		}
-		return c.answerWith(ctx, p, call)
-	}
+		o.result, o.earlier = tool.Refuse(c.panicked(ctx, o, cause)), ""
+		if o.Attempt > 0 {
+			o.result.Status = tool.Failed
+		}
+		if o.Attempt > 0 && o.MayWrite() {
+			o.result.Status, o.state = tool.OutcomeUnknown, effect.Unknown
+		}
+	}()
+	stage()
 }
 
-// answerWith ends a call with the result of an earlier one. It gets no record of its own.
-func (c *Chain) answerWith(ctx context.Context, p *pass, earlier *pb.Call) *tool.Result {
-	ctx = context.WithoutCancel(ctx)
-	p.intent.Discard(ctx)
-	if p.settings.Flow.On() {
-		c.expose(ctx, p, c.entryOf(ctx, earlier))
-	}
-	if earlier.GetResolution().GetOutcome() == tool.Applied {
-		_ = c.Store.Journal.Told(ctx, idOf(earlier), p.Session.ID) // Else other calls stay held for a while.
-	}
-	result := wire.FromCall(earlier)
-	result.Replayed, result.CallID = true, p.ID
-	if earlier.GetSessionId() != p.Session.ID {
-		result.Escalation = nil
-	}
-	return result
+// panicked is the failure of a call that met a bug in a tool or a stage.
+func (c *Chain) panicked(ctx context.Context, o *outcome, cause any) *tool.Error {
+	message := o.clean(fmt.Sprint(cause))
+	c.Log.ErrorContext(ctx, "panic", "execution_id", o.ExecutionID, "panic", message, "stack", string(debug.Stack()))
+	return tool.Errorf(tool.ExecutionError, tool.CodePanic, "an internal error (panic) ended the call: %s", message)
 }
 
-func idOf(call *pb.Call) tool.ExecutionID { return tool.ExecutionID(call.GetResult().GetExecutionId()) }
-
-// keyRefusal is the result for a key that was reused or closed, and nil for any other error.
-func keyRefusal(err error) *tool.Result {
-	switch {
-	case errors.Is(err, journal.ErrKeyReused):
-		result := tool.Refuse(tool.Errorf(tool.InvalidParameters, tool.CodeIdempotencyKeyReused, "The tool did not run: %v.", err))
-		result.Fault = err
-		return result
-	case errors.Is(err, journal.ErrKeyClosed):
-		result := tool.Skip(tool.CodeInterrupted, "it was interrupted.")
-		result.Error.Retryable = false
-		return result
+// journal ends the call's intent with its result, and returns the record, unless a peer's stands.
+func (c *Chain) journal(ctx context.Context, o *outcome) journal.Record {
+	r, result := o.run, o.result
+	if o.Attempt > 0 {
+		c.expose(ctx, o, o.entry)
 	}
-	return nil
-}
-
-func journalDown(err error) *tool.Error {
-	refusal := tool.Errorf(tool.Unavailable, tool.CodeJournalUnavailable,
-		"The tool did not run, because the sidecar cannot write its journal (%v). Try again later.", err)
-	refusal.Retryable = true
-	return refusal
-}
-
-// spentNothing reports whether a call with this result gives back what admit spent.
-func spentNothing(result *tool.Result) bool {
-	return result.Status == tool.Refused || result.Status == tool.Skipped
-}
-
-// finish ends the call's intent with its result.
-func (c *Chain) finish(ctx context.Context, p *pass, result *tool.Result) *tool.Result {
-	ctx = context.WithoutCancel(ctx)
-	if p.Attempt > 0 {
-		c.expose(ctx, p, p.entry)
+	if result.Status != tool.OK && len(o.dispatches) > 0 {
+		r.receipt.Drop(o.ExecutionID)
 	}
-	p.recorded = p.record(result)
-	end := p.intent.Commit
-	if spentNothing(result) {
-		end = p.intent.Abort
-	}
-	err := end(ctx, journal.Outcome{Record: p.recorded, Whole: secret.Text(p.secrets, p.whole), HasChildren: p.children.Load() > 0, Vouches: p.vouches(result)})
+	record := o.record(result)
+	err := r.intent.End(ctx, journal.Outcome{
+		Record: record, Whole: secret.Text(o.secrets, o.whole.Text), State: o.state, HasChildren: r.children.Load() > 0, Vouches: o.vouches(),
+	})
 	if errors.Is(err, journal.ErrTakenOver) {
-		if call, readErr := c.Store.Journal.Await(ctx, p.ExecutionID); readErr == nil {
-			stands := wire.FromCall(call)
-			stands.CallID, p.recorded = result.CallID, journal.Record{}
-			return stands
+		if call, readErr := c.Store.Journal.Await(ctx, o.ExecutionID, nil); readErr == nil {
+			o.result = wire.FromCall(call)
+			o.result.CallID = result.CallID
+			return journal.Record{}
 		}
 	}
 	switch {
 	case err != nil:
-		result.Warnings = append(slices.Clip(result.Warnings), tool.UnsavedWarning+" The cause: "+p.clean(err.Error()))
-	case !p.Key.IsZero() && !p.intent.Begun() && len(p.dispatches) > 0:
+		result.Warnings = append(slices.Clip(result.Warnings), tool.UnsavedWarning+" The cause: "+o.clean(err.Error()))
+	case !o.Key.IsZero() && r.intent.InDoubt() && len(o.dispatches) > 0:
 		result.Warnings = append(slices.Clip(result.Warnings), "The journal was away when this read began, so its idempotency key may not replay it.")
 	}
 	if c.Log.Enabled(ctx, slog.LevelDebug) {
-		c.Log.DebugContext(ctx, "call", "execution_id", p.ExecutionID, "session", p.Session.ID,
-			"tool", result.Requested, "status", result.Status, "duration", result.Duration)
+		c.Log.DebugContext(ctx, "call", "execution_id", o.ExecutionID, "session", o.Session.ID, "tool", result.Requested, "status", result.Status, "duration", result.Duration)
 	}
-	return result
+	return record
+}
+
+// settleOwn settles what the call's end allows: the calls that it resumed, or itself, if it is in doubt and its
+// verifying tool answers in time.
+func (c *Chain) settleOwn(ctx context.Context, o *outcome, record *pb.Call) {
+	switch {
+	case record == nil || len(o.dispatches) == 0:
+	case o.repeat.Action == effect.Resume && !o.state.InDoubt():
+		c.Settler.Resumed(context.WithoutCancel(ctx), o.repeat.call.Identity, o.EffectID, o.result)
+	case o.state.InDoubt():
+		bounded, cancel := o.run.verifyContext(ctx)
+		defer cancel()
+		if !c.Settler.Verify(bounded, record, &o.Session) {
+			return
+		}
+		if call, err := c.Store.Journal.Call(ctx, o.ExecutionID); err == nil {
+			o.result.Resolve(call.GetResolution().GetOutcome(), call.GetResolution().GetText())
+			if !o.run.intent.Yielded() {
+				c.collect(ctx, o.run, effect.Claim{ID: o.ExecutionID})
+			}
+		}
+	}
 }
 
 // record is the call as the journal keeps it. A nil result stands for an open call.
-func (p *pass) record(result *tool.Result) journal.Record {
+func (o *outcome) record(result *tool.Result) journal.Record {
 	if result == nil {
-		result = p.identify(&tool.Result{})
+		result = o.identify(&tool.Result{})
 	}
-	r := &pb.Call{
-		Arguments:       string(p.Arguments),
-		Result:          wire.Result(result),
-		Dispatches:      wire.Each(p.dispatches, wire.Dispatch),
-		SessionId:       p.Session.ID,
-		TurnId:          p.Session.Turn,
-		Principal:       p.Session.Principal,
-		IdempotencyKey:  p.Key.String(),
-		CreateTime:      wire.Time(p.start),
-		Labels:          maps.Clone(p.Session.Labels),
-		ToolHostId:      p.Session.ToolHost,
-		Planning:        p.Session.Planning,
-		ReadOnly:        !p.MayWrite(),
-		GatedBy:         slices.Clone(p.gatedBy),
-		Paths:           slices.Clone(p.Traits.Meaning.Paths),
-		Unconfined:      p.Traits.Shell != nil && p.Traits.Shell.Unconfined,
-		ShadowDecisions: wire.Each(p.shadows, shadowDecision),
-	}
-	if p.EffectID != "" && p.MayWrite() {
-		r.EffectId, r.Timeout = p.EffectID, durationpb.New(allowedTime(p))
+	r := wire.Record(&o.Call, result, o.dispatches, o.run.start)
+	r.GatedBy, r.ShadowDecisions = slices.Clone(o.findings.gatedBy), wire.Each(o.findings.shadows, shadowDecision)
+	if o.EffectID != "" && o.MayWrite() {
+		r.EffectId, r.Timeout = o.EffectID, durationpb.New(retry.Timeout(&o.Call))
 	}
 	switch {
-	case p.Arguments == nil && len(p.RawArguments) > tool.MaxArgumentBytes:
+	case o.Arguments == nil && len(o.RawArguments) > tool.MaxArgumentBytes:
 		r.Arguments = "[arguments over the size limit are not kept]"
-	case p.Arguments == nil:
-		r.Arguments = p.guessing().RedactArguments(p.RawArguments)
-	case len(p.repairs) > 0 && p.RawArguments != r.GetArguments():
-		r.RawArguments = p.RawArguments
+	case o.Arguments == nil:
+		r.Arguments = o.guessing().RedactArguments(o.RawArguments)
+	case len(o.repairs) > 0 && o.RawArguments != r.GetArguments():
+		r.RawArguments = o.RawArguments
 	}
-	if p.Grant != nil {
-		r.GrantId = p.Grant.ID
-	}
-	return secret.Message(p.secrets, r)
+	return secret.Message(o.secrets, r)
+}
+
+func shadowDecision(s policy.Shadow) *pb.ShadowDecision {
+	return &pb.ShadowDecision{Name: s.Name, Decision: s.Verdict.String(), Reason: text.Clip(s.Reason, output.MaxMessage)}
 }

@@ -29,7 +29,7 @@ func TestRepeatedKeyRunsToolOnce(t *testing.T) {
 }
 
 func TestKeysOfAnyTextHoldAcrossRestarts(t *testing.T) {
-	s := st.Start(t)
+	s := st.Start(t, st.AllowRepeats())
 	names := []string{"plain", "\x00", "\x010", "naïve #1"}
 	for range 3 {
 		race(len(names)*len(names), func(i int) {
@@ -57,7 +57,7 @@ func TestKeyWithAnotherCallIsInvalidOnlyOnceItWasDispatched(t *testing.T) {
 }
 
 func TestCallIDNeverDeduplicates(t *testing.T) {
-	s := st.Start(t)
+	s := st.Start(t, st.AllowRepeats())
 	race(3, func(int) { s.Execute("counter", "{}", func(r *pb.ExecuteToolRequest) { r.CallId = "call_0" }) })
 	st.Equal(t, "runs", s.Runs("counter"), 3)
 }

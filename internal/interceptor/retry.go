@@ -4,115 +4,91 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"math/rand/v2"
 	"time"
 
+	"github.com/toolsidecar/toolsidecar/internal/decide/breaker"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
+	"github.com/toolsidecar/toolsidecar/internal/decide/retry"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-var defaultRetry = tool.Retry{
-	MaxAttempts: new(3),
-	BaseDelay:   new(200 * time.Millisecond),
-	MaxDelay:    new(5 * time.Second),
-	Multiplier:  new(2.0),
-	Jitter:      new(true),
-}
-
-const (
-	// maxRetryAfter is the longest wait that a tool can ask for. Past it the caller gets the failure.
-	maxRetryAfter = 5 * time.Minute
-	// replyMargin is how long before the caller's deadline a wait ends, so that the result arrives.
-	replyMargin = 50 * time.Millisecond
-)
-
 // retry is the one layer that repeats a call. Each attempt is one dispatch.
-func (c *Chain) retry(ctx context.Context, p *pass, next handler) *tool.Result {
-	policy := p.Traits.Retry.Over(p.Retry).Over(p.Spec.Retry).Over(p.settings.Retry).Over(p.Spec.DefaultRetry).Over(defaultRetry)
-	p.MaxAttempts = min(*policy.MaxAttempts, tool.MaxAttempts)
-	var (
-		last     tool.Category
-		mayHave  bool
-		previous *tool.Result
-	)
+func (c *Chain) retry(ctx context.Context, o *outcome) *tool.Result {
+	policy := retry.For(&o.Call, o.settings.Retry)
+	o.MaxAttempts = policy.Attempts()
+	var last *tool.Result
 	for attempt := 1; ; attempt++ {
-		try, open := c.tryBreaker(p)
-		if open != nil && previous == nil {
-			return tool.Refuse(open)
+		try, open := c.Breakers.Try(o.Upstream(), o.settings.Breaker, c.Now())
+		if open != nil && last == nil {
+			return tool.Refuse(open.Refusal(o.Upstream()))
+		} else if open != nil {
+			return c.conclude(ctx, o, last)
 		}
-		if open != nil {
-			return conclude(ctx, p, previous, mayHave)
-		}
-		p.Attempt = attempt
-		result := c.attempt(ctx, p, next)
-		c.reportAttempt(p, try, result.Error)
+		o.Attempt = attempt
+		result := c.attempt(ctx, o)
+		reached, cause := breaker.OutcomeOf(&o.Call, result.Error, o.run.timeLeft() < replyMargin)
+		try.Report(reached, o.clean(cause), c.Now())
 		if result.Error == nil {
-			result.Attempts, result.LastCategory = attempt, last
+			result.Attempts = attempt
+			if last != nil {
+				result.LastCategory = last.Error.Category
+			}
+			if o.MayWrite() {
+				o.state = effect.TookEffect
+			}
 			return result
 		}
-		last, previous = result.Error.Category, result
-		mayHave = mayHave || p.unanswered(result.Error) && (p.MayWrite() || p.childWrote.Load())
-		if attempt >= p.MaxAttempts || !repeatable(p, result.Error) ||
-			!c.wait(ctx, p, backoff(policy, attempt, result.Error.RetryAfter)) || p.MayWrite() && !p.intent.Owned() {
-			return conclude(ctx, p, result, mayHave)
+		last = result
+		wait, bearable := policy.Wait(attempt, result.Error.RetryAfter, rand.Float64())
+		if attempt >= o.MaxAttempts || !bearable || !o.repeatable(result.Error, c.Now().Add(wait)) ||
+			wait >= o.run.timeLeft() || !c.sleep(ctx, wait) || o.MayWrite() && !o.run.intent.Owned() {
+			return c.conclude(ctx, o, result)
 		}
-		if why := c.objection(ctx, p); why != "" {
+		if why := c.decider().objection(ctx, o.plan); why != "" {
 			stopped := *result.Error
 			stopped.Final, stopped.Message = true, stopped.Message+"\nIt was not tried again. "+why
 			result.Error = &stopped
-			return conclude(ctx, p, result, mayHave)
+			return c.conclude(ctx, o, result)
 		}
 	}
 }
 
-// unanswered reports whether a failure leaves open what the tool did. A gateway's answer does so only
-// where repeats are guarded: other callers read its status, and decide for themselves.
-func (p *pass) unanswered(e *tool.Error) bool {
-	guarded := p.entry.Settings.EffectKey != nil || p.holdsRepeats() && !p.safeToRepeat()
-	return e.Delivery == tool.Lost || e.ByGateway && guarded
+// repeatable reports whether the call may be tried again at a time.
+func (o *outcome) repeatable(e *tool.Error, at time.Time) bool {
+	first := o.run.start
+	if o.repeat.Action == effect.Resume {
+		first = o.repeat.Cause.Began
+	}
+	return retry.Repeatable(&o.Call, e, at.Sub(first) < o.Deduplicates()) && !o.run.childWrote.Load()
 }
 
-// repeatable reports whether the failure may pass with time and repeating the call is safe.
-func repeatable(p *pass, e *tool.Error) bool {
-	safe := !p.MayWrite() || p.Spec.Idempotent || p.Traits.Idempotent || e.Retryable ||
-		e.Delivery == tool.Unsent || e.Delivery == tool.Unreached
-	return tool.Transient(e.Category) && safe && !e.Final && !p.childWrote.Load()
-}
-
-// conclude makes the call's result of its last failed attempt. mayHave says that some attempt may
-// have written and gave no answer.
-func conclude(ctx context.Context, p *pass, result *tool.Result, mayHave bool) *tool.Result {
+// conclude makes the call's result of its last failed attempt.
+func (c *Chain) conclude(ctx context.Context, o *outcome, result *tool.Result) *tool.Result {
 	e := *result.Error
-	e.Retryable = repeatable(p, &e)
-	result.Error, result.Attempts = &e, p.Attempt
+	e.Retryable = o.repeatable(&e, c.Now())
+	result.Error, result.Attempts = &e, o.Attempt
+	state, writes := effect.OfTries(o.dispatches), o.MayWrite() || o.run.childWrote.Load()
+	// After a tool in the sandbox has answered, the model can look for itself.
+	if o.MayWrite() && (state != effect.MayHaveActed || !o.Confined()) {
+		o.state, e.MayHaveActed = state, state == effect.MayHaveActed
+	}
 	switch {
-	case mayHave:
+	case state == effect.Unknown && writes:
 		result.Status = tool.OutcomeUnknown
-	case len(p.dispatches) == 0 && ctx.Err() == nil:
+	case len(o.dispatches) == 0 && ctx.Err() == nil:
 		result.Status = tool.Refused
-		e.Message = fmt.Sprintf("%s did not run: %s", p.Spec.Name, e.Message)
-	case len(p.dispatches) == 0, errors.Is(context.Cause(ctx), errStopping) && !p.MayWrite() && !p.childWrote.Load():
+		e.Message = fmt.Sprintf("%s did not run: %s", o.Spec.Name, e.Message)
+	case len(o.dispatches) == 0, errors.Is(context.Cause(ctx), errStopping) && !writes:
 		return skipped(ctx) // Which frees its key, as a crash would.
+	case o.state == effect.TookEffect:
+		e.Message += "\nThe call itself did take effect, so do not send it again."
 	}
 	return result
 }
 
-func backoff(policy tool.Retry, attempt int, retryAfter time.Duration) time.Duration {
-	delay := min(float64(*policy.BaseDelay)*math.Pow(*policy.Multiplier, float64(attempt-1)), float64(*policy.MaxDelay), float64(maxRetryAfter))
-	if *policy.Jitter {
-		delay *= 1 - rand.Float64()/4
-	}
-	if policy.CapRetryAfter {
-		retryAfter = min(retryAfter, *policy.MaxDelay)
-	}
-	return max(time.Duration(delay), retryAfter)
-}
-
-// wait sleeps, unless the next attempt would come too late for the caller.
-func (c *Chain) wait(ctx context.Context, p *pass, d time.Duration) bool {
-	if d > maxRetryAfter || d >= p.timeLeft() {
-		return false
-	}
+// sleep reports whether the time passed before ctx ended.
+func (c *Chain) sleep(ctx context.Context, d time.Duration) bool {
 	passed, stop := c.After(d)
 	defer stop()
 	select {
@@ -120,4 +96,59 @@ func (c *Chain) wait(ctx context.Context, p *pass, d time.Duration) bool {
 	case <-ctx.Done():
 	}
 	return ctx.Err() == nil
+}
+
+// attempt dispatches once, and says in the error what is known of a failure.
+func (c *Chain) attempt(parent context.Context, o *outcome) *tool.Result {
+	timeout := retry.Timeout(&o.Call)
+	if o.Key.IsZero() { // A keyed call runs on, for the caller's next try to find.
+		timeout = min(timeout, o.run.timeLeft())
+	}
+	ctx, cancel := context.WithTimeout(parent, timeout)
+	defer cancel()
+	start := c.Now()
+	output, err := c.dispatch(ctx, o)
+	if err == nil {
+		o.dispatches = append(o.dispatches, tool.Dispatch{Start: start, Duration: c.Now().Sub(start)})
+		return &tool.Result{Status: tool.OK, Output: output}
+	}
+	e := tool.AsError(err)
+	if unsent := errors.Is(err, errNotStarted); unsent || ctx.Err() != nil && !errors.As(err, new(*tool.Error)) {
+		e.Category, e.Code, e.Message = tool.Timeout, tool.CodeTimeout, fmt.Sprintf("no answer came within %v.", timeout.Round(time.Millisecond))
+		if parent.Err() != nil {
+			e.Category = tool.Cancelled
+			e.Code, e.Message = whyEnded(parent)
+		}
+		if unsent {
+			e.Delivery, e.Final = tool.Unsent, true
+		}
+	}
+	if e.Delivery == tool.Unsent {
+		return &tool.Result{Status: tool.Failed, Output: output, Error: e}
+	}
+	if vouched, err := effect.Vouches(o.entry.Settings.NotAppliedWhen, o.policyInput(), e); err != nil {
+		c.Log.WarnContext(parent, "not_applied_when cannot be evaluated, so it vouches for nothing", "tool", o.Spec.Name, "error", err)
+	} else if vouched {
+		e.Delivery = tool.Declined
+	}
+	o.dispatches = append(o.dispatches, tool.Dispatch{Start: start, Duration: c.Now().Sub(start), Error: e})
+	return &tool.Result{Status: tool.Failed, Output: output, Error: e}
+}
+
+var errNotStarted = errors.New("the call's context ended before it was dispatched")
+
+// dispatch is the end of the chain.
+func (c *Chain) dispatch(ctx context.Context, o *outcome) (_ tool.Output, err error) {
+	if ctx.Err() != nil {
+		return tool.Output{}, errNotStarted
+	}
+	if o.MayWrite() {
+		o.run.noteWrite()
+	}
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = c.panicked(ctx, o, cause)
+		}
+	}()
+	return o.entry.Tool.Run(ctx, &o.Call)
 }

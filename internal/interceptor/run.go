@@ -3,6 +3,7 @@ package interceptor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"math"
 	"strconv"
 	"sync"
@@ -11,127 +12,91 @@ import (
 
 	"github.com/google/uuid"
 
-	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/catalog"
-	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
+	"github.com/toolsidecar/toolsidecar/internal/store/claims"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
-// maxNesting is how deep calls may invoke calls.
-const maxNesting = 8
+// replyMargin is how long before the caller's deadline a wait ends, so that the result arrives.
+const replyMargin = 50 * time.Millisecond
 
-// A run is one call from its arrival to its result. It holds what is the same in every pass.
+// A run is one call from its arrival to its result. It holds what is the same however often the call is decided.
 type run struct {
-	// call is what a tool will be told, less what a pass works out.
+	// call is what a tool will be told, less what deciding works out.
 	call  tool.Call
 	start time.Time
 	// deadline is when the caller stops listening, or zero.
 	deadline time.Time
-	// dry says that the call is only checked.
-	dry bool
-	// unseen says that the sidecar makes the call for itself, and no model is given its result.
-	unseen bool
-	// turnedAway says that there is no memory to read the call.
-	turnedAway bool
 	// envelope is set if the call holds others.
 	envelope *envelope.Envelope
 	secrets  *secret.Scope
-	claim    journal.Claim
-	intent   journal.Intent
+	key      effect.Key
 	// canonical gives the model's argument text in canonical form.
 	canonical func() string
+	intent    *journal.Intent
+	receipt   *claims.Receipt
 	// detach stops the caller's leaving from cancelling the call. It is nil for a nested call.
 	detach func() bool
+	// yield answers the caller ahead of the call's end. It is nil unless the caller has asked for that.
+	yield func(*tool.Result)
 
+	// above is the call that this one stands under, and depth the number of such.
+	above *run
 	depth int
 	// madeBy is the call of the tool that made this one, or its envelope. Such a call is nested.
 	madeBy tool.ExecutionID
+	// own says that the sidecar makes the call for itself: it spends nothing of a user's, and no model sees it.
+	own bool
 	// children counts the calls under this one, and childWrote says that one may have written.
 	children   atomic.Int64
 	childWrote atomic.Bool
 
-	// replacements counts the escalations that were replaced while the call waited for them.
-	replacements int
-
-	latest *pass
+	waited
 }
 
-// A pass is one trip of a run through the chain. A call that has waited for approval, or lost a race,
-// gets a new one, so that nothing decided earlier can outlive its reasons.
-type pass struct {
-	*run
-	tool.Call
-	settings *Settings
-	entry    *catalog.Entry
-	repairs  []tool.Repair
-	// reasons say why the call needs approval.
-	reasons []string
-	// gatedBy names what asks or refuses, and shadows what would have.
-	gatedBy []string
-	shadows []policy.Shadow
-	// guarded says that only a grant which could lift a guard lets the call run, and overQuotas which
-	// quotas that grant must have been given in view of.
-	guarded    bool
-	overQuotas string
-	// edit is set once an approver's edit has taken the place of the model's arguments.
-	edit *edit
-	// assumedApproved stands in for a grant where a call is only assumed to have run.
-	assumedApproved bool
-	// unvouched holds the values for which flow asks.
-	unvouched []string
-	// spend is what admit is to take, beside the key, the budgets and the grant.
-	spend journal.Spend
-	// answeredBy is an earlier call whose result is this one's too.
-	answeredBy *pb.Call
-	dispatches []tool.Dispatch
-	// guessed is made by guessing, when it is first needed.
-	guessed *secret.Scope
-	// whole is the output, where the result holds only a part of it.
-	whole string
-	// wholeIsCut says that the output was too large even for that.
-	wholeIsCut bool
-	// recorded is the call as the journal was given it at its end.
-	recorded journal.Record
-	// outdated says that the pass's result is dropped, and another pass follows.
-	outdated bool
+// waited is what a run has learned by waiting, which the store cannot tell the next decision.
+type waited struct {
+	// replacements counts the escalations that were replaced while the call waited for them.
+	replacements int
+	// twin says that the same call was running, and has succeeded.
+	twin bool
+	// effectAbsent says that the verifying tool has just found no effect of the same call.
+	effectAbsent bool
 }
 
 func (c *Chain) newRun(request tool.Request, parent *run) *run {
 	r := &run{start: c.Now(), secrets: c.Secrets.With(request.Session.Credentials).Scope()}
 	r.call = tool.Call{Request: request, ExecutionID: tool.ExecutionID(uuid.Must(uuid.NewV7()).String())}
-	if parent != nil {
-		r.call.Parent, r.depth, r.madeBy = parent.call.ExecutionID, parent.depth+1, parent.madeBy
-		r.secrets, r.claim.RootDigest = parent.secrets.Child(), parent.claim.RootDigest
-	}
-	r.intent = c.Store.Journal.Arrive(r.call.ExecutionID)
-	r.canonical = sync.OnceValue(func() string { return arguments.Canonical(r.call.RawArguments) })
 	r.call.Root = cmp.Or(request.Root, c.Workspace)
 	r.call.Session.ID = cmp.Or(request.Session.ID, tool.DefaultSession)
+	r.canonical = sync.OnceValue(func() string { return arguments.Canonical(request.RawArguments) })
+	if d := c.Store.Digester; !request.Key.IsZero() {
+		sent := claims.RequestName(d, request.Session.Principal, request.Name, r.canonical())
+		r.key = effect.Key{Name: claims.KeyName(d, r.call.Session.ID, request.Key.Name), Position: request.Key.Position, Request: sent, Root: sent}
+	}
+	if parent != nil {
+		r.call.Parent, r.depth, r.madeBy = parent.call.ExecutionID, parent.depth+1, parent.madeBy
+		r.above, r.secrets, r.key.Root, r.receipt = parent, parent.secrets.Child(), parent.key.Root, parent.receipt
+	}
+	r.intent = c.Store.Journal.Arrive(r.call.ExecutionID)
 	r.call.Secrets = r.secrets
 	r.call.Invoke = func(ctx context.Context, child tool.Child) *tool.Result { return c.invoke(ctx, r, child) }
-	progress := request.Progress
 	r.call.Progress = func(e tool.Event) {
-		if progress != nil {
-			e.Text = secret.Text(r.secrets, e.Text).Value()
-			progress(e)
+		if request.Progress == nil && request.YieldAfter == 0 {
+			return
+		}
+		e.Text = secret.Text(r.secrets, e.Text).Value()
+		t := c.running.update(r.call.ExecutionID, func(t *ticket) { t.progress = text.Tail(e.Text, maxProgress) })
+		if !t.yielded && request.Progress != nil {
+			request.Progress(e)
 		}
 	}
 	return r
-}
-
-func (c *Chain) newPass(r *run) *pass {
-	r.latest = &pass{run: r, Call: r.call, settings: c.settings.Load()}
-	return r.latest
-}
-
-// again ends a pass, since what it has decided may no longer hold.
-func (p *pass) again() *tool.Result {
-	p.outdated = true
-	return tool.Skip("again", "it is to be decided again.")
 }
 
 func (r *run) nested() bool { return r.madeBy != "" }
@@ -152,39 +117,31 @@ func (c *Chain) start(caller context.Context, r *run) *tool.Result {
 		r.deadline = deadline
 	}
 	if r.nested() {
-		return c.observe(caller, r, c.Observers)
+		return c.around(caller, r, c.carryOut)
 	}
 	ctx, cancel := context.WithCancelCause(context.WithoutCancel(caller))
-	defer cancel(nil)
 	leave := func() { cancel(context.Cause(caller)) }
 	if caller.Err() != nil {
 		leave()
 	}
 	r.detach = context.AfterFunc(caller, leave)
-	defer r.detach()
-	defer c.running.add(r.call.Session.ID, r.call.Key.Name, cancel)()
-	return c.observe(ctx, r, c.Observers)
-}
-
-// observe takes a run through the stages, inside the observers.
-func (c *Chain) observe(ctx context.Context, r *run, observers []Observer) *tool.Result {
-	if len(observers) == 0 {
-		stages := c.forCall
-		if r.envelope != nil {
-			stages = c.forEnvelope
-		} else if r.turnedAway {
-			stages = c.forTurningAway
-		}
-		return stages(r.secrets.ForLogs(ctx), c.newPass(r))
+	remove := c.running.add(&r.call, cancel)
+	toItsEnd := func() *tool.Result {
+		defer cancel(nil)
+		defer r.detach()
+		defer remove()
+		return c.around(ctx, r, c.carryOut)
 	}
-	ctx, ended := observers[0](ctx)
-	result := c.observe(ctx, r, observers[1:])
-	p := r.latest
-	if p.recorded.Value() == nil {
-		p.recorded = p.record(result)
+	if r.call.YieldAfter == 0 || r.envelope != nil {
+		return toItsEnd()
 	}
-	ended(p.recorded, p.Spec)
-	return result
+	if r.call.YieldAfter < r.timeLeft() {
+		r.deadline = time.Time{} // Its caller is answered in time in any case.
+	}
+	results := make(chan *tool.Result, 2)
+	r.yield = func(running *tool.Result) { results <- running }
+	go func() { results <- toItsEnd() }() // Stop waits for it.
+	return <-results
 }
 
 func (c *Chain) invoke(ctx context.Context, parent *run, child tool.Child) *tool.Result {
@@ -208,14 +165,33 @@ func (c *Chain) invoke(ctx context.Context, parent *run, child tool.Child) *tool
 		request.Session.ToolHost = "" // A caller's own write_file knows nothing of the root.
 	}
 	r := c.newRun(request, parent)
-	r.madeBy, r.envelope = above.ExecutionID, c.open(&request)
-	defer parent.adopt(r)
+	r.madeBy, r.envelope, r.receipt = above.ExecutionID, c.opener(&request.Session).Open(entryOf(&request)), c.Store.Claims.Receipt(ctx)
+	defer r.receipt.Close()
 	return c.start(ctx, r)
 }
 
-// adopt notes what a child that has ended may have done.
-func (r *run) adopt(child *run) {
-	if p := child.latest; len(p.dispatches) > 0 && p.MayWrite() || child.childWrote.Load() {
-		r.childWrote.Store(true)
+// noteWrite tells the calls above this one that it may be about to write.
+func (r *run) noteWrite() {
+	for above := r.above; above != nil; above = above.above {
+		above.childWrote.Store(true)
 	}
+}
+
+// RunOwn runs a read that the operator chose and no model did, on behalf of an earlier call. It is held to the
+// policy, but to no scope, limit or quota of the session. The output is whole.
+func (c *Chain) RunOwn(ctx context.Context, request tool.Request, of tool.ExecutionID) (tool.Output, error) {
+	request.Session.Planning = true
+	r := c.newRun(request, nil)
+	r.call.Parent, r.madeBy, r.own = of, r.call.ExecutionID, true
+	var last *outcome
+	result := c.around(ctx, r, func(ctx context.Context, o *outcome) { last = o; c.carryOut(ctx, o) })
+	switch {
+	case result.Status != tool.OK:
+		return tool.Output{}, errors.New(result.Text)
+	case !result.Truncated || len(result.JSON) > 0:
+		return result.Output, nil
+	case result.JSONLeftOut || last.whole.Cut:
+		return tool.Output{}, errors.New("the output is too large; ask for less")
+	}
+	return tool.Output{Text: last.whole.Text}, nil
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
 	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/output"
 )
 
 // Settings are the parts of the config that the chain reads for each call, and that may be reloaded.
@@ -21,7 +22,7 @@ type Settings struct {
 	Flow      flow.Settings      `yaml:"flow"`
 	Retry     tool.Retry         `yaml:"retry"`
 	Breaker   breaker.Settings   `yaml:"breaker"`
-	Output    OutputSettings     `yaml:"output"`
+	Output    output.Settings    `yaml:"output"`
 	// Repair lets faulty names and arguments with one faithful reading run.
 	Repair bool `yaml:"repair"`
 }
@@ -33,7 +34,7 @@ func Defaults() Settings {
 		Approval: approval.Defaults(),
 		Effects:  effect.Defaults(),
 		Breaker:  breaker.Defaults(),
-		Output:   OutputSettings{MaxTextBytes: 40 << 10},
+		Output:   output.Settings{MaxTextBytes: 40 << 10},
 		Repair:   true,
 	}
 }

@@ -105,7 +105,7 @@ func TestSidecarsOnOnePostgreSQL(t *testing.T) {
 		st.Equal(t, "what the paused one says", fmt.Sprint(<-first), want)
 		st.Equal(t, "the server ran", ledger.Tools(), "write put")
 		st.Eventually(t, "it takes a new lease", func() bool {
-			response, _ := paused.Client.ExecuteTool(t.Context(), st.Request("mcp__test__write", "{}"))
+			response, _ := paused.Client.ExecuteTool(t.Context(), st.Request("mcp__test__write", "{}", st.Repeating))
 			return response.GetResult().GetStatus() == tool.OK
 		})
 	})

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
-	"github.com/toolsidecar/toolsidecar/internal/store/effects"
+	"github.com/toolsidecar/toolsidecar/internal/store/claims"
 	"github.com/toolsidecar/toolsidecar/internal/store/exposures"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/outbox"
@@ -18,7 +18,7 @@ import (
 // expiries holds a statement for each table that grows. Each takes the cut-off time, and deletes few
 // rows so that calls get their turn between two.
 var expiries = slices.Concat(
-	effects.Expiries,
+	claims.Expiries,
 	quotas.Expiries,
 	journal.Expiries,
 	exposures.Expiries,
@@ -32,12 +32,13 @@ func (s *Store) Prune(ctx context.Context) error {
 	defer s.pruning.Unlock()
 	cutoff := s.Now().Add(-s.Retention).UnixMicro()
 	for _, statement := range expiries {
-		for n := int64(1); n > 0; {
-			err := s.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) (err error) {
-				n, err = c.Exec(statement, cutoff)
-				return err
+		for more := true; more; {
+			err := s.db.Write(ctx, sqldb.Committed, func(tx *sqldb.Tx) error {
+				tx.Must(sqldb.ErrNotFound, statement, cutoff)
+				return nil
 			})
-			if err = errors.Join(err, ctx.Err()); err != nil {
+			more = !errors.Is(err, sqldb.ErrNotFound)
+			if err = errors.Join(err, ctx.Err()); more && err != nil {
 				return err
 			}
 		}
@@ -47,16 +48,16 @@ func (s *Store) Prune(ctx context.Context) error {
 
 // shrink drops the oldest of all that can be dropped, while the database is over the size.
 func (s *Store) shrink(ctx context.Context, maxBytes int64) error {
-	var shelves []sqldb.Shelf
+	var parts []sqldb.Evictable
 	for {
 		size, err := s.db.Size(ctx)
 		if err = errors.Join(err, ctx.Err()); err != nil || size <= maxBytes {
 			return err
 		}
-		if shelves == nil {
-			shelves = append(s.Journal.Shelves(maxBytes), s.Approvals.Shelf())
+		if parts == nil {
+			parts = append(s.Journal.Evictables(maxBytes), s.Approvals.Evictable())
 		}
-		err = s.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error { return evictOldest(c, shelves) })
+		err = s.db.Write(ctx, sqldb.Committed, func(tx *sqldb.Tx) error { return evictOldest(tx, parts) })
 		if errors.Is(err, sqldb.ErrNotFound) {
 			return nil
 		} else if err != nil {
@@ -65,17 +66,17 @@ func (s *Store) shrink(ctx context.Context, maxBytes int64) error {
 	}
 }
 
-// evictOldest returns ErrNotFound if no shelf has anything.
-func evictOldest(c sqldb.Conn, shelves []sqldb.Shelf) error {
-	var oldest sqldb.Shelf
+// evictOldest returns ErrNotFound if no part has anything.
+func evictOldest(tx *sqldb.Tx, parts []sqldb.Evictable) error {
+	var oldest sqldb.Evictable
 	first, second := int64(math.MaxInt64), int64(math.MaxInt64)
-	for _, shelf := range shelves {
-		switch at, err := shelf.Oldest(c); {
+	for _, part := range parts {
+		switch at, err := part.Oldest(tx); {
 		case errors.Is(err, sqldb.ErrNotFound):
 		case err != nil:
 			return err
 		case at < first:
-			oldest, first, second = shelf, at, first
+			oldest, first, second = part, at, first
 		default:
 			second = min(second, at)
 		}
@@ -83,5 +84,5 @@ func evictOldest(c sqldb.Conn, shelves []sqldb.Shelf) error {
 	if oldest == nil {
 		return sqldb.ErrNotFound
 	}
-	return oldest.Evict(c, second)
+	return oldest.Evict(tx, second)
 }

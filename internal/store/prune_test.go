@@ -15,7 +15,7 @@ func TestEveryTableThatGrowsIsPruned(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer s.Close()
-	bounded := []string{"meta", "changes", "leases", "syncs"}
+	bounded := []string{"meta", "changes", "leases", "syncs", "sync_counts", "askers"} // An asker goes when its escalation ends.
 	var table string
 	err = s.db.Reader(t.Context()).Each(`SELECT name FROM sqlite_schema WHERE type = 'table'`, nil, []any{&table}, func() error {
 		prunes := func(statement string) bool { return strings.HasPrefix(statement, "DELETE FROM "+table+" ") }

@@ -18,7 +18,7 @@ func TestRacingCallersOnTwoSidecarsFillAQuotaExactly(t *testing.T) {
 	for i := range 32 {
 		callers.Go(func() {
 			for range 4 {
-				sidecars[i%2].Execute("counter", `{"n": "0.1"}`, st.In(&pb.Session{Id: fmt.Sprint(i)}))
+				sidecars[i%2].Execute("counter", fmt.Sprintf(`{"n": "0.1", "caller": %d}`, i), st.In(&pb.Session{Id: fmt.Sprint(i)}))
 			}
 		})
 	}

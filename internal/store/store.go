@@ -11,7 +11,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
-	"github.com/toolsidecar/toolsidecar/internal/store/effects"
+	"github.com/toolsidecar/toolsidecar/internal/store/claims"
 	"github.com/toolsidecar/toolsidecar/internal/store/exposures"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/outbox"
@@ -56,19 +56,21 @@ type Options struct {
 	Secrets *secret.Set
 	// Announce switches the outbox on from the start, so that it has the calls that a crash left open.
 	Announce bool
-	Now      func() time.Time
-	Log      *slog.Logger
+	// Now is this machine's clock. In an open Store it is the database's, so that all sidecars count alike.
+	Now func() time.Time
+	Log *slog.Logger
 }
 
 // Store is safe for concurrent use.
 type Store struct {
 	Journal   *journal.Journal
 	Approvals *approvals.Approvals
-	Effects   *effects.Effects
+	Claims    *claims.Claims
 	Quotas    *quotas.Quotas
 	Exposures *exposures.Exposures
 	Outbox    *outbox.Outbox
 
+	*sqldb.Digester
 	Options
 	db *sqldb.DB
 	// orphans says that the calls of the last crash are still open.
@@ -81,18 +83,20 @@ type Store struct {
 // Open opens the store, creating or migrating it. It closes the calls that a crash left open: at
 // once in SQLite, and in PostgreSQL when their sidecar's lease runs out.
 func Open(ctx context.Context, o Options) (*Store, error) {
-	db, err := sqldb.Open(ctx, sqldb.Options{URL: o.URL, Path: o.Path, Lease: o.Lease, Log: o.Log})
+	db, err := sqldb.Open(ctx, sqldb.Options{URL: o.URL, Path: o.Path, Lease: o.Lease, Log: o.Log, Conversions: map[int]sqldb.Conversion{5: claims.Convert}})
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{Options: o, db: db}
+	local := o.Now
+	o.Now = func() time.Time { return local().Add(db.Skew()) }
+	s := &Store{Digester: db.Digester, Options: o, db: db}
 	s.Outbox = outbox.New(db, o.Now)
 	s.Outbox.Switch(o.Announce)
 	s.Approvals = approvals.New(db, o.Secrets, o.Now, s.Outbox.AddEscalation)
-	s.Effects = effects.New(db, o.Now)
+	s.Claims = claims.New(db, o.Now)
 	s.Quotas = quotas.New(db, o.Now)
 	s.Exposures = exposures.New(db, o.Now)
-	s.Journal = journal.New(db, o.Now, o.Log, s.Outbox.AddUnknown, effects.Refund, quotas.Refund, approvals.Refund)
+	s.Journal = journal.New(db, s.Claims, o.Now, o.Log, s.Outbox.AddCall, quotas.Refund, approvals.Refund)
 	if err := s.Journal.CloseOrphans(ctx); err != nil {
 		s.Log.Warn("the store cannot yet close the calls that a crash left open", "error", err)
 		s.orphans = true
@@ -100,9 +104,10 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	if n, _ := s.Journal.CountUnresolved(ctx); n > 0 {
 		s.Log.Warn("some calls have an unknown outcome; `sidecar history --unresolved` lists them, and `sidecar resolve` settles one", "unresolved", n)
 	}
+	_ = s.Claims.LookForOld(ctx) // In doubt there are some.
 	s.Approvals.Wake(ctx)
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
-	s.workers.Go(func() { s.Journal.LoadKeys(ctx) })
+	s.every(ctx, time.Hour, "look for claims of earlier releases", s.Claims.LookForOld)
 	s.every(ctx, time.Second, "save results", s.catchUp)
 	s.every(ctx, time.Second, "expire escalations", s.Approvals.Expire)
 	s.every(ctx, 5*time.Second, "prune", s.Prune)
@@ -169,6 +174,3 @@ func (s *Store) Damaged() bool { return s.db.Damaged() }
 
 // AcceptLoss ends the state that Damaged reports.
 func (s *Store) AcceptLoss(ctx context.Context) error { return s.db.AcceptLoss(ctx) }
-
-// Digest is a keyed hash of the parts, which is the same on every sidecar that shares the store.
-func (s *Store) Digest(parts ...string) string { return s.db.Digest(parts...) }

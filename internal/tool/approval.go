@@ -89,8 +89,8 @@ type Grant struct {
 	// Session and Principal are those that asked. They do not bind a grant with the scope Always.
 	Session, Principal string
 	Tool               string
-	// Definition is the tool's Spec.Definition when the grant was given.
-	Definition string
+	// Definition and Behaviour are those of the tool's Spec when the grant was given.
+	Definition, Behaviour string
 	// Digest identifies the exact call that was approved.
 	Digest string
 	// Seen identifies the State of the Preview that the approver was shown, if there was one.

@@ -2,8 +2,10 @@ package tool
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
+	"regexp"
 	"time"
 )
 
@@ -50,6 +52,8 @@ type Request struct {
 	RawArguments string
 	ID           CallID
 	Key          Key
+	// Message is the model message that the call stands in, where that is known.
+	Message Message
 	// Duplicate says that an earlier call of the same model message was the same as this one.
 	Duplicate bool
 	// CutOff says that the provider stopped the model before the call was complete.
@@ -58,6 +62,8 @@ type Request struct {
 	Retry        Retry
 	Timeout      time.Duration
 	ApprovalWait time.Duration
+	// YieldAfter, if set, is when a call that has not ended is answered RUNNING.
+	YieldAfter time.Duration
 	// Root is the folder that tools may touch. Empty means the workspace.
 	Root string
 	// Budget, if set, is charged in place of the session's turn and session budgets.
@@ -66,6 +72,20 @@ type Request struct {
 	// from several goroutines.
 	Progress func(Event)
 }
+
+// Message names a model message, and a call's place in it.
+type Message struct {
+	ID string
+	// Unique says that no other message has the id, in any session.
+	Unique bool
+	// Slot is the same when the call is sent again, and differs for a copy of it in the message.
+	Slot string
+}
+
+var counter = regexp.MustCompile(`(^|[_.:#/ -])\d{1,6}$`)
+
+// IsUnique reports whether a provider's id for a message or a call is more than a counter, such as "call_0".
+func IsUnique(id string) bool { return len(id) >= 8 && !counter.MatchString(id) }
 
 // Budget is a number of calls set aside for one piece of work, such as a build.
 type Budget struct {
@@ -175,4 +195,18 @@ type Dispatch struct {
 	Start    time.Time
 	Duration time.Duration
 	Error    *Error
+}
+
+// Confined reports whether the call changes only what the sandbox lets it, where the model can look for itself.
+func (c *Call) Confined() bool { return c.Spec.Sandboxed && c.Traits.LeavesGuard == "" }
+
+// SafeToRepeat reports whether a second run of a write does no more than the first, or the model can look first.
+func (c *Call) SafeToRepeat() bool { return c.Spec.Idempotent || c.Traits.Idempotent || c.Confined() }
+
+// Upstream names the circuit breaker that guards the call, or is empty.
+func (c *Call) Upstream() string { return cmp.Or(c.Traits.Upstream, c.Spec.Upstream) }
+
+// Deduplicates is how long the call's service remembers its effect id.
+func (c *Call) Deduplicates() time.Duration {
+	return cmp.Or(c.Traits.Deduplicates, c.Spec.Deduplicates)
 }

@@ -10,6 +10,7 @@ const (
 	CodeToolNotAvailable    = "tool_not_available"
 	CodeInvalidJSON         = "invalid_json"
 	CodeInvalidArguments    = "invalid_arguments"
+	CodeUnknownArgument     = "unknown_argument"
 	CodeAmbiguousArguments  = "ambiguous_arguments"
 	CodeLeakedMarkup        = "leaked_markup"
 	CodeInvalidEnvelope     = "invalid_envelope"

@@ -34,15 +34,19 @@ const (
 // Transient reports whether a failure of this category may pass with time.
 func Transient(c Category) bool { return c >= Network && c <= CircuitOpen }
 
-// Delivery is what is known of a failed try. All but Answered count against a circuit breaker.
+// Delivery is what is known of a failed try.
 type Delivery int
 
 const (
 	// Lost means that the tool may have acted, and no answer came. It is the zero value, so that a
 	// write which does not say is OUTCOME_UNKNOWN.
 	Lost Delivery = iota
-	// Answered means that the failure is the tool's own answer.
+	// Answered means that the failure is the tool's own answer, which leaves open whether it acted first.
 	Answered
+	// Acted means that the call took effect, and failed after that.
+	Acted
+	// Declined means that the tool answered, and is known to have changed nothing.
+	Declined
 	// Unsent means that the request provably never reached the tool. If that holds for every try,
 	// the call is refused and spends nothing.
 	Unsent
@@ -56,17 +60,19 @@ type Error struct {
 	Category Category
 	Code     string
 	Message  string
-	// Retryable, as a tool sets it, is its word that repeating the call is safe.
+	// Retryable, as a tool sets it, is its word that it changed nothing, and that repeating the call is safe.
 	Retryable   bool
 	Recoverable bool
 	RetryAfter  time.Duration
 	Stage       string
 	Suggestions []string
+	// MayHaveActed is set by the chain alone.
+	MayHaveActed bool
 
 	// The rest steers the retry stage and is not sent to the caller.
 	Delivery Delivery
-	// ByGateway marks an answer which only says that the service behind a gateway gave none.
-	ByGateway bool
+	// ByService marks a lost answer of which the service itself told, as with HTTP 500. It is up, then.
+	ByService bool
 	// Final forbids another attempt, even where one would be safe.
 	Final bool
 }
@@ -78,16 +84,35 @@ func Errorf(category Category, code, format string, args ...any) *Error {
 	return &Error{Category: category, Code: code, Message: fmt.Sprintf(format, args...), Recoverable: true}
 }
 
-// Answerf is Errorf for a tool that knows how its call ended, and says so in the message.
+// Answerf is Errorf for a failure that is the tool's own answer.
 func Answerf(category Category, code, format string, args ...any) *Error {
 	e := Errorf(category, code, format, args...)
 	e.Delivery = Answered
 	return e
 }
 
+// Declinef is Errorf for a tool that knows that it has changed nothing.
+func Declinef(category Category, code, format string, args ...any) *Error {
+	e := Errorf(category, code, format, args...)
+	e.Delivery = Declined
+	return e
+}
+
+// Deniedf is Errorf for a refusal by the gate.
+func Deniedf(category Category, code, format string, args ...any) *Error {
+	return Errorf(category, code, "Safety gateway denied execution: "+format, args...)
+}
+
+// TryLater marks a refusal as one that passes, after the wait if that is known. Such a call is no loop when it
+// comes again.
+func (e *Error) TryLater(wait time.Duration) *Error {
+	e.Retryable, e.RetryAfter = true, wait
+	return e
+}
+
 // Invalid reports arguments that the tool cannot use. The message should say what to send instead.
 func Invalid(format string, args ...any) *Error {
-	return Answerf(InvalidParameters, CodeInvalidArguments, format, args...)
+	return Declinef(InvalidParameters, CodeInvalidArguments, format, args...)
 }
 
 // AsError returns a copy of the *Error in err's tree, or a plain execution error with err's text.

@@ -20,6 +20,7 @@ const (
 	ApprovalRequired = pb.CallStatus_CALL_STATUS_APPROVAL_REQUIRED
 	Skipped          = pb.CallStatus_CALL_STATUS_SKIPPED
 	OutcomeUnknown   = pb.CallStatus_CALL_STATUS_OUTCOME_UNKNOWN
+	Running          = pb.CallStatus_CALL_STATUS_RUNNING
 )
 
 // Outcome is what became of a call that ended as OutcomeUnknown.
@@ -68,6 +69,26 @@ func Skip(code, why string) *Result {
 	}}
 }
 
+// StillRunning is the result of a call that goes on. progress is its latest news, if it has any.
+func StillRunning(id ExecutionID, name, progress string) *Result {
+	words := fmt.Sprintf("%s has not finished yet, and goes on. To get its result, call %s {\"execution_id\": %q}.", name, WaitCall, id)
+	if progress != "" {
+		words += "\nIts latest progress: " + progress
+	}
+	return &Result{ExecutionID: id, Tool: name, Status: Running, Attempts: 1, Output: Output{Text: words}}
+}
+
+// InDoubt reports whether a recorded call may have taken effect, and nobody has settled that.
+func InDoubt(call *pb.Call) bool { return call.GetResolution() == nil && CanBeSettled(call) }
+
+// CanBeSettled reports whether a recorded call ended in a way that leaves open whether it took effect.
+func CanBeSettled(call *pb.Call) bool {
+	return call.GetResult().GetStatus() == OutcomeUnknown || call.GetResult().GetError().GetMayHaveActed()
+}
+
+// IDOf is the id of a recorded call.
+func IDOf(call *pb.Call) ExecutionID { return ExecutionID(call.GetResult().GetExecutionId()) }
+
 // What the journal says of its own limits.
 const (
 	// UnsavedWarning goes with a result that is only in memory.
@@ -91,10 +112,14 @@ func (r *Result) Orphan(mayHaveWritten bool) {
 func (r *Result) Resolve(outcome Outcome, text string) {
 	switch outcome {
 	case Applied:
-		r.Status, r.Error, r.Output = OK, nil, Output{Text: cmp.Or(text, r.Tool+" took effect. Its answer was lost, so there is no output.")}
+		words := r.Tool + " took effect. Its answer was lost, so there is no output."
+		if r.Status == Failed {
+			words = r.Tool + " took effect, although it reported an error: " + r.Error.Message
+		}
+		r.Status, r.Error, r.Output = OK, nil, Output{Text: cmp.Or(text, words)}
 	case NotApplied:
 		r.Status, r.Output = Skipped, Output{}
-		r.Error = Skip(CodeNotApplied, "its answer was lost, and it has since been found to have changed nothing. Send it again if it is still wanted.").Error
+		r.Error = Skip(CodeNotApplied, "it did not end well, and has since been found to have changed nothing. Send it again if it is still wanted.").Error
 		r.Error.Stage = "journal"
 		r.Text = r.Explain()
 	case Unresolved:
@@ -106,12 +131,15 @@ func (r *Result) Explain() string {
 	output := cmp.Or(r.Text, string(r.JSON))
 	var problem string
 	switch r.Status {
-	case OK:
+	case OK, Running:
 		return cmp.Or(output, fmt.Sprintf("%s succeeded with no text output.", r.Tool))
 	case Failed:
 		problem = fmt.Sprintf("%s failed: %s", r.Tool, r.Error.Message)
 		if r.Attempts > 1 {
 			problem = fmt.Sprintf("%s failed after %d attempts: %s", r.Tool, r.Attempts, r.Error.Message)
+		}
+		if r.Error.MayHaveActed {
+			problem += "\nIt may have taken effect before it failed. Check whether it did before you try again."
 		}
 	case OutcomeUnknown:
 		problem = fmt.Sprintf("The outcome of %s is unknown: %s\nIt may have taken effect. Check whether it did before you repeat the call.",

@@ -5,8 +5,11 @@ import (
 	"unicode/utf8"
 )
 
-// DefaultSession is the id of the session of a call that names none.
-const DefaultSession = "default"
+// The ids of the sessions of calls that name none, over gRPC and over MCP.
+const (
+	DefaultSession = "default"
+	MCPSession     = "mcp"
+)
 
 // Session is who calls, and what they may see.
 type Session struct {
@@ -17,19 +20,22 @@ type Session struct {
 	Labels      map[string]string
 	ToolHost    string
 	Credentials Credentials
-	// HoldRepeats refuses the writes that a model repeats while it cannot know how the first went.
-	HoldRepeats bool
+	// HoldRepeats is nil where the session leaves it to the config.
+	HoldRepeats *bool
 	// Allowed holds lists of patterns. A tool in scope matches every list.
 	Allowed  [][]string
 	Disabled []string
 	// Deferred holds the patterns of tools that are in scope and not listed.
 	Deferred []string
+	// Waits says that a call of the session has been answered RUNNING, which brings wait_call into scope.
+	Waits bool
 }
 
 // The built-in tools that a client adds to what a model is shown.
 const (
 	SearchTools = "search_tools"
 	ReadOutput  = "read_output"
+	WaitCall    = "wait_call"
 )
 
 // Sees reports whether the session's own patterns leave the tool in scope.
@@ -91,3 +97,8 @@ func Match(pattern, name string) bool {
 // SharedLabel marks a session that callers share who do not know of each other. An approval there
 // never lasts for the session.
 const SharedLabel = "toolsidecar/shared"
+
+// Shared reports whether callers who do not know of each other may meet in the session.
+func (s *Session) Shared() bool {
+	return s.ID == DefaultSession || s.ID == MCPSession || s.Labels[SharedLabel] != ""
+}

@@ -19,19 +19,19 @@ type Retry struct {
 	MaxDelay    *time.Duration `yaml:"max_delay"`
 	Multiplier  *float64       `yaml:"multiplier"`
 	Jitter      *bool          `yaml:"jitter"`
-	// CapRetryAfter cuts a tool's RetryAfter down to MaxDelay.
-	CapRetryAfter bool `yaml:"-"`
+	// Impatient fails the call at once where a tool asks for a longer wait than MaxDelay.
+	Impatient bool `yaml:"-"`
 }
 
 // Over returns r with its gaps filled from weaker.
 func (r Retry) Over(weaker Retry) Retry {
 	return Retry{
-		MaxAttempts:   cmp.Or(r.MaxAttempts, weaker.MaxAttempts),
-		BaseDelay:     cmp.Or(r.BaseDelay, weaker.BaseDelay),
-		MaxDelay:      cmp.Or(r.MaxDelay, weaker.MaxDelay),
-		Multiplier:    cmp.Or(r.Multiplier, weaker.Multiplier),
-		Jitter:        cmp.Or(r.Jitter, weaker.Jitter),
-		CapRetryAfter: r.CapRetryAfter || weaker.CapRetryAfter,
+		MaxAttempts: cmp.Or(r.MaxAttempts, weaker.MaxAttempts),
+		BaseDelay:   cmp.Or(r.BaseDelay, weaker.BaseDelay),
+		MaxDelay:    cmp.Or(r.MaxDelay, weaker.MaxDelay),
+		Multiplier:  cmp.Or(r.Multiplier, weaker.Multiplier),
+		Jitter:      cmp.Or(r.Jitter, weaker.Jitter),
+		Impatient:   r.Impatient || weaker.Impatient,
 	}
 }
 

@@ -30,12 +30,6 @@ type Inspector interface {
 	Inspect(call *Call) (Traits, error)
 }
 
-// A Lingerer is a Tool whose attempts may go on after Run has returned.
-type Lingerer interface {
-	// Lingers reports whether an attempt of the call is known to be running still.
-	Lingers(ExecutionID) bool
-}
-
 // Spec is what holds for every call of a tool.
 type Spec struct {
 	Name string
@@ -60,10 +54,13 @@ type Spec struct {
 	MaxTimeout time.Duration
 	// DefaultRetry holds the retry settings that apply where nobody set others.
 	DefaultRetry Retry
-	// Cosmetic lists top-level arguments that are no part of a call's identity for a grant.
+	// Cosmetic lists top-level arguments that are no part of a call's identity.
 	Cosmetic []string
 	// EffectKey is a CEL expression that says which calls are one effect, where the tool declares one.
 	EffectKey string
+	// Deduplicates, if set, says that the service behind the tool acts once for each effect id, and remembers
+	// one for this long.
+	Deduplicates time.Duration
 	// Destinations are the dotted paths of the arguments that say where a call sends something.
 	Destinations []string
 	// Relays says that the output is only what the session has had or may list: an earlier call's, or definitions.
@@ -85,6 +82,8 @@ type Spec struct {
 	// Definition is a digest of what the tool declared. A grant holds only while it is unchanged.
 	// What a tool itself puts here, such as a digest of its code, becomes a part of it.
 	Definition string
+	// Behaviour is Definition without the wording. A grant for one run holds while that is unchanged.
+	Behaviour string
 	// Retry and Repeats are the operator's overrides for this tool.
 	Retry   Retry
 	Repeats *Limit
@@ -113,9 +112,15 @@ type Traits struct {
 	Poll bool
 	// Retry holds retry settings from the call's own arguments, which beat all others.
 	Retry Retry
-	// Timeout and Upstream replace the Spec's.
-	Timeout  time.Duration
-	Upstream string
+	// Target tells apart the things that one tool does, such as a host and a path. A write holds
+	// others only at the same target.
+	Target string
+	// Awaits, if set, makes the call's result that of an earlier call, for which it waits as long as Timeout.
+	Awaits ExecutionID
+	// Deduplicates, Timeout and Upstream replace the Spec's.
+	Deduplicates time.Duration
+	Timeout      time.Duration
+	Upstream     string
 }
 
 // Meaning is what a call's arguments come to.

@@ -49,6 +49,8 @@ const (
 	CallStatus_CALL_STATUS_SKIPPED CallStatus = 5
 	// The tool may or may not have acted. Check before repeating the call.
 	CallStatus_CALL_STATUS_OUTCOME_UNKNOWN CallStatus = 6
+	// Only with yield_after: the call goes on, and the tool wait_call gives its result. It has no error.
+	CallStatus_CALL_STATUS_RUNNING CallStatus = 7
 )
 
 // Enum value maps for CallStatus.
@@ -61,6 +63,7 @@ var (
 		4: "CALL_STATUS_APPROVAL_REQUIRED",
 		5: "CALL_STATUS_SKIPPED",
 		6: "CALL_STATUS_OUTCOME_UNKNOWN",
+		7: "CALL_STATUS_RUNNING",
 	}
 	CallStatus_value = map[string]int32{
 		"CALL_STATUS_UNSPECIFIED":       0,
@@ -70,6 +73,7 @@ var (
 		"CALL_STATUS_APPROVAL_REQUIRED": 4,
 		"CALL_STATUS_SKIPPED":           5,
 		"CALL_STATUS_OUTCOME_UNKNOWN":   6,
+		"CALL_STATUS_RUNNING":           7,
 	}
 )
 
@@ -524,7 +528,7 @@ func (ApprovalDecision) EnumDescriptor() ([]byte, []int) {
 }
 
 // Which calls of a batch may run at the same time. Except under ALL, a call that is left waiting
-// for approval makes the later ones SKIPPED.
+// for approval, or RUNNING, makes the later ones SKIPPED.
 type BatchConcurrency int32
 
 const (
@@ -804,9 +808,10 @@ type Session struct {
 	// Patterns of tools that stay in scope and are not listed. A session that has any is offered the
 	// tool search_tools, whatever allowed_tools says, unless it disables that name or another tool has it.
 	DeferredTools []string `protobuf:"bytes,14,rep,name=deferred_tools,json=deferredTools,proto3" json:"deferred_tools,omitempty"`
-	// Set it where a model decides whether to call again. A write is then refused while the outcome of
-	// an earlier one is unknown, and of identical writes in one message only the first runs.
-	HoldRepeats bool `protobuf:"varint,12,opt,name=hold_repeats,json=holdRepeats,proto3" json:"hold_repeats,omitempty"`
+	// Whether a write is refused while it may repeat an earlier one, whose outcome its caller does not know.
+	// Unset: yes, unless the operator has set effects.hold_repeats to false. Idempotency keys and effect
+	// keys hold in any case.
+	HoldRepeats *bool `protobuf:"varint,12,opt,name=hold_repeats,json=holdRepeats,proto3,oneof" json:"hold_repeats,omitempty"`
 	// The end user's own tokens, by name, for "${session:NAME}" in an MCP server's headers and for
 	// "session: NAME" under secrets. They are never stored or shown, and are redacted from output.
 	Credentials   map[string]string `protobuf:"bytes,13,rep,name=credentials,proto3" json:"credentials,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
@@ -908,8 +913,8 @@ func (x *Session) GetDeferredTools() []string {
 }
 
 func (x *Session) GetHoldRepeats() bool {
-	if x != nil {
-		return x.HoldRepeats
+	if x != nil && x.HoldRepeats != nil {
+		return *x.HoldRepeats
 	}
 	return false
 }
@@ -1056,12 +1061,18 @@ type ExecuteToolRequest struct {
 	Timeout *durationpb.Duration `protobuf:"bytes,7,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	// How long to wait for the operator, if the call needs approval. Unset: not at all.
 	ApprovalWait *durationpb.Duration `protobuf:"bytes,8,opt,name=approval_wait,json=approvalWait,proto3" json:"approval_wait,omitempty"`
-	// For a caller that sends the calls of one model message one by one: an earlier call of that
-	// message was the same as this. Under hold_repeats a write is then refused.
+	// The caller knows that an earlier call of the same model message was the same as this one. A write
+	// is then refused, unless the session allows repeats. With message_id the sidecar finds that out.
 	DuplicateInMessage bool `protobuf:"varint,9,opt,name=duplicate_in_message,json=duplicateInMessage,proto3" json:"duplicate_in_message,omitempty"`
 	// The provider stopped the model before the call was complete, however whole its arguments look.
 	// It is REFUSED as arguments_truncated. If it has run under its key already, it is replayed.
-	CutOff        bool `protobuf:"varint,10,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	CutOff bool `protobuf:"varint,10,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	// Names the model message that the call stands in, for a caller that sends its calls one by one. Of
+	// identical writes in it only the first runs, and one that is sent again with its call_id is replayed.
+	// An id that is short or ends in a counter, such as "msg_3", counts only within its session.
+	MessageId string `protobuf:"bytes,11,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	// If the call has not ended after this long, its result is RUNNING and it goes on. Unset: never.
+	YieldAfter    *durationpb.Duration `protobuf:"bytes,12,opt,name=yield_after,json=yieldAfter,proto3" json:"yield_after,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1166,6 +1177,20 @@ func (x *ExecuteToolRequest) GetCutOff() bool {
 	return false
 }
 
+func (x *ExecuteToolRequest) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
+	}
+	return ""
+}
+
+func (x *ExecuteToolRequest) GetYieldAfter() *durationpb.Duration {
+	if x != nil {
+		return x.YieldAfter
+	}
+	return nil
+}
+
 type ExecuteToolResponse struct {
 	state  protoimpl.MessageState `protogen:"open.v1"`
 	Result *ToolResult            `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
@@ -1239,7 +1264,7 @@ type ToolResult struct {
 	OutputJson string `protobuf:"bytes,8,opt,name=output_json,json=outputJson,proto3" json:"output_json,omitempty"`
 	// Images and other parts that are not plain text.
 	Content []*ContentPart `protobuf:"bytes,9,rep,name=content,proto3" json:"content,omitempty"`
-	// Set unless the status is OK.
+	// Set unless the status is OK or RUNNING.
 	Error *ToolError `protobuf:"bytes,10,opt,name=error,proto3" json:"error,omitempty"`
 	// Tries, so a refusal has 1.
 	Attempts int32 `protobuf:"varint,11,opt,name=attempts,proto3" json:"attempts,omitempty"`
@@ -1521,7 +1546,10 @@ type ToolError struct {
 	// The stage of the chain that ended the call, such as "resolve", "gate" or "retry".
 	Stage string `protobuf:"bytes,7,opt,name=stage,proto3" json:"stage,omitempty"`
 	// Up to three tools that the model may have meant, best first.
-	Suggestions   []string `protobuf:"bytes,8,rep,name=suggestions,proto3" json:"suggestions,omitempty"`
+	Suggestions []string `protobuf:"bytes,8,rep,name=suggestions,proto3" json:"suggestions,omitempty"`
+	// With FAILED: the write reached its tool, and nothing says that it changed nothing. Its repeat is held,
+	// and it can be settled like an unknown outcome. Only the sidecar sets it.
+	MayHaveActed  bool `protobuf:"varint,9,opt,name=may_have_acted,json=mayHaveActed,proto3" json:"may_have_acted,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1612,6 +1640,13 @@ func (x *ToolError) GetSuggestions() []string {
 	return nil
 }
 
+func (x *ToolError) GetMayHaveActed() bool {
+	if x != nil {
+		return x.MayHaveActed
+	}
+	return false
+}
+
 // One change that made a faulty call valid.
 type Repair struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1681,8 +1716,10 @@ type CheckToolRequest struct {
 	Arguments string                 `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
 	Session   *Session               `protobuf:"bytes,3,opt,name=session,proto3" json:"session,omitempty"`
 	// As in ExecuteToolRequest.
-	DuplicateInMessage bool `protobuf:"varint,4,opt,name=duplicate_in_message,json=duplicateInMessage,proto3" json:"duplicate_in_message,omitempty"`
-	CutOff             bool `protobuf:"varint,5,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	DuplicateInMessage bool   `protobuf:"varint,4,opt,name=duplicate_in_message,json=duplicateInMessage,proto3" json:"duplicate_in_message,omitempty"`
+	CutOff             bool   `protobuf:"varint,5,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	MessageId          string `protobuf:"bytes,6,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	CallId             string `protobuf:"bytes,7,opt,name=call_id,json=callId,proto3" json:"call_id,omitempty"`
 	unknownFields      protoimpl.UnknownFields
 	sizeCache          protoimpl.SizeCache
 }
@@ -1750,6 +1787,20 @@ func (x *CheckToolRequest) GetCutOff() bool {
 		return x.CutOff
 	}
 	return false
+}
+
+func (x *CheckToolRequest) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
+	}
+	return ""
+}
+
+func (x *CheckToolRequest) GetCallId() string {
+	if x != nil {
+		return x.CallId
+	}
+	return ""
 }
 
 type CheckToolResponse struct {
@@ -3197,7 +3248,7 @@ type ListCallsRequest struct {
 	// 100 by default and at most 1000. A page may be shorter, to stay under 4 MiB.
 	PageSize  int32  `protobuf:"varint,7,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
 	PageToken string `protobuf:"bytes,8,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
-	// Only calls whose outcome is unknown and has not been settled.
+	// Only calls that wait to be settled: unknown ones, and those that may have acted and have held another.
 	Unresolved bool `protobuf:"varint,9,opt,name=unresolved,proto3" json:"unresolved,omitempty"`
 	// Only calls made for this principal.
 	Principal string `protobuf:"bytes,10,opt,name=principal,proto3" json:"principal,omitempty"`
@@ -4724,6 +4775,7 @@ type ExecuteBatchRequest struct {
 	Retry          *RetryPolicy         `protobuf:"bytes,6,opt,name=retry,proto3" json:"retry,omitempty"`
 	Timeout        *durationpb.Duration `protobuf:"bytes,7,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	ApprovalWait   *durationpb.Duration `protobuf:"bytes,8,opt,name=approval_wait,json=approvalWait,proto3" json:"approval_wait,omitempty"`
+	YieldAfter     *durationpb.Duration `protobuf:"bytes,9,opt,name=yield_after,json=yieldAfter,proto3" json:"yield_after,omitempty"`
 	unknownFields  protoimpl.UnknownFields
 	sizeCache      protoimpl.SizeCache
 }
@@ -4803,6 +4855,13 @@ func (x *ExecuteBatchRequest) GetTimeout() *durationpb.Duration {
 func (x *ExecuteBatchRequest) GetApprovalWait() *durationpb.Duration {
 	if x != nil {
 		return x.ApprovalWait
+	}
+	return nil
+}
+
+func (x *ExecuteBatchRequest) GetYieldAfter() *durationpb.Duration {
+	if x != nil {
+		return x.YieldAfter
 	}
 	return nil
 }
@@ -5458,8 +5517,11 @@ type ToolRegistration struct {
 	// The host answers a cancelled call too, once its function has ended. Until then the sidecar does
 	// not conclude that the call had no effect.
 	AnswersCancelled bool `protobuf:"varint,3,opt,name=answers_cancelled,json=answersCancelled,proto3" json:"answers_cancelled,omitempty"`
-	unknownFields    protoimpl.UnknownFields
-	sizeCache        protoimpl.SizeCache
+	// The calls of earlier streams whose functions have not had their results taken. The host answers each
+	// on this stream, by its execution_id. Until then the sidecar does not conclude that it had no effect.
+	RunningExecutionIds []string `protobuf:"bytes,4,rep,name=running_execution_ids,json=runningExecutionIds,proto3" json:"running_execution_ids,omitempty"`
+	unknownFields       protoimpl.UnknownFields
+	sizeCache           protoimpl.SizeCache
 }
 
 func (x *ToolRegistration) Reset() {
@@ -5513,6 +5575,13 @@ func (x *ToolRegistration) GetAnswersCancelled() bool {
 	return false
 }
 
+func (x *ToolRegistration) GetRunningExecutionIds() []string {
+	if x != nil {
+		return x.RunningExecutionIds
+	}
+	return nil
+}
+
 type HostedTool struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -5525,8 +5594,8 @@ type HostedTool struct {
 	Idempotent bool `protobuf:"varint,5,opt,name=idempotent,proto3" json:"idempotent,omitempty"`
 	// Each call needs the operator's approval, even where the policy allows it.
 	NeedsApproval bool `protobuf:"varint,6,opt,name=needs_approval,json=needsApproval,proto3" json:"needs_approval,omitempty"`
-	// A CEL expression, such as "string(args.order)". Calls with the same value are one effect for
-	// their principal. The operator's tools.NAME.effect_key replaces it.
+	// A CEL expression, such as "string(args.order)". Calls with the same value are one effect, whoever
+	// makes them. The operator's tools.NAME.effect_key replaces it.
 	EffectKey     string `protobuf:"bytes,7,opt,name=effect_key,json=effectKey,proto3" json:"effect_key,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -5625,8 +5694,15 @@ type HostedResult struct {
 	// The function may have acted and cannot tell, as after a timeout or a lost connection of its own.
 	// A call that may write is then OUTCOME_UNKNOWN, with the message of error.
 	OutcomeUnknown bool `protobuf:"varint,6,opt,name=outcome_unknown,json=outcomeUnknown,proto3" json:"outcome_unknown,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// With error: the function's word that it changed nothing. Without this or error.retryable, a write
+	// that fails may have acted.
+	NotApplied bool `protobuf:"varint,7,opt,name=not_applied,json=notApplied,proto3" json:"not_applied,omitempty"`
+	// In place of dispatch_id, for a call of running_execution_ids.
+	ExecutionId string `protobuf:"bytes,8,opt,name=execution_id,json=executionId,proto3" json:"execution_id,omitempty"`
+	// With error: the function returned, and its result cannot be sent. The write took effect.
+	Applied       bool `protobuf:"varint,9,opt,name=applied,proto3" json:"applied,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HostedResult) Reset() {
@@ -5697,6 +5773,27 @@ func (x *HostedResult) GetError() *ToolError {
 func (x *HostedResult) GetOutcomeUnknown() bool {
 	if x != nil {
 		return x.OutcomeUnknown
+	}
+	return false
+}
+
+func (x *HostedResult) GetNotApplied() bool {
+	if x != nil {
+		return x.NotApplied
+	}
+	return false
+}
+
+func (x *HostedResult) GetExecutionId() string {
+	if x != nil {
+		return x.ExecutionId
+	}
+	return ""
+}
+
+func (x *HostedResult) GetApplied() bool {
+	if x != nil {
+		return x.Applied
 	}
 	return false
 }
@@ -7365,7 +7462,7 @@ var File_toolsidecar_v1_sidecar_proto protoreflect.FileDescriptor
 
 const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
-	"\x1ctoolsidecar/v1/sidecar.proto\x12\x0etoolsidecar.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb8\x05\n" +
+	"\x1ctoolsidecar/v1/sidecar.proto\x12\x0etoolsidecar.v1\x1a\x1bbuf/validate/validate.proto\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\xce\x05\n" +
 	"\aSession\x12\x18\n" +
 	"\x02id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\x02id\x12!\n" +
 	"\aturn_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\x06turnId\x12\x1a\n" +
@@ -7376,15 +7473,16 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"toolHostId\x12A\n" +
 	"\rallowed_tools\x18\a \x01(\v2\x1c.toolsidecar.v1.ToolPatternsR\fallowedTools\x120\n" +
 	"\x0edisabled_tools\x18\b \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\rdisabledTools\x120\n" +
-	"\x0edeferred_tools\x18\x0e \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\rdeferredTools\x12!\n" +
-	"\fhold_repeats\x18\f \x01(\bR\vholdRepeats\x12f\n" +
+	"\x0edeferred_tools\x18\x0e \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\rdeferredTools\x12&\n" +
+	"\fhold_repeats\x18\f \x01(\bH\x00R\vholdRepeats\x88\x01\x01\x12f\n" +
 	"\vcredentials\x18\r \x03(\v2(.toolsidecar.v1.Session.CredentialsEntryB\x1a\xbaH\x14\x9a\x01\x11\x10\x10\"\x05r\x03(\x80\x01*\x06r\x04(\x80\x80\x01\x80\x01\x01R\vcredentials\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\x1a>\n" +
 	"\x10CredentialsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
-	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"5\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01B\x0f\n" +
+	"\r_hold_repeats\"5\n" +
 	"\fToolPatterns\x12%\n" +
 	"\bpatterns\x18\x01 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\x90NR\bpatterns\"\xfd\x01\n" +
 	"\vRetryPolicy\x12,\n" +
@@ -7395,7 +7493,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\tmax_delay\x18\x03 \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\bmaxDelay\x12:\n" +
 	"\n" +
 	"multiplier\x18\x04 \x01(\x01B\x1a\xbaH\x17\xd8\x01\x01\x12\x12\x19\x00\x00\x00\x00\x00\x00Y@)\x00\x00\x00\x00\x00\x00\xf0?R\n" +
-	"multiplier\"\xd7\x03\n" +
+	"multiplier\"\xc6\x04\n" +
 	"\x12ExecuteToolRequest\x12\x12\n" +
 	"\x04tool\x18\x01 \x01(\tR\x04tool\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x12\"\n" +
@@ -7407,7 +7505,11 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\rapproval_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWait\x120\n" +
 	"\x14duplicate_in_message\x18\t \x01(\bR\x12duplicateInMessage\x12\x17\n" +
 	"\acut_off\x18\n" +
-	" \x01(\bR\x06cutOff\"o\n" +
+	" \x01(\bR\x06cutOff\x12'\n" +
+	"\n" +
+	"message_id\x18\v \x01(\tB\b\xbaH\x05r\x03(\x80\x04R\tmessageId\x12D\n" +
+	"\vyield_after\x18\f \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\n" +
+	"yieldAfter\"o\n" +
 	"\x13ExecuteToolResponse\x122\n" +
 	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x12$\n" +
 	"\x0emax_text_bytes\x18\x02 \x01(\x05R\fmaxTextBytes\"\x92\x06\n" +
@@ -7441,7 +7543,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\tmime_type\x18\x02 \x01(\tR\bmimeType\x12\x12\n" +
 	"\x04data\x18\x03 \x01(\fR\x04data\x12\x12\n" +
 	"\x04text\x18\x04 \x01(\tR\x04text\x12\x10\n" +
-	"\x03uri\x18\x05 \x01(\tR\x03uri\"\xa8\x02\n" +
+	"\x03uri\x18\x05 \x01(\tR\x03uri\"\xce\x02\n" +
 	"\tToolError\x129\n" +
 	"\bcategory\x18\x01 \x01(\x0e2\x1d.toolsidecar.v1.ErrorCategoryR\bcategory\x12\x12\n" +
 	"\x04code\x18\x02 \x01(\tR\x04code\x12\x18\n" +
@@ -7451,17 +7553,21 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\vretry_after\x18\x06 \x01(\v2\x19.google.protobuf.DurationR\n" +
 	"retryAfter\x12\x14\n" +
 	"\x05stage\x18\a \x01(\tR\x05stage\x12 \n" +
-	"\vsuggestions\x18\b \x03(\tR\vsuggestions\"H\n" +
+	"\vsuggestions\x18\b \x03(\tR\vsuggestions\x12$\n" +
+	"\x0emay_have_acted\x18\t \x01(\bR\fmayHaveActed\"H\n" +
 	"\x06Repair\x12\x12\n" +
 	"\x04kind\x18\x01 \x01(\tR\x04kind\x12\x12\n" +
 	"\x04path\x18\x02 \x01(\tR\x04path\x12\x16\n" +
-	"\x06detail\x18\x03 \x01(\tR\x06detail\"\xc2\x01\n" +
+	"\x06detail\x18\x03 \x01(\tR\x06detail\"\x8f\x02\n" +
 	"\x10CheckToolRequest\x12\x12\n" +
 	"\x04tool\x18\x01 \x01(\tR\x04tool\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x121\n" +
 	"\asession\x18\x03 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x120\n" +
 	"\x14duplicate_in_message\x18\x04 \x01(\bR\x12duplicateInMessage\x12\x17\n" +
-	"\acut_off\x18\x05 \x01(\bR\x06cutOff\"\xe1\x01\n" +
+	"\acut_off\x18\x05 \x01(\bR\x06cutOff\x12'\n" +
+	"\n" +
+	"message_id\x18\x06 \x01(\tB\b\xbaH\x05r\x03(\x80\x04R\tmessageId\x12\"\n" +
+	"\acall_id\x18\a \x01(\tB\t\xbaH\x06r\x04(\x80\x80\x04R\x06callId\"\xe1\x01\n" +
 	"\x11CheckToolResponse\x122\n" +
 	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x12/\n" +
@@ -7735,7 +7841,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x19CreateConsoleLinkResponse\x12\x10\n" +
 	"\x03url\x18\x01 \x01(\tR\x03url\x12;\n" +
 	"\vexpire_time\x18\x02 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"expireTime\"\xc1\x03\n" +
+	"expireTime\"\x87\x04\n" +
 	"\x13ExecuteBatchRequest\x12:\n" +
 	"\x05calls\x18\x01 \x03(\v2\x19.toolsidecar.v1.BatchCallB\t\xbaH\x06\x92\x01\x03\x10\x80\x02R\x05calls\x12L\n" +
 	"\vconcurrency\x18\x02 \x01(\x0e2 .toolsidecar.v1.BatchConcurrencyB\b\xbaH\x05\x82\x01\x02\x10\x01R\vconcurrency\x121\n" +
@@ -7743,7 +7849,9 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\asession\x18\x05 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x121\n" +
 	"\x05retry\x18\x06 \x01(\v2\x1b.toolsidecar.v1.RetryPolicyR\x05retry\x12=\n" +
 	"\atimeout\x18\a \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\atimeout\x12H\n" +
-	"\rapproval_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWait\"z\n" +
+	"\rapproval_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWait\x12D\n" +
+	"\vyield_after\x18\t \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\n" +
+	"yieldAfter\"z\n" +
 	"\tBatchCall\x12\x12\n" +
 	"\x04tool\x18\x01 \x01(\tR\x04tool\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x12\"\n" +
@@ -7779,12 +7887,14 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x11ServeToolsRequest\x12F\n" +
 	"\fregistration\x18\x01 \x01(\v2 .toolsidecar.v1.ToolRegistrationH\x00R\fregistration\x126\n" +
 	"\x06result\x18\x02 \x01(\v2\x1c.toolsidecar.v1.HostedResultH\x00R\x06resultB\t\n" +
-	"\amessage\"\xa8\x01\n" +
+	"\amessage\"\xee\x01\n" +
 	"\x10ToolRegistration\x12*\n" +
 	"\ftool_host_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\n" +
 	"toolHostId\x12;\n" +
 	"\x05tools\x18\x02 \x03(\v2\x1a.toolsidecar.v1.HostedToolB\t\xbaH\x06\x92\x01\x03\x10\x90NR\x05tools\x12+\n" +
-	"\x11answers_cancelled\x18\x03 \x01(\bR\x10answersCancelled\"\xb1\x02\n" +
+	"\x11answers_cancelled\x18\x03 \x01(\bR\x10answersCancelled\x12D\n" +
+	"\x15running_execution_ids\x18\x04 \x03(\tB\x10\xbaH\r\x92\x01\n" +
+	"\x10\x90N\"\x05r\x03(\x80\x01R\x13runningExecutionIds\"\xb1\x02\n" +
 	"\n" +
 	"HostedTool\x122\n" +
 	"\x04name\x18\x01 \x01(\tB\x1e\xbaH\x1br\x192\x17^[A-Za-z0-9_.-]{1,128}$R\x04name\x12+\n" +
@@ -7796,7 +7906,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"idempotent\x12%\n" +
 	"\x0eneeds_approval\x18\x06 \x01(\bR\rneedsApproval\x12'\n" +
 	"\n" +
-	"effect_key\x18\a \x01(\tB\b\xbaH\x05r\x03(\x80 R\teffectKey\"\xf5\x01\n" +
+	"effect_key\x18\a \x01(\tB\b\xbaH\x05r\x03(\x80 R\teffectKey\"\xdd\x02\n" +
 	"\fHostedResult\x12\x1f\n" +
 	"\vdispatch_id\x18\x01 \x01(\x04R\n" +
 	"dispatchId\x12\x12\n" +
@@ -7805,7 +7915,11 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"outputJson\x125\n" +
 	"\acontent\x18\x04 \x03(\v2\x1b.toolsidecar.v1.ContentPartR\acontent\x12/\n" +
 	"\x05error\x18\x05 \x01(\v2\x19.toolsidecar.v1.ToolErrorR\x05error\x12'\n" +
-	"\x0foutcome_unknown\x18\x06 \x01(\bR\x0eoutcomeUnknown\"\xca\x01\n" +
+	"\x0foutcome_unknown\x18\x06 \x01(\bR\x0eoutcomeUnknown\x12\x1f\n" +
+	"\vnot_applied\x18\a \x01(\bR\n" +
+	"notApplied\x12+\n" +
+	"\fexecution_id\x18\b \x01(\tB\b\xbaH\x05r\x03(\x80\x01R\vexecutionId\x12\x18\n" +
+	"\aapplied\x18\t \x01(\bR\aapplied\"\xca\x01\n" +
 	"\x12ServeToolsResponse\x12A\n" +
 	"\n" +
 	"registered\x18\x01 \x01(\v2\x1f.toolsidecar.v1.ToolsRegisteredH\x00R\n" +
@@ -7948,7 +8062,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
 	"TokenUsage\x12!\n" +
 	"\finput_tokens\x18\x01 \x01(\x03R\vinputTokens\x12#\n" +
-	"\routput_tokens\x18\x02 \x01(\x03R\foutputTokens*\xcb\x01\n" +
+	"\routput_tokens\x18\x02 \x01(\x03R\foutputTokens*\xe4\x01\n" +
 	"\n" +
 	"CallStatus\x12\x1b\n" +
 	"\x17CALL_STATUS_UNSPECIFIED\x10\x00\x12\x12\n" +
@@ -7957,7 +8071,8 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x13CALL_STATUS_REFUSED\x10\x03\x12!\n" +
 	"\x1dCALL_STATUS_APPROVAL_REQUIRED\x10\x04\x12\x17\n" +
 	"\x13CALL_STATUS_SKIPPED\x10\x05\x12\x1f\n" +
-	"\x1bCALL_STATUS_OUTCOME_UNKNOWN\x10\x06*\xe9\x04\n" +
+	"\x1bCALL_STATUS_OUTCOME_UNKNOWN\x10\x06\x12\x17\n" +
+	"\x13CALL_STATUS_RUNNING\x10\a*\xe9\x04\n" +
 	"\rErrorCategory\x12\x1e\n" +
 	"\x1aERROR_CATEGORY_UNSPECIFIED\x10\x00\x12\x1a\n" +
 	"\x16ERROR_CATEGORY_NETWORK\x10\x01\x12\x1a\n" +
@@ -8211,175 +8326,177 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	14,  // 6: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
 	104, // 7: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
 	104, // 8: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
-	17,  // 9: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
-	0,   // 10: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
-	18,  // 11: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
-	19,  // 12: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
-	1,   // 13: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
-	20,  // 14: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
-	45,  // 15: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
-	104, // 16: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
-	1,   // 17: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	104, // 18: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
-	12,  // 19: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
-	17,  // 20: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
-	27,  // 21: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
-	12,  // 22: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
-	104, // 23: toolsidecar.v1.ListToolsRequest.wait:type_name -> google.protobuf.Duration
-	25,  // 24: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
-	17,  // 25: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
-	40,  // 26: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	105, // 27: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	104, // 28: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
-	35,  // 29: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
-	103, // 30: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
-	27,  // 31: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
-	12,  // 32: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
-	2,   // 33: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
-	34,  // 34: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
-	104, // 35: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
-	3,   // 36: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
-	105, // 37: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
-	3,   // 38: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
-	26,  // 39: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
-	105, // 40: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	104, // 41: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
-	19,  // 42: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
-	26,  // 43: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
-	0,   // 44: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	105, // 45: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
-	26,  // 46: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
-	12,  // 47: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
-	4,   // 48: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	105, // 49: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	105, // 50: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	105, // 51: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
-	6,   // 52: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
-	5,   // 53: toolsidecar.v1.Escalation.end:type_name -> toolsidecar.v1.EscalationEnd
-	45,  // 54: toolsidecar.v1.WithdrawEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	45,  // 55: toolsidecar.v1.LiftDenialResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	45,  // 56: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	7,   // 57: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
-	6,   // 58: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
-	53,  // 59: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
-	45,  // 60: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	55,  // 61: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
-	6,   // 62: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
-	53,  // 63: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	105, // 64: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	105, // 65: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
-	4,   // 66: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
-	45,  // 67: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
-	45,  // 68: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	55,  // 69: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
-	105, // 70: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
-	67,  // 71: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
-	8,   // 72: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
-	12,  // 73: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
-	14,  // 74: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	104, // 75: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	104, // 76: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
-	12,  // 77: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
-	67,  // 78: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
-	71,  // 79: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
-	17,  // 80: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
-	72,  // 81: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
-	78,  // 82: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
-	80,  // 83: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
-	79,  // 84: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
-	18,  // 85: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
-	19,  // 86: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
-	82,  // 87: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
-	83,  // 88: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
-	84,  // 89: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
-	12,  // 90: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
-	104, // 91: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
-	87,  // 92: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
-	87,  // 93: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
-	9,   // 94: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
-	10,  // 95: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
-	92,  // 96: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	93,  // 97: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
-	9,   // 98: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
-	10,  // 99: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
-	12,  // 100: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
-	104, // 101: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
-	95,  // 102: toolsidecar.v1.StreamBuildRequest.examples:type_name -> toolsidecar.v1.BuildExample
-	97,  // 103: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
-	98,  // 104: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
-	45,  // 105: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	99,  // 106: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
-	105, // 107: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
-	11,  // 108: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
-	0,   // 109: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
-	19,  // 110: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
-	45,  // 111: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
-	92,  // 112: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	98,  // 113: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
-	105, // 114: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
-	105, // 115: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
-	100, // 116: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
-	15,  // 117: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	66,  // 118: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	21,  // 119: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	68,  // 120: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
-	23,  // 121: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	77,  // 122: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
-	41,  // 123: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	28,  // 124: toolsidecar.v1.SidecarService.GetOutput:input_type -> toolsidecar.v1.GetOutputRequest
-	43,  // 125: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	73,  // 126: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	75,  // 127: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	30,  // 128: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
-	50,  // 129: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	46,  // 130: toolsidecar.v1.SidecarService.WithdrawEscalation:input_type -> toolsidecar.v1.WithdrawEscalationRequest
-	94,  // 131: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
-	52,  // 132: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	48,  // 133: toolsidecar.v1.SidecarService.LiftDenial:input_type -> toolsidecar.v1.LiftDenialRequest
-	56,  // 134: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	58,  // 135: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	60,  // 136: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	62,  // 137: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	64,  // 138: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
-	36,  // 139: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
-	38,  // 140: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
-	32,  // 141: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
-	85,  // 142: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
-	88,  // 143: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
-	90,  // 144: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
-	16,  // 145: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	70,  // 146: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	22,  // 147: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	69,  // 148: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
-	24,  // 149: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	81,  // 150: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
-	42,  // 151: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	29,  // 152: toolsidecar.v1.SidecarService.GetOutput:output_type -> toolsidecar.v1.GetOutputResponse
-	44,  // 153: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	74,  // 154: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	76,  // 155: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	31,  // 156: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
-	51,  // 157: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	47,  // 158: toolsidecar.v1.SidecarService.WithdrawEscalation:output_type -> toolsidecar.v1.WithdrawEscalationResponse
-	96,  // 159: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
-	54,  // 160: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	49,  // 161: toolsidecar.v1.SidecarService.LiftDenial:output_type -> toolsidecar.v1.LiftDenialResponse
-	57,  // 162: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	59,  // 163: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	61,  // 164: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	63,  // 165: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	65,  // 166: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
-	37,  // 167: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
-	39,  // 168: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
-	33,  // 169: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
-	86,  // 170: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
-	89,  // 171: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
-	91,  // 172: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
-	145, // [145:173] is the sub-list for method output_type
-	117, // [117:145] is the sub-list for method input_type
-	117, // [117:117] is the sub-list for extension type_name
-	117, // [117:117] is the sub-list for extension extendee
-	0,   // [0:117] is the sub-list for field type_name
+	104, // 9: toolsidecar.v1.ExecuteToolRequest.yield_after:type_name -> google.protobuf.Duration
+	17,  // 10: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	0,   // 11: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
+	18,  // 12: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
+	19,  // 13: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
+	1,   // 14: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
+	20,  // 15: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
+	45,  // 16: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
+	104, // 17: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	1,   // 18: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
+	104, // 19: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	12,  // 20: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
+	17,  // 21: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	27,  // 22: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	12,  // 23: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
+	104, // 24: toolsidecar.v1.ListToolsRequest.wait:type_name -> google.protobuf.Duration
+	25,  // 25: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
+	17,  // 26: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
+	40,  // 27: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
+	105, // 28: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	104, // 29: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
+	35,  // 30: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
+	103, // 31: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
+	27,  // 32: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	12,  // 33: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
+	2,   // 34: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
+	34,  // 35: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
+	104, // 36: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
+	3,   // 37: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
+	105, // 38: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
+	3,   // 39: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
+	26,  // 40: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
+	105, // 41: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	104, // 42: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	19,  // 43: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
+	26,  // 44: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
+	0,   // 45: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
+	105, // 46: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	26,  // 47: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
+	12,  // 48: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
+	4,   // 49: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
+	105, // 50: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	105, // 51: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	105, // 52: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	6,   // 53: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
+	5,   // 54: toolsidecar.v1.Escalation.end:type_name -> toolsidecar.v1.EscalationEnd
+	45,  // 55: toolsidecar.v1.WithdrawEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	45,  // 56: toolsidecar.v1.LiftDenialResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	45,  // 57: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	7,   // 58: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
+	6,   // 59: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
+	53,  // 60: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
+	45,  // 61: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	55,  // 62: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
+	6,   // 63: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
+	53,  // 64: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
+	105, // 65: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	105, // 66: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	4,   // 67: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
+	45,  // 68: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	45,  // 69: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	55,  // 70: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
+	105, // 71: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
+	67,  // 72: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	8,   // 73: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
+	12,  // 74: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
+	14,  // 75: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	104, // 76: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	104, // 77: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	104, // 78: toolsidecar.v1.ExecuteBatchRequest.yield_after:type_name -> google.protobuf.Duration
+	12,  // 79: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
+	67,  // 80: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
+	71,  // 81: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
+	17,  // 82: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
+	72,  // 83: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
+	78,  // 84: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
+	80,  // 85: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
+	79,  // 86: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
+	18,  // 87: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
+	19,  // 88: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
+	82,  // 89: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
+	83,  // 90: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
+	84,  // 91: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
+	12,  // 92: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
+	104, // 93: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	87,  // 94: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
+	87,  // 95: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
+	9,   // 96: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
+	10,  // 97: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
+	92,  // 98: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	93,  // 99: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
+	9,   // 100: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
+	10,  // 101: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
+	12,  // 102: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
+	104, // 103: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
+	95,  // 104: toolsidecar.v1.StreamBuildRequest.examples:type_name -> toolsidecar.v1.BuildExample
+	97,  // 105: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
+	98,  // 106: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
+	45,  // 107: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	99,  // 108: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
+	105, // 109: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
+	11,  // 110: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
+	0,   // 111: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
+	19,  // 112: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
+	45,  // 113: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
+	92,  // 114: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	98,  // 115: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
+	105, // 116: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
+	105, // 117: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
+	100, // 118: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
+	15,  // 119: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	66,  // 120: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	21,  // 121: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	68,  // 122: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
+	23,  // 123: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	77,  // 124: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	41,  // 125: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	28,  // 126: toolsidecar.v1.SidecarService.GetOutput:input_type -> toolsidecar.v1.GetOutputRequest
+	43,  // 127: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	73,  // 128: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	75,  // 129: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	30,  // 130: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
+	50,  // 131: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	46,  // 132: toolsidecar.v1.SidecarService.WithdrawEscalation:input_type -> toolsidecar.v1.WithdrawEscalationRequest
+	94,  // 133: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
+	52,  // 134: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	48,  // 135: toolsidecar.v1.SidecarService.LiftDenial:input_type -> toolsidecar.v1.LiftDenialRequest
+	56,  // 136: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	58,  // 137: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	60,  // 138: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	62,  // 139: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	64,  // 140: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
+	36,  // 141: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
+	38,  // 142: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
+	32,  // 143: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
+	85,  // 144: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
+	88,  // 145: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
+	90,  // 146: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
+	16,  // 147: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	70,  // 148: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	22,  // 149: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	69,  // 150: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
+	24,  // 151: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	81,  // 152: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	42,  // 153: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	29,  // 154: toolsidecar.v1.SidecarService.GetOutput:output_type -> toolsidecar.v1.GetOutputResponse
+	44,  // 155: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	74,  // 156: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	76,  // 157: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	31,  // 158: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
+	51,  // 159: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	47,  // 160: toolsidecar.v1.SidecarService.WithdrawEscalation:output_type -> toolsidecar.v1.WithdrawEscalationResponse
+	96,  // 161: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
+	54,  // 162: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	49,  // 163: toolsidecar.v1.SidecarService.LiftDenial:output_type -> toolsidecar.v1.LiftDenialResponse
+	57,  // 164: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	59,  // 165: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	61,  // 166: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	63,  // 167: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	65,  // 168: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
+	37,  // 169: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
+	39,  // 170: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
+	33,  // 171: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
+	86,  // 172: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
+	89,  // 173: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
+	91,  // 174: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
+	147, // [147:175] is the sub-list for method output_type
+	119, // [119:147] is the sub-list for method input_type
+	119, // [119:119] is the sub-list for extension type_name
+	119, // [119:119] is the sub-list for extension extendee
+	0,   // [0:119] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }
@@ -8387,6 +8504,7 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 	if File_toolsidecar_v1_sidecar_proto != nil {
 		return
 	}
+	file_toolsidecar_v1_sidecar_proto_msgTypes[0].OneofWrappers = []any{}
 	file_toolsidecar_v1_sidecar_proto_msgTypes[13].OneofWrappers = []any{}
 	file_toolsidecar_v1_sidecar_proto_msgTypes[58].OneofWrappers = []any{
 		(*ExecuteBatchResponse_Accepted)(nil),

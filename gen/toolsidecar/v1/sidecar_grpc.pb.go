@@ -120,7 +120,7 @@ type SidecarServiceClient interface {
 	// Operator. Makes a link that logs one browser in to the web console. On a sidecar that was started
 	// without --http it is FAILED_PRECONDITION.
 	CreateConsoleLink(ctx context.Context, in *CreateConsoleLinkRequest, opts ...grpc.CallOption) (*CreateConsoleLinkResponse, error)
-	// Operator. Says what became of a call that ended as OUTCOME_UNKNOWN. The same answer twice is
+	// Operator. Says what became of a call that ended as OUTCOME_UNKNOWN or may_have_acted. The same answer twice is
 	// harmless; another answer, or any other call, is FAILED_PRECONDITION.
 	ResolveCall(ctx context.Context, in *ResolveCallRequest, opts ...grpc.CallOption) (*ResolveCallResponse, error)
 	// Operator. Lets writes run again after the journal was found to have lost records. A call whose
@@ -519,7 +519,7 @@ type SidecarServiceServer interface {
 	// Operator. Makes a link that logs one browser in to the web console. On a sidecar that was started
 	// without --http it is FAILED_PRECONDITION.
 	CreateConsoleLink(context.Context, *CreateConsoleLinkRequest) (*CreateConsoleLinkResponse, error)
-	// Operator. Says what became of a call that ended as OUTCOME_UNKNOWN. The same answer twice is
+	// Operator. Says what became of a call that ended as OUTCOME_UNKNOWN or may_have_acted. The same answer twice is
 	// harmless; another answer, or any other call, is FAILED_PRECONDITION.
 	ResolveCall(context.Context, *ResolveCallRequest) (*ResolveCallResponse, error)
 	// Operator. Lets writes run again after the journal was found to have lost records. A call whose

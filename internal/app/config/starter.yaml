@@ -14,8 +14,8 @@ policy:
   rules:
     - {tools: ["mcp__*__drop_*"], decision: deny, reason: Nothing is dropped by an agent.}
 
-# When a write loses its answer, refuse the model's repeats until somebody knows whether it acted.
-# List such calls with: sidecar history --unresolved
+# When a write loses its answer, its repeats are held until somebody knows whether it acted. This lets no session
+# opt out of that. List such calls with: sidecar history --unresolved
 effects: {hold_repeats: true}
 
 # Ask before a write goes to an address that only untrusted text, such as a mail or a web page, has named.

@@ -15,7 +15,7 @@ func (d *Daemon) addConsole() error {
 	c, err := console.New(console.Options{
 		URL: d.URL, CertFile: d.options.TLS.Cert, Workspace: d.Workspace,
 		OperatorFlags: d.operatorFlags, ApproverFlags: d.approverFlags,
-		Store: d.Store, Chain: d.chain, Catalog: d.catalog, Builder: d.Builder, Now: d.options.Now, Log: d.log,
+		Store: d.Store, Chain: d.chain, Operator: d.operator, Catalog: d.catalog, Builder: d.Builder, Now: d.options.Now, Log: d.log,
 	})
 	if err != nil {
 		return err

@@ -19,12 +19,14 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	"github.com/toolsidecar/toolsidecar/internal/operator"
 	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/serve/server"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/store/statedir"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
+	"github.com/toolsidecar/toolsidecar/internal/tools/hosted"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
 
@@ -74,6 +76,7 @@ type Daemon struct {
 	approvers approverTokens
 	catalog   *catalog.Catalog
 	chain     *interceptor.Chain
+	operator  *operator.Service
 	// handlers is filled in step by step, and the server is made of it last.
 	handlers     server.Options
 	server       *server.Server
@@ -112,7 +115,6 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.listenHTTP,    // before the steps that add routes, which need its URL
 		d.linkChain,     // makes the catalog in which the next steps register
 		d.addShellTools, // makes the sandbox, which the file, WASM and build tools use
-		d.acceptHosts,
 		d.addFileTools,
 		d.addRemoteTrigger,
 		d.addWASMTools, // before the builder, which installs them
@@ -208,11 +210,15 @@ func (d *Daemon) linkChain() error {
 	if d.options.ForOneAgent && len(d.config.Chain.Policy.Rules) > 0 {
 		observers = append(observers, d.awaitFirstCall())
 	}
+	d.operator = &operator.Service{
+		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Hosts: hosted.New(d.catalog), Now: d.Store.Now, Log: d.log, Started: d.Store.Now(),
+	}
 	d.chain = interceptor.New(interceptor.Options{
-		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Workspace: d.Workspace,
-		Now: d.options.Now, After: d.options.After, Log: d.log, Observers: observers,
+		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Settler: d.operator, Workspace: d.Workspace,
+		Now: d.Store.Now, After: d.options.After, Log: d.log, Observers: observers,
 	}, d.config.Chain)
-	d.handlers = server.Options{Chain: d.chain, Catalog: d.catalog, Store: d.Store, Tokens: d.Tokens, Log: d.log, Observers: middleware}
+	d.operator.Chain = d.chain
+	d.handlers = server.Options{Chain: d.chain, Operator: d.operator, Hosts: d.operator.Hosts, Catalog: d.catalog, Store: d.Store, Tokens: d.Tokens, Log: d.log, Observers: middleware}
 	if err := d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "batch", Tools: []tool.Tool{envelope.Tool()}}); err != nil {
 		return err
 	}

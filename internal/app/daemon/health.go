@@ -48,7 +48,7 @@ func sameFile(path string, opened fs.FileInfo) bool {
 func (d *Daemon) verifyUnknowns() error {
 	d.workers.Go(func() {
 		if d.catalog.Ready(d.life) == nil {
-			d.chain.VerifyUnknowns(d.life)
+			d.operator.Watch(d.life)
 		}
 	})
 	return nil

@@ -26,7 +26,7 @@ func (d *Daemon) startMCPServers() error {
 	}))
 	if d.URL != "" {
 		handler := mcpserver.NewHandler(d.life, mcpserver.Local{Chain: d.chain, Catalog: d.catalog}, mcpserver.Defaults("mcp"))
-		d.mux.Handle("/mcp", d.Tokens.Require(server.Agent, server.Bounded(d.chain, handler, http.HandlerFunc(mcpserver.Overloaded))))
+		d.mux.Handle("/mcp", d.Tokens.Require(server.Agent, server.Bounded(d.chain.Intake, handler, http.HandlerFunc(mcpserver.Overloaded))))
 		d.workers.Go(handler.Wait)
 	}
 	return nil

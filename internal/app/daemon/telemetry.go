@@ -23,7 +23,7 @@ func (d *Daemon) observers() (observers []interceptor.Observer, middleware []ser
 	if d.URL == "" {
 		return observers, nil
 	}
-	metrics := telemetry.NewMetrics(d.catalog, d.Store.Journal, func() int { return d.chain.Sessions() })
+	metrics := telemetry.NewMetrics(d.catalog, d.Store.Journal, func() int { return d.chain.Sessions.Len() })
 	d.mux.Handle("GET /metrics", d.Tokens.Require(server.Agent, metrics.Handler()))
 	d.mux.Handle("GET /debug/pprof/", d.Tokens.Require(server.Operator, http.HandlerFunc(pprof.Index)))
 	d.mux.Handle("GET /debug/pprof/profile", d.Tokens.Require(server.Operator, http.HandlerFunc(pprof.Profile)))

@@ -13,7 +13,6 @@ import (
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
@@ -49,37 +48,6 @@ const maxShownPatch = 16 << 10
 
 // NewID makes the id of an escalation or a grant, short enough to type.
 func NewID(prefix string) string { return prefix + strings.ToLower(rand.Text()[:16]) }
-
-// Need is a call that needs a grant.
-type Need struct {
-	Session, Principal string
-	Tool, Definition   string
-	// Digest identifies the exact call.
-	Digest string
-	// Seen identifies the state that a preview would show now. With NoChange it does not matter.
-	Seen        string
-	NoChange    bool
-	LeavesGuard bool
-	Line        policy.Line
-}
-
-// CoveredBy reports whether a grant that is still live lets the call run.
-func (n *Need) CoveredBy(g *tool.Grant) bool {
-	switch {
-	case g.Tool != n.Tool, g.Definition != n.Definition:
-		return false
-	case g.Scope != tool.Always && (g.Session != n.Session || g.Principal != n.Principal):
-		return false
-	case !g.Reach.Widened():
-		return g.Digest == n.Digest && (g.Seen == "" || g.Seen == n.Seen || n.NoChange)
-	case n.LeavesGuard && !g.Reach.LeaveGuard:
-		return false
-	case len(g.Reach.CommandPrefix) > 0:
-		// A variable or a redirection can make any command do anything.
-		return n.Line.StartsWith(g.Reach.CommandPrefix) && n.Line.Plain
-	}
-	return g.Reach.WholeTool
-}
 
 // Decision is what the operator says of an escalation.
 type Decision struct {

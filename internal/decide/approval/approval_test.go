@@ -17,7 +17,7 @@ var (
 )
 
 func TestGrantCoversWhatItSaysAndNoMore(t *testing.T) {
-	type need = approval.Need
+	type need = approval.Question
 	line := func(text string) func(*need) {
 		return func(n *need) { n.Line = policy.ReadLine(&tool.Shell{Line: text}) }
 	}
@@ -32,13 +32,13 @@ func TestGrantCoversWhatItSaysAndNoMore(t *testing.T) {
 	}{
 		{"the exact call", tool.Once, tool.Reach{}, same, true},
 		{"the exact call, which leaves a guard", tool.Once, tool.Reach{}, leaves, true},
-		{"another call", tool.Always, tool.Reach{}, func(n *need) { n.Digest = "other" }, false},
+		{"another call", tool.Always, tool.Reach{}, func(n *need) { n.Digest.Now = "other" }, false},
 		{"another session", tool.ForSession, whole, func(n *need) { n.Session = "other" }, false},
 		{"another principal", tool.ForSession, whole, func(n *need) { n.Principal = "other" }, false},
 		{"another session, always", tool.Always, tool.Reach{}, func(n *need) { n.Session = "other" }, true},
 		{"another tool", tool.Always, whole, func(n *need) { n.Tool = "other" }, false},
 		{"a changed tool", tool.Always, whole, func(n *need) { n.Definition = "other" }, false},
-		{"any call of the tool", tool.Always, whole, func(n *need) { n.Digest = "other" }, true},
+		{"any call of the tool", tool.Always, whole, func(n *need) { n.Digest.Now = "other" }, true},
 		{"the whole tool and a guard", tool.Always, whole, leaves, false},
 		{"a prefix and a guard", tool.Always, prefix, leaves, false},
 		{"a prefix that may leave it", tool.Always, unguarded, leaves, true},
@@ -49,7 +49,7 @@ func TestGrantCoversWhatItSaysAndNoMore(t *testing.T) {
 		{"a variable", tool.Always, prefix, line("PATH=. git status"), false},
 		{"no command line", tool.Always, prefix, func(n *need) { n.Line = policy.ReadLine(nil) }, false},
 	} {
-		n := need{Session: "s", Principal: "p", Tool: "sh", Definition: "d", Digest: "x"}
+		n := need{Session: "s", Principal: "p", Tool: "sh", Definition: "d", Digest: approval.Digests{Now: "x"}}
 		line("git status")(&n)
 		c.edit(&n)
 		g := tool.Grant{Session: "s", Principal: "p", Tool: "sh", Definition: "d", Digest: "x", Scope: c.scope, Reach: c.reach}

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // Settings is the config's "breaker" block.
@@ -76,7 +78,7 @@ func (c *circuit) open(now time.Time) *Open {
 func (s *Set) Check(name string, settings Settings, now time.Time) *Open {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c := s.circuit(name, settings); now.Before(c.retryAt) {
+	if c := s.all[name]; c != nil && c.settings == settings && now.Before(c.retryAt) {
 		return c.open(now)
 	}
 	return nil
@@ -101,6 +103,9 @@ type Attempt struct {
 
 // Try is Check for one attempt, which must then be reported. After the cooldown it lets one through at a time.
 func (s *Set) Try(name string, settings Settings, now time.Time) (Attempt, *Open) {
+	if name == "" {
+		return Attempt{}, nil
+	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	c := s.circuit(name, settings)
@@ -162,4 +167,33 @@ func (s *Set) Upstreams(now time.Time) []Upstream {
 		all = append(all, Upstream{name, state})
 	}
 	return all
+}
+
+// Refusal words the open circuit of an upstream for the model. It is nil for a nil one.
+func (o *Open) Refusal(upstream string) *tool.Error {
+	if o == nil {
+		return nil
+	}
+	e := tool.Deniedf(tool.CircuitOpen, tool.CodeCircuitOpen, "%s is down: it could not be reached %d times in a row. Try again in %v.",
+		upstream, o.Failures, o.Wait.Round(100*time.Millisecond))
+	if o.Cause != "" {
+		e.Message += " The last failure: " + o.Cause
+	}
+	return e.TryLater(o.Wait)
+}
+
+// OutcomeOf says what an attempt tells of its upstream, and with which words. e is nil if it succeeded. hurried
+// says that its caller's deadline is at hand.
+func OutcomeOf(call *tool.Call, e *tool.Error, hurried bool) (_ Outcome, cause string) {
+	// One caller's short timeout must not shut the upstream off for all.
+	impatient := hurried || call.Timeout > 0 || call.Traits.Timeout > 0 && call.Traits.Timeout < call.Spec.Timeout
+	switch {
+	case e == nil || e.ByService || e.Delivery == tool.Answered || e.Delivery == tool.Acted || e.Delivery == tool.Declined:
+		return Reached, ""
+	case !tool.Transient(e.Category), e.Category == tool.Timeout && impatient:
+		return Neutral, ""
+	case call.Traits.Upstream != "":
+		return Unreachable, "" // At an upstream that a call names for itself, the message may be about that call's URL.
+	}
+	return Unreachable, e.Message
 }

@@ -1,5 +1,5 @@
-// Package effect decides whether a write would repeat an earlier one, and when an unknown outcome may
-// be settled.
+// Package effect decides whether a call would repeat an earlier one, what a failure says of a write's
+// effect, and when an outcome that is in doubt may be settled.
 package effect
 
 import (
@@ -10,72 +10,158 @@ import (
 
 // Settings is the config's "effects" block.
 type Settings struct {
-	// HoldRepeats holds repeats in every session, and not only in those that ask for it.
-	HoldRepeats bool `yaml:"hold_repeats" empty:"refused"`
-	// Hold is how long a tool's calls with other arguments are held after an unknown outcome.
+	// HoldRepeats, if true, holds repeats in every session. If false, it holds them only in those that ask for
+	// it. Left out, it holds them unless the session says false.
+	HoldRepeats *bool `yaml:"hold_repeats" empty:"refused"`
+	// Hold is how long those holds last that do not wait for somebody to settle a call.
 	Hold time.Duration `yaml:"hold"`
 }
 
 // Defaults returns the settings of an empty config.
 func Defaults() Settings { return Settings{Hold: 10 * time.Minute} }
 
+// Holds reports whether repeats are held in a session.
+func (s Settings) Holds(session *tool.Session) bool {
+	switch {
+	case s.HoldRepeats != nil && *s.HoldRepeats:
+		return true
+	case session.HoldRepeats != nil:
+		return *session.HoldRepeats
+	}
+	return s.HoldRepeats == nil
+}
+
 // DefaultWindow is how long an effect key holds where the operator has not said.
 const DefaultWindow = 24 * time.Hour
 
-// Unknown is an earlier call of the same session and tool that ended with its outcome unknown.
-type Unknown struct {
-	ID tool.ExecutionID
-	// Digest identifies its tool and repaired arguments.
-	Digest string
-	Key    tool.Key
-	Since  time.Time
-	// Outcome and Settled are set once it is settled, and Told once the session has heard that it was applied.
-	Outcome       tool.Outcome
-	Settled, Told time.Time
+// Names are what a call lays claim to. All but Slot and a key's Position are keyed digests, and one that
+// is empty claims nothing.
+type Names struct {
+	Session, Principal string
+	Key                Key
+	// Message stands for the identity within one model message, and Slot for the call's place there.
+	Message, Slot string
+	// Identity stands for the principal, the tool and the meaning of the arguments.
+	Identity string
+	// Asked is the identity that the model sent, where an approver has edited the call.
+	Asked string
+	// Tool stands for the tool and its target. A write that is safe to repeat has none.
+	Tool string
+	// Effect stands for the tool and the value of its effect key.
+	Effect string
 }
 
-// Action is what becomes of a write because of an earlier unknown.
-type Action int
+// Key is a claim on an idempotency key.
+type Key struct {
+	// Name stands for the session and the key that the caller sent, and Position is the place under that.
+	Name, Position string
+	// Request stands for the call as it was sent, and Root for the batch or parent that was sent under Name.
+	Request, Root string
+}
 
+// State is what is known of a call that holds claims. The store keeps these numbers.
+type State int
+
+// The states. The zero value holds the most.
 const (
-	// Hold refuses the call.
-	Hold Action = iota
-	// Replay answers it with the earlier call's result.
-	Replay
-	// RedoOnce lets it run, unless the earlier call has been done again since.
-	RedoOnce
-	// Run leaves it alone.
-	Run
+	// Unknown lost its answer.
+	Unknown State = iota
+	// MayHaveActed failed in a way that does not say.
+	MayHaveActed
+	Running
+	TookEffect
+	// DidNotAct is also the end of every read.
+	DidNotAct
+	// NotApplied was in doubt, and has been settled as having changed nothing.
+	NotApplied
+	// Closed is no call, but a key that an interrupt has closed.
+	Closed
+	// Asking was answered RUNNING before it began.
+	Asking
+	// Unsaved has ended, and its result is only in memory.
+	Unsaved
 )
 
-// Judge gives the action for a write with this digest and key, and the unknown that causes it.
-func (s Settings) Judge(unknowns []Unknown, digest string, key tool.Key, now time.Time) (action Action, cause Unknown) {
-	action = Run
-	for _, u := range unknowns {
-		// The very call that was applied is answered, whatever else holds its tool.
-		next := s.judge(u, digest, key, now)
-		if next == Replay {
-			return Replay, u
-		}
-		if next < action || next == Hold && u.Digest == digest {
-			action, cause = next, u
-		}
-	}
-	return action, cause
+// InDoubt reports whether the call waits to be settled.
+func (s State) InDoubt() bool { return s == Unknown || s == MayHaveActed }
+
+// Caller says where a call's result stands with whoever made the call. The store keeps these numbers.
+type Caller int
+
+const (
+	// Unheard has gone, or was given a result that does not say that the call took effect.
+	Unheard Caller = iota
+	// Waiting is still connected, and has not been sent the result.
+	Waiting
+	// Script is a script that has not finished.
+	Script
+	// Heard was sent the result while it was connected.
+	Heard
+)
+
+// A Claim is an earlier call, as the ledger has it.
+type Claim struct {
+	ID tool.ExecutionID
+	Names
+	State  State
+	Caller Caller
+	// EffectID is the one that it was sent with, first at Began.
+	EffectID string
+	Began    time.Time
+	// Since is when it came into its state, and Window how long its effect key holds from then.
+	Since  time.Time
+	Window time.Duration
+	// Collected is when somebody first got a result that its own caller had not heard.
+	Collected time.Time
+	// Lingers is the time until which its function is known to have run on after the call had ended.
+	Lingers time.Time
+	// Yielded says that its caller was told RUNNING.
+	Yielded bool
+	// Followed says that its session has made a later write of its tool. MovedOn says that the session has
+	// since succeeded with a write that could be held.
+	Followed, MovedOn bool
 }
 
-func (s Settings) judge(u Unknown, digest string, key tool.Key, now time.Time) Action {
-	same := u.Digest == digest
-	recent := func(t time.Time) bool { return now.Sub(t) < s.Hold }
-	// A model that has not heard that its call took effect may still reword it.
-	inDoubt := u.Outcome == tool.Unresolved || u.Outcome == tool.Applied && u.Told.IsZero()
-	switch {
-	case same && u.Outcome == tool.Applied && (inDoubt || recent(u.Told)):
-		return Replay
-	case inDoubt && (same || recent(u.Since)):
-		return Hold
-	case same && u.Outcome == tool.NotApplied && (recent(u.Settled) || !key.IsZero() && key == u.Key):
-		return RedoOnce
+// Call is a new call, as far as it can repeat another.
+type Call struct {
+	ID tool.ExecutionID
+	Names
+	// Above holds the calls whose tools made this one. It is their work, and no repeat of them.
+	Above []tool.ExecutionID
+	// Old holds the names under which earlier releases would have stored it.
+	Old []Names
+	// Holds says that its session holds repeats.
+	Holds bool
+	// Named says that it has a principal, and Shared that strangers may meet in its session.
+	Named, Shared bool
+	// Copy says that an earlier call of its message is known to be the same.
+	Copy bool
+	// Twin says that it has waited for the same call, which succeeded.
+	Twin bool
+	// MayYield says that it can be answered RUNNING, and Yielded that it has been.
+	MayYield, Yielded bool
+	// Verifiable says that its tool has a "verify".
+	Verifiable bool
+	// Deduplicates is how long its service remembers an effect id.
+	Deduplicates time.Duration
+}
+
+// Held reports whether the call is held where it may repeat an earlier one.
+func (c Call) Held() bool { return c.Holds && c.Tool != "" }
+
+// OfTries gives the state of a write whose tries have all failed. The try that may have done the most decides.
+func OfTries(tries []tool.Dispatch) State {
+	state := DidNotAct
+	for _, try := range tries {
+		switch e := try.Error; {
+		case e.Retryable:
+		case e.Delivery == tool.Acted:
+			return TookEffect
+		case e.Delivery == tool.Lost:
+			state = Unknown
+		case e.Delivery == tool.Answered:
+			state = min(state, MayHaveActed)
+		}
 	}
-	return Run
+	return state
 }

@@ -69,18 +69,23 @@ func (v *Verify) Answer(call policy.Facts, output tool.Output) (applied bool, er
 	return applied, nil
 }
 
-// TrustsNoFrom is the time from which "not applied" is believed, for a call that ended as unknown at since.
-func (v *Verify) TrustsNoFrom(call *pb.Call, since time.Time) time.Time {
+// TrustsNoFrom is the time from which "not applied" is believed of a call that is in doubt.
+func (v *Verify) TrustsNoFrom(call *pb.Call, claim Claim) time.Time {
+	since := claim.Since
 	// After a crash nothing is known of the last attempt but that it began before then.
 	quiet := since.Add(cmp.Or(call.GetTimeout().AsDuration(), tool.DefaultTimeout))
 	if len(call.GetDispatches()) > 0 {
 		quiet = since
 		for _, d := range call.GetDispatches() {
 			deadline := d.GetStartTime().AsTime().Add(call.GetTimeout().AsDuration())
-			if d.GetError().GetCode() != tool.CodeOutcomeUnknown && deadline.After(quiet) {
+			ended := d.GetError().GetCode() == tool.CodeOutcomeUnknown || claim.State == MayHaveActed
+			if !ended && deadline.After(quiet) {
 				quiet = deadline
 			}
 		}
+	}
+	if claim.Lingers.After(quiet) {
+		quiet = claim.Lingers
 	}
 	return quiet.Add(*cmp.Or(v.Delay, new(time.Minute)))
 }

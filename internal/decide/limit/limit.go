@@ -43,8 +43,12 @@ const (
 	TurnBudget    = "turn:"
 )
 
-// Budgets lists what a call of the session is charged to.
-func (s Settings) Budgets(session *tool.Session) (budgets []tool.Budget) {
+// Budgets lists what a call is charged to.
+func (s Settings) Budgets(call *tool.Request) (budgets []tool.Budget) {
+	if call.Budget != nil {
+		return []tool.Budget{{Name: "own:" + call.Budget.Name, Calls: call.Budget.Calls}}
+	}
+	session := &call.Session
 	if s.PerSession != tool.Unlimited {
 		budgets = append(budgets, tool.Budget{Name: SessionBudget, Calls: int(s.PerSession)})
 	}

@@ -1,6 +1,7 @@
 package limit
 
 import (
+	"hash/maphash"
 	"slices"
 	"time"
 
@@ -94,4 +95,35 @@ func (s *Sessions) Observe(id string, o Outcome, limit tool.Limit, now time.Time
 		before.count = 0
 	}
 	run.repeats = append(run.repeats, repeat{o, now, before.count + 1})
+}
+
+var seed = maphash.MakeSeed()
+
+// Hash digests the parts for an Outcome. It holds only within one process.
+func Hash(parts ...string) uint64 {
+	var h maphash.Hash
+	h.SetSeed(seed)
+	for _, part := range parts {
+		h.WriteString(part)
+		h.WriteByte(0)
+	}
+	return h.Sum64()
+}
+
+// HashResult digests a result for an Outcome. It reports false for one that does not count towards a loop, since
+// the model was told to wait or to try again.
+func HashResult(r *tool.Result) (uint64, bool) {
+	switch e := r.Error; {
+	case r.Status == tool.ApprovalRequired, r.Status == tool.Skipped, r.Status == tool.Running, r.Status == tool.Refused && e.Retryable:
+		return 0, false
+	case r.Gist != "":
+		return Hash(r.Gist), true
+	case e != nil:
+		return Hash(e.Code, e.Message, r.Text, string(r.JSON)), true
+	}
+	sum := Hash(r.Text, string(r.JSON))
+	for _, part := range r.Content {
+		sum = sum*31 + maphash.Bytes(seed, part.Data) + Hash(part.Text, part.URI)
+	}
+	return sum, true
 }

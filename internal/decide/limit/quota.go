@@ -9,6 +9,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // Quota is one entry of the config's "quotas" list.
@@ -111,4 +112,30 @@ func (q *Quota) Demand(call policy.Input) (per string, amount *big.Rat, err erro
 		amount, _ = new(big.Rat).SetString(amount.FloatString(maxPlaces))
 	}
 	return per, amount, nil
+}
+
+// Short gives how much a pool that has used so much lacks for an amount, or nil if it has room.
+func (q *Quota) Short(used, amount *big.Rat) *big.Rat {
+	short := new(big.Rat).Add(used, amount)
+	if short.Sub(short, q.Max.Rat()).Sign() <= 0 || amount.Sign() == 0 {
+		return nil
+	}
+	return short
+}
+
+// Excess words why a pool has no room for an amount. If freed is set, so much comes free after the wait.
+func (q *Quota) Excess(used, amount, freed *big.Rat, wait time.Duration) *tool.Error {
+	left := new(big.Rat).Sub(q.Max.Rat(), used)
+	if left.Sign() < 0 {
+		left.SetInt64(0)
+	}
+	e := tool.Errorf(tool.ResourceExhausted, tool.CodeQuotaExceeded, "The quota %q allows %s in %s. This call needs %s, and %s is left.",
+		q.Name, Format(q.Max.Rat()), text.Duration(q.Window), text.Clip(Format(amount), 100), Format(left))
+	if amount.Cmp(q.Max.Rat()) > 0 {
+		e.Message += " It is more than the whole quota, so waiting does not help."
+	} else if freed != nil {
+		e.Message += fmt.Sprintf(" %s more comes free in %s.", Format(freed), text.Duration((wait + time.Second - 1).Truncate(time.Second)))
+		e.TryLater(wait)
+	}
+	return e
 }

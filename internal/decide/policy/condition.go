@@ -111,6 +111,11 @@ func celValue(v any) any {
 		}
 		f, _ := v.Float64() // Out of range gives an infinity, which compares rightly.
 		if exact, ok := parseDecimal(string(v)); ok {
+			if whole := exact.Num(); exact.IsInt() && (whole.IsInt64() || whole.IsUint64()) {
+				return celValue(json.Number(whole.String())) // 7.0 is 7.
+			} else if exact.IsInt() {
+				return decimal{exact}
+			}
 			if rounded, ok := exactNumber(types.Double(f)); !ok || rounded.Cmp(exact) != 0 {
 				return decimal{exact}
 			}

@@ -18,11 +18,11 @@ var expressionEnvironment = sync.OnceValues(func() (*cel.Env, error) {
 	if err != nil {
 		return nil, err
 	}
-	return env.Extend(cel.Variable("effect_id", cel.StringType), cel.Variable("output", cel.DynType))
+	return env.Extend(cel.Variable("effect_id", cel.StringType), cel.Variable("output", cel.DynType), cel.Variable("error", cel.MapType(cel.StringType, cel.DynType)))
 })
 
 // Expression is a compiled CEL expression that gives a value. It sees what a
-// condition does. Those that verify a call also see effect_id and output.
+// condition does. Those that verify a call also see effect_id and output, and not_applied_when sees error.
 type Expression struct {
 	program cel.Program
 }
@@ -67,11 +67,14 @@ type Facts struct {
 	EffectID string
 	// Output is decoded JSON, with json.Number for numbers.
 	Output any
+	// Error holds the message, the code and the category of a failure.
+	Error map[string]any
 }
 
 func (e *Expression) eval(f Facts) (ref.Val, error) {
 	all := variables(f.Input)
 	all["effect_id"], all["output"] = f.EffectID, celValue(f.Output)
+	all["error"] = f.Error
 	out, _, err := e.program.Eval(all)
 	return out, err
 }

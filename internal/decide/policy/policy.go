@@ -235,3 +235,8 @@ func (c *call) globsGive(want bool, r *Rule, commands [][]string) bool {
 	}
 	return true
 }
+
+// Refusal words a decision that denies a call of the tool.
+func (d Decision) Refusal(name string) *tool.Error {
+	return tool.Deniedf(tool.PolicyViolation, tool.CodePolicyDenied, "The policy does not allow this call of %s. %s", name, d.Reason)
+}

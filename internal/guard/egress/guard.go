@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -31,6 +32,8 @@ type Settings struct {
 	// Proxy carries the traffic to public hosts, but for those in NoProxy.
 	Proxy   Proxy `yaml:"proxy"`
 	NoProxy Hosts `yaml:"no_proxy"`
+	// Deduplicates lists the hosts that honour the header Idempotency-Key for a day.
+	Deduplicates Hosts `yaml:"deduplicates"`
 }
 
 // Network is the world beneath the guard, for tests to replace. Nil fields mean the real one.
@@ -87,6 +90,9 @@ func (g *Guard) Reload(s Settings) {
 		old.pools.closeIdle()
 	}
 }
+
+// Deduplicates reports whether the operator has said that the URL's host honours Idempotency-Key.
+func (g *Guard) Deduplicates(u *url.URL) bool { return g.rules.Load().Deduplicates.MatchURL(u) }
 
 // Close closes the idle connections.
 func (g *Guard) Close() error {

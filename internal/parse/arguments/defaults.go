@@ -12,15 +12,20 @@ const maxDefaultDepth = 4
 // schema's default for it, also in nested objects and in the items of arrays. An object that is
 // missing and has no default stays missing. The result is the caller's own, and is never nil.
 func (s *Schema) WithDefaults(args json.RawMessage) map[string]any {
+	return plain(s.filled(args), new(int)).(map[string]any)
+}
+
+// filled gives an empty object for arguments that cannot be read.
+func (s *Schema) filled(args json.RawMessage) object {
 	r := newReading(len(args))
 	v, ok := r.parse(string(args), true).(object)
 	if !ok || r.fault != nil {
-		return map[string]any{}
+		return object{}
 	}
 	if root, err := s.root(); err == nil {
 		r.guard(func() { v = r.fill(root, v, 0).(object) })
 	}
-	return plain(v, new(int)).(map[string]any)
+	return v
 }
 
 // fill changes v in place. depth counts the defaults that v lies in.

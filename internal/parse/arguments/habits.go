@@ -19,6 +19,8 @@ type Options struct {
 	tool.Habits
 	// ReadOnly says that leaving a filter out cannot widen a write.
 	ReadOnly bool
+	// RefuseUnknown refuses a key that the schema neither lists nor allows outright.
+	RefuseUnknown bool
 	// CheckMarkup refuses values that hold a piece of the call's own markup.
 	CheckMarkup bool
 	// IsName, if set, reports whether a name means the tool.

@@ -3,6 +3,7 @@
 package arguments
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"maps"
@@ -21,11 +22,14 @@ type Schema struct {
 
 	root      func() (*node, error)
 	signature func() string
+	// mayDefault is false for a schema that is sure to have no default.
+	mayDefault bool
 }
 
 // NewSchema never fails: a broken schema refuses the calls of its own tool.
 func NewSchema(source json.RawMessage) *Schema {
 	s := &Schema{root: sync.OnceValues(func() (*node, error) { return compile(source) })}
+	s.mayDefault = bytes.Contains(source, []byte(`"default"`))
 	s.signature = sync.OnceValue(func() string {
 		root, err := s.root()
 		if err != nil {
@@ -89,6 +93,9 @@ func (s *Schema) ReadWith(raw string, o Options) (json.RawMessage, []tool.Repair
 				r.checkMarkup(&root.keys, "", v)
 			}
 			err = r.validate(root, v)
+			if err == nil && o.RefuseUnknown {
+				r.checkKeys([]*node{root}, v)
+			}
 		})
 	}
 	switch {

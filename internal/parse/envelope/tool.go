@@ -64,13 +64,15 @@ func Join(results []*tool.Result) *tool.Result {
 		sections = append(sections, fmt.Sprintf("[%d] %s: %s\n%s", i+1, r.Requested, status, r.Text))
 		joined.Content, joined.Warnings = append(joined.Content, r.Content...), append(joined.Warnings, r.Warnings...)
 		joined.Replayed, ran = joined.Replayed && r.Replayed, ran || r.Status == tool.OK || r.Status == tool.Failed
-		if r.Status != tool.OK {
+		if r.Status == tool.Running {
+			joined.Status = tool.Running
+		} else if r.Status != tool.OK {
 			bad = append(bad, r)
 		}
 	}
 	joined.Text = strings.Join(sections, "\n\n")
 	joined.JSON, _ = json.Marshal(map[string]any{"results": children}) // Each child's output is valid JSON.
-	if len(bad) == 0 {
+	if len(bad) == 0 || joined.Status == tool.Running {
 		return joined
 	}
 	urgency := []tool.Status{tool.Skipped, tool.Refused, tool.Failed, tool.OutcomeUnknown, tool.ApprovalRequired}

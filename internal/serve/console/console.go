@@ -25,6 +25,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	"github.com/toolsidecar/toolsidecar/internal/operator"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
@@ -56,6 +57,7 @@ type Options struct {
 	OperatorFlags, ApproverFlags func() string
 	Store                        *store.Store
 	Chain                        *interceptor.Chain
+	Operator                     *operator.Service
 	Catalog                      *catalog.Catalog
 	Builder                      *build.Builder
 	Now                          func() time.Time

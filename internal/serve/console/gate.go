@@ -12,7 +12,7 @@ const maxShadowed = 200
 
 // gate shows what the quotas have used, and what shadow mode would have decided lately.
 func (c *Console) gate(r *request) (any, error) {
-	quotas, quotasErr := c.o.Chain.Quotas(r.Context())
+	quotas, quotasErr := c.o.Operator.Quotas(r.Context())
 	calls, callsErr := c.o.Store.Journal.RecentShadowed(r.Context(), maxShadowed)
 	var shadows []object
 	for _, call := range calls {

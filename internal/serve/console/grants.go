@@ -43,6 +43,6 @@ func (c *Console) revoke(r *request) (any, error) {
 }
 
 func (c *Console) lift(r *request) (any, error) {
-	_, err := c.o.Chain.LiftDenial(r.Context(), r.PathValue("id"))
+	_, err := c.o.Operator.LiftDenial(r.Context(), r.PathValue("id"))
 	return object{}, err
 }

@@ -39,7 +39,7 @@ func (c *Console) sees(r *request, id string, read func() error) bool {
 	if !r.actor.Approver {
 		return true
 	}
-	key := fit{c.o.Chain.Approver(r.actor.Name), id}
+	key := fit{c.o.Operator.Approver(r.actor.Name), id}
 	c.fits.mu.Lock()
 	fits, known := c.fits.known[key]
 	c.fits.mu.Unlock()
@@ -62,7 +62,7 @@ func (c *Console) inbox(r *request) (any, error) {
 	listed, err := c.o.Store.Approvals.Pending(r.Context(), maxSifted)
 	listed = slices.DeleteFunc(listed, func(id string) bool {
 		return !c.sees(r, id, func() error {
-			_, err := c.o.Chain.Escalation(r.Context(), r.actor, id)
+			_, err := c.o.Operator.Escalation(r.Context(), r.actor, id)
 			return err
 		})
 	})
@@ -75,12 +75,12 @@ func (c *Console) inbox(r *request) (any, error) {
 }
 
 func (c *Console) escalation(r *request) (any, error) {
-	e, err := c.o.Chain.Escalation(r.Context(), r.actor, r.PathValue("id"))
+	e, err := c.o.Operator.Escalation(r.Context(), r.actor, r.PathValue("id"))
 	if err != nil {
 		return nil, err
 	}
 	may := func(scope tool.Scope, reach tool.Reach) bool {
-		return !r.actor.Approver || c.o.Chain.Approver(r.actor.Name).MayGive(scope, reach) == nil
+		return !r.actor.Approver || c.o.Operator.Approver(r.actor.Name).MayGive(scope, reach) == nil
 	}
 	v := object{
 		"id": e.ID, "tool": text.VisibleLine(e.Tool), "session": sessionRef(e.Session.ID), "principal": text.VisibleLine(e.Session.Principal),
@@ -104,7 +104,7 @@ func (c *Console) checkPrefix(r *request) (any, error) {
 	if err := decode(r.Request, &body); err != nil {
 		return nil, err
 	}
-	e, err := c.o.Chain.Escalation(r.Context(), r.actor, r.PathValue("id"))
+	e, err := c.o.Operator.Escalation(r.Context(), r.actor, r.PathValue("id"))
 	if err != nil {
 		return nil, err
 	}
@@ -170,7 +170,7 @@ func (c *Console) decide(r *request) (any, error) {
 	if err := protovalidate.Validate(m); err != nil {
 		return nil, fmt.Errorf("%w: %w", errBadRequest, err)
 	}
-	e, _, err := c.o.Chain.Decide(r.Context(), m.GetEscalationId(), approval.Decision{
+	e, _, err := c.o.Operator.Decide(r.Context(), m.GetEscalationId(), approval.Decision{
 		Approve: body.Decision != "deny", Scope: m.GetScope(), Reach: wire.FromReach(m.GetReach()), Reason: m.GetReason(),
 		Patch: m.GetArgumentsPatch(), By: r.decider(),
 	})
@@ -182,7 +182,7 @@ func (c *Console) decide(r *request) (any, error) {
 
 // patchTo gives the patch that makes these the escalation's arguments, or nothing if they are already.
 func (c *Console) patchTo(r *request, edited string) (string, error) {
-	e, err := c.o.Chain.Escalation(r.Context(), r.actor, r.PathValue("id"))
+	e, err := c.o.Operator.Escalation(r.Context(), r.actor, r.PathValue("id"))
 	if err != nil {
 		return "", err
 	}

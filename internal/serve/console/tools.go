@@ -55,7 +55,7 @@ func (c *Console) tools(r *request) (any, error) {
 			u.State, u.Reason = s.State.String(), text.Clip(s.Reason, 2000)
 		}
 	}
-	for _, u := range c.o.Chain.Upstreams() {
+	for _, u := range c.o.Chain.Breakers.Upstreams(c.o.Store.Now()) {
 		named(u.Name).Circuit = u.Circuit
 	}
 	var specs []*tool.Spec

@@ -20,7 +20,7 @@ func (c *Console) unresolved(r *request) (ids []string, err error) {
 	if r.actor.Approver {
 		ids = slices.DeleteFunc(ids, func(id string) bool {
 			return !c.sees(r, id, func() error {
-				_, err := c.o.Chain.Call(r.Context(), r.actor, tool.ExecutionID(id))
+				_, err := c.o.Operator.Call(r.Context(), r.actor, tool.ExecutionID(id))
 				return err
 			})
 		})
@@ -29,7 +29,7 @@ func (c *Console) unresolved(r *request) (ids []string, err error) {
 }
 
 func (c *Console) unknown(r *request) (any, error) {
-	call, err := c.o.Chain.Call(r.Context(), r.actor, tool.ExecutionID(r.PathValue("id")))
+	call, err := c.o.Operator.Call(r.Context(), r.actor, tool.ExecutionID(r.PathValue("id")))
 	if err != nil {
 		return nil, err
 	}
@@ -68,7 +68,7 @@ func (c *Console) resolve(r *request) (any, error) {
 	if err := protovalidate.Validate(m); err != nil {
 		return nil, fmt.Errorf("%w: %w", errBadRequest, err)
 	}
-	call, err := c.o.Chain.ResolveAs(r.Context(), r.decider(), tool.ExecutionID(m.GetExecutionId()), &pb.Resolution{
+	call, err := c.o.Operator.Settle(r.Context(), r.decider(), tool.ExecutionID(m.GetExecutionId()), &pb.Resolution{
 		Outcome: m.GetOutcome(), Text: m.GetText(), Reason: m.GetReason(),
 	})
 	return object{"outcome": settled(call)}, err

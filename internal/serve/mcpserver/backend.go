@@ -31,13 +31,15 @@ type Local struct {
 func (l Local) Tools(ctx context.Context, session *tool.Session, found []string) ([]*pb.Tool, <-chan struct{}, error) {
 	l.Catalog.Settle(ctx)
 	_, changed := l.Catalog.Sources()
+	session = new(*session)
+	session.Waits = l.Chain.Store.Claims.HasYielded(ctx, session.ID)
 	return wire.Each(l.Catalog.Shown(session, found), func(e *catalog.Entry) *pb.Tool { return wire.Tool(&e.Spec) }), changed, nil
 }
 
 // Run implements Backend.
 func (l Local) Run(ctx context.Context, request tool.Request, _ bool) (Answer, error) {
 	result := l.Chain.Run(ctx, request)
-	return Answer{result, l.Chain.MaxTextBytes()}, result.Fault
+	return Answer{result, l.Chain.Settings().Output.MaxTextBytes}, result.Fault
 }
 
 // Remote is the Backend of a sidecar that is reached over gRPC, and that may restart.
@@ -75,7 +77,7 @@ func (r Remote) Tools(ctx context.Context, session *tool.Session, found []string
 func (r Remote) Run(ctx context.Context, request tool.Request, keep bool) (answer Answer, err error) {
 	call := &pb.ExecuteToolRequest{
 		Tool: text.Valid(request.Name), Arguments: text.Valid(request.RawArguments), IdempotencyKey: cmp.Or(request.Key.Name, reconnect.NewKey()),
-		Session: message(&request.Session), ApprovalWait: durationpb.New(request.ApprovalWait),
+		Session: message(&request.Session), ApprovalWait: durationpb.New(request.ApprovalWait), YieldAfter: durationpb.New(request.YieldAfter),
 	}
 	trace := propagation.MapCarrier{}
 	propagation.TraceContext{}.Inject(ctx, trace)

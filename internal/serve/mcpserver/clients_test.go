@@ -164,7 +164,7 @@ func TestApprovedWriteOutlastsTheClientsLimit(t *testing.T) {
 		send := func() (giveUp func()) {
 			ctx, cancel := context.WithCancel(t.Context())
 			go c.CallTool(ctx, &sdk.CallToolParams{Name: "blocker"}) //nolint:errcheck // It is cancelled.
-			st.Eventually(t, "the call waits", func() bool { return s.Waits() == 1 })
+			st.Eventually(t, "the call waits for approval, and for its time to yield", func() bool { return s.Waits() == 2 })
 			return cancel
 		}
 		send()()
@@ -179,6 +179,7 @@ func TestApprovedWriteOutlastsTheClientsLimit(t *testing.T) {
 			list, err := s.Client.ListCalls(t.Context(), &pb.ListCallsRequest{Status: tool.OK})
 			return err == nil && strings.Contains(list.String(), "released")
 		})
+		c.want("blocker", "{}", "released")
 		st.Equal(t, "runs over "+door, s.Runs("blocker"), 1)
 	}
 }
@@ -189,10 +190,10 @@ func TestApprovedCallIsAnsweredInTimeAndCollectedLater(t *testing.T) {
 	c := hasty(t, s, s.Client, func(o *mcpserver.Options) { o.ApprovalWait, o.AnswerWithin = time.Second, 2*time.Second })
 	result := make(chan string)
 	go func() { result <- c.call("blocker", "{}") }()
-	st.Eventually(t, "the call waits", func() bool { return s.Waits() == 1 })
+	st.Eventually(t, "the call waits", func() bool { return s.Waits() == 2 })
 	s.Decide(s.Pending())
 	<-s.Entered
-	st.Equal(t, "it is told to ask again", strings.Contains(<-result, "send the same call again"), true)
+	st.Equal(t, "it is told to ask again", strings.Contains(<-result, "wait_call"), true)
 	s.Gate <- struct{}{}
 	c.want("blocker", "{ }", "^released")
 	st.Equal(t, "runs", s.Runs("blocker"), 1)
@@ -204,7 +205,7 @@ func TestSessionGrantServesOnlyTheClientThatNamedItself(t *testing.T) {
 	asks := func(query string) bool {
 		c, result := connect(t, overHTTP(s, query), sessionless), make(chan string, 1)
 		go func() { result <- c.call("payment", "{}") }()
-		st.Eventually(t, "the call waits or has run", func() bool { return s.Waits() == 1 || len(result) == 1 })
+		st.Eventually(t, "the call waits or has run", func() bool { return s.Waits() == 2 || len(result) == 1 })
 		asked := len(result) == 0
 		if asked {
 			s.Decide(s.Pending(), func(r *pb.ApproveEscalationRequest) { r.Scope = pb.GrantScope_GRANT_SCOPE_SESSION })

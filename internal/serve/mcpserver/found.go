@@ -8,6 +8,7 @@ import (
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
 // maxFinders bounds the sessions whose found tools are remembered. One that is forgotten can still call them.
@@ -31,7 +32,7 @@ func (f *found) add(session string, a Answer) (changed bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	before := f.names[session]
-	after := tool.AddFound(before, a.Tool, string(a.JSON), a.Truncated)
+	after := tool.AddFound(before, wire.Result(a.Result))
 	if slices.Equal(before, after) {
 		return false
 	}
@@ -51,14 +52,15 @@ func (f *found) add(session string, a Answer) (changed bool) {
 
 // noteFound remembers the tools that an answer tells of, and has the clients list their tools again.
 func (s *Server) noteFound(session string, a Answer) {
-	if len(s.Session.Deferred) == 0 || !s.found.add(session, a) {
+	if len(s.Session.Deferred) == 0 && a.Status != tool.Running || !s.found.add(session, a) {
 		return
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	// The SDK announces a change only when a tool is added, and then to every client.
-	if t := s.mirrored[tool.SearchTools]; t != nil {
+	for _, t := range s.mirrored {
 		s.add(t, typed(t.GetInputSchemaJson()))
+		break
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
@@ -56,6 +57,6 @@ func TestRepeatsAreHeldUnlessTheClientSaysOtherwise(t *testing.T) {
 		{stdio(t, "--state-dir", string(s.Dir), "--hold-repeats=false"), false},
 	} {
 		connect(t, c.transport, sessionless).want("echo", fmt.Sprintf(`{"n":%d}`, i), "n")
-		st.Equal(t, fmt.Sprint("held in case ", i), s.Seen("echo")[i].Session.HoldRepeats, c.held)
+		st.Equal(t, fmt.Sprint("held in case ", i), effect.Defaults().Holds(&s.Seen("echo")[i].Session), c.held)
 	}
 }

@@ -34,7 +34,7 @@ type Options struct {
 	// Session names the tools in scope. Its ID is that of a client that has no session of its own.
 	Session      tool.Session
 	ApprovalWait time.Duration
-	// AnswerWithin is when a call that waited for approval is answered, even if its tool still runs.
+	// AnswerWithin is when a call that has not ended is answered RUNNING, with the advice to use wait_call.
 	// It does not apply if ApprovalWait is longer.
 	AnswerWithin time.Duration
 	Heartbeat    time.Duration
@@ -43,7 +43,7 @@ type Options struct {
 // Defaults gives the options for a session with all tools.
 func Defaults(session string) Options {
 	return Options{
-		Session:      tool.Session{ID: session, HoldRepeats: true},
+		Session:      tool.Session{ID: session},
 		ApprovalWait: DefaultApprovalWait, AnswerWithin: defaultAnswerWithin, Heartbeat: defaultHeartbeat,
 	}
 }
@@ -68,8 +68,7 @@ type Server struct {
 	sdk     *sdk.Server
 	backend Backend
 	Options
-	unanswered unanswered
-	found      found
+	found found
 
 	life     context.Context
 	watching sync.Once

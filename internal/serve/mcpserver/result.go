@@ -23,7 +23,7 @@ func convert(r Answer) *sdk.CallToolResult {
 	if r.Status == tool.ApprovalRequired && r.Escalation != nil {
 		words += "\nTell the user that they can approve it by running, in the workspace: sidecar approve " + r.Escalation.ID
 	}
-	out := &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: words}}, IsError: r.Status != tool.OK}
+	out := &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: words}}, IsError: r.Error != nil}
 	if structured := r.structured(words); structured != nil {
 		out.StructuredContent = structured
 	}

@@ -1,7 +1,6 @@
 package mcpserver
 
 import (
-	"cmp"
 	"errors"
 	"net/url"
 	"strconv"
@@ -17,16 +16,20 @@ type Scope struct {
 	// Defer holds the patterns of tools that a client is shown only once search_tools has found them.
 	Defer []string
 	// HoldRepeats is the session's field of that name.
-	HoldRepeats bool
+	HoldRepeats *bool
 }
 
 // scopeOf reads a query such as tools=read_file,mcp__billing__*&defer=mcp__*&hold_repeats=false.
 func scopeOf(query url.Values) (Scope, error) {
-	hold, err := strconv.ParseBool(cmp.Or(query.Get("hold_repeats"), "true"))
-	if err != nil {
-		return Scope{}, errors.New("hold_repeats must be true or false")
+	scope := Scope{Tools: patterns(query["tools"]), Defer: patterns(query["defer"])}
+	if word := query.Get("hold_repeats"); word != "" {
+		hold, err := strconv.ParseBool(word)
+		if err != nil {
+			return Scope{}, errors.New("hold_repeats must be true or false")
+		}
+		scope.HoldRepeats = &hold
 	}
-	return Scope{Tools: patterns(query["tools"]), Defer: patterns(query["defer"]), HoldRepeats: hold}, nil
+	return scope, nil
 }
 
 // patterns splits lists at their commas. It is nil only for no list, since an empty one means none.

@@ -16,12 +16,12 @@ import (
 )
 
 func (s *service) GetEscalation(ctx context.Context, req *pb.GetEscalationRequest) (*pb.GetEscalationResponse, error) {
-	e, err := s.Chain.Escalation(ctx, actor(ctx, ""), req.GetEscalationId())
+	e, err := s.Operator.Escalation(ctx, actor(ctx, ""), req.GetEscalationId())
 	return &pb.GetEscalationResponse{Escalation: wire.Escalation(e)}, err
 }
 
 func (s *service) ApproveEscalation(ctx context.Context, req *pb.ApproveEscalationRequest) (*pb.ApproveEscalationResponse, error) {
-	e, g, err := s.Chain.Decide(ctx, req.GetEscalationId(), approval.Decision{
+	e, g, err := s.Operator.Decide(ctx, req.GetEscalationId(), approval.Decision{
 		Approve: req.GetDecision() == pb.ApprovalDecision_APPROVAL_DECISION_APPROVE,
 		Scope:   req.GetScope(),
 		Reach:   wire.FromReach(req.GetReach()),
@@ -33,22 +33,22 @@ func (s *service) ApproveEscalation(ctx context.Context, req *pb.ApproveEscalati
 }
 
 func (s *service) WithdrawEscalation(ctx context.Context, req *pb.WithdrawEscalationRequest) (*pb.WithdrawEscalationResponse, error) {
-	e, err := s.Chain.Withdraw(ctx, req.GetEscalationId())
+	e, err := s.Operator.Withdraw(ctx, req.GetEscalationId())
 	return &pb.WithdrawEscalationResponse{Escalation: wire.Escalation(e)}, err
 }
 
 func (s *service) LiftDenial(ctx context.Context, req *pb.LiftDenialRequest) (*pb.LiftDenialResponse, error) {
-	e, err := s.Chain.LiftDenial(ctx, req.GetEscalationId())
+	e, err := s.Operator.LiftDenial(ctx, req.GetEscalationId())
 	return &pb.LiftDenialResponse{Escalation: wire.Escalation(e)}, err
 }
 
 func (s *service) ListEscalations(ctx context.Context, req *pb.ListEscalationsRequest) (*pb.ListEscalationsResponse, error) {
-	sees := func(e *tool.Escalation) bool { return s.Chain.Sees(ctx, actor(ctx, ""), e) }
+	sees := func(e *tool.Escalation) bool { return s.Operator.Sees(ctx, actor(ctx, ""), e) }
 	read := func(after int64, limit int, yield func(int64, *tool.Escalation) bool) error {
 		return s.Store.Approvals.Escalations(ctx, req.GetState(), req.GetSessionId(), after, limit, yield)
 	}
 	items, next, err := list(req, wire.Escalation, func(after int64, limit int, yield func(int64, *tool.Escalation) bool) error {
-		return sqldb.Sift(after, limit, sees, yield, read)
+		return sqldb.Filter(after, limit, sees, yield, read)
 	})
 	return &pb.ListEscalationsResponse{Escalations: items, NextPageToken: next}, err
 }
@@ -71,7 +71,7 @@ func (s *service) WatchEscalations(req *pb.WatchEscalationsRequest, stream grpc.
 		switch {
 		case !stillValid(ctx):
 			return errBadToken
-		case !s.Chain.Sees(ctx, actor(ctx, ""), e):
+		case !s.Operator.Sees(ctx, actor(ctx, ""), e):
 			return nil
 		}
 		return stream.Send(&pb.WatchEscalationsResponse{Escalation: wire.Escalation(e), ResumeToken: resumeToken(at)})

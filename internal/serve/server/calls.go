@@ -12,7 +12,7 @@ import (
 )
 
 func (s *service) GetCall(ctx context.Context, req *pb.GetCallRequest) (*pb.GetCallResponse, error) {
-	call, err := s.Chain.Call(ctx, actor(ctx, ""), tool.ExecutionID(req.GetExecutionId()))
+	call, err := s.Operator.Call(ctx, actor(ctx, ""), tool.ExecutionID(req.GetExecutionId()))
 	return &pb.GetCallResponse{Call: call}, err
 }
 
@@ -23,6 +23,7 @@ func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.
 	}
 	filter := journal.Filter{
 		Session:     req.GetSessionId(),
+		Principal:   req.GetPrincipal(),
 		Tool:        req.GetTool(),
 		Parent:      tool.ExecutionID(req.GetParentExecutionId()),
 		Status:      req.GetStatus(),
@@ -31,9 +32,9 @@ func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.
 		After:       position,
 		Unresolved:  req.GetUnresolved(),
 	}
-	if by := actor(ctx, ""); by.Approver || req.GetPrincipal() != "" || req.GetIdempotencyKey() != "" {
+	if by := actor(ctx, ""); by.Approver || req.GetIdempotencyKey() != "" {
 		filter.Unresolved = filter.Unresolved || by.Approver
-		filter.Keep = func(call *pb.Call) bool { return sentAs(call, req) && s.Chain.SeesCall(ctx, by, call) }
+		filter.Keep = func(call *pb.Call) bool { return sentAs(call, req) && s.Operator.SeesCall(ctx, by, call) }
 	}
 	p, newest := newPage[*pb.Call](req.GetPageSize(), 100), position
 	err = s.Store.Journal.Calls(ctx, filter, p.size+1, func(at int64, call *pb.Call) bool {
@@ -46,17 +47,14 @@ func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.
 	return &pb.ListCallsResponse{Calls: p.items, NextPageToken: p.next(position), FollowToken: pageToken(newest)}, err
 }
 
-// sentAs reports whether a call has the principal and the key that a request names, if it names them.
+// sentAs reports whether a call has the key that a request names, if it names one.
 func sentAs(call *pb.Call, req *pb.ListCallsRequest) bool {
-	if want := req.GetPrincipal(); want != "" && want != call.GetPrincipal() {
-		return false
-	}
 	key, want := call.GetIdempotencyKey(), req.GetIdempotencyKey()
 	return want == "" || key == want || strings.HasPrefix(key, want+"#")
 }
 
 func (s *service) ResolveCall(ctx context.Context, req *pb.ResolveCallRequest) (*pb.ResolveCallResponse, error) {
-	call, err := s.Chain.ResolveAs(ctx, actor(ctx, req.GetDecidedBy()), tool.ExecutionID(req.GetExecutionId()), &pb.Resolution{
+	call, err := s.Operator.Settle(ctx, actor(ctx, req.GetDecidedBy()), tool.ExecutionID(req.GetExecutionId()), &pb.Resolution{
 		Outcome: req.GetOutcome(), Text: req.GetText(), Reason: req.GetReason(),
 	})
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
@@ -36,7 +37,7 @@ var statuses = []struct {
 	reason string
 }{
 	{sqldb.ErrNotFound, codes.NotFound, "NOT_FOUND"},
-	{journal.ErrKeyReused, codes.InvalidArgument, "IDEMPOTENCY_KEY_REUSED"},
+	{effect.ErrKeyReused, codes.InvalidArgument, "IDEMPOTENCY_KEY_REUSED"},
 	{journal.ErrNotUnknown, codes.FailedPrecondition, "CALL_NOT_UNRESOLVED"},
 	{approval.ErrInvalid, codes.InvalidArgument, "INVALID_DECISION"},
 	{approval.ErrDecided, codes.FailedPrecondition, "ESCALATION_NOT_PENDING"},

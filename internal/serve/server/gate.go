@@ -13,5 +13,5 @@ func (s *service) RecordContext(ctx context.Context, req *pb.RecordContextReques
 }
 
 func (s *service) ListQuotas(ctx context.Context, _ *pb.ListQuotasRequest) (*pb.ListQuotasResponse, error) {
-	return s.Chain.Quotas(ctx)
+	return s.Operator.Quotas(ctx)
 }

@@ -17,7 +17,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
-	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -99,7 +98,7 @@ func (in intake) admit(ctx context.Context) (_ context.Context, receive func(any
 	if _, err := in.Tokens.authorize(ctx); err != nil {
 		return nil, nil, nil, err
 	}
-	ctx, release, err = in.Chain.Reserve(ctx, counted)
+	ctx, release, err = in.Chain.Intake.Reserve(ctx, counted)
 	return ctx, receive, release, toStatus(err)
 }
 
@@ -150,7 +149,7 @@ func unreadable(err error) error {
 
 // Bounded puts an HTTP entrance behind the chain's bound on memory. refuse answers a request that
 // found none.
-func Bounded(chain *interceptor.Chain, next, refuse http.Handler) http.Handler {
+func Bounded(intake *limit.Intake, next, refuse http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		size := int(min(r.ContentLength, MaxMessageBytes))
 		if size < 0 { // A body that is sent in chunks counts as large once it is no longer small.
@@ -164,12 +163,12 @@ func Bounded(chain *interceptor.Chain, next, refuse http.Handler) http.Handler {
 			next.ServeHTTP(w, r)
 			return
 		}
-		ctx, release, err := chain.Reserve(r.Context(), size)
+		ctx, release, err := intake.Reserve(r.Context(), size)
 		if err != nil {
 			return
 		}
 		defer release()
-		if interceptor.Overloaded(ctx) {
+		if limit.Overloaded(ctx) {
 			refuse.ServeHTTP(w, r)
 		} else {
 			next.ServeHTTP(w, r)

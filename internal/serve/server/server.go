@@ -24,6 +24,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	"github.com/toolsidecar/toolsidecar/internal/operator"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/hosted"
@@ -35,14 +36,15 @@ const MaxMessageBytes = 32 << 20
 
 // Options is what a Server needs.
 type Options struct {
-	Chain   *interceptor.Chain
-	Catalog *catalog.Catalog
-	Store   *store.Store
-	WASM    *wasm.Manager
-	Builder *build.Builder
-	Hosts   *hosted.Hosts
-	Tokens  Tokens
-	Log     *slog.Logger
+	Chain    *interceptor.Chain
+	Operator *operator.Service
+	Catalog  *catalog.Catalog
+	Store    *store.Store
+	WASM     *wasm.Manager
+	Builder  *build.Builder
+	Hosts    *hosted.Hosts
+	Tokens   Tokens
+	Log      *slog.Logger
 	// ConsoleLink makes a link to a login that lasts while valid holds. It is nil where no console is served.
 	ConsoleLink func(by approval.Actor, valid func() bool) (url string, expires time.Time)
 	// Observers see every RPC, inside logging and outside recovery.

@@ -17,6 +17,7 @@ func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.
 		return nil, err
 	}
 	session := wire.FromSession(req.GetSession())
+	session.Waits = s.Store.Claims.HasYielded(ctx, session.ID)
 	s.Catalog.SettleFor(ctx, &session)
 	missing := s.Catalog.Await(ctx, &session, req.GetWait().AsDuration())
 	var entries []*catalog.Entry
@@ -33,10 +34,7 @@ func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.
 }
 
 func (s *service) CheckTool(ctx context.Context, req *pb.CheckToolRequest) (*pb.CheckToolResponse, error) {
-	checked := s.Chain.Check(ctx, tool.Request{
-		Name: req.GetTool(), RawArguments: req.GetArguments(), Session: wire.FromSession(req.GetSession()),
-		Duplicate: req.GetDuplicateInMessage(), CutOff: req.GetCutOff(),
-	})
+	checked := s.Chain.Check(ctx, wire.WithCall(tool.Request{Session: wire.FromSession(req.GetSession())}, req))
 	shown := text.Head(checked.Arguments, 1<<20)
 	return &pb.CheckToolResponse{
 		Result: wire.Result(checked.Result), Arguments: shown, ArgumentsTruncated: len(shown) < len(checked.Arguments), ShadowDecisions: checked.Shadows,

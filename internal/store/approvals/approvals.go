@@ -23,8 +23,6 @@ const (
 
 // Expiries drop what is older than the retention time.
 var Expiries = []string{
-	// These go when their escalation is settled, unless a sidecar of release 0.1 settles it.
-	`DELETE FROM askers WHERE escalation IN (SELECT id FROM escalations WHERE id IN (SELECT escalation FROM askers) AND expires < ? LIMIT 200)`,
 	`DELETE FROM grants WHERE seq IN (SELECT seq FROM grants WHERE CASE WHEN revoked = 1 OR spent_by <> '' THEN created ELSE expires END < ? LIMIT 200)`,
 	`DELETE FROM escalations WHERE opened IN (SELECT opened FROM escalations e WHERE state IN (` + approved + `, ` + denied + `, ` + expired + `) AND expires < ?
 		AND NOT EXISTS (SELECT 1 FROM grants WHERE escalation = e.id) LIMIT 20)`,
@@ -37,7 +35,7 @@ type Approvals struct {
 	now     func() time.Time
 
 	// announce runs in the transaction of each change to an escalation.
-	announce func(sqldb.Conn, *pb.Escalation) error
+	announce func(*sqldb.Tx, *pb.Escalation) error
 
 	// waking lets one Wake run at a time, and guards woken: the last change that one has seen.
 	waking sync.Mutex
@@ -46,16 +44,18 @@ type Approvals struct {
 	mu sync.Mutex
 	// changed is closed, and replaced, at each change to an escalation.
 	changed chan struct{}
-	// waiters holds the calls that wait, by the digest that they wait with.
+	// waiters holds the calls that wait, by session.
 	waiters map[string]map[*waiter]bool
-	// waiting holds the ids of the pending escalations, by session, as of woken.
-	waiting map[string]map[string]bool
+	// open holds the pending and the denied escalations as of woken: by session and id, when each expires.
+	open map[string]map[string]time.Time
+	// forgot is when open last lost those that had expired.
+	forgot time.Time
 }
 
 // New makes the ledger. It redacts the operator's decisions with secrets. Wake must follow.
-func New(db *sqldb.DB, secrets *secret.Set, now func() time.Time, announce func(sqldb.Conn, *pb.Escalation) error) *Approvals {
+func New(db *sqldb.DB, secrets *secret.Set, now func() time.Time, announce func(*sqldb.Tx, *pb.Escalation) error) *Approvals {
 	return &Approvals{
 		db: db, secrets: secrets, now: now, announce: announce, woken: -1,
-		changed: make(chan struct{}), waiters: map[string]map[*waiter]bool{}, waiting: map[string]map[string]bool{},
+		changed: make(chan struct{}), waiters: map[string]map[*waiter]bool{}, open: map[string]map[string]time.Time{},
 	}
 }

@@ -19,8 +19,8 @@ import (
 const maxShownArguments = 64 << 10
 
 // stamp gives a change to an escalation its number, and redacts and encodes the escalation.
-func (a *Approvals) stamp(c sqldb.Conn, e *tool.Escalation) (change int64, record []byte, err error) {
-	if err := c.One(`UPDATE changes SET last = last + 1 RETURNING last`, nil, &change); err != nil {
+func (a *Approvals) stamp(tx *sqldb.Tx, e *tool.Escalation) (change int64, record []byte, err error) {
+	if err := tx.One(`UPDATE changes SET last = last + 1 RETURNING last`, nil, &change); err != nil {
 		return 0, nil, err
 	}
 	// The arguments were redacted whole. Once they are cut, they would be taken for malformed ones.
@@ -29,49 +29,46 @@ func (a *Approvals) stamp(c sqldb.Conn, e *tool.Escalation) (change int64, recor
 	message = secret.Message(a.secrets.Scope(), message).Value()
 	message.Arguments, message.ArgumentsPatch = e.Arguments, e.Patch
 	*e = *wire.FromEscalation(message)
-	if err := a.announce(c, message); err != nil {
+	if err := a.announce(tx, message); err != nil {
 		return 0, nil, err
 	}
 	record, err = proto.Marshal(message)
 	return change, record, err
 }
 
-// settle stores an escalation that is no longer pending.
-func (a *Approvals) settle(c sqldb.Conn, e *tool.Escalation) error {
-	change, record, err := a.stamp(c, e)
+// close stores an escalation that is no longer pending.
+func (a *Approvals) close(tx *sqldb.Tx, e *tool.Escalation) error {
+	change, record, err := a.stamp(tx, e)
 	if err != nil {
 		return err
 	}
-	if err := c.Do(`DELETE FROM askers WHERE escalation = ?`, e.ID); err != nil {
-		return err
-	}
+	tx.Do(`DELETE FROM askers WHERE escalation = ?`, e.ID)
 	// An agent can end escalations as fast as it opens them, so these keep only what their record shows.
 	if e.End != 0 && e.End != tool.Lifted {
-		if err := c.Do(`UPDATE escalations SET arguments = ? WHERE id = ?`, []byte{}, e.ID); err != nil {
-			return err
-		}
+		tx.Do(`UPDATE escalations SET arguments = ? WHERE id = ?`, []byte{}, e.ID)
 	}
-	return c.Do(`UPDATE escalations SET state = ?, settled = ?, expires = ?, record = ? WHERE id = ?`,
+	tx.Do(`UPDATE escalations SET state = ?, settled = ?, expires = ?, record = ? WHERE id = ?`,
 		int64(e.State), change, e.Expires.UnixMicro(), record, e.ID)
+	return nil
 }
 
 // Decide lets decide change an escalation, given the grant that it has led to so far. If the
 // escalation gets another state, that and the returned grant are stored together. A widened grant comes
 // with one for a single run of the exact call, which lasts for ttl.
 func (a *Approvals) Decide(ctx context.Context, id string, ttl time.Duration, decide func(*tool.Escalation, *tool.Grant) (*tool.Grant, error)) (e *tool.Escalation, g *tool.Grant, err error) {
-	err = a.change(ctx, func(c sqldb.Conn) (err error) {
+	err = a.change(ctx, func(tx *sqldb.Tx) (err error) {
 		var (
-			record                   []byte
-			digest, definition, seen string
-			given                    *tool.Grant
+			record                              []byte
+			digest, definition, behaviour, seen string
+			given                               *tool.Grant
 		)
-		if err := c.One(`SELECT record, digest, definition, seen FROM escalations WHERE id = ?`, []any{sqldb.EscapeNUL(id)}, &record, &digest, &definition, &seen); err != nil {
+		if err := tx.One(`SELECT record, digest, definition, behaviour, seen FROM escalations WHERE id = ?`, []any{id}, &record, &digest, &definition, &behaviour, &seen); err != nil {
 			return fmt.Errorf("escalation %q: %w", id, err)
 		}
 		if e, err = decodeEscalation(record); err != nil {
 			return err
 		}
-		if err := grants(c, `WHERE escalation = ?`, []any{id}, func(_ int64, g *tool.Grant) bool { given = g; return false }); err != nil {
+		if err := grants(tx.Reader, `WHERE escalation = ?`, []any{id}, func(_ int64, g *tool.Grant) bool { given = g; return false }); err != nil {
 			return err
 		}
 		before := e.State
@@ -81,14 +78,14 @@ func (a *Approvals) Decide(ctx context.Context, id string, ttl time.Duration, de
 		if e.State == before {
 			return nil
 		}
-		if err := a.settle(c, e); err != nil || g == nil {
+		if err := a.close(tx, e); err != nil || g == nil {
 			return err
 		}
-		g.Digest, g.Definition, g.Seen = digest, definition, seen
-		if err := a.insertGrant(c, g, id); err != nil || !g.Reach.Widened() {
+		g.Digest, g.Definition, g.Behaviour, g.Seen = digest, definition, behaviour, seen
+		if err := a.insertGrant(tx, g, id); err != nil || !g.Reach.Widened() {
 			return err
 		}
-		return a.insertGrant(c, approval.SingleRun(g, ttl), id+approval.OnceSuffix)
+		return a.insertGrant(tx, approval.SingleRun(g, ttl), id+approval.OnceSuffix)
 	})
 	return e, g, err
 }
@@ -96,23 +93,24 @@ func (a *Approvals) Decide(ctx context.Context, id string, ttl time.Duration, de
 // Expire ends the pending escalations whose time is up.
 func (a *Approvals) Expire(ctx context.Context) error {
 	const due = `WHERE state = ` + pending + ` AND expires <= ?`
-	now := a.now().UnixMicro()
+	now := a.now()
+	a.forgetExpired(now)
 	if found, err := a.db.Reader(ctx).Exists(`SELECT 1 FROM escalations `+due, now); !found {
 		return err
 	}
-	return a.change(ctx, func(c sqldb.Conn) error { return a.expireAll(c, 0, due, now) })
+	return a.change(ctx, func(tx *sqldb.Tx) error { return a.expireAll(tx, 0, due, now) })
 }
 
-func (a *Approvals) expireAll(c sqldb.Conn, end tool.End, where string, args ...any) error {
+func (a *Approvals) expireAll(tx *sqldb.Tx, end tool.End, where string, args ...any) error {
 	var due []*tool.Escalation
-	err := escalations(c, where, args, func(_ int64, e *tool.Escalation) bool { due = append(due, e); return true })
+	err := escalations(tx.Reader, where, args, func(_ int64, e *tool.Escalation) bool { due = append(due, e); return true })
 	for _, e := range due {
 		e.State, e.End = tool.Expired, end
 		if end != 0 {
 			e.Expires = a.now()
 		}
 		if err == nil {
-			err = a.settle(c, e)
+			err = a.close(tx, e)
 		}
 	}
 	return err
@@ -120,28 +118,27 @@ func (a *Approvals) expireAll(c sqldb.Conn, end tool.End, where string, args ...
 
 // CloseKey ends the pending escalations whose calls were sent under no other key than this.
 func (a *Approvals) CloseKey(ctx context.Context, session, key string) error {
-	args := []any{sqldb.EscapeNUL(session), sqldb.EscapeNUL(key)}
+	args := []any{session, key}
 	if found, err := a.db.Reader(ctx).Exists(`SELECT 1 FROM askers WHERE session = ? AND key = ?`, args...); !found {
 		return err
 	}
-	return a.change(ctx, func(c sqldb.Conn) error {
-		err := a.expireAll(c, tool.Interrupted, `WHERE id IN (SELECT escalation FROM askers k WHERE session = ? AND key = ?
+	return a.change(ctx, func(tx *sqldb.Tx) error {
+		err := a.expireAll(tx, tool.Interrupted, `WHERE id IN (SELECT escalation FROM askers k WHERE session = ? AND key = ?
 			AND NOT EXISTS (SELECT 1 FROM askers WHERE escalation = k.escalation AND key <> k.key))`, args...)
 		if err != nil {
 			return err
 		}
-		return c.Do(`DELETE FROM askers WHERE session = ? AND key = ?`, args...)
+		tx.Do(`DELETE FROM askers WHERE session = ? AND key = ?`, args...)
+		return nil
 	})
 }
 
 // CloseSession ends the session's pending escalations and its grants, except those for always.
 // Its budgets, keys and denials stay, or an agent could shed them.
 func (a *Approvals) CloseSession(ctx context.Context, session string) error {
-	return a.change(ctx, func(c sqldb.Conn) error {
-		if err := c.Do(`UPDATE grants SET revoked = 1 WHERE session = ? AND scope <> `+always, sqldb.EscapeNUL(session)); err != nil {
-			return err
-		}
-		return a.expireAll(c, 0, `WHERE session = ? AND state = `+pending, sqldb.EscapeNUL(session))
+	return a.change(ctx, func(tx *sqldb.Tx) error {
+		tx.Do(`UPDATE grants SET revoked = 1 WHERE session = ? AND scope <> `+always, session)
+		return a.expireAll(tx, 0, `WHERE session = ? AND state = `+pending, session)
 	})
 }
 
@@ -151,12 +148,12 @@ func decodeEscalation(record []byte) (*tool.Escalation, error) {
 	return wire.FromEscalation(e), err
 }
 
-func escalations(c sqldb.Conn, clauses string, args []any, yield func(position int64, e *tool.Escalation) bool) error {
+func escalations(r sqldb.Reader, clauses string, args []any, yield func(position int64, e *tool.Escalation) bool) error {
 	var (
 		position int64
 		record   []byte
 	)
-	return c.Each(`SELECT opened, record FROM escalations `+clauses, args, []any{&position, &record}, func() error {
+	return r.Each(`SELECT opened, record FROM escalations `+clauses, args, []any{&position, &record}, func() error {
 		e, err := decodeEscalation(record)
 		if err == nil && !yield(position, e) {
 			return sqldb.ErrEnough
@@ -169,7 +166,7 @@ func escalations(c sqldb.Conn, clauses string, args []any, yield func(position i
 func (a *Approvals) Escalation(ctx context.Context, id string, whole bool) (*tool.Escalation, error) {
 	_ = a.Expire(ctx) // A journal that is full can still be read.
 	var record, arguments []byte
-	if err := a.db.Reader(ctx).One(`SELECT record, arguments FROM escalations WHERE id = ?`, []any{sqldb.EscapeNUL(id)}, &record, &arguments); err != nil {
+	if err := a.db.Reader(ctx).One(`SELECT record, arguments FROM escalations WHERE id = ?`, []any{id}, &record, &arguments); err != nil {
 		return nil, fmt.Errorf("escalation %q: %w", id, err)
 	}
 	e, err := decodeEscalation(record)
@@ -183,23 +180,17 @@ func (a *Approvals) Escalation(ctx context.Context, id string, whole bool) (*too
 func (a *Approvals) Escalations(ctx context.Context, state tool.EscalationState, session string, after int64, limit int, yield func(position int64, e *tool.Escalation) bool) error {
 	_ = a.Expire(ctx) // A journal that is full can still be read.
 	return escalations(a.db.Reader(ctx), `WHERE opened > ? AND ? IN (0, state) AND ? IN ('', session) ORDER BY opened LIMIT ?`,
-		[]any{after, int64(state), sqldb.EscapeNUL(session), limit}, yield)
+		[]any{after, int64(state), session, limit}, yield)
 }
 
 // Denials is Escalations for the denials that still apply.
 func (a *Approvals) Denials(ctx context.Context, limit int, yield func(position int64, e *tool.Escalation) bool) error {
-	return escalations(a.db.Reader(ctx), `WHERE state = `+denied+` AND expires > ? ORDER BY settled DESC LIMIT ?`, []any{a.now().UnixMicro(), limit}, yield)
+	return escalations(a.db.Reader(ctx), `WHERE state = `+denied+` AND expires > ? ORDER BY settled DESC LIMIT ?`, []any{a.now(), limit}, yield)
 }
 
 // Pending gives the ids of the escalations that wait: the oldest of each session, then the second of each, and
 // so on. It reads no record, and so is cheap enough to poll.
-func (a *Approvals) Pending(ctx context.Context, limit int) (all []string, err error) {
-	var id string
-	err = a.db.Reader(ctx).Each(`SELECT id FROM escalations WHERE state = `+pending+` AND expires > ?
-		ORDER BY ROW_NUMBER() OVER (PARTITION BY session ORDER BY opened), opened LIMIT ?`,
-		[]any{a.now().UnixMicro(), limit}, []any{&id}, func() error {
-			all = append(all, id)
-			return nil
-		})
-	return all, err
+func (a *Approvals) Pending(ctx context.Context, limit int) ([]string, error) {
+	return sqldb.Column[string](a.db.Reader(ctx), `SELECT id FROM escalations WHERE state = `+pending+` AND expires > ?
+		ORDER BY ROW_NUMBER() OVER (PARTITION BY session ORDER BY opened), opened LIMIT ?`, a.now(), limit)
 }

@@ -2,14 +2,16 @@ package approvals
 
 import (
 	"context"
+	"maps"
 	"time"
 
+	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 type waiter struct {
-	Question
+	*approval.Question
 	woken chan struct{}
 }
 
@@ -22,35 +24,50 @@ func (w *waiter) wake() {
 
 // Await returns a channel that gets a value whenever the answer to the question may have changed,
 // until stop is called. A decision on another call does not count, unless its grant covers this one.
-func (a *Approvals) Await(q Question) (woken <-chan struct{}, stop func()) {
+func (a *Approvals) Await(q *approval.Question) (woken <-chan struct{}, stop func()) {
 	w := &waiter{q, make(chan struct{}, 1)}
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.waiters[q.Digest] == nil {
-		a.waiters[q.Digest] = map[*waiter]bool{}
+	if a.waiters[q.Session] == nil {
+		a.waiters[q.Session] = map[*waiter]bool{}
 	}
-	a.waiters[q.Digest][w] = true
+	a.waiters[q.Session][w] = true
 	return w.woken, func() {
 		a.mu.Lock()
 		defer a.mu.Unlock()
-		delete(a.waiters[q.Digest], w)
-		if len(a.waiters[q.Digest]) == 0 {
-			delete(a.waiters, q.Digest)
+		delete(a.waiters[q.Session], w)
+		if len(a.waiters[q.Session]) == 0 {
+			delete(a.waiters, q.Session)
 		}
 	}
 }
 
-// HasPending reports, from memory, whether an escalation of the session waits. It lags a moment behind a peer.
-func (a *Approvals) HasPending(session string) bool {
+// HasOpen reports, from memory, whether the session has an escalation that is pending or denied. It lags a moment
+// behind a peer that opens one.
+func (a *Approvals) HasOpen(session string) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return len(a.waiting[session]) > 0
+	return len(a.open[session]) > 0
+}
+
+func (a *Approvals) forgetExpired(now time.Time) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if now.Sub(a.forgot) < time.Minute {
+		return
+	}
+	a.forgot = now
+	maps.DeleteFunc(a.open, func(_ string, open map[string]time.Time) bool {
+		maps.DeleteFunc(open, func(_ string, expires time.Time) bool { return expires.Before(now) })
+		return len(open) == 0
+	})
 }
 
 // A changedRow is an escalation that has been opened or settled.
 type changedRow struct {
 	id, session, digest string
-	settled             int64
+	state               tool.EscalationState
+	expires             time.Time
 }
 
 // Wake reads the changes since it last ran, and tells the watchers and the calls that they concern.
@@ -74,7 +91,7 @@ func (a *Approvals) Wake(ctx context.Context) {
 		a.note(row)
 	}
 	for _, g := range given {
-		a.wakeAll(func(w *waiter) bool { return w.Covers(g) })
+		a.wakeAll(func(w *waiter) bool { return w.CoveredBy(g) })
 	}
 }
 
@@ -89,45 +106,43 @@ func (a *Approvals) wakeAll(concerned func(*waiter) bool) {
 }
 
 func (a *Approvals) note(row changedRow) {
-	if row.settled == 0 {
-		if a.waiting[row.session] == nil {
-			a.waiting[row.session] = map[string]bool{}
-		}
-		a.waiting[row.session][row.id] = true
-		return
+	if a.open[row.session] == nil {
+		a.open[row.session] = map[string]time.Time{}
 	}
-	delete(a.waiting[row.session], row.id)
-	if len(a.waiting[row.session]) == 0 {
-		delete(a.waiting, row.session)
+	a.open[row.session][row.id] = row.expires
+	if row.state != tool.Pending && row.state != tool.Denied {
+		delete(a.open[row.session], row.id)
 	}
-	for w := range a.waiters[row.digest] {
-		if w.Session == row.session {
+	if len(a.open[row.session]) == 0 {
+		delete(a.open, row.session)
+	}
+	for w := range a.waiters[row.session] {
+		if row.state != tool.Pending && (w.Digest.Now == row.digest || w.Digest.Old == row.digest) {
 			w.wake()
 		}
 	}
 }
 
 // changesSince also gives the new grants that may cover other calls than their own. Since a negative
-// change, it gives only what is pending.
-func (a *Approvals) changesSince(c sqldb.Conn, since int64) (last int64, rows []changedRow, given []*tool.Grant, err error) {
-	if err := c.One(`SELECT last FROM changes`, nil, &last); err != nil || last == since {
+// change, it gives only what is pending or denied.
+func (a *Approvals) changesSince(r sqldb.Reader, since int64) (last int64, rows []changedRow, given []*tool.Grant, err error) {
+	if err := r.One(`SELECT last FROM changes`, nil, &last); err != nil || last == since {
 		return last, nil, nil, err
 	}
-	const columns = `SELECT id, session, digest, settled FROM escalations WHERE `
+	const columns = `SELECT id, session, digest, state, expires FROM escalations WHERE `
 	query, args := columns+`opened > ? AND settled + 0 = 0 UNION ALL `+columns+`settled > ?`, []any{since, since}
 	if since < 0 {
-		query, args, since = columns+`state = `+pending, nil, last
+		query, args, since = columns+`state IN (`+pending+`, `+denied+`) AND expires > ?`, []any{a.now()}, last
 	}
 	var row changedRow
-	err = c.Each(query, args, []any{&row.id, &row.session, &row.digest, &row.settled}, func() error {
-		row.session = sqldb.UnescapeNUL(row.session)
+	err = r.Each(query, args, []any{&row.id, &row.session, &row.digest, &row.state, &row.expires}, func() error {
 		rows = append(rows, row)
 		return nil
 	})
 	if err != nil {
 		return last, nil, nil, err
 	}
-	err = grants(c, `WHERE escalation IN (SELECT id FROM escalations WHERE settled > ?) AND (exact = 0 OR scope = `+always+`)`, []any{since},
+	err = grants(r, `WHERE escalation IN (SELECT id FROM escalations WHERE settled > ?) AND (exact = 0 OR scope = `+always+`)`, []any{since},
 		func(_ int64, g *tool.Grant) bool { given = append(given, g); return true })
 	return last, rows, given, err
 }

@@ -9,19 +9,20 @@ import (
 )
 
 // change runs one change to escalations or grants at a time, and wakes those who wait for one.
-func (a *Approvals) change(ctx context.Context, op func(sqldb.Conn) error) error {
+func (a *Approvals) change(ctx context.Context, op func(*sqldb.Tx) error) error {
 	var before, after int64
-	err := a.db.Write(ctx, sqldb.Synced, func(c sqldb.Conn) error {
-		if err := c.One(`UPDATE changes SET last = last RETURNING last`, nil, &before); err != nil {
+	err := a.db.Write(ctx, sqldb.Synced, func(tx *sqldb.Tx) error {
+		if err := tx.One(`UPDATE changes SET last = last RETURNING last`, nil, &before); err != nil {
 			return err
 		}
-		if err := op(c); err != nil {
+		if err := op(tx); err != nil {
 			return err
 		}
-		if err := c.One(`SELECT last FROM changes`, nil, &after); err != nil || after == before {
+		if err := tx.One(`SELECT last FROM changes`, nil, &after); err != nil || after == before {
 			return err
 		}
-		return c.Notify()
+		tx.Notify()
+		return nil
 	})
 	if err == nil && after != before {
 		a.Wake(context.WithoutCancel(ctx))

@@ -64,9 +64,10 @@ func (e *Exposures) Expose(ctx context.Context, session string) error {
 		return nil
 	}
 	now := e.now()
-	err := e.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error {
-		return c.Do(`INSERT INTO exposures (session, updated) VALUES (?, ?) ON CONFLICT (session) DO UPDATE SET updated = excluded.updated`,
-			sqldb.EscapeNUL(session), now.UnixMicro())
+	err := e.db.Write(ctx, sqldb.Committed, func(tx *sqldb.Tx) error {
+		tx.Do(`INSERT INTO exposures (session, updated) VALUES (?, ?) ON CONFLICT (session) DO UPDATE SET updated = excluded.updated`,
+			session, now.UnixMicro())
+		return nil
 	})
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -105,7 +106,7 @@ func (e *Exposures) Exposed(ctx context.Context, session string) bool {
 	if unsaved || e.fresh(session) {
 		return true
 	}
-	exposed, err := e.db.Reader(ctx).Exists(`SELECT 1 FROM exposures WHERE session = ?`, sqldb.EscapeNUL(session))
+	exposed, err := e.db.Reader(ctx).Exists(`SELECT 1 FROM exposures WHERE session = ?`, session)
 	return exposed || err != nil
 }
 
@@ -119,26 +120,23 @@ func (e *Exposures) AddUserText(ctx context.Context, s *tool.Session, text secre
 
 // Approve returns the charge that keeps the values of a call that the operator has approved. It needs
 // no refund: they were approved whether or not the call runs.
-func (e *Exposures) Approve(s *tool.Session, values []secret.Redacted[string]) func(sqldb.Conn) error {
+func (e *Exposures) Approve(s *tool.Session, values []secret.Redacted[string]) func(*sqldb.Tx) error {
 	return e.add(s, true, values)
 }
 
-func (e *Exposures) add(s *tool.Session, approved bool, texts []secret.Redacted[string]) func(sqldb.Conn) error {
-	session := sqldb.EscapeNUL(s.ID)
-	return func(c sqldb.Conn) error {
-		if err := c.Lock("vouchers", s.ID, ""); err != nil {
-			return err
-		}
+func (e *Exposures) add(s *tool.Session, approved bool, texts []secret.Redacted[string]) func(*sqldb.Tx) error {
+	session := s.ID
+	return func(tx *sqldb.Tx) error {
+		tx.Lock("vouchers", s.ID)
 		for _, text := range texts {
-			if err := c.Do(`INSERT INTO vouchers (session, digest, principal, approved, created, data) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
-				session, e.db.Digest("voucher", s.Principal, strconv.FormatBool(approved), text.Value()), sqldb.EscapeNUL(s.Principal),
-				sqldb.Flag(approved), e.now().UnixMicro(), []byte(text.Value())); err != nil {
-				return err
-			}
+			tx.Do(`INSERT INTO vouchers (session, digest, principal, approved, created, data) VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING`,
+				session, e.db.Digest("voucher", s.Principal, strconv.FormatBool(approved), text.Value()), s.Principal,
+				approved, e.now().UnixMicro(), []byte(text.Value()))
 		}
-		return c.Do(`DELETE FROM vouchers WHERE seq IN (SELECT seq FROM (
+		tx.Do(`DELETE FROM vouchers WHERE seq IN (SELECT seq FROM (
 			SELECT seq, COUNT(*) OVER newest AS n, SUM(length(data)) OVER newest AS size FROM vouchers WHERE session = ? WINDOW newest AS (ORDER BY seq DESC)
 		) v WHERE n > ? OR size > ?)`, session, maxVouchers, maxVoucherBytes)
+		return nil
 	}
 }
 
@@ -149,7 +147,7 @@ func (e *Exposures) Vouchers(ctx context.Context, s *tool.Session, visit func(te
 		approved int
 	)
 	return e.db.Reader(ctx).Each(`SELECT data, approved FROM vouchers WHERE session = ? AND principal = ?`,
-		[]any{sqldb.EscapeNUL(s.ID), sqldb.EscapeNUL(s.Principal)}, []any{&data, &approved}, func() error {
+		[]any{s.ID, s.Principal}, []any{&data, &approved}, func() error {
 			visit(string(data), approved != 0)
 			return nil
 		})

@@ -3,62 +3,33 @@ package journal
 import (
 	"context"
 	"errors"
-	"fmt"
 
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// BudgetError names a budget that is used up.
-type BudgetError struct{ tool.Budget }
+// ErrBudgetSpent refuses a call for which a budget had room until another call took it.
+var ErrBudgetSpent = errors.New("the budget is used up")
 
-func (e *BudgetError) Error() string { return fmt.Sprintf("the budget %s is used up", e.Name) }
-
-// CheckBudgets refuses with a *BudgetError if one of the budgets has no call left.
-func (j *Journal) CheckBudgets(ctx context.Context, session string, budgets []tool.Budget) error {
-	return checkBudgets(j.db.Reader(ctx), session, budgets)
+// Spent is the number of calls that have been charged to a budget of the session.
+func (j *Journal) Spent(ctx context.Context, session, budget string) (used int, err error) {
+	err = j.db.Reader(ctx).One(`SELECT COALESCE(MAX(used), 0) FROM budgets WHERE session = ? AND name = ?`, []any{session, budget}, &used)
+	return used, err
 }
 
-func checkBudgets(c sqldb.Conn, session string, budgets []tool.Budget) error {
-	for _, b := range budgets {
-		var used int
-		err := c.One(`SELECT used FROM budgets WHERE session = ? AND name = ?`, []any{sqldb.EscapeNUL(session), sqldb.EscapeNUL(b.Name)}, &used)
-		if err != nil && !errors.Is(err, sqldb.ErrNotFound) {
-			return err
-		}
-		if used >= b.Calls {
-			return &BudgetError{b}
-		}
+func (j *Journal) takeBudgets(tx *sqldb.Tx, session string, budgets []tool.Budget) {
+	if len(budgets) > 0 {
+		tx.Lock("budgets", session)
 	}
-	return nil
+	for _, b := range budgets {
+		tx.Must(ErrBudgetSpent, `INSERT INTO budgets (session, name, used, updated) VALUES (?, ?, 1, ?)
+			ON CONFLICT (session, name) DO UPDATE SET used = budgets.used + 1, updated = excluded.updated WHERE budgets.used < ?`,
+			session, b.Name, j.now(), b.Calls)
+	}
 }
 
-// takeBudgets counts a call against each budget, or refuses with a *BudgetError.
-func (j *Journal) takeBudgets(c sqldb.Conn, session string, budgets []tool.Budget) error {
-	if len(budgets) == 0 {
-		return nil
-	}
-	if err := c.Lock("budgets", session, ""); err != nil {
-		return err
-	}
-	if err := checkBudgets(c, session, budgets); err != nil {
-		return err
-	}
+func refundBudgets(tx *sqldb.Tx, session string, budgets []tool.Budget) {
 	for _, b := range budgets {
-		if err := c.Do(`INSERT INTO budgets (session, name, used, updated) VALUES (?, ?, 1, ?)
-			ON CONFLICT (session, name) DO UPDATE SET used = budgets.used + 1, updated = excluded.updated`,
-			sqldb.EscapeNUL(session), sqldb.EscapeNUL(b.Name), j.now().UnixMicro()); err != nil {
-			return err
-		}
+		tx.Do(`UPDATE budgets SET used = used - 1 WHERE session = ? AND name = ? AND used > 0`, session, b.Name)
 	}
-	return nil
-}
-
-func refundBudgets(c sqldb.Conn, session string, budgets []tool.Budget) error {
-	for _, b := range budgets {
-		if err := c.Do(`UPDATE budgets SET used = used - 1 WHERE session = ? AND name = ? AND used > 0`, sqldb.EscapeNUL(session), sqldb.EscapeNUL(b.Name)); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -1,14 +1,15 @@
 package journal
 
 import (
-	"context"
 	"log/slog"
 	"path/filepath"
 	"testing"
 	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
+	"github.com/toolsidecar/toolsidecar/internal/store/claims"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -20,31 +21,33 @@ func TestAKeyStaysWithEveryResultThatATwinMayBeGiven(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer db.Close(ctx)
-	j := New(db, time.Now, log, nil)
+	ledger := claims.New(db, time.Now)
+	j := New(db, ledger, time.Now, log, nil)
 	for id, c := range map[tool.ExecutionID]struct {
 		state  state
-		end    func(Intent, context.Context, Outcome) error
 		status tool.Status
 		holds  bool
 	}{
-		"ran":              {begun, Intent.Commit, tool.OK, true},
-		"ran in doubt":     {doubtful, Intent.Commit, tool.OK, true},
-		"refused":          {begun, Intent.Abort, tool.Refused, false},
-		"refused in doubt": {doubtful, Intent.Abort, tool.Refused, false},
+		"ran":              {begun, tool.OK, true},
+		"ran in doubt":     {doubtful, tool.OK, true},
+		"refused":          {begun, tool.Refused, false},
+		"refused in doubt": {doubtful, tool.Refused, false},
 	} {
 		record := func(status tool.Status) Record {
 			return secret.Message(nil, &pb.Call{Result: &pb.ToolResult{ExecutionId: string(id), Status: status}})
 		}
-		claim := Claim{Key: tool.Key{Name: string(id)}, Digest: "d", RootDigest: "d"}
-		in, err := j.Begin(ctx, j.Arrive(id), Spend{Claim: claim}, func() Record { return record(tool.Open) })
-		if in.state = c.state; err == nil {
-			err = c.end(in, ctx, Outcome{Record: record(c.status)})
+		call := effect.Call{ID: id, Names: effect.Names{Key: effect.Key{Name: string(id)}}}
+		in := j.Arrive(id)
+		err := in.Begin(ctx, Spend{Claims: &claims.Wish{Call: call, Stands: func([]effect.Claim) bool { return true }}}, func() Record { return record(tool.Open) })
+		in.state = c.state
+		if err == nil {
+			err = in.End(ctx, Outcome{Record: record(c.status), State: effect.DidNotAct})
 		}
 		if err != nil {
 			t.Fatal(err)
 		}
-		if holder, err := j.Holder(ctx, "", claim); err != nil || (holder == id) != c.holds {
-			t.Errorf("after a call that %s, its key is held by %q (%v)", id, holder, err)
+		if holders, err := ledger.Met(ctx, call, 0); err != nil || (len(holders) > 0) != c.holds {
+			t.Errorf("after a call that %s, its key is held by %v (%v)", id, holders, err)
 		}
 	}
 }

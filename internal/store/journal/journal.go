@@ -1,14 +1,14 @@
-// Package journal is the ledger of calls: their intents and results, idempotency keys and budgets.
+// Package journal is the ledger of calls: their intents, results and budgets.
 package journal
 
 import (
-	"context"
 	"log/slog"
 	"sync"
 	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
+	"github.com/toolsidecar/toolsidecar/internal/store/claims"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -24,7 +24,7 @@ type Record = secret.Redacted[*pb.Call]
 
 // A Refund gives back, in another ledger, what Begin took for a call that changed nothing. It is
 // also called for calls that took nothing there.
-type Refund func(sqldb.Conn, *pb.Call) error
+type Refund func(*sqldb.Tx, *pb.Call) error
 
 // Journal is safe for concurrent use.
 type Journal struct {
@@ -32,13 +32,12 @@ type Journal struct {
 	now     func() time.Time
 	log     *slog.Logger
 	refunds []Refund
-	// announce runs in the transaction in which an outcome becomes unknown.
-	announce func(sqldb.Conn, *pb.Call) error
-	// keys is nil when other sidecars share the store, since their keys would be missing from it.
-	keys *keyFilter
+	// announce runs in the transaction in which an outcome becomes unknown, or a resolution is corrected.
+	announce func(*sqldb.Tx, *pb.Call) error
+	claims   *claims.Claims
 	// These remember how far they have got.
-	bulky bulkyShelf
-	calls callShelf
+	bulky bulkyCalls
+	calls endedCalls
 
 	mu sync.Mutex
 	// running holds, for each call that this process has begun, a channel that is closed at its end.
@@ -52,20 +51,9 @@ type Journal struct {
 }
 
 // New makes the ledger.
-func New(db *sqldb.DB, now func() time.Time, log *slog.Logger, announce func(sqldb.Conn, *pb.Call) error, refunds ...Refund) *Journal {
-	j := &Journal{
-		db: db, now: now, log: log, announce: announce, refunds: refunds, recovered: map[tool.Status]int{},
+func New(db *sqldb.DB, claims *claims.Claims, now func() time.Time, log *slog.Logger, announce func(*sqldb.Tx, *pb.Call) error, refunds ...Refund) *Journal {
+	return &Journal{
+		db: db, claims: claims, now: now, log: log, announce: announce, refunds: refunds, recovered: map[tool.Status]int{},
 		running: map[tool.ExecutionID]chan struct{}{}, unsaved: map[tool.ExecutionID]*ending{}, undiscarded: map[tool.ExecutionID]bool{},
-	}
-	if !db.Shared() {
-		j.keys = newKeyFilter()
-	}
-	return j
-}
-
-// LoadKeys makes the lookup of new keys cheap. Calls may go on meanwhile.
-func (j *Journal) LoadKeys(ctx context.Context) {
-	if j.keys != nil {
-		j.keys.load(ctx, j.db.Reader(ctx))
 	}
 }

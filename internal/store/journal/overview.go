@@ -10,7 +10,6 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -57,16 +56,12 @@ func (j *Journal) tally(ctx context.Context, by string, limit int) (all []Tally,
 	if err != nil {
 		return nil, err
 	}
-	var (
-		t    Tally
-		last int64
-	)
+	var t Tally
 	// Grouping by an expression keeps the planner from walking the whole index of sessions.
 	err = j.db.Reader(ctx).Each(`SELECT `+by+` || '', COUNT(*), COUNT(*) FILTER (WHERE status IN (?, ?) OR bad_exit = 1), COUNT(*) FILTER (WHERE status = ?), MAX(created)
 		FROM calls WHERE `+recent+` GROUP BY 1 ORDER BY MAX(seq) DESC LIMIT ?`,
 		[]any{int64(tool.Failed), int64(tool.OutcomeUnknown), int64(tool.Refused), end - RecentCalls, end, limit},
-		[]any{&t.Name, &t.Calls, &t.Failed, &t.Refused, &last}, func() error {
-			t.Name, t.Last = sqldb.UnescapeNUL(t.Name), time.UnixMicro(last)
+		[]any{&t.Name, &t.Calls, &t.Failed, &t.Refused, &t.Last}, func() error {
 			all = append(all, t)
 			return nil
 		})

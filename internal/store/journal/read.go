@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/store/claims"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -33,15 +34,15 @@ func (j *Journal) call(ctx context.Context, id tool.ExecutionID) (*pb.Call, erro
 		return call, nil
 	}
 	var record []byte
-	if err := j.db.Reader(ctx).One(`SELECT record FROM calls WHERE id = ?`, []any{sqldb.EscapeNUL(string(id))}, &record); err != nil {
+	if err := j.db.Reader(ctx).One(`SELECT record FROM calls WHERE id = ?`, []any{id}, &record); err != nil {
 		return nil, fmt.Errorf("call %q: %w", id, err)
 	}
 	call := &pb.Call{}
 	return call, proto.Unmarshal(record, call)
 }
 
-// Await returns the record of a call once it has ended.
-func (j *Journal) Await(ctx context.Context, id tool.ExecutionID) (*pb.Call, error) {
+// Await returns the record of a call once it has ended, or as it stands when over is closed.
+func (j *Journal) Await(ctx context.Context, id tool.ExecutionID, over <-chan struct{}) (*pb.Call, error) {
 	for {
 		j.mu.Lock()
 		done := j.running[id]
@@ -57,6 +58,8 @@ func (j *Journal) Await(ctx context.Context, id tool.ExecutionID) (*pb.Call, err
 		select {
 		case <-done:
 		case <-poll:
+		case <-over:
+			return j.call(ctx, id)
 		case <-ctx.Done():
 			return nil, context.Cause(ctx)
 		}
@@ -66,7 +69,7 @@ func (j *Journal) Await(ctx context.Context, id tool.ExecutionID) (*pb.Call, err
 // Output returns the whole output of a call of the session.
 func (j *Journal) Output(ctx context.Context, session string, id tool.ExecutionID) (string, error) {
 	var data []byte
-	err := j.db.Reader(ctx).One(`SELECT data FROM outputs WHERE id = ? AND session = ?`, []any{sqldb.EscapeNUL(string(id)), sqldb.EscapeNUL(session)}, &data)
+	err := j.db.Reader(ctx).One(`SELECT data FROM outputs WHERE id = ? AND session = ?`, []any{id, session}, &data)
 	if !errors.Is(err, sqldb.ErrNotFound) {
 		return string(data), err
 	}
@@ -82,12 +85,12 @@ func (j *Journal) Output(ctx context.Context, session string, id tool.ExecutionI
 
 // Filter picks calls. A zero field matches all.
 type Filter struct {
-	Session, Tool string
-	Parent        tool.ExecutionID
-	Status        tool.Status
-	Since         time.Time
-	NewestFirst   bool
-	// Unresolved picks the calls whose outcome is unknown and unsettled.
+	Session, Principal, Tool string
+	Parent                   tool.ExecutionID
+	Status                   tool.Status
+	Since                    time.Time
+	NewestFirst              bool
+	// Unresolved picks the calls that wait to be settled.
 	Unresolved bool
 	// Keep, if set, has the last word on each record. It may read the store.
 	Keep func(*pb.Call) bool
@@ -101,7 +104,7 @@ func (j *Journal) Calls(ctx context.Context, f Filter, limit int, yield func(pos
 	if f.Keep == nil {
 		return j.readCalls(ctx, f, limit, yield)
 	}
-	return sqldb.Sift(f.After, limit, f.Keep, yield, func(after int64, limit int, yield func(int64, *pb.Call) bool) error {
+	return sqldb.Filter(f.After, limit, f.Keep, yield, func(after int64, limit int, yield func(int64, *pb.Call) bool) error {
 		f.After = after
 		return j.readCalls(ctx, f, limit, yield)
 	})
@@ -121,11 +124,12 @@ func (j *Journal) readCalls(ctx context.Context, f Filter, limit int, yield func
 		}
 	}
 	if f.Unresolved {
-		query += ` AND id IN (SELECT execution FROM unknowns WHERE ` + unresolved + `)`
+		query += ` AND id IN (` + claims.Unresolved + `)`
 	}
-	where(f.Session != "", "session = ?", sqldb.EscapeNUL(f.Session))
-	where(f.Tool != "", "tool = ?", sqldb.EscapeNUL(f.Tool))
-	where(f.Parent != "", "parent = ?", sqldb.EscapeNUL(string(f.Parent)))
+	where(f.Session != "", "session = ?", f.Session)
+	where(f.Principal != "", "principal = ? AND principal <> ''", f.Principal)
+	where(f.Tool != "", "tool = ?", f.Tool)
+	where(f.Parent != "", "parent = ?", string(f.Parent))
 	where(f.Status != tool.Open, "status = ?", int64(f.Status))
 	where(!f.Since.IsZero(), "created >= ?", f.Since.UnixMicro())
 	var (

@@ -9,6 +9,8 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
+	"github.com/toolsidecar/toolsidecar/internal/store/claims"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
@@ -30,112 +32,82 @@ type row struct {
 	call *pb.Call
 	// record is call, encoded.
 	record []byte
-	// key is the idempotency key that the call holds.
-	key tool.Key
 	// owner and mayWrite are set while the call is open.
 	owner    string
 	mayWrite bool
-	// digest and keepUntil are those of the Spend. They are set once, by Begin.
-	digest    string
-	keepUntil int64
-	vouches   bool
+	vouches  bool
 	// first says that the call has no row yet.
 	first bool
 }
 
-func idOf(call *pb.Call) tool.ExecutionID { return tool.ExecutionID(call.GetResult().GetExecutionId()) }
+func rowOf(call *pb.Call) (row, error) {
+	record, err := proto.Marshal(call)
+	return row{call: call, record: record}, err
+}
 
 const (
-	insertCall = `INSERT INTO calls (id, session, parent, tool, status, created, owner, may_write, key, position, record, digest, keep_until, vouches, shadowed, bad_exit)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
+	insertCall = `INSERT INTO calls (id, session, principal, parent, tool, status, created, owner, may_write, record, vouches, shadowed, bad_exit)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)`
 	upsertCall = insertCall + `
 		ON CONFLICT (id) DO UPDATE SET tool = excluded.tool, status = excluded.status, owner = excluded.owner, may_write = excluded.may_write,
-			key = excluded.key, position = excluded.position, record = excluded.record, vouches = excluded.vouches, shadowed = excluded.shadowed,
-			bad_exit = excluded.bad_exit,
-			digest = COALESCE(NULLIF(excluded.digest, ''), calls.digest), keep_until = calls.keep_until + excluded.keep_until WHERE calls.` + isOpen
+			record = excluded.record, vouches = excluded.vouches, shadowed = excluded.shadowed, bad_exit = excluded.bad_exit WHERE calls.` + isOpen
 )
 
-// put writes the row, or refuses with ErrTakenOver if the call has ended.
-func (r row) put(c sqldb.Conn) error {
+// put writes the row, or fails the transaction with ErrTakenOver if the call has ended.
+func (r row) put(tx *sqldb.Tx) {
 	result := r.call.GetResult()
 	query, refusal := upsertCall, ErrTakenOver
 	if r.first {
 		query, refusal = insertCall, nil
 	}
-	return c.Must(refusal, query,
-		result.GetExecutionId(), sqldb.EscapeNUL(r.call.GetSessionId()), result.GetParentExecutionId(), result.GetTool(),
-		int64(result.GetStatus()), r.call.GetCreateTime().AsTime().UnixMicro(), r.owner, sqldb.Flag(r.mayWrite),
-		sqldb.EscapeNUL(r.key.Name), r.key.Position, r.record, r.digest, r.keepUntil, sqldb.Flag(r.vouches), sqldb.Flag(len(r.call.GetShadowDecisions()) > 0),
-		sqldb.Flag(wire.CommandOf(result).Failed()))
+	tx.Must(refusal, query,
+		result.GetExecutionId(), r.call.GetSessionId(), r.call.GetPrincipal(), result.GetParentExecutionId(), result.GetTool(), result.GetStatus(),
+		r.call.GetCreateTime().AsTime(), r.owner, r.mayWrite, r.record, r.vouches, len(r.call.GetShadowDecisions()) > 0, wire.CommandOf(result).Failed())
 }
 
 // An ending is all that is written when a call ends.
 type ending struct {
-	call *pb.Call
+	row
 	// whole is the output, where the result holds only a part of it.
 	whole string
-	// key and budgets are what the call may have taken. With refund it gives them back, and whatever
-	// it took in other ledgers.
-	key     tool.Key
-	budgets []tool.Budget
+	// claims is nil for a call that has none, or gives them back.
+	claims *claims.End
+	// With refund the call gives back the budgets, and whatever it took in other ledgers.
 	refund  bool
-	// unknown says that the call itself may have acted, and nobody knows.
-	unknown bool
-	vouches bool
-	// first says that the call has no row yet.
-	first bool
+	budgets []tool.Budget
 }
 
 func (j *Journal) save(ctx context.Context, e *ending, d sqldb.Durability) error {
-	record, err := proto.Marshal(e.call)
-	if err != nil {
-		return err
-	}
-	if len(record) > maxDeferredBytes || e.whole != "" {
+	if len(e.record) > maxDeferredBytes || e.whole != "" {
 		d = sqldb.Committed
 	}
-	write := j.db.WriteAlong
-	if e.refund || e.unknown { // These take locks in other ledgers.
-		write = j.db.Write
-	}
-	return write(ctx, d, func(c sqldb.Conn) error { return j.end(c, e, record) })
+	return j.db.Write(ctx, d, func(tx *sqldb.Tx) error { return j.end(tx, e) })
 }
 
-func (j *Journal) end(c sqldb.Conn, e *ending, record []byte) error {
-	r := row{call: e.call, record: record, vouches: e.vouches, first: e.first}
-	if !e.refund {
-		r.key = e.key
+func (j *Journal) end(tx *sqldb.Tx, e *ending) error {
+	id := tool.IDOf(e.call)
+	e.put(tx)
+	if e.whole != "" {
+		tx.Do(`INSERT INTO outputs (id, session, created, data) VALUES (?, ?, ?, ?)`, id, e.call.GetSessionId(), j.now(), []byte(e.whole))
 	}
-	if err := r.put(c); err != nil {
-		return err
+	if e.refund { // In the order of Begin, so that the two cannot deadlock.
+		claims.Refund(tx, id)
+		refundBudgets(tx, e.call.GetSessionId(), e.budgets)
+		return j.refundOthers(tx, e.call)
 	}
-	if e.refund {
-		if err := j.refund(c, e); err != nil {
-			return err
-		}
-	}
-	if e.unknown {
-		if err := j.noteUnknown(c, e.call); err != nil {
-			return err
-		}
-	}
-	if e.whole == "" {
+	if e.claims == nil {
 		return nil
 	}
-	return c.Do(`INSERT INTO outputs (id, session, created, data) VALUES (?, ?, ?, ?)`,
-		string(idOf(e.call)), sqldb.EscapeNUL(e.call.GetSessionId()), j.now().UnixMicro(), []byte(e.whole))
+	j.claims.End(tx, id, *e.claims)
+	if e.claims.State != effect.Unknown {
+		return nil
+	}
+	return j.announce(tx, e.call)
 }
 
-// refund goes in the order of Begin, so that the two cannot deadlock.
-func (j *Journal) refund(c sqldb.Conn, e *ending) error {
-	if err := freeKey(c, e.call.GetSessionId(), e.key, idOf(e.call)); err != nil {
-		return err
-	}
-	if err := refundBudgets(c, e.call.GetSessionId(), e.budgets); err != nil {
-		return err
-	}
+func (j *Journal) refundOthers(tx *sqldb.Tx, call *pb.Call) error {
 	for _, refund := range j.refunds {
-		if err := refund(c, e.call); err != nil {
+		if err := refund(tx, call); err != nil {
 			return err
 		}
 	}
@@ -152,14 +124,17 @@ func (j *Journal) keep(e *ending) {
 		}
 		e.call = proto.CloneOf(e.call)
 		e.call.Arguments, e.call.RawArguments, e.call.Abridged = "", "", true
+		e.record, _ = proto.Marshal(e.call) // It has been encoded before.
 	}
-	j.unsaved[idOf(e.call)] = e
+	j.unsaved[tool.IDOf(e.call)] = e
+	j.claims.SetUnsaved(tool.IDOf(e.call), true)
 }
 
 // discard removes an open row. If that fails, SaveUnsaved does it later.
 func (j *Journal) discard(ctx context.Context, id tool.ExecutionID) error {
-	err := j.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error {
-		return c.Do(`DELETE FROM calls WHERE id = ? AND `+isOpen, string(id))
+	err := j.db.Write(ctx, sqldb.Committed, func(tx *sqldb.Tx) error {
+		tx.Do(`DELETE FROM calls WHERE id = ? AND `+isOpen, id)
+		return nil
 	})
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -185,7 +160,8 @@ func (j *Journal) SaveUnsaved(ctx context.Context) error {
 			continue
 		}
 		j.mu.Lock()
-		delete(j.unsaved, idOf(e.call))
+		delete(j.unsaved, tool.IDOf(e.call))
+		j.claims.SetUnsaved(tool.IDOf(e.call), false)
 		j.mu.Unlock()
 	}
 	for _, id := range replays {

@@ -27,7 +27,7 @@ func (j *Journal) Vouching(ctx context.Context, session string, yield func(call 
 		total         int
 	)
 	return j.db.Reader(ctx).Each(`SELECT record, (SELECT data FROM outputs WHERE id = calls.id) FROM calls WHERE session = ? AND vouches = 1 ORDER BY seq DESC LIMIT ?`,
-		[]any{sqldb.EscapeNUL(session), maxVouchingCalls}, []any{&record, &whole}, func() error {
+		[]any{session, maxVouchingCalls}, []any{&record, &whole}, func() error {
 			call := &pb.Call{}
 			if err := proto.Unmarshal(record, call); err != nil {
 				return err
@@ -49,7 +49,7 @@ func (j *Journal) FirstOutputs(ctx context.Context, session string, values []str
 		first         = map[string]*pb.ToolResult{}
 	)
 	err := j.db.Reader(ctx).Each(`SELECT record, (SELECT data FROM outputs WHERE id = calls.id) FROM calls WHERE session = ? ORDER BY seq`,
-		[]any{sqldb.EscapeNUL(session)}, []any{&record, &whole}, func() error {
+		[]any{session}, []any{&record, &whole}, func() error {
 			call := &pb.Call{}
 			if err := proto.Unmarshal(record, call); err != nil {
 				return err

@@ -42,15 +42,15 @@ func New(db *sqldb.DB, now func() time.Time) *Outbox { return &Outbox{db: db, no
 func (o *Outbox) Switch(on bool) { o.on.Store(on) }
 
 // AddEscalation keeps the event of a redacted escalation that has just been opened or settled.
-func (o *Outbox) AddEscalation(c sqldb.Conn, e *pb.Escalation) error {
+func (o *Outbox) AddEscalation(tx *sqldb.Tx, e *pb.Escalation) error {
 	if e.GetState() == tool.Pending {
-		return o.add(c, "escalation.opened", "escalation", e)
+		return o.add(tx, "escalation.opened", "escalation", e)
 	}
-	return o.add(c, "escalation.settled", "escalation", e)
+	return o.add(tx, "escalation.settled", "escalation", e)
 }
 
-// AddUnknown keeps the event of a redacted call whose outcome has just become unknown.
-func (o *Outbox) AddUnknown(c sqldb.Conn, call *pb.Call) error {
+// AddCall keeps the event of a redacted call whose outcome has just become unknown, or whose resolution was wrong.
+func (o *Outbox) AddCall(tx *sqldb.Tx, call *pb.Call) error {
 	call = proto.CloneOf(call)
 	r := call.GetResult()
 	for _, s := range []*string{&call.Arguments, &call.RawArguments, &r.Text} {
@@ -58,10 +58,13 @@ func (o *Outbox) AddUnknown(c sqldb.Conn, call *pb.Call) error {
 		*s = text.Clip(*s, maxText)
 	}
 	r.OutputJson, r.Content = "", nil
-	return o.add(c, "call.outcome_unknown", "call", call)
+	if call.GetResolution() != nil {
+		return o.add(tx, "call.corrected", "call", call)
+	}
+	return o.add(tx, "call.outcome_unknown", "call", call)
 }
 
-func (o *Outbox) add(c sqldb.Conn, kind, field string, subject proto.Message) error {
+func (o *Outbox) add(tx *sqldb.Tx, kind, field string, subject proto.Message) error {
 	if !o.on.Load() {
 		return nil
 	}
@@ -74,7 +77,8 @@ func (o *Outbox) add(c sqldb.Conn, kind, field string, subject proto.Message) er
 	if err != nil {
 		return err
 	}
-	return c.Do(`INSERT INTO outbox (body, created, due, attempts) VALUES (?, ?, 0, 0)`, body, now.UnixMicro())
+	tx.Do(`INSERT INTO outbox (body, created, due, attempts) VALUES (?, ?, 0, 0)`, body, now.UnixMicro())
+	return nil
 }
 
 // An Event waits to be sent.
@@ -93,9 +97,9 @@ func (o *Outbox) Take(ctx context.Context, lease time.Duration) (*Event, error) 
 		return nil, err
 	}
 	var e Event
-	err := o.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error {
+	err := o.db.Write(ctx, sqldb.Committed, func(tx *sqldb.Tx) error {
 		// The second look at due is for a peer that has taken the row meanwhile.
-		return c.One(`UPDATE outbox SET due = ?, attempts = attempts + 1 WHERE seq = (`+next+`) AND due <= ? RETURNING seq, body, attempts`,
+		return tx.One(`UPDATE outbox SET due = ?, attempts = attempts + 1 WHERE seq = (`+next+`) AND due <= ? RETURNING seq, body, attempts`,
 			[]any{now.Add(lease).UnixMicro(), now.UnixMicro(), now.UnixMicro()}, &e.Position, &e.Body, &e.Attempt)
 	})
 	if errors.Is(err, sqldb.ErrNotFound) {
@@ -106,12 +110,16 @@ func (o *Outbox) Take(ctx context.Context, lease time.Duration) (*Event, error) 
 
 // Done drops an event.
 func (o *Outbox) Done(ctx context.Context, e *Event) error {
-	return o.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error { return c.Do(`DELETE FROM outbox WHERE seq = ?`, e.Position) })
+	return o.db.Write(ctx, sqldb.Committed, func(tx *sqldb.Tx) error {
+		tx.Do(`DELETE FROM outbox WHERE seq = ?`, e.Position)
+		return nil
+	})
 }
 
 // Postpone makes an event due again after a wait.
 func (o *Outbox) Postpone(ctx context.Context, e *Event, wait time.Duration) error {
-	return o.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error {
-		return c.Do(`UPDATE outbox SET due = ? WHERE seq = ?`, o.now().Add(wait).UnixMicro(), e.Position)
+	return o.db.Write(ctx, sqldb.Committed, func(tx *sqldb.Tx) error {
+		tx.Do(`UPDATE outbox SET due = ? WHERE seq = ?`, o.now().Add(wait).UnixMicro(), e.Position)
+		return nil
 	})
 }

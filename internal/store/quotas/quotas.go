@@ -59,12 +59,12 @@ func (n *number) Scan(column any) error {
 }
 
 // used gives the sum of a pool's uses after start. It is one statement, so that it sees one moment.
-func used(c sqldb.Conn, pool string, start int64) (*big.Rat, error) {
+func used(r sqldb.Reader, pool string, start int64) (*big.Rat, error) {
 	var (
 		sum, part number
 		negative  bool
 	)
-	err := c.Each(`SELECT used, 1 = 0 FROM quota_pools WHERE pool = $1
+	err := r.Each(`SELECT used, 1 = 0 FROM quota_pools WHERE pool = $1
 		UNION ALL SELECT amount, 1 = 1 FROM quota_uses WHERE pool = $1 AND created > (SELECT horizon FROM quota_pools WHERE pool = $1) AND created <= $2
 		UNION ALL SELECT amount, 1 = 0 FROM quota_uses WHERE pool = $1 AND created > $2 AND created <= (SELECT horizon FROM quota_pools WHERE pool = $1)`,
 		[]any{pool, start}, []any{&part, &negative}, func() error {
@@ -109,17 +109,17 @@ func (q *Quotas) Freeing(ctx context.Context, p Pool, needed *big.Rat) (freed *b
 type Use struct {
 	Pool
 	Amount *big.Rat
-	// Max, if set, is the sum that the use may not take the pool past.
-	Max *big.Rat
+	// Fits, if set, says whether a pool that has used so much still has room.
+	Fits func(used *big.Rat) bool
 }
 
 // Take returns the charge for a call's uses. It refuses with ErrOver.
-func (q *Quotas) Take(uses []Use, by tool.ExecutionID) func(sqldb.Conn) error {
+func (q *Quotas) Take(uses []Use, by tool.ExecutionID) func(*sqldb.Tx) error {
 	// Pools are locked in one order everywhere.
 	slices.SortFunc(uses, func(a, b Use) int { return strings.Compare(a.ID, b.ID) })
-	return func(c sqldb.Conn) error {
+	return func(tx *sqldb.Tx) error {
 		for _, use := range uses {
-			if err := q.take(c, use, by); err != nil {
+			if err := q.take(tx, use, by); err != nil {
 				return err
 			}
 		}
@@ -127,61 +127,51 @@ func (q *Quotas) Take(uses []Use, by tool.ExecutionID) func(sqldb.Conn) error {
 	}
 }
 
-func (q *Quotas) take(c sqldb.Conn, use Use, by tool.ExecutionID) error {
-	if err := c.Lock("quota", "", use.ID); err != nil {
-		return err
-	}
+func (q *Quotas) take(tx *sqldb.Tx, use Use, by tool.ExecutionID) error {
+	tx.Lock("quota", use.ID)
 	now := q.now()
 	start, expires := now.Add(-use.Window).UnixMicro(), now.Add(use.Window).UnixMicro()
-	sum, err := used(c, use.ID, start)
+	sum, err := used(tx.Reader, use.ID, start)
 	if err != nil {
 		return err
 	}
-	if sum.Add(sum, use.Amount); use.Max != nil && sum.Cmp(use.Max) > 0 {
+	if use.Fits != nil && !use.Fits(sum) {
 		return ErrOver
 	}
-	if err := c.Do(`INSERT INTO quota_pools (pool, name, per, used, horizon, expires) VALUES (?, ?, ?, ?, ?, ?)
+	sum.Add(sum, use.Amount)
+	tx.Do(`INSERT INTO quota_pools (pool, name, per, used, horizon, expires) VALUES (?, ?, ?, ?, ?, ?)
 		ON CONFLICT (pool) DO UPDATE SET used = excluded.used, horizon = excluded.horizon, expires = excluded.expires`,
-		use.ID, sqldb.EscapeNUL(use.Name), sqldb.EscapeNUL(text.Clip(use.Per.Value(), 256)), limit.Format(sum), start, expires); err != nil {
-		return err
-	}
-	return c.Do(`INSERT INTO quota_uses (execution, pool, created, expires, amount) VALUES (?, ?, ?, ?, ?)`,
-		string(by), use.ID, now.UnixMicro(), expires, limit.Format(use.Amount))
+		use.ID, use.Name, text.Clip(use.Per.Value(), 256), limit.Format(sum), start, expires)
+	tx.Do(`INSERT INTO quota_uses (execution, pool, created, expires, amount) VALUES (?, ?, ?, ?, ?)`,
+		by, use.ID, now.UnixMicro(), expires, limit.Format(use.Amount))
+	return nil
 }
 
 // Refund undoes Take for a call that changed nothing.
-func Refund(c sqldb.Conn, call *pb.Call) error {
-	var (
-		id    = call.GetResult().GetExecutionId()
-		pool  string
-		pools []string
-	)
-	err := c.Each(`SELECT pool FROM quota_uses WHERE execution = ? ORDER BY pool`, []any{id}, []any{&pool}, func() error {
-		pools = append(pools, pool)
-		return nil
-	})
+func Refund(tx *sqldb.Tx, call *pb.Call) error {
+	id := call.GetResult().GetExecutionId()
+	pools, err := sqldb.Column[string](tx.Reader, `SELECT pool FROM quota_uses WHERE execution = ? ORDER BY pool`, id)
 	for _, pool := range pools {
 		if err == nil {
-			err = refund(c, id, pool)
+			err = refund(tx, id, pool)
 		}
 	}
 	return err
 }
 
-func refund(c sqldb.Conn, id, pool string) error {
-	if err := c.Lock("quota", "", pool); err != nil {
-		return err
-	}
+func refund(tx *sqldb.Tx, id, pool string) error {
+	tx.Lock("quota", pool)
 	var sum, amount number
-	err := c.One(`SELECT p.used, u.amount FROM quota_uses u JOIN quota_pools p ON p.pool = u.pool
+	err := tx.One(`SELECT p.used, u.amount FROM quota_uses u JOIN quota_pools p ON p.pool = u.pool
 		WHERE u.execution = ? AND u.pool = ? AND u.created > p.horizon`, []any{id, pool}, &sum, &amount)
 	if err == nil {
-		err = c.Do(`UPDATE quota_pools SET used = ? WHERE pool = ?`, limit.Format(sum.Sub(&sum.Rat, &amount.Rat)), pool)
+		tx.Do(`UPDATE quota_pools SET used = ? WHERE pool = ?`, limit.Format(sum.Sub(&sum.Rat, &amount.Rat)), pool)
 	}
 	if err != nil && !errors.Is(err, sqldb.ErrNotFound) {
 		return err
 	}
-	return c.Do(`DELETE FROM quota_uses WHERE execution = ? AND pool = ?`, id, pool)
+	tx.Do(`DELETE FROM quota_uses WHERE execution = ? AND pool = ?`, id, pool)
+	return nil
 }
 
 // Usage is what one pool has used.
@@ -197,8 +187,8 @@ func (q *Quotas) Usages(ctx context.Context, name string, window time.Duration, 
 		pools, pers []string
 		c           = q.db.Reader(ctx)
 	)
-	err = c.Each(`SELECT pool, per FROM quota_pools WHERE name = ? ORDER BY expires DESC LIMIT ?`, []any{sqldb.EscapeNUL(name), limit}, []any{&pool, &per}, func() error {
-		pools, pers = append(pools, pool), append(pers, sqldb.UnescapeNUL(per))
+	err = c.Each(`SELECT pool, per FROM quota_pools WHERE name = ? ORDER BY expires DESC LIMIT ?`, []any{name, limit}, []any{&pool, &per}, func() error {
+		pools, pers = append(pools, pool), append(pers, per)
 		return nil
 	})
 	for i, pool := range pools {

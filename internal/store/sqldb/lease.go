@@ -23,6 +23,7 @@ type lease struct {
 	own      *sql.DB
 	duration time.Duration
 	term     atomic.Pointer[term]
+	skew     atomic.Int64
 	// reachableSince belongs to the goroutine that renews.
 	reachableSince time.Time
 	patient        atomic.Bool
@@ -49,11 +50,19 @@ func (l *lease) renew(ctx context.Context) error {
 	next := &term{l.term.Load().owner, time.Now().Add(l.duration)}
 	ctx, cancel := context.WithTimeout(ctx, max(l.duration/2, 2*time.Second))
 	defer cancel()
-	c := Conn{ctx: ctx, db: numbered{l.own}}
-	n, err := c.Exec(`UPDATE leases SET expires = `+databaseNow+` + ? WHERE owner = ?`, l.duration.Microseconds(), next.owner)
-	if err == nil && n == 0 {
+	var (
+		r     = Reader{ctx: ctx, query: queryOf(numbered{l.own})}
+		asked = time.Now()
+		now   time.Time
+	)
+	err := r.One(`UPDATE leases SET expires = `+databaseNow+` + ? WHERE owner = ? RETURNING `+databaseNow, []any{l.duration.Microseconds(), next.owner}, &now)
+	if errors.Is(err, ErrNotFound) {
 		next.owner = rand.Text()
-		err = c.Do(`INSERT INTO leases (owner, expires) VALUES (?, `+databaseNow+` + ?)`, next.owner, l.duration.Microseconds())
+		err = r.One(`INSERT INTO leases (owner, expires) VALUES (?, `+databaseNow+` + ?) RETURNING `+databaseNow, []any{next.owner, l.duration.Microseconds()}, &now)
+	}
+	if err == nil {
+		l.compareClocks(asked, now)
+		err = l.rollbacks.look(ctx, r)
 	}
 	if err != nil {
 		l.away.Store(&err)
@@ -67,20 +76,33 @@ func (l *lease) renew(ctx context.Context) error {
 	return err
 }
 
-// Owner returns the owner for the calls that a transaction opens. No peer can take the lease away
-// until that transaction has ended.
-func (db *DB) Owner(c Conn) (string, error) {
+// compareClocks takes the database's time, which was read some time after asked. A difference that the
+// round trip could explain changes nothing, so that the clock does not jitter.
+func (l *lease) compareClocks(asked, database time.Time) {
+	trip := time.Since(asked)
+	skew := database.Sub(asked.Add(trip / 2))
+	if (skew - time.Duration(l.skew.Load())).Abs() > trip+50*time.Millisecond {
+		l.skew.Store(int64(skew))
+	}
+}
+
+// Skew is how far the clock of a shared database is ahead of this machine's.
+func (db *DB) Skew() time.Duration {
 	if db.lease == nil {
-		return db.lone, nil
+		return 0
+	}
+	return time.Duration(db.lease.skew.Load())
+}
+
+// Owner returns the owner for the calls that a transaction opens. The transaction fails with ErrNoLease
+// if that has no lease, and no peer can take the lease away until it has ended.
+func (db *DB) Owner(tx *Tx) string {
+	if db.lease == nil {
+		return db.lone
 	}
 	owner := db.lease.term.Load().owner
-	if p, ok := c.db.(*pipeline); ok {
-		if p.leased == owner {
-			return owner, nil
-		}
-		p.leased = owner
-	}
-	return owner, c.Must(ErrNoLease, `SELECT 1 FROM leases WHERE owner = ? AND expires > `+databaseNow+` FOR KEY SHARE`, owner)
+	tx.Must(ErrNoLease, `SELECT 1 FROM leases WHERE owner = ? AND expires > `+databaseNow+` FOR KEY SHARE`, owner)
+	return owner
 }
 
 // StillOwns reports whether no peer can have closed a call that this sidecar opened as owner.
@@ -91,6 +113,9 @@ func (db *DB) StillOwns(owner string) bool {
 	term := db.lease.term.Load()
 	return owner == term.owner && time.Now().Before(term.until)
 }
+
+// Ownerless is the condition for a row whose column owner names a sidecar that is gone. It takes the LoneOwner.
+const Ownerless = `owner <> ? AND owner NOT IN (SELECT owner FROM leases)`
 
 // LoneOwner is the owner of this process's calls where it needs no lease. No row of leases has it.
 func (db *DB) LoneOwner() string { return db.lone }
@@ -104,14 +129,15 @@ func (db *DB) EndLeases(ctx context.Context) (bool, error) {
 	if db.lease.patient.Load() {
 		return false, nil
 	}
-	err := db.Write(ctx, Committed, func(c Conn) error {
-		return c.Do(`DELETE FROM leases WHERE owner IN (SELECT owner FROM leases WHERE expires < ` + databaseNow + ` FOR UPDATE SKIP LOCKED)`)
+	err := db.Write(ctx, Committed, func(tx *Tx) error {
+		tx.Do(`DELETE FROM leases WHERE owner IN (SELECT owner FROM leases WHERE expires < ` + databaseNow + ` FOR UPDATE SKIP LOCKED)`)
+		return nil
 	})
 	return err == nil, err
 }
 
 // release lets peers close at once whatever this sidecar could not.
 func (l *lease) release(ctx context.Context) {
-	_ = Conn{ctx: ctx, db: numbered{l.own}}.Do(`DELETE FROM leases WHERE owner = ?`, l.term.Load().owner) // Else it runs out.
+	_, _ = l.own.ExecContext(ctx, `DELETE FROM leases WHERE owner = $1`, l.term.Load().owner) // Else it runs out.
 	_ = l.own.Close()
 }

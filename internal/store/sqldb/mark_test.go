@@ -18,7 +18,7 @@ func TestFailedSyncIsNotForgottenUntilTheLossIsAccepted(t *testing.T) {
 		}
 		return db
 	}
-	write := func(db *DB) error { return db.Write(t.Context(), Synced, func(Conn) error { return nil }) }
+	write := func(db *DB) error { return db.Write(t.Context(), Synced, func(*Tx) error { return nil }) }
 	db := open()
 	db.backend.(*sqlite).fsync = func(*os.File) error { return syscall.EIO }
 	first := write(db)

@@ -17,8 +17,11 @@ import (
 //go:embed migrations/*.sql
 var migrationFiles embed.FS
 
+// A Conversion rewrites rows, in the transaction of the migrations.
+type Conversion func(*Tx, *Digester) error
+
 // migrate brings the schema up to date in one transaction. dialect fills in the words in braces.
-func migrate(ctx context.Context, tx *sql.Tx, dialect *strings.Replacer) error {
+func migrate(ctx context.Context, tx *sql.Tx, dialect *strings.Replacer, convert func(version int) error) error {
 	if _, err := tx.ExecContext(ctx, dialect.Replace(`CREATE TABLE IF NOT EXISTS meta (version INTEGER NOT NULL, digest_key {bytes} NOT NULL)`)); err != nil {
 		return err
 	}
@@ -40,7 +43,7 @@ func migrate(ctx context.Context, tx *sql.Tx, dialect *strings.Replacer) error {
 			return err
 		}
 	}
-	for _, name := range migrations[version:] {
+	for i, name := range migrations[version:] {
 		step, err := migrationFiles.ReadFile(name)
 		if err != nil {
 			return err
@@ -48,9 +51,28 @@ func migrate(ctx context.Context, tx *sql.Tx, dialect *strings.Replacer) error {
 		if _, err := tx.ExecContext(ctx, dialect.Replace(string(step))); err != nil {
 			return fmt.Errorf("%s: %w", name, err)
 		}
+		if err := convert(version + i + 1); err != nil {
+			return fmt.Errorf("after %s: %w", name, err)
+		}
 	}
 	if _, err := tx.ExecContext(ctx, `UPDATE meta SET version = $1`, len(migrations)); err != nil {
 		return err
 	}
 	return tx.Commit()
+}
+
+// converter runs the conversions on db, which is the transaction of the migrations.
+func converter(ctx context.Context, db database, all map[int]Conversion) func(version int) error {
+	return func(version int) error {
+		if all[version] == nil {
+			return nil
+		}
+		return runAtOnce(ctx, db, func(tx *Tx) error {
+			var d Digester
+			if err := tx.One(`SELECT digest_key FROM meta`, nil, &d.key); err != nil {
+				return err
+			}
+			return all[version](tx, &d)
+		})
+	}
 }

@@ -1,6 +1,7 @@
 package sqldb
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"database/sql/driver"
@@ -14,63 +15,52 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 )
 
-// A pipeline is a transaction on PostgreSQL that holds statements back until one's answer is needed, and
-// then sends them together. A round trip costs more than most of them do.
+// A pipeline is a transaction on PostgreSQL that holds statements back until a query needs them done, and
+// then sends them together. That takes 14% off the median time of a keyed write.
 type pipeline struct {
+	db *sql.DB
+	// conn is nil until something has been sent.
 	conn  *sql.Conn
 	held  []statement
 	begun bool
-	// leased is the owner whose lease the transaction has checked.
-	leased string
+	// failure is that of the first statement that failed.
+	failure error
 }
 
 // errInDoubt is in the fault of a transaction that may have been committed.
 var errInDoubt = errors.New("the commit was not confirmed")
 
-type statement struct {
-	query string
-	args  []any
-	// refusal, if set, fails the transaction unless the statement finds a row.
-	refusal error
-}
+func (p *pipeline) hold(s statement) { p.held = append(p.held, s) }
 
-func (p *pipeline) hold(query string, args []any, refusal error) {
-	p.held = append(p.held, statement{renumber(query), slices.Clone(args), refusal})
-}
-
-func (p *pipeline) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	p.hold(query, args, nil)
+func (p *pipeline) query(ctx context.Context, query string, args []any) (*sql.Rows, error) {
 	p.begin()
-	n, err := p.send(ctx)
-	return driver.RowsAffected(n), err
-}
-
-func (p *pipeline) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	p.begin()
-	if _, err := p.send(ctx); err != nil {
+	if err := p.send(ctx); err != nil {
 		return nil, err
 	}
-	return p.conn.QueryContext(ctx, renumber(query), args...)
+	return queryOf(numbered{p.conn})(ctx, query, args)
 }
 
 func (p *pipeline) begin() {
 	if !p.begun {
-		p.held, p.begun = slices.Insert(p.held, 0, statement{query: "BEGIN"}), true
+		p.held, p.begun = slices.Concat([]statement{{query: "BEGIN"}}, p.held), true
 	}
 }
 
 func (p *pipeline) commit(ctx context.Context) error {
+	if p.failure != nil {
+		return p.failure
+	}
 	// A lone statement is a transaction by itself.
 	if p.begun || len(p.held) > 1 {
 		p.begin()
 		if slices.ContainsFunc(p.held, func(s statement) bool { return s.refusal != nil }) {
-			if _, err := p.send(ctx); err != nil {
+			if err := p.send(ctx); err != nil {
 				return err
 			}
 		}
-		p.hold("COMMIT", nil, nil)
+		p.hold(statement{query: "COMMIT"})
 	}
-	_, err := p.send(ctx)
+	err := p.send(ctx)
 	if errors.Is(err, ErrUnavailable) && !rolledBack(err) {
 		return fmt.Errorf("%w (%w)", err, errInDoubt)
 	}
@@ -86,17 +76,23 @@ func rolledBack(err error) bool {
 	return errors.Is(err, pgx.ErrTxCommitRollback)
 }
 
-// send gives the number of rows of the last statement, or the first refusal.
-func (p *pipeline) send(ctx context.Context) (rows int64, _ error) {
-	if len(p.held) == 0 {
-		return 0, nil
+// send gives the first fault or refusal of the transaction.
+func (p *pipeline) send(ctx context.Context) error {
+	if len(p.held) == 0 || p.failure != nil {
+		return p.failure
+	}
+	if p.conn == nil {
+		var err error
+		if p.conn, err = p.db.Conn(ctx); err != nil {
+			p.failure = fault(err)
+			return p.failure
+		}
 	}
 	batch, held := new(pgx.Batch), p.held
 	p.held = nil
 	for _, s := range held {
-		batch.Queue(s.query, s.args...)
+		batch.Queue(renumber(s.query), s.args...)
 	}
-	var refusal error
 	err := p.conn.Raw(func(conn any) error {
 		results := conn.(*stdlib.Conn).Conn().SendBatch(ctx, batch)
 		for _, s := range held {
@@ -105,28 +101,23 @@ func (p *pipeline) send(ctx context.Context) (rows int64, _ error) {
 				break // Close has it too.
 			}
 			if tag.String() == "ROLLBACK" {
-				refusal = fault(pgx.ErrTxCommitRollback)
+				p.failure = fault(pgx.ErrTxCommitRollback)
 			}
-			rows = tag.RowsAffected()
-			if rows == 0 && refusal == nil {
-				refusal = s.refusal
+			if tag.RowsAffected() == 0 {
+				p.failure = cmp.Or(p.failure, s.refusal)
 			}
 		}
 		return results.Close()
 	})
-	if refusal != nil {
-		return 0, refusalError{refusal}
-	}
-	return rows, fault(err)
+	p.failure = cmp.Or(p.failure, fault(err))
+	return p.failure
 }
-
-// A refusalError is the refusal of a statement that was held back, which is no fault of the one that brings it to light.
-type refusalError struct{ error }
-
-func (r refusalError) Unwrap() error { return r.error }
 
 // close undoes what was not committed. A connection on which that fails is dropped, and its transaction with it.
 func (p *pipeline) close(ctx context.Context) {
+	if p.conn == nil {
+		return
+	}
 	_ = p.conn.Raw(func(conn any) error {
 		server := conn.(*stdlib.Conn).Conn().PgConn()
 		if server.IsClosed() || server.TxStatus() != 'I' && server.Exec(ctx, "ROLLBACK").Close() != nil {

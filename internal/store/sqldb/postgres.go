@@ -29,10 +29,11 @@ const (
 // transaction of its own, since locks taken in a shared one could deadlock.
 type postgres struct {
 	// later takes the deferred writes, which lock nothing.
-	later   *committer
-	convoys *convoys
-	config  *pgx.ConnConfig
-	db      *sql.DB
+	later     *committer
+	shared    *sharedCommits
+	rollbacks *rollbackWatch
+	config    *pgx.ConnConfig
+	db        *sql.DB
 	// away holds the fault while the database does not answer, so that calls need not each wait for it.
 	away atomic.Pointer[error]
 }
@@ -64,9 +65,13 @@ func openPostgres(ctx context.Context, o Options) (*postgres, error) {
 	p.db.SetMaxOpenConns(postgresConns)
 	p.db.SetMaxIdleConns(postgresConns)
 	p.db.SetConnMaxIdleTime(time.Minute)
-	p.convoys = &convoys{transact: p.transact, underWay: make(chan struct{}, maxConvoys)}
-	p.later = startCommitter(o.Log, func(_ bool, op func(Conn) error) error { return p.transact(context.Background(), op) }, nil)
-	if err := p.migrate(ctx); err != nil {
+	p.shared = &sharedCommits{commit: p.commit, underWay: make(chan struct{}, maxCommitsUnderWay)}
+	p.later = startCommitter(o.Log, func(_ bool, op func(*Tx) error) error { return p.transact(context.Background(), op) }, nil)
+	err = p.migrate(ctx, o.Conversions)
+	if err == nil {
+		p.rollbacks, err = watchForRollback(ctx, p, o.Path+".postgres-mark", o.Log)
+	}
+	if err != nil {
 		return nil, errors.Join(fmt.Errorf("open the store %s on %s:%d: %w", config.Database, config.Host, config.Port, err), p.close())
 	}
 	return p, nil
@@ -88,48 +93,61 @@ func Ping(ctx context.Context, u URL) error {
 }
 
 // migrate lets sidecars that start together take turns, so that only the first changes the schema.
-func (p *postgres) migrate(ctx context.Context) error {
+func (p *postgres) migrate(ctx context.Context, conversions map[int]Conversion) error {
 	tx, err := p.db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}
 	defer tx.Rollback() //nolint:errcheck // Does nothing after a commit.
-	if err := (Conn{ctx: ctx, db: numbered{tx}, shared: true}).Lock("schema", "", ""); err != nil {
+	if _, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock(hashtextextended('schema//', 0))`); err != nil {
 		return err
 	}
-	return migrate(ctx, tx, postgresDialect)
+	return migrate(ctx, tx, postgresDialect, converter(ctx, numbered{tx}, conversions))
 }
 
-func (p *postgres) Reader(ctx context.Context) Conn {
+func (p *postgres) Reader(ctx context.Context) Reader {
 	if away := p.away.Load(); away != nil {
-		return Conn{ctx: ctx, db: unreachable{*away}}
+		return Reader{ctx: ctx, query: func(context.Context, string, []any) (*sql.Rows, error) { return nil, *away }}
 	}
-	return Conn{ctx: ctx, db: numbered{p.db}, timeout: postgresTimeout, shared: true}
+	return Reader{ctx: ctx, query: queryOf(numbered{p.db}), timeout: postgresTimeout}
 }
 
-func (p *postgres) Write(ctx context.Context, d Durability, op func(Conn) error) error {
-	if d == Deferred && p.away.Load() == nil {
+func (p *postgres) Write(ctx context.Context, d Durability, op func(*Tx) error) error {
+	switch away := p.away.Load(); {
+	case away != nil:
+		return *away
+	case d >= Background:
 		return p.later.submit(d, op)
+	case d == Synced:
+		ctx, cancel := context.WithTimeout(ctx, postgresTimeout)
+		defer cancel()
+		return p.rollbacks.write(ctx, op)
 	}
 	return p.transact(ctx, op)
 }
 
-func (p *postgres) transact(ctx context.Context, op func(Conn) error) error {
-	if away := p.away.Load(); away != nil {
-		return *away
-	}
+func (p *postgres) transact(ctx context.Context, op func(*Tx) error) error {
 	ctx, cancel := context.WithTimeout(ctx, postgresTimeout)
 	defer cancel()
-	conn, err := p.db.Conn(ctx)
-	if err != nil {
-		return fault(err)
-	}
-	tx := &pipeline{conn: conn}
-	defer tx.close(ctx)
-	if err := op(Conn{ctx: ctx, db: tx, shared: true}); err != nil {
+	line := &pipeline{db: p.db}
+	defer line.close(ctx)
+	tx := newTx(ctx, line.query, line.hold, true)
+	if err := op(tx); err != nil {
 		return err
 	}
-	return tx.commit(ctx)
+	if !line.begun && !tx.locked {
+		return p.shared.write(ctx, line.held)
+	}
+	return line.commit(ctx)
+}
+
+// commit runs statements as one transaction.
+func (p *postgres) commit(ctx context.Context, statements []statement) error {
+	ctx, cancel := context.WithTimeout(ctx, postgresTimeout)
+	defer cancel()
+	line := &pipeline{db: p.db, held: statements}
+	defer line.close(ctx)
+	return line.commit(ctx)
 }
 
 func (p *postgres) Flush() { p.later.Flush() }
@@ -139,6 +157,9 @@ func (p *postgres) Size(context.Context) (int64, error) { return 0, nil }
 
 func (p *postgres) close() error {
 	p.later.stop()
+	if p.rollbacks != nil {
+		p.rollbacks.file.Close()
+	}
 	_ = p.db.Close() // It fails only for connections that the server has dropped.
 	return nil
 }
@@ -184,7 +205,7 @@ func hear(ctx context.Context, c *pgx.Conn, wake func()) {
 }
 
 // numbered writes each "?" as PostgreSQL wants it. No query of this package has one in a literal.
-type numbered struct{ querier }
+type numbered struct{ database }
 
 var renumbered sync.Map
 
@@ -201,20 +222,9 @@ func renumber(query string) string {
 }
 
 func (n numbered) ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error) {
-	return n.querier.ExecContext(ctx, renumber(query), args...)
+	return n.database.ExecContext(ctx, renumber(query), args...)
 }
 
 func (n numbered) QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	return n.querier.QueryContext(ctx, renumber(query), args...)
-}
-
-// unreachable fails every query.
-type unreachable struct{ err error }
-
-func (u unreachable) ExecContext(context.Context, string, ...any) (sql.Result, error) {
-	return nil, u.err
-}
-
-func (u unreachable) QueryContext(context.Context, string, ...any) (*sql.Rows, error) {
-	return nil, u.err
+	return n.database.QueryContext(ctx, renumber(query), args...)
 }

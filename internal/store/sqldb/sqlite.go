@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -29,7 +28,8 @@ type sqlite struct {
 	fsync func(*os.File) error
 }
 
-func openSQLite(ctx context.Context, path string, log *slog.Logger) (_ *sqlite, err error) {
+func openSQLite(ctx context.Context, o Options) (_ *sqlite, err error) {
+	path := o.Path
 	defer func() {
 		if err != nil {
 			err = fmt.Errorf("open the store %s: %w", path, err)
@@ -58,58 +58,61 @@ func openSQLite(ctx context.Context, path string, log *slog.Logger) (_ *sqlite, 
 		readers: open(4, "query_only(1)"),
 		fsync:   syncData,
 	}
-	s.committer = startCommitter(log, s.transact, func() error { return s.mark.sync(target+"-wal", s.fsync) })
+	s.committer = startCommitter(o.Log, s.transact, func() error { return s.mark.sync(target+"-wal", s.fsync) })
 	tx, err := s.writer.db.BeginTx(ctx, nil)
 	if err == nil {
-		err = migrate(ctx, tx, sqliteDialect)
+		err = migrate(ctx, tx, sqliteDialect, converter(ctx, tx, o.Conversions))
 		_ = tx.Rollback() // Does nothing after a commit.
 	}
 	if err == nil {
-		s.mark, err = openMark(path+".mark", s.Reader(ctx))
+		s.mark, err = openMark(path+".mark", target+"-wal", s.Reader(ctx))
 	}
 	if err != nil {
 		return nil, errors.Join(err, s.close())
 	}
 	if s.mark.damaged.Load() {
-		log.Error("the journal has lost records that were on disk, so a call that is sent again may run twice; " +
-			"keyed writes are refused until you run `sidecar accept-loss`")
+		o.Log.Error(lossWarning)
 	}
 	return s, nil
 }
 
-func (s *sqlite) Reader(ctx context.Context) Conn {
+func (s *sqlite) Reader(ctx context.Context) Reader {
 	// Reads are short, and a context that can end costs the driver a goroutine for each.
-	return Conn{ctx: context.WithoutCancel(ctx), db: s.readers}
+	return Reader{ctx: context.WithoutCancel(ctx), query: queryOf(s.readers)}
 }
 
-func (s *sqlite) Write(_ context.Context, d Durability, op func(Conn) error) error {
+func (s *sqlite) Write(_ context.Context, d Durability, op func(*Tx) error) error {
 	if d == Synced && s.mark.unsound.Load() {
 		return fault(ErrDamaged)
 	}
 	return s.submit(d, op)
 }
 
-func (s *sqlite) transact(synced bool, op func(Conn) error) (err error) {
+func (s *sqlite) transact(synced bool, op func(*Tx) error) (err error) {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	c := Conn{ctx: context.Background(), db: s.writer}
-	if err := s.begin(c); err != nil {
+	if err := s.begin(); err != nil {
 		return fmt.Errorf("%w: %w", errNotBegun, err)
 	}
-	err = op(c)
+	err = runAtOnce(context.Background(), s.writer, op)
 	if err == nil && synced {
-		err = s.mark.count(c)
+		err = runAtOnce(context.Background(), s.writer, s.mark.count)
 	}
 	if err == nil {
-		err = c.Do("COMMIT")
+		err = s.exec("COMMIT")
 	}
 	if err == nil && synced {
 		s.mark.committed.Add(1)
 	}
 	if err != nil {
-		_ = c.Do("ROLLBACK") // SQLite may have rolled back already.
+		_ = s.exec("ROLLBACK") // SQLite may have rolled back already.
 	}
 	return err
+}
+
+func (s *sqlite) exec(statement string) error {
+	_, err := s.writer.ExecContext(context.Background(), statement)
+	return fault(err)
 }
 
 // lockPatience is how long a write waits for another program to let go of the database.
@@ -117,12 +120,12 @@ const lockPatience = "2000"
 
 // begin starts a transaction. Once it has waited for another program in vain it no longer waits, until
 // it succeeds, so that the calls of that time are each refused at once.
-func (s *sqlite) begin(c Conn) error {
-	err := c.Do("BEGIN IMMEDIATE")
+func (s *sqlite) begin() error {
+	err := s.exec("BEGIN IMMEDIATE")
 	if locked := err != nil; locked != s.locked {
 		s.locked = locked
 		// Not through the cache of statements, since SQLite acts on this when it compiles it.
-		_, _ = s.writer.db.ExecContext(c.ctx, "PRAGMA busy_timeout = "+map[bool]string{true: "0", false: lockPatience}[locked])
+		_, _ = s.writer.db.ExecContext(context.Background(), "PRAGMA busy_timeout = "+map[bool]string{true: "0", false: lockPatience}[locked])
 	}
 	return err
 }
@@ -132,8 +135,8 @@ func (s *sqlite) emptyLog() error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
 	var busy int
-	c := Conn{ctx: context.Background(), db: s.writer}
-	if err := c.One(`PRAGMA wal_checkpoint(TRUNCATE)`, nil, &busy, new(int), new(int)); err != nil || busy == 0 {
+	r := Reader{ctx: context.Background(), query: queryOf(s.writer)}
+	if err := r.One(`PRAGMA wal_checkpoint(TRUNCATE)`, nil, &busy, new(int), new(int)); err != nil || busy == 0 {
 		return err
 	}
 	return fault(errors.New("another program is reading the database"))
@@ -148,6 +151,7 @@ func (s *sqlite) close() error {
 	s.stop()
 	if s.mark != nil {
 		defer s.mark.file.Close()
+		defer s.mark.log.Close()
 	}
 	return errors.Join(s.readers.db.Close(), s.writer.db.Close())
 }

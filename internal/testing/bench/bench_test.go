@@ -122,7 +122,7 @@ func BenchmarkStartAndIdle(b *testing.B) {
 	report(b, map[string]float64{"proxy-ms": us[1] / 1e3, "sidecar/proxy": us[0] / us[1], "sidecar-MB": residentMB(b, sidecar), "proxy-MB": residentMB(b, proxy)})
 }
 
-// fill copies one keyed call a million times, over 10,000 sessions, straight into the store.
+// fill copies one keyed call a million times, over 10,000 sessions, straight into the store. One in a hundred is unresolved.
 func fill(b *testing.B, state string) {
 	s := startSidecar(b, state, "")
 	st.Must(b, calling(s.Client, keyedWrite)())
@@ -133,10 +133,12 @@ func fill(b *testing.B, state string) {
 	defer db.Close()
 	_, err = db.ExecContext(b.Context(), `
 		WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 1000000)
-		INSERT INTO calls (id, session, parent, tool, status, created, owner, may_write, key, position, record)
-		SELECT printf('%036d', i), CASE i % 2 WHEN 0 THEN 'default' ELSE 's' || (i / 2 % 10000) END, '', tool, status, created, '', 0,
-			printf('%016X', i * 2654435761 % 4294967296 << 32), '', record FROM n, (SELECT * FROM calls LIMIT 1);
-		INSERT OR IGNORE INTO keys SELECT session, key, '', id, id, 0, created FROM calls`)
+		INSERT INTO calls (id, session, principal, parent, tool, status, created, owner, may_write, record)
+		SELECT printf('%036d', i), CASE i % 2 WHEN 0 THEN 'default' ELSE 's' || (i / 2 % 10000) END, 'p' || (i % 10000), '', tool, status, created, '', 0, record
+			FROM n, (SELECT * FROM calls LIMIT 1);
+		INSERT INTO claims (execution, state, caller, listed, owner, session, principal, key, position, request, root, message, slot, identity, asked, tool, effect, effect_id, began, since, span)
+		SELECT id, IIF(seq % 100, 3, 0), IIF(seq % 100, 3, 0), seq % 100 = 0, '', IIF(seq % 100, c.session, lower(hex(randomblob(20)))), c.principal, lower(hex(randomblob(20))), '@',
+			request, root, '', '', lower(hex(randomblob(20))), '', c.tool, '', id, began, since, 0 FROM calls, (SELECT * FROM claims LIMIT 1) c WHERE seq > 1`)
 	st.Must(b, err)
 }
 

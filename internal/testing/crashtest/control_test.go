@@ -18,9 +18,13 @@ func withoutIntents(t *testing.T) string {
 	st.Must(t, err)
 	broken := string(source)
 	for old, replacement := range map[string]string{
-		"	j.enter(in.id)\n": "	j.enter(in.id)\n	return in, nil\n",
-		"	crashpoint.Reach(crashpoint.AfterResult)\n": `	_ = in.journal.db.Write(ctx, sqldb.Committed, func(c sqldb.Conn) error {
-		return in.journal.takeKey(c, e.call.GetSessionId(), in.spend.Claim, in.id)
+		"	in.enter()\n	crashpoint.Reach(crashpoint.BeforeIntent)\n": "	in.spend = spend\n	return nil\n",
+		"	crashpoint.Reach(crashpoint.AfterResult)\n": `	_ = in.journal.db.Write(ctx, sqldb.Committed, func(tx *sqldb.Tx) error {
+		if in.spend.Claims == nil {
+			return nil
+		}
+		defer in.journal.claims.End(tx, in.id, claims.End{State: o.State, Wish: in.spend.Claims})
+		return in.journal.claims.Take(tx, in.spend.Claims, "")
 	})
 `,
 	} {

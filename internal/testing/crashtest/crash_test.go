@@ -26,6 +26,7 @@ var points = []crashpoint.Point{"", crashpoint.AfterAccept, crashpoint.BeforeInt
 
 const policy = `
 limits: {per_second: unlimited, repeats: unlimited}
+effects: {hold_repeats: false} # The keys alone must do it.
 policy: {default: allow, rules: [{tools: [mcp__test__forbidden], decision: deny}]}
 `
 

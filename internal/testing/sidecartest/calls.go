@@ -24,6 +24,9 @@ func In(session *pb.Session) CallOption {
 	return func(r *pb.ExecuteToolRequest) { r.Session = session }
 }
 
+// Repeating sends the call in the default session, with holds off.
+var Repeating = In(&pb.Session{HoldRepeats: new(false)})
+
 // Attempts allows n tries, with no wait between them.
 func Attempts(n int32) CallOption {
 	return func(r *pb.ExecuteToolRequest) {

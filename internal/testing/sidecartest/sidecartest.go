@@ -18,6 +18,7 @@ import (
 	"google.golang.org/grpc/metadata"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/app/config"
 	"github.com/toolsidecar/toolsidecar/internal/app/daemon"
 	"github.com/toolsidecar/toolsidecar/internal/serve/server"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -64,6 +65,19 @@ func With(edit func(*daemon.Options)) Option { return func(s *Sidecar) { edit(&s
 
 // FrozenClock makes the sidecar's clock move only with Advance, for backoff and approval waits too.
 func FrozenClock() Option { return func(s *Sidecar) { s.frozen = time.Now() } }
+
+// AllowRepeats switches holds off, for a test of something else that makes the same write several times at once.
+func AllowRepeats() Option {
+	return func(s *Sidecar) {
+		edit := s.options.EditConfig
+		s.options.EditConfig = func(c *config.Config) {
+			c.Chain.Effects.HoldRepeats = new(false)
+			if edit != nil {
+				edit(c)
+			}
+		}
+	}
+}
 
 // NoWait returns from Start without waiting for health to turn to SERVING.
 func NoWait() Option { return func(s *Sidecar) { s.noWait = true } }

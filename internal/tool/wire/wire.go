@@ -5,6 +5,7 @@ package wire
 import (
 	"cmp"
 	"encoding/json"
+	"maps"
 	"slices"
 	"time"
 
@@ -27,7 +28,9 @@ func FromSession(s *pb.Session) tool.Session {
 		Credentials: s.GetCredentials(),
 		Disabled:    s.GetDisabledTools(),
 		Deferred:    s.GetDeferredTools(),
-		HoldRepeats: s.GetHoldRepeats(),
+	}
+	if s != nil {
+		session.HoldRepeats = s.HoldRepeats
 	}
 	if allowed := s.GetAllowedTools(); allowed != nil {
 		session.Allowed = [][]string{allowed.GetPatterns()}
@@ -42,6 +45,7 @@ type Options interface {
 	GetRetry() *pb.RetryPolicy
 	GetTimeout() *durationpb.Duration
 	GetApprovalWait() *durationpb.Duration
+	GetYieldAfter() *durationpb.Duration
 }
 
 // FromOptions reads all of a request but the model's words.
@@ -52,7 +56,26 @@ func FromOptions(o Options) tool.Request {
 		Retry:        fromRetry(o.GetRetry()),
 		Timeout:      o.GetTimeout().AsDuration(),
 		ApprovalWait: o.GetApprovalWait().AsDuration(),
+		YieldAfter:   o.GetYieldAfter().AsDuration(),
 	}
+}
+
+// A Call is a request with the fields that ExecuteTool and CheckTool share.
+type Call interface {
+	GetTool() string
+	GetArguments() string
+	GetCallId() string
+	GetMessageId() string
+	GetDuplicateInMessage() bool
+	GetCutOff() bool
+}
+
+// WithCall adds the model's words to a request.
+func WithCall(r tool.Request, c Call) tool.Request {
+	r.Name, r.RawArguments, r.ID = c.GetTool(), c.GetArguments(), tool.CallID(c.GetCallId())
+	r.Duplicate, r.CutOff = c.GetDuplicateInMessage(), c.GetCutOff()
+	r.Message = tool.Message{ID: c.GetMessageId(), Unique: tool.IsUnique(c.GetMessageId()), Slot: cmp.Or(c.GetCallId(), r.Key.Name)}
+	return r
 }
 
 func fromRetry(r *pb.RetryPolicy) (retry tool.Retry) {
@@ -144,6 +167,21 @@ func FromCall(call *pb.Call) *tool.Result {
 	return result
 }
 
+// Record writes a call with its result. It leaves out what only the gate knows.
+func Record(call *tool.Call, result *tool.Result, dispatches []tool.Dispatch, start time.Time) *pb.Call {
+	s := &call.Session
+	r := &pb.Call{
+		Arguments: string(call.Arguments), Result: Result(result), Dispatches: Each(dispatches, Dispatch), CreateTime: Time(start),
+		SessionId: s.ID, TurnId: s.Turn, Principal: s.Principal, Labels: maps.Clone(s.Labels), ToolHostId: s.ToolHost, Planning: s.Planning,
+		IdempotencyKey: call.Key.String(), ReadOnly: !call.MayWrite(), Paths: slices.Clone(call.Traits.Meaning.Paths),
+		Unconfined: call.Traits.Shell != nil && call.Traits.Shell.Unconfined,
+	}
+	if call.Grant != nil {
+		r.GrantId = call.Grant.ID
+	}
+	return r
+}
+
 // SessionOf reads the session of a recorded call, without its tool scope.
 func SessionOf(call *pb.Call) tool.Session {
 	return tool.Session{
@@ -164,7 +202,7 @@ func Error(e *tool.Error) *pb.ToolError {
 	}
 	out := &pb.ToolError{
 		Category: e.Category, Code: e.Code, Message: e.Message, Retryable: e.Retryable,
-		Recoverable: e.Recoverable, Stage: e.Stage, Suggestions: slices.Clone(e.Suggestions),
+		Recoverable: e.Recoverable, Stage: e.Stage, Suggestions: slices.Clone(e.Suggestions), MayHaveActed: e.MayHaveActed,
 	}
 	if e.RetryAfter > 0 {
 		out.RetryAfter = durationpb.New(e.RetryAfter)
@@ -180,7 +218,7 @@ func FromError(e *pb.ToolError) *tool.Error {
 	return &tool.Error{
 		Category: e.GetCategory(), Code: e.GetCode(), Message: e.GetMessage(), Retryable: e.GetRetryable(),
 		Recoverable: e.GetRecoverable(), RetryAfter: e.GetRetryAfter().AsDuration(), Stage: e.GetStage(),
-		Suggestions: e.GetSuggestions(),
+		Suggestions: e.GetSuggestions(), MayHaveActed: e.GetMayHaveActed(),
 	}
 }
 

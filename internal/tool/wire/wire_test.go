@@ -17,9 +17,9 @@ import (
 
 // notKept lists the fields that the messages leave out on purpose. Every other must come back.
 var notKept = []string{
-	"Result.Fault", "Output.Gist", "Error.Delivery", "Error.ByGateway", "Error.Final", // They steer the chain.
-	"Session.Credentials", "Session.HoldRepeats", "Session.Allowed", "Session.Disabled", "Session.Deferred", // They hold for one request.
-	"Grant.Definition", "Grant.Digest", "Grant.Seen", // The store has columns for them.
+	"Result.Fault", "Output.Gist", "Error.Delivery", "Error.ByService", "Error.Final", // They steer the chain.
+	"Session.Credentials", "Session.HoldRepeats", "Session.Waits", "Session.Allowed", "Session.Disabled", "Session.Deferred", // They hold for one request.
+	"Grant.Definition", "Grant.Behaviour", "Grant.Digest", "Grant.Seen", // The store has columns for them.
 }
 
 // A filler gives each field a value of its own, so that two fields that are mixed up differ too.

@@ -44,9 +44,6 @@ func (f *function) Inspect(*tool.Call) (tool.Traits, error) {
 	return tool.Traits{}, nil
 }
 
-// Lingers implements tool.Lingerer.
-func (f *function) Lingers(id tool.ExecutionID) bool { return f.stream.lingers(id) }
-
 // live returns the stream that serves the tool now, which after a reconnection is a newer one, or nil.
 func (f *function) live() *stream {
 	now := f.hosts.lookUp(f.hostID, f.declared.GetName())
@@ -127,8 +124,14 @@ func outcome(r *pb.HostedResult) (tool.Output, error) {
 		}
 		return output, tool.Errorf(category, tool.CodeOutcomeUnknown, "%s", cmp.Or(e.GetMessage(), "it cannot tell whether it acted."))
 	}
+	delivery := tool.Answered
+	if r.GetApplied() {
+		delivery = tool.Acted
+	} else if r.GetNotApplied() {
+		delivery = tool.Declined
+	}
 	return output, &tool.Error{
 		Category: category, Code: cmp.Or(e.GetCode(), tool.CodeToolError), Message: cmp.Or(e.GetMessage(), "it gave no reason."),
-		Retryable: e.GetRetryable(), Recoverable: true, Delivery: tool.Answered, RetryAfter: max(e.GetRetryAfter().AsDuration(), 0),
+		Retryable: e.GetRetryable(), Recoverable: true, Delivery: delivery, RetryAfter: max(e.GetRetryAfter().AsDuration(), 0),
 	}
 }

@@ -38,24 +38,26 @@ type Hosts struct {
 	// byID holds the tools by host id and name, the shared ones under "". An inner map never changes.
 	byID    map[string]map[string]*function
 	owners  map[string]*stream
-	streams int
+	streams map[*stream]bool
+	late    chan Late
 	// gone holds the streams that have ended and may still have tools, oldest first.
 	gone []*stream
 }
 
 // New makes a Hosts with no tools.
 func New(registrar tool.Registrar) *Hosts {
-	return &Hosts{registrar: registrar, byID: map[string]map[string]*function{}, owners: map[string]*stream{}}
+	return &Hosts{registrar: registrar, byID: map[string]map[string]*function{}, owners: map[string]*stream{}, streams: map[*stream]bool{}, late: make(chan Late, 64)}
 }
 
 func (h *Hosts) open() (*stream, error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.streams >= maxStreams {
+	if len(h.streams) >= maxStreams {
 		return nil, ErrTooMany
 	}
-	h.streams++
-	return newStream(), nil
+	s := newStream()
+	h.streams[s] = true
+	return s, nil
 }
 
 // register replaces the stream's tools, or changes nothing.
@@ -125,7 +127,7 @@ func (h *Hosts) close(s *stream) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	s.end()
-	h.streams--
+	delete(h.streams, s)
 	if !s.registered {
 		return
 	}

@@ -163,7 +163,8 @@ func TestHostThatDiesLeavesItsWriteUnknownAndItsNameFree(t *testing.T) {
 	st.Want(t, <-result, tool.OutcomeUnknown, "went away")
 	st.Equal(t, "category", s.Execute("pay", "{}").GetError().GetCategory(), tool.Unavailable)
 	h = serve(t, s, "", pay)
-	result = s.Go("pay", "{}")
+	st.Want(t, s.Execute("pay", "{}"), tool.Refused, "is held")
+	result = s.Go("pay", `{"cents":2}`, st.In(&pb.Session{Id: "other"}))
 	h.answer(h.next().GetCall(), &pb.HostedResult{})
 	st.Want(t, <-result, tool.OK)
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -37,8 +35,9 @@ type stream struct {
 	// cancelled holds what the host has yet to be told, so that ending a call never waits for the host.
 	cancelled []uint64
 	wake      chan struct{}
-	// lingering holds the cancelled calls that the host has promised to answer, and has not.
+	// lingering holds the cancelled calls that the host has not answered, and inherited those of its earlier streams.
 	lingering        map[uint64]tool.ExecutionID
+	inherited        map[tool.ExecutionID]bool
 	answersCancelled atomic.Bool
 }
 
@@ -46,6 +45,7 @@ func newStream() *stream {
 	s := &stream{
 		calls: make(chan *pb.HostedCall), done: make(chan struct{}),
 		waiting: map[uint64]chan *pb.HostedResult{}, wake: make(chan struct{}, 1), lingering: map[uint64]tool.ExecutionID{},
+		inherited: map[tool.ExecutionID]bool{},
 	}
 	s.end = sync.OnceFunc(func() { close(s.done) })
 	return s
@@ -68,7 +68,7 @@ func (h *Hosts) Serve(ctx context.Context, t Transport) error {
 	}
 	defer h.close(s)
 	registrations, failed := make(chan *pb.ToolRegistration), make(chan error, 1)
-	go func() { failed <- s.receive(t, registrations) }()
+	go func() { failed <- h.receive(s, t, registrations) }()
 	for err == nil {
 		select {
 		case r := <-registrations:
@@ -92,16 +92,19 @@ func (h *Hosts) Serve(ctx context.Context, t Transport) error {
 	return err
 }
 
-func (s *stream) receive(t Transport, registrations chan<- *pb.ToolRegistration) error {
+func (h *Hosts) receive(s *stream, t Transport, registrations chan<- *pb.ToolRegistration) error {
 	for {
 		message, err := t.Recv()
 		switch {
 		case err != nil:
 			return err
 		case message.GetResult() != nil:
-			s.deliver(message.GetResult())
+			if late := s.deliver(message.GetResult()); late != "" {
+				h.handIn(s, late, message.GetResult())
+			}
 		case message.GetRegistration() != nil:
 			s.answersCancelled.Store(message.GetRegistration().GetAnswersCancelled())
+			s.inherit(message.GetRegistration().GetRunningExecutionIds())
 			select {
 			case registrations <- message.GetRegistration():
 			case <-s.done:
@@ -140,32 +143,30 @@ func (s *stream) forget(id uint64) {
 	delete(s.waiting, id)
 }
 
-// deliver drops a result that nobody waits for, which is that of a cancelled call.
-func (s *stream) deliver(result *pb.HostedResult) {
+// deliver gives a result to the call that waits for it. If that has ended, it returns its id.
+func (s *stream) deliver(result *pb.HostedResult) (late tool.ExecutionID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if late = tool.ExecutionID(result.GetExecutionId()); s.inherited[late] {
+		delete(s.inherited, late)
+		return late
+	}
 	id := result.GetDispatchId()
 	if answer := s.waiting[id]; answer != nil {
 		answer <- result
 	}
+	late = s.lingering[id]
 	delete(s.waiting, id)
 	delete(s.lingering, id)
+	return late
 }
-
-func (s *stream) lingers(execution tool.ExecutionID) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return !s.ended() && slices.Contains(slices.Collect(maps.Values(s.lingering)), execution)
-}
-
-// maxLingering bounds what a host that breaks its promise can make the sidecar keep.
-const maxLingering = 10_000
 
 func (s *stream) cancel(id uint64, execution tool.ExecutionID) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.answersCancelled.Load() && s.waiting[id] != nil && len(s.lingering) < maxLingering {
+	if s.waiting[id] != nil && len(s.lingering) < maxLingering {
 		s.lingering[id] = execution
+		delete(s.waiting, id)
 	}
 	s.cancelled = append(s.cancelled, id)
 	select {

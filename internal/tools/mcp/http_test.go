@@ -36,7 +36,7 @@ type webServer struct {
 }
 
 func (w *webServer) add(name string) {
-	w.mcp.AddTool(&sdk.Tool{Name: name, InputSchema: json.RawMessage(`{"type":"object","properties":{"id":{"maximum":9007199254740993}}}`)},
+	w.mcp.AddTool(&sdk.Tool{Name: name, InputSchema: json.RawMessage(`{"type":"object","properties":{"id":{"maximum":9007199254740993},"bytes":{}}}`)},
 		func(_ context.Context, r *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 			w.runs.Add(1)
 			var a struct{ Bytes int }
@@ -113,14 +113,14 @@ func TestWriteOverHTTPIsRepeatedOnlyIfItProvablyDidNotRun(t *testing.T) {
 	st.Want(t, s.Execute("mcp__web__echo", "{}"), tool.OK, "2026-07-28")
 	for status, want := range map[int64]tool.Status{429: tool.OK, 502: tool.OutcomeUnknown, 403: tool.Failed} {
 		w.status.Store(status)
-		st.Want(t, s.Execute("mcp__web__echo", "{}", st.Attempts(3)), want)
+		st.Want(t, s.Execute("mcp__web__echo", "{}", st.Attempts(3), st.Repeating), want)
 	}
-	st.Want(t, s.Execute("mcp__web__echo", `{"bytes":34000000}`), tool.OutcomeUnknown, "limit of 32 MiB")
+	st.Want(t, s.Execute("mcp__web__echo", `{"bytes":34000000}`, st.Repeating), tool.OutcomeUnknown, "limit of 32 MiB")
 	st.Equal(t, "runs", w.runs.Load(), 3)
 	w.Listener.Close()
 	w.CloseClientConnections()
-	st.Eventually(t, "a call is refused", func() bool { return s.Execute("mcp__web__echo", "{}", st.Attempts(1)).GetStatus() == tool.Refused })
-	r := s.Execute("mcp__web__echo", "{}", st.Attempts(1))
+	st.Eventually(t, "a call is refused", func() bool { return s.Execute("mcp__web__echo", "{}", st.Attempts(1), st.Repeating).GetStatus() == tool.Refused })
+	r := s.Execute("mcp__web__echo", "{}", st.Attempts(1), st.Repeating)
 	st.Want(t, r, tool.Refused, "down")
 	st.Equal(t, "the URL's query is shown", strings.Contains(r.GetText()+s.Logs(), "hush"), false)
 }

@@ -92,7 +92,9 @@ func TestLostConnectionOfAWriteIsUnknownAndTheServerComesBack(t *testing.T) {
 	s, ledger := start(t, allow)
 	st.Want(t, s.Execute("mcp__test__write", `{"crash":true}`, st.Attempts(5)), tool.OutcomeUnknown, "crashing as asked")
 	st.Equal(t, "the server ran", ledger.Tools(), "write")
-	st.Eventually(t, "the server is back", func() bool { return s.Execute("mcp__test__write", "{}").GetStatus() == tool.OK })
+	st.Eventually(t, "the server is back", func() bool {
+		return s.Execute("mcp__test__write", "{}", st.In(&pb.Session{Id: "other"})).GetStatus() == tool.OK
+	})
 	st.Equal(t, "the server ran", ledger.Tools(), "write write")
 }
 

@@ -42,7 +42,7 @@ func TestLongLineWorksAndOnePastTheCapFailsClearly(t *testing.T) {
 
 func TestCrashFailsPendingCallsAndCancellingLeavesTheServerUsable(t *testing.T) {
 	t.Parallel()
-	s := st.Start(t, st.Config(quirky(t)+"tools: {mcp__q__hang: {read_only: false}}\nlimits: {repeats: unlimited}\n"+allow))
+	s := st.Start(t, st.AllowRepeats(), st.Config(quirky(t)+"tools: {mcp__q__hang: {read_only: false}}\nlimits: {repeats: unlimited}\n"+allow))
 	st.Want(t, s.Execute("mcp__q__hang", "{}", st.Timeout(200*time.Millisecond)), tool.OutcomeUnknown)
 	st.Eventually(t, "the server is told", func() bool { return s.Execute("mcp__q__cancelled", "{}").GetText() == "1 of 1 cancelled" })
 

@@ -34,7 +34,7 @@ func (t *remoteTool) Spec() tool.Spec { return t.spec }
 func (t *remoteTool) Inspect(call *tool.Call) (tool.Traits, error) {
 	if users := t.upstream.users; users != nil {
 		if why := users.lacking(call.Session.Credentials); why != "" {
-			return tool.Traits{}, tool.Answerf(tool.Authentication, tool.CodeAuthFailed, "%s", why)
+			return tool.Traits{}, tool.Declinef(tool.Authentication, tool.CodeAuthFailed, "%s", why)
 		}
 	}
 	return tool.Traits{}, nil
@@ -76,17 +76,18 @@ func (t *remoteTool) failure(ctx context.Context, err error) error {
 	case errors.Is(err, errEndless):
 		e = tool.Errorf(tool.ExecutionError, tool.CodeInputRequired, "its server %s did not finish: %v", t.spec.Upstream, err)
 	case errors.As(err, new(loginError)):
-		e = tool.Answerf(tool.Authentication, tool.CodeLoginRequired, "its server %s did not run it: %v", t.spec.Upstream, err)
+		e = tool.Declinef(tool.Authentication, tool.CodeLoginRequired, "its server %s did not run it: %v", t.spec.Upstream, err)
 	case wasTurnedAway && away.status == http.StatusTooManyRequests:
-		e = tool.Answerf(tool.RateLimit, tool.CodeRateLimited, "its server %s is busy: %v", t.spec.Upstream, err)
+		e = tool.Declinef(tool.RateLimit, tool.CodeRateLimited, "its server %s is busy: %v", t.spec.Upstream, err)
 		e.Retryable, e.RetryAfter = true, away.retryAfter
 	case wasTurnedAway:
-		e = tool.Answerf(tool.Authentication, tool.CodeAuthFailed, "its server %s does not accept the %s credentials: %v", t.spec.Upstream, whose, err)
+		e = tool.Declinef(tool.Authentication, tool.CodeAuthFailed, "its server %s does not accept the %s credentials: %v", t.spec.Upstream, whose, err)
 	case errors.As(err, new(unsentError)):
 		e = tool.Errorf(tool.Unavailable, tool.CodeServerDown, "its server %s is down: %v", t.spec.Upstream, err)
 		e.Delivery = tool.Unsent
 	case answered && answer.Code == jsonrpc.CodeInvalidParams:
-		e = tool.Invalid("%s", answer.Message)
+		// A server also says this of what its tool returned.
+		e = tool.Answerf(tool.InvalidParameters, tool.CodeInvalidArguments, "%s", answer.Message)
 	case answered:
 		e = tool.Answerf(tool.ExecutionError, tool.CodeServerError, "%s (JSON-RPC error %d)", answer.Message, answer.Code)
 	case errors.Is(err, errMalformed):
@@ -185,8 +186,12 @@ func markedFailure(structured jsontext.Value) *tool.Error {
 	for name, category := range pb.ErrorCategory_value {
 		name = strings.TrimPrefix(name, "ERROR_CATEGORY_")
 		if category != 0 && strings.EqualFold(strings.ReplaceAll(name, "_", ""), strings.ReplaceAll(m.Category, "_", "")) {
+			delivery := tool.Declined
+			if !m.Retryable && (tool.Category(category) == tool.Network || tool.Category(category) == tool.Timeout) {
+				delivery = tool.Lost
+			}
 			return &tool.Error{
-				Delivery: tool.Answered,
+				Delivery: delivery, ByService: true,
 				Category: tool.Category(category), Code: tool.CodeToolError, Message: m.Message, Retryable: m.Retryable,
 				Recoverable: m.Recoverable == nil || *m.Recoverable,
 				RetryAfter:  time.Duration(min(max(m.RetryAfterMS, 0), 1e9) * float64(time.Millisecond)),

@@ -15,31 +15,50 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-var (
-	retriedByDefault = statuses{429, 500, 502, 503, 504}
-	// declined are the statuses by which a server says that it did not act.
-	declined = statuses{429, 503}
-)
+var retriedByDefault = statuses{429, 500, 502, 503, 504}
 
 // harmlessToRepeat reports whether sending the request twice does no more than sending it once.
 func (x *exchange) harmlessToRepeat(call *tool.Call) bool {
-	return x.idempotent() || call.Spec.Idempotent
+	return x.idempotent() || call.Spec.Idempotent || call.Deduplicates() > 0
 }
 
+// declined reports whether a status says that the server did not act.
+func declined(status int) bool { return status/100 == 4 && status != http.StatusRequestTimeout }
+
+// retriesStatus lets the call's own retry block choose only among the requests that are safe to send again.
 func (x *exchange) retriesStatus(call *tool.Call, status int) bool {
 	switch {
-	case x.Validation.ExpectedStatus.has(status), x.accepted && !x.harmlessToRepeat(call):
+	case x.Validation.ExpectedStatus.has(status), !x.harmlessToRepeat(call) && (x.accepted || !declined(status)):
 		return false
 	case x.Retry != nil && x.Retry.RetryOnStatus != nil:
 		return x.Retry.RetryOnStatus.has(status)
-	case x.Retry != nil || x.harmlessToRepeat(call):
-		return retriedByDefault.has(status)
 	}
-	return declined.has(status)
+	return retriedByDefault.has(status)
+}
+
+// delivery is what a status that came with a failure says of the request.
+func (x *exchange) delivery(status int) tool.Delivery {
+	switch {
+	case x.accepted && x.seeOther, !x.accepted && status/100 == 2:
+		return tool.Acted
+	case status >= 500 || status == http.StatusRequestTimeout:
+		return tool.Lost
+	case declined(status) && !x.accepted:
+		return tool.Declined
+	}
+	return tool.Answered
 }
 
 // judge gives the failure, if any, of an exchange whose response came whole.
 func (x *exchange) judge(call *tool.Call, r *report) *tool.Error {
+	e := x.failureOf(call, r)
+	if e != nil && !x.reads() {
+		e.Delivery, e.ByService = x.delivery(r.StatusCode), true
+	}
+	return e
+}
+
+func (x *exchange) failureOf(call *tool.Call, r *report) *tool.Error {
 	invalid := x.validate(r)
 	status, expected := r.StatusCode, x.Validation.ExpectedStatus
 	retried := x.retriesStatus(call, status)
@@ -52,7 +71,7 @@ func (x *exchange) judge(call *tool.Call, r *report) *tool.Error {
 		e.Message += fmt.Sprintf(", and expected_status is %v", expected)
 	}
 	e.Message += "."
-	e.Retryable, e.Final = retried, !retried
+	e.Retryable, e.Final = retried && declined(status), !retried
 	e.RetryAfter, _ = retryafter.Read(x.response.Header, x.start.Add(x.elapsed))
 	if retried && call.MaxAttempts > 1 {
 		if !tool.Transient(e.Category) {
@@ -80,7 +99,6 @@ func statusFailure(status int) *tool.Error {
 		e.Category, e.Code = tool.RateLimit, tool.CodeRateLimited
 	case status >= 500:
 		e.Category, e.Code = tool.Unavailable, tool.CodeServerError
-		e.ByGateway = status == http.StatusBadGateway || status == http.StatusGatewayTimeout
 	}
 	return e
 }
@@ -116,22 +134,26 @@ func (x *exchange) transportFailure(ctx context.Context, call *tool.Call) *tool.
 	case errors.Is(x.err, egress.ErrTooLarge):
 		e = tool.Answerf(tool.ResourceExhausted, tool.CodeBodyTooLarge,
 			"the server answered %d with a body over the limit of %d MiB. Ask it for less.", x.response.StatusCode, maxBodyBytes>>20)
+		e.Delivery, e.ByService = x.delivery(x.response.StatusCode), true
 	case isDNS && ctx.Err() == nil:
 		e.Code, e.Message, e.Final = tool.CodeDNSFailure, fmt.Sprintf("the name %s does not resolve: %s.", dns.Name, dns.Err), dns.IsNotFound
 	case ctx.Err() != nil, isNet && timeout.Timeout():
 		e.Category, e.Code = tool.Timeout, tool.CodeTimeout
 		e.Message = fmt.Sprintf("%s gave no whole answer within %v.", host, x.elapsed.Round(100*time.Millisecond))
 		if x.Retry != nil && x.Retry.RetryOnTimeout != nil {
-			e.Retryable, e.Final = *x.Retry.RetryOnTimeout, !*x.Retry.RetryOnTimeout
+			e.Final = e.Final || !*x.Retry.RetryOnTimeout
 		}
 	case isTLS(x.err, x.connected.Load()):
 		// The host is up, and one call's CA bundle must not open the circuit for all.
-		e = tool.Answerf(tool.Network, tool.CodeSSLError, "TLS with %s failed: %v. For a private CA, give ca_bundle_path.", host, cause)
+		e = tool.Declinef(tool.Network, tool.CodeSSLError, "TLS with %s failed: %v. For a private CA, give ca_bundle_path.", host, cause)
 		e.Final = true
 	}
 	if x.accepted && !x.harmlessToRepeat(call) {
-		e.Message += " The request itself had arrived, so it may have taken effect."
-		e.Final = true
+		e.Message += " The request itself had arrived."
+		e.Delivery, e.Final = tool.Answered, true
+		if x.seeOther {
+			e.Delivery = tool.Acted
+		}
 	}
 	return e
 }

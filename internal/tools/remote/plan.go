@@ -185,19 +185,11 @@ func (p *plan) setHeader(name, value string) error {
 	return nil
 }
 
-// setIdempotencyKey gives every attempt of a call, and of the same call sent again under its key,
-// the same header. A key is unique only within a session, and a session only within a sidecar.
+// setIdempotencyKey sends the call's effect id, as a UUID. The call has none yet while it is only inspected.
 func (p *plan) setIdempotencyKey(call *tool.Call) {
-	if p.idempotent() || p.header.Get("Idempotency-Key") != "" {
-		return
+	if id, err := uuid.Parse(call.EffectID); err == nil && !p.idempotent() && p.header.Get("Idempotency-Key") == "" {
+		p.header.Set("Idempotency-Key", id.String())
 	}
-	key := string(call.ExecutionID)
-	if !call.Key.IsZero() {
-		identity := fmt.Appendf(nil, "%q %q %q %q %q %q %x", call.Session.ID, call.Session.Principal, call.Key.Name, call.Key.Position,
-			p.method, p.url, sha256.Sum256(p.body))
-		key = uuid.NewHash(sha256.New(), uuid.NameSpaceURL, identity, 8).String()
-	}
-	p.header.Set("Idempotency-Key", key)
 }
 
 func readBundle(workspace, path string) ([]byte, error) {

@@ -7,6 +7,7 @@ import (
 	_ "embed"
 	"fmt"
 	"log/slog"
+	"path"
 	"strings"
 	"time"
 
@@ -17,6 +18,9 @@ import (
 
 //go:embed schema.json
 var schema []byte
+
+// hostMemory is how long a host in egress.deduplicates is taken to remember an Idempotency-Key.
+const hostMemory = 24 * time.Hour
 
 // Options is what the tool needs.
 type Options struct {
@@ -43,7 +47,7 @@ func (*trigger) Spec() tool.Spec {
 		Default:     tool.Ask,
 		Timeout:     30 * time.Second,
 		DefaultRetry: tool.Retry{
-			BaseDelay: new(time.Second), MaxDelay: new(time.Minute), Jitter: new(false), CapRetryAfter: true,
+			BaseDelay: new(time.Second), MaxDelay: new(time.Minute), Jitter: new(false), Impatient: true,
 		},
 		Destinations: []string{"url", "auth.token_url"},
 		// Of auth, only the type is listed. Its description names the other fields.
@@ -72,6 +76,10 @@ func (t *trigger) Inspect(call *tool.Call) (tool.Traits, error) {
 	traits.ReadOnly, traits.Idempotent = p.reads(), p.idempotent()
 	traits.Retry, traits.Timeout = a.Retry.policy(), seconds(a.Timeout)
 	traits.Upstream, traits.Meaning = origin(p.url), p.meaning()
+	traits.Target = origin(p.url) + path.Clean("/"+p.url.Path)
+	if t.Guard.Deduplicates(p.url) {
+		traits.Deduplicates = hostMemory
+	}
 	traits.LeavesGuard, traits.Bind = p.leaves(), p.bind()
 	return traits, nil
 }
@@ -94,11 +102,11 @@ func (p *plan) leaves() string {
 func seconds(s float64) time.Duration { return time.Duration(s * float64(time.Second)) }
 
 func invalidConfig(format string, args ...any) *tool.Error {
-	return tool.Answerf(tool.InvalidParameters, tool.CodeInvalidConfig, format, args...)
+	return tool.Declinef(tool.InvalidParameters, tool.CodeInvalidConfig, format, args...)
 }
 
 func authFailed(format string, args ...any) *tool.Error {
-	return tool.Answerf(tool.Authentication, tool.CodeAuthFailed, format, args...)
+	return tool.Declinef(tool.Authentication, tool.CodeAuthFailed, format, args...)
 }
 
 // Preview implements tool.Previewer. It shows the request with the defaults that the arguments leave out.

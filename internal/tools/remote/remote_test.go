@@ -166,8 +166,9 @@ func TestEachStatusHasItsCode(t *testing.T) {
 	for status, code := range map[int]string{
 		400: "unexpected_status", 401: "auth_failed", 403: "forbidden", 404: "not_found", 413: "body_too_large", 429: "rate_limited", 500: "server_error", 503: "server_error",
 	} {
-		result, out := r.call(tool.Failed, code, fmt.Sprint("/?body=because&status=", status), `"retry":{"enabled":false}`)
-		st.Want(t, result, tool.Failed, "because")
+		want := map[bool]tool.Status{true: tool.Failed, false: tool.OutcomeUnknown}[status < 500]
+		result, out := r.call(want, code, fmt.Sprintf("/%d?body=because&status=%[1]d", status), `"retry":{"enabled":false}`)
+		st.Want(t, result, want, "because")
 		st.Equal(t, "status", out.StatusCode, status)
 		st.Equal(t, "requests", len(r.take()), 1)
 	}
@@ -243,7 +244,7 @@ func TestResponseIsValidated(t *testing.T) {
 		schema = `"schema":{"type":"object","required":["id"],"properties":{"id":{"$ref":"#/$defs/id"}},"$defs":{"id":{"type":"integer"}}}`
 		signed = "body=hi&X-Signature="
 	)
-	for _, c := range []struct{ query, validation, code string }{
+	for i, c := range []struct{ query, validation, code string }{
 		{"status=404", `"expected_status":[200,404]`, ""},
 		{"status=503", `"expected_status":503`, ""},
 		{"status=302&Location=/elsewhere", `"expected_status":302`, ""},
@@ -263,7 +264,7 @@ func TestResponseIsValidated(t *testing.T) {
 		{"body=hi", `"signature_secret":"signing-key"`, "invalid_signature"},
 	} {
 		status := map[bool]tool.Status{true: tool.OK, false: tool.Failed}[c.code == ""]
-		_, out := r.call(status, c.code, "/?"+c.query, `"validation":{`+c.validation+`}`)
+		_, out := r.call(status, c.code, fmt.Sprintf("/%d?%s", i, c.query), `"validation":{`+c.validation+`}`)
 		st.Equal(t, "validation_passed", out.ValidationPassed, c.code == "")
 		st.Equal(t, "no validation_errors", len(out.ValidationErrors) == 0, c.code == "")
 		st.Equal(t, "requests", len(r.take()), 1)

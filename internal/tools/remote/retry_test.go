@@ -15,59 +15,62 @@ import (
 
 func TestStatusesAreRetriedByTheRules(t *testing.T) {
 	r := start(t, "", answer)
-	for _, c := range []struct {
+	const failed, unknown = tool.Failed, tool.OutcomeUnknown
+	for i, c := range []struct {
 		status   int
 		fields   string
 		requests int
+		want     tool.Status
 		code     string
 	}{
-		{429, "", 3, "retry_exhausted"},
-		{503, `"method":"PATCH"`, 3, "retry_exhausted"},
-		{500, "", 1, "server_error"},
-		{502, `"method":"PATCH"`, 1, "server_error"},
-		{500, `"method":"GET"`, 3, "retry_exhausted"},
-		{504, `"method":"PUT"`, 3, "retry_exhausted"},
-		{501, `"method":"GET"`, 1, "server_error"},
-		{500, `"retry":{}`, 3, "retry_exhausted"},
-		{500, `"retry":{"max_attempts":5.0,"jitter":true}`, 5, "retry_exhausted"},
-		{409, `"retry":{"retry_on_status":[409]}`, 3, "retry_exhausted"},
-		{503, `"retry":{"retry_on_status":[]}`, 1, "server_error"},
-		{503, `"retry":{"enabled":false,"max_attempts":5}`, 1, "server_error"},
+		{429, "", 3, failed, "retry_exhausted"},
+		{400, "", 1, failed, "unexpected_status"},
+		{408, "", 1, unknown, "unexpected_status"},
+		{503, `"method":"PATCH"`, 1, unknown, "server_error"},
+		{500, "", 1, unknown, "server_error"},
+		{524, "", 1, unknown, "server_error"},
+		{502, `"method":"PATCH"`, 1, unknown, "server_error"},
+		{500, `"method":"GET"`, 3, failed, "retry_exhausted"},
+		{504, `"method":"PUT"`, 3, unknown, "retry_exhausted"},
+		{501, `"method":"GET"`, 1, failed, "server_error"},
+		{500, `"retry":{"max_attempts":10,"retry_on_status":[500]}`, 1, unknown, "server_error"},
+		{500, `"method":"GET","retry":{"max_attempts":5.0,"jitter":true}`, 5, failed, "retry_exhausted"},
+		{409, `"retry":{"retry_on_status":[409]}`, 3, failed, "retry_exhausted"},
+		{429, `"retry":{"retry_on_status":[]}`, 1, failed, "rate_limited"},
+		{429, `"retry":{"enabled":false,"max_attempts":5}`, 1, failed, "rate_limited"},
 	} {
-		_, out := r.call(tool.Failed, c.code, fmt.Sprint("/?status=", c.status), c.fields)
+		result, out := r.call(c.want, c.code, fmt.Sprintf("/%d?status=%d", i, c.status), c.fields)
 		st.Equal(t, fmt.Sprint("requests for ", c), len(r.take()), c.requests)
-		st.Equal(t, "retry_count", out.RetryCount, c.requests-1)
+		st.Equal(t, "retry_count, status_code and may_have_acted", fmt.Sprint(out.RetryCount, out.StatusCode, result.GetError().GetMayHaveActed()), fmt.Sprint(c.requests-1, c.status, false))
 	}
 }
 
-func TestWriteThatAGatewayGaveUpOnIsHeld(t *testing.T) {
+func TestLostPostHoldsOthersToItsHostAndPath(t *testing.T) {
 	r := start(t, "", answer)
-	for i, c := range []struct {
-		status int
-		fields string
-		want   tool.Status
-	}{
-		{502, "", tool.OutcomeUnknown},
-		{504, `"method":"PATCH"`, tool.OutcomeUnknown},
-		{500, "", tool.Failed},
-		{504, `"method":"GET","retry":{"enabled":false}`, tool.Failed},
-		{504, `"method":"PUT","retry":{"enabled":false}`, tool.Failed},
-	} {
-		url, session := fmt.Sprint("/?status=", c.status), st.In(&pb.Session{Id: fmt.Sprint("s", i), HoldRepeats: true})
-		_, out := r.call(c.want, "server_error", url, c.fields, session)
-		st.Equal(t, "status_code", out.StatusCode, c.status)
-		if c.want == tool.OutcomeUnknown {
-			r.call(tool.Refused, "earlier_outcome_unknown", url, c.fields, session)
-		}
-		st.Equal(t, fmt.Sprint("requests for ", c), len(r.take()), 1)
-	}
+	r.call(tool.OutcomeUnknown, "server_error", "/pay?status=502", "")
+	r.call(tool.Refused, "earlier_outcome_unknown", "/pay?status=502", "")
+	r.call(tool.Refused, "earlier_outcome_unknown", "/pay/?again=1", `"body":"reworded"`)
+	r.call(tool.OK, "", "/other", "")
+	r.call(tool.OK, "", "/pay", `"method":"GET"`)
+	r.call(tool.OutcomeUnknown, "server_error", "/pay?status=502", "", st.In(&pb.Session{HoldRepeats: new(false)}))
+	st.Equal(t, "requests", len(r.take()), 4)
+}
+
+func TestPostThatFailsItsValidationHasTakenEffect(t *testing.T) {
+	r := start(t, "", answer)
+	const check = `"validation":{"expected_status":[201]}`
+	result, _ := r.call(tool.Failed, "unexpected_status", "/pay", check)
+	st.Want(t, result, tool.Failed, "did take effect")
+	r.call(tool.Refused, "earlier_outcome_unknown", "/pay", "")
+	again, _ := r.call(tool.Failed, "unexpected_status", "/pay", check)
+	st.Equal(t, "replayed, and requests", fmt.Sprint(again.GetReplayed(), len(r.take())), "true 1")
 }
 
 func TestAttemptsShareOneIdempotencyKey(t *testing.T) {
 	var n atomic.Int32
 	r := start(t, "", func(w http.ResponseWriter, _ *http.Request) {
 		if n.Add(1)%2 == 1 {
-			w.WriteHeader(http.StatusServiceUnavailable)
+			w.WriteHeader(http.StatusTooManyRequests)
 		}
 	})
 	keys := map[string]bool{"": true}
@@ -98,13 +101,15 @@ func TestDelaysGrowAndHonourRetryAfter(t *testing.T) {
 	for _, c := range []struct{ query, retry string }{
 		{"", `"initial_delay":0.02,"backoff_factor":5`},
 		{"Retry-After=0.1", ""},
-		{"Retry-After=3600", `"max_delay":0.1`},
-		{"Retry-After=" + date, `"max_delay":0.1`},
 	} {
 		result, _ := r.call(tool.Failed, "retry_exhausted", "/?status=429&"+c.query, `"retry":{`+c.retry+`}`)
 		if waits := r.waits(result); len(waits) != 2 || waits[1] < 100*time.Millisecond {
 			t.Errorf("%v: waited %v", c, waits)
 		}
+	}
+	for _, wait := range []string{"30", date} {
+		result, _ := r.call(tool.Failed, "rate_limited", "/?status=429&Retry-After="+wait, `"retry":{"max_delay":1}`)
+		st.Equal(t, "attempts, and a retry_after", fmt.Sprint(result.GetAttempts(), result.GetError().GetRetryAfter().AsDuration() >= 30*time.Second), "1 true")
 	}
 }
 
@@ -116,7 +121,7 @@ func TestFailureToConnectIsRetriedAndOpensTheCircuit(t *testing.T) {
 	r.call(tool.OK, "", "/", "")
 }
 
-func TestTimeoutRepeatsAWriteOnlyWhenAsked(t *testing.T) {
+func TestTimeoutNeverRepeatsAPost(t *testing.T) {
 	for _, c := range []struct {
 		fields   string
 		status   tool.Status
@@ -124,7 +129,7 @@ func TestTimeoutRepeatsAWriteOnlyWhenAsked(t *testing.T) {
 	}{
 		{`"retry":{"max_attempts":2}`, tool.OutcomeUnknown, 1},
 		{`"method":"PATCH"`, tool.OutcomeUnknown, 1},
-		{`"retry":{"max_attempts":2,"retry_on_timeout":true}`, tool.OutcomeUnknown, 2},
+		{`"retry":{"max_attempts":2,"retry_on_timeout":true}`, tool.OutcomeUnknown, 1},
 		{`"method":"GET","retry":{"max_attempts":2}`, tool.Failed, 2},
 		{`"method":"GET","retry":{"retry_on_timeout":false}`, tool.Failed, 1},
 	} {
@@ -152,8 +157,8 @@ func TestPostThatBreaksAPooledConnectionIsNotSentAgain(t *testing.T) {
 func TestPostIsNotRepeatedForAFailureAfterItsRedirect(t *testing.T) {
 	r := start(t, "", answer)
 	result, _ := r.call(tool.Failed, "connection_error", "/?status=303&Location=http://api.example.com:81/", "")
-	st.Want(t, result, tool.Failed, "may have taken effect")
-	r.call(tool.Failed, "server_error", "/?status=303&Location=/?status=503", "")
+	st.Want(t, result, tool.Failed, "did take effect")
+	r.call(tool.Failed, "server_error", "/other?status=303&Location=/?status=503", "")
 	st.Equal(t, "requests", len(r.take()), 3)
 }
 

@@ -35,6 +35,8 @@ type exchange struct {
 	redirects int
 	// accepted says that a redirect turned the request into a GET, so the server has dealt with it.
 	accepted bool
+	// seeOther says that it did so with 303, which is how a server says that it has acted.
+	seeOther bool
 	// left says that a redirect has led to another origin.
 	left bool
 
@@ -114,7 +116,9 @@ func (t *trigger) redirect(x *exchange, next *http.Request) error {
 	if x.Validation.ExpectedStatus.has(next.Response.StatusCode) {
 		return http.ErrUseLastResponse
 	}
-	x.accepted = x.accepted || next.Method != x.method
+	if !x.accepted && next.Method != x.method {
+		x.accepted, x.seeOther = true, next.Response.StatusCode == http.StatusSeeOther
+	}
 	switch x.redirects++; {
 	case x.redirects > maxRedirects:
 		return fmt.Errorf("%w: the limit is %d in a row", errRedirect, maxRedirects)

@@ -45,7 +45,11 @@ func (r *report) guards(c *config.Config, d *daemon.Daemon) {
 }
 
 func (r *report) holds(c *config.Config, tools map[string]traits) {
-	if c.Chain.Effects.HoldRepeats {
+	switch hold := c.Chain.Effects.HoldRepeats; {
+	case hold == nil:
+		r.add(OK, "effects", "repeats are held, unless a session allows them", "")
+		return
+	case *hold:
 		r.add(OK, "effects", "repeats are held in every session", "")
 		return
 	}
@@ -64,7 +68,7 @@ func (r *report) holds(c *config.Config, tools map[string]traits) {
 		list += fmt.Sprintf(" and %d more", len(open)-maxNamed)
 	}
 	r.add(Warning, "effects", "unless its session sets hold_repeats, a model can repeat a lost write of "+list,
-		"Set effects.hold_repeats: true, or give each tool an effect_key.")
+		"Take effects.hold_repeats: false out, or give each tool an effect_key.")
 }
 
 func (r *report) flow(c *config.Config) {

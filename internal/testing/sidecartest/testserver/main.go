@@ -30,8 +30,8 @@ var calls atomic.Int64
 func main() {
 	server := mcp.NewServer(&mcp.Implementation{Name: "testserver"}, nil)
 	const (
-		anything = `{"type":"object","properties":{"id":{"type":"integer","maximum":9007199254740993}}}`
-		keyed    = `{"type":"object","properties":{"key":{"type":"string"}},"required":["key"]}`
+		anything = `{"type":"object","properties":{"id":{"type":"integer","maximum":9007199254740993}},"additionalProperties":true}`
+		keyed    = `{"type":"object","properties":{"key":{"type":"string"}},"required":["key"],"additionalProperties":true}`
 	)
 	add := func(name, schema string, hints *mcp.ToolAnnotations) {
 		server.AddTool(&mcp.Tool{Name: name, InputSchema: json.RawMessage(schema), Annotations: hints}, handle)

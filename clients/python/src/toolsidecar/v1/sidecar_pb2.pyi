@@ -47,6 +47,8 @@ class _CallStatusEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enu
     """The call was set aside by an interrupt, a restart or an earlier call, and changed nothing."""
     CALL_STATUS_OUTCOME_UNKNOWN: _CallStatus.ValueType  # 6
     """The tool may or may not have acted. Check before repeating the call."""
+    CALL_STATUS_RUNNING: _CallStatus.ValueType  # 7
+    """Only with yield_after: the call goes on, and the tool wait_call gives its result. It has no error."""
 
 class CallStatus(_CallStatus, metaclass=_CallStatusEnumTypeWrapper):
     """How a call ended."""
@@ -64,6 +66,8 @@ CALL_STATUS_SKIPPED: CallStatus.ValueType  # 5
 """The call was set aside by an interrupt, a restart or an earlier call, and changed nothing."""
 CALL_STATUS_OUTCOME_UNKNOWN: CallStatus.ValueType  # 6
 """The tool may or may not have acted. Check before repeating the call."""
+CALL_STATUS_RUNNING: CallStatus.ValueType  # 7
+"""Only with yield_after: the call goes on, and the tool wait_call gives its result. It has no error."""
 global___CallStatus = CallStatus
 
 class _ErrorCategory:
@@ -277,7 +281,7 @@ class _BatchConcurrencyEnumTypeWrapper(google.protobuf.internal.enum_type_wrappe
 
 class BatchConcurrency(_BatchConcurrency, metaclass=_BatchConcurrencyEnumTypeWrapper):
     """Which calls of a batch may run at the same time. Except under ALL, a call that is left waiting
-    for approval makes the later ones SKIPPED.
+    for approval, or RUNNING, makes the later ones SKIPPED.
     """
 
 BATCH_CONCURRENCY_UNSPECIFIED: BatchConcurrency.ValueType  # 0
@@ -442,8 +446,9 @@ class Session(google.protobuf.message.Message):
     such host, as after a restart, it refuses every call: any tool might be one that the host shadows.
     """
     hold_repeats: builtins.bool
-    """Set it where a model decides whether to call again. A write is then refused while the outcome of
-    an earlier one is unknown, and of identical writes in one message only the first runs.
+    """Whether a write is refused while it may repeat an earlier one, whose outcome its caller does not know.
+    Unset: yes, unless the operator has set effects.hold_repeats to false. Idempotency keys and effect
+    keys hold in any case.
     """
     @property
     def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
@@ -481,11 +486,12 @@ class Session(google.protobuf.message.Message):
         allowed_tools: global___ToolPatterns | None = ...,
         disabled_tools: collections.abc.Iterable[builtins.str] | None = ...,
         deferred_tools: collections.abc.Iterable[builtins.str] | None = ...,
-        hold_repeats: builtins.bool = ...,
+        hold_repeats: builtins.bool | None = ...,
         credentials: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["allowed_tools", b"allowed_tools"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["allowed_tools", b"allowed_tools", "credentials", b"credentials", "deferred_tools", b"deferred_tools", "disabled_tools", b"disabled_tools", "hold_repeats", b"hold_repeats", "id", b"id", "labels", b"labels", "planning", b"planning", "principal", b"principal", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_hold_repeats", b"_hold_repeats", "allowed_tools", b"allowed_tools", "hold_repeats", b"hold_repeats"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_hold_repeats", b"_hold_repeats", "allowed_tools", b"allowed_tools", "credentials", b"credentials", "deferred_tools", b"deferred_tools", "disabled_tools", b"disabled_tools", "hold_repeats", b"hold_repeats", "id", b"id", "labels", b"labels", "planning", b"planning", "principal", b"principal", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_hold_repeats", b"_hold_repeats"]) -> typing.Literal["hold_repeats"] | None: ...
 
 global___Session = Session
 
@@ -556,6 +562,8 @@ class ExecuteToolRequest(google.protobuf.message.Message):
     APPROVAL_WAIT_FIELD_NUMBER: builtins.int
     DUPLICATE_IN_MESSAGE_FIELD_NUMBER: builtins.int
     CUT_OFF_FIELD_NUMBER: builtins.int
+    MESSAGE_ID_FIELD_NUMBER: builtins.int
+    YIELD_AFTER_FIELD_NUMBER: builtins.int
     tool: builtins.str
     """The tool's name as the model wrote it."""
     arguments: builtins.str
@@ -567,12 +575,17 @@ class ExecuteToolRequest(google.protobuf.message.Message):
     joins or replays it, and sending another call with the key is INVALID_ARGUMENT.
     """
     duplicate_in_message: builtins.bool
-    """For a caller that sends the calls of one model message one by one: an earlier call of that
-    message was the same as this. Under hold_repeats a write is then refused.
+    """The caller knows that an earlier call of the same model message was the same as this one. A write
+    is then refused, unless the session allows repeats. With message_id the sidecar finds that out.
     """
     cut_off: builtins.bool
     """The provider stopped the model before the call was complete, however whole its arguments look.
     It is REFUSED as arguments_truncated. If it has run under its key already, it is replayed.
+    """
+    message_id: builtins.str
+    """Names the model message that the call stands in, for a caller that sends its calls one by one. Of
+    identical writes in it only the first runs, and one that is sent again with its call_id is replayed.
+    An id that is short or ends in a counter, such as "msg_3", counts only within its session.
     """
     @property
     def session(self) -> global___Session: ...
@@ -585,6 +598,10 @@ class ExecuteToolRequest(google.protobuf.message.Message):
     @property
     def approval_wait(self) -> google.protobuf.duration_pb2.Duration:
         """How long to wait for the operator, if the call needs approval. Unset: not at all."""
+
+    @property
+    def yield_after(self) -> google.protobuf.duration_pb2.Duration:
+        """If the call has not ended after this long, its result is RUNNING and it goes on. Unset: never."""
 
     def __init__(
         self,
@@ -599,9 +616,11 @@ class ExecuteToolRequest(google.protobuf.message.Message):
         approval_wait: google.protobuf.duration_pb2.Duration | None = ...,
         duplicate_in_message: builtins.bool = ...,
         cut_off: builtins.bool = ...,
+        message_id: builtins.str = ...,
+        yield_after: google.protobuf.duration_pb2.Duration | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "retry", b"retry", "session", b"session", "timeout", b"timeout"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "arguments", b"arguments", "call_id", b"call_id", "cut_off", b"cut_off", "duplicate_in_message", b"duplicate_in_message", "idempotency_key", b"idempotency_key", "retry", b"retry", "session", b"session", "timeout", b"timeout", "tool", b"tool"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "retry", b"retry", "session", b"session", "timeout", b"timeout", "yield_after", b"yield_after"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "arguments", b"arguments", "call_id", b"call_id", "cut_off", b"cut_off", "duplicate_in_message", b"duplicate_in_message", "idempotency_key", b"idempotency_key", "message_id", b"message_id", "retry", b"retry", "session", b"session", "timeout", b"timeout", "tool", b"tool", "yield_after", b"yield_after"]) -> None: ...
 
 global___ExecuteToolRequest = ExecuteToolRequest
 
@@ -682,7 +701,7 @@ class ToolResult(google.protobuf.message.Message):
 
     @property
     def error(self) -> global___ToolError:
-        """Set unless the status is OK."""
+        """Set unless the status is OK or RUNNING."""
 
     @property
     def repairs(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Repair]:
@@ -771,6 +790,7 @@ class ToolError(google.protobuf.message.Message):
     RETRY_AFTER_FIELD_NUMBER: builtins.int
     STAGE_FIELD_NUMBER: builtins.int
     SUGGESTIONS_FIELD_NUMBER: builtins.int
+    MAY_HAVE_ACTED_FIELD_NUMBER: builtins.int
     category: global___ErrorCategory.ValueType
     code: builtins.str
     """Stable and snake_case, for programs."""
@@ -781,6 +801,10 @@ class ToolError(google.protobuf.message.Message):
     """Another call may work."""
     stage: builtins.str
     """The stage of the chain that ended the call, such as "resolve", "gate" or "retry"."""
+    may_have_acted: builtins.bool
+    """With FAILED: the write reached its tool, and nothing says that it changed nothing. Its repeat is held,
+    and it can be settled like an unknown outcome. Only the sidecar sets it.
+    """
     @property
     def retry_after(self) -> google.protobuf.duration_pb2.Duration:
         """How long to wait before trying again, where that is known."""
@@ -800,9 +824,10 @@ class ToolError(google.protobuf.message.Message):
         retry_after: google.protobuf.duration_pb2.Duration | None = ...,
         stage: builtins.str = ...,
         suggestions: collections.abc.Iterable[builtins.str] | None = ...,
+        may_have_acted: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["retry_after", b"retry_after"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["category", b"category", "code", b"code", "message", b"message", "recoverable", b"recoverable", "retry_after", b"retry_after", "retryable", b"retryable", "stage", b"stage", "suggestions", b"suggestions"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["category", b"category", "code", b"code", "may_have_acted", b"may_have_acted", "message", b"message", "recoverable", b"recoverable", "retry_after", b"retry_after", "retryable", b"retryable", "stage", b"stage", "suggestions", b"suggestions"]) -> None: ...
 
 global___ToolError = ToolError
 
@@ -840,11 +865,15 @@ class CheckToolRequest(google.protobuf.message.Message):
     SESSION_FIELD_NUMBER: builtins.int
     DUPLICATE_IN_MESSAGE_FIELD_NUMBER: builtins.int
     CUT_OFF_FIELD_NUMBER: builtins.int
+    MESSAGE_ID_FIELD_NUMBER: builtins.int
+    CALL_ID_FIELD_NUMBER: builtins.int
     tool: builtins.str
     arguments: builtins.str
     duplicate_in_message: builtins.bool
     """As in ExecuteToolRequest."""
     cut_off: builtins.bool
+    message_id: builtins.str
+    call_id: builtins.str
     @property
     def session(self) -> global___Session: ...
     def __init__(
@@ -855,9 +884,11 @@ class CheckToolRequest(google.protobuf.message.Message):
         session: global___Session | None = ...,
         duplicate_in_message: builtins.bool = ...,
         cut_off: builtins.bool = ...,
+        message_id: builtins.str = ...,
+        call_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "cut_off", b"cut_off", "duplicate_in_message", b"duplicate_in_message", "session", b"session", "tool", b"tool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "call_id", b"call_id", "cut_off", b"cut_off", "duplicate_in_message", b"duplicate_in_message", "message_id", b"message_id", "session", b"session", "tool", b"tool"]) -> None: ...
 
 global___CheckToolRequest = CheckToolRequest
 
@@ -1491,7 +1522,7 @@ class ListCallsRequest(google.protobuf.message.Message):
     """100 by default and at most 1000. A page may be shorter, to stay under 4 MiB."""
     page_token: builtins.str
     unresolved: builtins.bool
-    """Only calls whose outcome is unknown and has not been settled."""
+    """Only calls that wait to be settled: unknown ones, and those that may have acted and have held another."""
     principal: builtins.str
     """Only calls made for this principal."""
     idempotency_key: builtins.str
@@ -2094,6 +2125,7 @@ class ExecuteBatchRequest(google.protobuf.message.Message):
     RETRY_FIELD_NUMBER: builtins.int
     TIMEOUT_FIELD_NUMBER: builtins.int
     APPROVAL_WAIT_FIELD_NUMBER: builtins.int
+    YIELD_AFTER_FIELD_NUMBER: builtins.int
     concurrency: global___BatchConcurrency.ValueType
     idempotency_key: builtins.str
     """The same batch with the same key replays what is done and goes on with the rest."""
@@ -2109,6 +2141,8 @@ class ExecuteBatchRequest(google.protobuf.message.Message):
     def timeout(self) -> google.protobuf.duration_pb2.Duration: ...
     @property
     def approval_wait(self) -> google.protobuf.duration_pb2.Duration: ...
+    @property
+    def yield_after(self) -> google.protobuf.duration_pb2.Duration: ...
     def __init__(
         self,
         *,
@@ -2119,9 +2153,10 @@ class ExecuteBatchRequest(google.protobuf.message.Message):
         retry: global___RetryPolicy | None = ...,
         timeout: google.protobuf.duration_pb2.Duration | None = ...,
         approval_wait: google.protobuf.duration_pb2.Duration | None = ...,
+        yield_after: google.protobuf.duration_pb2.Duration | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "retry", b"retry", "session", b"session", "timeout", b"timeout"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "calls", b"calls", "concurrency", b"concurrency", "idempotency_key", b"idempotency_key", "retry", b"retry", "session", b"session", "timeout", b"timeout"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "retry", b"retry", "session", b"session", "timeout", b"timeout", "yield_after", b"yield_after"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "calls", b"calls", "concurrency", b"concurrency", "idempotency_key", b"idempotency_key", "retry", b"retry", "session", b"session", "timeout", b"timeout", "yield_after", b"yield_after"]) -> None: ...
 
 global___ExecuteBatchRequest = ExecuteBatchRequest
 
@@ -2361,6 +2396,7 @@ class ToolRegistration(google.protobuf.message.Message):
     TOOL_HOST_ID_FIELD_NUMBER: builtins.int
     TOOLS_FIELD_NUMBER: builtins.int
     ANSWERS_CANCELLED_FIELD_NUMBER: builtins.int
+    RUNNING_EXECUTION_IDS_FIELD_NUMBER: builtins.int
     tool_host_id: builtins.str
     """If set, only sessions with this tool_host_id see the tools, and there they shadow others of the
     same name. An older stream with the id ends with ABORTED. If empty, all sessions see them.
@@ -2371,14 +2407,21 @@ class ToolRegistration(google.protobuf.message.Message):
     """
     @property
     def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___HostedTool]: ...
+    @property
+    def running_execution_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The calls of earlier streams whose functions have not had their results taken. The host answers each
+        on this stream, by its execution_id. Until then the sidecar does not conclude that it had no effect.
+        """
+
     def __init__(
         self,
         *,
         tool_host_id: builtins.str = ...,
         tools: collections.abc.Iterable[global___HostedTool] | None = ...,
         answers_cancelled: builtins.bool = ...,
+        running_execution_ids: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["answers_cancelled", b"answers_cancelled", "tool_host_id", b"tool_host_id", "tools", b"tools"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["answers_cancelled", b"answers_cancelled", "running_execution_ids", b"running_execution_ids", "tool_host_id", b"tool_host_id", "tools", b"tools"]) -> None: ...
 
 global___ToolRegistration = ToolRegistration
 
@@ -2404,8 +2447,8 @@ class HostedTool(google.protobuf.message.Message):
     needs_approval: builtins.bool
     """Each call needs the operator's approval, even where the policy allows it."""
     effect_key: builtins.str
-    """A CEL expression, such as "string(args.order)". Calls with the same value are one effect for
-    their principal. The operator's tools.NAME.effect_key replaces it.
+    """A CEL expression, such as "string(args.order)". Calls with the same value are one effect, whoever
+    makes them. The operator's tools.NAME.effect_key replaces it.
     """
     def __init__(
         self,
@@ -2432,6 +2475,9 @@ class HostedResult(google.protobuf.message.Message):
     CONTENT_FIELD_NUMBER: builtins.int
     ERROR_FIELD_NUMBER: builtins.int
     OUTCOME_UNKNOWN_FIELD_NUMBER: builtins.int
+    NOT_APPLIED_FIELD_NUMBER: builtins.int
+    EXECUTION_ID_FIELD_NUMBER: builtins.int
+    APPLIED_FIELD_NUMBER: builtins.int
     dispatch_id: builtins.int
     """The call's dispatch_id."""
     text: builtins.str
@@ -2441,6 +2487,14 @@ class HostedResult(google.protobuf.message.Message):
     """The function may have acted and cannot tell, as after a timeout or a lost connection of its own.
     A call that may write is then OUTCOME_UNKNOWN, with the message of error.
     """
+    not_applied: builtins.bool
+    """With error: the function's word that it changed nothing. Without this or error.retryable, a write
+    that fails may have acted.
+    """
+    execution_id: builtins.str
+    """In place of dispatch_id, for a call of running_execution_ids."""
+    applied: builtins.bool
+    """With error: the function returned, and its result cannot be sent. The write took effect."""
     @property
     def content(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ContentPart]: ...
     @property
@@ -2458,9 +2512,12 @@ class HostedResult(google.protobuf.message.Message):
         content: collections.abc.Iterable[global___ContentPart] | None = ...,
         error: global___ToolError | None = ...,
         outcome_unknown: builtins.bool = ...,
+        not_applied: builtins.bool = ...,
+        execution_id: builtins.str = ...,
+        applied: builtins.bool = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["error", b"error"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["content", b"content", "dispatch_id", b"dispatch_id", "error", b"error", "outcome_unknown", b"outcome_unknown", "output_json", b"output_json", "text", b"text"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["applied", b"applied", "content", b"content", "dispatch_id", b"dispatch_id", "error", b"error", "execution_id", b"execution_id", "not_applied", b"not_applied", "outcome_unknown", b"outcome_unknown", "output_json", b"output_json", "text", b"text"]) -> None: ...
 
 global___HostedResult = HostedResult
 

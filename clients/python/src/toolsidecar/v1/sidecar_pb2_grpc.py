@@ -353,7 +353,7 @@ class SidecarServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def ResolveCall(self, request, context):
-        """Operator. Says what became of a call that ended as OUTCOME_UNKNOWN. The same answer twice is
+        """Operator. Says what became of a call that ended as OUTCOME_UNKNOWN or may_have_acted. The same answer twice is
         harmless; another answer, or any other call, is FAILED_PRECONDITION.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)

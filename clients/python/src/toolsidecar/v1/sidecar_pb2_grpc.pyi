@@ -187,7 +187,7 @@ class SidecarServiceStub:
         toolsidecar.v1.sidecar_pb2.ResolveCallRequest,
         toolsidecar.v1.sidecar_pb2.ResolveCallResponse,
     ]
-    """Operator. Says what became of a call that ended as OUTCOME_UNKNOWN. The same answer twice is
+    """Operator. Says what became of a call that ended as OUTCOME_UNKNOWN or may_have_acted. The same answer twice is
     harmless; another answer, or any other call, is FAILED_PRECONDITION.
     """
 
@@ -388,7 +388,7 @@ class SidecarServiceAsyncStub:
         toolsidecar.v1.sidecar_pb2.ResolveCallRequest,
         toolsidecar.v1.sidecar_pb2.ResolveCallResponse,
     ]
-    """Operator. Says what became of a call that ended as OUTCOME_UNKNOWN. The same answer twice is
+    """Operator. Says what became of a call that ended as OUTCOME_UNKNOWN or may_have_acted. The same answer twice is
     harmless; another answer, or any other call, is FAILED_PRECONDITION.
     """
 
@@ -635,7 +635,7 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
         request: toolsidecar.v1.sidecar_pb2.ResolveCallRequest,
         context: _ServicerContext,
     ) -> typing.Union[toolsidecar.v1.sidecar_pb2.ResolveCallResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.ResolveCallResponse]]:
-        """Operator. Says what became of a call that ended as OUTCOME_UNKNOWN. The same answer twice is
+        """Operator. Says what became of a call that ended as OUTCOME_UNKNOWN or may_have_acted. The same answer twice is
         harmless; another answer, or any other call, is FAILED_PRECONDITION.
         """
 

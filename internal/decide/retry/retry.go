@@ -1,0 +1,64 @@
+// Package retry decides whether a failed call is tried again, when, and how long each try may take.
+package retry
+
+import (
+	"cmp"
+	"math"
+	"time"
+
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+var defaults = tool.Retry{
+	MaxAttempts: new(3),
+	BaseDelay:   new(200 * time.Millisecond),
+	MaxDelay:    new(5 * time.Second),
+	Multiplier:  new(2.0),
+	Jitter:      new(true),
+}
+
+// maxWait is the longest wait that a tool can ask for. Past it the caller gets the failure.
+const maxWait = 5 * time.Minute
+
+// Policy is retry settings with no gap.
+type Policy struct{ settings tool.Retry }
+
+// For gives the policy of a call, where the config says configured.
+func For(call *tool.Call, configured tool.Retry) Policy {
+	return Policy{call.Traits.Retry.Over(call.Retry).Over(call.Spec.Retry).Over(configured).Over(call.Spec.DefaultRetry).Over(defaults)}
+}
+
+// Attempts is how many tries there may be.
+func (p Policy) Attempts() int { return min(*p.settings.MaxAttempts, tool.MaxAttempts) }
+
+// Wait gives the time to wait after a failed attempt, which is never less than the tool asked for. It reports false
+// if that is too long. random is from 0 to 1.
+func (p Policy) Wait(attempt int, asked time.Duration, random float64) (time.Duration, bool) {
+	s := p.settings
+	delay := min(float64(*s.BaseDelay)*math.Pow(*s.Multiplier, float64(attempt-1)), float64(*s.MaxDelay), float64(maxWait))
+	if *s.Jitter {
+		delay *= 1 - random/4
+	}
+	return max(time.Duration(delay), asked), asked <= maxWait && (!s.Impatient || asked <= *s.MaxDelay)
+}
+
+// Repeatable reports whether a failure may pass with time, and repeating the call is safe. remembered says
+// that the call's service still knows its effect id.
+func Repeatable(call *tool.Call, e *tool.Error, remembered bool) bool {
+	harmless := !call.MayWrite() || call.Spec.Idempotent || call.Traits.Idempotent
+	// A tool that has answered is asked again only on its own word.
+	didNotAct := e.Delivery == tool.Unsent || e.Delivery == tool.Unreached || e.Retryable
+	return tool.Transient(e.Category) && !e.Final && (harmless || didNotAct || remembered && e.Delivery != tool.Acted)
+}
+
+// Timeout is the time that the settings give each attempt.
+func Timeout(call *tool.Call) time.Duration {
+	timeout := cmp.Or(call.Timeout, call.Traits.Timeout, call.Spec.MaxTimeout, call.Spec.Timeout, tool.DefaultTimeout)
+	if call.Traits.Timeout > 0 {
+		timeout = min(timeout, call.Traits.Timeout)
+	}
+	if call.Spec.MaxTimeout > 0 {
+		timeout = min(timeout, call.Spec.MaxTimeout)
+	}
+	return timeout
+}

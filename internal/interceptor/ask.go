@@ -1,0 +1,106 @@
+package interceptor
+
+import (
+	"context"
+	"strings"
+
+	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
+	"github.com/toolsidecar/toolsidecar/internal/tools/output"
+)
+
+// maxReplacements is how often a waiting call follows its escalation to a new one. Two sidecars that
+// see different files would otherwise replace each other's for ever.
+const maxReplacements = 3
+
+func (p *plan) reason() string {
+	return text.Clip(p.clean(strings.Join(p.findings.reasons, " ")), output.MaxMessage)
+}
+
+// ask puts the call to the operator, and waits for as long as its caller has said. It returns nil if the
+// call is to be decided again.
+func (c *Chain) ask(ctx context.Context, o *outcome) *tool.Result {
+	r, q := o.run, o.consent.question
+	woken, stop := c.Store.Approvals.Await(q)
+	defer stop()
+	e, refusal := c.escalate(ctx, o)
+	if e == nil {
+		return refusal
+	}
+	required := approval.Required(o.Spec.Name, o.reason(), e)
+	patience := min(o.ApprovalWait-c.Now().Sub(r.start), r.timeLeft())
+	if patience <= 0 || r.replacements >= maxReplacements {
+		return required
+	}
+	over, stop := c.After(patience)
+	defer stop()
+	o.Progress(tool.Waiting(e))
+	defer c.yieldWhenDue(ctx, o)()
+	for {
+		now, err := c.Store.Approvals.Standing(ctx, q)
+		if err == nil && now.Grant != nil {
+			return nil
+		} else if err == nil && (now.Escalation == nil || now.Escalation.ID != e.ID || now.Denied()) {
+			break
+		}
+		select {
+		case <-woken:
+		case <-ctx.Done():
+			return nil
+		case <-over:
+			return required
+		case <-c.running.draining:
+			return required
+		}
+	}
+	switch ended, err := c.Store.Approvals.Escalation(ctx, e.ID, false); {
+	case err != nil:
+	case ended.End == tool.Withdrawn:
+		return approval.Unwanted(ended)
+	case ended.End == tool.Replaced:
+		r.replacements++
+	}
+	return nil
+}
+
+// escalate returns the escalation that waits for the call. With neither that nor a refusal, the call is to be decided again.
+func (c *Chain) escalate(ctx context.Context, o *outcome) (*tool.Escalation, *tool.Result) {
+	q, now := o.consent.question, c.Now()
+	if pending := o.consent.pending; pending != nil {
+		if err := c.Store.Approvals.Join(ctx, pending.ID, q); err != nil {
+			return nil, storeRefusal(err)
+		}
+		return pending, nil
+	}
+	asked := secret.Message(o.secrets, wire.Escalation(&tool.Escalation{
+		ID: approval.NewID("esc-"), Session: o.Session, CallID: o.ID, Tool: o.Spec.Name, Arguments: string(o.Arguments),
+		Reason:      text.Clip(o.reason()+c.origins(ctx, o.plan), output.MaxMessage),
+		Preview:     approval.PreviewText(&o.Call, o.consent.preview, o.policyInput().Args, o.clean),
+		LeavesGuard: q.LeavesGuard, State: tool.Pending, Created: now, Expires: now.Add(o.settings.Approval.TTL),
+	}))
+	// The call's twin may have spent the grant that this one found gone.
+	stillNew := func(tx *sqldb.Tx) error { return c.Store.Claims.Check(tx, c.wish(o)) }
+	standing, err := c.Store.Approvals.Escalate(ctx, q, asked, o.settings.Approval, stillNew)
+	if err != nil {
+		return nil, storeRefusal(err)
+	}
+	if standing.Denied() {
+		return nil, nil
+	}
+	return standing.Escalation, nil
+}
+
+// approvalOf returns the decision that a call ran on, so that its record says who approved it and
+// why. A grant from another session or principal keeps its escalation to itself.
+func (c *Chain) approvalOf(ctx context.Context, p *plan) *tool.Escalation {
+	g := p.Grant
+	if g == nil || g.Session != p.Session.ID || g.Principal != p.Session.Principal {
+		return nil
+	}
+	e, _ := c.Store.Approvals.Escalation(context.WithoutCancel(ctx), g.EscalationID, false) // The record has the grant's id in any case.
+	return e
+}

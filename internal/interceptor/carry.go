@@ -1,0 +1,69 @@
+package interceptor
+
+import (
+	"context"
+
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
+	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/output"
+)
+
+// An outcome is what came of a run's last plan.
+type outcome struct {
+	*plan
+	run      *run
+	settings *Settings
+	result   *tool.Result
+	// earlier is the call whose result this one is given. It gets no record of its own then.
+	earlier    tool.ExecutionID
+	dispatches []tool.Dispatch
+	// state is what is known of the call's effect.
+	state effect.State
+	// whole is the output, where the result holds only a part of it.
+	whole output.Kept
+}
+
+func (c *Chain) newOutcome(r *run) *outcome {
+	return &outcome{plan: &plan{reading: r.unread()}, run: r, settings: c.Settings(), state: effect.DidNotAct}
+}
+
+// carryOut decides, and does as the plan says. A call that has waited, or lost a race, is decided anew, so
+// that nothing decided earlier can outlive its reasons.
+func (c *Chain) carryOut(ctx context.Context, o *outcome) {
+	for o.result == nil {
+		d := c.decider()
+		o.plan, o.settings = d.decide(ctx, o.run), d.settings
+		if o.repeat.Cause.State.InDoubt() && o.repeat.Cause.ID != "" && !o.repeat.mayRun() && c.settleFirst(ctx, o) {
+			continue
+		}
+		switch o.step {
+		case refuse:
+			o.result = o.refusal
+		case followEarlier:
+			o.result = c.followEarlier(ctx, o)
+		case ask:
+			o.result = from("gate", c.ask(ctx, o))
+		case open:
+			o.result = c.runEnvelope(ctx, o.run)
+		case proceed:
+			o.result = c.act(ctx, o)
+		}
+	}
+	c.afterRefusal(ctx, o)
+	c.countRepeat(o)
+}
+
+// countRepeat lets the stage loop know of the outcome.
+func (c *Chain) countRepeat(o *outcome) {
+	sum, counts := limit.HashResult(o.result)
+	if !counts || o.earlier != "" || o.step == open || o.Traits.Poll || o.result.Error != nil && (o.result.Error.Stage == "loop" || o.result.Error.Stage == "journal") {
+		return
+	}
+	lane, call := streak(o.run, o.reading)
+	seen := limit.Outcome{Call: call, Result: sum, Read: len(o.dispatches) > 0 && !o.MayWrite()}
+	if o.Spec != nil {
+		seen.Limit = o.Spec.Repeats
+	}
+	c.Sessions.Observe(lane, seen, o.settings.Limits.Repeats, c.Now())
+}
