@@ -3,6 +3,7 @@ package interceptor
 import (
 	"cmp"
 	"context"
+	"slices"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
@@ -23,22 +24,35 @@ type Checked struct {
 	// GatedBy names what would ask or refuse.
 	GatedBy []string
 	Shadows []*pb.ShadowDecision
+	// Copy says that it is the same write as an earlier call of its message.
+	Copy, ReadOnly bool
 }
 
 // Check says what Run would resolve, repair and decide. It changes nothing.
 func (c *Chain) Check(ctx context.Context, request tool.Request) Checked {
-	release, ok := c.Intake.RoomToParse(ctx, request.RawArguments)
+	return c.Review(ctx, []tool.Request{request})[0]
+}
+
+// Review is Check for the calls of one message, among which it finds the copies.
+func (c *Chain) Review(ctx context.Context, requests []tool.Request) []Checked {
+	release, ok := c.Intake.RoomToParse(ctx, wire.Each(requests, func(r tool.Request) string { return r.RawArguments })...)
 	if !ok {
 		result := refusedBy("admit", c.Settings().Limits.NoMemory())
 		result.Text = result.Explain()
-		return Checked{Result: result}
+		return slices.Repeat([]Checked{{Result: result}}, len(requests))
 	}
 	defer release()
-	r := c.newRun(request, nil)
-	r.envelope = c.opener(&request.Session).Open(entryOf(&request))
-	o := c.foresee(ctx, r)
-	shown := secret.Message(r.secrets, &pb.Call{Arguments: string(o.Arguments), ShadowDecisions: wire.Each(o.findings.shadows, shadowDecision)}).Value()
-	return Checked{o.result, shown.GetArguments(), o.findings.gatedBy, shown.GetShadowDecisions()}
+	runs := wire.Each(requests, func(request tool.Request) *run {
+		r := c.newRun(request, nil)
+		r.envelope = c.opener(&request.Session).Open(entryOf(&request))
+		return r
+	})
+	c.markCopies(ctx, runs)
+	return wire.Each(runs, func(r *run) Checked {
+		o := c.foresee(ctx, r)
+		shown := secret.Message(r.secrets, &pb.Call{Arguments: string(o.Arguments), ShadowDecisions: wire.Each(o.findings.shadows, shadowDecision)}).Value()
+		return Checked{o.result, shown.GetArguments(), o.findings.gatedBy, shown.GetShadowDecisions(), o.Duplicate, !o.MayWrite()}
+	})
 }
 
 // foresee uses up a run to put its plan into words.

@@ -135,6 +135,9 @@ func (o *outcome) record(result *tool.Result) journal.Record {
 	}
 	r := wire.Record(&o.Call, result, o.dispatches, o.run.start)
 	r.GatedBy, r.ShadowDecisions = slices.Clone(o.findings.gatedBy), wire.Each(o.findings.shadows, shadowDecision)
+	if len(o.findings.reasons) > 0 {
+		r.GateReason = o.reason()
+	}
 	if o.EffectID != "" && o.MayWrite() {
 		r.EffectId, r.Timeout = o.EffectID, durationpb.New(retry.Timeout(&o.Call))
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"time"
 
@@ -100,12 +101,19 @@ func (c *Chain) sleep(ctx context.Context, d time.Duration) bool {
 
 // attempt dispatches once, and says in the error what is known of a failure.
 func (c *Chain) attempt(parent context.Context, o *outcome) *tool.Result {
-	timeout := retry.Timeout(&o.Call)
-	if o.Key.IsZero() { // A keyed call runs on, for the caller's next try to find.
-		timeout = min(timeout, o.run.timeLeft())
+	left := o.run.timeLeft()
+	if !o.Key.IsZero() {
+		left = math.MaxInt64 // It runs on, for the caller's next try to find.
 	}
-	ctx, cancel := context.WithTimeout(parent, timeout)
+	o.AttemptTimeout = min(retry.Timeout(&o.Call), left)
+	ctx, alive, cancel := retry.Bound(parent, &o.Call, left)
 	defer cancel()
+	o.Progress = func(e tool.Event) {
+		if e.Alive {
+			alive()
+		}
+		o.run.call.Progress(e)
+	}
 	start := c.Now()
 	output, err := c.dispatch(ctx, o)
 	if err == nil {
@@ -114,7 +122,7 @@ func (c *Chain) attempt(parent context.Context, o *outcome) *tool.Result {
 	}
 	e := tool.AsError(err)
 	if unsent := errors.Is(err, errNotStarted); unsent || ctx.Err() != nil && !errors.As(err, new(*tool.Error)) {
-		e.Category, e.Code, e.Message = tool.Timeout, tool.CodeTimeout, fmt.Sprintf("no answer came within %v.", timeout.Round(time.Millisecond))
+		e.Category, e.Code, e.Message = tool.Timeout, tool.CodeTimeout, fmt.Sprintf("no answer came within %v.", o.AttemptTimeout.Round(time.Millisecond))
 		if parent.Err() != nil {
 			e.Category = tool.Cancelled
 			e.Code, e.Message = whyEnded(parent)

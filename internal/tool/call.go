@@ -93,10 +93,15 @@ type Budget struct {
 	Calls int
 }
 
+// MaxTimeouts is how many times its timeout an attempt can last by reporting progress.
+const MaxTimeouts = 10
+
 // An Event is news of a call that has not ended.
 type Event struct {
 	// Text is a message, or a piece of a command's output.
 	Text string
+	// Alive says that the tool is at work. The attempt's timeout then starts anew, up to MaxTimeouts of them in all.
+	Alive bool
 	// Escalation is set when the call starts to wait for approval.
 	Escalation *Escalation
 }
@@ -128,6 +133,8 @@ type Call struct {
 	Previewed string
 	// Attempt counts tries from 1, and MaxAttempts is how many there may be.
 	Attempt, MaxAttempts int
+	// AttemptTimeout is how long the attempt may go without an answer or a sign of life.
+	AttemptTimeout time.Duration
 }
 
 // Secrets is what is redacted wherever a call is stored, logged or shown. A tool adds the credentials

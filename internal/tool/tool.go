@@ -157,6 +157,8 @@ type Output struct {
 	// Gist, if set, stands for the output when the chain looks for a loop. A tool sets it where Text
 	// or JSON hold clock readings that differ between calls with the same outcome.
 	Gist string
+	// Changed holds the paths in the workspace that the call changed, for its record.
+	Changed []string
 }
 
 // A Part is output that is not plain text.

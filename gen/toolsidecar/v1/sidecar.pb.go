@@ -1886,7 +1886,10 @@ type ListToolsRequest struct {
 	// search_tools has found. The start of the list then stays the same, so that prompt caches hold.
 	FoundTools []string `protobuf:"bytes,5,rep,name=found_tools,json=foundTools,proto3" json:"found_tools,omitempty"`
 	// How long to wait for MCP servers that are still starting. Unset: only in the sidecar's first five seconds.
-	Wait          *durationpb.Duration `protobuf:"bytes,6,opt,name=wait,proto3" json:"wait,omitempty"`
+	Wait *durationpb.Duration `protobuf:"bytes,6,opt,name=wait,proto3" json:"wait,omitempty"`
+	// "openai", "openai-responses", "anthropic", "bedrock" or "gemini". If set, the response has
+	// definitions_json too.
+	Format        string `protobuf:"bytes,7,opt,name=format,proto3" json:"format,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1963,6 +1966,13 @@ func (x *ListToolsRequest) GetWait() *durationpb.Duration {
 	return nil
 }
 
+func (x *ListToolsRequest) GetFormat() string {
+	if x != nil {
+		return x.Format
+	}
+	return ""
+}
+
 type ListToolsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Tools []*Tool                `protobuf:"bytes,1,rep,name=tools,proto3" json:"tools,omitempty"`
@@ -1970,8 +1980,15 @@ type ListToolsResponse struct {
 	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
 	// The sources in scope that are starting or down, such as "mcp:crm", so that their tools may be missing.
 	MissingSources []string `protobuf:"bytes,3,rep,name=missing_sources,json=missingSources,proto3" json:"missing_sources,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// With a format: this page's tools, as the JSON list that the provider takes.
+	DefinitionsJson string `protobuf:"bytes,4,opt,name=definitions_json,json=definitionsJson,proto3" json:"definitions_json,omitempty"`
+	// What the MCP servers in scope say of how to use their tools, each under its server's name, for the
+	// system prompt. It is on the first page, and is the servers' own text.
+	Instructions string `protobuf:"bytes,5,opt,name=instructions,proto3" json:"instructions,omitempty"`
+	// With a format: why the provider may refuse the list.
+	Warnings      []string `protobuf:"bytes,6,rep,name=warnings,proto3" json:"warnings,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListToolsResponse) Reset() {
@@ -2025,6 +2042,702 @@ func (x *ListToolsResponse) GetMissingSources() []string {
 	return nil
 }
 
+func (x *ListToolsResponse) GetDefinitionsJson() string {
+	if x != nil {
+		return x.DefinitionsJson
+	}
+	return ""
+}
+
+func (x *ListToolsResponse) GetInstructions() string {
+	if x != nil {
+		return x.Instructions
+	}
+	return ""
+}
+
+func (x *ListToolsResponse) GetWarnings() []string {
+	if x != nil {
+		return x.Warnings
+	}
+	return nil
+}
+
+type RespondRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The provider's response as JSON, or its message alone.
+	ResponseJson string `protobuf:"bytes,1,opt,name=response_json,json=responseJson,proto3" json:"response_json,omitempty"`
+	// As in ListToolsRequest. Unset: told by the response's shape.
+	Format string `protobuf:"bytes,2,opt,name=format,proto3" json:"format,omitempty"`
+	// Why the model stopped, for a message that does not say. A reason that is not known to mean
+	// "complete" cuts the last call off. A message with none runs.
+	StopReason string   `protobuf:"bytes,3,opt,name=stop_reason,json=stopReason,proto3" json:"stop_reason,omitempty"`
+	Session    *Session `protobuf:"bytes,4,opt,name=session,proto3" json:"session,omitempty"`
+	// Unset: one is made of the response, so that it replays when it is sent again, unless its ids are
+	// mere counters.
+	IdempotencyKey string `protobuf:"bytes,5,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	// Also runs the calls that the model wrote into its text, if it made no others.
+	TextCalls bool `protobuf:"varint,6,opt,name=text_calls,json=textCalls,proto3" json:"text_calls,omitempty"`
+	// Unset: READS.
+	Concurrency   BatchConcurrency     `protobuf:"varint,7,opt,name=concurrency,proto3,enum=toolsidecar.v1.BatchConcurrency" json:"concurrency,omitempty"`
+	ApprovalWait  *durationpb.Duration `protobuf:"bytes,8,opt,name=approval_wait,json=approvalWait,proto3" json:"approval_wait,omitempty"`
+	YieldAfter    *durationpb.Duration `protobuf:"bytes,9,opt,name=yield_after,json=yieldAfter,proto3" json:"yield_after,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RespondRequest) Reset() {
+	*x = RespondRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[13]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RespondRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RespondRequest) ProtoMessage() {}
+
+func (x *RespondRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[13]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RespondRequest.ProtoReflect.Descriptor instead.
+func (*RespondRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{13}
+}
+
+func (x *RespondRequest) GetResponseJson() string {
+	if x != nil {
+		return x.ResponseJson
+	}
+	return ""
+}
+
+func (x *RespondRequest) GetFormat() string {
+	if x != nil {
+		return x.Format
+	}
+	return ""
+}
+
+func (x *RespondRequest) GetStopReason() string {
+	if x != nil {
+		return x.StopReason
+	}
+	return ""
+}
+
+func (x *RespondRequest) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
+func (x *RespondRequest) GetTextCalls() bool {
+	if x != nil {
+		return x.TextCalls
+	}
+	return false
+}
+
+func (x *RespondRequest) GetConcurrency() BatchConcurrency {
+	if x != nil {
+		return x.Concurrency
+	}
+	return BatchConcurrency_BATCH_CONCURRENCY_UNSPECIFIED
+}
+
+func (x *RespondRequest) GetApprovalWait() *durationpb.Duration {
+	if x != nil {
+		return x.ApprovalWait
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetYieldAfter() *durationpb.Duration {
+	if x != nil {
+		return x.YieldAfter
+	}
+	return nil
+}
+
+// It is always smaller than 4 MiB. A result that had to be cut for that says so.
+type RespondResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// The JSON list of messages to append: the model's own, mended so that the provider takes it back,
+	// and then the results. It is an empty list while paused.
+	MessagesJson string `protobuf:"bytes,1,opt,name=messages_json,json=messagesJson,proto3" json:"messages_json,omitempty"`
+	// One for each call, in order. Without any, the model has given its answer.
+	Results []*ToolResult `protobuf:"bytes,2,rep,name=results,proto3" json:"results,omitempty"`
+	// What waits for approval.
+	Escalations []*Escalation `protobuf:"bytes,3,rep,name=escalations,proto3" json:"escalations,omitempty"`
+	// A call waits for approval. Once that is decided, send the same request with idempotency_key.
+	Paused         bool   `protobuf:"varint,4,opt,name=paused,proto3" json:"paused,omitempty"`
+	IdempotencyKey string `protobuf:"bytes,5,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
+	// The calls, as they stand in the model's message.
+	Calls []*AcceptedCall `protobuf:"bytes,6,rep,name=calls,proto3" json:"calls,omitempty"`
+	// The format that the response was read as.
+	Format        string `protobuf:"bytes,7,opt,name=format,proto3" json:"format,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *RespondResponse) Reset() {
+	*x = RespondResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[14]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *RespondResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*RespondResponse) ProtoMessage() {}
+
+func (x *RespondResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[14]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use RespondResponse.ProtoReflect.Descriptor instead.
+func (*RespondResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{14}
+}
+
+func (x *RespondResponse) GetMessagesJson() string {
+	if x != nil {
+		return x.MessagesJson
+	}
+	return ""
+}
+
+func (x *RespondResponse) GetResults() []*ToolResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+func (x *RespondResponse) GetEscalations() []*Escalation {
+	if x != nil {
+		return x.Escalations
+	}
+	return nil
+}
+
+func (x *RespondResponse) GetPaused() bool {
+	if x != nil {
+		return x.Paused
+	}
+	return false
+}
+
+func (x *RespondResponse) GetIdempotencyKey() string {
+	if x != nil {
+		return x.IdempotencyKey
+	}
+	return ""
+}
+
+func (x *RespondResponse) GetCalls() []*AcceptedCall {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+func (x *RespondResponse) GetFormat() string {
+	if x != nil {
+		return x.Format
+	}
+	return ""
+}
+
+type ReviewMessageRequest struct {
+	state   protoimpl.MessageState `protogen:"open.v1"`
+	Calls   []*BatchCall           `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	Session *Session               `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
+	// As in RespondRequest.
+	StopReason string `protobuf:"bytes,3,opt,name=stop_reason,json=stopReason,proto3" json:"stop_reason,omitempty"`
+	// The provider's id for the message, if it gave one.
+	MessageId     string `protobuf:"bytes,4,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReviewMessageRequest) Reset() {
+	*x = ReviewMessageRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[15]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReviewMessageRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReviewMessageRequest) ProtoMessage() {}
+
+func (x *ReviewMessageRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[15]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReviewMessageRequest.ProtoReflect.Descriptor instead.
+func (*ReviewMessageRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{15}
+}
+
+func (x *ReviewMessageRequest) GetCalls() []*BatchCall {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+func (x *ReviewMessageRequest) GetSession() *Session {
+	if x != nil {
+		return x.Session
+	}
+	return nil
+}
+
+func (x *ReviewMessageRequest) GetStopReason() string {
+	if x != nil {
+		return x.StopReason
+	}
+	return ""
+}
+
+func (x *ReviewMessageRequest) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
+	}
+	return ""
+}
+
+type ReviewMessageResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each call, in order. An envelope stays one call.
+	Calls []*ReviewedCall `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
+	// What to send as each call's message_id. It is empty if nothing tells the message from another.
+	MessageId     string `protobuf:"bytes,2,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReviewMessageResponse) Reset() {
+	*x = ReviewMessageResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReviewMessageResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReviewMessageResponse) ProtoMessage() {}
+
+func (x *ReviewMessageResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReviewMessageResponse.ProtoReflect.Descriptor instead.
+func (*ReviewMessageResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{16}
+}
+
+func (x *ReviewMessageResponse) GetCalls() []*ReviewedCall {
+	if x != nil {
+		return x.Calls
+	}
+	return nil
+}
+
+func (x *ReviewMessageResponse) GetMessageId() string {
+	if x != nil {
+		return x.MessageId
+	}
+	return ""
+}
+
+type ReviewedCall struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// As in CheckToolResponse. The arguments of all calls together are cut to 2 MiB.
+	Result             *ToolResult `protobuf:"bytes,1,opt,name=result,proto3" json:"result,omitempty"`
+	Arguments          string      `protobuf:"bytes,2,opt,name=arguments,proto3" json:"arguments,omitempty"`
+	ArgumentsTruncated bool        `protobuf:"varint,3,opt,name=arguments_truncated,json=argumentsTruncated,proto3" json:"arguments_truncated,omitempty"`
+	// What to send in the fields of these names.
+	DuplicateInMessage bool `protobuf:"varint,4,opt,name=duplicate_in_message,json=duplicateInMessage,proto3" json:"duplicate_in_message,omitempty"`
+	CutOff             bool `protobuf:"varint,5,opt,name=cut_off,json=cutOff,proto3" json:"cut_off,omitempty"`
+	// The call changes nothing, so it may overlap with others.
+	ReadOnly      bool `protobuf:"varint,6,opt,name=read_only,json=readOnly,proto3" json:"read_only,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ReviewedCall) Reset() {
+	*x = ReviewedCall{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ReviewedCall) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ReviewedCall) ProtoMessage() {}
+
+func (x *ReviewedCall) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ReviewedCall.ProtoReflect.Descriptor instead.
+func (*ReviewedCall) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *ReviewedCall) GetResult() *ToolResult {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+func (x *ReviewedCall) GetArguments() string {
+	if x != nil {
+		return x.Arguments
+	}
+	return ""
+}
+
+func (x *ReviewedCall) GetArgumentsTruncated() bool {
+	if x != nil {
+		return x.ArgumentsTruncated
+	}
+	return false
+}
+
+func (x *ReviewedCall) GetDuplicateInMessage() bool {
+	if x != nil {
+		return x.DuplicateInMessage
+	}
+	return false
+}
+
+func (x *ReviewedCall) GetCutOff() bool {
+	if x != nil {
+		return x.CutOff
+	}
+	return false
+}
+
+func (x *ReviewedCall) GetReadOnly() bool {
+	if x != nil {
+		return x.ReadOnly
+	}
+	return false
+}
+
+// It names one call, a session's turn, or a session. With none it is the last call that changed the workspace.
+type UndoCallRequest struct {
+	state       protoimpl.MessageState `protogen:"open.v1"`
+	ExecutionId string                 `protobuf:"bytes,1,opt,name=execution_id,json=executionId,proto3" json:"execution_id,omitempty"`
+	// Only says what would change.
+	DryRun        bool   `protobuf:"varint,2,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	SessionId     string `protobuf:"bytes,3,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	TurnId        string `protobuf:"bytes,4,opt,name=turn_id,json=turnId,proto3" json:"turn_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndoCallRequest) Reset() {
+	*x = UndoCallRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndoCallRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndoCallRequest) ProtoMessage() {}
+
+func (x *UndoCallRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndoCallRequest.ProtoReflect.Descriptor instead.
+func (*UndoCallRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{18}
+}
+
+func (x *UndoCallRequest) GetExecutionId() string {
+	if x != nil {
+		return x.ExecutionId
+	}
+	return ""
+}
+
+func (x *UndoCallRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *UndoCallRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *UndoCallRequest) GetTurnId() string {
+	if x != nil {
+		return x.TurnId
+	}
+	return ""
+}
+
+type UndoCallResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Paths in the workspace.
+	Restored []string `protobuf:"bytes,1,rep,name=restored,proto3" json:"restored,omitempty"`
+	// The paths that have changed since, and were left alone.
+	Conflicts []string `protobuf:"bytes,2,rep,name=conflicts,proto3" json:"conflicts,omitempty"`
+	// The id by which this undo can itself be undone. It is empty for a dry run.
+	ExecutionId   string `protobuf:"bytes,3,opt,name=execution_id,json=executionId,proto3" json:"execution_id,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *UndoCallResponse) Reset() {
+	*x = UndoCallResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *UndoCallResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*UndoCallResponse) ProtoMessage() {}
+
+func (x *UndoCallResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use UndoCallResponse.ProtoReflect.Descriptor instead.
+func (*UndoCallResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{19}
+}
+
+func (x *UndoCallResponse) GetRestored() []string {
+	if x != nil {
+		return x.Restored
+	}
+	return nil
+}
+
+func (x *UndoCallResponse) GetConflicts() []string {
+	if x != nil {
+		return x.Conflicts
+	}
+	return nil
+}
+
+func (x *UndoCallResponse) GetExecutionId() string {
+	if x != nil {
+		return x.ExecutionId
+	}
+	return ""
+}
+
+// It names a principal, a session, or both, and then means that principal's calls in that session.
+type EraseCallsRequest struct {
+	state     protoimpl.MessageState `protogen:"open.v1"`
+	Principal string                 `protobuf:"bytes,1,opt,name=principal,proto3" json:"principal,omitempty"`
+	SessionId string                 `protobuf:"bytes,2,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
+	// Only counts.
+	DryRun bool `protobuf:"varint,3,opt,name=dry_run,json=dryRun,proto3" json:"dry_run,omitempty"`
+	// Who erases, for the record. Unset: "operator".
+	ErasedBy      string `protobuf:"bytes,4,opt,name=erased_by,json=erasedBy,proto3" json:"erased_by,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseCallsRequest) Reset() {
+	*x = EraseCallsRequest{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseCallsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseCallsRequest) ProtoMessage() {}
+
+func (x *EraseCallsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseCallsRequest.ProtoReflect.Descriptor instead.
+func (*EraseCallsRequest) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{20}
+}
+
+func (x *EraseCallsRequest) GetPrincipal() string {
+	if x != nil {
+		return x.Principal
+	}
+	return ""
+}
+
+func (x *EraseCallsRequest) GetSessionId() string {
+	if x != nil {
+		return x.SessionId
+	}
+	return ""
+}
+
+func (x *EraseCallsRequest) GetDryRun() bool {
+	if x != nil {
+		return x.DryRun
+	}
+	return false
+}
+
+func (x *EraseCallsRequest) GetErasedBy() string {
+	if x != nil {
+		return x.ErasedBy
+	}
+	return ""
+}
+
+type EraseCallsResponse struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	Calls         int32                  `protobuf:"varint,1,opt,name=calls,proto3" json:"calls,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *EraseCallsResponse) Reset() {
+	*x = EraseCallsResponse{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *EraseCallsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*EraseCallsResponse) ProtoMessage() {}
+
+func (x *EraseCallsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use EraseCallsResponse.ProtoReflect.Descriptor instead.
+func (*EraseCallsResponse) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{21}
+}
+
+func (x *EraseCallsResponse) GetCalls() int32 {
+	if x != nil {
+		return x.Calls
+	}
+	return 0
+}
+
 type Tool struct {
 	state       protoimpl.MessageState `protogen:"open.v1"`
 	Name        string                 `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2046,7 +2759,7 @@ type Tool struct {
 
 func (x *Tool) Reset() {
 	*x = Tool{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[13]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2058,7 +2771,7 @@ func (x *Tool) String() string {
 func (*Tool) ProtoMessage() {}
 
 func (x *Tool) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[13]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2071,7 +2784,7 @@ func (x *Tool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Tool.ProtoReflect.Descriptor instead.
 func (*Tool) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{13}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{22}
 }
 
 func (x *Tool) GetName() string {
@@ -2170,14 +2883,18 @@ type Call struct {
 	// The files that a file tool's call names, with links resolved.
 	Paths []string `protobuf:"bytes,21,rep,name=paths,proto3" json:"paths,omitempty"`
 	// The call's command runs outside the sandbox.
-	Unconfined    bool `protobuf:"varint,22,opt,name=unconfined,proto3" json:"unconfined,omitempty"`
+	Unconfined bool `protobuf:"varint,22,opt,name=unconfined,proto3" json:"unconfined,omitempty"`
+	// Why the gate asked about the call, if it did.
+	GateReason string `protobuf:"bytes,23,opt,name=gate_reason,json=gateReason,proto3" json:"gate_reason,omitempty"`
+	// The files that the call changed, at most 1000.
+	ChangedPaths  []string `protobuf:"bytes,24,rep,name=changed_paths,json=changedPaths,proto3" json:"changed_paths,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *Call) Reset() {
 	*x = Call{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[14]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2189,7 +2906,7 @@ func (x *Call) String() string {
 func (*Call) ProtoMessage() {}
 
 func (x *Call) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[14]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2202,7 +2919,7 @@ func (x *Call) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Call.ProtoReflect.Descriptor instead.
 func (*Call) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{14}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *Call) GetArguments() string {
@@ -2359,6 +3076,20 @@ func (x *Call) GetUnconfined() bool {
 	return false
 }
 
+func (x *Call) GetGateReason() string {
+	if x != nil {
+		return x.GateReason
+	}
+	return ""
+}
+
+func (x *Call) GetChangedPaths() []string {
+	if x != nil {
+		return x.ChangedPaths
+	}
+	return nil
+}
+
 type ShadowDecision struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// A rule's name or its place, such as "policy.rules[2]"; a quota's name; or "flow".
@@ -2372,7 +3103,7 @@ type ShadowDecision struct {
 
 func (x *ShadowDecision) Reset() {
 	*x = ShadowDecision{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[15]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2384,7 +3115,7 @@ func (x *ShadowDecision) String() string {
 func (*ShadowDecision) ProtoMessage() {}
 
 func (x *ShadowDecision) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[15]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2397,7 +3128,7 @@ func (x *ShadowDecision) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ShadowDecision.ProtoReflect.Descriptor instead.
 func (*ShadowDecision) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{15}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{24}
 }
 
 func (x *ShadowDecision) GetName() string {
@@ -2432,7 +3163,7 @@ type GetOutputRequest struct {
 
 func (x *GetOutputRequest) Reset() {
 	*x = GetOutputRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2444,7 +3175,7 @@ func (x *GetOutputRequest) String() string {
 func (*GetOutputRequest) ProtoMessage() {}
 
 func (x *GetOutputRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[16]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2457,7 +3188,7 @@ func (x *GetOutputRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOutputRequest.ProtoReflect.Descriptor instead.
 func (*GetOutputRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{16}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{25}
 }
 
 func (x *GetOutputRequest) GetSessionId() string {
@@ -2486,7 +3217,7 @@ type GetOutputResponse struct {
 
 func (x *GetOutputResponse) Reset() {
 	*x = GetOutputResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2498,7 +3229,7 @@ func (x *GetOutputResponse) String() string {
 func (*GetOutputResponse) ProtoMessage() {}
 
 func (x *GetOutputResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[17]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2511,7 +3242,7 @@ func (x *GetOutputResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetOutputResponse.ProtoReflect.Descriptor instead.
 func (*GetOutputResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{17}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{26}
 }
 
 func (x *GetOutputResponse) GetText() string {
@@ -2539,7 +3270,7 @@ type RecordContextRequest struct {
 
 func (x *RecordContextRequest) Reset() {
 	*x = RecordContextRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2551,7 +3282,7 @@ func (x *RecordContextRequest) String() string {
 func (*RecordContextRequest) ProtoMessage() {}
 
 func (x *RecordContextRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[18]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2564,7 +3295,7 @@ func (x *RecordContextRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordContextRequest.ProtoReflect.Descriptor instead.
 func (*RecordContextRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{18}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{27}
 }
 
 func (x *RecordContextRequest) GetSession() *Session {
@@ -2596,7 +3327,7 @@ type RecordContextResponse struct {
 
 func (x *RecordContextResponse) Reset() {
 	*x = RecordContextResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2608,7 +3339,7 @@ func (x *RecordContextResponse) String() string {
 func (*RecordContextResponse) ProtoMessage() {}
 
 func (x *RecordContextResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[19]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2621,7 +3352,7 @@ func (x *RecordContextResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordContextResponse.ProtoReflect.Descriptor instead.
 func (*RecordContextResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{19}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{28}
 }
 
 type ListQuotasRequest struct {
@@ -2632,7 +3363,7 @@ type ListQuotasRequest struct {
 
 func (x *ListQuotasRequest) Reset() {
 	*x = ListQuotasRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2644,7 +3375,7 @@ func (x *ListQuotasRequest) String() string {
 func (*ListQuotasRequest) ProtoMessage() {}
 
 func (x *ListQuotasRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[20]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2657,7 +3388,7 @@ func (x *ListQuotasRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQuotasRequest.ProtoReflect.Descriptor instead.
 func (*ListQuotasRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{20}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{29}
 }
 
 type ListQuotasResponse struct {
@@ -2671,7 +3402,7 @@ type ListQuotasResponse struct {
 
 func (x *ListQuotasResponse) Reset() {
 	*x = ListQuotasResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2683,7 +3414,7 @@ func (x *ListQuotasResponse) String() string {
 func (*ListQuotasResponse) ProtoMessage() {}
 
 func (x *ListQuotasResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[21]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2696,7 +3427,7 @@ func (x *ListQuotasResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListQuotasResponse.ProtoReflect.Descriptor instead.
 func (*ListQuotasResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{21}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{30}
 }
 
 func (x *ListQuotasResponse) GetUses() []*QuotaUse {
@@ -2730,7 +3461,7 @@ type QuotaUse struct {
 
 func (x *QuotaUse) Reset() {
 	*x = QuotaUse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2742,7 +3473,7 @@ func (x *QuotaUse) String() string {
 func (*QuotaUse) ProtoMessage() {}
 
 func (x *QuotaUse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[22]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2755,7 +3486,7 @@ func (x *QuotaUse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use QuotaUse.ProtoReflect.Descriptor instead.
 func (*QuotaUse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{22}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{31}
 }
 
 func (x *QuotaUse) GetName() string {
@@ -2815,7 +3546,7 @@ type Resolution struct {
 
 func (x *Resolution) Reset() {
 	*x = Resolution{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2827,7 +3558,7 @@ func (x *Resolution) String() string {
 func (*Resolution) ProtoMessage() {}
 
 func (x *Resolution) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[23]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2840,7 +3571,7 @@ func (x *Resolution) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Resolution.ProtoReflect.Descriptor instead.
 func (*Resolution) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{23}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{32}
 }
 
 func (x *Resolution) GetOutcome() CallOutcome {
@@ -2894,7 +3625,7 @@ type ResolveCallRequest struct {
 
 func (x *ResolveCallRequest) Reset() {
 	*x = ResolveCallRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2906,7 +3637,7 @@ func (x *ResolveCallRequest) String() string {
 func (*ResolveCallRequest) ProtoMessage() {}
 
 func (x *ResolveCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[24]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2919,7 +3650,7 @@ func (x *ResolveCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveCallRequest.ProtoReflect.Descriptor instead.
 func (*ResolveCallRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{24}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{33}
 }
 
 func (x *ResolveCallRequest) GetExecutionId() string {
@@ -2966,7 +3697,7 @@ type ResolveCallResponse struct {
 
 func (x *ResolveCallResponse) Reset() {
 	*x = ResolveCallResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2978,7 +3709,7 @@ func (x *ResolveCallResponse) String() string {
 func (*ResolveCallResponse) ProtoMessage() {}
 
 func (x *ResolveCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[25]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2991,7 +3722,7 @@ func (x *ResolveCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ResolveCallResponse.ProtoReflect.Descriptor instead.
 func (*ResolveCallResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{25}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{34}
 }
 
 func (x *ResolveCallResponse) GetCall() *Call {
@@ -3009,7 +3740,7 @@ type AcceptJournalLossRequest struct {
 
 func (x *AcceptJournalLossRequest) Reset() {
 	*x = AcceptJournalLossRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3021,7 +3752,7 @@ func (x *AcceptJournalLossRequest) String() string {
 func (*AcceptJournalLossRequest) ProtoMessage() {}
 
 func (x *AcceptJournalLossRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[26]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3034,7 +3765,7 @@ func (x *AcceptJournalLossRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptJournalLossRequest.ProtoReflect.Descriptor instead.
 func (*AcceptJournalLossRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{26}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{35}
 }
 
 type AcceptJournalLossResponse struct {
@@ -3047,7 +3778,7 @@ type AcceptJournalLossResponse struct {
 
 func (x *AcceptJournalLossResponse) Reset() {
 	*x = AcceptJournalLossResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3059,7 +3790,7 @@ func (x *AcceptJournalLossResponse) String() string {
 func (*AcceptJournalLossResponse) ProtoMessage() {}
 
 func (x *AcceptJournalLossResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[27]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3072,7 +3803,7 @@ func (x *AcceptJournalLossResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptJournalLossResponse.ProtoReflect.Descriptor instead.
 func (*AcceptJournalLossResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{27}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *AcceptJournalLossResponse) GetWasDamaged() bool {
@@ -3094,7 +3825,7 @@ type Dispatch struct {
 
 func (x *Dispatch) Reset() {
 	*x = Dispatch{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3106,7 +3837,7 @@ func (x *Dispatch) String() string {
 func (*Dispatch) ProtoMessage() {}
 
 func (x *Dispatch) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[28]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3119,7 +3850,7 @@ func (x *Dispatch) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Dispatch.ProtoReflect.Descriptor instead.
 func (*Dispatch) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{28}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *Dispatch) GetStartTime() *timestamppb.Timestamp {
@@ -3152,7 +3883,7 @@ type GetCallRequest struct {
 
 func (x *GetCallRequest) Reset() {
 	*x = GetCallRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3164,7 +3895,7 @@ func (x *GetCallRequest) String() string {
 func (*GetCallRequest) ProtoMessage() {}
 
 func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[29]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3177,7 +3908,7 @@ func (x *GetCallRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallRequest.ProtoReflect.Descriptor instead.
 func (*GetCallRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{29}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *GetCallRequest) GetExecutionId() string {
@@ -3196,7 +3927,7 @@ type GetCallResponse struct {
 
 func (x *GetCallResponse) Reset() {
 	*x = GetCallResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3208,7 +3939,7 @@ func (x *GetCallResponse) String() string {
 func (*GetCallResponse) ProtoMessage() {}
 
 func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[30]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3221,7 +3952,7 @@ func (x *GetCallResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetCallResponse.ProtoReflect.Descriptor instead.
 func (*GetCallResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{30}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *GetCallResponse) GetCall() *Call {
@@ -3254,13 +3985,19 @@ type ListCallsRequest struct {
 	Principal string `protobuf:"bytes,10,opt,name=principal,proto3" json:"principal,omitempty"`
 	// Only calls sent with this key, and the calls of a batch that was.
 	IdempotencyKey string `protobuf:"bytes,11,opt,name=idempotency_key,json=idempotencyKey,proto3" json:"idempotency_key,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Only calls with this text in their arguments or their result, in any case.
+	Query string `protobuf:"bytes,12,opt,name=query,proto3" json:"query,omitempty"`
+	// Only calls that began before this time.
+	UntilTime *timestamppb.Timestamp `protobuf:"bytes,13,opt,name=until_time,json=untilTime,proto3" json:"until_time,omitempty"`
+	// Only calls whose session had all these labels.
+	Labels        map[string]string `protobuf:"bytes,14,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ListCallsRequest) Reset() {
 	*x = ListCallsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3272,7 +4009,7 @@ func (x *ListCallsRequest) String() string {
 func (*ListCallsRequest) ProtoMessage() {}
 
 func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[31]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3285,7 +4022,7 @@ func (x *ListCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsRequest.ProtoReflect.Descriptor instead.
 func (*ListCallsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{31}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListCallsRequest) GetSessionId() string {
@@ -3365,6 +4102,27 @@ func (x *ListCallsRequest) GetIdempotencyKey() string {
 	return ""
 }
 
+func (x *ListCallsRequest) GetQuery() string {
+	if x != nil {
+		return x.Query
+	}
+	return ""
+}
+
+func (x *ListCallsRequest) GetUntilTime() *timestamppb.Timestamp {
+	if x != nil {
+		return x.UntilTime
+	}
+	return nil
+}
+
+func (x *ListCallsRequest) GetLabels() map[string]string {
+	if x != nil {
+		return x.Labels
+	}
+	return nil
+}
+
 type ListCallsResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	Calls []*Call                `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
@@ -3379,7 +4137,7 @@ type ListCallsResponse struct {
 
 func (x *ListCallsResponse) Reset() {
 	*x = ListCallsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3391,7 +4149,7 @@ func (x *ListCallsResponse) String() string {
 func (*ListCallsResponse) ProtoMessage() {}
 
 func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[32]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3404,7 +4162,7 @@ func (x *ListCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListCallsResponse.ProtoReflect.Descriptor instead.
 func (*ListCallsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{32}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListCallsResponse) GetCalls() []*Call {
@@ -3460,14 +4218,16 @@ type Escalation struct {
 	ArgumentsPatch string        `protobuf:"bytes,17,opt,name=arguments_patch,json=argumentsPatch,proto3" json:"arguments_patch,omitempty"`
 	End            EscalationEnd `protobuf:"varint,18,opt,name=end,proto3,enum=toolsidecar.v1.EscalationEnd" json:"end,omitempty"`
 	// The id of an earlier escalation of the same call, which no longer fits it. The reason says why.
-	Replaces      string `protobuf:"bytes,19,opt,name=replaces,proto3" json:"replaces,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Replaces string `protobuf:"bytes,19,opt,name=replaces,proto3" json:"replaces,omitempty"`
+	// The same for the calls that asked together: the script's or the envelope's id, or one for their batch.
+	ParentExecutionId string `protobuf:"bytes,20,opt,name=parent_execution_id,json=parentExecutionId,proto3" json:"parent_execution_id,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *Escalation) Reset() {
 	*x = Escalation{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3479,7 +4239,7 @@ func (x *Escalation) String() string {
 func (*Escalation) ProtoMessage() {}
 
 func (x *Escalation) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[33]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3492,7 +4252,7 @@ func (x *Escalation) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Escalation.ProtoReflect.Descriptor instead.
 func (*Escalation) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{33}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *Escalation) GetId() string {
@@ -3628,6 +4388,13 @@ func (x *Escalation) GetReplaces() string {
 	return ""
 }
 
+func (x *Escalation) GetParentExecutionId() string {
+	if x != nil {
+		return x.ParentExecutionId
+	}
+	return ""
+}
+
 type WithdrawEscalationRequest struct {
 	state         protoimpl.MessageState `protogen:"open.v1"`
 	EscalationId  string                 `protobuf:"bytes,1,opt,name=escalation_id,json=escalationId,proto3" json:"escalation_id,omitempty"`
@@ -3637,7 +4404,7 @@ type WithdrawEscalationRequest struct {
 
 func (x *WithdrawEscalationRequest) Reset() {
 	*x = WithdrawEscalationRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3649,7 +4416,7 @@ func (x *WithdrawEscalationRequest) String() string {
 func (*WithdrawEscalationRequest) ProtoMessage() {}
 
 func (x *WithdrawEscalationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[34]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3662,7 +4429,7 @@ func (x *WithdrawEscalationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WithdrawEscalationRequest.ProtoReflect.Descriptor instead.
 func (*WithdrawEscalationRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{34}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *WithdrawEscalationRequest) GetEscalationId() string {
@@ -3681,7 +4448,7 @@ type WithdrawEscalationResponse struct {
 
 func (x *WithdrawEscalationResponse) Reset() {
 	*x = WithdrawEscalationResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3693,7 +4460,7 @@ func (x *WithdrawEscalationResponse) String() string {
 func (*WithdrawEscalationResponse) ProtoMessage() {}
 
 func (x *WithdrawEscalationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[35]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3706,7 +4473,7 @@ func (x *WithdrawEscalationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WithdrawEscalationResponse.ProtoReflect.Descriptor instead.
 func (*WithdrawEscalationResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{35}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *WithdrawEscalationResponse) GetEscalation() *Escalation {
@@ -3725,7 +4492,7 @@ type LiftDenialRequest struct {
 
 func (x *LiftDenialRequest) Reset() {
 	*x = LiftDenialRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3737,7 +4504,7 @@ func (x *LiftDenialRequest) String() string {
 func (*LiftDenialRequest) ProtoMessage() {}
 
 func (x *LiftDenialRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[36]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3750,7 +4517,7 @@ func (x *LiftDenialRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiftDenialRequest.ProtoReflect.Descriptor instead.
 func (*LiftDenialRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{36}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *LiftDenialRequest) GetEscalationId() string {
@@ -3769,7 +4536,7 @@ type LiftDenialResponse struct {
 
 func (x *LiftDenialResponse) Reset() {
 	*x = LiftDenialResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3781,7 +4548,7 @@ func (x *LiftDenialResponse) String() string {
 func (*LiftDenialResponse) ProtoMessage() {}
 
 func (x *LiftDenialResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[37]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3794,7 +4561,7 @@ func (x *LiftDenialResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use LiftDenialResponse.ProtoReflect.Descriptor instead.
 func (*LiftDenialResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{37}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *LiftDenialResponse) GetEscalation() *Escalation {
@@ -3813,7 +4580,7 @@ type GetEscalationRequest struct {
 
 func (x *GetEscalationRequest) Reset() {
 	*x = GetEscalationRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3825,7 +4592,7 @@ func (x *GetEscalationRequest) String() string {
 func (*GetEscalationRequest) ProtoMessage() {}
 
 func (x *GetEscalationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[38]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3838,7 +4605,7 @@ func (x *GetEscalationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEscalationRequest.ProtoReflect.Descriptor instead.
 func (*GetEscalationRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{38}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *GetEscalationRequest) GetEscalationId() string {
@@ -3857,7 +4624,7 @@ type GetEscalationResponse struct {
 
 func (x *GetEscalationResponse) Reset() {
 	*x = GetEscalationResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3869,7 +4636,7 @@ func (x *GetEscalationResponse) String() string {
 func (*GetEscalationResponse) ProtoMessage() {}
 
 func (x *GetEscalationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[39]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3882,7 +4649,7 @@ func (x *GetEscalationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetEscalationResponse.ProtoReflect.Descriptor instead.
 func (*GetEscalationResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{39}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *GetEscalationResponse) GetEscalation() *Escalation {
@@ -3907,13 +4674,15 @@ type ApproveEscalationRequest struct {
 	// Edits the call: a JSON merge patch (RFC 7396) for its arguments, with the scope ONCE only. The
 	// edited call passes the gate and runs in place of the original.
 	ArgumentsPatch string `protobuf:"bytes,7,opt,name=arguments_patch,json=argumentsPatch,proto3" json:"arguments_patch,omitempty"`
-	unknownFields  protoimpl.UnknownFields
-	sizeCache      protoimpl.SizeCache
+	// Further escalations that get the same decision, in one transaction: all or none. It takes no arguments_patch.
+	MoreEscalationIds []string `protobuf:"bytes,8,rep,name=more_escalation_ids,json=moreEscalationIds,proto3" json:"more_escalation_ids,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *ApproveEscalationRequest) Reset() {
 	*x = ApproveEscalationRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3925,7 +4694,7 @@ func (x *ApproveEscalationRequest) String() string {
 func (*ApproveEscalationRequest) ProtoMessage() {}
 
 func (x *ApproveEscalationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[40]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3938,7 +4707,7 @@ func (x *ApproveEscalationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveEscalationRequest.ProtoReflect.Descriptor instead.
 func (*ApproveEscalationRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{40}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *ApproveEscalationRequest) GetEscalationId() string {
@@ -3990,6 +4759,13 @@ func (x *ApproveEscalationRequest) GetArgumentsPatch() string {
 	return ""
 }
 
+func (x *ApproveEscalationRequest) GetMoreEscalationIds() []string {
+	if x != nil {
+		return x.MoreEscalationIds
+	}
+	return nil
+}
+
 // How far a standing grant reaches beyond the exact call. Set whole_tool or command_prefix.
 type GrantReach struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -4005,7 +4781,7 @@ type GrantReach struct {
 
 func (x *GrantReach) Reset() {
 	*x = GrantReach{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4017,7 +4793,7 @@ func (x *GrantReach) String() string {
 func (*GrantReach) ProtoMessage() {}
 
 func (x *GrantReach) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[41]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4030,7 +4806,7 @@ func (x *GrantReach) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GrantReach.ProtoReflect.Descriptor instead.
 func (*GrantReach) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{41}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *GrantReach) GetWholeTool() bool {
@@ -4065,7 +4841,7 @@ type ApproveEscalationResponse struct {
 
 func (x *ApproveEscalationResponse) Reset() {
 	*x = ApproveEscalationResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4077,7 +4853,7 @@ func (x *ApproveEscalationResponse) String() string {
 func (*ApproveEscalationResponse) ProtoMessage() {}
 
 func (x *ApproveEscalationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[42]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4090,7 +4866,7 @@ func (x *ApproveEscalationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ApproveEscalationResponse.ProtoReflect.Descriptor instead.
 func (*ApproveEscalationResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{42}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *ApproveEscalationResponse) GetEscalation() *Escalation {
@@ -4133,7 +4909,7 @@ type Grant struct {
 
 func (x *Grant) Reset() {
 	*x = Grant{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4145,7 +4921,7 @@ func (x *Grant) String() string {
 func (*Grant) ProtoMessage() {}
 
 func (x *Grant) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[43]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4158,7 +4934,7 @@ func (x *Grant) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use Grant.ProtoReflect.Descriptor instead.
 func (*Grant) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{43}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *Grant) GetId() string {
@@ -4260,7 +5036,7 @@ type ListEscalationsRequest struct {
 
 func (x *ListEscalationsRequest) Reset() {
 	*x = ListEscalationsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4272,7 +5048,7 @@ func (x *ListEscalationsRequest) String() string {
 func (*ListEscalationsRequest) ProtoMessage() {}
 
 func (x *ListEscalationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[44]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4285,7 +5061,7 @@ func (x *ListEscalationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEscalationsRequest.ProtoReflect.Descriptor instead.
 func (*ListEscalationsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{44}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *ListEscalationsRequest) GetState() EscalationState {
@@ -4328,7 +5104,7 @@ type ListEscalationsResponse struct {
 
 func (x *ListEscalationsResponse) Reset() {
 	*x = ListEscalationsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4340,7 +5116,7 @@ func (x *ListEscalationsResponse) String() string {
 func (*ListEscalationsResponse) ProtoMessage() {}
 
 func (x *ListEscalationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[45]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4353,7 +5129,7 @@ func (x *ListEscalationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListEscalationsResponse.ProtoReflect.Descriptor instead.
 func (*ListEscalationsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{45}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *ListEscalationsResponse) GetEscalations() []*Escalation {
@@ -4381,7 +5157,7 @@ type WatchEscalationsRequest struct {
 
 func (x *WatchEscalationsRequest) Reset() {
 	*x = WatchEscalationsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4393,7 +5169,7 @@ func (x *WatchEscalationsRequest) String() string {
 func (*WatchEscalationsRequest) ProtoMessage() {}
 
 func (x *WatchEscalationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[46]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4406,7 +5182,7 @@ func (x *WatchEscalationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEscalationsRequest.ProtoReflect.Descriptor instead.
 func (*WatchEscalationsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{46}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *WatchEscalationsRequest) GetResumeToken() string {
@@ -4427,7 +5203,7 @@ type WatchEscalationsResponse struct {
 
 func (x *WatchEscalationsResponse) Reset() {
 	*x = WatchEscalationsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4439,7 +5215,7 @@ func (x *WatchEscalationsResponse) String() string {
 func (*WatchEscalationsResponse) ProtoMessage() {}
 
 func (x *WatchEscalationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[47]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4452,7 +5228,7 @@ func (x *WatchEscalationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchEscalationsResponse.ProtoReflect.Descriptor instead.
 func (*WatchEscalationsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{47}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *WatchEscalationsResponse) GetEscalation() *Escalation {
@@ -4482,7 +5258,7 @@ type ListGrantsRequest struct {
 
 func (x *ListGrantsRequest) Reset() {
 	*x = ListGrantsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4494,7 +5270,7 @@ func (x *ListGrantsRequest) String() string {
 func (*ListGrantsRequest) ProtoMessage() {}
 
 func (x *ListGrantsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[48]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4507,7 +5283,7 @@ func (x *ListGrantsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGrantsRequest.ProtoReflect.Descriptor instead.
 func (*ListGrantsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{48}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ListGrantsRequest) GetSessionId() string {
@@ -4543,7 +5319,7 @@ type ListGrantsResponse struct {
 
 func (x *ListGrantsResponse) Reset() {
 	*x = ListGrantsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4555,7 +5331,7 @@ func (x *ListGrantsResponse) String() string {
 func (*ListGrantsResponse) ProtoMessage() {}
 
 func (x *ListGrantsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[49]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4568,7 +5344,7 @@ func (x *ListGrantsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListGrantsResponse.ProtoReflect.Descriptor instead.
 func (*ListGrantsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{49}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ListGrantsResponse) GetGrants() []*Grant {
@@ -4594,7 +5370,7 @@ type RevokeGrantRequest struct {
 
 func (x *RevokeGrantRequest) Reset() {
 	*x = RevokeGrantRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4606,7 +5382,7 @@ func (x *RevokeGrantRequest) String() string {
 func (*RevokeGrantRequest) ProtoMessage() {}
 
 func (x *RevokeGrantRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[50]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4619,7 +5395,7 @@ func (x *RevokeGrantRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeGrantRequest.ProtoReflect.Descriptor instead.
 func (*RevokeGrantRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{50}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *RevokeGrantRequest) GetGrantId() string {
@@ -4637,7 +5413,7 @@ type RevokeGrantResponse struct {
 
 func (x *RevokeGrantResponse) Reset() {
 	*x = RevokeGrantResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4649,7 +5425,7 @@ func (x *RevokeGrantResponse) String() string {
 func (*RevokeGrantResponse) ProtoMessage() {}
 
 func (x *RevokeGrantResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[51]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4662,7 +5438,7 @@ func (x *RevokeGrantResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RevokeGrantResponse.ProtoReflect.Descriptor instead.
 func (*RevokeGrantResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{51}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{60}
 }
 
 type CreateConsoleLinkRequest struct {
@@ -4675,7 +5451,7 @@ type CreateConsoleLinkRequest struct {
 
 func (x *CreateConsoleLinkRequest) Reset() {
 	*x = CreateConsoleLinkRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4687,7 +5463,7 @@ func (x *CreateConsoleLinkRequest) String() string {
 func (*CreateConsoleLinkRequest) ProtoMessage() {}
 
 func (x *CreateConsoleLinkRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[52]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4700,7 +5476,7 @@ func (x *CreateConsoleLinkRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsoleLinkRequest.ProtoReflect.Descriptor instead.
 func (*CreateConsoleLinkRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{52}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *CreateConsoleLinkRequest) GetOperator() string {
@@ -4721,7 +5497,7 @@ type CreateConsoleLinkResponse struct {
 
 func (x *CreateConsoleLinkResponse) Reset() {
 	*x = CreateConsoleLinkResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4733,7 +5509,7 @@ func (x *CreateConsoleLinkResponse) String() string {
 func (*CreateConsoleLinkResponse) ProtoMessage() {}
 
 func (x *CreateConsoleLinkResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[53]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4746,7 +5522,7 @@ func (x *CreateConsoleLinkResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CreateConsoleLinkResponse.ProtoReflect.Descriptor instead.
 func (*CreateConsoleLinkResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{53}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{62}
 }
 
 func (x *CreateConsoleLinkResponse) GetUrl() string {
@@ -4782,7 +5558,7 @@ type ExecuteBatchRequest struct {
 
 func (x *ExecuteBatchRequest) Reset() {
 	*x = ExecuteBatchRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4794,7 +5570,7 @@ func (x *ExecuteBatchRequest) String() string {
 func (*ExecuteBatchRequest) ProtoMessage() {}
 
 func (x *ExecuteBatchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[54]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4807,7 +5583,7 @@ func (x *ExecuteBatchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteBatchRequest.ProtoReflect.Descriptor instead.
 func (*ExecuteBatchRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{54}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{63}
 }
 
 func (x *ExecuteBatchRequest) GetCalls() []*BatchCall {
@@ -4879,7 +5655,7 @@ type BatchCall struct {
 
 func (x *BatchCall) Reset() {
 	*x = BatchCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4891,7 +5667,7 @@ func (x *BatchCall) String() string {
 func (*BatchCall) ProtoMessage() {}
 
 func (x *BatchCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[55]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4904,7 +5680,7 @@ func (x *BatchCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchCall.ProtoReflect.Descriptor instead.
 func (*BatchCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{55}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{64}
 }
 
 func (x *BatchCall) GetTool() string {
@@ -4946,7 +5722,7 @@ type ParseCallsRequest struct {
 
 func (x *ParseCallsRequest) Reset() {
 	*x = ParseCallsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4958,7 +5734,7 @@ func (x *ParseCallsRequest) String() string {
 func (*ParseCallsRequest) ProtoMessage() {}
 
 func (x *ParseCallsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[56]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4971,7 +5747,7 @@ func (x *ParseCallsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ParseCallsRequest.ProtoReflect.Descriptor instead.
 func (*ParseCallsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{56}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{65}
 }
 
 func (x *ParseCallsRequest) GetText() string {
@@ -5000,7 +5776,7 @@ type ParseCallsResponse struct {
 
 func (x *ParseCallsResponse) Reset() {
 	*x = ParseCallsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5012,7 +5788,7 @@ func (x *ParseCallsResponse) String() string {
 func (*ParseCallsResponse) ProtoMessage() {}
 
 func (x *ParseCallsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[57]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5025,7 +5801,7 @@ func (x *ParseCallsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ParseCallsResponse.ProtoReflect.Descriptor instead.
 func (*ParseCallsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{57}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{66}
 }
 
 func (x *ParseCallsResponse) GetCalls() []*BatchCall {
@@ -5055,7 +5831,7 @@ type ExecuteBatchResponse struct {
 
 func (x *ExecuteBatchResponse) Reset() {
 	*x = ExecuteBatchResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5067,7 +5843,7 @@ func (x *ExecuteBatchResponse) String() string {
 func (*ExecuteBatchResponse) ProtoMessage() {}
 
 func (x *ExecuteBatchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[58]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5080,7 +5856,7 @@ func (x *ExecuteBatchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExecuteBatchResponse.ProtoReflect.Descriptor instead.
 func (*ExecuteBatchResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{58}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{67}
 }
 
 func (x *ExecuteBatchResponse) GetEvent() isExecuteBatchResponse_Event {
@@ -5135,7 +5911,7 @@ type BatchAccepted struct {
 
 func (x *BatchAccepted) Reset() {
 	*x = BatchAccepted{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5147,7 +5923,7 @@ func (x *BatchAccepted) String() string {
 func (*BatchAccepted) ProtoMessage() {}
 
 func (x *BatchAccepted) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[59]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5160,7 +5936,7 @@ func (x *BatchAccepted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BatchAccepted.ProtoReflect.Descriptor instead.
 func (*BatchAccepted) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{59}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{68}
 }
 
 func (x *BatchAccepted) GetCalls() []*AcceptedCall {
@@ -5188,7 +5964,7 @@ type AcceptedCall struct {
 
 func (x *AcceptedCall) Reset() {
 	*x = AcceptedCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5200,7 +5976,7 @@ func (x *AcceptedCall) String() string {
 func (*AcceptedCall) ProtoMessage() {}
 
 func (x *AcceptedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[60]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5213,7 +5989,7 @@ func (x *AcceptedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use AcceptedCall.ProtoReflect.Descriptor instead.
 func (*AcceptedCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{60}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{69}
 }
 
 func (x *AcceptedCall) GetCallId() string {
@@ -5264,7 +6040,7 @@ type InterruptRequest struct {
 
 func (x *InterruptRequest) Reset() {
 	*x = InterruptRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5276,7 +6052,7 @@ func (x *InterruptRequest) String() string {
 func (*InterruptRequest) ProtoMessage() {}
 
 func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[61]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5289,7 +6065,7 @@ func (x *InterruptRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptRequest.ProtoReflect.Descriptor instead.
 func (*InterruptRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{61}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{70}
 }
 
 func (x *InterruptRequest) GetSessionId() string {
@@ -5314,7 +6090,7 @@ type InterruptResponse struct {
 
 func (x *InterruptResponse) Reset() {
 	*x = InterruptResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5326,7 +6102,7 @@ func (x *InterruptResponse) String() string {
 func (*InterruptResponse) ProtoMessage() {}
 
 func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[62]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5339,7 +6115,7 @@ func (x *InterruptResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InterruptResponse.ProtoReflect.Descriptor instead.
 func (*InterruptResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{62}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{71}
 }
 
 type CloseSessionRequest struct {
@@ -5352,7 +6128,7 @@ type CloseSessionRequest struct {
 
 func (x *CloseSessionRequest) Reset() {
 	*x = CloseSessionRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5364,7 +6140,7 @@ func (x *CloseSessionRequest) String() string {
 func (*CloseSessionRequest) ProtoMessage() {}
 
 func (x *CloseSessionRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[63]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5377,7 +6153,7 @@ func (x *CloseSessionRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionRequest.ProtoReflect.Descriptor instead.
 func (*CloseSessionRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{63}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{72}
 }
 
 func (x *CloseSessionRequest) GetSessionId() string {
@@ -5395,7 +6171,7 @@ type CloseSessionResponse struct {
 
 func (x *CloseSessionResponse) Reset() {
 	*x = CloseSessionResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5407,7 +6183,7 @@ func (x *CloseSessionResponse) String() string {
 func (*CloseSessionResponse) ProtoMessage() {}
 
 func (x *CloseSessionResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[64]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5420,7 +6196,7 @@ func (x *CloseSessionResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use CloseSessionResponse.ProtoReflect.Descriptor instead.
 func (*CloseSessionResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{64}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{73}
 }
 
 type ServeToolsRequest struct {
@@ -5429,6 +6205,7 @@ type ServeToolsRequest struct {
 	//
 	//	*ServeToolsRequest_Registration
 	//	*ServeToolsRequest_Result
+	//	*ServeToolsRequest_Progress
 	Message       isServeToolsRequest_Message `protobuf_oneof:"message"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -5436,7 +6213,7 @@ type ServeToolsRequest struct {
 
 func (x *ServeToolsRequest) Reset() {
 	*x = ServeToolsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5448,7 +6225,7 @@ func (x *ServeToolsRequest) String() string {
 func (*ServeToolsRequest) ProtoMessage() {}
 
 func (x *ServeToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[65]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5461,7 +6238,7 @@ func (x *ServeToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeToolsRequest.ProtoReflect.Descriptor instead.
 func (*ServeToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{65}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{74}
 }
 
 func (x *ServeToolsRequest) GetMessage() isServeToolsRequest_Message {
@@ -5489,6 +6266,15 @@ func (x *ServeToolsRequest) GetResult() *HostedResult {
 	return nil
 }
 
+func (x *ServeToolsRequest) GetProgress() *HostedProgress {
+	if x != nil {
+		if x, ok := x.Message.(*ServeToolsRequest_Progress); ok {
+			return x.Progress
+		}
+	}
+	return nil
+}
+
 type isServeToolsRequest_Message interface {
 	isServeToolsRequest_Message()
 }
@@ -5504,9 +6290,68 @@ type ServeToolsRequest_Result struct {
 	Result *HostedResult `protobuf:"bytes,2,opt,name=result,proto3,oneof"`
 }
 
+type ServeToolsRequest_Progress struct {
+	Progress *HostedProgress `protobuf:"bytes,3,opt,name=progress,proto3,oneof"`
+}
+
 func (*ServeToolsRequest_Registration) isServeToolsRequest_Message() {}
 
 func (*ServeToolsRequest_Result) isServeToolsRequest_Message() {}
+
+func (*ServeToolsRequest_Progress) isServeToolsRequest_Message() {}
+
+// News of a call that runs. It starts the call's timeout anew, up to ten times that in all.
+type HostedProgress struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	DispatchId    uint64                 `protobuf:"varint,1,opt,name=dispatch_id,json=dispatchId,proto3" json:"dispatch_id,omitempty"`
+	Text          string                 `protobuf:"bytes,2,opt,name=text,proto3" json:"text,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *HostedProgress) Reset() {
+	*x = HostedProgress{}
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *HostedProgress) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*HostedProgress) ProtoMessage() {}
+
+func (x *HostedProgress) ProtoReflect() protoreflect.Message {
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use HostedProgress.ProtoReflect.Descriptor instead.
+func (*HostedProgress) Descriptor() ([]byte, []int) {
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{75}
+}
+
+func (x *HostedProgress) GetDispatchId() uint64 {
+	if x != nil {
+		return x.DispatchId
+	}
+	return 0
+}
+
+func (x *HostedProgress) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
 
 type ToolRegistration struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -5526,7 +6371,7 @@ type ToolRegistration struct {
 
 func (x *ToolRegistration) Reset() {
 	*x = ToolRegistration{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5538,7 +6383,7 @@ func (x *ToolRegistration) String() string {
 func (*ToolRegistration) ProtoMessage() {}
 
 func (x *ToolRegistration) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[66]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5551,7 +6396,7 @@ func (x *ToolRegistration) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolRegistration.ProtoReflect.Descriptor instead.
 func (*ToolRegistration) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{66}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{76}
 }
 
 func (x *ToolRegistration) GetToolHostId() string {
@@ -5596,14 +6441,16 @@ type HostedTool struct {
 	NeedsApproval bool `protobuf:"varint,6,opt,name=needs_approval,json=needsApproval,proto3" json:"needs_approval,omitempty"`
 	// A CEL expression, such as "string(args.order)". Calls with the same value are one effect, whoever
 	// makes them. The operator's tools.NAME.effect_key replaces it.
-	EffectKey     string `protobuf:"bytes,7,opt,name=effect_key,json=effectKey,proto3" json:"effect_key,omitempty"`
+	EffectKey string `protobuf:"bytes,7,opt,name=effect_key,json=effectKey,proto3" json:"effect_key,omitempty"`
+	// The time for each attempt, unless the operator or the request says otherwise. Unset: 2 minutes.
+	Timeout       *durationpb.Duration `protobuf:"bytes,8,opt,name=timeout,proto3" json:"timeout,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *HostedTool) Reset() {
 	*x = HostedTool{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5615,7 +6462,7 @@ func (x *HostedTool) String() string {
 func (*HostedTool) ProtoMessage() {}
 
 func (x *HostedTool) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[67]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5628,7 +6475,7 @@ func (x *HostedTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedTool.ProtoReflect.Descriptor instead.
 func (*HostedTool) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{67}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{77}
 }
 
 func (x *HostedTool) GetName() string {
@@ -5680,6 +6527,13 @@ func (x *HostedTool) GetEffectKey() string {
 	return ""
 }
 
+func (x *HostedTool) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
 type HostedResult struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The call's dispatch_id.
@@ -5707,7 +6561,7 @@ type HostedResult struct {
 
 func (x *HostedResult) Reset() {
 	*x = HostedResult{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5719,7 +6573,7 @@ func (x *HostedResult) String() string {
 func (*HostedResult) ProtoMessage() {}
 
 func (x *HostedResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[68]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5732,7 +6586,7 @@ func (x *HostedResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedResult.ProtoReflect.Descriptor instead.
 func (*HostedResult) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{68}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{78}
 }
 
 func (x *HostedResult) GetDispatchId() uint64 {
@@ -5812,7 +6666,7 @@ type ServeToolsResponse struct {
 
 func (x *ServeToolsResponse) Reset() {
 	*x = ServeToolsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5824,7 +6678,7 @@ func (x *ServeToolsResponse) String() string {
 func (*ServeToolsResponse) ProtoMessage() {}
 
 func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[69]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5837,7 +6691,7 @@ func (x *ServeToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ServeToolsResponse.ProtoReflect.Descriptor instead.
 func (*ServeToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{69}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{79}
 }
 
 func (x *ServeToolsResponse) GetEvent() isServeToolsResponse_Event {
@@ -5905,7 +6759,7 @@ type ToolsRegistered struct {
 
 func (x *ToolsRegistered) Reset() {
 	*x = ToolsRegistered{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5917,7 +6771,7 @@ func (x *ToolsRegistered) String() string {
 func (*ToolsRegistered) ProtoMessage() {}
 
 func (x *ToolsRegistered) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[70]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5930,7 +6784,7 @@ func (x *ToolsRegistered) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ToolsRegistered.ProtoReflect.Descriptor instead.
 func (*ToolsRegistered) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{70}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{80}
 }
 
 // One attempt at a call that has passed the gate.
@@ -5960,7 +6814,7 @@ type HostedCall struct {
 
 func (x *HostedCall) Reset() {
 	*x = HostedCall{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5972,7 +6826,7 @@ func (x *HostedCall) String() string {
 func (*HostedCall) ProtoMessage() {}
 
 func (x *HostedCall) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[71]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5985,7 +6839,7 @@ func (x *HostedCall) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedCall.ProtoReflect.Descriptor instead.
 func (*HostedCall) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{71}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{81}
 }
 
 func (x *HostedCall) GetDispatchId() uint64 {
@@ -6068,7 +6922,7 @@ type HostedCancel struct {
 
 func (x *HostedCancel) Reset() {
 	*x = HostedCancel{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6080,7 +6934,7 @@ func (x *HostedCancel) String() string {
 func (*HostedCancel) ProtoMessage() {}
 
 func (x *HostedCancel) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[72]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6093,7 +6947,7 @@ func (x *HostedCancel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use HostedCancel.ProtoReflect.Descriptor instead.
 func (*HostedCancel) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{72}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{82}
 }
 
 func (x *HostedCancel) GetDispatchId() uint64 {
@@ -6117,7 +6971,7 @@ type InstallToolRequest struct {
 
 func (x *InstallToolRequest) Reset() {
 	*x = InstallToolRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6129,7 +6983,7 @@ func (x *InstallToolRequest) String() string {
 func (*InstallToolRequest) ProtoMessage() {}
 
 func (x *InstallToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[73]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6142,7 +6996,7 @@ func (x *InstallToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallToolRequest.ProtoReflect.Descriptor instead.
 func (*InstallToolRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{73}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{83}
 }
 
 func (x *InstallToolRequest) GetName() string {
@@ -6177,7 +7031,7 @@ type InstallToolResponse struct {
 
 func (x *InstallToolResponse) Reset() {
 	*x = InstallToolResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6189,7 +7043,7 @@ func (x *InstallToolResponse) String() string {
 func (*InstallToolResponse) ProtoMessage() {}
 
 func (x *InstallToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[74]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6202,7 +7056,7 @@ func (x *InstallToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstallToolResponse.ProtoReflect.Descriptor instead.
 func (*InstallToolResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{74}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{84}
 }
 
 func (x *InstallToolResponse) GetTool() *InstalledTool {
@@ -6239,7 +7093,7 @@ type InstalledTool struct {
 
 func (x *InstalledTool) Reset() {
 	*x = InstalledTool{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6251,7 +7105,7 @@ func (x *InstalledTool) String() string {
 func (*InstalledTool) ProtoMessage() {}
 
 func (x *InstalledTool) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[75]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6264,7 +7118,7 @@ func (x *InstalledTool) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use InstalledTool.ProtoReflect.Descriptor instead.
 func (*InstalledTool) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{75}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{85}
 }
 
 func (x *InstalledTool) GetName() string {
@@ -6339,7 +7193,7 @@ type RemoveToolRequest struct {
 
 func (x *RemoveToolRequest) Reset() {
 	*x = RemoveToolRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[86]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6351,7 +7205,7 @@ func (x *RemoveToolRequest) String() string {
 func (*RemoveToolRequest) ProtoMessage() {}
 
 func (x *RemoveToolRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[76]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[86]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6364,7 +7218,7 @@ func (x *RemoveToolRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveToolRequest.ProtoReflect.Descriptor instead.
 func (*RemoveToolRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{76}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{86}
 }
 
 func (x *RemoveToolRequest) GetName() string {
@@ -6382,7 +7236,7 @@ type RemoveToolResponse struct {
 
 func (x *RemoveToolResponse) Reset() {
 	*x = RemoveToolResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[87]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6394,7 +7248,7 @@ func (x *RemoveToolResponse) String() string {
 func (*RemoveToolResponse) ProtoMessage() {}
 
 func (x *RemoveToolResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[77]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[87]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6407,7 +7261,7 @@ func (x *RemoveToolResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RemoveToolResponse.ProtoReflect.Descriptor instead.
 func (*RemoveToolResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{77}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{87}
 }
 
 type ListInstalledToolsRequest struct {
@@ -6421,7 +7275,7 @@ type ListInstalledToolsRequest struct {
 
 func (x *ListInstalledToolsRequest) Reset() {
 	*x = ListInstalledToolsRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[88]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6433,7 +7287,7 @@ func (x *ListInstalledToolsRequest) String() string {
 func (*ListInstalledToolsRequest) ProtoMessage() {}
 
 func (x *ListInstalledToolsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[78]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[88]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6446,7 +7300,7 @@ func (x *ListInstalledToolsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstalledToolsRequest.ProtoReflect.Descriptor instead.
 func (*ListInstalledToolsRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{78}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{88}
 }
 
 func (x *ListInstalledToolsRequest) GetPageSize() int32 {
@@ -6473,7 +7327,7 @@ type ListInstalledToolsResponse struct {
 
 func (x *ListInstalledToolsResponse) Reset() {
 	*x = ListInstalledToolsResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[89]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6485,7 +7339,7 @@ func (x *ListInstalledToolsResponse) String() string {
 func (*ListInstalledToolsResponse) ProtoMessage() {}
 
 func (x *ListInstalledToolsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[79]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[89]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6498,7 +7352,7 @@ func (x *ListInstalledToolsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListInstalledToolsResponse.ProtoReflect.Descriptor instead.
 func (*ListInstalledToolsResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{79}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{89}
 }
 
 func (x *ListInstalledToolsResponse) GetTools() []*InstalledTool {
@@ -6537,7 +7391,7 @@ type BuildRequirement struct {
 
 func (x *BuildRequirement) Reset() {
 	*x = BuildRequirement{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[90]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6549,7 +7403,7 @@ func (x *BuildRequirement) String() string {
 func (*BuildRequirement) ProtoMessage() {}
 
 func (x *BuildRequirement) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[80]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[90]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6562,7 +7416,7 @@ func (x *BuildRequirement) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildRequirement.ProtoReflect.Descriptor instead.
 func (*BuildRequirement) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{80}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{90}
 }
 
 func (x *BuildRequirement) GetName() string {
@@ -6633,7 +7487,7 @@ type BuildRepair struct {
 
 func (x *BuildRepair) Reset() {
 	*x = BuildRepair{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[91]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6645,7 +7499,7 @@ func (x *BuildRepair) String() string {
 func (*BuildRepair) ProtoMessage() {}
 
 func (x *BuildRepair) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[81]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[91]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6658,7 +7512,7 @@ func (x *BuildRepair) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildRepair.ProtoReflect.Descriptor instead.
 func (*BuildRepair) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{81}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{91}
 }
 
 func (x *BuildRepair) GetBuildId() string {
@@ -6705,7 +7559,7 @@ type StreamBuildRequest struct {
 
 func (x *StreamBuildRequest) Reset() {
 	*x = StreamBuildRequest{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[92]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6717,7 +7571,7 @@ func (x *StreamBuildRequest) String() string {
 func (*StreamBuildRequest) ProtoMessage() {}
 
 func (x *StreamBuildRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[82]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[92]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6730,7 +7584,7 @@ func (x *StreamBuildRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamBuildRequest.ProtoReflect.Descriptor instead.
 func (*StreamBuildRequest) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{82}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{92}
 }
 
 func (x *StreamBuildRequest) GetInput() isStreamBuildRequest_Input {
@@ -6873,7 +7727,7 @@ type BuildExample struct {
 
 func (x *BuildExample) Reset() {
 	*x = BuildExample{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[93]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6885,7 +7739,7 @@ func (x *BuildExample) String() string {
 func (*BuildExample) ProtoMessage() {}
 
 func (x *BuildExample) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[83]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[93]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6898,7 +7752,7 @@ func (x *BuildExample) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildExample.ProtoReflect.Descriptor instead.
 func (*BuildExample) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{83}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{93}
 }
 
 func (x *BuildExample) GetArgs() []string {
@@ -6947,7 +7801,7 @@ type StreamBuildResponse struct {
 
 func (x *StreamBuildResponse) Reset() {
 	*x = StreamBuildResponse{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[94]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -6959,7 +7813,7 @@ func (x *StreamBuildResponse) String() string {
 func (*StreamBuildResponse) ProtoMessage() {}
 
 func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[84]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[94]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -6972,7 +7826,7 @@ func (x *StreamBuildResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StreamBuildResponse.ProtoReflect.Descriptor instead.
 func (*StreamBuildResponse) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{84}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{94}
 }
 
 func (x *StreamBuildResponse) GetSequence() int64 {
@@ -7064,7 +7918,7 @@ type BuildStarted struct {
 
 func (x *BuildStarted) Reset() {
 	*x = BuildStarted{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[95]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7076,7 +7930,7 @@ func (x *BuildStarted) String() string {
 func (*BuildStarted) ProtoMessage() {}
 
 func (x *BuildStarted) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[85]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[95]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7089,7 +7943,7 @@ func (x *BuildStarted) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildStarted.ProtoReflect.Descriptor instead.
 func (*BuildStarted) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{85}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{95}
 }
 
 func (x *BuildStarted) GetBuildId() string {
@@ -7113,7 +7967,7 @@ type BuildLog struct {
 
 func (x *BuildLog) Reset() {
 	*x = BuildLog{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[86]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[96]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7125,7 +7979,7 @@ func (x *BuildLog) String() string {
 func (*BuildLog) ProtoMessage() {}
 
 func (x *BuildLog) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[86]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[96]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7138,7 +7992,7 @@ func (x *BuildLog) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildLog.ProtoReflect.Descriptor instead.
 func (*BuildLog) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{86}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{96}
 }
 
 func (x *BuildLog) GetTime() *timestamppb.Timestamp {
@@ -7223,7 +8077,7 @@ type BuildResult struct {
 
 func (x *BuildResult) Reset() {
 	*x = BuildResult{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[87]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[97]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7235,7 +8089,7 @@ func (x *BuildResult) String() string {
 func (*BuildResult) ProtoMessage() {}
 
 func (x *BuildResult) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[87]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[97]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7248,7 +8102,7 @@ func (x *BuildResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BuildResult.ProtoReflect.Descriptor instead.
 func (*BuildResult) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{87}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{97}
 }
 
 func (x *BuildResult) GetStatus() CallStatus {
@@ -7416,7 +8270,7 @@ type TokenUsage struct {
 
 func (x *TokenUsage) Reset() {
 	*x = TokenUsage{}
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[88]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[98]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -7428,7 +8282,7 @@ func (x *TokenUsage) String() string {
 func (*TokenUsage) ProtoMessage() {}
 
 func (x *TokenUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[88]
+	mi := &file_toolsidecar_v1_sidecar_proto_msgTypes[98]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -7441,7 +8295,7 @@ func (x *TokenUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use TokenUsage.ProtoReflect.Descriptor instead.
 func (*TokenUsage) Descriptor() ([]byte, []int) {
-	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{88}
+	return file_toolsidecar_v1_sidecar_proto_rawDescGZIP(), []int{98}
 }
 
 func (x *TokenUsage) GetInputTokens() int64 {
@@ -7572,7 +8426,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x12\x1c\n" +
 	"\targuments\x18\x02 \x01(\tR\targuments\x12/\n" +
 	"\x13arguments_truncated\x18\x03 \x01(\bR\x12argumentsTruncated\x12I\n" +
-	"\x10shadow_decisions\x18\x04 \x03(\v2\x1e.toolsidecar.v1.ShadowDecisionR\x0fshadowDecisions\"\x99\x02\n" +
+	"\x10shadow_decisions\x18\x04 \x03(\v2\x1e.toolsidecar.v1.ShadowDecisionR\x0fshadowDecisions\"\xba\x02\n" +
 	"\x10ListToolsRequest\x121\n" +
 	"\asession\x18\x01 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x12\x1e\n" +
 	"\x05query\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x05query\x12$\n" +
@@ -7581,11 +8435,72 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"page_token\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80\bR\tpageToken\x12*\n" +
 	"\vfound_tools\x18\x05 \x03(\tB\t\xbaH\x06\x92\x01\x03\x10\xe8\aR\n" +
 	"foundTools\x127\n" +
-	"\x04wait\x18\x06 \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\x04wait\"\x90\x01\n" +
+	"\x04wait\x18\x06 \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\x04wait\x12\x1f\n" +
+	"\x06format\x18\a \x01(\tB\a\xbaH\x04r\x02(@R\x06format\"\xfb\x01\n" +
 	"\x11ListToolsResponse\x12*\n" +
 	"\x05tools\x18\x01 \x03(\v2\x14.toolsidecar.v1.ToolR\x05tools\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12'\n" +
-	"\x0fmissing_sources\x18\x03 \x03(\tR\x0emissingSources\"\xa7\x02\n" +
+	"\x0fmissing_sources\x18\x03 \x03(\tR\x0emissingSources\x12)\n" +
+	"\x10definitions_json\x18\x04 \x01(\tR\x0fdefinitionsJson\x12\"\n" +
+	"\finstructions\x18\x05 \x01(\tR\finstructions\x12\x1a\n" +
+	"\bwarnings\x18\x06 \x03(\tR\bwarnings\"\xe4\x03\n" +
+	"\x0eRespondRequest\x12#\n" +
+	"\rresponse_json\x18\x01 \x01(\tR\fresponseJson\x12\x1f\n" +
+	"\x06format\x18\x02 \x01(\tB\a\xbaH\x04r\x02(@R\x06format\x12)\n" +
+	"\vstop_reason\x18\x03 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\n" +
+	"stopReason\x121\n" +
+	"\asession\x18\x04 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x121\n" +
+	"\x0fidempotency_key\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x04R\x0eidempotencyKey\x12\x1d\n" +
+	"\n" +
+	"text_calls\x18\x06 \x01(\bR\ttextCalls\x12L\n" +
+	"\vconcurrency\x18\a \x01(\x0e2 .toolsidecar.v1.BatchConcurrencyB\b\xbaH\x05\x82\x01\x02\x10\x01R\vconcurrency\x12H\n" +
+	"\rapproval_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWait\x12D\n" +
+	"\vyield_after\x18\t \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\n" +
+	"yieldAfter\"\xb7\x02\n" +
+	"\x0fRespondResponse\x12#\n" +
+	"\rmessages_json\x18\x01 \x01(\tR\fmessagesJson\x124\n" +
+	"\aresults\x18\x02 \x03(\v2\x1a.toolsidecar.v1.ToolResultR\aresults\x12<\n" +
+	"\vescalations\x18\x03 \x03(\v2\x1a.toolsidecar.v1.EscalationR\vescalations\x12\x16\n" +
+	"\x06paused\x18\x04 \x01(\bR\x06paused\x12'\n" +
+	"\x0fidempotency_key\x18\x05 \x01(\tR\x0eidempotencyKey\x122\n" +
+	"\x05calls\x18\x06 \x03(\v2\x1c.toolsidecar.v1.AcceptedCallR\x05calls\x12\x16\n" +
+	"\x06format\x18\a \x01(\tR\x06format\"\xd9\x01\n" +
+	"\x14ReviewMessageRequest\x12:\n" +
+	"\x05calls\x18\x01 \x03(\v2\x19.toolsidecar.v1.BatchCallB\t\xbaH\x06\x92\x01\x03\x10\x80\x02R\x05calls\x121\n" +
+	"\asession\x18\x02 \x01(\v2\x17.toolsidecar.v1.SessionR\asession\x12)\n" +
+	"\vstop_reason\x18\x03 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\n" +
+	"stopReason\x12'\n" +
+	"\n" +
+	"message_id\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80\x04R\tmessageId\"j\n" +
+	"\x15ReviewMessageResponse\x122\n" +
+	"\x05calls\x18\x01 \x03(\v2\x1c.toolsidecar.v1.ReviewedCallR\x05calls\x12\x1d\n" +
+	"\n" +
+	"message_id\x18\x02 \x01(\tR\tmessageId\"\xf9\x01\n" +
+	"\fReviewedCall\x122\n" +
+	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x12\x1c\n" +
+	"\targuments\x18\x02 \x01(\tR\targuments\x12/\n" +
+	"\x13arguments_truncated\x18\x03 \x01(\bR\x12argumentsTruncated\x120\n" +
+	"\x14duplicate_in_message\x18\x04 \x01(\bR\x12duplicateInMessage\x12\x17\n" +
+	"\acut_off\x18\x05 \x01(\bR\x06cutOff\x12\x1b\n" +
+	"\tread_only\x18\x06 \x01(\bR\breadOnly\"\xa3\x01\n" +
+	"\x0fUndoCallRequest\x12+\n" +
+	"\fexecution_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x01R\vexecutionId\x12\x17\n" +
+	"\adry_run\x18\x02 \x01(\bR\x06dryRun\x12'\n" +
+	"\n" +
+	"session_id\x18\x03 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\x12!\n" +
+	"\aturn_id\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\x06turnId\"o\n" +
+	"\x10UndoCallResponse\x12\x1a\n" +
+	"\brestored\x18\x01 \x03(\tR\brestored\x12\x1c\n" +
+	"\tconflicts\x18\x02 \x03(\tR\tconflicts\x12!\n" +
+	"\fexecution_id\x18\x03 \x01(\tR\vexecutionId\"\xa4\x01\n" +
+	"\x11EraseCallsRequest\x12&\n" +
+	"\tprincipal\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tprincipal\x12'\n" +
+	"\n" +
+	"session_id\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\x12\x17\n" +
+	"\adry_run\x18\x03 \x01(\bR\x06dryRun\x12%\n" +
+	"\terased_by\x18\x04 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\berasedBy\"*\n" +
+	"\x12EraseCallsResponse\x12\x14\n" +
+	"\x05calls\x18\x01 \x01(\x05R\x05calls\"\xa7\x02\n" +
 	"\x04Tool\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12 \n" +
 	"\vdescription\x18\x02 \x01(\tR\vdescription\x12*\n" +
@@ -7599,7 +8514,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
 	"open_world\x18\b \x01(\bH\x01R\topenWorld\x88\x01\x01B\x0e\n" +
 	"\f_destructiveB\r\n" +
-	"\v_open_world\"\xa4\a\n" +
+	"\v_open_world\"\xea\a\n" +
 	"\x04Call\x12\x1c\n" +
 	"\targuments\x18\x01 \x01(\tR\targuments\x122\n" +
 	"\x06result\x18\x02 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x128\n" +
@@ -7632,7 +8547,10 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x05paths\x18\x15 \x03(\tR\x05paths\x12\x1e\n" +
 	"\n" +
 	"unconfined\x18\x16 \x01(\bR\n" +
-	"unconfined\x1a9\n" +
+	"unconfined\x12\x1f\n" +
+	"\vgate_reason\x18\x17 \x01(\tR\n" +
+	"gateReason\x12#\n" +
+	"\rchanged_paths\x18\x18 \x03(\tR\fchangedPaths\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"X\n" +
@@ -7696,7 +8614,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\fexecution_id\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05\x10\x01(\x80\x01R\vexecutionId\";\n" +
 	"\x0fGetCallResponse\x12(\n" +
-	"\x04call\x18\x01 \x01(\v2\x14.toolsidecar.v1.CallR\x04call\"\xf9\x03\n" +
+	"\x04call\x18\x01 \x01(\v2\x14.toolsidecar.v1.CallR\x04call\"\xdf\x05\n" +
 	"\x10ListCallsRequest\x12'\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\x12\x1c\n" +
@@ -7714,11 +8632,18 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"unresolved\x12&\n" +
 	"\tprincipal\x18\n" +
 	" \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tprincipal\x121\n" +
-	"\x0fidempotency_key\x18\v \x01(\tB\b\xbaH\x05r\x03(\x80\bR\x0eidempotencyKey\"\x8a\x01\n" +
+	"\x0fidempotency_key\x18\v \x01(\tB\b\xbaH\x05r\x03(\x80\bR\x0eidempotencyKey\x12\x1e\n" +
+	"\x05query\x18\f \x01(\tB\b\xbaH\x05r\x03(\x80\bR\x05query\x129\n" +
+	"\n" +
+	"until_time\x18\r \x01(\v2\x1a.google.protobuf.TimestampR\tuntilTime\x12N\n" +
+	"\x06labels\x18\x0e \x03(\v2,.toolsidecar.v1.ListCallsRequest.LabelsEntryB\b\xbaH\x05\x9a\x01\x02\x10@R\x06labels\x1a9\n" +
+	"\vLabelsEntry\x12\x10\n" +
+	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
+	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"\x8a\x01\n" +
 	"\x11ListCallsResponse\x12*\n" +
 	"\x05calls\x18\x01 \x03(\v2\x14.toolsidecar.v1.CallR\x05calls\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12!\n" +
-	"\ffollow_token\x18\x03 \x01(\tR\vfollowToken\"\xfe\x05\n" +
+	"\ffollow_token\x18\x03 \x01(\tR\vfollowToken\"\xae\x06\n" +
 	"\n" +
 	"Escalation\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x121\n" +
@@ -7744,7 +8669,8 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\apreview\x18\x10 \x01(\tR\apreview\x12'\n" +
 	"\x0farguments_patch\x18\x11 \x01(\tR\x0eargumentsPatch\x12/\n" +
 	"\x03end\x18\x12 \x01(\x0e2\x1d.toolsidecar.v1.EscalationEndR\x03end\x12\x1a\n" +
-	"\breplaces\x18\x13 \x01(\tR\breplaces\"L\n" +
+	"\breplaces\x18\x13 \x01(\tR\breplaces\x12.\n" +
+	"\x13parent_execution_id\x18\x14 \x01(\tR\x11parentExecutionId\"L\n" +
 	"\x19WithdrawEscalationRequest\x12/\n" +
 	"\rescalation_id\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05\x10\x01(\x80\x01R\fescalationId\"X\n" +
@@ -7765,7 +8691,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x15GetEscalationResponse\x12:\n" +
 	"\n" +
 	"escalation\x18\x01 \x01(\v2\x1a.toolsidecar.v1.EscalationR\n" +
-	"escalation\"\x83\x03\n" +
+	"escalation\"\xc5\x03\n" +
 	"\x18ApproveEscalationRequest\x12/\n" +
 	"\rescalation_id\x18\x01 \x01(\tB\n" +
 	"\xbaH\ar\x05\x10\x01(\x80\x01R\fescalationId\x12I\n" +
@@ -7775,7 +8701,9 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
 	"decided_by\x18\x05 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tdecidedBy\x120\n" +
 	"\x05reach\x18\x06 \x01(\v2\x1a.toolsidecar.v1.GrantReachR\x05reach\x122\n" +
-	"\x0farguments_patch\x18\a \x01(\tB\t\xbaH\x06r\x04(\x80\x80@R\x0eargumentsPatch\"\x86\x01\n" +
+	"\x0farguments_patch\x18\a \x01(\tB\t\xbaH\x06r\x04(\x80\x80@R\x0eargumentsPatch\x12@\n" +
+	"\x13more_escalation_ids\x18\b \x03(\tB\x10\xbaH\r\x92\x01\n" +
+	"\x10\x90N\"\x05r\x03(\x80\x01R\x11moreEscalationIds\"\x86\x01\n" +
 	"\n" +
 	"GrantReach\x12\x1d\n" +
 	"\n" +
@@ -7883,18 +8811,23 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x13CloseSessionRequest\x12'\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\"\x16\n" +
-	"\x14CloseSessionResponse\"\x9e\x01\n" +
+	"\x14CloseSessionResponse\"\xdc\x01\n" +
 	"\x11ServeToolsRequest\x12F\n" +
 	"\fregistration\x18\x01 \x01(\v2 .toolsidecar.v1.ToolRegistrationH\x00R\fregistration\x126\n" +
-	"\x06result\x18\x02 \x01(\v2\x1c.toolsidecar.v1.HostedResultH\x00R\x06resultB\t\n" +
-	"\amessage\"\xee\x01\n" +
+	"\x06result\x18\x02 \x01(\v2\x1c.toolsidecar.v1.HostedResultH\x00R\x06result\x12<\n" +
+	"\bprogress\x18\x03 \x01(\v2\x1e.toolsidecar.v1.HostedProgressH\x00R\bprogressB\t\n" +
+	"\amessage\"O\n" +
+	"\x0eHostedProgress\x12\x1f\n" +
+	"\vdispatch_id\x18\x01 \x01(\x04R\n" +
+	"dispatchId\x12\x1c\n" +
+	"\x04text\x18\x02 \x01(\tB\b\xbaH\x05r\x03(\x80 R\x04text\"\xee\x01\n" +
 	"\x10ToolRegistration\x12*\n" +
 	"\ftool_host_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\n" +
 	"toolHostId\x12;\n" +
 	"\x05tools\x18\x02 \x03(\v2\x1a.toolsidecar.v1.HostedToolB\t\xbaH\x06\x92\x01\x03\x10\x90NR\x05tools\x12+\n" +
 	"\x11answers_cancelled\x18\x03 \x01(\bR\x10answersCancelled\x12D\n" +
 	"\x15running_execution_ids\x18\x04 \x03(\tB\x10\xbaH\r\x92\x01\n" +
-	"\x10\x90N\"\x05r\x03(\x80\x01R\x13runningExecutionIds\"\xb1\x02\n" +
+	"\x10\x90N\"\x05r\x03(\x80\x01R\x13runningExecutionIds\"\xf0\x02\n" +
 	"\n" +
 	"HostedTool\x122\n" +
 	"\x04name\x18\x01 \x01(\tB\x1e\xbaH\x1br\x192\x17^[A-Za-z0-9_.-]{1,128}$R\x04name\x12+\n" +
@@ -7906,7 +8839,8 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"idempotent\x12%\n" +
 	"\x0eneeds_approval\x18\x06 \x01(\bR\rneedsApproval\x12'\n" +
 	"\n" +
-	"effect_key\x18\a \x01(\tB\b\xbaH\x05r\x03(\x80 R\teffectKey\"\xdd\x02\n" +
+	"effect_key\x18\a \x01(\tB\b\xbaH\x05r\x03(\x80 R\teffectKey\x12=\n" +
+	"\atimeout\x18\b \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\atimeout\"\xdd\x02\n" +
 	"\fHostedResult\x12\x1f\n" +
 	"\vdispatch_id\x18\x01 \x01(\x04R\n" +
 	"dispatchId\x12\x12\n" +
@@ -8157,10 +9091,12 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x15BUILD_PHASE_PACKAGING\x10\t\x12\x18\n" +
 	"\x14BUILD_PHASE_COMPLETE\x10\n" +
 	"\x12\x16\n" +
-	"\x12BUILD_PHASE_FAILED\x10\v2\x8b\x14\n" +
+	"\x12BUILD_PHASE_FAILED\x10\v2\xd9\x16\n" +
 	"\x0eSidecarService\x12V\n" +
 	"\vExecuteTool\x12\".toolsidecar.v1.ExecuteToolRequest\x1a#.toolsidecar.v1.ExecuteToolResponse\x12[\n" +
-	"\fExecuteBatch\x12#.toolsidecar.v1.ExecuteBatchRequest\x1a$.toolsidecar.v1.ExecuteBatchResponse0\x01\x12P\n" +
+	"\fExecuteBatch\x12#.toolsidecar.v1.ExecuteBatchRequest\x1a$.toolsidecar.v1.ExecuteBatchResponse0\x01\x12J\n" +
+	"\aRespond\x12\x1e.toolsidecar.v1.RespondRequest\x1a\x1f.toolsidecar.v1.RespondResponse\x12\\\n" +
+	"\rReviewMessage\x12$.toolsidecar.v1.ReviewMessageRequest\x1a%.toolsidecar.v1.ReviewMessageResponse\x12P\n" +
 	"\tCheckTool\x12 .toolsidecar.v1.CheckToolRequest\x1a!.toolsidecar.v1.CheckToolResponse\x12S\n" +
 	"\n" +
 	"ParseCalls\x12!.toolsidecar.v1.ParseCallsRequest\x1a\".toolsidecar.v1.ParseCallsResponse\x12P\n" +
@@ -8186,7 +9122,10 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\vRevokeGrant\x12\".toolsidecar.v1.RevokeGrantRequest\x1a#.toolsidecar.v1.RevokeGrantResponse\x12h\n" +
 	"\x11CreateConsoleLink\x12(.toolsidecar.v1.CreateConsoleLinkRequest\x1a).toolsidecar.v1.CreateConsoleLinkResponse\x12V\n" +
 	"\vResolveCall\x12\".toolsidecar.v1.ResolveCallRequest\x1a#.toolsidecar.v1.ResolveCallResponse\x12h\n" +
-	"\x11AcceptJournalLoss\x12(.toolsidecar.v1.AcceptJournalLossRequest\x1a).toolsidecar.v1.AcceptJournalLossResponse\x12S\n" +
+	"\x11AcceptJournalLoss\x12(.toolsidecar.v1.AcceptJournalLossRequest\x1a).toolsidecar.v1.AcceptJournalLossResponse\x12M\n" +
+	"\bUndoCall\x12\x1f.toolsidecar.v1.UndoCallRequest\x1a .toolsidecar.v1.UndoCallResponse\x12S\n" +
+	"\n" +
+	"EraseCalls\x12!.toolsidecar.v1.EraseCallsRequest\x1a\".toolsidecar.v1.EraseCallsResponse\x12S\n" +
 	"\n" +
 	"ListQuotas\x12!.toolsidecar.v1.ListQuotasRequest\x1a\".toolsidecar.v1.ListQuotasResponse\x12V\n" +
 	"\vInstallTool\x12\".toolsidecar.v1.InstallToolRequest\x1a#.toolsidecar.v1.InstallToolResponse\x12S\n" +
@@ -8207,7 +9146,7 @@ func file_toolsidecar_v1_sidecar_proto_rawDescGZIP() []byte {
 }
 
 var file_toolsidecar_v1_sidecar_proto_enumTypes = make([]protoimpl.EnumInfo, 12)
-var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 92)
+var file_toolsidecar_v1_sidecar_proto_msgTypes = make([]protoimpl.MessageInfo, 103)
 var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(CallStatus)(0),                    // 0: toolsidecar.v1.CallStatus
 	(ErrorCategory)(0),                 // 1: toolsidecar.v1.ErrorCategory
@@ -8234,269 +9173,303 @@ var file_toolsidecar_v1_sidecar_proto_goTypes = []any{
 	(*CheckToolResponse)(nil),          // 22: toolsidecar.v1.CheckToolResponse
 	(*ListToolsRequest)(nil),           // 23: toolsidecar.v1.ListToolsRequest
 	(*ListToolsResponse)(nil),          // 24: toolsidecar.v1.ListToolsResponse
-	(*Tool)(nil),                       // 25: toolsidecar.v1.Tool
-	(*Call)(nil),                       // 26: toolsidecar.v1.Call
-	(*ShadowDecision)(nil),             // 27: toolsidecar.v1.ShadowDecision
-	(*GetOutputRequest)(nil),           // 28: toolsidecar.v1.GetOutputRequest
-	(*GetOutputResponse)(nil),          // 29: toolsidecar.v1.GetOutputResponse
-	(*RecordContextRequest)(nil),       // 30: toolsidecar.v1.RecordContextRequest
-	(*RecordContextResponse)(nil),      // 31: toolsidecar.v1.RecordContextResponse
-	(*ListQuotasRequest)(nil),          // 32: toolsidecar.v1.ListQuotasRequest
-	(*ListQuotasResponse)(nil),         // 33: toolsidecar.v1.ListQuotasResponse
-	(*QuotaUse)(nil),                   // 34: toolsidecar.v1.QuotaUse
-	(*Resolution)(nil),                 // 35: toolsidecar.v1.Resolution
-	(*ResolveCallRequest)(nil),         // 36: toolsidecar.v1.ResolveCallRequest
-	(*ResolveCallResponse)(nil),        // 37: toolsidecar.v1.ResolveCallResponse
-	(*AcceptJournalLossRequest)(nil),   // 38: toolsidecar.v1.AcceptJournalLossRequest
-	(*AcceptJournalLossResponse)(nil),  // 39: toolsidecar.v1.AcceptJournalLossResponse
-	(*Dispatch)(nil),                   // 40: toolsidecar.v1.Dispatch
-	(*GetCallRequest)(nil),             // 41: toolsidecar.v1.GetCallRequest
-	(*GetCallResponse)(nil),            // 42: toolsidecar.v1.GetCallResponse
-	(*ListCallsRequest)(nil),           // 43: toolsidecar.v1.ListCallsRequest
-	(*ListCallsResponse)(nil),          // 44: toolsidecar.v1.ListCallsResponse
-	(*Escalation)(nil),                 // 45: toolsidecar.v1.Escalation
-	(*WithdrawEscalationRequest)(nil),  // 46: toolsidecar.v1.WithdrawEscalationRequest
-	(*WithdrawEscalationResponse)(nil), // 47: toolsidecar.v1.WithdrawEscalationResponse
-	(*LiftDenialRequest)(nil),          // 48: toolsidecar.v1.LiftDenialRequest
-	(*LiftDenialResponse)(nil),         // 49: toolsidecar.v1.LiftDenialResponse
-	(*GetEscalationRequest)(nil),       // 50: toolsidecar.v1.GetEscalationRequest
-	(*GetEscalationResponse)(nil),      // 51: toolsidecar.v1.GetEscalationResponse
-	(*ApproveEscalationRequest)(nil),   // 52: toolsidecar.v1.ApproveEscalationRequest
-	(*GrantReach)(nil),                 // 53: toolsidecar.v1.GrantReach
-	(*ApproveEscalationResponse)(nil),  // 54: toolsidecar.v1.ApproveEscalationResponse
-	(*Grant)(nil),                      // 55: toolsidecar.v1.Grant
-	(*ListEscalationsRequest)(nil),     // 56: toolsidecar.v1.ListEscalationsRequest
-	(*ListEscalationsResponse)(nil),    // 57: toolsidecar.v1.ListEscalationsResponse
-	(*WatchEscalationsRequest)(nil),    // 58: toolsidecar.v1.WatchEscalationsRequest
-	(*WatchEscalationsResponse)(nil),   // 59: toolsidecar.v1.WatchEscalationsResponse
-	(*ListGrantsRequest)(nil),          // 60: toolsidecar.v1.ListGrantsRequest
-	(*ListGrantsResponse)(nil),         // 61: toolsidecar.v1.ListGrantsResponse
-	(*RevokeGrantRequest)(nil),         // 62: toolsidecar.v1.RevokeGrantRequest
-	(*RevokeGrantResponse)(nil),        // 63: toolsidecar.v1.RevokeGrantResponse
-	(*CreateConsoleLinkRequest)(nil),   // 64: toolsidecar.v1.CreateConsoleLinkRequest
-	(*CreateConsoleLinkResponse)(nil),  // 65: toolsidecar.v1.CreateConsoleLinkResponse
-	(*ExecuteBatchRequest)(nil),        // 66: toolsidecar.v1.ExecuteBatchRequest
-	(*BatchCall)(nil),                  // 67: toolsidecar.v1.BatchCall
-	(*ParseCallsRequest)(nil),          // 68: toolsidecar.v1.ParseCallsRequest
-	(*ParseCallsResponse)(nil),         // 69: toolsidecar.v1.ParseCallsResponse
-	(*ExecuteBatchResponse)(nil),       // 70: toolsidecar.v1.ExecuteBatchResponse
-	(*BatchAccepted)(nil),              // 71: toolsidecar.v1.BatchAccepted
-	(*AcceptedCall)(nil),               // 72: toolsidecar.v1.AcceptedCall
-	(*InterruptRequest)(nil),           // 73: toolsidecar.v1.InterruptRequest
-	(*InterruptResponse)(nil),          // 74: toolsidecar.v1.InterruptResponse
-	(*CloseSessionRequest)(nil),        // 75: toolsidecar.v1.CloseSessionRequest
-	(*CloseSessionResponse)(nil),       // 76: toolsidecar.v1.CloseSessionResponse
-	(*ServeToolsRequest)(nil),          // 77: toolsidecar.v1.ServeToolsRequest
-	(*ToolRegistration)(nil),           // 78: toolsidecar.v1.ToolRegistration
-	(*HostedTool)(nil),                 // 79: toolsidecar.v1.HostedTool
-	(*HostedResult)(nil),               // 80: toolsidecar.v1.HostedResult
-	(*ServeToolsResponse)(nil),         // 81: toolsidecar.v1.ServeToolsResponse
-	(*ToolsRegistered)(nil),            // 82: toolsidecar.v1.ToolsRegistered
-	(*HostedCall)(nil),                 // 83: toolsidecar.v1.HostedCall
-	(*HostedCancel)(nil),               // 84: toolsidecar.v1.HostedCancel
-	(*InstallToolRequest)(nil),         // 85: toolsidecar.v1.InstallToolRequest
-	(*InstallToolResponse)(nil),        // 86: toolsidecar.v1.InstallToolResponse
-	(*InstalledTool)(nil),              // 87: toolsidecar.v1.InstalledTool
-	(*RemoveToolRequest)(nil),          // 88: toolsidecar.v1.RemoveToolRequest
-	(*RemoveToolResponse)(nil),         // 89: toolsidecar.v1.RemoveToolResponse
-	(*ListInstalledToolsRequest)(nil),  // 90: toolsidecar.v1.ListInstalledToolsRequest
-	(*ListInstalledToolsResponse)(nil), // 91: toolsidecar.v1.ListInstalledToolsResponse
-	(*BuildRequirement)(nil),           // 92: toolsidecar.v1.BuildRequirement
-	(*BuildRepair)(nil),                // 93: toolsidecar.v1.BuildRepair
-	(*StreamBuildRequest)(nil),         // 94: toolsidecar.v1.StreamBuildRequest
-	(*BuildExample)(nil),               // 95: toolsidecar.v1.BuildExample
-	(*StreamBuildResponse)(nil),        // 96: toolsidecar.v1.StreamBuildResponse
-	(*BuildStarted)(nil),               // 97: toolsidecar.v1.BuildStarted
-	(*BuildLog)(nil),                   // 98: toolsidecar.v1.BuildLog
-	(*BuildResult)(nil),                // 99: toolsidecar.v1.BuildResult
-	(*TokenUsage)(nil),                 // 100: toolsidecar.v1.TokenUsage
-	nil,                                // 101: toolsidecar.v1.Session.LabelsEntry
-	nil,                                // 102: toolsidecar.v1.Session.CredentialsEntry
-	nil,                                // 103: toolsidecar.v1.Call.LabelsEntry
-	(*durationpb.Duration)(nil),        // 104: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 105: google.protobuf.Timestamp
+	(*RespondRequest)(nil),             // 25: toolsidecar.v1.RespondRequest
+	(*RespondResponse)(nil),            // 26: toolsidecar.v1.RespondResponse
+	(*ReviewMessageRequest)(nil),       // 27: toolsidecar.v1.ReviewMessageRequest
+	(*ReviewMessageResponse)(nil),      // 28: toolsidecar.v1.ReviewMessageResponse
+	(*ReviewedCall)(nil),               // 29: toolsidecar.v1.ReviewedCall
+	(*UndoCallRequest)(nil),            // 30: toolsidecar.v1.UndoCallRequest
+	(*UndoCallResponse)(nil),           // 31: toolsidecar.v1.UndoCallResponse
+	(*EraseCallsRequest)(nil),          // 32: toolsidecar.v1.EraseCallsRequest
+	(*EraseCallsResponse)(nil),         // 33: toolsidecar.v1.EraseCallsResponse
+	(*Tool)(nil),                       // 34: toolsidecar.v1.Tool
+	(*Call)(nil),                       // 35: toolsidecar.v1.Call
+	(*ShadowDecision)(nil),             // 36: toolsidecar.v1.ShadowDecision
+	(*GetOutputRequest)(nil),           // 37: toolsidecar.v1.GetOutputRequest
+	(*GetOutputResponse)(nil),          // 38: toolsidecar.v1.GetOutputResponse
+	(*RecordContextRequest)(nil),       // 39: toolsidecar.v1.RecordContextRequest
+	(*RecordContextResponse)(nil),      // 40: toolsidecar.v1.RecordContextResponse
+	(*ListQuotasRequest)(nil),          // 41: toolsidecar.v1.ListQuotasRequest
+	(*ListQuotasResponse)(nil),         // 42: toolsidecar.v1.ListQuotasResponse
+	(*QuotaUse)(nil),                   // 43: toolsidecar.v1.QuotaUse
+	(*Resolution)(nil),                 // 44: toolsidecar.v1.Resolution
+	(*ResolveCallRequest)(nil),         // 45: toolsidecar.v1.ResolveCallRequest
+	(*ResolveCallResponse)(nil),        // 46: toolsidecar.v1.ResolveCallResponse
+	(*AcceptJournalLossRequest)(nil),   // 47: toolsidecar.v1.AcceptJournalLossRequest
+	(*AcceptJournalLossResponse)(nil),  // 48: toolsidecar.v1.AcceptJournalLossResponse
+	(*Dispatch)(nil),                   // 49: toolsidecar.v1.Dispatch
+	(*GetCallRequest)(nil),             // 50: toolsidecar.v1.GetCallRequest
+	(*GetCallResponse)(nil),            // 51: toolsidecar.v1.GetCallResponse
+	(*ListCallsRequest)(nil),           // 52: toolsidecar.v1.ListCallsRequest
+	(*ListCallsResponse)(nil),          // 53: toolsidecar.v1.ListCallsResponse
+	(*Escalation)(nil),                 // 54: toolsidecar.v1.Escalation
+	(*WithdrawEscalationRequest)(nil),  // 55: toolsidecar.v1.WithdrawEscalationRequest
+	(*WithdrawEscalationResponse)(nil), // 56: toolsidecar.v1.WithdrawEscalationResponse
+	(*LiftDenialRequest)(nil),          // 57: toolsidecar.v1.LiftDenialRequest
+	(*LiftDenialResponse)(nil),         // 58: toolsidecar.v1.LiftDenialResponse
+	(*GetEscalationRequest)(nil),       // 59: toolsidecar.v1.GetEscalationRequest
+	(*GetEscalationResponse)(nil),      // 60: toolsidecar.v1.GetEscalationResponse
+	(*ApproveEscalationRequest)(nil),   // 61: toolsidecar.v1.ApproveEscalationRequest
+	(*GrantReach)(nil),                 // 62: toolsidecar.v1.GrantReach
+	(*ApproveEscalationResponse)(nil),  // 63: toolsidecar.v1.ApproveEscalationResponse
+	(*Grant)(nil),                      // 64: toolsidecar.v1.Grant
+	(*ListEscalationsRequest)(nil),     // 65: toolsidecar.v1.ListEscalationsRequest
+	(*ListEscalationsResponse)(nil),    // 66: toolsidecar.v1.ListEscalationsResponse
+	(*WatchEscalationsRequest)(nil),    // 67: toolsidecar.v1.WatchEscalationsRequest
+	(*WatchEscalationsResponse)(nil),   // 68: toolsidecar.v1.WatchEscalationsResponse
+	(*ListGrantsRequest)(nil),          // 69: toolsidecar.v1.ListGrantsRequest
+	(*ListGrantsResponse)(nil),         // 70: toolsidecar.v1.ListGrantsResponse
+	(*RevokeGrantRequest)(nil),         // 71: toolsidecar.v1.RevokeGrantRequest
+	(*RevokeGrantResponse)(nil),        // 72: toolsidecar.v1.RevokeGrantResponse
+	(*CreateConsoleLinkRequest)(nil),   // 73: toolsidecar.v1.CreateConsoleLinkRequest
+	(*CreateConsoleLinkResponse)(nil),  // 74: toolsidecar.v1.CreateConsoleLinkResponse
+	(*ExecuteBatchRequest)(nil),        // 75: toolsidecar.v1.ExecuteBatchRequest
+	(*BatchCall)(nil),                  // 76: toolsidecar.v1.BatchCall
+	(*ParseCallsRequest)(nil),          // 77: toolsidecar.v1.ParseCallsRequest
+	(*ParseCallsResponse)(nil),         // 78: toolsidecar.v1.ParseCallsResponse
+	(*ExecuteBatchResponse)(nil),       // 79: toolsidecar.v1.ExecuteBatchResponse
+	(*BatchAccepted)(nil),              // 80: toolsidecar.v1.BatchAccepted
+	(*AcceptedCall)(nil),               // 81: toolsidecar.v1.AcceptedCall
+	(*InterruptRequest)(nil),           // 82: toolsidecar.v1.InterruptRequest
+	(*InterruptResponse)(nil),          // 83: toolsidecar.v1.InterruptResponse
+	(*CloseSessionRequest)(nil),        // 84: toolsidecar.v1.CloseSessionRequest
+	(*CloseSessionResponse)(nil),       // 85: toolsidecar.v1.CloseSessionResponse
+	(*ServeToolsRequest)(nil),          // 86: toolsidecar.v1.ServeToolsRequest
+	(*HostedProgress)(nil),             // 87: toolsidecar.v1.HostedProgress
+	(*ToolRegistration)(nil),           // 88: toolsidecar.v1.ToolRegistration
+	(*HostedTool)(nil),                 // 89: toolsidecar.v1.HostedTool
+	(*HostedResult)(nil),               // 90: toolsidecar.v1.HostedResult
+	(*ServeToolsResponse)(nil),         // 91: toolsidecar.v1.ServeToolsResponse
+	(*ToolsRegistered)(nil),            // 92: toolsidecar.v1.ToolsRegistered
+	(*HostedCall)(nil),                 // 93: toolsidecar.v1.HostedCall
+	(*HostedCancel)(nil),               // 94: toolsidecar.v1.HostedCancel
+	(*InstallToolRequest)(nil),         // 95: toolsidecar.v1.InstallToolRequest
+	(*InstallToolResponse)(nil),        // 96: toolsidecar.v1.InstallToolResponse
+	(*InstalledTool)(nil),              // 97: toolsidecar.v1.InstalledTool
+	(*RemoveToolRequest)(nil),          // 98: toolsidecar.v1.RemoveToolRequest
+	(*RemoveToolResponse)(nil),         // 99: toolsidecar.v1.RemoveToolResponse
+	(*ListInstalledToolsRequest)(nil),  // 100: toolsidecar.v1.ListInstalledToolsRequest
+	(*ListInstalledToolsResponse)(nil), // 101: toolsidecar.v1.ListInstalledToolsResponse
+	(*BuildRequirement)(nil),           // 102: toolsidecar.v1.BuildRequirement
+	(*BuildRepair)(nil),                // 103: toolsidecar.v1.BuildRepair
+	(*StreamBuildRequest)(nil),         // 104: toolsidecar.v1.StreamBuildRequest
+	(*BuildExample)(nil),               // 105: toolsidecar.v1.BuildExample
+	(*StreamBuildResponse)(nil),        // 106: toolsidecar.v1.StreamBuildResponse
+	(*BuildStarted)(nil),               // 107: toolsidecar.v1.BuildStarted
+	(*BuildLog)(nil),                   // 108: toolsidecar.v1.BuildLog
+	(*BuildResult)(nil),                // 109: toolsidecar.v1.BuildResult
+	(*TokenUsage)(nil),                 // 110: toolsidecar.v1.TokenUsage
+	nil,                                // 111: toolsidecar.v1.Session.LabelsEntry
+	nil,                                // 112: toolsidecar.v1.Session.CredentialsEntry
+	nil,                                // 113: toolsidecar.v1.Call.LabelsEntry
+	nil,                                // 114: toolsidecar.v1.ListCallsRequest.LabelsEntry
+	(*durationpb.Duration)(nil),        // 115: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 116: google.protobuf.Timestamp
 }
 var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
-	101, // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
+	111, // 0: toolsidecar.v1.Session.labels:type_name -> toolsidecar.v1.Session.LabelsEntry
 	13,  // 1: toolsidecar.v1.Session.allowed_tools:type_name -> toolsidecar.v1.ToolPatterns
-	102, // 2: toolsidecar.v1.Session.credentials:type_name -> toolsidecar.v1.Session.CredentialsEntry
-	104, // 3: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
-	104, // 4: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
+	112, // 2: toolsidecar.v1.Session.credentials:type_name -> toolsidecar.v1.Session.CredentialsEntry
+	115, // 3: toolsidecar.v1.RetryPolicy.base_delay:type_name -> google.protobuf.Duration
+	115, // 4: toolsidecar.v1.RetryPolicy.max_delay:type_name -> google.protobuf.Duration
 	12,  // 5: toolsidecar.v1.ExecuteToolRequest.session:type_name -> toolsidecar.v1.Session
 	14,  // 6: toolsidecar.v1.ExecuteToolRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	104, // 7: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
-	104, // 8: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
-	104, // 9: toolsidecar.v1.ExecuteToolRequest.yield_after:type_name -> google.protobuf.Duration
+	115, // 7: toolsidecar.v1.ExecuteToolRequest.timeout:type_name -> google.protobuf.Duration
+	115, // 8: toolsidecar.v1.ExecuteToolRequest.approval_wait:type_name -> google.protobuf.Duration
+	115, // 9: toolsidecar.v1.ExecuteToolRequest.yield_after:type_name -> google.protobuf.Duration
 	17,  // 10: toolsidecar.v1.ExecuteToolResponse.result:type_name -> toolsidecar.v1.ToolResult
 	0,   // 11: toolsidecar.v1.ToolResult.status:type_name -> toolsidecar.v1.CallStatus
 	18,  // 12: toolsidecar.v1.ToolResult.content:type_name -> toolsidecar.v1.ContentPart
 	19,  // 13: toolsidecar.v1.ToolResult.error:type_name -> toolsidecar.v1.ToolError
 	1,   // 14: toolsidecar.v1.ToolResult.last_error_category:type_name -> toolsidecar.v1.ErrorCategory
 	20,  // 15: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
-	45,  // 16: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
-	104, // 17: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
+	54,  // 16: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
+	115, // 17: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
 	1,   // 18: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	104, // 19: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	115, // 19: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
 	12,  // 20: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
 	17,  // 21: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
-	27,  // 22: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	36,  // 22: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
 	12,  // 23: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
-	104, // 24: toolsidecar.v1.ListToolsRequest.wait:type_name -> google.protobuf.Duration
-	25,  // 25: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
-	17,  // 26: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
-	40,  // 27: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	105, // 28: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	104, // 29: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
-	35,  // 30: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
-	103, // 31: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
-	27,  // 32: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
-	12,  // 33: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
-	2,   // 34: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
-	34,  // 35: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
-	104, // 36: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
-	3,   // 37: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
-	105, // 38: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
-	3,   // 39: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
-	26,  // 40: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
-	105, // 41: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	104, // 42: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
-	19,  // 43: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
-	26,  // 44: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
-	0,   // 45: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	105, // 46: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
-	26,  // 47: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
-	12,  // 48: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
-	4,   // 49: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	105, // 50: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	105, // 51: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	105, // 52: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
-	6,   // 53: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
-	5,   // 54: toolsidecar.v1.Escalation.end:type_name -> toolsidecar.v1.EscalationEnd
-	45,  // 55: toolsidecar.v1.WithdrawEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	45,  // 56: toolsidecar.v1.LiftDenialResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	45,  // 57: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	7,   // 58: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
-	6,   // 59: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
-	53,  // 60: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
-	45,  // 61: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	55,  // 62: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
-	6,   // 63: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
-	53,  // 64: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	105, // 65: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	105, // 66: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
-	4,   // 67: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
-	45,  // 68: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
-	45,  // 69: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	55,  // 70: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
-	105, // 71: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
-	67,  // 72: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
-	8,   // 73: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
-	12,  // 74: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
-	14,  // 75: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	104, // 76: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	104, // 77: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
-	104, // 78: toolsidecar.v1.ExecuteBatchRequest.yield_after:type_name -> google.protobuf.Duration
-	12,  // 79: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
-	67,  // 80: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
-	71,  // 81: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
-	17,  // 82: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
-	72,  // 83: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
-	78,  // 84: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
-	80,  // 85: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
-	79,  // 86: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
-	18,  // 87: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
-	19,  // 88: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
-	82,  // 89: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
-	83,  // 90: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
-	84,  // 91: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
-	12,  // 92: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
-	104, // 93: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
-	87,  // 94: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
-	87,  // 95: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
-	9,   // 96: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
-	10,  // 97: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
-	92,  // 98: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	93,  // 99: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
-	9,   // 100: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
-	10,  // 101: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
-	12,  // 102: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
-	104, // 103: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
-	95,  // 104: toolsidecar.v1.StreamBuildRequest.examples:type_name -> toolsidecar.v1.BuildExample
-	97,  // 105: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
-	98,  // 106: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
-	45,  // 107: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	99,  // 108: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
-	105, // 109: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
-	11,  // 110: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
-	0,   // 111: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
-	19,  // 112: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
-	45,  // 113: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
-	92,  // 114: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	98,  // 115: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
-	105, // 116: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
-	105, // 117: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
-	100, // 118: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
-	15,  // 119: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	66,  // 120: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	21,  // 121: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	68,  // 122: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
-	23,  // 123: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	77,  // 124: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
-	41,  // 125: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	28,  // 126: toolsidecar.v1.SidecarService.GetOutput:input_type -> toolsidecar.v1.GetOutputRequest
-	43,  // 127: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	73,  // 128: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	75,  // 129: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	30,  // 130: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
-	50,  // 131: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	46,  // 132: toolsidecar.v1.SidecarService.WithdrawEscalation:input_type -> toolsidecar.v1.WithdrawEscalationRequest
-	94,  // 133: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
-	52,  // 134: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	48,  // 135: toolsidecar.v1.SidecarService.LiftDenial:input_type -> toolsidecar.v1.LiftDenialRequest
-	56,  // 136: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	58,  // 137: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	60,  // 138: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	62,  // 139: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	64,  // 140: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
-	36,  // 141: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
-	38,  // 142: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
-	32,  // 143: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
-	85,  // 144: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
-	88,  // 145: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
-	90,  // 146: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
-	16,  // 147: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	70,  // 148: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	22,  // 149: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	69,  // 150: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
-	24,  // 151: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	81,  // 152: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
-	42,  // 153: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	29,  // 154: toolsidecar.v1.SidecarService.GetOutput:output_type -> toolsidecar.v1.GetOutputResponse
-	44,  // 155: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	74,  // 156: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	76,  // 157: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	31,  // 158: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
-	51,  // 159: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	47,  // 160: toolsidecar.v1.SidecarService.WithdrawEscalation:output_type -> toolsidecar.v1.WithdrawEscalationResponse
-	96,  // 161: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
-	54,  // 162: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	49,  // 163: toolsidecar.v1.SidecarService.LiftDenial:output_type -> toolsidecar.v1.LiftDenialResponse
-	57,  // 164: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	59,  // 165: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	61,  // 166: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	63,  // 167: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	65,  // 168: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
-	37,  // 169: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
-	39,  // 170: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
-	33,  // 171: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
-	86,  // 172: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
-	89,  // 173: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
-	91,  // 174: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
-	147, // [147:175] is the sub-list for method output_type
-	119, // [119:147] is the sub-list for method input_type
-	119, // [119:119] is the sub-list for extension type_name
-	119, // [119:119] is the sub-list for extension extendee
-	0,   // [0:119] is the sub-list for field type_name
+	115, // 24: toolsidecar.v1.ListToolsRequest.wait:type_name -> google.protobuf.Duration
+	34,  // 25: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
+	12,  // 26: toolsidecar.v1.RespondRequest.session:type_name -> toolsidecar.v1.Session
+	8,   // 27: toolsidecar.v1.RespondRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
+	115, // 28: toolsidecar.v1.RespondRequest.approval_wait:type_name -> google.protobuf.Duration
+	115, // 29: toolsidecar.v1.RespondRequest.yield_after:type_name -> google.protobuf.Duration
+	17,  // 30: toolsidecar.v1.RespondResponse.results:type_name -> toolsidecar.v1.ToolResult
+	54,  // 31: toolsidecar.v1.RespondResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	81,  // 32: toolsidecar.v1.RespondResponse.calls:type_name -> toolsidecar.v1.AcceptedCall
+	76,  // 33: toolsidecar.v1.ReviewMessageRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	12,  // 34: toolsidecar.v1.ReviewMessageRequest.session:type_name -> toolsidecar.v1.Session
+	29,  // 35: toolsidecar.v1.ReviewMessageResponse.calls:type_name -> toolsidecar.v1.ReviewedCall
+	17,  // 36: toolsidecar.v1.ReviewedCall.result:type_name -> toolsidecar.v1.ToolResult
+	17,  // 37: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
+	49,  // 38: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
+	116, // 39: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	115, // 40: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
+	44,  // 41: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
+	113, // 42: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
+	36,  // 43: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	12,  // 44: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
+	2,   // 45: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
+	43,  // 46: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
+	115, // 47: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
+	3,   // 48: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
+	116, // 49: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
+	3,   // 50: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
+	35,  // 51: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
+	116, // 52: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	115, // 53: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	19,  // 54: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
+	35,  // 55: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
+	0,   // 56: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
+	116, // 57: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	116, // 58: toolsidecar.v1.ListCallsRequest.until_time:type_name -> google.protobuf.Timestamp
+	114, // 59: toolsidecar.v1.ListCallsRequest.labels:type_name -> toolsidecar.v1.ListCallsRequest.LabelsEntry
+	35,  // 60: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
+	12,  // 61: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
+	4,   // 62: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
+	116, // 63: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	116, // 64: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	116, // 65: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	6,   // 66: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
+	5,   // 67: toolsidecar.v1.Escalation.end:type_name -> toolsidecar.v1.EscalationEnd
+	54,  // 68: toolsidecar.v1.WithdrawEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	54,  // 69: toolsidecar.v1.LiftDenialResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	54,  // 70: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	7,   // 71: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
+	6,   // 72: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
+	62,  // 73: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
+	54,  // 74: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	64,  // 75: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
+	6,   // 76: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
+	62,  // 77: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
+	116, // 78: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	116, // 79: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	4,   // 80: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
+	54,  // 81: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	54,  // 82: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	64,  // 83: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
+	116, // 84: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
+	76,  // 85: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	8,   // 86: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
+	12,  // 87: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
+	14,  // 88: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	115, // 89: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	115, // 90: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	115, // 91: toolsidecar.v1.ExecuteBatchRequest.yield_after:type_name -> google.protobuf.Duration
+	12,  // 92: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
+	76,  // 93: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
+	80,  // 94: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
+	17,  // 95: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
+	81,  // 96: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
+	88,  // 97: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
+	90,  // 98: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
+	87,  // 99: toolsidecar.v1.ServeToolsRequest.progress:type_name -> toolsidecar.v1.HostedProgress
+	89,  // 100: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
+	115, // 101: toolsidecar.v1.HostedTool.timeout:type_name -> google.protobuf.Duration
+	18,  // 102: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
+	19,  // 103: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
+	92,  // 104: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
+	93,  // 105: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
+	94,  // 106: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
+	12,  // 107: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
+	115, // 108: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	97,  // 109: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
+	97,  // 110: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
+	9,   // 111: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
+	10,  // 112: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
+	102, // 113: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	103, // 114: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
+	9,   // 115: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
+	10,  // 116: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
+	12,  // 117: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
+	115, // 118: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
+	105, // 119: toolsidecar.v1.StreamBuildRequest.examples:type_name -> toolsidecar.v1.BuildExample
+	107, // 120: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
+	108, // 121: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
+	54,  // 122: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	109, // 123: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
+	116, // 124: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
+	11,  // 125: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
+	0,   // 126: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
+	19,  // 127: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
+	54,  // 128: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
+	102, // 129: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	108, // 130: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
+	116, // 131: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
+	116, // 132: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
+	110, // 133: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
+	15,  // 134: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	75,  // 135: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	25,  // 136: toolsidecar.v1.SidecarService.Respond:input_type -> toolsidecar.v1.RespondRequest
+	27,  // 137: toolsidecar.v1.SidecarService.ReviewMessage:input_type -> toolsidecar.v1.ReviewMessageRequest
+	21,  // 138: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	77,  // 139: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
+	23,  // 140: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	86,  // 141: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	50,  // 142: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	37,  // 143: toolsidecar.v1.SidecarService.GetOutput:input_type -> toolsidecar.v1.GetOutputRequest
+	52,  // 144: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	82,  // 145: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	84,  // 146: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	39,  // 147: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
+	59,  // 148: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	55,  // 149: toolsidecar.v1.SidecarService.WithdrawEscalation:input_type -> toolsidecar.v1.WithdrawEscalationRequest
+	104, // 150: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
+	61,  // 151: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	57,  // 152: toolsidecar.v1.SidecarService.LiftDenial:input_type -> toolsidecar.v1.LiftDenialRequest
+	65,  // 153: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	67,  // 154: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	69,  // 155: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	71,  // 156: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	73,  // 157: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
+	45,  // 158: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
+	47,  // 159: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
+	30,  // 160: toolsidecar.v1.SidecarService.UndoCall:input_type -> toolsidecar.v1.UndoCallRequest
+	32,  // 161: toolsidecar.v1.SidecarService.EraseCalls:input_type -> toolsidecar.v1.EraseCallsRequest
+	41,  // 162: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
+	95,  // 163: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
+	98,  // 164: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
+	100, // 165: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
+	16,  // 166: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	79,  // 167: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	26,  // 168: toolsidecar.v1.SidecarService.Respond:output_type -> toolsidecar.v1.RespondResponse
+	28,  // 169: toolsidecar.v1.SidecarService.ReviewMessage:output_type -> toolsidecar.v1.ReviewMessageResponse
+	22,  // 170: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	78,  // 171: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
+	24,  // 172: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	91,  // 173: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	51,  // 174: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	38,  // 175: toolsidecar.v1.SidecarService.GetOutput:output_type -> toolsidecar.v1.GetOutputResponse
+	53,  // 176: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	83,  // 177: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	85,  // 178: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	40,  // 179: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
+	60,  // 180: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	56,  // 181: toolsidecar.v1.SidecarService.WithdrawEscalation:output_type -> toolsidecar.v1.WithdrawEscalationResponse
+	106, // 182: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
+	63,  // 183: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	58,  // 184: toolsidecar.v1.SidecarService.LiftDenial:output_type -> toolsidecar.v1.LiftDenialResponse
+	66,  // 185: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	68,  // 186: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	70,  // 187: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	72,  // 188: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	74,  // 189: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
+	46,  // 190: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
+	48,  // 191: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
+	31,  // 192: toolsidecar.v1.SidecarService.UndoCall:output_type -> toolsidecar.v1.UndoCallResponse
+	33,  // 193: toolsidecar.v1.SidecarService.EraseCalls:output_type -> toolsidecar.v1.EraseCallsResponse
+	42,  // 194: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
+	96,  // 195: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
+	99,  // 196: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
+	101, // 197: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
+	166, // [166:198] is the sub-list for method output_type
+	134, // [134:166] is the sub-list for method input_type
+	134, // [134:134] is the sub-list for extension type_name
+	134, // [134:134] is the sub-list for extension extendee
+	0,   // [0:134] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }
@@ -8505,27 +9478,28 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 		return
 	}
 	file_toolsidecar_v1_sidecar_proto_msgTypes[0].OneofWrappers = []any{}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[13].OneofWrappers = []any{}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[58].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[22].OneofWrappers = []any{}
+	file_toolsidecar_v1_sidecar_proto_msgTypes[67].OneofWrappers = []any{
 		(*ExecuteBatchResponse_Accepted)(nil),
 		(*ExecuteBatchResponse_Result)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[65].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[74].OneofWrappers = []any{
 		(*ServeToolsRequest_Registration)(nil),
 		(*ServeToolsRequest_Result)(nil),
+		(*ServeToolsRequest_Progress)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[69].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[79].OneofWrappers = []any{
 		(*ServeToolsResponse_Registered)(nil),
 		(*ServeToolsResponse_Call)(nil),
 		(*ServeToolsResponse_Cancel)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[82].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[92].OneofWrappers = []any{
 		(*StreamBuildRequest_Description)(nil),
 		(*StreamBuildRequest_Requirement)(nil),
 		(*StreamBuildRequest_SourceDir)(nil),
 		(*StreamBuildRequest_Repair)(nil),
 	}
-	file_toolsidecar_v1_sidecar_proto_msgTypes[84].OneofWrappers = []any{
+	file_toolsidecar_v1_sidecar_proto_msgTypes[94].OneofWrappers = []any{
 		(*StreamBuildResponse_Started)(nil),
 		(*StreamBuildResponse_Log)(nil),
 		(*StreamBuildResponse_Escalation)(nil),
@@ -8537,7 +9511,7 @@ func file_toolsidecar_v1_sidecar_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_toolsidecar_v1_sidecar_proto_rawDesc), len(file_toolsidecar_v1_sidecar_proto_rawDesc)),
 			NumEnums:      12,
-			NumMessages:   92,
+			NumMessages:   103,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

@@ -29,6 +29,8 @@ const _ = grpc.SupportPackageIsVersion9
 const (
 	SidecarService_ExecuteTool_FullMethodName        = "/toolsidecar.v1.SidecarService/ExecuteTool"
 	SidecarService_ExecuteBatch_FullMethodName       = "/toolsidecar.v1.SidecarService/ExecuteBatch"
+	SidecarService_Respond_FullMethodName            = "/toolsidecar.v1.SidecarService/Respond"
+	SidecarService_ReviewMessage_FullMethodName      = "/toolsidecar.v1.SidecarService/ReviewMessage"
 	SidecarService_CheckTool_FullMethodName          = "/toolsidecar.v1.SidecarService/CheckTool"
 	SidecarService_ParseCalls_FullMethodName         = "/toolsidecar.v1.SidecarService/ParseCalls"
 	SidecarService_ListTools_FullMethodName          = "/toolsidecar.v1.SidecarService/ListTools"
@@ -51,6 +53,8 @@ const (
 	SidecarService_CreateConsoleLink_FullMethodName  = "/toolsidecar.v1.SidecarService/CreateConsoleLink"
 	SidecarService_ResolveCall_FullMethodName        = "/toolsidecar.v1.SidecarService/ResolveCall"
 	SidecarService_AcceptJournalLoss_FullMethodName  = "/toolsidecar.v1.SidecarService/AcceptJournalLoss"
+	SidecarService_UndoCall_FullMethodName           = "/toolsidecar.v1.SidecarService/UndoCall"
+	SidecarService_EraseCalls_FullMethodName         = "/toolsidecar.v1.SidecarService/EraseCalls"
 	SidecarService_ListQuotas_FullMethodName         = "/toolsidecar.v1.SidecarService/ListQuotas"
 	SidecarService_InstallTool_FullMethodName        = "/toolsidecar.v1.SidecarService/InstallTool"
 	SidecarService_RemoveTool_FullMethodName         = "/toolsidecar.v1.SidecarService/RemoveTool"
@@ -71,6 +75,10 @@ type SidecarServiceClient interface {
 	ExecuteTool(ctx context.Context, in *ExecuteToolRequest, opts ...grpc.CallOption) (*ExecuteToolResponse, error)
 	// Runs all the calls of one model message.
 	ExecuteBatch(ctx context.Context, in *ExecuteBatchRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ExecuteBatchResponse], error)
+	// Takes a provider's response, runs its calls as one batch, and gives the messages to append.
+	Respond(ctx context.Context, in *RespondRequest, opts ...grpc.CallOption) (*RespondResponse, error)
+	// Says of each call of one model message what CheckTool would, and finds its copies. It runs and records nothing.
+	ReviewMessage(ctx context.Context, in *ReviewMessageRequest, opts ...grpc.CallOption) (*ReviewMessageResponse, error)
 	// Says what ExecuteTool would resolve, repair and decide. It waits for no approval, creates no
 	// escalation and records nothing.
 	CheckTool(ctx context.Context, in *CheckToolRequest, opts ...grpc.CallOption) (*CheckToolResponse, error)
@@ -126,6 +134,11 @@ type SidecarServiceClient interface {
 	// Operator. Lets writes run again after the journal was found to have lost records. A call whose
 	// record was lost runs a second time if it is sent again.
 	AcceptJournalLoss(ctx context.Context, in *AcceptJournalLossRequest, opts ...grpc.CallOption) (*AcceptJournalLossResponse, error)
+	// Operator. Takes back what calls changed in the workspace. It never overwrites what has changed since.
+	UndoCall(ctx context.Context, in *UndoCallRequest, opts ...grpc.CallOption) (*UndoCallResponse, error)
+	// Operator. Removes all that is stored of a principal or a session. Claims and sums stay, as keyed
+	// digests. While one of the calls is running or unresolved it is FAILED_PRECONDITION, and names them.
+	EraseCalls(ctx context.Context, in *EraseCallsRequest, opts ...grpc.CallOption) (*EraseCallsResponse, error)
 	// Operator. Lists what each pool of each quota has used.
 	ListQuotas(ctx context.Context, in *ListQuotasRequest, opts ...grpc.CallOption) (*ListQuotasResponse, error)
 	// Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
@@ -174,6 +187,26 @@ func (c *sidecarServiceClient) ExecuteBatch(ctx context.Context, in *ExecuteBatc
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SidecarService_ExecuteBatchClient = grpc.ServerStreamingClient[ExecuteBatchResponse]
+
+func (c *sidecarServiceClient) Respond(ctx context.Context, in *RespondRequest, opts ...grpc.CallOption) (*RespondResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(RespondResponse)
+	err := c.cc.Invoke(ctx, SidecarService_Respond_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) ReviewMessage(ctx context.Context, in *ReviewMessageRequest, opts ...grpc.CallOption) (*ReviewMessageResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(ReviewMessageResponse)
+	err := c.cc.Invoke(ctx, SidecarService_ReviewMessage_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
 
 func (c *sidecarServiceClient) CheckTool(ctx context.Context, in *CheckToolRequest, opts ...grpc.CallOption) (*CheckToolResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
@@ -416,6 +449,26 @@ func (c *sidecarServiceClient) AcceptJournalLoss(ctx context.Context, in *Accept
 	return out, nil
 }
 
+func (c *sidecarServiceClient) UndoCall(ctx context.Context, in *UndoCallRequest, opts ...grpc.CallOption) (*UndoCallResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(UndoCallResponse)
+	err := c.cc.Invoke(ctx, SidecarService_UndoCall_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *sidecarServiceClient) EraseCalls(ctx context.Context, in *EraseCallsRequest, opts ...grpc.CallOption) (*EraseCallsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(EraseCallsResponse)
+	err := c.cc.Invoke(ctx, SidecarService_EraseCalls_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
 func (c *sidecarServiceClient) ListQuotas(ctx context.Context, in *ListQuotasRequest, opts ...grpc.CallOption) (*ListQuotasResponse, error) {
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(ListQuotasResponse)
@@ -470,6 +523,10 @@ type SidecarServiceServer interface {
 	ExecuteTool(context.Context, *ExecuteToolRequest) (*ExecuteToolResponse, error)
 	// Runs all the calls of one model message.
 	ExecuteBatch(*ExecuteBatchRequest, grpc.ServerStreamingServer[ExecuteBatchResponse]) error
+	// Takes a provider's response, runs its calls as one batch, and gives the messages to append.
+	Respond(context.Context, *RespondRequest) (*RespondResponse, error)
+	// Says of each call of one model message what CheckTool would, and finds its copies. It runs and records nothing.
+	ReviewMessage(context.Context, *ReviewMessageRequest) (*ReviewMessageResponse, error)
 	// Says what ExecuteTool would resolve, repair and decide. It waits for no approval, creates no
 	// escalation and records nothing.
 	CheckTool(context.Context, *CheckToolRequest) (*CheckToolResponse, error)
@@ -525,6 +582,11 @@ type SidecarServiceServer interface {
 	// Operator. Lets writes run again after the journal was found to have lost records. A call whose
 	// record was lost runs a second time if it is sent again.
 	AcceptJournalLoss(context.Context, *AcceptJournalLossRequest) (*AcceptJournalLossResponse, error)
+	// Operator. Takes back what calls changed in the workspace. It never overwrites what has changed since.
+	UndoCall(context.Context, *UndoCallRequest) (*UndoCallResponse, error)
+	// Operator. Removes all that is stored of a principal or a session. Claims and sums stay, as keyed
+	// digests. While one of the calls is running or unresolved it is FAILED_PRECONDITION, and names them.
+	EraseCalls(context.Context, *EraseCallsRequest) (*EraseCallsResponse, error)
 	// Operator. Lists what each pool of each quota has used.
 	ListQuotas(context.Context, *ListQuotasRequest) (*ListQuotasResponse, error)
 	// Operator. Installs a WASM tool, or replaces the one of that name. It can be called at once, and is
@@ -550,6 +612,12 @@ func (UnimplementedSidecarServiceServer) ExecuteTool(context.Context, *ExecuteTo
 }
 func (UnimplementedSidecarServiceServer) ExecuteBatch(*ExecuteBatchRequest, grpc.ServerStreamingServer[ExecuteBatchResponse]) error {
 	return status.Error(codes.Unimplemented, "method ExecuteBatch not implemented")
+}
+func (UnimplementedSidecarServiceServer) Respond(context.Context, *RespondRequest) (*RespondResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method Respond not implemented")
+}
+func (UnimplementedSidecarServiceServer) ReviewMessage(context.Context, *ReviewMessageRequest) (*ReviewMessageResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method ReviewMessage not implemented")
 }
 func (UnimplementedSidecarServiceServer) CheckTool(context.Context, *CheckToolRequest) (*CheckToolResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method CheckTool not implemented")
@@ -617,6 +685,12 @@ func (UnimplementedSidecarServiceServer) ResolveCall(context.Context, *ResolveCa
 func (UnimplementedSidecarServiceServer) AcceptJournalLoss(context.Context, *AcceptJournalLossRequest) (*AcceptJournalLossResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method AcceptJournalLoss not implemented")
 }
+func (UnimplementedSidecarServiceServer) UndoCall(context.Context, *UndoCallRequest) (*UndoCallResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method UndoCall not implemented")
+}
+func (UnimplementedSidecarServiceServer) EraseCalls(context.Context, *EraseCallsRequest) (*EraseCallsResponse, error) {
+	return nil, status.Error(codes.Unimplemented, "method EraseCalls not implemented")
+}
 func (UnimplementedSidecarServiceServer) ListQuotas(context.Context, *ListQuotasRequest) (*ListQuotasResponse, error) {
 	return nil, status.Error(codes.Unimplemented, "method ListQuotas not implemented")
 }
@@ -678,6 +752,42 @@ func _SidecarService_ExecuteBatch_Handler(srv interface{}, stream grpc.ServerStr
 
 // This type alias is provided for backwards compatibility with existing code that references the prior non-generic stream type by name.
 type SidecarService_ExecuteBatchServer = grpc.ServerStreamingServer[ExecuteBatchResponse]
+
+func _SidecarService_Respond_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(RespondRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).Respond(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_Respond_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).Respond(ctx, req.(*RespondRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_ReviewMessage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(ReviewMessageRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).ReviewMessage(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_ReviewMessage_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).ReviewMessage(ctx, req.(*ReviewMessageRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
 
 func _SidecarService_CheckTool_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(CheckToolRequest)
@@ -1050,6 +1160,42 @@ func _SidecarService_AcceptJournalLoss_Handler(srv interface{}, ctx context.Cont
 	return interceptor(ctx, in, info, handler)
 }
 
+func _SidecarService_UndoCall_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(UndoCallRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).UndoCall(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_UndoCall_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).UndoCall(ctx, req.(*UndoCallRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
+func _SidecarService_EraseCalls_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(EraseCallsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(SidecarServiceServer).EraseCalls(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: SidecarService_EraseCalls_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(SidecarServiceServer).EraseCalls(ctx, req.(*EraseCallsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _SidecarService_ListQuotas_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(ListQuotasRequest)
 	if err := dec(in); err != nil {
@@ -1134,6 +1280,14 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 			Handler:    _SidecarService_ExecuteTool_Handler,
 		},
 		{
+			MethodName: "Respond",
+			Handler:    _SidecarService_Respond_Handler,
+		},
+		{
+			MethodName: "ReviewMessage",
+			Handler:    _SidecarService_ReviewMessage_Handler,
+		},
+		{
 			MethodName: "CheckTool",
 			Handler:    _SidecarService_CheckTool_Handler,
 		},
@@ -1208,6 +1362,14 @@ var SidecarService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "AcceptJournalLoss",
 			Handler:    _SidecarService_AcceptJournalLoss_Handler,
+		},
+		{
+			MethodName: "UndoCall",
+			Handler:    _SidecarService_UndoCall_Handler,
+		},
+		{
+			MethodName: "EraseCalls",
+			Handler:    _SidecarService_EraseCalls_Handler,
 		},
 		{
 			MethodName: "ListQuotas",

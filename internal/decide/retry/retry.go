@@ -3,6 +3,7 @@ package retry
 
 import (
 	"cmp"
+	"context"
 	"math"
 	"time"
 
@@ -61,4 +62,18 @@ func Timeout(call *tool.Call) time.Duration {
 		timeout = min(timeout, call.Spec.MaxTimeout)
 	}
 	return timeout
+}
+
+// Bound gives the context of an attempt, which ends after the call's AttemptTimeout. For a function or an MCP tool,
+// alive starts that anew, within tool.MaxTimeouts of them and the time that its caller has left.
+func Bound(parent context.Context, call *tool.Call, left time.Duration) (_ context.Context, alive, cancel func()) {
+	timeout := call.AttemptTimeout
+	if kind := call.Spec.Kind; kind != tool.Hosted && kind != tool.MCP {
+		ctx, cancel := context.WithTimeout(parent, timeout)
+		return ctx, func() {}, cancel
+	}
+	ctx, end := context.WithCancelCause(parent)
+	start, ceiling := time.Now(), min(left, tool.MaxTimeouts*min(timeout, math.MaxInt64/tool.MaxTimeouts))
+	timer := time.AfterFunc(timeout, func() { end(context.DeadlineExceeded) })
+	return ctx, func() { timer.Reset(min(timeout, ceiling-time.Since(start))) }, func() { timer.Stop(); end(nil) }
 }

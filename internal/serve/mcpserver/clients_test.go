@@ -193,7 +193,8 @@ func TestApprovedCallIsAnsweredInTimeAndCollectedLater(t *testing.T) {
 	st.Eventually(t, "the call waits", func() bool { return s.Waits() == 2 })
 	s.Decide(s.Pending())
 	<-s.Entered
-	st.Equal(t, "it is told to ask again", strings.Contains(<-result, "wait_call"), true)
+	s.Advance(2 * time.Second)
+	st.Equal(t, "it is told how to get the result", strings.Contains(<-result, "wait_call"), true)
 	s.Gate <- struct{}{}
 	c.want("blocker", "{ }", "^released")
 	st.Equal(t, "runs", s.Runs("blocker"), 1)

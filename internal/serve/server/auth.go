@@ -33,6 +33,8 @@ var roles = map[string]Role{
 	"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo": Agent,
 
 	pb.SidecarService_ExecuteTool_FullMethodName:        Agent,
+	pb.SidecarService_Respond_FullMethodName:            Agent,
+	pb.SidecarService_ReviewMessage_FullMethodName:      Agent,
 	pb.SidecarService_ParseCalls_FullMethodName:         Agent,
 	pb.SidecarService_CheckTool_FullMethodName:          Agent,
 	pb.SidecarService_ListTools_FullMethodName:          Agent,
@@ -58,6 +60,8 @@ var roles = map[string]Role{
 	pb.SidecarService_ListInstalledTools_FullMethodName: Operator,
 	pb.SidecarService_ResolveCall_FullMethodName:        Operator,
 	pb.SidecarService_AcceptJournalLoss_FullMethodName:  Operator,
+	pb.SidecarService_UndoCall_FullMethodName:           Operator,
+	pb.SidecarService_EraseCalls_FullMethodName:         Operator,
 	pb.SidecarService_ListQuotas_FullMethodName:         Operator,
 	pb.SidecarService_RevokeGrant_FullMethodName:        Operator,
 	pb.SidecarService_CreateConsoleLink_FullMethodName:  Operator,

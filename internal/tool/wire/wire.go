@@ -14,6 +14,7 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // FromSession reads a session, which may be nil.
@@ -167,6 +168,8 @@ func FromCall(call *pb.Call) *tool.Result {
 	return result
 }
 
+const maxChangedPaths = 1000
+
 // Record writes a call with its result. It leaves out what only the gate knows.
 func Record(call *tool.Call, result *tool.Result, dispatches []tool.Dispatch, start time.Time) *pb.Call {
 	s := &call.Session
@@ -176,6 +179,7 @@ func Record(call *tool.Call, result *tool.Result, dispatches []tool.Dispatch, st
 		IdempotencyKey: call.Key.String(), ReadOnly: !call.MayWrite(), Paths: slices.Clone(call.Traits.Meaning.Paths),
 		Unconfined: call.Traits.Shell != nil && call.Traits.Shell.Unconfined,
 	}
+	r.ChangedPaths = Each(result.Changed[:min(len(result.Changed), maxChangedPaths)], text.Valid)
 	if call.Grant != nil {
 		r.GrantId = call.Grant.ID
 	}

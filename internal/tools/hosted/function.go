@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"time"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/types/known/durationpb"
@@ -27,7 +26,7 @@ func (f *function) Spec() tool.Spec {
 	d := f.declared
 	return tool.Spec{
 		Name: d.GetName(), Description: d.GetDescription(), Schema: []byte(d.GetInputSchemaJson()),
-		ReadOnly: d.GetReadOnly(), Idempotent: d.GetIdempotent(), Default: tool.Allow, EffectKey: d.GetEffectKey(),
+		ReadOnly: d.GetReadOnly(), Idempotent: d.GetIdempotent(), Default: tool.Allow, EffectKey: d.GetEffectKey(), Timeout: d.GetTimeout().AsDuration(),
 	}
 }
 
@@ -66,10 +65,10 @@ func (f *function) Run(ctx context.Context, call *tool.Call) (tool.Output, error
 	if s == nil {
 		return tool.Output{}, unavailable(tool.Unsent, notConnected)
 	}
-	id, answer := s.expect()
+	id, answer := s.expect(call.Progress)
 	defer s.forget(id)
 	select {
-	case s.calls <- message(ctx, id, call):
+	case s.calls <- message(id, call):
 	case <-s.done:
 		return tool.Output{}, unavailable(tool.Unsent, notConnected)
 	case <-ctx.Done():
@@ -91,17 +90,14 @@ func (f *function) Run(ctx context.Context, call *tool.Call) (tool.Output, error
 	return tool.Output{}, unavailable(tool.Lost, "the program that offers it went away during the call.")
 }
 
-func message(ctx context.Context, id uint64, call *tool.Call) *pb.HostedCall {
+func message(id uint64, call *tool.Call) *pb.HostedCall {
 	s := &call.Session
-	m := &pb.HostedCall{
+	return &pb.HostedCall{
 		DispatchId: id, Tool: call.Spec.Name, Arguments: string(call.Arguments), ExecutionId: string(call.ExecutionID),
 		CallId: text.Valid(string(call.ID)), IdempotencyKey: call.Key.String(), Attempt: int32(call.Attempt), EffectId: call.EffectID,
 		Session: &pb.Session{Id: s.ID, TurnId: s.Turn, Planning: s.Planning, Principal: s.Principal, Labels: s.Labels},
+		Timeout: durationpb.New(call.AttemptTimeout),
 	}
-	if deadline, ok := ctx.Deadline(); ok {
-		m.Timeout = durationpb.New(time.Until(deadline))
-	}
-	return m
 }
 
 func outcome(r *pb.HostedResult) (tool.Output, error) {

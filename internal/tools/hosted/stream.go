@@ -31,7 +31,7 @@ type stream struct {
 
 	mu      sync.Mutex
 	lastID  uint64
-	waiting map[uint64]chan *pb.HostedResult
+	waiting map[uint64]*waiter
 	// cancelled holds what the host has yet to be told, so that ending a call never waits for the host.
 	cancelled []uint64
 	wake      chan struct{}
@@ -41,10 +41,16 @@ type stream struct {
 	answersCancelled atomic.Bool
 }
 
+// A waiter is a call that waits for its result.
+type waiter struct {
+	answer   chan *pb.HostedResult
+	progress func(tool.Event)
+}
+
 func newStream() *stream {
 	s := &stream{
 		calls: make(chan *pb.HostedCall), done: make(chan struct{}),
-		waiting: map[uint64]chan *pb.HostedResult{}, wake: make(chan struct{}, 1), lingering: map[uint64]tool.ExecutionID{},
+		waiting: map[uint64]*waiter{}, wake: make(chan struct{}, 1), lingering: map[uint64]tool.ExecutionID{},
 		inherited: map[tool.ExecutionID]bool{},
 	}
 	s.end = sync.OnceFunc(func() { close(s.done) })
@@ -102,6 +108,8 @@ func (h *Hosts) receive(s *stream, t Transport, registrations chan<- *pb.ToolReg
 			if late := s.deliver(message.GetResult()); late != "" {
 				h.handIn(s, late, message.GetResult())
 			}
+		case message.GetProgress() != nil:
+			s.report(message.GetProgress())
 		case message.GetRegistration() != nil:
 			s.answersCancelled.Store(message.GetRegistration().GetAnswersCancelled())
 			s.inherit(message.GetRegistration().GetRunningExecutionIds())
@@ -111,7 +119,7 @@ func (h *Hosts) receive(s *stream, t Transport, registrations chan<- *pb.ToolReg
 				return ErrReplaced
 			}
 		default:
-			return fmt.Errorf("%w: it has neither a registration nor a result", ErrInvalid)
+			return fmt.Errorf("%w: it has no registration, result or progress", ErrInvalid)
 		}
 	}
 }
@@ -129,18 +137,27 @@ func (s *stream) sendCancellations(t Transport) error {
 	return nil
 }
 
-func (s *stream) expect() (uint64, <-chan *pb.HostedResult) {
+func (s *stream) expect(progress func(tool.Event)) (uint64, <-chan *pb.HostedResult) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.lastID++
-	s.waiting[s.lastID] = make(chan *pb.HostedResult, 1)
-	return s.lastID, s.waiting[s.lastID]
+	s.waiting[s.lastID] = &waiter{make(chan *pb.HostedResult, 1), progress}
+	return s.lastID, s.waiting[s.lastID].answer
 }
 
 func (s *stream) forget(id uint64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	delete(s.waiting, id)
+}
+
+func (s *stream) report(p *pb.HostedProgress) {
+	s.mu.Lock()
+	w := s.waiting[p.GetDispatchId()]
+	s.mu.Unlock()
+	if w != nil {
+		w.progress(tool.Event{Text: p.GetText(), Alive: true})
+	}
 }
 
 // deliver gives a result to the call that waits for it. If that has ended, it returns its id.
@@ -152,8 +169,8 @@ func (s *stream) deliver(result *pb.HostedResult) (late tool.ExecutionID) {
 		return late
 	}
 	id := result.GetDispatchId()
-	if answer := s.waiting[id]; answer != nil {
-		answer <- result
+	if w := s.waiting[id]; w != nil {
+		w.answer <- result
 	}
 	late = s.lingering[id]
 	delete(s.waiting, id)

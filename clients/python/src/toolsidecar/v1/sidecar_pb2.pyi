@@ -934,11 +934,16 @@ class ListToolsRequest(google.protobuf.message.Message):
     PAGE_TOKEN_FIELD_NUMBER: builtins.int
     FOUND_TOOLS_FIELD_NUMBER: builtins.int
     WAIT_FIELD_NUMBER: builtins.int
+    FORMAT_FIELD_NUMBER: builtins.int
     query: builtins.str
     """Words that describe a task. If set, only tools that match are listed, best first, deferred or not."""
     page_size: builtins.int
     """At most 1000, which is also the default. A page may be shorter, to stay under 4 MiB."""
     page_token: builtins.str
+    format: builtins.str
+    """"openai", "openai-responses", "anthropic", "bedrock" or "gemini". If set, the response has
+    definitions_json too.
+    """
     @property
     def session(self) -> global___Session: ...
     @property
@@ -960,9 +965,10 @@ class ListToolsRequest(google.protobuf.message.Message):
         page_token: builtins.str = ...,
         found_tools: collections.abc.Iterable[builtins.str] | None = ...,
         wait: google.protobuf.duration_pb2.Duration | None = ...,
+        format: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["session", b"session", "wait", b"wait"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["found_tools", b"found_tools", "page_size", b"page_size", "page_token", b"page_token", "query", b"query", "session", b"session", "wait", b"wait"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["format", b"format", "found_tools", b"found_tools", "page_size", b"page_size", "page_token", b"page_token", "query", b"query", "session", b"session", "wait", b"wait"]) -> None: ...
 
 global___ListToolsRequest = ListToolsRequest
 
@@ -973,13 +979,26 @@ class ListToolsResponse(google.protobuf.message.Message):
     TOOLS_FIELD_NUMBER: builtins.int
     NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
     MISSING_SOURCES_FIELD_NUMBER: builtins.int
+    DEFINITIONS_JSON_FIELD_NUMBER: builtins.int
+    INSTRUCTIONS_FIELD_NUMBER: builtins.int
+    WARNINGS_FIELD_NUMBER: builtins.int
     next_page_token: builtins.str
     """Empty on the last page."""
+    definitions_json: builtins.str
+    """With a format: this page's tools, as the JSON list that the provider takes."""
+    instructions: builtins.str
+    """What the MCP servers in scope say of how to use their tools, each under its server's name, for the
+    system prompt. It is on the first page, and is the servers' own text.
+    """
     @property
     def tools(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Tool]: ...
     @property
     def missing_sources(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The sources in scope that are starting or down, such as "mcp:crm", so that their tools may be missing."""
+
+    @property
+    def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """With a format: why the provider may refuse the list."""
 
     def __init__(
         self,
@@ -987,10 +1006,300 @@ class ListToolsResponse(google.protobuf.message.Message):
         tools: collections.abc.Iterable[global___Tool] | None = ...,
         next_page_token: builtins.str = ...,
         missing_sources: collections.abc.Iterable[builtins.str] | None = ...,
+        definitions_json: builtins.str = ...,
+        instructions: builtins.str = ...,
+        warnings: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["missing_sources", b"missing_sources", "next_page_token", b"next_page_token", "tools", b"tools"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["definitions_json", b"definitions_json", "instructions", b"instructions", "missing_sources", b"missing_sources", "next_page_token", b"next_page_token", "tools", b"tools", "warnings", b"warnings"]) -> None: ...
 
 global___ListToolsResponse = ListToolsResponse
+
+@typing.final
+class RespondRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESPONSE_JSON_FIELD_NUMBER: builtins.int
+    FORMAT_FIELD_NUMBER: builtins.int
+    STOP_REASON_FIELD_NUMBER: builtins.int
+    SESSION_FIELD_NUMBER: builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: builtins.int
+    TEXT_CALLS_FIELD_NUMBER: builtins.int
+    CONCURRENCY_FIELD_NUMBER: builtins.int
+    APPROVAL_WAIT_FIELD_NUMBER: builtins.int
+    YIELD_AFTER_FIELD_NUMBER: builtins.int
+    response_json: builtins.str
+    """The provider's response as JSON, or its message alone."""
+    format: builtins.str
+    """As in ListToolsRequest. Unset: told by the response's shape."""
+    stop_reason: builtins.str
+    """Why the model stopped, for a message that does not say. A reason that is not known to mean
+    "complete" cuts the last call off. A message with none runs.
+    """
+    idempotency_key: builtins.str
+    """Unset: one is made of the response, so that it replays when it is sent again, unless its ids are
+    mere counters.
+    """
+    text_calls: builtins.bool
+    """Also runs the calls that the model wrote into its text, if it made no others."""
+    concurrency: global___BatchConcurrency.ValueType
+    """Unset: READS."""
+    @property
+    def session(self) -> global___Session: ...
+    @property
+    def approval_wait(self) -> google.protobuf.duration_pb2.Duration: ...
+    @property
+    def yield_after(self) -> google.protobuf.duration_pb2.Duration: ...
+    def __init__(
+        self,
+        *,
+        response_json: builtins.str = ...,
+        format: builtins.str = ...,
+        stop_reason: builtins.str = ...,
+        session: global___Session | None = ...,
+        idempotency_key: builtins.str = ...,
+        text_calls: builtins.bool = ...,
+        concurrency: global___BatchConcurrency.ValueType = ...,
+        approval_wait: google.protobuf.duration_pb2.Duration | None = ...,
+        yield_after: google.protobuf.duration_pb2.Duration | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "session", b"session", "yield_after", b"yield_after"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "concurrency", b"concurrency", "format", b"format", "idempotency_key", b"idempotency_key", "response_json", b"response_json", "session", b"session", "stop_reason", b"stop_reason", "text_calls", b"text_calls", "yield_after", b"yield_after"]) -> None: ...
+
+global___RespondRequest = RespondRequest
+
+@typing.final
+class RespondResponse(google.protobuf.message.Message):
+    """It is always smaller than 4 MiB. A result that had to be cut for that says so."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    MESSAGES_JSON_FIELD_NUMBER: builtins.int
+    RESULTS_FIELD_NUMBER: builtins.int
+    ESCALATIONS_FIELD_NUMBER: builtins.int
+    PAUSED_FIELD_NUMBER: builtins.int
+    IDEMPOTENCY_KEY_FIELD_NUMBER: builtins.int
+    CALLS_FIELD_NUMBER: builtins.int
+    FORMAT_FIELD_NUMBER: builtins.int
+    messages_json: builtins.str
+    """The JSON list of messages to append: the model's own, mended so that the provider takes it back,
+    and then the results. It is an empty list while paused.
+    """
+    paused: builtins.bool
+    """A call waits for approval. Once that is decided, send the same request with idempotency_key."""
+    idempotency_key: builtins.str
+    format: builtins.str
+    """The format that the response was read as."""
+    @property
+    def results(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ToolResult]:
+        """One for each call, in order. Without any, the model has given its answer."""
+
+    @property
+    def escalations(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Escalation]:
+        """What waits for approval."""
+
+    @property
+    def calls(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___AcceptedCall]:
+        """The calls, as they stand in the model's message."""
+
+    def __init__(
+        self,
+        *,
+        messages_json: builtins.str = ...,
+        results: collections.abc.Iterable[global___ToolResult] | None = ...,
+        escalations: collections.abc.Iterable[global___Escalation] | None = ...,
+        paused: builtins.bool = ...,
+        idempotency_key: builtins.str = ...,
+        calls: collections.abc.Iterable[global___AcceptedCall] | None = ...,
+        format: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "escalations", b"escalations", "format", b"format", "idempotency_key", b"idempotency_key", "messages_json", b"messages_json", "paused", b"paused", "results", b"results"]) -> None: ...
+
+global___RespondResponse = RespondResponse
+
+@typing.final
+class ReviewMessageRequest(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: builtins.int
+    SESSION_FIELD_NUMBER: builtins.int
+    STOP_REASON_FIELD_NUMBER: builtins.int
+    MESSAGE_ID_FIELD_NUMBER: builtins.int
+    stop_reason: builtins.str
+    """As in RespondRequest."""
+    message_id: builtins.str
+    """The provider's id for the message, if it gave one."""
+    @property
+    def calls(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___BatchCall]: ...
+    @property
+    def session(self) -> global___Session: ...
+    def __init__(
+        self,
+        *,
+        calls: collections.abc.Iterable[global___BatchCall] | None = ...,
+        session: global___Session | None = ...,
+        stop_reason: builtins.str = ...,
+        message_id: builtins.str = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["session", b"session"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "message_id", b"message_id", "session", b"session", "stop_reason", b"stop_reason"]) -> None: ...
+
+global___ReviewMessageRequest = ReviewMessageRequest
+
+@typing.final
+class ReviewMessageResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: builtins.int
+    MESSAGE_ID_FIELD_NUMBER: builtins.int
+    message_id: builtins.str
+    """What to send as each call's message_id. It is empty if nothing tells the message from another."""
+    @property
+    def calls(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ReviewedCall]:
+        """One for each call, in order. An envelope stays one call."""
+
+    def __init__(
+        self,
+        *,
+        calls: collections.abc.Iterable[global___ReviewedCall] | None = ...,
+        message_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls", "message_id", b"message_id"]) -> None: ...
+
+global___ReviewMessageResponse = ReviewMessageResponse
+
+@typing.final
+class ReviewedCall(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESULT_FIELD_NUMBER: builtins.int
+    ARGUMENTS_FIELD_NUMBER: builtins.int
+    ARGUMENTS_TRUNCATED_FIELD_NUMBER: builtins.int
+    DUPLICATE_IN_MESSAGE_FIELD_NUMBER: builtins.int
+    CUT_OFF_FIELD_NUMBER: builtins.int
+    READ_ONLY_FIELD_NUMBER: builtins.int
+    arguments: builtins.str
+    arguments_truncated: builtins.bool
+    duplicate_in_message: builtins.bool
+    """What to send in the fields of these names."""
+    cut_off: builtins.bool
+    read_only: builtins.bool
+    """The call changes nothing, so it may overlap with others."""
+    @property
+    def result(self) -> global___ToolResult:
+        """As in CheckToolResponse. The arguments of all calls together are cut to 2 MiB."""
+
+    def __init__(
+        self,
+        *,
+        result: global___ToolResult | None = ...,
+        arguments: builtins.str = ...,
+        arguments_truncated: builtins.bool = ...,
+        duplicate_in_message: builtins.bool = ...,
+        cut_off: builtins.bool = ...,
+        read_only: builtins.bool = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "arguments_truncated", b"arguments_truncated", "cut_off", b"cut_off", "duplicate_in_message", b"duplicate_in_message", "read_only", b"read_only", "result", b"result"]) -> None: ...
+
+global___ReviewedCall = ReviewedCall
+
+@typing.final
+class UndoCallRequest(google.protobuf.message.Message):
+    """It names one call, a session's turn, or a session. With none it is the last call that changed the workspace."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    EXECUTION_ID_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    TURN_ID_FIELD_NUMBER: builtins.int
+    execution_id: builtins.str
+    dry_run: builtins.bool
+    """Only says what would change."""
+    session_id: builtins.str
+    turn_id: builtins.str
+    def __init__(
+        self,
+        *,
+        execution_id: builtins.str = ...,
+        dry_run: builtins.bool = ...,
+        session_id: builtins.str = ...,
+        turn_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "execution_id", b"execution_id", "session_id", b"session_id", "turn_id", b"turn_id"]) -> None: ...
+
+global___UndoCallRequest = UndoCallRequest
+
+@typing.final
+class UndoCallResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESTORED_FIELD_NUMBER: builtins.int
+    CONFLICTS_FIELD_NUMBER: builtins.int
+    EXECUTION_ID_FIELD_NUMBER: builtins.int
+    execution_id: builtins.str
+    """The id by which this undo can itself be undone. It is empty for a dry run."""
+    @property
+    def restored(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Paths in the workspace."""
+
+    @property
+    def conflicts(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The paths that have changed since, and were left alone."""
+
+    def __init__(
+        self,
+        *,
+        restored: collections.abc.Iterable[builtins.str] | None = ...,
+        conflicts: collections.abc.Iterable[builtins.str] | None = ...,
+        execution_id: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["conflicts", b"conflicts", "execution_id", b"execution_id", "restored", b"restored"]) -> None: ...
+
+global___UndoCallResponse = UndoCallResponse
+
+@typing.final
+class EraseCallsRequest(google.protobuf.message.Message):
+    """It names a principal, a session, or both, and then means that principal's calls in that session."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    PRINCIPAL_FIELD_NUMBER: builtins.int
+    SESSION_ID_FIELD_NUMBER: builtins.int
+    DRY_RUN_FIELD_NUMBER: builtins.int
+    ERASED_BY_FIELD_NUMBER: builtins.int
+    principal: builtins.str
+    session_id: builtins.str
+    dry_run: builtins.bool
+    """Only counts."""
+    erased_by: builtins.str
+    """Who erases, for the record. Unset: "operator"."""
+    def __init__(
+        self,
+        *,
+        principal: builtins.str = ...,
+        session_id: builtins.str = ...,
+        dry_run: builtins.bool = ...,
+        erased_by: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dry_run", b"dry_run", "erased_by", b"erased_by", "principal", b"principal", "session_id", b"session_id"]) -> None: ...
+
+global___EraseCallsRequest = EraseCallsRequest
+
+@typing.final
+class EraseCallsResponse(google.protobuf.message.Message):
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CALLS_FIELD_NUMBER: builtins.int
+    calls: builtins.int
+    def __init__(
+        self,
+        *,
+        calls: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["calls", b"calls"]) -> None: ...
+
+global___EraseCallsResponse = EraseCallsResponse
 
 @typing.final
 class Tool(google.protobuf.message.Message):
@@ -1082,6 +1391,8 @@ class Call(google.protobuf.message.Message):
     GATED_BY_FIELD_NUMBER: builtins.int
     PATHS_FIELD_NUMBER: builtins.int
     UNCONFINED_FIELD_NUMBER: builtins.int
+    GATE_REASON_FIELD_NUMBER: builtins.int
+    CHANGED_PATHS_FIELD_NUMBER: builtins.int
     arguments: builtins.str
     """What the tool was given, after repair; the raw text if the call was refused before that."""
     session_id: builtins.str
@@ -1102,6 +1413,8 @@ class Call(google.protobuf.message.Message):
     """The call could change nothing."""
     unconfined: builtins.bool
     """The call's command runs outside the sandbox."""
+    gate_reason: builtins.str
+    """Why the gate asked about the call, if it did."""
     @property
     def result(self) -> global___ToolResult:
         """Its status is unspecified while the call is open."""
@@ -1138,6 +1451,10 @@ class Call(google.protobuf.message.Message):
     def paths(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """The files that a file tool's call names, with links resolved."""
 
+    @property
+    def changed_paths(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """The files that the call changed, at most 1000."""
+
     def __init__(
         self,
         *,
@@ -1163,9 +1480,11 @@ class Call(google.protobuf.message.Message):
         gated_by: collections.abc.Iterable[builtins.str] | None = ...,
         paths: collections.abc.Iterable[builtins.str] | None = ...,
         unconfined: builtins.bool = ...,
+        gate_reason: builtins.str = ...,
+        changed_paths: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["create_time", b"create_time", "resolution", b"resolution", "result", b"result", "timeout", b"timeout"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["abridged", b"abridged", "arguments", b"arguments", "create_time", b"create_time", "dispatches", b"dispatches", "effect_id", b"effect_id", "gated_by", b"gated_by", "grant_id", b"grant_id", "idempotency_key", b"idempotency_key", "labels", b"labels", "paths", b"paths", "planning", b"planning", "principal", b"principal", "raw_arguments", b"raw_arguments", "read_only", b"read_only", "resolution", b"resolution", "result", b"result", "session_id", b"session_id", "shadow_decisions", b"shadow_decisions", "timeout", b"timeout", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id", "unconfined", b"unconfined"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["abridged", b"abridged", "arguments", b"arguments", "changed_paths", b"changed_paths", "create_time", b"create_time", "dispatches", b"dispatches", "effect_id", b"effect_id", "gate_reason", b"gate_reason", "gated_by", b"gated_by", "grant_id", b"grant_id", "idempotency_key", b"idempotency_key", "labels", b"labels", "paths", b"paths", "planning", b"planning", "principal", b"principal", "raw_arguments", b"raw_arguments", "read_only", b"read_only", "resolution", b"resolution", "result", b"result", "session_id", b"session_id", "shadow_decisions", b"shadow_decisions", "timeout", b"timeout", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id", "unconfined", b"unconfined"]) -> None: ...
 
 global___Call = Call
 
@@ -1497,6 +1816,22 @@ global___GetCallResponse = GetCallResponse
 class ListCallsRequest(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
+    @typing.final
+    class LabelsEntry(google.protobuf.message.Message):
+        DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+        KEY_FIELD_NUMBER: builtins.int
+        VALUE_FIELD_NUMBER: builtins.int
+        key: builtins.str
+        value: builtins.str
+        def __init__(
+            self,
+            *,
+            key: builtins.str = ...,
+            value: builtins.str = ...,
+        ) -> None: ...
+        def ClearField(self, field_name: typing.Literal["key", b"key", "value", b"value"]) -> None: ...
+
     SESSION_ID_FIELD_NUMBER: builtins.int
     TOOL_FIELD_NUMBER: builtins.int
     STATUS_FIELD_NUMBER: builtins.int
@@ -1508,6 +1843,9 @@ class ListCallsRequest(google.protobuf.message.Message):
     UNRESOLVED_FIELD_NUMBER: builtins.int
     PRINCIPAL_FIELD_NUMBER: builtins.int
     IDEMPOTENCY_KEY_FIELD_NUMBER: builtins.int
+    QUERY_FIELD_NUMBER: builtins.int
+    UNTIL_TIME_FIELD_NUMBER: builtins.int
+    LABELS_FIELD_NUMBER: builtins.int
     session_id: builtins.str
     """Empty: all sessions."""
     tool: builtins.str
@@ -1527,9 +1865,19 @@ class ListCallsRequest(google.protobuf.message.Message):
     """Only calls made for this principal."""
     idempotency_key: builtins.str
     """Only calls sent with this key, and the calls of a batch that was."""
+    query: builtins.str
+    """Only calls with this text in their arguments or their result, in any case."""
     @property
     def since_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """Only calls that began at or after this time."""
+
+    @property
+    def until_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
+        """Only calls that began before this time."""
+
+    @property
+    def labels(self) -> google.protobuf.internal.containers.ScalarMap[builtins.str, builtins.str]:
+        """Only calls whose session had all these labels."""
 
     def __init__(
         self,
@@ -1545,9 +1893,12 @@ class ListCallsRequest(google.protobuf.message.Message):
         unresolved: builtins.bool = ...,
         principal: builtins.str = ...,
         idempotency_key: builtins.str = ...,
+        query: builtins.str = ...,
+        until_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        labels: collections.abc.Mapping[builtins.str, builtins.str] | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["since_time", b"since_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["idempotency_key", b"idempotency_key", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "parent_execution_id", b"parent_execution_id", "principal", b"principal", "session_id", b"session_id", "since_time", b"since_time", "status", b"status", "tool", b"tool", "unresolved", b"unresolved"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["since_time", b"since_time", "until_time", b"until_time"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["idempotency_key", b"idempotency_key", "labels", b"labels", "newest_first", b"newest_first", "page_size", b"page_size", "page_token", b"page_token", "parent_execution_id", b"parent_execution_id", "principal", b"principal", "query", b"query", "session_id", b"session_id", "since_time", b"since_time", "status", b"status", "tool", b"tool", "unresolved", b"unresolved", "until_time", b"until_time"]) -> None: ...
 
 global___ListCallsRequest = ListCallsRequest
 
@@ -1602,6 +1953,7 @@ class Escalation(google.protobuf.message.Message):
     ARGUMENTS_PATCH_FIELD_NUMBER: builtins.int
     END_FIELD_NUMBER: builtins.int
     REPLACES_FIELD_NUMBER: builtins.int
+    PARENT_EXECUTION_ID_FIELD_NUMBER: builtins.int
     id: builtins.str
     call_id: builtins.str
     tool: builtins.str
@@ -1626,6 +1978,8 @@ class Escalation(google.protobuf.message.Message):
     end: global___EscalationEnd.ValueType
     replaces: builtins.str
     """The id of an earlier escalation of the same call, which no longer fits it. The reason says why."""
+    parent_execution_id: builtins.str
+    """The same for the calls that asked together: the script's or the envelope's id, or one for their batch."""
     @property
     def session(self) -> global___Session:
         """The session that asked, without its tool scope."""
@@ -1660,9 +2014,10 @@ class Escalation(google.protobuf.message.Message):
         arguments_patch: builtins.str = ...,
         end: global___EscalationEnd.ValueType = ...,
         replaces: builtins.str = ...,
+        parent_execution_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["create_time", b"create_time", "decide_time", b"decide_time", "expire_time", b"expire_time", "session", b"session"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "arguments_patch", b"arguments_patch", "arguments_truncated", b"arguments_truncated", "call_id", b"call_id", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision_reason", b"decision_reason", "end", b"end", "expire_time", b"expire_time", "id", b"id", "leaves_guard", b"leaves_guard", "preview", b"preview", "reason", b"reason", "replaces", b"replaces", "scope", b"scope", "session", b"session", "state", b"state", "tool", b"tool"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments", b"arguments", "arguments_patch", b"arguments_patch", "arguments_truncated", b"arguments_truncated", "call_id", b"call_id", "create_time", b"create_time", "decide_time", b"decide_time", "decided_by", b"decided_by", "decision_reason", b"decision_reason", "end", b"end", "expire_time", b"expire_time", "id", b"id", "leaves_guard", b"leaves_guard", "parent_execution_id", b"parent_execution_id", "preview", b"preview", "reason", b"reason", "replaces", b"replaces", "scope", b"scope", "session", b"session", "state", b"state", "tool", b"tool"]) -> None: ...
 
 global___Escalation = Escalation
 
@@ -1773,6 +2128,7 @@ class ApproveEscalationRequest(google.protobuf.message.Message):
     DECIDED_BY_FIELD_NUMBER: builtins.int
     REACH_FIELD_NUMBER: builtins.int
     ARGUMENTS_PATCH_FIELD_NUMBER: builtins.int
+    MORE_ESCALATION_IDS_FIELD_NUMBER: builtins.int
     escalation_id: builtins.str
     decision: global___ApprovalDecision.ValueType
     scope: global___GrantScope.ValueType
@@ -1789,6 +2145,10 @@ class ApproveEscalationRequest(google.protobuf.message.Message):
     def reach(self) -> global___GrantReach:
         """Widens a SESSION or ALWAYS grant. Unset: only the exact call."""
 
+    @property
+    def more_escalation_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """Further escalations that get the same decision, in one transaction: all or none. It takes no arguments_patch."""
+
     def __init__(
         self,
         *,
@@ -1799,9 +2159,10 @@ class ApproveEscalationRequest(google.protobuf.message.Message):
         decided_by: builtins.str = ...,
         reach: global___GrantReach | None = ...,
         arguments_patch: builtins.str = ...,
+        more_escalation_ids: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["reach", b"reach"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["arguments_patch", b"arguments_patch", "decided_by", b"decided_by", "decision", b"decision", "escalation_id", b"escalation_id", "reach", b"reach", "reason", b"reason", "scope", b"scope"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["arguments_patch", b"arguments_patch", "decided_by", b"decided_by", "decision", b"decision", "escalation_id", b"escalation_id", "more_escalation_ids", b"more_escalation_ids", "reach", b"reach", "reason", b"reason", "scope", b"scope"]) -> None: ...
 
 global___ApproveEscalationRequest = ApproveEscalationRequest
 
@@ -2367,6 +2728,7 @@ class ServeToolsRequest(google.protobuf.message.Message):
 
     REGISTRATION_FIELD_NUMBER: builtins.int
     RESULT_FIELD_NUMBER: builtins.int
+    PROGRESS_FIELD_NUMBER: builtins.int
     @property
     def registration(self) -> global___ToolRegistration:
         """Comes first. A later one replaces the stream's tools. One that is refused ends the stream, with
@@ -2377,17 +2739,40 @@ class ServeToolsRequest(google.protobuf.message.Message):
     def result(self) -> global___HostedResult:
         """Answers a call. Results may come in any order."""
 
+    @property
+    def progress(self) -> global___HostedProgress: ...
     def __init__(
         self,
         *,
         registration: global___ToolRegistration | None = ...,
         result: global___HostedResult | None = ...,
+        progress: global___HostedProgress | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["message", b"message", "registration", b"registration", "result", b"result"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["message", b"message", "registration", b"registration", "result", b"result"]) -> None: ...
-    def WhichOneof(self, oneof_group: typing.Literal["message", b"message"]) -> typing.Literal["registration", "result"] | None: ...
+    def HasField(self, field_name: typing.Literal["message", b"message", "progress", b"progress", "registration", b"registration", "result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["message", b"message", "progress", b"progress", "registration", b"registration", "result", b"result"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["message", b"message"]) -> typing.Literal["registration", "result", "progress"] | None: ...
 
 global___ServeToolsRequest = ServeToolsRequest
+
+@typing.final
+class HostedProgress(google.protobuf.message.Message):
+    """News of a call that runs. It starts the call's timeout anew, up to ten times that in all."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    DISPATCH_ID_FIELD_NUMBER: builtins.int
+    TEXT_FIELD_NUMBER: builtins.int
+    dispatch_id: builtins.int
+    text: builtins.str
+    def __init__(
+        self,
+        *,
+        dispatch_id: builtins.int = ...,
+        text: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["dispatch_id", b"dispatch_id", "text", b"text"]) -> None: ...
+
+global___HostedProgress = HostedProgress
 
 @typing.final
 class ToolRegistration(google.protobuf.message.Message):
@@ -2436,6 +2821,7 @@ class HostedTool(google.protobuf.message.Message):
     IDEMPOTENT_FIELD_NUMBER: builtins.int
     NEEDS_APPROVAL_FIELD_NUMBER: builtins.int
     EFFECT_KEY_FIELD_NUMBER: builtins.int
+    TIMEOUT_FIELD_NUMBER: builtins.int
     name: builtins.str
     description: builtins.str
     input_schema_json: builtins.str
@@ -2450,6 +2836,10 @@ class HostedTool(google.protobuf.message.Message):
     """A CEL expression, such as "string(args.order)". Calls with the same value are one effect, whoever
     makes them. The operator's tools.NAME.effect_key replaces it.
     """
+    @property
+    def timeout(self) -> google.protobuf.duration_pb2.Duration:
+        """The time for each attempt, unless the operator or the request says otherwise. Unset: 2 minutes."""
+
     def __init__(
         self,
         *,
@@ -2460,8 +2850,10 @@ class HostedTool(google.protobuf.message.Message):
         idempotent: builtins.bool = ...,
         needs_approval: builtins.bool = ...,
         effect_key: builtins.str = ...,
+        timeout: google.protobuf.duration_pb2.Duration | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["description", b"description", "effect_key", b"effect_key", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "needs_approval", b"needs_approval", "read_only", b"read_only"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["timeout", b"timeout"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["description", b"description", "effect_key", b"effect_key", "idempotent", b"idempotent", "input_schema_json", b"input_schema_json", "name", b"name", "needs_approval", b"needs_approval", "read_only", b"read_only", "timeout", b"timeout"]) -> None: ...
 
 global___HostedTool = HostedTool
 

@@ -49,6 +49,16 @@ class SidecarServiceStub(object):
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteBatchRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteBatchResponse.FromString,
                 _registered_method=True)
+        self.Respond = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/Respond',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.RespondRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.RespondResponse.FromString,
+                _registered_method=True)
+        self.ReviewMessage = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/ReviewMessage',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ReviewMessageRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ReviewMessageResponse.FromString,
+                _registered_method=True)
         self.CheckTool = channel.unary_unary(
                 '/toolsidecar.v1.SidecarService/CheckTool',
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.CheckToolRequest.SerializeToString,
@@ -159,6 +169,16 @@ class SidecarServiceStub(object):
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossRequest.SerializeToString,
                 response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossResponse.FromString,
                 _registered_method=True)
+        self.UndoCall = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/UndoCall',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.UndoCallRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.UndoCallResponse.FromString,
+                _registered_method=True)
+        self.EraseCalls = channel.unary_unary(
+                '/toolsidecar.v1.SidecarService/EraseCalls',
+                request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.EraseCallsRequest.SerializeToString,
+                response_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.EraseCallsResponse.FromString,
+                _registered_method=True)
         self.ListQuotas = channel.unary_unary(
                 '/toolsidecar.v1.SidecarService/ListQuotas',
                 request_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListQuotasRequest.SerializeToString,
@@ -198,6 +218,20 @@ class SidecarServiceServicer(object):
 
     def ExecuteBatch(self, request, context):
         """Runs all the calls of one model message.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Respond(self, request, context):
+        """Takes a provider's response, runs its calls as one batch, and gives the messages to append.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def ReviewMessage(self, request, context):
+        """Says of each call of one model message what CheckTool would, and finds its copies. It runs and records nothing.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -368,6 +402,21 @@ class SidecarServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def UndoCall(self, request, context):
+        """Operator. Takes back what calls changed in the workspace. It never overwrites what has changed since.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def EraseCalls(self, request, context):
+        """Operator. Removes all that is stored of a principal or a session. Claims and sums stay, as keyed
+        digests. While one of the calls is running or unresolved it is FAILED_PRECONDITION, and names them.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def ListQuotas(self, request, context):
         """Operator. Lists what each pool of each quota has used.
         """
@@ -410,6 +459,16 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     servicer.ExecuteBatch,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteBatchRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteBatchResponse.SerializeToString,
+            ),
+            'Respond': grpc.unary_unary_rpc_method_handler(
+                    servicer.Respond,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.RespondRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.RespondResponse.SerializeToString,
+            ),
+            'ReviewMessage': grpc.unary_unary_rpc_method_handler(
+                    servicer.ReviewMessage,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ReviewMessageRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.ReviewMessageResponse.SerializeToString,
             ),
             'CheckTool': grpc.unary_unary_rpc_method_handler(
                     servicer.CheckTool,
@@ -521,6 +580,16 @@ def add_SidecarServiceServicer_to_server(servicer, server):
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossRequest.FromString,
                     response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossResponse.SerializeToString,
             ),
+            'UndoCall': grpc.unary_unary_rpc_method_handler(
+                    servicer.UndoCall,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.UndoCallRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.UndoCallResponse.SerializeToString,
+            ),
+            'EraseCalls': grpc.unary_unary_rpc_method_handler(
+                    servicer.EraseCalls,
+                    request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.EraseCallsRequest.FromString,
+                    response_serializer=toolsidecar_dot_v1_dot_sidecar__pb2.EraseCallsResponse.SerializeToString,
+            ),
             'ListQuotas': grpc.unary_unary_rpc_method_handler(
                     servicer.ListQuotas,
                     request_deserializer=toolsidecar_dot_v1_dot_sidecar__pb2.ListQuotasRequest.FromString,
@@ -601,6 +670,60 @@ class SidecarService(object):
             '/toolsidecar.v1.SidecarService/ExecuteBatch',
             toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteBatchRequest.SerializeToString,
             toolsidecar_dot_v1_dot_sidecar__pb2.ExecuteBatchResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Respond(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/Respond',
+            toolsidecar_dot_v1_dot_sidecar__pb2.RespondRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.RespondResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ReviewMessage(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/ReviewMessage',
+            toolsidecar_dot_v1_dot_sidecar__pb2.ReviewMessageRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.ReviewMessageResponse.FromString,
             options,
             channel_credentials,
             insecure,
@@ -1195,6 +1318,60 @@ class SidecarService(object):
             '/toolsidecar.v1.SidecarService/AcceptJournalLoss',
             toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossRequest.SerializeToString,
             toolsidecar_dot_v1_dot_sidecar__pb2.AcceptJournalLossResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def UndoCall(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/UndoCall',
+            toolsidecar_dot_v1_dot_sidecar__pb2.UndoCallRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.UndoCallResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def EraseCalls(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/toolsidecar.v1.SidecarService/EraseCalls',
+            toolsidecar_dot_v1_dot_sidecar__pb2.EraseCallsRequest.SerializeToString,
+            toolsidecar_dot_v1_dot_sidecar__pb2.EraseCallsResponse.FromString,
             options,
             channel_credentials,
             insecure,

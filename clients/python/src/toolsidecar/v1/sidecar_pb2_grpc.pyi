@@ -45,6 +45,18 @@ class SidecarServiceStub:
     ]
     """Runs all the calls of one model message."""
 
+    Respond: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.RespondRequest,
+        toolsidecar.v1.sidecar_pb2.RespondResponse,
+    ]
+    """Takes a provider's response, runs its calls as one batch, and gives the messages to append."""
+
+    ReviewMessage: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ReviewMessageRequest,
+        toolsidecar.v1.sidecar_pb2.ReviewMessageResponse,
+    ]
+    """Says of each call of one model message what CheckTool would, and finds its copies. It runs and records nothing."""
+
     CheckTool: grpc.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.CheckToolRequest,
         toolsidecar.v1.sidecar_pb2.CheckToolResponse,
@@ -199,6 +211,20 @@ class SidecarServiceStub:
     record was lost runs a second time if it is sent again.
     """
 
+    UndoCall: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.UndoCallRequest,
+        toolsidecar.v1.sidecar_pb2.UndoCallResponse,
+    ]
+    """Operator. Takes back what calls changed in the workspace. It never overwrites what has changed since."""
+
+    EraseCalls: grpc.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.EraseCallsRequest,
+        toolsidecar.v1.sidecar_pb2.EraseCallsResponse,
+    ]
+    """Operator. Removes all that is stored of a principal or a session. Claims and sums stay, as keyed
+    digests. While one of the calls is running or unresolved it is FAILED_PRECONDITION, and names them.
+    """
+
     ListQuotas: grpc.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.ListQuotasRequest,
         toolsidecar.v1.sidecar_pb2.ListQuotasResponse,
@@ -245,6 +271,18 @@ class SidecarServiceAsyncStub:
         toolsidecar.v1.sidecar_pb2.ExecuteBatchResponse,
     ]
     """Runs all the calls of one model message."""
+
+    Respond: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.RespondRequest,
+        toolsidecar.v1.sidecar_pb2.RespondResponse,
+    ]
+    """Takes a provider's response, runs its calls as one batch, and gives the messages to append."""
+
+    ReviewMessage: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.ReviewMessageRequest,
+        toolsidecar.v1.sidecar_pb2.ReviewMessageResponse,
+    ]
+    """Says of each call of one model message what CheckTool would, and finds its copies. It runs and records nothing."""
 
     CheckTool: grpc.aio.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.CheckToolRequest,
@@ -400,6 +438,20 @@ class SidecarServiceAsyncStub:
     record was lost runs a second time if it is sent again.
     """
 
+    UndoCall: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.UndoCallRequest,
+        toolsidecar.v1.sidecar_pb2.UndoCallResponse,
+    ]
+    """Operator. Takes back what calls changed in the workspace. It never overwrites what has changed since."""
+
+    EraseCalls: grpc.aio.UnaryUnaryMultiCallable[
+        toolsidecar.v1.sidecar_pb2.EraseCallsRequest,
+        toolsidecar.v1.sidecar_pb2.EraseCallsResponse,
+    ]
+    """Operator. Removes all that is stored of a principal or a session. Claims and sums stay, as keyed
+    digests. While one of the calls is running or unresolved it is FAILED_PRECONDITION, and names them.
+    """
+
     ListQuotas: grpc.aio.UnaryUnaryMultiCallable[
         toolsidecar.v1.sidecar_pb2.ListQuotasRequest,
         toolsidecar.v1.sidecar_pb2.ListQuotasResponse,
@@ -450,6 +502,22 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[toolsidecar.v1.sidecar_pb2.ExecuteBatchResponse], collections.abc.AsyncIterator[toolsidecar.v1.sidecar_pb2.ExecuteBatchResponse]]:
         """Runs all the calls of one model message."""
+
+    @abc.abstractmethod
+    def Respond(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.RespondRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.RespondResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.RespondResponse]]:
+        """Takes a provider's response, runs its calls as one batch, and gives the messages to append."""
+
+    @abc.abstractmethod
+    def ReviewMessage(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.ReviewMessageRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.ReviewMessageResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.ReviewMessageResponse]]:
+        """Says of each call of one model message what CheckTool would, and finds its copies. It runs and records nothing."""
 
     @abc.abstractmethod
     def CheckTool(
@@ -647,6 +715,24 @@ class SidecarServiceServicer(metaclass=abc.ABCMeta):
     ) -> typing.Union[toolsidecar.v1.sidecar_pb2.AcceptJournalLossResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.AcceptJournalLossResponse]]:
         """Operator. Lets writes run again after the journal was found to have lost records. A call whose
         record was lost runs a second time if it is sent again.
+        """
+
+    @abc.abstractmethod
+    def UndoCall(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.UndoCallRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.UndoCallResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.UndoCallResponse]]:
+        """Operator. Takes back what calls changed in the workspace. It never overwrites what has changed since."""
+
+    @abc.abstractmethod
+    def EraseCalls(
+        self,
+        request: toolsidecar.v1.sidecar_pb2.EraseCallsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[toolsidecar.v1.sidecar_pb2.EraseCallsResponse, collections.abc.Awaitable[toolsidecar.v1.sidecar_pb2.EraseCallsResponse]]:
+        """Operator. Removes all that is stored of a principal or a session. Claims and sums stay, as keyed
+        digests. While one of the calls is running or unresolved it is FAILED_PRECONDITION, and names them.
         """
 
     @abc.abstractmethod
