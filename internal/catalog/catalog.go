@@ -59,8 +59,8 @@ type source struct {
 }
 
 type snapshot struct {
-	// shelves holds the tools by host, the shared ones under "".
-	shelves map[string]*shelf
+	// namespaces holds the tools by host, the shared ones under "".
+	namespaces map[string]*namespace
 	// sources is sorted by name, and lacks the copies that have an owner.
 	sources []tool.Source
 	copies  map[tool.Owner][]tool.Source
@@ -73,7 +73,7 @@ func New(overrides Overrides) *Catalog {
 	c := &Catalog{sources: map[sourceKey]*source{}, overrides: overrides, created: time.Now()}
 	c.current.Store(&snapshot{stale: make(chan struct{})})
 	_ = c.Register(c.finderSource()) // No name is taken yet.
-	_ = c.Register(tool.Source{Kind: tool.Builtin, ID: "wait", Host: waitShelf, Tools: []tool.Tool{waitCall{}}})
+	_ = c.Register(tool.Source{Kind: tool.Builtin, ID: "wait", Host: waitNamespace, Tools: []tool.Tool{waitCall{}}})
 	return c
 }
 
@@ -99,7 +99,7 @@ func (c *Catalog) Register(s tool.Source) error {
 	defer c.mu.Unlock()
 	key := sourceKey{s.Kind, s.ID, s.Owner}
 	for otherKey, other := range c.sources {
-		if otherKey == key || shelfOf(&other.Source) != shelfOf(&s) {
+		if otherKey == key || namespaceOf(&other.Source) != namespaceOf(&s) {
 			continue
 		}
 		for _, e := range other.declared {
@@ -109,9 +109,9 @@ func (c *Catalog) Register(s tool.Source) error {
 		}
 	}
 	next.entries = c.overrides.apply(next.declared)
-	changed := []string{shelfOf(&s)}
+	changed := []string{namespaceOf(&s)}
 	if old := c.sources[key]; old != nil {
-		changed = append(changed, shelfOf(&old.Source))
+		changed = append(changed, namespaceOf(&old.Source))
 	}
 	c.sources[key] = next
 	c.publish(func(host string) bool { return slices.Contains(changed, host) })
@@ -127,7 +127,7 @@ func (c *Catalog) UnregisterCopy(kind tool.SourceKind, id string, owner tool.Own
 	defer c.mu.Unlock()
 	if old := c.sources[sourceKey{kind, id, owner}]; old != nil {
 		delete(c.sources, sourceKey{kind, id, owner})
-		c.publish(func(host string) bool { return host == shelfOf(&old.Source) })
+		c.publish(func(host string) bool { return host == namespaceOf(&old.Source) })
 	}
 }
 
@@ -166,26 +166,26 @@ func declare(t tool.Tool, from *tool.Source) *Entry {
 	return e
 }
 
-// publish makes a new snapshot. The shelves of hosts that have not changed are kept, with their indexes.
+// publish makes a new snapshot. The namespaces of hosts that have not changed are kept, with their indexes.
 func (c *Catalog) publish(changed func(host string) bool) {
 	last := c.current.Load()
-	next := &snapshot{shelves: map[string]*shelf{}, copies: map[tool.Owner][]tool.Source{}, stale: make(chan struct{})}
+	next := &snapshot{namespaces: map[string]*namespace{}, copies: map[tool.Owner][]tool.Source{}, stale: make(chan struct{})}
 	for _, s := range c.sources {
 		if s.Owner != "" {
 			next.copies[s.Owner] = append(next.copies[s.Owner], s.Source)
 		} else if !isImplied(s.Host) {
 			next.sources = append(next.sources, s.Source)
 		}
-		name := shelfOf(&s.Source)
+		name := namespaceOf(&s.Source)
 		if !changed(name) {
-			next.shelves[name] = last.shelves[name]
+			next.namespaces[name] = last.namespaces[name]
 			continue
 		}
-		if next.shelves[name] == nil {
-			next.shelves[name] = newShelf()
+		if next.namespaces[name] == nil {
+			next.namespaces[name] = newNamespace()
 		}
 		for _, e := range s.entries {
-			next.shelves[name].byName[e.Spec.Name] = e
+			next.namespaces[name].byName[e.Spec.Name] = e
 		}
 	}
 	slices.SortFunc(next.sources, func(a, b tool.Source) int { return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.ID, b.ID)) })
@@ -199,7 +199,7 @@ func (c *Catalog) Sources() ([]tool.Source, <-chan struct{}) {
 }
 
 // HasHost reports whether tools are registered under a tool host's id.
-func (c *Catalog) HasHost(id string) bool { return c.current.Load().shelves[id] != nil }
+func (c *Catalog) HasHost(id string) bool { return c.current.Load().namespaces[id] != nil }
 
 // Reloaded tells the sources of new settings.
 func (c *Catalog) Reloaded(settings tool.Settings) {
@@ -219,9 +219,9 @@ func (c *Catalog) SessionEnded(id string) {
 	}
 }
 
-// Settle is Ready for a list of tools. It waits only during the catalog's first seconds, so that a
+// AwaitStart is Ready for a list of tools. It waits only during the catalog's first seconds, so that a
 // slow source hides no other's tools.
-func (c *Catalog) Settle(ctx context.Context) {
+func (c *Catalog) AwaitStart(ctx context.Context) {
 	ctx, cancel := context.WithDeadline(ctx, c.created.Add(5*time.Second))
 	defer cancel()
 	_ = c.Ready(ctx)
@@ -245,8 +245,8 @@ func (c *Catalog) Ready(ctx context.Context) error {
 // List returns the tools in the session's scope, by name.
 func (c *Catalog) List(session *tool.Session) []*Entry {
 	all := map[string]*Entry{}
-	for _, shelf := range slices.Backward(c.current.Load().view(session).shelves) {
-		maps.Copy(all, shelf.byName)
+	for _, ns := range slices.Backward(c.current.Load().view(session).namespaces) {
+		maps.Copy(all, ns.byName)
 	}
 	maps.DeleteFunc(all, func(_ string, e *Entry) bool { return !e.inScope(session) })
 	return slices.SortedFunc(maps.Values(all), byName)

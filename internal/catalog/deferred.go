@@ -14,11 +14,13 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
-// finderShelf holds search_tools, and waitShelf wait_call. Neither is a host's id or an owner's shelf. They come
+// finderNamespace holds search_tools, and waitNamespace wait_call. Neither is a host's id or an owner's namespace. They come
 // last in a view, so any other tool of such a name shadows them.
-const finderShelf, waitShelf = "\xfe", "\xfd"
+const finderNamespace, waitNamespace = "\xfe", "\xfd"
 
-func isImplied(shelf string) bool { return shelf == finderShelf || shelf == waitShelf }
+func isImplied(namespace string) bool {
+	return namespace == finderNamespace || namespace == waitNamespace
+}
 
 const (
 	defaultMatches = 5
@@ -123,7 +125,7 @@ func (c *Catalog) finderSource() tool.Source {
 "required":["query"],"additionalProperties":false}`),
 		ReadOnly: true, Relays: true, Default: tool.Allow,
 	}
-	return tool.Source{Kind: tool.Builtin, ID: "search", Host: finderShelf, Tools: []tool.Tool{tool.Func(spec, c.searchTools)}}
+	return tool.Source{Kind: tool.Builtin, ID: "search", Host: finderNamespace, Tools: []tool.Tool{tool.Func(spec, c.searchTools)}}
 }
 
 type searchArgs struct {
@@ -139,7 +141,7 @@ type foundTool struct {
 }
 
 func (c *Catalog) searchTools(ctx context.Context, call *tool.Call, a searchArgs) (tool.Output, error) {
-	c.SettleFor(ctx, &call.Session)
+	c.AwaitStartFor(ctx, &call.Session)
 	entries := slices.DeleteFunc(c.Search(&call.Session, a.Query), func(e *Entry) bool { return !e.findable(&call.Session) })
 	entries = entries[:min(len(entries), cmp.Or(int(a.Limit), defaultMatches))]
 	words := "These tools match, the best first. Call one by its name."

@@ -15,7 +15,7 @@ import (
 // maxDescriptionBytes is how much of a description is searched.
 const maxDescriptionBytes = 4096
 
-// An index finds the tools of a shelf that a wrong name may have meant. It compiles no schema.
+// An index finds the tools of a namespace that a wrong name may have meant. It compiles no schema.
 type index struct {
 	docs     []document
 	postings map[term][]posting
@@ -141,8 +141,8 @@ func appendProbes(probes []probe, f field, weight float64, texts []string) []pro
 // rarity is high for a term that few of the tools have.
 func (v view) rarity(t term) float64 {
 	var all, with float64
-	for _, shelf := range v.shelves {
-		x := shelf.index()
+	for _, ns := range v.namespaces {
+		x := ns.index()
 		all, with = all+float64(len(x.docs)), with+float64(len(x.postings[t]))
 	}
 	return math.Log(1 + (all-with+0.5)/(with+0.5))
@@ -158,10 +158,10 @@ func bestFirst(a, b ranked) int {
 }
 
 // scan calls visit for each tool that has one of the terms, in scope or not. It reads the rarest
-// terms first, and stops reading once it has seen budget postings on a shelf.
+// terms first, and stops reading once it has seen budget postings on a namespace.
 func (v view) scan(probes []probe, budget int, visit func(ranked)) {
-	for _, shelf := range v.shelves {
-		x := shelf.index()
+	for _, ns := range v.namespaces {
+		x := ns.index()
 		slices.SortStableFunc(probes, func(a, b probe) int { return len(x.postings[a.term]) - len(x.postings[b.term]) })
 		scores, left := make([]float32, len(x.docs)), budget
 		for _, p := range probes {

@@ -12,15 +12,15 @@ import (
 // ownerPatience is how long a list waits for the servers that a session's credentials open.
 const ownerPatience = 10 * time.Second
 
-// ownerShelf is no host's id, since those are valid UTF-8. It is empty for no owner.
-func ownerShelf(owner tool.Owner) string {
+// ownerNamespace is no host's id, since those are valid UTF-8. It is empty for no owner.
+func ownerNamespace(owner tool.Owner) string {
 	if owner == "" {
 		return ""
 	}
 	return "\xff" + string(owner)
 }
 
-func shelfOf(s *tool.Source) string { return cmp.Or(ownerShelf(s.Owner), s.Host) }
+func namespaceOf(s *tool.Source) string { return cmp.Or(ownerNamespace(s.Owner), s.Host) }
 
 func (s *snapshot) sourcesOf(owner tool.Owner) []tool.Source {
 	if s.copies[owner] == nil {
@@ -47,10 +47,10 @@ func (c *Catalog) introduce(session *tool.Session) {
 	}
 }
 
-// SettleFor is Settle, and also waits a while for the tools that the session's credentials open.
-func (c *Catalog) SettleFor(ctx context.Context, session *tool.Session) {
+// AwaitStartFor is AwaitStart, and also waits a while for the tools that the session's credentials open.
+func (c *Catalog) AwaitStartFor(ctx context.Context, session *tool.Session) {
 	c.introduce(session)
-	c.Settle(ctx)
+	c.AwaitStart(ctx)
 	ctx, cancel := context.WithTimeout(ctx, ownerPatience)
 	defer cancel()
 	for owner := session.Owner(); ; {

@@ -24,8 +24,8 @@ func (e *Entry) Read(raw string, repair bool) (json.RawMessage, []tool.Repair, *
 		CheckMarkup:   e.Settings.CheckMarkup == nil || *e.Settings.CheckMarkup,
 		IsName:        e.answersTo,
 	}
-	if familiar, ok := e.Tool.(tool.Familiar); ok {
-		o.Habits = familiar.Habits()
+	if aliased, ok := e.Tool.(tool.Aliased); ok {
+		o.Aliases = aliased.Aliases()
 	}
 	o.KeyAliases = merged(e.Settings.KeyAliases, o.KeyAliases)
 	return e.Schema.ReadWith(raw, o)

@@ -38,7 +38,7 @@ func TestFlawedSchemaIsListedValidAndWarnedOfOnce(t *testing.T) {
 	st.Equal(t, "warnings", strings.Count(s.Logs(), "schema is not valid"), 1)
 }
 
-func TestBuiltInsKnowOtherAgentsHabits(t *testing.T) {
+func TestBuiltInsKnowOtherAgentsSpellings(t *testing.T) {
 	s := st.Start(t)
 	st.Want(t, s.Execute("write_file", `{"file_path": "a", "contents": "one\n</invoke>"}`), tool.OK)
 	st.Want(t, s.Execute("apply_patch", "*** Begin Patch\n*** Add File: b\n+one\n+two\n*** End Patch\n"), tool.OK)

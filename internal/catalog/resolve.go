@@ -20,7 +20,7 @@ func (c *Catalog) Resolve(ctx context.Context, request *tool.Request, repair boo
 	c.introduce(session)
 	for {
 		s := c.current.Load()
-		if session.ToolHost != "" && s.shelves[session.ToolHost] == nil {
+		if session.ToolHost != "" && s.namespaces[session.ToolHost] == nil {
 			return nil, nil, unknownHost(request.Name)
 		}
 		if e := s.exact(session, request.Name); e != nil && e.inScope(session) {
@@ -106,8 +106,8 @@ func (v view) lookUp(name string) *lookup {
 			l.hits = aliased
 			return l
 		}
-		for _, shelf := range v.shelves {
-			for _, m := range shelf.spellings()[fold(f.name)] {
+		for _, ns := range v.namespaces {
+			for _, m := range ns.spellings()[fold(f.name)] {
 				if !seen[m.entry] && !v.shadowed(m.entry) {
 					seen[m.entry], l.hits = true, append(l.hits, hit{m, f})
 				}
@@ -119,8 +119,8 @@ func (v view) lookUp(name string) *lookup {
 
 // aliased returns the tools in scope to which the operator gave the form as a name.
 func (v view) aliased(f *form) (hits []hit) {
-	for _, shelf := range v.shelves {
-		for _, m := range shelf.spellings()[fold(f.name)] {
+	for _, ns := range v.namespaces {
+		for _, m := range ns.spellings()[fold(f.name)] {
 			if m.alias && v.offers(m.entry) && !slices.Contains(hits, hit{m, f}) {
 				hits = append(hits, hit{m, f})
 			}
@@ -129,7 +129,7 @@ func (v view) aliased(f *form) (hits []hit) {
 	return hits
 }
 
-// awaited returns a source that is not up and without which the name cannot be settled, or nil.
+// awaited returns a source that is not up and without which the name cannot be resolved, or nil.
 func (v view) awaited(l *lookup, repair bool) *tool.Source {
 	if l.exact || !slices.ContainsFunc(v.sources, func(s tool.Source) bool { return s.State != tool.Up || s.Locked != "" }) {
 		return nil

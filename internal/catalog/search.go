@@ -19,13 +19,13 @@ func (c *Catalog) Search(session *tool.Session, query string) []*Entry {
 	scores := map[*Entry]float64{}
 	for _, t := range queryTerms(query) {
 		var all, with float64
-		for _, shelf := range v.shelves {
-			all += float64(len(shelf.byName))
-			with += float64(len(shelf.meanings().postings[t.feature]))
+		for _, ns := range v.namespaces {
+			all += float64(len(ns.byName))
+			with += float64(len(ns.meanings().postings[t.feature]))
 		}
 		rarity := math.Log(1 + (all-with+0.5)/(with+0.5))
-		for _, shelf := range v.shelves {
-			for _, p := range shelf.meanings().postings[t.feature] {
+		for _, ns := range v.namespaces {
+			for _, p := range ns.meanings().postings[t.feature] {
 				scores[p.entry] += t.weight * rarity * p.weight
 			}
 		}
@@ -44,7 +44,7 @@ func (c *Catalog) Search(session *tool.Session, query string) []*Entry {
 	return slices.SortedFunc(maps.Keys(scores), func(a, b *Entry) int { return cmp.Or(cmp.Compare(scores[b], scores[a]), byName(a, b)) })
 }
 
-// meanings finds the tools of a shelf by what they do.
+// meanings finds the tools of a namespace by what they do.
 type meanings struct {
 	postings map[feature][]mention
 }

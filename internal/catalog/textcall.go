@@ -14,7 +14,7 @@ import (
 // ParseCalls finds the calls in a message's text, for the tools in a session's scope, and returns the
 // text that remains.
 func (c *Catalog) ParseCalls(ctx context.Context, session *tool.Session, text string) ([]envelope.Entry, string) {
-	c.SettleFor(ctx, session)
+	c.AwaitStartFor(ctx, session)
 	calls, rest := textcall.Parse(text, scopedTools{c.current.Load().view(session), map[string]*Entry{}})
 	entries := make([]envelope.Entry, len(calls))
 	for i, call := range calls {

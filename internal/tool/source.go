@@ -46,6 +46,8 @@ type Source struct {
 	// Reason says why the source is Down.
 	Reason string
 	Tools  []Tool
+	// Instructions is what the source says to a model of how to use its tools.
+	Instructions string
 	// Sandboxed says that a call which leaves no guard changes only what the sandbox lets it, where
 	// the model can look for itself.
 	Sandboxed bool

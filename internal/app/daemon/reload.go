@@ -11,7 +11,7 @@ import (
 // Reload reads the config file again. If it is broken or empty, the old one stays in force.
 // It must not be called from two goroutines at once.
 func (d *Daemon) Reload() error {
-	c, err := d.loadSettledConfig()
+	c, err := d.loadStableConfig()
 	if err != nil {
 		d.log.Error("the config was not reloaded, and the old one stays in force", "error", err)
 		return err
@@ -29,9 +29,9 @@ func (d *Daemon) Reload() error {
 	return nil
 }
 
-// loadSettledConfig is loadConfig that refuses a file which an editor may be rewriting: one that holds
+// loadStableConfig is loadConfig that refuses a file which an editor may be rewriting: one that holds
 // nothing, or that changes while it is read.
-func (d *Daemon) loadSettledConfig() (*config.Config, error) {
+func (d *Daemon) loadStableConfig() (*config.Config, error) {
 	path := d.options.ConfigFile
 	before, err := os.Stat(path)
 	if err != nil {

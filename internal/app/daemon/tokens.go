@@ -42,8 +42,8 @@ func (f *tokenFile) version() (version, error) {
 	return version{info.Ino, uint64(info.Nlink), info.Ctim}, err //nolint:unconvert // Its type differs between systems.
 }
 
-// settled reports whether a further change would show. Within one tick of the file system's clock it would not.
-func (v version) settled() bool {
+// stable reports whether a further change would show. Within one tick of the file system's clock it would not.
+func (v version) stable() bool {
 	tick := 50 * time.Millisecond
 	if v.changed.Nsec == 0 {
 		tick = 2 * time.Second
@@ -66,7 +66,7 @@ func (f *tokenFile) refresh() {
 		return
 	}
 	f.token = token
-	if now.settled() {
+	if now.stable() {
 		f.read = now
 	}
 }

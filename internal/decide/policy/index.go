@@ -56,8 +56,8 @@ func (x *index) naming(name string) (rules []int) {
 		return nil
 	}
 	for cut := range len(name) + 1 {
-		for _, shelf := range [][]filed{x.byStart[name[:cut]], x.byEnd[name[cut:]]} {
-			for _, f := range shelf {
+		for _, bucket := range [][]filed{x.byStart[name[:cut]], x.byEnd[name[cut:]]} {
+			for _, f := range bucket {
 				if tool.Match(f.pattern, name) {
 					rules = append(rules, f.rule)
 				}

@@ -339,9 +339,9 @@ func resolves(doc object, ref string) bool {
 	case err != nil:
 		return false
 	case base != "":
-		return holds(doc, "$id", "") || holds(doc, "id", "") // Compiling settles what it is relative to.
+		return hasMember(doc, "$id", "") || hasMember(doc, "id", "") // Compiling settles what it is relative to.
 	case fragment != "" && fragment[0] != '/':
-		return holds(doc, "$anchor", fragment) || holds(doc, "$dynamicAnchor", fragment) || holds(doc, "$id", ref) || holds(doc, "id", ref)
+		return hasMember(doc, "$anchor", fragment) || hasMember(doc, "$dynamicAnchor", fragment) || hasMember(doc, "$id", ref) || hasMember(doc, "id", ref)
 	}
 	var at any = doc
 	for _, step := range strings.Split(fragment, "/")[1:] {
@@ -358,21 +358,21 @@ func resolves(doc object, ref string) bool {
 		}
 	}
 	// Under an $id of its own, a part of the document has references of its own.
-	return kindOf(at)&(isObject|isBoolean) != 0 || holds(doc.without("$id"), "$id", "")
+	return kindOf(at)&(isObject|isBoolean) != 0 || hasMember(doc.without("$id"), "$id", "")
 }
 
 var pointerUnescapes = strings.NewReplacer("~1", "/", "~0", "~")
 
-// holds reports whether some object in v has the key with a string, which is want unless that is empty.
-func holds(v any, key, want string) bool {
+// hasMember reports whether some object in v has the key with a string, which is want unless that is empty.
+func hasMember(v any, key, want string) bool {
 	switch v := v.(type) {
 	case object:
 		if s, ok := v.get(key).(string); ok && (want == "" || s == want) {
 			return true
 		}
-		return slices.ContainsFunc(v, func(m member) bool { return holds(m.value, key, want) })
+		return slices.ContainsFunc(v, func(m member) bool { return hasMember(m.value, key, want) })
 	case []any:
-		return slices.ContainsFunc(v, func(item any) bool { return holds(item, key, want) })
+		return slices.ContainsFunc(v, func(item any) bool { return hasMember(item, key, want) })
 	}
 	return false
 }

@@ -93,7 +93,7 @@ func link(schema *jsonschema.Schema, formats bool) (*node, error) {
 		if !formats {
 			n.schema.Format = nil
 		}
-		if !n.settle(done) {
+		if !n.summarize(done) {
 			return nil, errors.New("it refers to itself without end")
 		}
 	}
@@ -195,8 +195,8 @@ func (n *node) beside() []*node {
 	return slices.DeleteFunc(nodes, func(n *node) bool { return n == nil })
 }
 
-// settle works out accepts and keys. It reports false if n applies itself to its own value.
-func (n *node) settle(done map[*node]bool) bool {
+// summarize works out accepts and keys. It reports false if n applies itself to its own value.
+func (n *node) summarize(done map[*node]bool) bool {
 	if finished, started := done[n]; started {
 		return finished
 	}
@@ -211,7 +211,7 @@ func (n *node) settle(done map[*node]bool) bool {
 	k.listed = s.Properties != nil || s.AdditionalProperties == false
 	k.free = n.additional != nil && n.additional.schema.Bool == nil
 	for _, other := range n.beside() {
-		if !other.settle(done) {
+		if !other.summarize(done) {
 			return false
 		}
 		for key := range other.keys.exact {

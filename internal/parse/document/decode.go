@@ -51,7 +51,7 @@ func (d *decoder) spend(n *yaml.Node) bool {
 	return d.values < maxValues
 }
 
-func resolve(n *yaml.Node) *yaml.Node {
+func unalias(n *yaml.Node) *yaml.Node {
 	if n.Kind == yaml.AliasNode {
 		return n.Alias
 	}
@@ -59,7 +59,7 @@ func resolve(n *yaml.Node) *yaml.Node {
 }
 
 func (d *decoder) value(n *yaml.Node, v reflect.Value, path string) {
-	n = resolve(n)
+	n = unalias(n)
 	if !d.spend(n) {
 		return
 	}
@@ -131,7 +131,7 @@ func (d *decoder) byKind(n *yaml.Node, v reflect.Value, path string) error {
 		}
 		v.Set(reflect.MakeSlice(v.Type(), len(n.Content), len(n.Content)))
 		for i, item := range n.Content {
-			if resolve(item).ShortTag() == "!!null" {
+			if unalias(item).ShortTag() == "!!null" {
 				d.fail(item, path, "item %d of the list is empty", i+1)
 			}
 			d.value(item, v.Index(i), path+"["+strconv.Itoa(i)+"]")
@@ -209,7 +209,7 @@ func (d *decoder) pairs(n *yaml.Node, path string, depth int) []pair {
 	var own, merged []pair
 	seen := map[string]*yaml.Node{}
 	for i := 0; i+1 < len(n.Content) && d.spend(n); i += 2 {
-		key, value := n.Content[i], resolve(n.Content[i+1])
+		key, value := n.Content[i], unalias(n.Content[i+1])
 		switch first := seen[key.Value]; {
 		case key.ShortTag() == "!!merge" && depth < 10:
 			sources := []*yaml.Node{value}
@@ -217,7 +217,7 @@ func (d *decoder) pairs(n *yaml.Node, path string, depth int) []pair {
 				sources = value.Content
 			}
 			for _, source := range sources {
-				merged = append(merged, d.pairs(resolve(source), path, depth+1)...)
+				merged = append(merged, d.pairs(unalias(source), path, depth+1)...)
 			}
 		case first != nil:
 			d.fail(key, path, "the key %q stands on line %d too; keep one", key.Value, first.Line)

@@ -29,7 +29,7 @@ type Local struct {
 
 // Tools implements Backend.
 func (l Local) Tools(ctx context.Context, session *tool.Session, found []string) ([]*pb.Tool, <-chan struct{}, error) {
-	l.Catalog.Settle(ctx)
+	l.Catalog.AwaitStart(ctx)
 	_, changed := l.Catalog.Sources()
 	session = new(*session)
 	session.Waits = l.Chain.Store.Claims.HasYielded(ctx, session.ID)

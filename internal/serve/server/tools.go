@@ -18,7 +18,7 @@ func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.
 	}
 	session := wire.FromSession(req.GetSession())
 	session.Waits = s.Store.Claims.HasYielded(ctx, session.ID)
-	s.Catalog.SettleFor(ctx, &session)
+	s.Catalog.AwaitStartFor(ctx, &session)
 	missing := s.Catalog.Await(ctx, &session, req.GetWait().AsDuration())
 	var entries []*catalog.Entry
 	if query := strings.TrimSpace(req.GetQuery()); query != "" {
@@ -30,7 +30,11 @@ func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.
 	for position < int64(len(entries)) && p.add(wire.Tool(&entries[position].Spec)) {
 		position++
 	}
-	return &pb.ListToolsResponse{Tools: p.items, NextPageToken: p.next(position), MissingSources: missing}, nil
+	response := &pb.ListToolsResponse{Tools: p.items, NextPageToken: p.next(position), MissingSources: missing}
+	if req.GetPageToken() == "" {
+		response.Instructions = s.Catalog.Instructions(&session)
+	}
+	return response, nil
 }
 
 func (s *service) CheckTool(ctx context.Context, req *pb.CheckToolRequest) (*pb.CheckToolResponse, error) {

@@ -44,7 +44,7 @@ func (j *job) adopt(answer string) error {
 		return err
 	}
 	j.reconcile(need)
-	if err := j.settle(need); err != nil {
+	if err := j.fillIn(need); err != nil {
 		return err
 	}
 	if err := checkExamples(j.Examples, need.Type); err != nil {

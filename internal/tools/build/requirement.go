@@ -135,8 +135,8 @@ func safeName(name string) string {
 }
 
 // findRequirement reads the last JSON object in a reply that is a requirement, and its examples. What the caller has
-// settled need not be readable in it.
-func findRequirement(reply string, settled *arguments) (found *requirement, examples json.RawMessage, _ error) {
+// given need not be readable in it.
+func findRequirement(reply string, given *arguments) (found *requirement, examples json.RawMessage, _ error) {
 	problem := errors.New("it holds no JSON object with a name and a description")
 	reply = text.Head(reply, 4*maxProse)
 	for at, tries := 0, 0; tries < 200; at, tries = at+1, tries+1 {
@@ -151,10 +151,10 @@ func findRequirement(reply string, settled *arguments) (found *requirement, exam
 			continue
 		}
 		at += len(source) - 1
-		if settled.Type != "" {
+		if given.Type != "" {
 			delete(fields, "software_type")
 		}
-		if settled.Language != "" {
+		if given.Language != "" {
 			delete(fields, "language")
 		}
 		r := new(requirement)

@@ -133,7 +133,7 @@ func (b *Builder) plan(call *tool.Call) (*plan, error) {
 	if p.Description != "" {
 		err = checkPair(p.Type, p.Language)
 	} else {
-		err = b.settle(&p.need)
+		err = b.fillIn(&p.need)
 	}
 	return p, cmp.Or(err, checkExamples(p.Examples, p.need.Type))
 }
@@ -155,8 +155,8 @@ func (a *arguments) override(r *requirement) {
 	r.Name, r.Type, r.Language = cmp.Or(a.Name, r.Name), cmp.Or(a.Type, r.Type), cmp.Or(a.Language, r.Language)
 }
 
-// settle fills in what a requirement leaves open, and refuses one that cannot be built here.
-func (b *Builder) settle(r *requirement) error {
+// fillIn decides what a requirement leaves open, and refuses one that cannot be built here.
+func (b *Builder) fillIn(r *requirement) error {
 	if r.Name = safeName(r.Name); r.Type == "" {
 		if r.Type = WASMTool; !possible(WASMTool, cmp.Or(r.Language, Go)) {
 			r.Type = Script

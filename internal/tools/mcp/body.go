@@ -13,10 +13,10 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 )
 
-// tappedBody passes a body that is one message, or a stream of events, through the switchboard.
-type tappedBody struct {
+// routedBody passes a body that is one message, or a stream of events, through the router.
+type routedBody struct {
 	io.ReadCloser
-	board   *switchboard
+	router  *router
 	watcher *watcher
 	// lines is nil for a body that is one message, and first is then that message, once it is read.
 	lines *bufio.Scanner
@@ -29,8 +29,8 @@ func isStream(response *http.Response) bool {
 	return response.StatusCode == http.StatusOK && strings.HasPrefix(strings.ToLower(response.Header.Get("Content-Type")), "text/event-stream")
 }
 
-func newBody(response *http.Response, board *switchboard, w *watcher) *tappedBody {
-	b := &tappedBody{ReadCloser: response.Body, board: board, watcher: w}
+func newBody(response *http.Response, router *router, w *watcher) *routedBody {
+	b := &routedBody{ReadCloser: response.Body, router: router, watcher: w}
 	if isStream(response) {
 		b.lines = bufio.NewScanner(response.Body)
 		b.lines.Buffer(nil, maxMessageBytes)
@@ -38,7 +38,7 @@ func newBody(response *http.Response, board *switchboard, w *watcher) *tappedBod
 	return b
 }
 
-func (b *tappedBody) Read(p []byte) (int, error) {
+func (b *routedBody) Read(p []byte) (int, error) {
 	b.fill()
 	if len(b.ready) == 0 {
 		return 0, b.err
@@ -48,7 +48,7 @@ func (b *tappedBody) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (b *tappedBody) fill() {
+func (b *routedBody) fill() {
 	for len(b.ready) == 0 && b.err == nil {
 		if b.lines != nil {
 			b.ready, b.err = b.event()
@@ -64,7 +64,7 @@ func (b *tappedBody) fill() {
 
 // refusesSession reports whether the body of a 400 is about the session, and not the request with this id:
 // a JSON-RPC error for no such request, or other words that name the session.
-func (b *tappedBody) refusesSession(id jsontext.Value) bool {
+func (b *routedBody) refusesSession(id jsontext.Value) bool {
 	b.fill()
 	if b.first == nil {
 		return len(id) > 0 && bytes.Contains(bytes.ToLower(b.ready), []byte("session"))
@@ -72,7 +72,7 @@ func (b *tappedBody) refusesSession(id jsontext.Value) bool {
 	return b.first.Error != nil && b.first.Error.Code != jsonrpc.CodeParseError && len(id) > 0 && !bytes.Equal(b.first.ID, id)
 }
 
-func (b *tappedBody) whole() ([]byte, error) {
+func (b *routedBody) whole() ([]byte, error) {
 	data, err := io.ReadAll(io.LimitReader(b.ReadCloser, maxMessageBytes+1))
 	switch {
 	case err != nil:
@@ -85,10 +85,10 @@ func (b *tappedBody) whole() ([]byte, error) {
 		return data, io.EOF
 	}
 	b.first = m
-	return b.board.incoming(m, text), io.EOF
+	return b.router.incoming(m, text), io.EOF
 }
 
-func (b *tappedBody) event() (event []byte, err error) {
+func (b *routedBody) event() (event []byte, err error) {
 	var data []byte
 	for err = io.EOF; b.lines.Scan(); {
 		line := b.lines.Bytes()
@@ -109,7 +109,7 @@ func (b *tappedBody) event() (event []byte, err error) {
 		return nil, b.lines.Err()
 	}
 	if m, text := readMessage(data); m != nil {
-		data = b.board.incoming(m, text)
+		data = b.router.incoming(m, text)
 		if data == nil && !hasID.Match(event) {
 			return nil, err
 		}

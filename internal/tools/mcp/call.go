@@ -70,12 +70,6 @@ func (s *session) begin(ctx context.Context) (end func()) {
 	}
 }
 
-func (s *session) openCalls() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.running)
-}
-
 // hangs reports whether the server answers nothing within patience, although it is busy with no call
 // that anybody waits for. Every server can be asked for its tools, while some die of a ping.
 func (s *session) hangs(ctx context.Context, patience time.Duration) bool {

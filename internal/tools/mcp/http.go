@@ -35,7 +35,7 @@ func dialOne(ctx context.Context, settings Server, c credentials, endpoint *url.
 	s.showTools = true
 	pool := http.DefaultTransport.(*http.Transport).Clone()
 	pool.MaxIdleConnsPerHost = 64
-	t := &tap{session: s, credentials: c, next: pool, origin: endpoint, headers: settings.Headers, sse: sse}
+	t := &httpTransport{session: s, credentials: c, next: pool, origin: endpoint, headers: settings.Headers, sse: sse}
 	web := &http.Client{Transport: t}
 	var transport sdk.Transport = &sdk.StreamableClientTransport{Endpoint: settings.URL, HTTPClient: web, MaxEventSize: 2 * maxMessageBytes}
 	if sse {

@@ -119,7 +119,9 @@ func TestWriteOverHTTPIsRepeatedOnlyIfItProvablyDidNotRun(t *testing.T) {
 	st.Equal(t, "runs", w.runs.Load(), 3)
 	w.Listener.Close()
 	w.CloseClientConnections()
-	st.Eventually(t, "a call is refused", func() bool { return s.Execute("mcp__web__echo", "{}", st.Attempts(1), st.Repeating).GetStatus() == tool.Refused })
+	st.Eventually(t, "a call is refused", func() bool {
+		return s.Execute("mcp__web__echo", "{}", st.Attempts(1), st.Repeating).GetStatus() == tool.Refused
+	})
 	r := s.Execute("mcp__web__echo", "{}", st.Attempts(1), st.Repeating)
 	st.Want(t, r, tool.Refused, "down")
 	st.Equal(t, "the URL's query is shown", strings.Contains(r.GetText()+s.Logs(), "hush"), false)

@@ -64,7 +64,7 @@ func (u *upstream) rest(ctx context.Context, backoff time.Duration) bool {
 
 // sendWithToken sends a request with the bearer token. One that is refused for it has not run, and
 // is sent once more if there is then a new token.
-func (t *tap) sendWithToken(r *http.Request, w *watcher) (*http.Response, error) {
+func (t *httpTransport) sendWithToken(r *http.Request, w *watcher) (*http.Response, error) {
 	for last := false; ; last = true {
 		token, err := t.tokens.Token(r.Context())
 		if err != nil {
@@ -102,7 +102,7 @@ func (t *tap) sendWithToken(r *http.Request, w *watcher) (*http.Response, error)
 }
 
 // needLogin takes the server down, unless only this request needs more than the login gives.
-func (t *tap) needLogin(why error, response *http.Response) error {
+func (t *httpTransport) needLogin(why error, response *http.Response) error {
 	err := loginError{fmt.Errorf("%w (%w)", why, turnedAway(response)), t.loginCommand}
 	if response.StatusCode == http.StatusUnauthorized {
 		t.retire(err)

@@ -159,7 +159,9 @@ func TestLoginIsKeptRefreshedOnceAndForgotten(t *testing.T) {
 	})
 	var racing sync.WaitGroup
 	for range 20 {
-		racing.Go(func() { st.Equal(t, "a racing call", s.Execute("mcp__wiki__whoami", "{}", st.Repeating).GetStatus(), tool.OK) })
+		racing.Go(func() {
+			st.Equal(t, "a racing call", s.Execute("mcp__wiki__whoami", "{}", st.Repeating).GetStatus(), tool.OK)
+		})
 	}
 	racing.Wait()
 	st.Want(t, s.Execute("echo", `{"a":"refresh-token-2"}`), tool.OK, "[REDACTED]")

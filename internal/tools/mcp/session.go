@@ -65,7 +65,7 @@ func (e *ending) cause() error {
 
 // A session is one life of a server, on any transport.
 type session struct {
-	*switchboard
+	*router
 	client *sdk.ClientSession
 	// retired ends when the session is to get no more calls. Those that run may still be answered.
 	retired *ending
@@ -86,8 +86,8 @@ type session struct {
 
 func newSession() *session {
 	return &session{
-		switchboard: &switchboard{changed: newSignal(), pending: map[string]pendingRequest{}},
-		retired:     newEnding(), doubted: newSignal(), running: map[int64]bool{}, lost: func() error { return nil },
+		router:  &router{changed: newSignal(), pending: map[string]pendingRequest{}},
+		retired: newEnding(), doubted: newSignal(), running: map[int64]bool{}, lost: func() error { return nil },
 	}
 }
 
@@ -98,7 +98,7 @@ func (s *session) newClient() *sdk.Client {
 	client := sdk.NewClient(&sdk.Implementation{Name: "toolsidecar", Version: tool.Version}, &sdk.ClientOptions{
 		Capabilities:   &sdk.ClientCapabilities{},
 		MultiRoundTrip: &sdk.MultiRoundTripOptions{Disabled: true},
-		// The switchboard takes the notifications, but only a client with a handler subscribes to them.
+		// The router takes the notifications, but only a client with a handler subscribes to them.
 		ToolListChangedHandler: func(context.Context, *sdk.ToolListChangedRequest) {},
 	})
 	client.AddSendingMiddleware(s.keepListening)

@@ -15,9 +15,9 @@ const minStreamLife = 250 * time.Millisecond
 // A standingStream is the GET stream on which a server speaks unasked. Proxies close it when it is idle,
 // so it is opened again for as long as the session lasts. The SDK would end the session at the sixth close.
 type standingStream struct {
-	*tap
+	*httpTransport
 	request *http.Request
-	body    *tappedBody
+	body    *routedBody
 	opened  time.Time
 }
 
@@ -47,7 +47,7 @@ func (s *standingStream) reopen() error {
 			continue
 		}
 		if isStream(response) {
-			s.body, s.opened = newBody(response, s.switchboard, nil), time.Now()
+			s.body, s.opened = newBody(response, s.router, nil), time.Now()
 			s.changed.raise() // A notification may have been missed.
 			return nil
 		}

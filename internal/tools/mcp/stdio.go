@@ -25,7 +25,6 @@ type stdio struct {
 	redact func(string) string
 	// writing is held while a message is being written.
 	writing chan struct{}
-	company company
 	forSDK  chan jsonrpc.Message
 	// gone ends once the process has ended and all its output has been read.
 	gone *ending

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 	"sync"
 	"time"
 
@@ -23,9 +24,10 @@ const (
 	// relistInterval is for servers over HTTP, which may restart or change without a word.
 	relistInterval = 30 * time.Second
 	// A tool's description and schema must fit in a page of ListTools.
-	maxDescription = 64 << 10
-	maxSchema      = 1 << 20
-	maxReason      = 4 << 10
+	maxDescription  = 64 << 10
+	maxSchema       = 1 << 20
+	maxInstructions = 16 << 10
+	maxReason       = 4 << 10
 )
 
 var errHung = errors.New("it has stopped answering")
@@ -170,11 +172,12 @@ func (u *upstream) refresh(ctx context.Context, s *session) error {
 	if err != nil {
 		return err
 	}
-	if u.source.State == tool.Up && reflect.DeepEqual(definitions, u.definitions) {
+	instructions := text.Clip(strings.TrimSpace(text.Valid(u.redact(s.client.InitializeResult().Instructions))), maxInstructions)
+	if u.source.State == tool.Up && instructions == u.source.Instructions && reflect.DeepEqual(definitions, u.definitions) {
 		u.offer(s, nil)
 		return nil
 	}
-	u.definitions = definitions
+	u.definitions, u.source.Instructions = definitions, instructions
 	names := make([]string, len(definitions))
 	for i, d := range definitions {
 		names[i] = d.Name

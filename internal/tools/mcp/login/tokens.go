@@ -68,7 +68,7 @@ func New(s Settings, address string, file File, secrets Secrets) (Tokens, error)
 	secrets.Add(s.ClientSecret)
 	t := turn{held: make(chan struct{}, 1), secrets: secrets}
 	if !s.IsService() {
-		return &keeper{turn: t, file: file}, nil
+		return &refresher{turn: t, file: file}, nil
 	}
 	flow, err := extauth.NewClientCredentialsHandler(&extauth.ClientCredentialsHandlerConfig{Credentials: s.client(), HTTPClient: web})
 	return &service{turn: t, flow: flow, address: address, scopes: s.Scopes}, err

@@ -2,8 +2,8 @@ package files
 
 import "github.com/toolsidecar/toolsidecar/internal/tool"
 
-// habits holds, by tool, the keys that models bring from other agents.
-var habits = map[string]tool.Habits{
+// aliases holds, by tool, the keys that models bring from other agents.
+var aliases = map[string]tool.Aliases{
 	"read_file": {
 		KeyAliases: map[string]string{
 			"file_path": "path", "absolute_path": "path", "target_file": "path", "filename": "path", "file": "path",
@@ -33,5 +33,5 @@ var habits = map[string]tool.Habits{
 
 const lineRange = "use offset for the first line, and limit for the number of lines."
 
-// Habits implements tool.Familiar.
-func (t inspected) Habits() tool.Habits { return habits[t.Spec().Name] }
+// Aliases implements tool.Aliased.
+func (t inspected) Aliases() tool.Aliases { return aliases[t.Spec().Name] }

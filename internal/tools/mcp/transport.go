@@ -43,9 +43,9 @@ func (t turnedAwayError) Error() string {
 	return fmt.Sprintf("it answered with HTTP %d %s", t.status, http.StatusText(t.status))
 }
 
-// tap stands between the SDK and the network. It adds the configured headers, notes what became of a
-// request, bounds each message, and passes it through the switchboard.
-type tap struct {
+// httpTransport stands between the SDK and the network. It adds the configured headers, notes what became of a
+// request, bounds each message, and passes it through the router.
+type httpTransport struct {
 	*session
 	credentials
 	next    http.RoundTripper
@@ -59,21 +59,21 @@ type tap struct {
 	refusal   error
 }
 
-func (t *tap) noteFailure(status int, why error) {
+func (t *httpTransport) noteFailure(status int, why error) {
 	t.failureMu.Lock()
 	defer t.failureMu.Unlock()
 	t.status, t.refusal = status, cmp.Or(t.refusal, why)
 }
 
-// lastFailure gives the status of the last request that was not taken, and the first refusal that the tap
+// lastFailure gives the status of the last request that was not taken, and the first refusal that the transport
 // understood: the SDK follows that with an older handshake, whose failure says less.
-func (t *tap) lastFailure() (status int, why error) {
+func (t *httpTransport) lastFailure() (status int, why error) {
 	t.failureMu.Lock()
 	defer t.failureMu.Unlock()
 	return t.status, t.refusal
 }
 
-func (t *tap) RoundTrip(r *http.Request) (*http.Response, error) {
+func (t *httpTransport) RoundTrip(r *http.Request) (*http.Response, error) {
 	sent := messageOf(r)
 	if sent.Method == "" && len(sent.ID) > 0 {
 		defer t.open.Add(-1)
@@ -91,7 +91,7 @@ func (t *tap) RoundTrip(r *http.Request) (*http.Response, error) {
 		}
 		return nil, err
 	}
-	body := newBody(response, t.switchboard, watcherOf(r.Context()))
+	body := newBody(response, t.router, watcherOf(r.Context()))
 	if response.StatusCode >= http.StatusBadRequest {
 		why := t.whyTurnedAway(r, response, body, sent)
 		t.noteFailure(response.StatusCode, why)
@@ -104,7 +104,7 @@ func (t *tap) RoundTrip(r *http.Request) (*http.Response, error) {
 	}
 	response.Body, response.ContentLength = body, -1
 	if r.Method == http.MethodGet && !t.sse && watcherOf(r.Context()) == nil && isStream(response) {
-		response.Body = &standingStream{tap: t, request: r, body: body}
+		response.Body = &standingStream{httpTransport: t, request: r, body: body}
 	}
 	return response, nil
 }
@@ -120,7 +120,7 @@ func messageOf(r *http.Request) (m message) {
 }
 
 // send adds the credentials, which go to no other origin than the configured one.
-func (t *tap) send(r *http.Request, w *watcher) (*http.Response, error) {
+func (t *httpTransport) send(r *http.Request, w *watcher) (*http.Response, error) {
 	if r.URL.Scheme != t.origin.Scheme || r.URL.Host != t.origin.Host {
 		return t.transmit(r, w)
 	}
@@ -134,7 +134,7 @@ func (t *tap) send(r *http.Request, w *watcher) (*http.Response, error) {
 	return t.transmit(r, w)
 }
 
-func (t *tap) transmit(r *http.Request, w *watcher) (*http.Response, error) {
+func (t *httpTransport) transmit(r *http.Request, w *watcher) (*http.Response, error) {
 	// From the moment that there is a connection, the request may reach the server.
 	return t.next.RoundTrip(r.Clone(httptrace.WithClientTrace(r.Context(), &httptrace.ClientTrace{
 		GotConn: func(httptrace.GotConnInfo) { w.note(func(e *exchange) { e.sent = true }) },
@@ -142,7 +142,7 @@ func (t *tap) transmit(r *http.Request, w *watcher) (*http.Response, error) {
 }
 
 // whyTurnedAway is nil unless the response proves that the request did not run.
-func (t *tap) whyTurnedAway(r *http.Request, response *http.Response, body *tappedBody, sent message) error {
+func (t *httpTransport) whyTurnedAway(r *http.Request, response *http.Response, body *routedBody, sent message) error {
 	status := response.StatusCode
 	inSession := r.Method == http.MethodPost && r.Header.Get(sessionHeader) != ""
 	switch {

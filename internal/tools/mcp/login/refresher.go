@@ -16,8 +16,8 @@ import (
 	"golang.org/x/oauth2/clientcredentials"
 )
 
-// A keeper serves the token of a person's login, and is the only one to refresh it.
-type keeper struct {
+// A refresher serves the token of a person's login, and is the only one to refresh it.
+type refresher struct {
 	turn
 	file File
 	// unsaved is a refreshed login that the disk has not taken yet, and spent the refresh token that it cost.
@@ -25,11 +25,11 @@ type keeper struct {
 	spent   string
 }
 
-func (k *keeper) Token(ctx context.Context) (string, error) {
+func (k *refresher) Token(ctx context.Context) (string, error) {
 	return k.renewed(ctx, func(r record) bool { return !r.RenewAt.IsZero() && !time.Now().Before(r.RenewAt) })
 }
 
-func (k *keeper) Refused(ctx context.Context, token string, response *http.Response) (bool, error) {
+func (k *refresher) Refused(ctx context.Context, token string, response *http.Response) (bool, error) {
 	if response.StatusCode == http.StatusForbidden {
 		return false, k.want(response)
 	}
@@ -41,7 +41,7 @@ func (k *keeper) Refused(ctx context.Context, token string, response *http.Respo
 }
 
 // want notes the scopes that the server misses, for the next login.
-func (k *keeper) want(response *http.Response) error {
+func (k *refresher) want(response *http.Response) error {
 	scopes, missed := missedScopes(response)
 	if !missed {
 		return nil
@@ -68,7 +68,7 @@ func missedScopes(response *http.Response) (scopes []string, missed bool) {
 }
 
 // renewed returns the access token, after a refresh if the login is stale.
-func (k *keeper) renewed(ctx context.Context, stale func(record) bool) (string, error) {
+func (k *refresher) renewed(ctx context.Context, stale func(record) bool) (string, error) {
 	if err := k.take(ctx); err != nil {
 		return "", err
 	}
@@ -90,7 +90,7 @@ func (k *keeper) renewed(ctx context.Context, stale func(record) bool) (string, 
 	return r.AccessToken, nil
 }
 
-func (k *keeper) refresh(ctx context.Context, r *record, stale bool) error {
+func (k *refresher) refresh(ctx context.Context, r *record, stale bool) error {
 	switch {
 	case k.unsaved != nil && k.spent == r.RefreshToken:
 		*r = *k.unsaved
@@ -112,7 +112,7 @@ func (k *keeper) refresh(ctx context.Context, r *record, stale bool) error {
 }
 
 // exchange spends the refresh token. If the server refuses it, the record is left with no token.
-func (k *keeper) exchange(ctx context.Context, r *record) error {
+func (k *refresher) exchange(ctx context.Context, r *record) error {
 	k.remember(r.RefreshToken, r.ClientSecret)
 	// oauth2.Config's own refresh cannot name the resource, as MCP demands.
 	request := clientcredentials.Config{

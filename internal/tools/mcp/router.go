@@ -58,10 +58,10 @@ func (w *watcher) last() (seen exchange) {
 	return seen
 }
 
-// A switchboard sees every message between the SDK and one server. The SDK speaks the protocol, but a
+// A router sees every message between the SDK and one server. The SDK speaks the protocol, but a
 // tool list or a tool's result goes to its watcher as the server wrote it: the SDK would round a schema's
 // numbers, reorder a result's keys, and refuse a whole answer for one tool or part that it cannot read.
-type switchboard struct {
+type router struct {
 	// changed gets a value when the server's tools may have changed.
 	changed signal
 	// showTools gives the SDK the names and schemas of a list, from which it makes a call's HTTP headers.
@@ -96,7 +96,7 @@ func watch(ctx context.Context, method string) (context.Context, *watcher) {
 	return context.WithValue(ctx, watcherKey{}, w), w
 }
 
-func (b *switchboard) forget(w *watcher) {
+func (b *router) forget(w *watcher) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	for _, id := range w.ids {
@@ -105,7 +105,7 @@ func (b *switchboard) forget(w *watcher) {
 }
 
 // outgoing is told of each message before it is sent. It returns its watcher, if that watches this very one.
-func (b *switchboard) outgoing(ctx context.Context, id, method string) *watcher {
+func (b *router) outgoing(ctx context.Context, id, method string) *watcher {
 	w := watcherOf(ctx)
 	if w == nil || id == "" || method == "" {
 		return nil
@@ -122,7 +122,7 @@ func (b *switchboard) outgoing(ctx context.Context, id, method string) *watcher 
 }
 
 // incoming takes a message and its text, and returns what the SDK is to read in its place, if anything.
-func (b *switchboard) incoming(m *message, text []byte) []byte {
+func (b *router) incoming(m *message, text []byte) []byte {
 	switch {
 	case m.Method == "":
 		return b.answer(m, text)
@@ -139,7 +139,7 @@ func (b *switchboard) incoming(m *message, text []byte) []byte {
 	return text
 }
 
-func (b *switchboard) answer(m *message, text []byte) []byte {
+func (b *router) answer(m *message, text []byte) []byte {
 	b.answers.Add(1)
 	b.mu.Lock()
 	request := b.pending[string(m.ID)]
@@ -170,7 +170,7 @@ func (b *switchboard) answer(m *message, text []byte) []byte {
 }
 
 // toolsForSDK leaves out the list's time to live, so that the SDK never answers from its cache.
-func (b *switchboard) toolsForSDK(result jsontext.Value) jsontext.Value {
+func (b *router) toolsForSDK(result jsontext.Value) jsontext.Value {
 	var page toolPage
 	if !b.showTools || jsonv2.Unmarshal(result, &page, lenient) != nil {
 		return jsontext.Value(`{"tools":[]}`)

@@ -7,17 +7,17 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// A shelf holds the shared tools, or those of one host. Its indexes are built when first needed, so
+// A namespace holds the shared tools, or those of one host. Its indexes are built when first needed, so
 // that a catalog which is only asked for exact names never pays for them.
-type shelf struct {
+type namespace struct {
 	byName    map[string]*Entry
 	spellings func() map[string][]match
 	index     func() *index
 	meanings  func() *meanings
 }
 
-func newShelf() *shelf {
-	s := &shelf{byName: map[string]*Entry{}}
+func newNamespace() *namespace {
+	s := &namespace{byName: map[string]*Entry{}}
 	s.spellings = sync.OnceValue(func() map[string][]match { return spellings(s.byName) })
 	s.index = sync.OnceValue(func() *index { return newIndex(s.byName) })
 	s.meanings = sync.OnceValue(func() *meanings { return newMeanings(s.byName) })
@@ -28,8 +28,8 @@ func newShelf() *shelf {
 type view struct {
 	*snapshot
 	session *tool.Session
-	// shelves has the host's first, since it shadows the shared one.
-	shelves []*shelf
+	// namespaces has the host's first, since it shadows the shared one.
+	namespaces []*namespace
 	// sources has the copies of the session's owner in place of the shared ones.
 	sources []tool.Source
 }
@@ -37,37 +37,37 @@ type view struct {
 func (s *snapshot) view(session *tool.Session) view {
 	owner := session.Owner()
 	v := view{snapshot: s, session: session, sources: s.sourcesOf(owner)}
-	if own := s.shelves[session.ToolHost]; own != nil && session.ToolHost != "" {
-		v.shelves = append(v.shelves, own)
+	if own := s.namespaces[session.ToolHost]; own != nil && session.ToolHost != "" {
+		v.namespaces = append(v.namespaces, own)
 	}
-	if own := s.shelves[ownerShelf(owner)]; own != nil && owner != "" {
-		v.shelves = append(v.shelves, own)
+	if own := s.namespaces[ownerNamespace(owner)]; own != nil && owner != "" {
+		v.namespaces = append(v.namespaces, own)
 	}
-	if shared := s.shelves[""]; shared != nil {
-		v.shelves = append(v.shelves, shared)
+	if shared := s.namespaces[""]; shared != nil {
+		v.namespaces = append(v.namespaces, shared)
 	}
 	if len(session.Deferred) > 0 {
-		v.shelves = append(v.shelves, s.shelves[finderShelf])
+		v.namespaces = append(v.namespaces, s.namespaces[finderNamespace])
 	}
 	if session.Waits {
-		v.shelves = append(v.shelves, s.shelves[waitShelf])
+		v.namespaces = append(v.namespaces, s.namespaces[waitNamespace])
 	}
 	return v
 }
 
 // exact returns the tool with this very name, whether it is in scope or not.
 func (s *snapshot) exact(session *tool.Session, name string) *Entry {
-	own := ownerShelf(session.Owner())
+	own := ownerNamespace(session.Owner())
 	for _, host := range [...]string{cmp.Or(session.ToolHost, own), own, ""} {
-		if shelf := s.shelves[host]; shelf != nil && shelf.byName[name] != nil {
-			return shelf.byName[name]
+		if ns := s.namespaces[host]; ns != nil && ns.byName[name] != nil {
+			return ns.byName[name]
 		}
 	}
 	switch {
 	case name == tool.SearchTools && len(session.Deferred) > 0:
-		return s.shelves[finderShelf].byName[name]
+		return s.namespaces[finderNamespace].byName[name]
 	case name == tool.WaitCall && session.Waits:
-		return s.shelves[waitShelf].byName[name]
+		return s.namespaces[waitNamespace].byName[name]
 	}
 	return nil
 }

@@ -16,7 +16,7 @@ import (
 type Options struct {
 	// Repair lets a fault with one reading be repaired. Otherwise it is refused.
 	Repair bool
-	tool.Habits
+	tool.Aliases
 	// ReadOnly says that leaving a filter out cannot widen a write.
 	ReadOnly bool
 	// RefuseUnknown refuses a key that the schema neither lists nor allows outright.

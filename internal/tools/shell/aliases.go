@@ -4,7 +4,7 @@ import "github.com/toolsidecar/toolsidecar/internal/tool"
 
 const noTimeout = "use yield_time_ms, which is how many milliseconds to wait for the command. It keeps running after that."
 
-var execHabits = tool.Habits{
+var execAliases = tool.Aliases{
 	KeyAliases: map[string]string{
 		"command": "cmd", "cwd": "workdir", "working_directory": "workdir", "working_dir": "workdir",
 		"description": "justification", "explanation": "justification",
@@ -16,10 +16,10 @@ var execHabits = tool.Habits{
 	Argv: "cmd",
 }
 
-// Habits implements tool.Familiar.
-func (execCommand) Habits() tool.Habits { return execHabits }
+// Aliases implements tool.Aliased.
+func (execCommand) Aliases() tool.Aliases { return execAliases }
 
-var stdinHabits = tool.Habits{Advice: map[string]string{"timeout": noTimeout, "timeout_ms": noTimeout}}
+var stdinAliases = tool.Aliases{Advice: map[string]string{"timeout": noTimeout, "timeout_ms": noTimeout}}
 
-// Habits implements tool.Familiar.
-func (writeStdin) Habits() tool.Habits { return stdinHabits }
+// Aliases implements tool.Aliased.
+func (writeStdin) Aliases() tool.Aliases { return stdinAliases }

@@ -1,7 +1,7 @@
 package tool
 
-// Habits are the other ways in which models are known to call a tool.
-type Habits struct {
+// Aliases are the other ways in which models are known to call a tool.
+type Aliases struct {
 	// KeyAliases maps a top-level key to the parameter that means the same.
 	KeyAliases map[string]string
 	// Advice maps a key that no parameter matches in meaning to what its refusal says.
@@ -13,5 +13,5 @@ type Habits struct {
 	RawStarts []string
 }
 
-// A Familiar tool knows the habits that models bring from other agents.
-type Familiar interface{ Habits() Habits }
+// An Aliased tool knows the spellings that models bring from other agents.
+type Aliased interface{ Aliases() Aliases }

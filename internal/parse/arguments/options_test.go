@@ -15,7 +15,7 @@ func TestWhatModelsSendIsReadOrRefused(t *testing.T) {
 		"dry_run": {"type": ["boolean", "null"]}, "notify": {"type": "boolean"},
 		"n": {"type": "integer"}, "due": {"type": ["integer", "null"]}, "mode": {"enum": ["none", "all"]}}}`))
 	options := arguments.Options{Repair: true, CheckMarkup: true, IsName: func(name string) bool { return name == "post" }}
-	options.Habits = tool.Habits{KeyAliases: map[string]string{"command": "cmd"}, Argv: "cmd", RawText: "cmd", RawStarts: []string{"#!"}}
+	options.Aliases = tool.Aliases{KeyAliases: map[string]string{"command": "cmd"}, Argv: "cmd", RawText: "cmd", RawStarts: []string{"#!"}}
 	// An empty write means that the text arrives unchanged, and an empty read that it is as for a write.
 	for _, c := range []struct{ raw, write, read string }{
 		{raw: `{"body": "Hi.</parameter>\n</function>"}`, write: "leaked_markup"},
