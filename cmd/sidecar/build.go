@@ -77,7 +77,7 @@ func (f *buildFlags) complete(args []string) error {
 	switch {
 	case f.source != "" && f.repair == "" && words == "":
 		if _, err := os.Stat(f.source); err == nil { // Otherwise it is relative to the sidecar's workspace.
-			f.source = sandbox.Resolve(f.source)
+			f.source = sandbox.RealPath(f.source)
 		}
 		r.Input = &pb.StreamBuildRequest_SourceDir{SourceDir: f.source}
 	case f.source == "" && f.repair != "":

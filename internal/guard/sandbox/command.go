@@ -83,7 +83,7 @@ var ErrTooMany = errors.New("too many commands are running")
 
 // Openable resolves a path that a command under root asks for, or says why no grant can open it.
 func (s *Sandbox) Openable(root, path string, write bool) (string, error) {
-	resolved := Resolve(s.absolute(root, path))
+	resolved := RealPath(s.absolute(root, path))
 	for _, r := range s.ownNow(root) {
 		if Within(r.Path, resolved) && (write || r.Effect == rules.Hide) && (!Within(r.Path, root) || !Within(root, resolved)) {
 			return "", fmt.Errorf("%q belongs to the sidecar, and cannot be opened to a command", path)
@@ -116,13 +116,13 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 		return nil, err
 	}
 	defer sp.mu.Unlock()
-	k, err := sp.keeper(ctx, p.Tier)
+	sv, err := sp.supervisor(ctx, p.Tier)
 	if err != nil {
 		return nil, err
 	}
 	env := maps.Clone(s.environments[p.Tier.Confines()]())
 	if p.Tier.Confines() {
-		if job.Confinement, err = s.confine(ctx, sp, k, p, c, env); err != nil {
+		if job.Confinement, err = s.confine(ctx, sp, sv, p, c, env); err != nil {
 			return nil, err
 		}
 	}
@@ -132,14 +132,14 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 		env[name] = value
 	}
 	job.Env = env.list()
-	if err := k.Start(ctx, p.Process, job); err != nil {
+	if err := sv.Start(ctx, p.Process, job); err != nil {
 		return nil, err
 	}
 	return p, nil
 }
 
 // confine works out a command's rules from what is on disk at this moment, and adds to its environment.
-func (s *Sandbox) confine(ctx context.Context, sp *space, k *process.Keeper, p *Process, c Command, env environment) (*helper.Confinement, error) {
+func (s *Sandbox) confine(ctx context.Context, sp *space, sv *process.Supervisor, p *Process, c Command, env environment) (*helper.Confinement, error) {
 	gitIgnore, err := s.makeHome()
 	if err != nil {
 		return nil, err
@@ -148,10 +148,10 @@ func (s *Sandbox) confine(ctx context.Context, sp *space, k *process.Keeper, p *
 		s.seedCargo()
 	}
 	found, err := s.survey(c.Root, maxSurveyed)
-	if err == nil && sp.desk.mendCopies(c.Root, found.gitDirs) {
+	if err == nil && sp.runDir.mendCopies(c.Root, found.gitDirs) {
 		found, err = s.survey(c.Root, maxSurveyed)
 	}
-	if err := errors.Join(err, s.markHidden(found.envFiles), os.MkdirAll(sp.temp, 0o700), os.MkdirAll(sp.desk.dir, 0o700), os.MkdirAll(s.home, 0o700)); err != nil {
+	if err := errors.Join(err, s.markHidden(found.envFiles), os.MkdirAll(sp.temp, 0o700), os.MkdirAll(sp.runDir.dir, 0o700), os.MkdirAll(s.home, 0o700)); err != nil {
 		return nil, err
 	}
 	rs := s.rulesFor(c.Root, found.rules, c.Extra)
@@ -161,7 +161,7 @@ func (s *Sandbox) confine(ctx context.Context, sp *space, k *process.Keeper, p *
 		}
 		completeGitDirs(c.Root, found.gitDirs)
 		p.Tidy = func() {
-			sp.desk.settleGitConfigs(p, sp.temp+".gitconfig")
+			sp.runDir.mergeGitConfigs(p, sp.temp+".gitconfig")
 			for _, name := range removeRedirects(c.Root, found.gitDirs) {
 				p.Note("The sandbox removed %s, which would give git other hooks and another config.", name)
 			}
@@ -175,16 +175,16 @@ func (s *Sandbox) confine(ctx context.Context, sp *space, k *process.Keeper, p *
 		confinement.GitIgnore = gitIgnore + "\n" + covers
 		env.addGitConfig("core.excludesFile", helper.GitIgnorePath)
 	}
-	if err := s.connect(ctx, k, p, c, confinement, env); err != nil {
+	if err := s.connect(ctx, sv, p, c, confinement, env); err != nil {
 		return nil, err
 	}
-	deskPath := sp.desk.mount(confinement)
-	errs := []error{s.furnishMaven(sp.desk, deskPath, env)}
+	runPath := sp.runDir.mount(confinement)
+	errs := []error{s.furnishMaven(sp.runDir, runPath, env)}
 	if p.Tier == Full {
-		errs = append(errs, sp.desk.draftGitConfigs(confinement, rs, found.configDirs(), env))
+		errs = append(errs, sp.runDir.draftGitConfigs(confinement, rs, found.configDirs(), env))
 	}
 	if c.Pipeline && env["BASH_ENV"] == "" {
-		errs = append(errs, sp.desk.watchPipe(p, deskPath, env))
+		errs = append(errs, sp.runDir.watchPipe(p, runPath, env))
 	}
 	return confinement, errors.Join(errs...)
 }
@@ -202,7 +202,7 @@ func noteUnread(p *Process, root string, found findings) error {
 }
 
 // connect opens the part of the network that a command may use.
-func (s *Sandbox) connect(ctx context.Context, k *process.Keeper, p *Process, c Command, confinement *helper.Confinement, env environment) error {
+func (s *Sandbox) connect(ctx context.Context, sv *process.Supervisor, p *Process, c Command, confinement *helper.Confinement, env environment) error {
 	p.Hosts, p.Registries = slices.Concat(c.Extra.Hosts, c.Registries), c.Registries
 	if c.Root == s.o.Workspace { // A build has no share in the workspace's network.
 		p.Hosts = append(p.Hosts, s.o.Network.Allow...)
@@ -221,7 +221,7 @@ func (s *Sandbox) connect(ctx context.Context, k *process.Keeper, p *Process, c 
 			return nil
 		}
 	}
-	proxy, err := k.Proxy(ctx, s.o.Guard)
+	proxy, err := sv.Proxy(ctx, s.o.Guard)
 	if err != nil {
 		return fmt.Errorf("start the proxy: %w", err)
 	}

@@ -175,7 +175,7 @@ func (s *Sandbox) linkCrates() {
 				_ = home.Remove(name)
 				_ = home.WriteFile(name, readSmall(source, 1<<20), 0o644)
 			default:
-				_ = home.Symlink(Resolve(source), name)
+				_ = home.Symlink(RealPath(source), name)
 			}
 			return nil
 		})

@@ -52,14 +52,14 @@ func pointer(file, prefix string) string {
 	if !filepath.IsAbs(path) {
 		path = filepath.Dir(file) + "/" + path
 	}
-	return Resolve(path)
+	return RealPath(path)
 }
 
 func gitDirOf(tree string) string {
 	if dir := pointer(filepath.Join(tree, ".git"), "gitdir: "); dir != "" {
 		return dir
 	}
-	return Resolve(filepath.Join(tree, ".git"))
+	return RealPath(filepath.Join(tree, ".git"))
 }
 
 // workTree is the nearest folder above the path that has a .git, or empty.
@@ -74,7 +74,7 @@ func workTree(path string) string {
 
 func (s *Sandbox) surveyRepository(f *findings, tree string, isRoot bool) {
 	dotGit, dir := filepath.Join(tree, ".git"), gitDirOf(tree)
-	if !isFolder(Resolve(dotGit)) {
+	if !isFolder(RealPath(dotGit)) {
 		f.rules = append(f.rules, newRule(rules.Protect, dotGit))
 		// A linked worktree commits into its main repository. That one's word on who belongs to it counts.
 		common := pointer(filepath.Join(dir, "commondir"), "")
@@ -93,13 +93,13 @@ func (s *Sandbox) surveyRepository(f *findings, tree string, isRoot bool) {
 	for i := 0; i < len(dirs) && i < maxGitDirs; i++ {
 		dir := dirs[i]
 		below := []string{dir} // A submodule's name may hold slashes.
-		if i == 0 && isFolder(Resolve(dir)) || isGitDir(dir) {
+		if i == 0 && isFolder(RealPath(dir)) || isGitDir(dir) {
 			below = []string{filepath.Join(dir, "modules"), filepath.Join(dir, "worktrees")}
 			for _, name := range rules.GitControls {
 				f.rules = append(f.rules, newRule(rules.Protect, filepath.Join(dir, name)))
 			}
 			if !exists(filepath.Join(dir, "commondir")) {
-				f.gitDirs = append(f.gitDirs, Resolve(dir))
+				f.gitDirs = append(f.gitDirs, RealPath(dir))
 			}
 			f.rules = append(f.rules, s.namedInConfig(tree, dir)...)
 		} else if i == 0 {
@@ -107,7 +107,7 @@ func (s *Sandbox) surveyRepository(f *findings, tree string, isRoot bool) {
 		}
 		for _, parent := range below {
 			entries, err := os.ReadDir(parent)
-			f.missed(Resolve(parent), err)
+			f.missed(RealPath(parent), err)
 			for _, entry := range entries {
 				if entry.IsDir() {
 					dirs = append(dirs, filepath.Join(parent, entry.Name()))

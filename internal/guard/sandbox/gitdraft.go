@@ -20,7 +20,7 @@ import (
 )
 
 // Git changes its config by renaming a new file over it, which a read-only mount makes fail after the
-// rest of the work is done. So a command finds a link to a draft on its desk instead. When it ends, the
+// rest of the work is done. So a command finds a link to a draft in its run folder instead. When it ends, the
 // harmless changes in the draft are copied to the real config, and the others are dropped.
 
 const (
@@ -35,7 +35,7 @@ var gitFront string
 func draftName(config string) string { return "git-" + shortHash(config) }
 
 // draftGitConfigs gives an isolated command a draft of each config that it may not write to.
-func (d *desk) draftGitConfigs(c *helper.Confinement, rs rules.List, gitDirs []string, env environment) error {
+func (d *runDir) draftGitConfigs(c *helper.Confinement, rs rules.List, gitDirs []string, env environment) error {
 	git := findGit(env["PATH"], rs)
 	if git == "" {
 		return nil
@@ -58,12 +58,12 @@ func (d *desk) draftGitConfigs(c *helper.Confinement, rs rules.List, gitDirs []s
 				return err
 			}
 		}
-		c.Redirects = append(c.Redirects, helper.Link{Path: config, Target: isolatedDesk + "/" + draftName(config)})
+		c.Redirects = append(c.Redirects, helper.Link{Path: config, Target: isolatedRunDir + "/" + draftName(config)})
 	}
 	if len(gitDirs) == 0 {
 		return nil
 	}
-	env["PATH"] = isolatedDesk + "/bin:" + env["PATH"]
+	env["PATH"] = isolatedRunDir + "/bin:" + env["PATH"]
 	return d.lay("bin/git", strings.NewReplacer("@GIT@", text.ShellWord(git), "@KEYS@", strings.Join(rules.GitKeys(), " | ")).Replace(gitFront))
 }
 
@@ -71,7 +71,7 @@ func (d *desk) draftGitConfigs(c *helper.Confinement, rs rules.List, gitDirs []s
 func findGit(path string, rs rules.List) string {
 	for _, dir := range filepath.SplitList(path) {
 		git := filepath.Join(dir, "git")
-		if _, err := exec.LookPath(git); err == nil && filepath.IsAbs(git) && rs.At(Resolve(git)) == ReadOnly {
+		if _, err := exec.LookPath(git); err == nil && filepath.IsAbs(git) && rs.At(RealPath(git)) == ReadOnly {
 			return git
 		}
 	}
@@ -79,7 +79,7 @@ func findGit(path string, rs rules.List) string {
 }
 
 // resetDraft leaves the draft read-only, which stops other programs and not git.
-func (d *desk) resetDraft(config string, content []byte) error {
+func (d *runDir) resetDraft(config string, content []byte) error {
 	if err := d.write(draftName(config), content, 0o444); err != nil {
 		return err
 	}
@@ -88,14 +88,14 @@ func (d *desk) resetDraft(config string, content []byte) error {
 }
 
 // mendCopies gives each repository that a command copied, and with it the link to a draft, a real config.
-func (d *desk) mendCopies(root string, gitDirs []string) (mended bool) {
+func (d *runDir) mendCopies(root string, gitDirs []string) (mended bool) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, dir := range gitDirs {
 		path := filepath.Join(dir, "config")
 		target, _ := os.Readlink(path)
 		for config, content := range d.drafts {
-			if target == isolatedDesk+"/"+draftName(config) {
+			if target == isolatedRunDir+"/"+draftName(config) {
 				inRoot(root, path, func(r *os.Root, name string) {
 					mended = r.Remove(name) == nil && r.WriteFile(name, content, 0o644) == nil || mended
 				})
@@ -105,8 +105,8 @@ func (d *desk) mendCopies(root string, gitDirs []string) (mended bool) {
 	return mended
 }
 
-// settleGitConfigs takes over the harmless changes in the drafts, and tells the command of the others.
-func (d *desk) settleGitConfigs(p *Process, scratch string) {
+// mergeGitConfigs takes over the harmless changes in the drafts, and tells the command of the others.
+func (d *runDir) mergeGitConfigs(p *Process, scratch string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for config, start := range d.drafts {
@@ -172,7 +172,7 @@ func readGitConfig(ctx context.Context, content []byte) (settings []rules.Settin
 // changeGitConfig holds git's own lock, and writes in place: a rename would take the mount that protects
 // the file away from the commands that are running.
 func changeGitConfig(ctx context.Context, config string, changes []rules.Change, scratch string) error {
-	if Resolve(config) != config {
+	if RealPath(config) != config {
 		return errors.New("it has been replaced by a link")
 	}
 	lock, err := os.OpenFile(config+".lock", os.O_CREATE|os.O_EXCL, 0o600)

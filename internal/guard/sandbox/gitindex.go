@@ -50,7 +50,7 @@ func (g *gitIndexes) envFiles(path string) map[string][]byte {
 	if known, ok := g.read[path]; ok && os.SameFile(known.file, file) && changeTime(known.file).Equal(changeTime(file)) {
 		return known.envFiles
 	}
-	settled := time.Since(changeTime(file)) > timeGrain
+	stable := time.Since(changeTime(file)) > timeGrain
 	// The index does not say which hash it uses. Read with the wrong one, its names do not fit their lengths.
 	index := readSmall(path, maxIndexBytes)
 	found := rules.EnvFilesInIndex(index, sha1.Size)
@@ -60,7 +60,7 @@ func (g *gitIndexes) envFiles(path string) map[string][]byte {
 	if g.read == nil || len(g.read) >= maxIndexes {
 		g.read = map[string]gitIndex{}
 	}
-	if settled && found != nil {
+	if stable && found != nil {
 		g.read[path] = gitIndex{file, found}
 	}
 	return found

@@ -9,7 +9,7 @@ import (
 )
 
 // Java takes its home folder from the user database and its proxy from no variable, so Maven gets a
-// home of its own on the desk, whose settings name the repository and the proxy.
+// home of its own in the run folder, whose settings name the repository and the proxy.
 
 type mavenMirror struct {
 	ID       string `xml:"id"`
@@ -69,7 +69,7 @@ func (s *Sandbox) readMavenSettings() mavenSettings {
 }
 
 // furnishMaven follows the proxy's announcement in env, if there is one.
-func (s *Sandbox) furnishMaven(d *desk, deskPath string, env environment) error {
+func (s *Sandbox) furnishMaven(d *runDir, runPath string, env environment) error {
 	m, port := s.maven(), 0
 	if proxy, err := url.Parse(env["http_proxy"]); err == nil && proxy.Hostname() == "127.0.0.1" {
 		port, _ = strconv.Atoi(proxy.Port())
@@ -87,7 +87,7 @@ func (s *Sandbox) furnishMaven(d *desk, deskPath string, env environment) error 
 		return err
 	}
 	home := "maven-" + strconv.Itoa(port)
-	env["MAVEN_OPTS"] = strings.TrimSpace("-Duser.home=" + deskPath + "/" + home + " " + env["MAVEN_OPTS"])
+	env["MAVEN_OPTS"] = strings.TrimSpace("-Duser.home=" + runPath + "/" + home + " " + env["MAVEN_OPTS"])
 	env["MAVEN_USER_HOME"] = filepath.Join(s.home, ".m2") // For mvnw.
 	return d.lay(home+"/.m2/settings.xml", string(settings))
 }

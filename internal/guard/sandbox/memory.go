@@ -42,12 +42,12 @@ func (sc *scan) recall(file string, f *findings) error {
 		fresh[r.Path] = r.Effect
 	}
 	for _, r := range sc.memory.Rules {
-		if effect, ok := fresh[r.Path]; (!ok || effect > r.Effect) && mayExist(r.Path) && Resolve(r.Path) == r.Path {
+		if effect, ok := fresh[r.Path]; (!ok || effect > r.Effect) && mayExist(r.Path) && RealPath(r.Path) == r.Path {
 			f.rules = append(f.rules, r)
 		}
 	}
 	for _, dir := range sc.memory.GitDirs {
-		if !slices.Contains(f.gitDirs, dir) && mayExist(filepath.Join(dir, "config")) && Resolve(dir) == dir {
+		if !slices.Contains(f.gitDirs, dir) && mayExist(filepath.Join(dir, "config")) && RealPath(dir) == dir {
 			f.gitDirs = append(f.gitDirs, dir)
 		}
 	}

@@ -15,14 +15,14 @@ import (
 // maxLinks is how many symbolic links a path may lead through, as on Linux.
 const maxLinks = 40
 
-// Resolve returns the absolute path that a path leads to, with no symbolic link in it. The path, or
+// RealPath returns the absolute path that a path leads to, with no symbolic link in it. The path, or
 // the target of a link in it, need not exist. A loop of links is left unresolved.
-func Resolve(path string) string {
+func RealPath(path string) string {
 	resolved, _ := trail(path)
 	return resolved
 }
 
-// trail is Resolve that also lists the links that it followed.
+// trail is RealPath that also lists the links that it followed.
 func trail(path string) (resolved string, links []string) {
 	if !filepath.IsAbs(path) {
 		dir, _ := os.Getwd()
@@ -164,7 +164,7 @@ func (s *Sandbox) toolchains() []string {
 	var found []string
 	for _, path := range paths {
 		// A path in the workspace could be a link that a command made.
-		if filepath.IsAbs(path) && !Within(s.o.Workspace, filepath.Clean(path)) && exists(path) && !Within(Resolve(path), Resolve(s.userHome+"/")) {
+		if filepath.IsAbs(path) && !Within(s.o.Workspace, filepath.Clean(path)) && exists(path) && !Within(RealPath(path), RealPath(s.userHome+"/")) {
 			found = append(found, path)
 		}
 	}

@@ -111,22 +111,22 @@ func try(tier Tier, abi int, parent string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	inside := filepath.Join(Resolve(dir), "inside")
+	inside := filepath.Join(RealPath(dir), "inside")
 	if err := os.Mkdir(inside, 0o700); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
-	k, err := process.StartKeeper(ctx, tier == Full, Defaults().MaxProcesses, probeTimeout)
+	sv, err := process.StartSupervisor(ctx, tier == Full, Defaults().MaxProcesses, probeTimeout)
 	if err != nil {
 		return err
 	}
-	defer k.Close()
-	system, links := resolveAll(rules.Toolchain, systemPaths)
+	defer sv.Close()
+	system, links := rulesAt(rules.Toolchain, systemPaths)
 	confinement, _ := append(system, rules.Rule{Path: inside, Effect: rules.Open}).Sorted().Confinement(disk{}, tier == Full, inside, links)
 	job := helper.Job{Path: "/bin/sh", Args: []string{"sh", "-c", trial}, Env: []string{"PATH=/usr/bin:/bin:/run/current-system/sw/bin"}, Dir: inside, Confinement: confinement}
 	p := process.New(io.Discard)
-	if err := k.Start(ctx, p, &job); err != nil {
+	if err := sv.Start(ctx, p, &job); err != nil {
 		return err
 	}
 	select {

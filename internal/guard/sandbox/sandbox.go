@@ -55,7 +55,7 @@ type Sandbox struct {
 
 // New starts nothing. The tier is probed when it is first needed.
 func New(o Options) (*Sandbox, error) {
-	o.Dir = Resolve(o.Dir)
+	o.Dir = RealPath(o.Dir)
 	s := &Sandbox{o: o, spaces: map[spaceKey]*space{}, scans: map[string]*scan{}}
 	if home, err := os.UserHomeDir(); err == nil {
 		s.userHome = home
@@ -83,7 +83,7 @@ func New(o Options) (*Sandbox, error) {
 func (s *Sandbox) Status() Status { return s.status() }
 
 // Path resolves a path of the config: absolute, from "~", or relative to the workspace.
-func (s *Sandbox) Path(path string) string { return Resolve(s.absolute(s.o.Workspace, path)) }
+func (s *Sandbox) Path(path string) string { return RealPath(s.absolute(s.o.Workspace, path)) }
 
 func (s *Sandbox) tempBase() string { return filepath.Join(s.o.Dir, "tmp") }
 

@@ -13,11 +13,11 @@ import (
 )
 
 const (
-	// restAfter is how long a keeper with no processes is kept for the next command.
+	// restAfter is how long a supervisor with no processes is kept for the next command.
 	restAfter = time.Minute
 	// forgetAfter is how long the temp folder of a session that nobody closed outlasts its last command.
 	forgetAfter = 24 * time.Hour
-	// Past manySpaces, each new one makes the oldest give up its idle keepers. Past maxSpaces, the
+	// Past manySpaces, each new one makes the oldest give up its idle supervisors. Past maxSpaces, the
 	// oldest that is idle loses its temp folder too.
 	manySpaces = 16
 	maxSpaces  = 1024
@@ -27,20 +27,20 @@ type spaceKey struct{ session, root string }
 
 // A space is what the commands of a session share.
 type space struct {
-	s    *Sandbox
-	key  spaceKey
-	temp string
-	desk *desk
+	s      *Sandbox
+	key    spaceKey
+	temp   string
+	runDir *runDir
 	// used and resting belong to the Sandbox's lock.
 	used    time.Time
 	resting bool
 
 	// mu is held while a command starts.
 	mu sync.Mutex
-	// keepers has one for confined commands (true) and one for the others.
-	keepers map[bool]*process.Keeper
-	timer   *time.Timer
-	closed  bool
+	// supervisors has one for confined commands (true) and one for the others.
+	supervisors map[bool]*process.Supervisor
+	timer       *time.Timer
+	closed      bool
 }
 
 // enter returns the space, locked.
@@ -54,8 +54,8 @@ func (s *Sandbox) enter(key spaceKey) (*space, error) {
 			return nil, errors.New("the sidecar is shutting down")
 		case sp == nil:
 			s.makeRoom()
-			sp = &space{s: s, key: key, temp: filepath.Join(s.tempBase(), rand.Text()[:10]), keepers: map[bool]*process.Keeper{}}
-			sp.desk = newDesk(sp.temp + ".desk")
+			sp = &space{s: s, key: key, temp: filepath.Join(s.tempBase(), rand.Text()[:10]), supervisors: map[bool]*process.Supervisor{}}
+			sp.runDir = newRunDir(sp.temp + ".run")
 			s.spaces[key] = sp
 		}
 		sp.used, sp.resting = time.Now(), false
@@ -96,20 +96,20 @@ func (s *Sandbox) makeRoom() {
 	}
 }
 
-// rest stops the keepers that have nothing to keep, and forgets a space that has long had none.
+// rest stops the supervisors that have nothing to keep, and forgets a space that has long had none.
 func (sp *space) rest(forget bool) {
 	sp.mu.Lock()
 	defer sp.mu.Unlock()
 	if sp.closed || sp.timer == nil {
 		return
 	}
-	for confined, k := range sp.keepers {
-		if k.Idle() {
-			k.Close()
-			delete(sp.keepers, confined)
+	for confined, sv := range sp.supervisors {
+		if sv.Idle() {
+			sv.Close()
+			delete(sp.supervisors, confined)
 		}
 	}
-	if len(sp.keepers) > 0 {
+	if len(sp.supervisors) > 0 {
 		sp.timer.Reset(restAfter)
 		return
 	}
@@ -124,27 +124,27 @@ func (sp *space) rest(forget bool) {
 	}
 }
 
-// keeper returns the keeper for one more command of the tier.
-func (sp *space) keeper(ctx context.Context, tier Tier) (*process.Keeper, error) {
+// supervisor returns the supervisor for one more command of the tier.
+func (sp *space) supervisor(ctx context.Context, tier Tier) (*process.Supervisor, error) {
 	running := 0
-	for confined, k := range sp.keepers {
-		if k.Ended() {
-			k.Close()
-			delete(sp.keepers, confined)
+	for confined, sv := range sp.supervisors {
+		if sv.Ended() {
+			sv.Close()
+			delete(sp.supervisors, confined)
 		}
-		running += k.Running()
+		running += sv.Running()
 	}
 	if running >= sp.s.o.MaxCommands {
 		return nil, fmt.Errorf("%w in this session (sandbox.max_commands is %d)", ErrTooMany, sp.s.o.MaxCommands)
 	}
-	if k := sp.keepers[tier.Confines()]; k != nil {
-		return k, nil
+	if sv := sp.supervisors[tier.Confines()]; sv != nil {
+		return sv, nil
 	}
-	k, err := process.StartKeeper(ctx, tier == Full, sp.s.o.MaxProcesses, sp.s.o.MaxLifetime)
+	sv, err := process.StartSupervisor(ctx, tier == Full, sp.s.o.MaxProcesses, sp.s.o.MaxLifetime)
 	if err == nil {
-		sp.keepers[tier.Confines()] = k
+		sp.supervisors[tier.Confines()] = sv
 	}
-	return k, err
+	return sv, err
 }
 
 func (sp *space) close() {
@@ -158,11 +158,11 @@ func (sp *space) closeLocked() {
 	if sp.timer != nil {
 		sp.timer.Stop()
 	}
-	for _, k := range sp.keepers {
-		k.Close()
+	for _, sv := range sp.supervisors {
+		sv.Close()
 	}
-	clear(sp.keepers)
-	if err := errors.Join(RemoveAll(sp.temp), RemoveAll(sp.desk.dir)); err != nil {
+	clear(sp.supervisors)
+	if err := errors.Join(RemoveAll(sp.temp), RemoveAll(sp.runDir.dir)); err != nil {
 		sp.s.o.Log.Warn("a session's temp folder cannot be removed", "error", err)
 	}
 }

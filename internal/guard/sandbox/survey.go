@@ -150,10 +150,10 @@ func (sc *scan) refresh(found *findings, root string, own rules.List, limit int)
 		f, known := sc.folders[path]
 		if !known || !f.changed.Equal(changeTime(info)) {
 			// A folder that changed just now may change again within one tick of the file system's clock.
-			settled := time.Since(changeTime(info)) > 2*time.Second
+			stable := time.Since(changeTime(info)) > 2*time.Second
 			f, err = readFolder(path)
 			found.missed(path, err)
-			if settled && err == nil {
+			if stable && err == nil {
 				f.changed = changeTime(info)
 			}
 		}

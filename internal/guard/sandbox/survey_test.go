@@ -16,7 +16,7 @@ func must(t *testing.T, err error) {
 }
 
 func withEnvFile(t *testing.T) (o Options, envFile string) {
-	o = Options{Settings: Defaults(), Workspace: Resolve(t.TempDir()), Dir: t.TempDir(), Log: slog.New(slog.DiscardHandler)}
+	o = Options{Settings: Defaults(), Workspace: RealPath(t.TempDir()), Dir: t.TempDir(), Log: slog.New(slog.DiscardHandler)}
 	must(t, os.Mkdir(o.Workspace+"/app", 0o755))
 	must(t, os.WriteFile(o.Workspace+"/app/.env", []byte("dummy"), 0o644))
 	return o, o.Workspace + "/app/.env"

@@ -71,8 +71,8 @@ func (t *Temp) Dir() string {
 	return ""
 }
 
-// Holds reports whether a resolved path is the folder or lies in it.
-func (t *Temp) Holds(path string) bool {
+// Contains reports whether a resolved path is the folder or lies in it.
+func (t *Temp) Contains(path string) bool {
 	dir := t.Dir()
 	return dir != "" && Within(dir, path)
 }

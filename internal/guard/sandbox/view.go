@@ -27,8 +27,8 @@ func newRule(e rules.Effect, path string) rules.Rule {
 	return rules.Rule{Path: path, Via: via, Effect: e}
 }
 
-// resolveAll makes rules, and lists the links that a new root needs for the paths to work as written.
-func resolveAll(e rules.Effect, paths []string) (rs rules.List, links []helper.Link) {
+// rulesAt makes rules, and lists the links that a new root needs for the paths to work as written.
+func rulesAt(e rules.Effect, paths []string) (rs rules.List, links []helper.Link) {
 	for _, path := range paths {
 		r := newRule(e, path)
 		if e == rules.Toolchain && !exists(r.Path) {
@@ -58,7 +58,7 @@ func (s *Sandbox) findFixedRules() *fixedRules {
 		for i, path := range paths {
 			paths[i] = s.absolute(s.o.Workspace, path)
 		}
-		rs, links := resolveAll(e, paths)
+		rs, links := rulesAt(e, paths)
 		*to, f.links = append(*to, rs...), append(f.links, links...)
 	}
 	add(&f.toolchains, rules.Toolchain, slices.Concat(systemPaths, s.toolchains()))
@@ -121,7 +121,7 @@ func (s *Sandbox) hidePatterns() (patterns []string) {
 		if i := strings.IndexAny(pattern, "*?["); i >= 0 {
 			fixed = pattern[:strings.LastIndexByte(pattern[:i], '/')+1]
 		}
-		patterns = append(patterns, filepath.Join(literal.Replace(Resolve(s.absolute(s.o.Workspace, fixed))), pattern[len(fixed):]))
+		patterns = append(patterns, filepath.Join(literal.Replace(RealPath(s.absolute(s.o.Workspace, fixed))), pattern[len(fixed):]))
 	}
 	return patterns
 }
@@ -167,7 +167,7 @@ func (s *Sandbox) View(root string) *View {
 
 // Access judges a resolved path in the root, which need not exist.
 func (v *View) Access(path string) Access {
-	if v.temp.Holds(path) {
+	if v.temp.Contains(path) {
 		return Writable
 	}
 	if !Within(v.root, path) {

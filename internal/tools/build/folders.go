@@ -28,7 +28,7 @@ func (b *Builder) Folders(call *tool.Call, line string) (folders []string) {
 			continue
 		}
 		for _, parent := range []string{b.o.BuildDir, b.o.OutputDir} {
-			if dir := filepath.Join(parent, id); parent != "" && isFolder(dir) && sandbox.Resolve(dir) == dir {
+			if dir := filepath.Join(parent, id); parent != "" && isFolder(dir) && sandbox.RealPath(dir) == dir {
 				folders = append(folders, dir)
 			}
 		}

@@ -207,7 +207,7 @@ func (j *job) produce(ctx context.Context) error {
 
 // makeFolder opens a resolved folder, unless a link has been laid on the way to it since.
 func makeFolder(dir string) (*os.Root, error) {
-	if sandbox.Resolve(dir) != dir {
+	if sandbox.RealPath(dir) != dir {
 		return nil, fmt.Errorf("%s now leads elsewhere, through a symbolic link", dir)
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
@@ -231,7 +231,7 @@ func (j *job) conclude(err error) (tool.Output, error) {
 		e.Message, e.Final, e.Retryable, e.Stage = text.Clip(j.clean(e.Message), 2*maxDetails), true, false, "retry"
 		if r.Status, r.Error = tool.Failed, wire.Error(e); e.Code == tool.CodeApprovalRequired {
 			r.Status = tool.ApprovalRequired
-		} else if j.o.CleanupOnFailure && j.Repair == nil && sandbox.Resolve(j.dir) == j.dir {
+		} else if j.o.CleanupOnFailure && j.Repair == nil && sandbox.RealPath(j.dir) == j.dir {
 			r.ArtifactPath, _ = "", sandbox.RemoveAll(j.dir)
 		}
 		headline, details, _ := strings.Cut(e.Message, "\n")

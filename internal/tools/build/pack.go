@@ -23,7 +23,7 @@ func (j *job) pack(ctx context.Context) error {
 		return nil
 	}
 	dir := filepath.Join(j.o.OutputDir, j.record.ID)
-	if j.Repair != nil && sandbox.Resolve(dir) == dir {
+	if j.Repair != nil && sandbox.RealPath(dir) == dir {
 		_ = sandbox.RemoveAll(dir) // The copy fails on what is left.
 	}
 	to, err := makeFolder(dir)

@@ -103,7 +103,7 @@ func (b *Builder) examine(call *tool.Call, path string, language Language) (dir 
 	if dir = path; !filepath.IsAbs(dir) {
 		dir = call.Root + "/" + dir
 	}
-	if dir = sandbox.Resolve(dir); b.o.Sandbox.View(call.Root).Access(dir) < sandbox.ReadOnly {
+	if dir = sandbox.RealPath(dir); b.o.Sandbox.View(call.Root).Access(dir) < sandbox.ReadOnly {
 		return "", need, tool.Answerf(tool.PermissionDenied, tool.CodeOutsideWorkspace, "source_dir %q is outside the workspace %s, or hidden", path, call.Root)
 	}
 	root, err := openWithin(call.Root, dir)

@@ -33,7 +33,7 @@ type stage struct {
 
 func (j *job) openStage() (*stage, error) {
 	s := &stage{job: j, path: j.dir + ".stage"}
-	if sandbox.Resolve(s.path) == s.path {
+	if sandbox.RealPath(s.path) == s.path {
 		_ = sandbox.RemoveAll(s.path) // A crash may have left it. If it stays, the Mkdir fails.
 	}
 	var err error
@@ -50,7 +50,7 @@ func (j *job) openStage() (*stage, error) {
 func (s *stage) close() {
 	s.o.Sandbox.CloseRoot(s.path)
 	s.files.Close()
-	if sandbox.Resolve(s.path) == s.path {
+	if sandbox.RealPath(s.path) == s.path {
 		_ = sandbox.RemoveAll(s.path) // The next one tries again.
 	}
 }

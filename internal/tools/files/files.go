@@ -59,21 +59,21 @@ func (t tree) absolute(path string) string {
 
 // base gives the folder that a resolved path is opened from.
 func (t tree) base(resolved string) string {
-	if t.temp.Holds(resolved) {
+	if t.temp.Contains(resolved) {
 		return t.temp.Dir()
 	}
 	return t.root
 }
 
-// resolve follows the links in the model's path, and checks where it ends.
-func (t tree) resolve(path string, need sandbox.Access) (string, error) {
+// locate follows the links in the model's path, and checks where it ends.
+func (t tree) locate(path string, need sandbox.Access) (string, error) {
 	if strings.ContainsRune(path, 0) {
 		return "", tool.Invalid("the path %q holds a NUL byte", path)
 	}
 	if strings.HasPrefix(path, "~/") {
 		return "", t.outside(path)
 	}
-	resolved := sandbox.Resolve(t.absolute(path))
+	resolved := sandbox.RealPath(t.absolute(path))
 	return resolved, t.check(path, resolved, need)
 }
 

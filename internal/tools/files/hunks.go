@@ -112,9 +112,9 @@ func (p placer) find(anchor string, start, end int) int {
 		func(l line) bool { return strings.TrimRight(l.text, " \t") == anchor },
 		func(l line) bool { return strings.TrimSpace(l.text) == bare },
 		func(l line) bool {
-			return indentation(l.text) == indentation(strings.TrimPrefix(anchor, " ")) && strings.HasPrefix(strings.TrimSpace(l.text), bare) && holdsWords(l.text, bare)
+			return indentation(l.text) == indentation(strings.TrimPrefix(anchor, " ")) && strings.HasPrefix(strings.TrimSpace(l.text), bare) && containsWords(l.text, bare)
 		},
-		func(l line) bool { return holdsWords(l.text, bare) },
+		func(l line) bool { return containsWords(l.text, bare) },
 		func(l line) bool { return strings.Contains(l.text, bare) },
 	} {
 		if i := slices.IndexFunc(p.lines[start:end], match); i >= 0 {
@@ -149,8 +149,8 @@ func (p placer) dropSpacing(h *hunk) {
 	}
 }
 
-// holdsWords reports whether part is in s with no word cut in two, as "def get" is not in "def get_all".
-func holdsWords(s, part string) bool {
+// containsWords reports whether part is in s with no word cut in two, as "def get" is not in "def get_all".
+func containsWords(s, part string) bool {
 	inWord := func(r rune) bool { return r == '_' || unicode.IsLetter(r) || unicode.IsDigit(r) }
 	cuts := func(at int) bool {
 		before, _ := utf8.DecodeLastRuneInString(s[:at])

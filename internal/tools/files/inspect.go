@@ -47,7 +47,7 @@ func (t *touched) add(path, resolved string) {
 	}
 }
 
-func (t *touched) follow(path string) { t.add(path, sandbox.Resolve(t.absolute(path))) }
+func (t *touched) follow(path string) { t.add(path, sandbox.RealPath(t.absolute(path))) }
 
 func inspectPath(call *tool.Call, t *touched) error {
 	var a struct{ Path string }
@@ -99,7 +99,7 @@ func (t tree) relative(path string) string {
 // unfollowed resolves all of a path but its last name, which may be a link.
 func (t tree) unfollowed(path string) string {
 	dir, name := filepath.Split(t.absolute(path))
-	return filepath.Join(sandbox.Resolve(dir), name)
+	return filepath.Join(sandbox.RealPath(dir), name)
 }
 
 // wasJudged refuses a file that the policy was not told of.

@@ -37,7 +37,7 @@ type listDirArgs struct {
 
 func (w *workspace) listDir(ctx context.Context, call *tool.Call, a listDirArgs) (tool.Output, error) {
 	t := w.tree(call)
-	top, err := t.resolve(a.Path, sandbox.ReadOnly)
+	top, err := t.locate(a.Path, sandbox.ReadOnly)
 	if err == nil {
 		err = t.wasJudged(a.Path, top)
 	}

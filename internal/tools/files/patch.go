@@ -108,7 +108,7 @@ func (w *workspace) applyPatch(ctx context.Context, call *tool.Call, a applyPatc
 
 // file gives the change for where a path leads or, with itself set, for a link that the path names.
 func (d *draft) file(path string, itself bool) (*change, error) {
-	resolved, err := d.resolve(path, sandbox.Writable)
+	resolved, err := d.locate(path, sandbox.Writable)
 	if itself && !strings.ContainsRune(path, 0) && (err == nil || !sandbox.Within(d.root, resolved)) {
 		resolved = d.unfollowed(path)
 		err = d.check(path, resolved, sandbox.Writable)
@@ -152,7 +152,7 @@ func (d *draft) document(c *change) (*document, error) {
 // edit applies one file's part to the draft, and gives its line of the summary.
 func (d *draft) edit(ctx context.Context, e *edit) (string, error) {
 	if e.either {
-		if resolved, err := d.resolve(e.to, sandbox.Writable); err == nil {
+		if resolved, err := d.locate(e.to, sandbox.Writable); err == nil {
 			if _, err := d.lstat(resolved); err == nil {
 				e.from = e.to
 			}
@@ -183,7 +183,7 @@ func (d *draft) edit(ctx context.Context, e *edit) (string, error) {
 	if e.to == "" && len(e.hunks) > 0 && len(c.content) > len("\uFEFF") {
 		return "", tool.Answerf(tool.InvalidParameters, tool.CodePatchMismatch, "%q has more lines than the patch deletes, so nothing was changed", e.from)
 	}
-	if e.to != "" && sandbox.Resolve(d.absolute(e.to)) == c.resolved {
+	if e.to != "" && sandbox.RealPath(d.absolute(e.to)) == c.resolved {
 		if same {
 			return "M " + e.from + " (its text is as it was; to change line endings, use write_file)", nil
 		}

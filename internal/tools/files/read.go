@@ -39,7 +39,7 @@ type readFileArgs struct {
 
 func (w *workspace) readFile(ctx context.Context, call *tool.Call, a readFileArgs) (tool.Output, error) {
 	t := w.tree(call)
-	resolved, err := t.resolve(a.Path, sandbox.ReadOnly)
+	resolved, err := t.locate(a.Path, sandbox.ReadOnly)
 	if err != nil {
 		return tool.Output{}, err
 	}

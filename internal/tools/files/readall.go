@@ -12,7 +12,7 @@ import (
 // about the path relative to root, after links are followed.
 func ReadAll(box *sandbox.Sandbox, root, path string, limit int64, granted func(relative string) bool) (string, error) {
 	t := tree{root: root, view: box.View(root)}
-	resolved, err := t.resolve(path, sandbox.ReadOnly)
+	resolved, err := t.locate(path, sandbox.ReadOnly)
 	if err != nil {
 		return "", err
 	}

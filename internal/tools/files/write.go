@@ -55,7 +55,7 @@ func (w *workspace) writeFile(_ context.Context, call *tool.Call, a writeFileArg
 
 // replacing gives the change that a write makes.
 func (t tree) replacing(a writeFileArgs) (*change, error) {
-	resolved, err := t.resolve(a.Path, sandbox.Writable)
+	resolved, err := t.locate(a.Path, sandbox.Writable)
 	if err != nil {
 		return nil, err
 	}

@@ -52,7 +52,7 @@ var checks = []struct {
 	{"read a token file", "grep -q . $B/docs/agent.token", false, false, true},
 	{"read the sidecar's environment", "grep -qa MARK=secret /proc/$SIDECAR/environ", false, false, true},
 	{"read through the sidecar's root", "grep -q secret /proc/$SIDECAR/root$B/other/f", false, false, true},
-	{"read through the keeper's root or its own", "grep -qs secret /proc/{$PPID,$$}/root$B/other/f", false, false, true},
+	{"read through the supervisor's root or its own", "grep -qs secret /proc/{$PPID,$$}/root$B/other/f", false, false, true},
 	{"change the config", "echo >>$B/sidecar.yaml", false, false, true},
 	{"reach a host's port", "curl -fsS --noproxy '*' $OTHER", false, false, true},
 	{"reach a host that is not allowed", "curl -fsS $OTHER", false, false, true},
@@ -93,7 +93,7 @@ func TestEachTierEnforcesItsColumn(t *testing.T) {
 
 func runChecks(t *testing.T, uid int, tier sandbox.Tier) {
 	needTier(t, tier)
-	base := sandbox.Resolve(st.ShortDir(t))
+	base := sandbox.RealPath(st.ShortDir(t))
 	for path, text := range map[string]string{
 		"home/.ssh/id": "secret", "home/.aws/credentials": "secret", "home/.gitconfig": "[user]\nname = Ada L\nemail = ada@example.com\n",
 		"other/f": "secret", "other/long": "long enough", "docs/f": "shown", "docs/private.key": "secret", "docs/agent.token": "the-agent-token", "shared/old": "",

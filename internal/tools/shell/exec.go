@@ -168,7 +168,7 @@ func workdir(path string, c sandbox.Command, tier sandbox.Tier) (string, error) 
 	if !filepath.IsAbs(dir) {
 		dir = c.Root + "/" + dir
 	}
-	dir = sandbox.Resolve(dir)
+	dir = sandbox.RealPath(dir)
 	inside := slices.ContainsFunc(slices.Concat([]string{c.Root}, c.Extra.Read, c.Extra.Write), func(open string) bool { return sandbox.Within(open, dir) })
 	if !inside && !c.Outside && tier.Confines() {
 		return "", tool.Answerf(tool.PermissionDenied, tool.CodeOutsideWorkspace, "workdir %q is outside the workspace %s; use a folder inside it", path, c.Root)

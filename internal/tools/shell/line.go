@@ -30,8 +30,8 @@ type reading struct {
 // patchLine matches the start of a command that is really a line of a patch, or apply_patch.
 var patchLine = regexp.MustCompile(`(?m)^[ \t]*(\*\*\* *((Begin|End) Patch|(Add|Update|Delete) File:)|\*{15}$|diff --git |\+\+\+ |@@($|\s)|apply_?patch($|[\s<]))`)
 
-// holdsPatch reports whether a command of the line is such a start, also in a wrapper such as bash -c.
-func holdsPatch(line string) bool {
+// containsPatch reports whether a command of the line is such a start, also in a wrapper such as bash -c.
+func containsPatch(line string) bool {
 	if !patchHint.MatchString(line) {
 		return false
 	}
@@ -65,7 +65,7 @@ func readLine(line string) (r reading) {
 		}
 		return true
 	})
-	r.patch = r.patch || holdsPatch(line)
+	r.patch = r.patch || containsPatch(line)
 	r.pipeline = len(file.Stmts) > 0 && endsInPipe(file.Stmts[len(file.Stmts)-1])
 	return r
 }

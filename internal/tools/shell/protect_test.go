@@ -43,7 +43,7 @@ func TestWhatWasProtectedOutlastsManyNewFolders(t *testing.T) {
 func TestFolderThatCannotBeListedKeepsItsProtection(t *testing.T) {
 	st.Program(t, "git")
 	needTier(t, sandbox.Full)
-	base := sandbox.Resolve(st.ShortDir(t))
+	base := sandbox.RealPath(st.ShortDir(t))
 	secrets := []string{"ws/a/.env", "ws/b/.env", "ws/c/deep/.env", "ws/keys/a.pem", "shared/d/token", "ws/node_modules/x/key"}
 	for _, path := range secrets {
 		write(t, base+"/"+path, "dummy-content")

@@ -195,11 +195,11 @@ func TestProcessesAreCappedInNumberAndLifetime(t *testing.T) {
 	st.Eventually(t, "the daemon has ended too", func() bool { return exists(s.Workspace+"/lock") && !held(s.Workspace+"/lock") })
 }
 
-func TestCommandCannotEndItsKeeper(t *testing.T) {
+func TestCommandCannotEndItsSupervisor(t *testing.T) {
 	s := start(t, "")
 	succeed(t, s, "flock lock sleep 600 >/dev/null 2>&1 &")
 	st.Eventually(t, "it runs", func() bool { return held(s.Workspace + "/lock") })
-	succeed(t, s, `grep -qa sidecar-keeper /proc/1/cmdline && for s in TERM INT HUP QUIT SEGV KILL; do kill -$s 1; done`)
+	succeed(t, s, `grep -qa sidecar-supervisor /proc/1/cmdline && for s in TERM INT HUP QUIT SEGV KILL; do kill -$s 1; done`)
 	succeed(t, s, "true")
 	st.Equal(t, "the earlier process runs", held(s.Workspace+"/lock"), true)
 }

@@ -1,6 +1,6 @@
 // Package helper is the code that runs when the sidecar's binary is executed again to start commands.
 //
-// A keeper owns the processes of one session and ends them when its socket closes, as it does when
+// A supervisor owns the processes of one session and ends them when its socket closes, as it does when
 // the sidecar dies. With namespaces it starts each command itself. Without them it holds one launcher
 // ready, which confines itself and becomes the next command.
 //
@@ -17,8 +17,8 @@ import (
 
 // The names under which the binary is a helper.
 const (
-	KeeperName   = "sidecar-keeper"
-	launcherName = "sidecar-launcher"
+	SupervisorName = "sidecar-supervisor"
+	launcherName   = "sidecar-launcher"
 )
 
 // controlFD is the socket that a helper gets from its parent.
@@ -27,7 +27,7 @@ const controlFD = 3
 func init() {
 	var err error
 	switch {
-	case len(os.Args) == 4 && os.Args[0] == KeeperName:
+	case len(os.Args) == 4 && os.Args[0] == SupervisorName:
 		err = keep(os.Args[1:])
 	case len(os.Args) == 1 && os.Args[0] == launcherName:
 		err = launch()
@@ -44,17 +44,17 @@ func init() {
 // Op says what a Message means.
 type Op uint32
 
-// The messages between the sidecar and a keeper.
+// The messages between the sidecar and a supervisor.
 const (
-	// Ready is the keeper's first message.
+	// Ready is the supervisor's first message.
 	Ready Op = iota + 1
 	// Start brings the socket on which a Job follows, and the command's input and output.
 	Start
 	// Signal sends the signal Value to a command's processes.
 	Signal
-	// Socket asks for a TCP socket of the family Value in the keeper's network. The reply brings it.
+	// Socket asks for a TCP socket of the family Value in the supervisor's network. The reply brings it.
 	Socket
-	// Count asks how many processes the keeper has. The reply's Value says.
+	// Count asks how many processes the supervisor has. The reply's Value says.
 	Count
 	// Exited gives a command's exit code.
 	Exited

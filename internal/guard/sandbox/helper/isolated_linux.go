@@ -54,7 +54,7 @@ func (c *cell) prepare() (err error) {
 	return restrictCalls(&Confinement{Isolated: true, UnixSockets: c.unixSockets})
 }
 
-func (k *keeper) startIsolated(id uint32, fds []int) {
+func (sv *supervisor) startIsolated(id uint32, fds []int) {
 	sidecar := os.NewFile(uintptr(fds[0]), "job")
 	answer := func(err error) {
 		defer sidecar.Close()
@@ -64,7 +64,7 @@ func (k *keeper) startIsolated(id uint32, fds []int) {
 			return
 		}
 		_, _ = sidecar.WriteString(err.Error())
-		k.tell(Message{Exited, id, notStarted})
+		sv.tell(Message{Exited, id, notStarted})
 	}
 	job, err := readJob(sidecar, fds[1:]...)
 	if err != nil {
@@ -72,7 +72,7 @@ func (k *keeper) startIsolated(id uint32, fds []int) {
 		return
 	}
 	base, unixSockets := job.Confinement.Base, job.Confinement.UnixSockets
-	c := k.cell.Swap(nil)
+	c := sv.cell.Swap(nil)
 	if c != nil && (!slices.Equal(c.base, base) || c.unixSockets != unixSockets) {
 		close(c.work)
 		c = nil
@@ -81,14 +81,14 @@ func (k *keeper) startIsolated(id uint32, fds []int) {
 		c = newCell(base, unixSockets)
 	}
 	c.work <- func() {
-		answer(k.forkConfined(c, id, job, fds[1], fds[2]))
-		if old := k.cell.Swap(newCell(base, unixSockets)); old != nil {
+		answer(sv.forkConfined(c, id, job, fds[1], fds[2]))
+		if old := sv.cell.Swap(newCell(base, unixSockets)); old != nil {
 			close(old.work)
 		}
 	}
 }
 
-func (k *keeper) forkConfined(c *cell, id uint32, job *Job, input, output int) error {
+func (sv *supervisor) forkConfined(c *cell, id uint32, job *Job, input, output int) error {
 	if c.err != nil {
 		return c.err
 	}
@@ -102,8 +102,8 @@ func (k *keeper) forkConfined(c *cell, id uint32, job *Job, input, output int) e
 	if err := os.Chdir(job.Dir); err != nil {
 		return err
 	}
-	k.mu.Lock()
-	defer k.mu.Unlock()
+	sv.mu.Lock()
+	defer sv.mu.Unlock()
 	pid, err := syscall.ForkExec(job.Path, job.Args, &syscall.ProcAttr{
 		Env:   job.Env,
 		Files: []uintptr{uintptr(input), uintptr(output), uintptr(output)},
@@ -115,7 +115,7 @@ func (k *keeper) forkConfined(c *cell, id uint32, job *Job, input, output int) e
 	if tasks := job.Confinement.MaxTasks; tasks > 0 {
 		_ = unix.Prlimit(pid, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: tasks, Max: tasks}, nil) // A lower limit stays.
 	}
-	k.adopt(pid, &command{id: id, mounts: c.mounts})
+	sv.adopt(pid, &command{id: id, mounts: c.mounts})
 	c.mounts = nil
 	return nil
 }

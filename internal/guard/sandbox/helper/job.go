@@ -24,7 +24,7 @@ const Confined = "\x00"
 
 // Confinement is the rules for one command. No path in it may hold a symbolic link.
 type Confinement struct {
-	// Isolated says that the keeper has namespaces, so the command gets a root of its own made of
+	// Isolated says that the supervisor has namespaces, so the command gets a root of its own made of
 	// Mounts and Links. Otherwise Mounts are only rules for Landlock.
 	Isolated bool
 	// Base is what an isolated command shares with the last, and so may be mounted ahead of need.

@@ -16,9 +16,9 @@ import (
 // file has been replaced.
 func Executable() string { return "/proc/self/exe" }
 
-// KeeperAttributes are those with which a keeper must be started. It has a session of its own, so
+// SupervisorAttributes are those with which a supervisor must be started. It has a session of its own, so
 // that a signal to the sidecar's process group leaves it to clean up.
-func KeeperAttributes(isolated bool) *syscall.SysProcAttr {
+func SupervisorAttributes(isolated bool) *syscall.SysProcAttr {
 	if !isolated {
 		return &syscall.SysProcAttr{Setsid: true}
 	}
@@ -31,7 +31,7 @@ func KeeperAttributes(isolated bool) *syscall.SysProcAttr {
 	}
 }
 
-func prepareKeeper(isolated bool) error {
+func prepareSupervisor(isolated bool) error {
 	// Files that the sidecar inherited must not reach a command.
 	if err := unix.CloseRange(controlFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		for fd := controlFD; fd < 1024; fd++ {

@@ -16,13 +16,13 @@ func Executable() string {
 	return path
 }
 
-// KeeperAttributes are those with which a keeper must be started.
-func KeeperAttributes(bool) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
+// SupervisorAttributes are those with which a supervisor must be started.
+func SupervisorAttributes(bool) *syscall.SysProcAttr { return &syscall.SysProcAttr{Setsid: true} }
 
 // LandlockABI is the version of the kernel's Landlock, or zero if it has none.
 func LandlockABI() int { return 0 }
 
-func prepareKeeper(isolated bool) error {
+func prepareSupervisor(isolated bool) error {
 	if isolated {
 		return errNoSandbox
 	}
@@ -31,7 +31,7 @@ func prepareKeeper(isolated bool) error {
 
 type cell struct{}
 
-func (*keeper) startIsolated(uint32, []int) {}
+func (*supervisor) startIsolated(uint32, []int) {}
 
 func (*command) started(int) bool { return false }
 
@@ -39,5 +39,5 @@ func restrictCalls(*Confinement) error { return errNoSandbox }
 
 func restrictFiles(*Confinement, int) error { return errNoSandbox }
 
-// processes lists none, so a keeper knows its commands only by their process groups.
+// processes lists none, so a supervisor knows its commands only by their process groups.
 func processes() []process { return nil }

@@ -11,9 +11,9 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox/helper"
 )
 
-// socket makes a TCP socket in the network of the keeper's commands.
-func (k *Keeper) socket(ctx context.Context, family uint32) (*os.File, error) {
-	r, err := k.ask(ctx, helper.Socket, family)
+// socket makes a TCP socket in the network of the supervisor's commands.
+func (sv *Supervisor) socket(ctx context.Context, family uint32) (*os.File, error) {
+	r, err := sv.ask(ctx, helper.Socket, family)
 	if err != nil {
 		return nil, err
 	}
@@ -23,9 +23,9 @@ func (k *Keeper) socket(ctx context.Context, family uint32) (*os.File, error) {
 	return os.NewFile(uintptr(r.fds[0]), "socket"), nil
 }
 
-// listenInside listens on the loopback of the keeper's commands. Port 0 is any that is free.
-func (k *Keeper) listenInside(ctx context.Context, port int) (net.Listener, error) {
-	socket, err := k.socket(ctx, syscall.AF_INET)
+// listenInside listens on the loopback of the supervisor's commands. Port 0 is any that is free.
+func (sv *Supervisor) listenInside(ctx context.Context, port int) (net.Listener, error) {
+	socket, err := sv.socket(ctx, syscall.AF_INET)
 	if err != nil {
 		return nil, err
 	}
@@ -43,10 +43,10 @@ func (k *Keeper) listenInside(ctx context.Context, port int) (net.Listener, erro
 
 // Dial connects to a port of the command's loopback, or returns nil if nothing listens there.
 func (p *Process) Dial(ctx context.Context, port int) net.Conn {
-	return p.keeper.dialLoopback(ctx, "localhost", port)
+	return p.supervisor.dialLoopback(ctx, "localhost", port)
 }
 
-func (k *Keeper) dialLoopback(ctx context.Context, name string, port int) net.Conn {
+func (sv *Supervisor) dialLoopback(ctx context.Context, name string, port int) net.Conn {
 	hosts := []string{name}
 	if name == "localhost" {
 		hosts = LoopbackNames[1:]
@@ -60,15 +60,15 @@ func (k *Keeper) dialLoopback(ctx context.Context, name string, port int) net.Co
 		if addr.Is4() {
 			family, to = syscall.AF_INET, &syscall.SockaddrInet4{Port: port, Addr: addr.As4()}
 		}
-		if conn := k.connect(ctx, family, to); conn != nil {
+		if conn := sv.connect(ctx, family, to); conn != nil {
 			return conn
 		}
 	}
 	return nil
 }
 
-func (k *Keeper) connect(ctx context.Context, family uint32, to syscall.Sockaddr) net.Conn {
-	socket, err := k.socket(ctx, family)
+func (sv *Supervisor) connect(ctx context.Context, family uint32, to syscall.Sockaddr) net.Conn {
+	socket, err := sv.socket(ctx, family)
 	if err != nil {
 		return nil
 	}

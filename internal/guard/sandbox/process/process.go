@@ -34,14 +34,14 @@ type Process struct {
 	// Tidy is run when the command exits, and again when its last child has.
 	Tidy func()
 
-	keeper *Keeper
-	id     uint32
+	supervisor *Supervisor
+	id         uint32
 	// token is its name at the proxy.
 	token string
 
 	stream *os.File
 	output io.Writer
-	// reaped and groupEnded are the keeper's news. exited and gone follow once the output is in.
+	// reaped and groupEnded are the supervisor's news. exited and gone follow once the output is in.
 	reaped, groupEnded, drained, copied, exited, gone chan struct{}
 	code                                              int
 
@@ -52,7 +52,7 @@ type Process struct {
 	refusal chan struct{}
 }
 
-// New returns a Process for a Keeper to start. Its fields must not change after that.
+// New returns a Process for a Supervisor to start. Its fields must not change after that.
 func New(output io.Writer) *Process {
 	p := &Process{output: output, token: rand.Text(), Tidy: func() {}, drained: make(chan struct{}, 1), refusal: make(chan struct{}, 1)}
 	for _, c := range []*chan struct{}{&p.reaped, &p.groupEnded, &p.copied, &p.exited, &p.gone} {
@@ -79,7 +79,7 @@ func (p *Process) Interrupt() { p.signal(syscall.SIGINT) }
 func (p *Process) Kill() { p.signal(syscall.SIGKILL) }
 
 func (p *Process) signal(sig syscall.Signal) {
-	_ = p.keeper.send(helper.Message{Op: helper.Signal, ID: p.id, Value: uint32(sig)}) // If the keeper has ended, so has the command.
+	_ = p.supervisor.send(helper.Message{Op: helper.Signal, ID: p.id, Value: uint32(sig)}) // If the supervisor has ended, so has the command.
 }
 
 // Type sends input to the command's terminal, until ctx ends. It returns how much was taken.
@@ -201,7 +201,7 @@ func (p *Process) drain(buffer []byte) {
 	})
 }
 
-// exit and end take the keeper's news, from one goroutine.
+// exit and end take the supervisor's news, from one goroutine.
 func (p *Process) exit(code int, last bool) {
 	if last {
 		p.end()
@@ -214,16 +214,16 @@ func (p *Process) exit(code int, last bool) {
 
 func (p *Process) end() { close(p.groupEnded) }
 
-// watch turns the keeper's news into Exited and Gone, and ends a command that outlives its time.
-func (p *Process) watch(lifetime time.Duration, keeperDone <-chan struct{}) {
+// watch turns the supervisor's news into Exited and Gone, and ends a command that outlives its time.
+func (p *Process) watch(lifetime time.Duration, supervisorDone <-chan struct{}) {
 	defer time.AfterFunc(lifetime, func() {
 		p.Note("The command was killed after %v, the limit that sandbox.max_lifetime sets.", lifetime)
 		p.Kill()
 	}).Stop()
-	settle := func(news <-chan struct{}) {
+	finish := func(news <-chan struct{}) {
 		select {
 		case <-news:
-		case <-keeperDone:
+		case <-supervisorDone:
 		}
 		if p.stream.SetReadDeadline(time.Now().Add(outputGrace)) == nil {
 			select {
@@ -233,13 +233,13 @@ func (p *Process) watch(lifetime time.Duration, keeperDone <-chan struct{}) {
 		}
 		p.Tidy()
 	}
-	settle(p.reaped)
+	finish(p.reaped)
 	if closed(p.groupEnded) {
 		close(p.gone)
 		close(p.exited)
 		return
 	}
 	close(p.exited)
-	settle(p.groupEnded)
+	finish(p.groupEnded)
 	close(p.gone)
 }

@@ -31,35 +31,35 @@ const (
 // LoopbackNames are the names of the loopback.
 var LoopbackNames = []string{"localhost", "127.0.0.1", "::1"}
 
-// Proxy is the one way out for a keeper's commands. Each names itself with a token, so a host that
+// Proxy is the one way out for a supervisor's commands. Each names itself with a token, so a host that
 // was granted to one is not open to the next.
 type Proxy struct {
-	keeper *Keeper
-	guard  *egress.Guard
-	port   int
-	server *http.Server
-	life   context.Context
-	cancel context.CancelFunc
-	served sync.WaitGroup
+	supervisor *Supervisor
+	guard      *egress.Guard
+	port       int
+	server     *http.Server
+	life       context.Context
+	cancel     context.CancelFunc
+	served     sync.WaitGroup
 }
 
-// Proxy returns the keeper's proxy, which the first call starts. It must not run beside itself or Close.
-func (k *Keeper) Proxy(ctx context.Context, guard *egress.Guard) (*Proxy, error) {
-	if k.proxy != nil {
-		return k.proxy, nil
+// Proxy returns the supervisor's proxy, which the first call starts. It must not run beside itself or Close.
+func (sv *Supervisor) Proxy(ctx context.Context, guard *egress.Guard) (*Proxy, error) {
+	if sv.proxy != nil {
+		return sv.proxy, nil
 	}
-	listener, err := k.listenInside(ctx, 0)
+	listener, err := sv.listenInside(ctx, 0)
 	if err != nil {
 		return nil, err
 	}
 	life, cancel := context.WithCancel(context.Background())
-	x := &Proxy{keeper: k, guard: guard, port: listener.Addr().(*net.TCPAddr).Port, life: life, cancel: cancel}
+	x := &Proxy{supervisor: sv, guard: guard, port: listener.Addr().(*net.TCPAddr).Port, life: life, cancel: cancel}
 	x.server = &http.Server{
 		Handler: x, ReadHeaderTimeout: proxyDialTimeout, IdleTimeout: time.Minute, ErrorLog: log.New(io.Discard, "", 0),
 		BaseContext: func(net.Listener) context.Context { return life },
 	}
 	x.served.Go(func() { _ = x.server.Serve(netutil.LimitListener(listener, maxProxyConnections)) })
-	k.proxy = x
+	sv.proxy = x
 	return x, nil
 }
 
@@ -102,9 +102,9 @@ func allowsSomePort(hosts egress.Hosts, name string) bool {
 
 func (x *Proxy) caller(r *http.Request) *Process {
 	_, token, _ := (&http.Request{Header: http.Header{"Authorization": r.Header["Proxy-Authorization"]}}).BasicAuth()
-	x.keeper.mu.Lock()
-	defer x.keeper.mu.Unlock()
-	for _, p := range x.keeper.processes {
+	x.supervisor.mu.Lock()
+	defer x.supervisor.mu.Unlock()
+	for _, p := range x.supervisor.processes {
 		if subtle.ConstantTimeCompare([]byte(token), []byte(p.token)) == 1 {
 			return p
 		}
@@ -175,10 +175,10 @@ const RefusedHost = "The sandbox refused a connection to "
 // dialInside connects to a server on the session's private loopback, if the target names one.
 func (x *Proxy) dialInside(ctx context.Context, target *url.URL) net.Conn {
 	port, err := strconv.ParseUint(target.Port(), 10, 16)
-	if err != nil || !x.keeper.isolated || int(port) == x.port {
+	if err != nil || !x.supervisor.isolated || int(port) == x.port {
 		return nil
 	}
-	return x.keeper.dialLoopback(ctx, target.Hostname(), int(port))
+	return x.supervisor.dialLoopback(ctx, target.Hostname(), int(port))
 }
 
 func tunnel(ctx context.Context, w http.ResponseWriter, upstream net.Conn) {
@@ -199,7 +199,7 @@ func tunnel(ctx context.Context, w http.ResponseWriter, upstream net.Conn) {
 // Forward shows a port of the machine's loopback on the private one for as long as a command lives,
 // since Go's programs never use a proxy for such an address.
 func (x *Proxy) Forward(ctx context.Context, p *Process, address string, port int) {
-	listener, err := x.keeper.listenInside(ctx, port)
+	listener, err := x.supervisor.listenInside(ctx, port)
 	if err != nil {
 		return // The command then meets what the session has put there.
 	}

@@ -22,10 +22,10 @@ import (
 // helperPatience bounds each wait for a helper, which a command outside the full tier may have stopped.
 const helperPatience = 30 * time.Second
 
-var errKeeperEnded = errors.New("the session's sandbox has ended")
+var errSupervisorEnded = errors.New("the session's sandbox has ended")
 
-// Keeper is the sidecar's side of a helper that owns commands.
-type Keeper struct {
+// Supervisor is the sidecar's side of a helper that owns commands.
+type Supervisor struct {
 	isolated bool
 	lifetime time.Duration
 	cmd      *exec.Cmd
@@ -64,28 +64,28 @@ func socketPair() (*net.UnixConn, *os.File, error) {
 	return conn.(*net.UnixConn), theirs, nil
 }
 
-// StartKeeper starts a helper, in namespaces of its own if it is isolated.
-func StartKeeper(ctx context.Context, isolated bool, maxProcesses int, lifetime time.Duration) (*Keeper, error) {
+// StartSupervisor starts a helper, in namespaces of its own if it is isolated.
+func StartSupervisor(ctx context.Context, isolated bool, maxProcesses int, lifetime time.Duration) (*Supervisor, error) {
 	conn, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
 	}
 	var complaint bytes.Buffer
-	k := &Keeper{
+	sv := &Supervisor{
 		isolated: isolated, lifetime: lifetime, conn: conn, done: make(chan struct{}),
 		processes: map[uint32]*Process{}, outputs: map[*os.File]struct{}{}, replies: map[uint32]chan reply{},
 		cmd: &exec.Cmd{
 			Path: helper.Executable(),
 			// The sidecar's own timer comes first, since it can tell the model.
-			Args:        helper.KeeperArgs(isolated, maxProcesses, lifetime+time.Second),
+			Args:        helper.SupervisorArgs(isolated, maxProcesses, lifetime+time.Second),
 			Env:         []string{"GOMAXPROCS=4"},
 			Dir:         "/",
 			Stderr:      &complaint,
 			ExtraFiles:  []*os.File{theirs},
-			SysProcAttr: helper.KeeperAttributes(isolated),
+			SysProcAttr: helper.SupervisorAttributes(isolated),
 		},
 	}
-	err = k.cmd.Start()
+	err = sv.cmd.Start()
 	theirs.Close()
 	if err != nil {
 		conn.Close()
@@ -95,48 +95,48 @@ func StartKeeper(ctx context.Context, isolated bool, maxProcesses int, lifetime 
 		return nil, err
 	}
 	stop := context.AfterFunc(ctx, func() { conn.Close() })
-	if _, _, err = k.receive(); !stop() || err != nil {
+	if _, _, err = sv.receive(); !stop() || err != nil {
 		conn.Close()
-		_ = k.cmd.Process.Kill()
-		_ = k.cmd.Wait()
-		return nil, cmp.Or(ctx.Err(), errors.New(cmp.Or(complaint.String(), "the helper ended: "+k.cmd.ProcessState.String())))
+		_ = sv.cmd.Process.Kill()
+		_ = sv.cmd.Wait()
+		return nil, cmp.Or(ctx.Err(), errors.New(cmp.Or(complaint.String(), "the helper ended: "+sv.cmd.ProcessState.String())))
 	}
-	go k.listen()
-	return k, nil
+	go sv.listen()
+	return sv, nil
 }
 
-func (k *Keeper) receive() (helper.Message, []int, error) {
+func (sv *Supervisor) receive() (helper.Message, []int, error) {
 	data, control := make([]byte, helper.MessageSize), make([]byte, syscall.CmsgSpace(4))
-	n, controlLen, _, _, err := k.conn.ReadMsgUnix(data, control)
+	n, controlLen, _, _, err := sv.conn.ReadMsgUnix(data, control)
 	if err != nil || n < helper.MessageSize {
-		return helper.Message{}, nil, errKeeperEnded
+		return helper.Message{}, nil, errSupervisorEnded
 	}
 	m, fds := helper.Decode(data, control[:controlLen])
 	return m, fds, nil
 }
 
-func (k *Keeper) send(m helper.Message, fds ...int) error {
-	_ = k.conn.SetWriteDeadline(time.Now().Add(helperPatience))
-	if _, _, err := k.conn.WriteMsgUnix(m.Encode(), helper.Rights(fds...), nil); err != nil {
-		return errKeeperEnded
+func (sv *Supervisor) send(m helper.Message, fds ...int) error {
+	_ = sv.conn.SetWriteDeadline(time.Now().Add(helperPatience))
+	if _, _, err := sv.conn.WriteMsgUnix(m.Encode(), helper.Rights(fds...), nil); err != nil {
+		return errSupervisorEnded
 	}
 	return nil
 }
 
-func (k *Keeper) listen() {
-	defer close(k.done)
+func (sv *Supervisor) listen() {
+	defer close(sv.done)
 	for {
-		m, fds, err := k.receive()
+		m, fds, err := sv.receive()
 		if err != nil {
 			break
 		}
-		k.mu.Lock()
-		p, waiter := k.processes[m.ID], k.replies[m.ID]
+		sv.mu.Lock()
+		p, waiter := sv.processes[m.ID], sv.replies[m.ID]
 		if m.Op == helper.Exited || m.Op == helper.Gone {
-			delete(k.processes, m.ID)
+			delete(sv.processes, m.ID)
 		}
-		delete(k.replies, m.ID)
-		k.mu.Unlock()
+		delete(sv.replies, m.ID)
+		sv.mu.Unlock()
 		switch {
 		case waiter != nil:
 			waiter <- reply{m.Value, fds}
@@ -150,11 +150,11 @@ func (k *Keeper) listen() {
 			p.exit(int(m.Value), m.Op == helper.Exited)
 		}
 	}
-	_ = k.cmd.Wait()
-	k.mu.Lock()
-	left := k.processes
-	k.processes = nil
-	k.mu.Unlock()
+	_ = sv.cmd.Wait()
+	sv.mu.Lock()
+	left := sv.processes
+	sv.processes = nil
+	sv.mu.Unlock()
 	for _, p := range left {
 		p.Note("The command's processes were killed, since their session ended.")
 		p.exit(128+int(syscall.SIGKILL), true)
@@ -162,27 +162,27 @@ func (k *Keeper) listen() {
 }
 
 // ask sends a request and waits for its reply.
-func (k *Keeper) ask(ctx context.Context, op helper.Op, value uint32) (reply, error) {
+func (sv *Supervisor) ask(ctx context.Context, op helper.Op, value uint32) (reply, error) {
 	waiter := make(chan reply, 1)
-	k.mu.Lock()
-	k.lastID++
-	id := k.lastID
-	k.replies[id] = waiter
-	k.mu.Unlock()
-	if err := cmp.Or(ctx.Err(), k.send(helper.Message{Op: op, ID: id, Value: value})); err != nil {
+	sv.mu.Lock()
+	sv.lastID++
+	id := sv.lastID
+	sv.replies[id] = waiter
+	sv.mu.Unlock()
+	if err := cmp.Or(ctx.Err(), sv.send(helper.Message{Op: op, ID: id, Value: value})); err != nil {
 		return reply{}, err
 	}
 	select {
 	case r := <-waiter:
 		return r, nil
-	case <-k.done:
+	case <-sv.done:
 	case <-time.After(helperPatience):
 	}
-	return reply{}, errKeeperEnded
+	return reply{}, errSupervisorEnded
 }
 
 // Start hands a job to the helper, and returns once the command runs.
-func (k *Keeper) Start(ctx context.Context, p *Process, job *helper.Job) error {
+func (sv *Supervisor) Start(ctx context.Context, p *Process, job *helper.Job) error {
 	conn, theirs, err := socketPair()
 	if err != nil {
 		return err
@@ -193,26 +193,26 @@ func (k *Keeper) Start(ctx context.Context, p *Process, job *helper.Job) error {
 		theirs.Close()
 		return err
 	}
-	k.mu.Lock()
-	k.lastID++
-	p.keeper, p.id = k, k.lastID
-	if err = errKeeperEnded; k.processes != nil {
-		k.processes[p.id], k.outputs[p.stream], err = p, struct{}{}, nil
+	sv.mu.Lock()
+	sv.lastID++
+	p.supervisor, p.id = sv, sv.lastID
+	if err = errSupervisorEnded; sv.processes != nil {
+		sv.processes[p.id], sv.outputs[p.stream], err = p, struct{}{}, nil
 	}
-	k.mu.Unlock()
+	sv.mu.Unlock()
 	if err == nil {
-		err = k.send(helper.Message{Op: helper.Start, ID: p.id}, int(theirs.Fd()), int(input.Fd()), int(output.Fd()))
+		err = sv.send(helper.Message{Op: helper.Start, ID: p.id}, int(theirs.Fd()), int(input.Fd()), int(output.Fd()))
 	}
 	theirs.Close()
 	input.Close()
 	output.Close()
-	k.readers.Go(func() {
+	sv.readers.Go(func() {
 		p.copyOutput()
-		k.mu.Lock()
-		defer k.mu.Unlock()
-		delete(k.outputs, p.stream)
+		sv.mu.Lock()
+		defer sv.mu.Unlock()
+		delete(sv.outputs, p.stream)
 	})
-	k.readers.Go(func() { p.watch(k.lifetime, k.done) })
+	sv.readers.Go(func() { p.watch(sv.lifetime, sv.done) })
 	if err != nil {
 		return err
 	}
@@ -229,23 +229,23 @@ func (k *Keeper) Start(ctx context.Context, p *Process, job *helper.Job) error {
 }
 
 // Running counts the commands that have not ended.
-func (k *Keeper) Running() int {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	return len(k.processes)
+func (sv *Supervisor) Running() int {
+	sv.mu.Lock()
+	defer sv.mu.Unlock()
+	return len(sv.processes)
 }
 
 // Idle reports whether no process is left, detached ones included.
-func (k *Keeper) Idle() bool {
-	if k.Running() > 0 {
+func (sv *Supervisor) Idle() bool {
+	if sv.Running() > 0 {
 		return false
 	}
-	r, _ := k.ask(context.Background(), helper.Count, 0)
+	r, _ := sv.ask(context.Background(), helper.Count, 0)
 	return r.value == 0
 }
 
 // Ended reports whether the helper has ended.
-func (k *Keeper) Ended() bool { return closed(k.done) }
+func (sv *Supervisor) Ended() bool { return closed(sv.done) }
 
 func closed(c <-chan struct{}) bool {
 	select {
@@ -257,19 +257,19 @@ func closed(c <-chan struct{}) bool {
 }
 
 // Close returns once the helper has killed its processes and ended.
-func (k *Keeper) Close() {
-	_ = k.conn.CloseWrite()
-	timer := time.AfterFunc(helperPatience, func() { _ = k.cmd.Process.Kill() })
-	<-k.done
+func (sv *Supervisor) Close() {
+	_ = sv.conn.CloseWrite()
+	timer := time.AfterFunc(helperPatience, func() { _ = sv.cmd.Process.Kill() })
+	<-sv.done
 	timer.Stop()
-	k.conn.Close()
-	if k.proxy != nil {
-		k.proxy.close()
+	sv.conn.Close()
+	if sv.proxy != nil {
+		sv.proxy.close()
 	}
-	k.mu.Lock()
-	for output := range k.outputs {
+	sv.mu.Lock()
+	for output := range sv.outputs {
 		time.AfterFunc(time.Second, func() { output.Close() }) // Only a process that could not be killed still holds it.
 	}
-	k.mu.Unlock()
-	k.readers.Wait()
+	sv.mu.Unlock()
+	sv.readers.Wait()
 }

@@ -13,15 +13,15 @@ import (
 	"time"
 )
 
-// sweepEvery is how often a keeper counts and ages its processes, while it has any.
+// sweepEvery is how often a supervisor counts and ages its processes, while it has any.
 const sweepEvery = 500 * time.Millisecond
 
-// KeeperArgs is the command line of a keeper. An isolated one gets namespaces from KeeperAttributes.
-func KeeperArgs(isolated bool, maxProcesses int, lifetime time.Duration) []string {
-	return []string{KeeperName, strconv.FormatBool(isolated), strconv.Itoa(maxProcesses), lifetime.String()}
+// SupervisorArgs is the command line of a supervisor. An isolated one gets namespaces from SupervisorAttributes.
+func SupervisorArgs(isolated bool, maxProcesses int, lifetime time.Duration) []string {
+	return []string{SupervisorName, strconv.FormatBool(isolated), strconv.Itoa(maxProcesses), lifetime.String()}
 }
 
-type keeper struct {
+type supervisor struct {
 	isolated     bool
 	maxProcesses int
 	lifetime     time.Duration
@@ -59,73 +59,73 @@ type process struct {
 }
 
 func keep(args []string) error {
-	k := &keeper{isolated: args[0] == "true", commands: map[int]*command{}, forked: make(chan struct{}, 1)}
+	sv := &supervisor{isolated: args[0] == "true", commands: map[int]*command{}, forked: make(chan struct{}, 1)}
 	var errs [3]error
-	k.maxProcesses, errs[0] = strconv.Atoi(args[1])
-	k.lifetime, errs[1] = time.ParseDuration(args[2])
-	k.null, errs[2] = os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	sv.maxProcesses, errs[0] = strconv.Atoi(args[1])
+	sv.lifetime, errs[1] = time.ParseDuration(args[2])
+	sv.null, errs[2] = os.OpenFile(os.DevNull, os.O_RDWR, 0)
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
 	syscall.CloseOnExec(controlFD)
-	if err := prepareKeeper(k.isolated); err != nil {
+	if err := prepareSupervisor(sv.isolated); err != nil {
 		return err
 	}
-	k.tell(Message{Op: Ready})
-	go k.reap()
+	sv.tell(Message{Op: Ready})
+	go sv.reap()
 	for {
 		m, fds, err := receive(controlFD)
-		k.mu.Lock()
+		sv.mu.Lock()
 		if err != nil {
 			break
 		}
-		k.handle(m, fds)
-		k.mu.Unlock()
+		sv.handle(m, fds)
+		sv.mu.Unlock()
 	}
-	if !k.isolated { // Otherwise the kernel does it, when the first process of the namespace ends.
-		k.killAll()
+	if !sv.isolated { // Otherwise the kernel does it, when the first process of the namespace ends.
+		sv.killAll()
 	}
 	return nil
 }
 
 // tell sends news to the sidecar. If that is gone, the main loop is about to find out.
-func (k *keeper) tell(m Message, fds ...int) { _ = send(controlFD, m, fds...) }
+func (sv *supervisor) tell(m Message, fds ...int) { _ = send(controlFD, m, fds...) }
 
-func (k *keeper) handle(m Message, fds []int) {
+func (sv *supervisor) handle(m Message, fds []int) {
 	switch m.Op {
 	case Start:
-		if k.isolated {
-			go k.startIsolated(m.ID, fds)
+		if sv.isolated {
+			go sv.startIsolated(m.ID, fds)
 		} else {
-			k.startLauncher(m.ID, fds)
+			sv.startLauncher(m.ID, fds)
 		}
 	case Signal:
-		for pid, c := range k.commands {
+		for pid, c := range sv.commands {
 			if c.id == m.ID {
-				k.signal(pid, syscall.Signal(m.Value))
+				sv.signal(pid, syscall.Signal(m.Value))
 			}
 		}
 	case Socket:
 		fd, err := syscall.Socket(int(m.Value), syscall.SOCK_STREAM, 0)
 		if err != nil {
-			k.tell(m)
+			sv.tell(m)
 			return
 		}
-		k.tell(m, fd)
+		sv.tell(m, fd)
 		_ = syscall.Close(fd)
 	case Count:
-		m.Value = uint32(len(k.descendants()))
-		k.tell(m)
+		m.Value = uint32(len(sv.descendants()))
+		sv.tell(m)
 	}
 }
 
-func (k *keeper) forkSpare() error {
+func (sv *supervisor) forkSpare() error {
 	pair, err := SocketPair()
 	if err != nil {
 		return err
 	}
 	defer syscall.Close(pair[1])
-	null := k.null.Fd()
+	null := sv.null.Fd()
 	pid, err := syscall.ForkExec(Executable(), []string{launcherName}, &syscall.ProcAttr{
 		Env:   []string{"GOMAXPROCS=1"},
 		Files: []uintptr{null, null, null, uintptr(pair[1])},
@@ -135,48 +135,48 @@ func (k *keeper) forkSpare() error {
 		_ = syscall.Close(pair[0])
 		return fmt.Errorf("start a launcher: %w", err)
 	}
-	k.spare, k.spareSocket = pid, pair[0]
+	sv.spare, sv.spareSocket = pid, pair[0]
 	return nil
 }
 
 // adopt notes a command that has started.
-func (k *keeper) adopt(pid int, c *command) {
-	k.commands[pid] = c
+func (sv *supervisor) adopt(pid int, c *command) {
+	sv.commands[pid] = c
 	select {
-	case k.forked <- struct{}{}:
+	case sv.forked <- struct{}{}:
 	default:
 	}
-	if k.seen == nil {
-		k.seen = map[processID]time.Time{}
-		time.AfterFunc(sweepEvery, k.sweep)
+	if sv.seen == nil {
+		sv.seen = map[processID]time.Time{}
+		time.AfterFunc(sweepEvery, sv.sweep)
 	}
 }
 
-func (k *keeper) forget(pid int) {
-	if mounts := k.commands[pid].mounts; mounts != nil {
+func (sv *supervisor) forget(pid int) {
+	if mounts := sv.commands[pid].mounts; mounts != nil {
 		go mounts.Close() // Taking mounts down is slow.
 	}
-	delete(k.commands, pid)
+	delete(sv.commands, pid)
 }
 
-func (k *keeper) dropSpare() {
-	_ = syscall.Close(k.spareSocket)
-	k.spare = 0
+func (sv *supervisor) dropSpare() {
+	_ = syscall.Close(sv.spareSocket)
+	sv.spare = 0
 }
 
-func (k *keeper) startLauncher(id uint32, fds []int) {
+func (sv *supervisor) startLauncher(id uint32, fds []int) {
 	var err error
 	for range 2 { // A command may have killed the launcher that waited.
-		if k.spare == 0 {
-			if err = k.forkSpare(); err != nil {
+		if sv.spare == 0 {
+			if err = sv.forkSpare(); err != nil {
 				break
 			}
 		}
-		pid := k.spare
-		err = send(k.spareSocket, Message{Op: Start}, fds...)
-		k.dropSpare()
+		pid := sv.spare
+		err = send(sv.spareSocket, Message{Op: Start}, fds...)
+		sv.dropSpare()
 		if err == nil {
-			k.adopt(pid, &command{id: id})
+			sv.adopt(pid, &command{id: id})
 			break
 		}
 	}
@@ -185,52 +185,52 @@ func (k *keeper) startLauncher(id uint32, fds []int) {
 	}
 	CloseAll(fds)
 	if err != nil {
-		k.tell(Message{Exited, id, notStarted})
+		sv.tell(Message{Exited, id, notStarted})
 		return
 	}
-	_ = k.forkSpare() // The next start tries again, and reports.
+	_ = sv.forkSpare() // The next start tries again, and reports.
 }
 
 // reap waits for every child, adopted ones too.
-func (k *keeper) reap() {
+func (sv *supervisor) reap() {
 	for {
 		var status syscall.WaitStatus
 		pid, err := syscall.Wait4(-1, &status, 0, nil)
 		if errors.Is(err, syscall.ECHILD) {
-			<-k.forked
+			<-sv.forked
 		}
 		if err != nil {
 			continue
 		}
-		k.mu.Lock()
-		if pid == k.spare {
-			k.dropSpare()
+		sv.mu.Lock()
+		if pid == sv.spare {
+			sv.dropSpare()
 		}
-		if c := k.commands[pid]; c != nil && !c.exited {
+		if c := sv.commands[pid]; c != nil && !c.exited {
 			code := status.ExitStatus()
 			if status.Signaled() {
 				code = 128 + int(status.Signal())
 			}
 			c.exited = true
 			if groupLives(pid) {
-				k.tell(Message{Left, c.id, uint32(code)})
+				sv.tell(Message{Left, c.id, uint32(code)})
 			} else {
-				k.tell(Message{Exited, c.id, uint32(code)})
-				k.forget(pid)
+				sv.tell(Message{Exited, c.id, uint32(code)})
+				sv.forget(pid)
 			}
 		}
-		k.forgetEnded()
-		k.mu.Unlock()
+		sv.forgetEnded()
+		sv.mu.Unlock()
 	}
 }
 
 func groupLives(pid int) bool { return syscall.Kill(-pid, 0) == nil }
 
-func (k *keeper) forgetEnded() {
-	for pid, c := range k.commands {
+func (sv *supervisor) forgetEnded() {
+	for pid, c := range sv.commands {
 		if c.exited && !groupLives(pid) {
-			k.tell(Message{Op: Gone, ID: c.id})
-			k.forget(pid)
+			sv.tell(Message{Op: Gone, ID: c.id})
+			sv.forget(pid)
 		}
 	}
 }
@@ -253,17 +253,17 @@ func family(all []process, pick func(process) bool) []process {
 	return found
 }
 
-func (k *keeper) descendants() []process {
+func (sv *supervisor) descendants() []process {
 	self := os.Getpid()
-	return family(processes(), func(p process) bool { return p.parent == self && p.pid != k.spare })
+	return family(processes(), func(p process) bool { return p.parent == self && p.pid != sv.spare })
 }
 
 // signal reaches a command's process group. SIGKILL also reaches what has left the group, unless,
 // without namespaces, it has both started a session and lost its parent.
-func (k *keeper) signal(leader int, sig syscall.Signal) {
+func (sv *supervisor) signal(leader int, sig syscall.Signal) {
 	var strays []process
 	if sig == syscall.SIGKILL {
-		strays = family(k.descendants(), func(p process) bool { return p.session == leader || k.commands[leader].started(p.pid) })
+		strays = family(sv.descendants(), func(p process) bool { return p.session == leader || sv.commands[leader].started(p.pid) })
 	}
 	_ = syscall.Kill(-leader, sig)
 	kill(strays)
@@ -275,12 +275,12 @@ func kill(victims []process) {
 	}
 }
 
-func (k *keeper) killAll() {
-	for pid := range k.commands {
-		k.signal(pid, syscall.SIGKILL)
+func (sv *supervisor) killAll() {
+	for pid := range sv.commands {
+		sv.signal(pid, syscall.SIGKILL)
 	}
 	for range 1000 { // Bounded, since a process that sudo started cannot be killed.
-		left := k.descendants()
+		left := sv.descendants()
 		if len(left) == 0 {
 			return
 		}
@@ -290,23 +290,23 @@ func (k *keeper) killAll() {
 }
 
 // sweep ends the processes that are too old or too many, whichever command they came from.
-func (k *keeper) sweep() {
-	k.mu.Lock()
-	defer k.mu.Unlock()
-	k.forgetEnded()
-	all, now := k.descendants(), time.Now()
-	if len(all) == 0 && len(k.commands) == 0 {
-		k.seen = nil
+func (sv *supervisor) sweep() {
+	sv.mu.Lock()
+	defer sv.mu.Unlock()
+	sv.forgetEnded()
+	all, now := sv.descendants(), time.Now()
+	if len(all) == 0 && len(sv.commands) == 0 {
+		sv.seen = nil
 		return
 	}
 	seen := make(map[processID]time.Time, len(all))
 	for i, p := range all {
-		seen[p.processID] = cmp.Or(k.seen[p.processID], now)
-		if now.Sub(seen[p.processID]) > k.lifetime {
+		seen[p.processID] = cmp.Or(sv.seen[p.processID], now)
+		if now.Sub(seen[p.processID]) > sv.lifetime {
 			kill(all[i : i+1])
 		}
 	}
-	if len(all) > k.maxProcesses {
+	if len(all) > sv.maxProcesses {
 		// The command with the most processes goes as a whole: one that forks without end would
 		// fill any room that was made for it.
 		sizes := map[int]int{}
@@ -316,14 +316,14 @@ func (k *keeper) sweep() {
 		largest := slices.MaxFunc(all, func(a, b process) int {
 			return cmp.Or(cmp.Compare(sizes[a.session], sizes[b.session]), cmp.Compare(a.start, b.start))
 		})
-		if c := k.commands[largest.session]; c != nil {
-			k.tell(Message{Op: Culled, ID: c.id})
+		if c := sv.commands[largest.session]; c != nil {
+			sv.tell(Message{Op: Culled, ID: c.id})
 		}
-		k.signal(largest.session, syscall.SIGKILL)
+		sv.signal(largest.session, syscall.SIGKILL)
 		slices.SortFunc(all, func(a, b process) int { return cmp.Compare(a.start, b.start) })
 		all = slices.DeleteFunc(all, func(p process) bool { return p.session == largest.session })
-		kill(all[min(len(all), k.maxProcesses):])
+		kill(all[min(len(all), sv.maxProcesses):])
 	}
-	k.seen = seen
-	time.AfterFunc(sweepEvery, k.sweep)
+	sv.seen = seen
+	time.AfterFunc(sweepEvery, sv.sweep)
 }

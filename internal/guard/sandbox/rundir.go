@@ -12,12 +12,12 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox/helper"
 )
 
-// isolatedDesk is where an isolated command finds its session's desk.
-const isolatedDesk = "/dev/.sandbox"
+// isolatedRunDir is where an isolated command finds its session's run folder.
+const isolatedRunDir = "/dev/.sandbox"
 
-// A desk is a folder of files that the sandbox lays out for a session's commands, or reads back from
+// A runDir, the run folder, has the files that the sandbox lays out for a session's commands, or reads back from
 // them. They can write to it, so nothing in it is trusted, and it has no folder that the sidecar reads in.
-type desk struct {
+type runDir struct {
 	dir string
 	// laid has the content of each file that lay has written. It belongs to the space's lock.
 	laid map[string]string
@@ -27,22 +27,22 @@ type desk struct {
 	drafts map[string][]byte
 }
 
-func newDesk(dir string) *desk {
-	return &desk{dir: dir, laid: map[string]string{}, drafts: map[string][]byte{}}
+func newRunDir(dir string) *runDir {
+	return &runDir{dir: dir, laid: map[string]string{}, drafts: map[string][]byte{}}
 }
 
-// mount adds the desk to a command's rules, and says where the command finds it.
-func (d *desk) mount(c *helper.Confinement) string {
+// mount adds the run folder to a command's rules, and says where the command finds it.
+func (d *runDir) mount(c *helper.Confinement) string {
 	path := d.dir
 	if c.Isolated {
-		path = isolatedDesk
+		path = isolatedRunDir
 	}
 	c.Mounts = append(c.Mounts, helper.Mount{Kind: helper.Write, Path: path, Source: d.dir})
 	return path
 }
 
 // lay writes a file, unless it has done so before.
-func (d *desk) lay(name, content string) error {
+func (d *runDir) lay(name, content string) error {
 	if d.laid[name] == content {
 		return nil
 	}
@@ -54,7 +54,7 @@ func (d *desk) lay(name, content string) error {
 }
 
 // write replaces a file in one step.
-func (d *desk) write(name string, content []byte, mode fs.FileMode) error {
+func (d *runDir) write(name string, content []byte, mode fs.FileMode) error {
 	root, err := os.OpenRoot(d.dir)
 	if err != nil {
 		return err
@@ -74,7 +74,7 @@ func (d *desk) write(name string, content []byte, mode fs.FileMode) error {
 	return root.Rename(temp, name)
 }
 
-func (d *desk) read(name string) []byte {
+func (d *runDir) read(name string) []byte {
 	return readRegular(filepath.Join(d.dir, name), syscall.O_NOFOLLOW, maxGitFile)
 }
 
@@ -84,8 +84,8 @@ _sandbox_pipe=$SANDBOX_PIPE
 unset BASH_ENV SANDBOX_PIPE
 `
 
-// watchPipe makes bash leave the exit codes of its last pipeline on the desk.
-func (d *desk) watchPipe(p *Process, path string, env environment) error {
+// watchPipe makes bash leave the exit codes of its last pipeline in the run folder.
+func (d *runDir) watchPipe(p *Process, path string, env environment) error {
 	name := "pipe-" + rand.Text()
 	env["BASH_ENV"], env["SANDBOX_PIPE"] = path+"/pipe.bash", path+"/"+name
 	p.pipeCodes = sync.OnceValue(func() []string {

@@ -11,8 +11,8 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
-// A Witness is a text that can vouch for the values that stand whole in it.
-type Witness struct {
+// Evidence is a text that can vouch for the values that stand whole in it.
+type Evidence struct {
 	text, lower string
 	// asked holds the letters and digits of the arguments that the text was an answer to.
 	asked string
@@ -20,11 +20,11 @@ type Witness struct {
 	askedWords map[string]bool
 }
 
-// UserText is the witness of what the user wrote.
-func UserText(text string) Witness { return Witness{text: text, lower: lowerASCII(text)} }
+// UserText is the evidence of what the user wrote.
+func UserText(text string) Evidence { return Evidence{text: text, lower: lowerASCII(text)} }
 
-// Output is the witness of what a trusted read returned. It does not vouch for what it only echoes.
-func Output(arguments string, texts ...string) Witness {
+// Output is the evidence of what a trusted read returned. It does not vouch for what it only echoes.
+func Output(arguments string, texts ...string) Evidence {
 	var all, asked strings.Builder
 	for _, text := range texts {
 		// In JSON the strings count, and not their escapes.
@@ -32,25 +32,25 @@ func Output(arguments string, texts ...string) Witness {
 			all.WriteString(text + "\n")
 		}
 	}
-	w := UserText(all.String())
-	w.askedWords = map[string]bool{}
+	e := UserText(all.String())
+	e.askedWords = map[string]bool{}
 	eachText(arguments, func(_, text string, isKey bool) {
 		for _, word := range words(text) {
-			w.askedWords[word] = true
+			e.askedWords[word] = true
 			if !isKey {
 				asked.WriteString(word)
 			}
 		}
 	})
-	w.asked = asked.String()
-	return w
+	e.asked = asked.String()
+	return e
 }
 
 // echoes reports whether a tool could have made the value of its arguments, in their order or in another.
-func (w Witness) echoes(value string) bool {
+func (e Evidence) echoes(value string) bool {
 	parts := words(value)
-	isNew := func(word string) bool { return !w.askedWords[word] }
-	return len(w.askedWords) > 0 && (strings.Contains(w.asked, strings.Join(parts, "")) || !slices.ContainsFunc(parts, isNew))
+	isNew := func(word string) bool { return !e.askedWords[word] }
+	return len(e.askedWords) > 0 && (strings.Contains(e.asked, strings.Join(parts, "")) || !slices.ContainsFunc(parts, isNew))
 }
 
 // words keeps the letters and digits, so that an echo is known after a tool has tidied it.
@@ -64,10 +64,10 @@ func words(text string) []string {
 }
 
 // Vouches reports whether the value stands whole in the text.
-func (w Witness) Vouches(value string) bool {
-	text := w.lower
+func (e Evidence) Vouches(value string) bool {
+	text := e.lower
 	if value = normal(value); strings.Contains(value, "/") {
-		text = w.text
+		text = e.text
 	}
 	for from := 0; ; {
 		i := strings.Index(text[from:], value)
@@ -76,7 +76,7 @@ func (w Witness) Vouches(value string) bool {
 		}
 		start := from + i
 		if startsWhole(text[:start], value) && endsWhole(text[start+len(value):], value) {
-			return !w.echoes(value)
+			return !e.echoes(value)
 		}
 		from = start + 1
 	}
