@@ -2079,9 +2079,15 @@ type RespondRequest struct {
 	// Also runs the calls that the model wrote into its text, if it made no others.
 	TextCalls bool `protobuf:"varint,6,opt,name=text_calls,json=textCalls,proto3" json:"text_calls,omitempty"`
 	// Unset: READS.
-	Concurrency   BatchConcurrency     `protobuf:"varint,7,opt,name=concurrency,proto3,enum=toolsidecar.v1.BatchConcurrency" json:"concurrency,omitempty"`
-	ApprovalWait  *durationpb.Duration `protobuf:"bytes,8,opt,name=approval_wait,json=approvalWait,proto3" json:"approval_wait,omitempty"`
-	YieldAfter    *durationpb.Duration `protobuf:"bytes,9,opt,name=yield_after,json=yieldAfter,proto3" json:"yield_after,omitempty"`
+	Concurrency  BatchConcurrency     `protobuf:"varint,7,opt,name=concurrency,proto3,enum=toolsidecar.v1.BatchConcurrency" json:"concurrency,omitempty"`
+	ApprovalWait *durationpb.Duration `protobuf:"bytes,8,opt,name=approval_wait,json=approvalWait,proto3" json:"approval_wait,omitempty"`
+	YieldAfter   *durationpb.Duration `protobuf:"bytes,9,opt,name=yield_after,json=yieldAfter,proto3" json:"yield_after,omitempty"`
+	// As in ExecuteToolRequest, for each call.
+	Retry   *RetryPolicy         `protobuf:"bytes,10,opt,name=retry,proto3" json:"retry,omitempty"`
+	Timeout *durationpb.Duration `protobuf:"bytes,11,opt,name=timeout,proto3" json:"timeout,omitempty"`
+	// Runs nothing, and gives only idempotency_key. A caller that sends that along can interrupt the calls,
+	// and can repeat the request safely whatever its ids are.
+	KeyOnly       bool `protobuf:"varint,12,opt,name=key_only,json=keyOnly,proto3" json:"key_only,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2177,6 +2183,27 @@ func (x *RespondRequest) GetYieldAfter() *durationpb.Duration {
 		return x.YieldAfter
 	}
 	return nil
+}
+
+func (x *RespondRequest) GetRetry() *RetryPolicy {
+	if x != nil {
+		return x.Retry
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetTimeout() *durationpb.Duration {
+	if x != nil {
+		return x.Timeout
+	}
+	return nil
+}
+
+func (x *RespondRequest) GetKeyOnly() bool {
+	if x != nil {
+		return x.KeyOnly
+	}
+	return false
 }
 
 // It is always smaller than 4 MiB. A result that had to be cut for that says so.
@@ -2283,7 +2310,7 @@ type ReviewMessageRequest struct {
 	state   protoimpl.MessageState `protogen:"open.v1"`
 	Calls   []*BatchCall           `protobuf:"bytes,1,rep,name=calls,proto3" json:"calls,omitempty"`
 	Session *Session               `protobuf:"bytes,2,opt,name=session,proto3" json:"session,omitempty"`
-	// As in RespondRequest.
+	// As in RespondRequest. Where a provider gives several, join them with spaces.
 	StopReason string `protobuf:"bytes,3,opt,name=stop_reason,json=stopReason,proto3" json:"stop_reason,omitempty"`
 	// The provider's id for the message, if it gave one.
 	MessageId     string `protobuf:"bytes,4,opt,name=message_id,json=messageId,proto3" json:"message_id,omitempty"`
@@ -8443,7 +8470,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x0fmissing_sources\x18\x03 \x03(\tR\x0emissingSources\x12)\n" +
 	"\x10definitions_json\x18\x04 \x01(\tR\x0fdefinitionsJson\x12\"\n" +
 	"\finstructions\x18\x05 \x01(\tR\finstructions\x12\x1a\n" +
-	"\bwarnings\x18\x06 \x03(\tR\bwarnings\"\xe4\x03\n" +
+	"\bwarnings\x18\x06 \x03(\tR\bwarnings\"\xf1\x04\n" +
 	"\x0eRespondRequest\x12#\n" +
 	"\rresponse_json\x18\x01 \x01(\tR\fresponseJson\x12\x1f\n" +
 	"\x06format\x18\x02 \x01(\tB\a\xbaH\x04r\x02(@R\x06format\x12)\n" +
@@ -8456,7 +8483,11 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\vconcurrency\x18\a \x01(\x0e2 .toolsidecar.v1.BatchConcurrencyB\b\xbaH\x05\x82\x01\x02\x10\x01R\vconcurrency\x12H\n" +
 	"\rapproval_wait\x18\b \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\fapprovalWait\x12D\n" +
 	"\vyield_after\x18\t \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\n" +
-	"yieldAfter\"\xb7\x02\n" +
+	"yieldAfter\x121\n" +
+	"\x05retry\x18\n" +
+	" \x01(\v2\x1b.toolsidecar.v1.RetryPolicyR\x05retry\x12=\n" +
+	"\atimeout\x18\v \x01(\v2\x19.google.protobuf.DurationB\b\xbaH\x05\xaa\x01\x022\x00R\atimeout\x12\x19\n" +
+	"\bkey_only\x18\f \x01(\bR\akeyOnly\"\xb7\x02\n" +
 	"\x0fRespondResponse\x12#\n" +
 	"\rmessages_json\x18\x01 \x01(\tR\fmessagesJson\x124\n" +
 	"\aresults\x18\x02 \x03(\v2\x1a.toolsidecar.v1.ToolResultR\aresults\x12<\n" +
@@ -9297,179 +9328,181 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	8,   // 27: toolsidecar.v1.RespondRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
 	115, // 28: toolsidecar.v1.RespondRequest.approval_wait:type_name -> google.protobuf.Duration
 	115, // 29: toolsidecar.v1.RespondRequest.yield_after:type_name -> google.protobuf.Duration
-	17,  // 30: toolsidecar.v1.RespondResponse.results:type_name -> toolsidecar.v1.ToolResult
-	54,  // 31: toolsidecar.v1.RespondResponse.escalations:type_name -> toolsidecar.v1.Escalation
-	81,  // 32: toolsidecar.v1.RespondResponse.calls:type_name -> toolsidecar.v1.AcceptedCall
-	76,  // 33: toolsidecar.v1.ReviewMessageRequest.calls:type_name -> toolsidecar.v1.BatchCall
-	12,  // 34: toolsidecar.v1.ReviewMessageRequest.session:type_name -> toolsidecar.v1.Session
-	29,  // 35: toolsidecar.v1.ReviewMessageResponse.calls:type_name -> toolsidecar.v1.ReviewedCall
-	17,  // 36: toolsidecar.v1.ReviewedCall.result:type_name -> toolsidecar.v1.ToolResult
-	17,  // 37: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
-	49,  // 38: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	116, // 39: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	115, // 40: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
-	44,  // 41: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
-	113, // 42: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
-	36,  // 43: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
-	12,  // 44: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
-	2,   // 45: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
-	43,  // 46: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
-	115, // 47: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
-	3,   // 48: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
-	116, // 49: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
-	3,   // 50: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
-	35,  // 51: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
-	116, // 52: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	115, // 53: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
-	19,  // 54: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
-	35,  // 55: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
-	0,   // 56: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	116, // 57: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
-	116, // 58: toolsidecar.v1.ListCallsRequest.until_time:type_name -> google.protobuf.Timestamp
-	114, // 59: toolsidecar.v1.ListCallsRequest.labels:type_name -> toolsidecar.v1.ListCallsRequest.LabelsEntry
-	35,  // 60: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
-	12,  // 61: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
-	4,   // 62: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	116, // 63: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	116, // 64: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	116, // 65: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
-	6,   // 66: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
-	5,   // 67: toolsidecar.v1.Escalation.end:type_name -> toolsidecar.v1.EscalationEnd
-	54,  // 68: toolsidecar.v1.WithdrawEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	54,  // 69: toolsidecar.v1.LiftDenialResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	54,  // 70: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	7,   // 71: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
-	6,   // 72: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
-	62,  // 73: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
-	54,  // 74: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	64,  // 75: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
-	6,   // 76: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
-	62,  // 77: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	116, // 78: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	116, // 79: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
-	4,   // 80: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
-	54,  // 81: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
-	54,  // 82: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	64,  // 83: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
-	116, // 84: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
-	76,  // 85: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
-	8,   // 86: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
-	12,  // 87: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
-	14,  // 88: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	115, // 89: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	115, // 90: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
-	115, // 91: toolsidecar.v1.ExecuteBatchRequest.yield_after:type_name -> google.protobuf.Duration
-	12,  // 92: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
-	76,  // 93: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
-	80,  // 94: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
-	17,  // 95: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
-	81,  // 96: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
-	88,  // 97: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
-	90,  // 98: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
-	87,  // 99: toolsidecar.v1.ServeToolsRequest.progress:type_name -> toolsidecar.v1.HostedProgress
-	89,  // 100: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
-	115, // 101: toolsidecar.v1.HostedTool.timeout:type_name -> google.protobuf.Duration
-	18,  // 102: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
-	19,  // 103: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
-	92,  // 104: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
-	93,  // 105: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
-	94,  // 106: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
-	12,  // 107: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
-	115, // 108: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
-	97,  // 109: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
-	97,  // 110: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
-	9,   // 111: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
-	10,  // 112: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
-	102, // 113: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	103, // 114: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
-	9,   // 115: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
-	10,  // 116: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
-	12,  // 117: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
-	115, // 118: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
-	105, // 119: toolsidecar.v1.StreamBuildRequest.examples:type_name -> toolsidecar.v1.BuildExample
-	107, // 120: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
-	108, // 121: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
-	54,  // 122: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	109, // 123: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
-	116, // 124: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
-	11,  // 125: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
-	0,   // 126: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
-	19,  // 127: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
-	54,  // 128: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
-	102, // 129: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	108, // 130: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
-	116, // 131: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
-	116, // 132: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
-	110, // 133: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
-	15,  // 134: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	75,  // 135: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	25,  // 136: toolsidecar.v1.SidecarService.Respond:input_type -> toolsidecar.v1.RespondRequest
-	27,  // 137: toolsidecar.v1.SidecarService.ReviewMessage:input_type -> toolsidecar.v1.ReviewMessageRequest
-	21,  // 138: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	77,  // 139: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
-	23,  // 140: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	86,  // 141: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
-	50,  // 142: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	37,  // 143: toolsidecar.v1.SidecarService.GetOutput:input_type -> toolsidecar.v1.GetOutputRequest
-	52,  // 144: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	82,  // 145: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	84,  // 146: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	39,  // 147: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
-	59,  // 148: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	55,  // 149: toolsidecar.v1.SidecarService.WithdrawEscalation:input_type -> toolsidecar.v1.WithdrawEscalationRequest
-	104, // 150: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
-	61,  // 151: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	57,  // 152: toolsidecar.v1.SidecarService.LiftDenial:input_type -> toolsidecar.v1.LiftDenialRequest
-	65,  // 153: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	67,  // 154: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	69,  // 155: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	71,  // 156: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	73,  // 157: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
-	45,  // 158: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
-	47,  // 159: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
-	30,  // 160: toolsidecar.v1.SidecarService.UndoCall:input_type -> toolsidecar.v1.UndoCallRequest
-	32,  // 161: toolsidecar.v1.SidecarService.EraseCalls:input_type -> toolsidecar.v1.EraseCallsRequest
-	41,  // 162: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
-	95,  // 163: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
-	98,  // 164: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
-	100, // 165: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
-	16,  // 166: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	79,  // 167: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	26,  // 168: toolsidecar.v1.SidecarService.Respond:output_type -> toolsidecar.v1.RespondResponse
-	28,  // 169: toolsidecar.v1.SidecarService.ReviewMessage:output_type -> toolsidecar.v1.ReviewMessageResponse
-	22,  // 170: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	78,  // 171: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
-	24,  // 172: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	91,  // 173: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
-	51,  // 174: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	38,  // 175: toolsidecar.v1.SidecarService.GetOutput:output_type -> toolsidecar.v1.GetOutputResponse
-	53,  // 176: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	83,  // 177: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	85,  // 178: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	40,  // 179: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
-	60,  // 180: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	56,  // 181: toolsidecar.v1.SidecarService.WithdrawEscalation:output_type -> toolsidecar.v1.WithdrawEscalationResponse
-	106, // 182: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
-	63,  // 183: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	58,  // 184: toolsidecar.v1.SidecarService.LiftDenial:output_type -> toolsidecar.v1.LiftDenialResponse
-	66,  // 185: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	68,  // 186: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	70,  // 187: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	72,  // 188: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	74,  // 189: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
-	46,  // 190: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
-	48,  // 191: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
-	31,  // 192: toolsidecar.v1.SidecarService.UndoCall:output_type -> toolsidecar.v1.UndoCallResponse
-	33,  // 193: toolsidecar.v1.SidecarService.EraseCalls:output_type -> toolsidecar.v1.EraseCallsResponse
-	42,  // 194: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
-	96,  // 195: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
-	99,  // 196: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
-	101, // 197: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
-	166, // [166:198] is the sub-list for method output_type
-	134, // [134:166] is the sub-list for method input_type
-	134, // [134:134] is the sub-list for extension type_name
-	134, // [134:134] is the sub-list for extension extendee
-	0,   // [0:134] is the sub-list for field type_name
+	14,  // 30: toolsidecar.v1.RespondRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	115, // 31: toolsidecar.v1.RespondRequest.timeout:type_name -> google.protobuf.Duration
+	17,  // 32: toolsidecar.v1.RespondResponse.results:type_name -> toolsidecar.v1.ToolResult
+	54,  // 33: toolsidecar.v1.RespondResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	81,  // 34: toolsidecar.v1.RespondResponse.calls:type_name -> toolsidecar.v1.AcceptedCall
+	76,  // 35: toolsidecar.v1.ReviewMessageRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	12,  // 36: toolsidecar.v1.ReviewMessageRequest.session:type_name -> toolsidecar.v1.Session
+	29,  // 37: toolsidecar.v1.ReviewMessageResponse.calls:type_name -> toolsidecar.v1.ReviewedCall
+	17,  // 38: toolsidecar.v1.ReviewedCall.result:type_name -> toolsidecar.v1.ToolResult
+	17,  // 39: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
+	49,  // 40: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
+	116, // 41: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	115, // 42: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
+	44,  // 43: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
+	113, // 44: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
+	36,  // 45: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	12,  // 46: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
+	2,   // 47: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
+	43,  // 48: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
+	115, // 49: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
+	3,   // 50: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
+	116, // 51: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
+	3,   // 52: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
+	35,  // 53: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
+	116, // 54: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	115, // 55: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	19,  // 56: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
+	35,  // 57: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
+	0,   // 58: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
+	116, // 59: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	116, // 60: toolsidecar.v1.ListCallsRequest.until_time:type_name -> google.protobuf.Timestamp
+	114, // 61: toolsidecar.v1.ListCallsRequest.labels:type_name -> toolsidecar.v1.ListCallsRequest.LabelsEntry
+	35,  // 62: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
+	12,  // 63: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
+	4,   // 64: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
+	116, // 65: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	116, // 66: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	116, // 67: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	6,   // 68: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
+	5,   // 69: toolsidecar.v1.Escalation.end:type_name -> toolsidecar.v1.EscalationEnd
+	54,  // 70: toolsidecar.v1.WithdrawEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	54,  // 71: toolsidecar.v1.LiftDenialResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	54,  // 72: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	7,   // 73: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
+	6,   // 74: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
+	62,  // 75: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
+	54,  // 76: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	64,  // 77: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
+	6,   // 78: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
+	62,  // 79: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
+	116, // 80: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	116, // 81: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	4,   // 82: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
+	54,  // 83: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	54,  // 84: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	64,  // 85: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
+	116, // 86: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
+	76,  // 87: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	8,   // 88: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
+	12,  // 89: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
+	14,  // 90: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	115, // 91: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	115, // 92: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	115, // 93: toolsidecar.v1.ExecuteBatchRequest.yield_after:type_name -> google.protobuf.Duration
+	12,  // 94: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
+	76,  // 95: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
+	80,  // 96: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
+	17,  // 97: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
+	81,  // 98: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
+	88,  // 99: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
+	90,  // 100: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
+	87,  // 101: toolsidecar.v1.ServeToolsRequest.progress:type_name -> toolsidecar.v1.HostedProgress
+	89,  // 102: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
+	115, // 103: toolsidecar.v1.HostedTool.timeout:type_name -> google.protobuf.Duration
+	18,  // 104: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
+	19,  // 105: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
+	92,  // 106: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
+	93,  // 107: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
+	94,  // 108: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
+	12,  // 109: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
+	115, // 110: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	97,  // 111: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
+	97,  // 112: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
+	9,   // 113: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
+	10,  // 114: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
+	102, // 115: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	103, // 116: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
+	9,   // 117: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
+	10,  // 118: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
+	12,  // 119: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
+	115, // 120: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
+	105, // 121: toolsidecar.v1.StreamBuildRequest.examples:type_name -> toolsidecar.v1.BuildExample
+	107, // 122: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
+	108, // 123: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
+	54,  // 124: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	109, // 125: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
+	116, // 126: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
+	11,  // 127: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
+	0,   // 128: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
+	19,  // 129: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
+	54,  // 130: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
+	102, // 131: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	108, // 132: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
+	116, // 133: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
+	116, // 134: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
+	110, // 135: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
+	15,  // 136: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	75,  // 137: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	25,  // 138: toolsidecar.v1.SidecarService.Respond:input_type -> toolsidecar.v1.RespondRequest
+	27,  // 139: toolsidecar.v1.SidecarService.ReviewMessage:input_type -> toolsidecar.v1.ReviewMessageRequest
+	21,  // 140: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	77,  // 141: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
+	23,  // 142: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	86,  // 143: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	50,  // 144: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	37,  // 145: toolsidecar.v1.SidecarService.GetOutput:input_type -> toolsidecar.v1.GetOutputRequest
+	52,  // 146: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	82,  // 147: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	84,  // 148: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	39,  // 149: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
+	59,  // 150: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	55,  // 151: toolsidecar.v1.SidecarService.WithdrawEscalation:input_type -> toolsidecar.v1.WithdrawEscalationRequest
+	104, // 152: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
+	61,  // 153: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	57,  // 154: toolsidecar.v1.SidecarService.LiftDenial:input_type -> toolsidecar.v1.LiftDenialRequest
+	65,  // 155: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	67,  // 156: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	69,  // 157: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	71,  // 158: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	73,  // 159: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
+	45,  // 160: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
+	47,  // 161: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
+	30,  // 162: toolsidecar.v1.SidecarService.UndoCall:input_type -> toolsidecar.v1.UndoCallRequest
+	32,  // 163: toolsidecar.v1.SidecarService.EraseCalls:input_type -> toolsidecar.v1.EraseCallsRequest
+	41,  // 164: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
+	95,  // 165: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
+	98,  // 166: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
+	100, // 167: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
+	16,  // 168: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	79,  // 169: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	26,  // 170: toolsidecar.v1.SidecarService.Respond:output_type -> toolsidecar.v1.RespondResponse
+	28,  // 171: toolsidecar.v1.SidecarService.ReviewMessage:output_type -> toolsidecar.v1.ReviewMessageResponse
+	22,  // 172: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	78,  // 173: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
+	24,  // 174: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	91,  // 175: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	51,  // 176: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	38,  // 177: toolsidecar.v1.SidecarService.GetOutput:output_type -> toolsidecar.v1.GetOutputResponse
+	53,  // 178: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	83,  // 179: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	85,  // 180: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	40,  // 181: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
+	60,  // 182: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	56,  // 183: toolsidecar.v1.SidecarService.WithdrawEscalation:output_type -> toolsidecar.v1.WithdrawEscalationResponse
+	106, // 184: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
+	63,  // 185: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	58,  // 186: toolsidecar.v1.SidecarService.LiftDenial:output_type -> toolsidecar.v1.LiftDenialResponse
+	66,  // 187: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	68,  // 188: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	70,  // 189: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	72,  // 190: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	74,  // 191: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
+	46,  // 192: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
+	48,  // 193: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
+	31,  // 194: toolsidecar.v1.SidecarService.UndoCall:output_type -> toolsidecar.v1.UndoCallResponse
+	33,  // 195: toolsidecar.v1.SidecarService.EraseCalls:output_type -> toolsidecar.v1.EraseCallsResponse
+	42,  // 196: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
+	96,  // 197: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
+	99,  // 198: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
+	101, // 199: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
+	168, // [168:200] is the sub-list for method output_type
+	136, // [136:168] is the sub-list for method input_type
+	136, // [136:136] is the sub-list for extension type_name
+	136, // [136:136] is the sub-list for extension extendee
+	0,   // [0:136] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }

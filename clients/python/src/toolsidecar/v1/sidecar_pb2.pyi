@@ -1027,6 +1027,9 @@ class RespondRequest(google.protobuf.message.Message):
     CONCURRENCY_FIELD_NUMBER: builtins.int
     APPROVAL_WAIT_FIELD_NUMBER: builtins.int
     YIELD_AFTER_FIELD_NUMBER: builtins.int
+    RETRY_FIELD_NUMBER: builtins.int
+    TIMEOUT_FIELD_NUMBER: builtins.int
+    KEY_ONLY_FIELD_NUMBER: builtins.int
     response_json: builtins.str
     """The provider's response as JSON, or its message alone."""
     format: builtins.str
@@ -1043,12 +1046,22 @@ class RespondRequest(google.protobuf.message.Message):
     """Also runs the calls that the model wrote into its text, if it made no others."""
     concurrency: global___BatchConcurrency.ValueType
     """Unset: READS."""
+    key_only: builtins.bool
+    """Runs nothing, and gives only idempotency_key. A caller that sends that along can interrupt the calls,
+    and can repeat the request safely whatever its ids are.
+    """
     @property
     def session(self) -> global___Session: ...
     @property
     def approval_wait(self) -> google.protobuf.duration_pb2.Duration: ...
     @property
     def yield_after(self) -> google.protobuf.duration_pb2.Duration: ...
+    @property
+    def retry(self) -> global___RetryPolicy:
+        """As in ExecuteToolRequest, for each call."""
+
+    @property
+    def timeout(self) -> google.protobuf.duration_pb2.Duration: ...
     def __init__(
         self,
         *,
@@ -1061,9 +1074,12 @@ class RespondRequest(google.protobuf.message.Message):
         concurrency: global___BatchConcurrency.ValueType = ...,
         approval_wait: google.protobuf.duration_pb2.Duration | None = ...,
         yield_after: google.protobuf.duration_pb2.Duration | None = ...,
+        retry: global___RetryPolicy | None = ...,
+        timeout: google.protobuf.duration_pb2.Duration | None = ...,
+        key_only: builtins.bool = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "session", b"session", "yield_after", b"yield_after"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "concurrency", b"concurrency", "format", b"format", "idempotency_key", b"idempotency_key", "response_json", b"response_json", "session", b"session", "stop_reason", b"stop_reason", "text_calls", b"text_calls", "yield_after", b"yield_after"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "retry", b"retry", "session", b"session", "timeout", b"timeout", "yield_after", b"yield_after"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["approval_wait", b"approval_wait", "concurrency", b"concurrency", "format", b"format", "idempotency_key", b"idempotency_key", "key_only", b"key_only", "response_json", b"response_json", "retry", b"retry", "session", b"session", "stop_reason", b"stop_reason", "text_calls", b"text_calls", "timeout", b"timeout", "yield_after", b"yield_after"]) -> None: ...
 
 global___RespondRequest = RespondRequest
 
@@ -1125,7 +1141,7 @@ class ReviewMessageRequest(google.protobuf.message.Message):
     STOP_REASON_FIELD_NUMBER: builtins.int
     MESSAGE_ID_FIELD_NUMBER: builtins.int
     stop_reason: builtins.str
-    """As in RespondRequest."""
+    """As in RespondRequest. Where a provider gives several, join them with spaces."""
     message_id: builtins.str
     """The provider's id for the message, if it gave one."""
     @property
