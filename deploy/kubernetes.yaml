@@ -29,6 +29,7 @@ spec:
         runAsUser: 10001
         runAsNonRoot: true
         fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: sidecar
           image: toolsidecar:0.2.0

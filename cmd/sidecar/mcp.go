@@ -44,6 +44,9 @@ func mcpCommand() *cobra.Command {
 			defer cancel()
 			// A client that has gone must end the session by an error, so that running calls get their results.
 			signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
+			if err := mcpserver.CheckPrincipal(o.Session.Principal); err != nil {
+				return err
+			}
 			if err := j.open(ctx); err != nil {
 				return err
 			}
@@ -64,6 +67,7 @@ func mcpCommand() *cobra.Command {
 	j.flags.add(cmd, "warn")
 	cmd.Flags().StringArrayVar(&scope.Tools, "tools", nil, "offer only the tools that match these `patterns`, with commas between them")
 	cmd.Flags().StringArrayVar(&scope.Defer, "defer", nil, "list the tools that match these `patterns` only once search_tools has found them")
+	cmd.Flags().StringVar(&o.Session.Principal, "principal", "", "the `user` for whom the client acts")
 	cmd.Flags().BoolVar(&hold, "hold-repeats", true, "refuse a write that may repeat an earlier one; left out, effects.hold_repeats decides")
 	cmd.Flags().DurationVar(&o.ApprovalWait, "approval-wait", mcpserver.DefaultApprovalWait, "how long a call waits for the operator's approval")
 	return cmd

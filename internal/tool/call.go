@@ -119,6 +119,8 @@ type Call struct {
 	Parent      ExecutionID
 	// EffectID is the same in each attempt and replay, and unique everywhere.
 	EffectID string
+	// NewEffect says that no earlier call went out under EffectID.
+	NewEffect bool
 	// Invoke runs a nested call through the whole chain.
 	Invoke  func(context.Context, Child) *Result
 	Secrets Secrets
@@ -216,4 +218,10 @@ func (c *Call) Upstream() string { return cmp.Or(c.Traits.Upstream, c.Spec.Upstr
 // Deduplicates is how long the call's service remembers its effect id.
 func (c *Call) Deduplicates() time.Duration {
 	return cmp.Or(c.Traits.Deduplicates, c.Spec.Deduplicates)
+}
+
+// MayMeetItself reports whether the call's service deduplicates, and may have had its effect id before this attempt.
+func (c *Call) MayMeetItself() bool {
+	isNew := c.NewEffect || c.EffectID == string(c.ExecutionID)
+	return c.Deduplicates() > 0 && (c.Attempt > 1 || !isNew)
 }

@@ -67,11 +67,12 @@ def test_fields_that_only_responses_have_are_not_sent_back(sidecar):
 
 
 def test_an_image_reaches_the_responses_api(sidecar):
-    sidecar.tool(lambda: pb.ContentPart(type="image", mime_type="image/png", data=b"png"), name="snap")
+    picture = pb.ContentPart(type="image", mime_type="image/gif", data=b"GIF89a\1\0\1\0\0\0\0")
+    sidecar.tool(lambda: picture, name="snap")
     turn = sidecar.session().respond(
         [{"type": "function_call", "call_id": "a", "name": "snap", "arguments": "{}"}]
     )
-    assert valid(turn.messages)[1]["output"][1]["image_url"] == "data:image/png;base64,cG5n"
+    assert valid(turn.messages)[1]["output"][1]["image_url"] == "data:image/gif;base64,R0lGODlhAQABAAAAAA=="
 
 
 @pytest.mark.parametrize("keyword", ["anyOf", "oneOf"])

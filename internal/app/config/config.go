@@ -46,6 +46,8 @@ type Config struct {
 	WASM    wasm.Settings    `yaml:"wasm"`
 
 	gemini gemini
+	// foreignFile says that the servers stood where only another client's file has them.
+	foreignFile bool
 }
 
 // Defaults returns the config of an empty file.
@@ -87,9 +89,9 @@ func Load(path string) (c *Config, warnings []string, err error) {
 
 // ForeignKey lets the file of an MCP client load as it is. Those clients write their keys in camel
 // case, so a misspelt key of ours is still an error.
-func (*Config) ForeignKey(key string, nearMiss bool) bool {
+func (c *Config) ForeignKey(key string, nearMiss bool) bool {
 	known := []string{"inputs", "preferences", "projects", "theme", "locale", "scale", "features", "extensions"}
-	return slices.Contains(known, key) || !nearMiss && key != strings.ToLower(key)
+	return slices.Contains(known, key) || !nearMiss && (c.foreignFile || key != strings.ToLower(key))
 }
 
 // NeedRestart lists the top-level keys that differ in next and that a reload does not take up.

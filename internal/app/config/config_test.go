@@ -2,7 +2,9 @@ package config_test
 
 import (
 	"fmt"
+	"path/filepath"
 	"reflect"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -69,10 +71,10 @@ func TestFilesLoadHoweverTheyWereSaved(t *testing.T) {
 		"c.json": "// servers\n{\n\t\"mcpServers\": {\"b\": {\"command\": \"é\\ud83d\\ude00\", /* s */ \"timeout\": 30,},},\n} // end",
 	} {
 		for way, save := range map[string]func(string) string{
-			"clean":            func(s string) string { return s },
-			"BOM and CRLF":     func(s string) string { return "\uFEFF" + strings.ReplaceAll(s, "\n", "\r\n") },
-			"UTF-16":           utf16(unicode.LittleEndian, unicode.UseBOM),
-			"UTF-16 BE no BOM": utf16(unicode.BigEndian, unicode.IgnoreBOM),
+			"clean":        func(s string) string { return s },
+			"BOM and CRLF": func(s string) string { return "\uFEFF" + strings.ReplaceAll(s, "\n", "\r\n") },
+			"UTF-16":       utf16(unicode.LittleEndian, unicode.UseBOM),
+			"UTF-16 BE":    utf16(unicode.BigEndian, unicode.UseBOM),
 		} {
 			c, warnings, err := config.Load(st.WriteFile(t, name, save(file)))
 			if err != nil || len(warnings) > 0 || c.MCPServers["b"].Command != "é😀" || c.MCPServers["b"].Timeout.Duration != 30*time.Second {
@@ -132,4 +134,20 @@ func TestGeminiSettingsLoadAndTheirSwitchesHold(t *testing.T) {
 	wiki := c.MCPServers["wiki"]
 	st.Equal(t, "wiki", fmt.Sprint(wiki.Disabled, wiki.ExcludeTools, wiki.Headers), "false [write_file erase move] map[Key:${WIKI_KEY} $5]")
 	st.Equal(t, "the rest is off", c.MCPServers["old"].Disabled && c.MCPServers["unlisted"].Disabled && *c.Tools["write_file"].Disabled, true)
+}
+
+func TestFileOfEachClientGivesItsServers(t *testing.T) {
+	files, err := filepath.Glob("testdata/clients/*.json")
+	st.Must(t, err)
+	st.Equal(t, "files", len(files), 10)
+	for _, file := range files {
+		c, _, err := config.Load(file)
+		st.Must(t, err)
+		notes := c.MCPServers["notes"]
+		st.Equal(t, file, fmt.Sprintln(notes.Command, notes.Args, notes.Env, notes.Disabled, notes.Validate()), "notes-server [--quiet] map[NOTES_KEY:${env:NOTES_KEY}] false <nil>\n")
+		if old, there := c.MCPServers["old"]; there && !old.Disabled {
+			t.Errorf("%s: a server that is switched off is on", file)
+		}
+		st.Equal(t, file+" leaves a tool out", slices.Contains(notes.ExcludeTools, "erase"), strings.Contains(file, "opencode"))
+	}
 }

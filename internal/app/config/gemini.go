@@ -31,18 +31,15 @@ var geminiSections = []string{
 	"privacy", "security", "skills", "telemetry", "ui", "checkpointing", "accessibility",
 }
 
-// Translate implements document.Translator. Gemini CLI has its own tools, output and sandbox, which
-// are told from ours by what they hold. Only JSON is taken for its file.
-func (c *Config) Translate(m *document.Mapping) {
-	if !m.IsJSON() {
-		return
-	}
+// translateGemini reads Gemini CLI's settings. It has its own tools, output and sandbox, which are told from ours
+// by what they hold.
+func (c *Config) translateGemini(m *document.Mapping) {
 	g := &c.gemini
 	g.allowedServers = g.names(cmp.Or(under(m.Get("mcp"), "allowed"), m.Take("allowMCPServers")))
 	g.excludedServers = g.names(under(m.Get("mcp"), "excluded"), m.Take("excludeMCPServers"),
 		m.Take("disabledMcpServers"), m.Take("disabledMcpjsonServers")) // These two are Claude Code's.
 	if exclude := under(m.Get("tools"), "exclude"); exclude != nil && exclude.Kind != yaml.MappingNode {
-		g.excludedTools = g.names(exclude)
+		g.excludedTools = append(g.excludedTools, g.names(exclude)...)
 	}
 	g.excludedTools = append(g.excludedTools, g.names(m.Take("excludeTools"))...)
 	// The off switches are obeyed, so they get no warning.
@@ -105,7 +102,7 @@ var bareVariable = regexp.MustCompile(`\$\w+`)
 func (c *Config) applyGemini() error {
 	g := &c.gemini
 	braced := func(text string) string {
-		return bareVariable.ReplaceAllStringFunc(text, func(match string) string {
+		return bareVariable.ReplaceAllStringFunc(withDollars(text), func(match string) string {
 			if _, set := os.LookupEnv(match[1:]); set && (g.seen || c.namedAsGeminis()) {
 				return "${" + match[1:] + "}"
 			}
@@ -118,8 +115,15 @@ func (c *Config) applyGemini() error {
 		}
 		for _, excluded := range g.excludedTools {
 			s.ExcludeTools = append(s.ExcludeTools, strings.TrimPrefix(strings.TrimPrefix(excluded, name+"__"), "mcp_"+name+"_"))
+			// opencode names a tool SERVER_TOOL.
+			if own, ok := strings.CutPrefix(excluded, name+"_"); ok && c.foreignFile {
+				s.ExcludeTools = append(s.ExcludeTools, own)
+			} else if c.foreignFile && tool.MatchAny([]string{excluded}, name+"_") {
+				s.Disabled = true
+			}
 		}
 		s.Command, s.Cwd, s.URL = braced(s.Command), braced(s.Cwd), braced(s.URL)
+		s.OAuth.ClientID, s.OAuth.ClientSecret = withDollars(s.OAuth.ClientID), withDollars(s.OAuth.ClientSecret)
 		for i, arg := range s.Args {
 			s.Args[i] = braced(arg)
 		}

@@ -27,7 +27,7 @@ type object = map[string]any
 
 // scalars are the types that read themselves from text.
 var scalars = map[string]object{
-	"time.Duration":      {"type": "string", "pattern": `^(0|([0-9.]+(ns|us|µs|ms|s|m|h))+)$`},
+	"time.Duration":      {"type": "string", "pattern": `^(0|([0-9.]+(ns|us|µs|ms|s|m|h|d))+)$`},
 	"mcp.Seconds":        {"type": []string{"number", "string"}},
 	"tool.Limit":         {"anyOf": []object{{"type": "integer", "minimum": 0}, {"const": "unlimited"}}},
 	"tool.Verdict":       {"enum": []string{"allow", "ask", "deny"}},

@@ -4,10 +4,11 @@ package breaker
 import (
 	"cmp"
 	"errors"
-	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/hashicorp/golang-lru/v2/simplelru"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -31,13 +32,21 @@ func (b Settings) Validate() error {
 // Defaults returns the settings of an empty config.
 func Defaults() Settings { return Settings{Failures: 5, Cooldown: 10 * time.Second} }
 
-// maxCircuits bounds a Set, since a model can name upstreams. Past it, all are forgotten.
+// maxCircuits bounds a Set, since a model can name upstreams. Past it, the least recently used is forgotten.
 const maxCircuits = 4096
 
 // Set holds a circuit for each upstream. The zero value is ready for concurrent use.
 type Set struct {
 	mu  sync.Mutex
-	all map[string]*circuit
+	all *simplelru.LRU[string, *circuit]
+}
+
+// circuits needs the lock.
+func (s *Set) circuits() *simplelru.LRU[string, *circuit] {
+	if s.all == nil {
+		s.all, _ = simplelru.NewLRU[string, *circuit](maxCircuits, nil) // The size is positive.
+	}
+	return s.all
 }
 
 type circuit struct {
@@ -60,14 +69,12 @@ type Open struct {
 }
 
 func (s *Set) circuit(name string, settings Settings) *circuit {
-	if c := s.all[name]; c != nil && c.settings == settings {
-		return c
+	c, ok := s.circuits().Get(name)
+	if !ok || c.settings != settings {
+		c = &circuit{settings: settings}
+		s.all.Add(name, c)
 	}
-	if s.all == nil || len(s.all) >= maxCircuits {
-		s.all = map[string]*circuit{}
-	}
-	s.all[name] = &circuit{settings: settings}
-	return s.all[name]
+	return c
 }
 
 func (c *circuit) open(now time.Time) *Open {
@@ -78,7 +85,7 @@ func (c *circuit) open(now time.Time) *Open {
 func (s *Set) Check(name string, settings Settings, now time.Time) *Open {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if c := s.all[name]; c != nil && c.settings == settings && now.Before(c.retryAt) {
+	if c, ok := s.circuits().Get(name); ok && c.settings == settings && now.Before(c.retryAt) {
 		return c.open(now)
 	}
 	return nil
@@ -157,11 +164,12 @@ func (s *Set) Upstreams(now time.Time) []Upstream {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var all []Upstream
-	for _, name := range slices.Sorted(maps.Keys(s.all)) {
+	for _, name := range slices.Sorted(slices.Values(s.circuits().Keys())) {
+		c, _ := s.all.Peek(name)
 		state := "half-open"
-		if retryAt := s.all[name].retryAt; retryAt.IsZero() {
+		if c.retryAt.IsZero() {
 			state = "closed"
-		} else if now.Before(retryAt) {
+		} else if now.Before(c.retryAt) {
 			state = "open"
 		}
 		all = append(all, Upstream{name, state})

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -62,8 +64,8 @@ const (
 	// A session's window, and its streak, stay in memory for at least this long after its last call.
 	windowTime = time.Minute
 	streakTime = 15 * time.Minute
-	// maxSessions is how many do at most, in each of two generations.
-	maxSessions = 100_000
+	// maxSessions is how many do at most.
+	maxSessions = 200_000
 )
 
 // Sessions holds the rate windows and loop counts of the sessions that called lately.
@@ -77,31 +79,40 @@ type Sessions struct {
 // window holds the times of a session's latest calls, oldest first.
 type window struct{ starts []time.Time }
 
-// recent forgets what has not been used. What is used moves to young, and now and then old is dropped
-// and young becomes old.
+// recent forgets what has not been used for a time, or for longest if it is full.
 type recent[T any] struct {
-	young, old map[string]*T
-	turned     time.Time
+	all *simplelru.LRU[string, *used[T]]
+}
+
+type used[T any] struct {
+	value T
+	at    time.Time
 }
 
 func (r *recent[T]) get(id string, now time.Time, keep time.Duration) *T {
-	if age := now.Sub(r.turned); age > keep || len(r.young) >= maxSessions {
-		if r.old, r.young, r.turned = r.young, map[string]*T{}, now; age > 2*keep {
-			r.old = nil
-		}
+	if r.all == nil {
+		r.all, _ = simplelru.NewLRU[string, *used[T]](maxSessions, nil) // The size is positive.
 	}
-	found := r.young[id]
-	if found == nil {
-		if found = r.old[id]; found == nil {
-			found = new(T)
-		}
-		delete(r.old, id)
-		r.young[id] = found
+	for _, oldest, ok := r.all.GetOldest(); ok && now.Sub(oldest.at) > keep; _, oldest, ok = r.all.GetOldest() {
+		r.all.RemoveOldest()
 	}
-	return found
+	found, ok := r.all.Get(id)
+	if !ok {
+		found = new(used[T])
+		r.all.Add(id, found)
+	}
+	if now.After(found.at) {
+		found.at = now
+	}
+	return &found.value
 }
 
-func (r *recent[T]) len() int { return len(r.young) + len(r.old) }
+func (r *recent[T]) len() int {
+	if r.all == nil {
+		return 0
+	}
+	return r.all.Len()
+}
 
 // Len is the number of sessions in memory.
 func (s *Sessions) Len() int {

@@ -86,8 +86,8 @@ func New(s Settings, allowPrivate string, n Network) *Guard {
 
 // Reload applies new settings. No connection from the pools of the old ones is used again.
 func (g *Guard) Reload(s Settings) {
-	if old := g.rules.Swap(&rules{Settings: s, Network: g.network, allowPrivate: g.allowPrivate}); old != nil {
-		old.pools.closeIdle()
+	if old := g.rules.Swap(&rules{Settings: s, Network: g.network, allowPrivate: g.allowPrivate, pools: newPools()}); old != nil {
+		old.pools.Purge()
 	}
 }
 
@@ -96,7 +96,7 @@ func (g *Guard) Deduplicates(u *url.URL) bool { return g.rules.Load().Deduplicat
 
 // Close closes the idle connections.
 func (g *Guard) Close() error {
-	g.rules.Load().pools.closeIdle()
+	g.rules.Load().pools.Purge()
 	return nil
 }
 

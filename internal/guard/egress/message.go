@@ -78,3 +78,12 @@ func withoutReplay(request *http.Request) *http.Request {
 	}
 	return request
 }
+
+// MayResend reports whether a redirect may take a request's body along: within its origin, or from http
+// to https on the same host's usual ports.
+func MayResend(from, to *url.URL) bool {
+	if from.Scheme == "http" && to.Scheme == "https" && from.Port() == "" {
+		from = &url.URL{Scheme: "https", Host: from.Host}
+	}
+	return from.Scheme == to.Scheme && Address(from) == Address(to)
+}

@@ -8,15 +8,15 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"go.opentelemetry.io/otel/propagation"
 	"go.opentelemetry.io/otel/trace"
 )
 
 const (
-	// maxPools bounds the pools, since a model can name CA bundles. Past it, all are dropped.
+	// maxPools bounds the pools, since a model can name CA bundles. Past it, the least recently used is dropped.
 	maxPools           = 32
 	maxIdleConnections = 100
 	maxHeaderBytes     = 256 << 10
@@ -75,22 +75,16 @@ func (t transport) RoundTrip(request *http.Request) (*http.Response, error) {
 }
 
 type pools struct {
-	mu  sync.Mutex
-	all map[poolKey]*http.Transport
+	*lru.Cache[poolKey, *http.Transport]
 }
 
-func (p *pools) closeIdle() {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	for _, pool := range p.all {
-		pool.CloseIdleConnections()
-	}
+func newPools() pools {
+	cache, _ := lru.NewWithEvict(maxPools, func(_ poolKey, pool *http.Transport) { pool.CloseIdleConnections() }) // The size is positive.
+	return pools{cache}
 }
 
 func (r *rules) pool(key poolKey, roots []byte) (*http.Transport, error) {
-	r.pools.mu.Lock()
-	defer r.pools.mu.Unlock()
-	if pool := r.pools.all[key]; pool != nil {
+	if pool, ok := r.pools.Get(key); ok {
 		return pool, nil
 	}
 	pool := &http.Transport{
@@ -115,12 +109,8 @@ func (r *rules) pool(key poolKey, roots []byte) (*http.Transport, error) {
 			return nil, errors.New("the CA bundle holds no PEM certificate")
 		}
 	}
-	if r.pools.all == nil || len(r.pools.all) >= maxPools {
-		for _, old := range r.pools.all {
-			old.CloseIdleConnections()
-		}
-		r.pools.all = map[poolKey]*http.Transport{}
+	if first, raced, _ := r.pools.PeekOrAdd(key, pool); raced {
+		return first, nil
 	}
-	r.pools.all[key] = pool
 	return pool, nil
 }

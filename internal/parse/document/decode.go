@@ -20,6 +20,8 @@ const (
 	maxErrors = 20
 	// maxValues bounds the work that aliases can multiply.
 	maxValues = 1_000_000
+	// maxPath ends an alias that holds itself.
+	maxPath = 4 << 10
 )
 
 const emptyValue = "the value is empty; give one, or take the key out"
@@ -61,6 +63,10 @@ func unalias(n *yaml.Node) *yaml.Node {
 func (d *decoder) value(n *yaml.Node, v reflect.Value, path string) {
 	n = unalias(n)
 	if !d.spend(n) {
+		return
+	}
+	if len(path) > maxPath {
+		d.fail(n, "", "the values are nested too deeply, or a key has over %d KiB", maxPath>>10)
 		return
 	}
 	if n.ShortTag() == "!!null" {
@@ -107,8 +113,8 @@ func (d *decoder) fill(n *yaml.Node, v reflect.Value, path string) {
 			err = wrong(n, "a single value")
 		}
 	case *time.Duration:
-		if *target, err = time.ParseDuration(n.Value); err != nil || *target < 0 {
-			err = wrong(n, "a duration with a unit, such as 200ms, 30s or 24h")
+		if *target, err = ParseDuration(n.Value); err != nil {
+			err = wrong(n, "a duration with a unit, such as 200ms, 30s, 24h or 30d")
 		}
 	default:
 		err = d.byKind(n, v, path)

@@ -17,7 +17,8 @@ import (
 	"unicode/utf8"
 
 	"go.yaml.in/yaml/v3"
-	"golang.org/x/text/encoding/unicode"
+
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // MaxBytes is the size of the largest file that is read.
@@ -53,6 +54,15 @@ func Load(path string, v any) (warnings []string, err error) {
 	return Decode(path, data, v)
 }
 
+// ReadFile reads a plain file of at most limit bytes.
+func ReadFile(path string, limit int64) ([]byte, error) {
+	// Opening a named pipe would wait for a writer.
+	if info, err := os.Stat(path); err == nil && (!info.Mode().IsRegular() || info.Size() > limit) {
+		return nil, fmt.Errorf("%s is not a file of at most %d MiB", path, limit>>20)
+	}
+	return os.ReadFile(path)
+}
+
 // Decode is Load for bytes in hand. The name starts each message.
 func Decode(name string, data []byte, v any) (warnings []string, err error) {
 	if len(data) > MaxBytes {
@@ -76,23 +86,12 @@ func Decode(name string, data []byte, v any) (warnings []string, err error) {
 }
 
 func toUTF8(data []byte) ([]byte, error) {
-	var err error
-	switch {
-	case len(data) < 2:
-	case data[0] == 0xFF && data[1] == 0xFE, data[0] != 0 && data[1] == 0:
-		data, err = unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewDecoder().Bytes(data)
-	case data[0] == 0xFE && data[1] == 0xFF, data[0] == 0 && data[1] != 0:
-		data, err = unicode.UTF16(unicode.BigEndian, unicode.UseBOM).NewDecoder().Bytes(data)
-	}
-	if err != nil {
-		return nil, err
-	}
-	data = bytes.TrimLeft(data, "\uFEFF")
-	data = bytes.TrimRight(data, "\x1a") // The end-of-file mark of old Windows programs.
+	data = bytes.TrimLeft(text.DecodeBOM(data), "\uFEFF") // Some editors add a second one.
+	data = bytes.TrimRight(data, "\x1a")                  // The end-of-file mark of old Windows programs.
 	data = bytes.ReplaceAll(bytes.ReplaceAll(data, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	for i, line := range bytes.Split(data, []byte("\n")) {
 		if !utf8.Valid(line) || bytes.IndexByte(line, 0) >= 0 {
-			return nil, fmt.Errorf("line %d is neither UTF-8 nor UTF-16; save the file as UTF-8", i+1)
+			return nil, fmt.Errorf("line %d is neither UTF-8 nor UTF-16 with a byte order mark; save the file as UTF-8", i+1)
 		}
 	}
 	return data, nil

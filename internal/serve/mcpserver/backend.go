@@ -36,6 +36,12 @@ func (l Local) Tools(ctx context.Context, session *tool.Session, found []string)
 	return wire.Each(l.Catalog.Shown(session, found), func(e *catalog.Entry) *pb.Tool { return wire.Tool(&e.Spec) }), changed, nil
 }
 
+// Instructions implements Backend.
+func (l Local) Instructions(ctx context.Context, session *tool.Session) (string, error) {
+	l.Catalog.AwaitStart(ctx)
+	return l.Catalog.Instructions(session), nil
+}
+
 // Run implements Backend.
 func (l Local) Run(ctx context.Context, request tool.Request, _ bool) (Answer, error) {
 	result := l.Chain.Run(ctx, request)
@@ -73,6 +79,16 @@ func (r Remote) Tools(ctx context.Context, session *tool.Session, found []string
 	return tools, poll, err
 }
 
+// Instructions implements Backend.
+func (r Remote) Instructions(ctx context.Context, session *tool.Session) (instructions string, err error) {
+	err = r.persist(ctx, func(ctx context.Context, client pb.SidecarServiceClient) error {
+		page, err := client.ListTools(ctx, &pb.ListToolsRequest{Session: message(session), PageSize: 1})
+		instructions = page.GetInstructions()
+		return err
+	})
+	return instructions, err
+}
+
 // Run implements Backend. The call has a key, so it is sent again if the sidecar restarts.
 func (r Remote) Run(ctx context.Context, request tool.Request, keep bool) (answer Answer, err error) {
 	call := &pb.ExecuteToolRequest{
@@ -99,7 +115,7 @@ func (r Remote) Run(ctx context.Context, request tool.Request, keep bool) (answe
 
 // message writes what an MCP entrance sets of a session.
 func message(s *tool.Session) *pb.Session {
-	m := &pb.Session{Id: s.ID, Labels: s.Labels, HoldRepeats: s.HoldRepeats, DeferredTools: s.Deferred}
+	m := &pb.Session{Id: s.ID, Principal: s.Principal, Labels: s.Labels, HoldRepeats: s.HoldRepeats, DeferredTools: s.Deferred}
 	if len(s.Allowed) > 0 {
 		m.AllowedTools = &pb.ToolPatterns{Patterns: s.Allowed[0]}
 	}

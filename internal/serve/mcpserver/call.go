@@ -3,6 +3,7 @@ package mcpserver
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"time"
 	"unicode/utf8"
@@ -23,6 +24,9 @@ const (
 	// sessionHeader does the same for all calls over HTTP.
 	sessionHeader  = "Sidecar-Session"
 	maxSessionName = 128
+	// principalHeader names the user for whom a client acts. It comes from the program, and so has no twin in _meta.
+	principalHeader = "Sidecar-Principal"
+	maxPrincipal    = 256
 )
 
 func (s *Server) call(ctx context.Context, request *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
@@ -58,6 +62,10 @@ func (s *Server) sessionOf(request sdk.Request) (tool.Session, error) {
 	overHTTP := extra != nil && extra.Header != nil
 	if overHTTP {
 		name = cmp.Or(name, extra.Header.Get(sessionHeader))
+		session.Principal = extra.Header.Get(principalHeader)
+	}
+	if err := CheckPrincipal(session.Principal); err != nil {
+		return session, &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: err.Error()}
 	}
 	if len(name) > maxSessionName || !utf8.ValidString(name) {
 		return session, &jsonrpc.Error{Code: jsonrpc.CodeInvalidParams, Message: fmt.Sprintf("a session's name is text of at most %d bytes", maxSessionName)}
@@ -67,7 +75,19 @@ func (s *Server) sessionOf(request sdk.Request) (tool.Session, error) {
 	} else if overHTTP {
 		session.Labels = map[string]string{tool.SharedLabel: "true"}
 	}
+	if name == "" && overHTTP && session.Principal != "" {
+		// Users who name no session must not share one's limits and holds.
+		session.ID += fmt.Sprintf("-%.6x", sha256.Sum256([]byte(session.Principal)))
+	}
 	return session, nil
+}
+
+// CheckPrincipal refuses a name that a session cannot carry.
+func CheckPrincipal(name string) error {
+	if len(name) > maxPrincipal || !utf8.ValidString(name) {
+		return fmt.Errorf("a principal is text of at most %d bytes", maxPrincipal)
+	}
+	return nil
 }
 
 func metaOf(request sdk.Request) sdk.Meta {

@@ -73,7 +73,7 @@ func conform(t *testing.T, args ...string) {
 }
 
 func conformanceTools() (tools []tool.Tool) {
-	image := tool.Part{Type: "image", MIMEType: "image/png", Data: []byte("png")}
+	image := tool.Part{Type: "image", MIMEType: "image/gif", Data: []byte("GIF89a\x01\x00\x01\x00\x00\x00\x00")}
 	resource := tool.Part{Type: "resource", MIMEType: "text/plain", URI: "test://note", Text: "A note."}
 	add := func(name, schema string, steps int, err error, parts ...tool.Part) {
 		tools = append(tools, st.Tool(tool.Spec{Name: name, Description: "A test tool.", Schema: []byte(schema)}, func(_ context.Context, call *tool.Call) (tool.Output, error) {

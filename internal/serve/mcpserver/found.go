@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -17,36 +18,28 @@ const maxFinders = 1024
 // found holds the deferred tools that each session has been told of.
 type found struct {
 	mu    sync.Mutex
-	names map[string][]string
-	// sessions has the oldest first.
-	sessions []string
+	names *lru.Cache[string, []string]
+}
+
+func newFound() *found {
+	names, _ := lru.New[string, []string](maxFinders) // The size is positive.
+	return &found{names: names}
 }
 
 func (f *found) of(session string) []string {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.names[session]
+	names, _ := f.names.Get(session)
+	return names
 }
 
 func (f *found) add(session string, a Answer) (changed bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	before := f.names[session]
+	before := f.of(session)
 	after := tool.AddFound(before, wire.Result(a.Result))
 	if slices.Equal(before, after) {
 		return false
 	}
-	if f.names == nil {
-		f.names = map[string][]string{}
-	}
-	f.names[session] = after
-	if before == nil {
-		f.sessions = append(f.sessions, session)
-	}
-	if len(f.sessions) > maxFinders {
-		delete(f.names, f.sessions[0])
-		f.sessions = f.sessions[1:]
-	}
+	f.names.Add(session, after)
 	return true
 }
 

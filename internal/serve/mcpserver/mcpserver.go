@@ -58,6 +58,8 @@ type Answer struct {
 type Backend interface {
 	// Tools lists the session's tools, the found ones last. The channel is closed when they may have changed.
 	Tools(ctx context.Context, session *tool.Session, found []string) ([]*pb.Tool, <-chan struct{}, error)
+	// Instructions joins what the MCP servers in the session's scope say of their tools.
+	Instructions(ctx context.Context, session *tool.Session) (string, error)
 	// Run fails only for a programmer's mistake, or if there is no sidecar to be had. With keep,
 	// a call that has a key and has started is not cancelled with ctx.
 	Run(ctx context.Context, request tool.Request, keep bool) (Answer, error)
@@ -68,7 +70,7 @@ type Server struct {
 	sdk     *sdk.Server
 	backend Backend
 	Options
-	found found
+	found *found
 
 	life     context.Context
 	watching sync.Once
@@ -79,7 +81,7 @@ type Server struct {
 
 // New makes a server that works until ctx ends.
 func New(ctx context.Context, backend Backend, o Options) *Server {
-	s := &Server{backend: backend, Options: o, life: ctx}
+	s := &Server{backend: backend, Options: o, life: ctx, found: newFound()}
 	s.sdk = sdk.NewServer(&sdk.Implementation{Name: "toolsidecar", Version: tool.Version}, &sdk.ServerOptions{
 		Capabilities: &sdk.ServerCapabilities{Tools: &sdk.ToolCapabilities{ListChanged: true}, Logging: &sdk.LoggingCapabilities{}}, //nolint:staticcheck // Older revisions have logging.
 	})
@@ -119,8 +121,18 @@ func (s *Server) intercept(next sdk.MethodHandler) sdk.MethodHandler {
 			s.watching.Do(func() { s.watcher.Go(func() { s.follow(changed) }) })
 		}
 		result, err := next(ctx, method, request)
-		if list, ok := result.(*sdk.ListToolsResult); ok && err == nil && list.NextCursor == "" {
-			err = s.appendFound(ctx, request, list)
+		if err != nil {
+			return result, err
+		}
+		switch result := result.(type) {
+		case *sdk.ListToolsResult:
+			if result.NextCursor == "" {
+				err = s.appendFound(ctx, request, result)
+			}
+		case *sdk.InitializeResult:
+			result.Instructions, err = s.backend.Instructions(ctx, &s.Session)
+		case *sdk.DiscoverResult:
+			result.Instructions, err = s.backend.Instructions(ctx, &s.Session)
 		}
 		return result, err
 	}

@@ -59,6 +59,7 @@ func (a Answer) structured(words string) json.RawMessage {
 	if len(a.JSON) <= limit && sameJSON(a.JSON, words) {
 		return a.JSON
 	}
+	words = strings.TrimSuffix(words, "\n"+string(a.JSON)) // The fields say that.
 	bySize := slices.SortedFunc(maps.Keys(fields), func(a, b string) int { return cmp.Or(len(fields[a])-len(fields[b]), cmp.Compare(a, b)) })
 	// A field such as a command's output may be the start of the words, and need not stand twice.
 	room, opening := limit-len(words), ""

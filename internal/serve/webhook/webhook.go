@@ -6,13 +6,18 @@ import (
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
+	"encoding/base64"
 	"encoding/hex"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"log/slog"
 	"net/http"
 	"os"
+	"strconv"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -23,13 +28,15 @@ import (
 
 const (
 	timeout = 10 * time.Second
-	// lease is how long an event is one sidecar's to send.
-	lease      = timeout + 5*time.Second
+	// lease is how long an event is one sidecar's to send. It may first wait for another of its subject.
+	lease = 2*timeout + 5*time.Second
+	// atOnce is how many events may be on their way.
+	atOnce     = 8
 	poll       = 200 * time.Millisecond
 	maxBackoff = 5 * time.Minute
 )
 
-// Sender empties the outbox, one event at a time.
+// Sender empties the outbox. Events of one escalation or call set out in their order, and others side by side.
 type Sender struct {
 	Queue *outbox.Outbox
 	Log   *slog.Logger
@@ -39,31 +46,82 @@ type Sender struct {
 
 // Run sends until ctx ends.
 func (s *Sender) Run(ctx context.Context) {
-	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: time.Minute}
+	transport := &http.Transport{Proxy: http.ProxyFromEnvironment, IdleConnTimeout: time.Minute, MaxIdleConnsPerHost: atOnce}
 	defer transport.CloseIdleConnections()
 	// A redirect would turn the POST into a GET, or hand the event to another host.
 	client := &http.Client{Transport: transport, Timeout: timeout, CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
+	var (
+		sending sync.WaitGroup
+		places  = make(chan struct{}, atOnce)
+		// latest holds, by subject, the channel that is closed when its latest event has been tried.
+		latest sync.Map
+	)
+	defer sending.Wait()
 	for ctx.Err() == nil {
-		if !s.sendNext(ctx, client) {
-			select {
-			case <-time.After(poll):
-			case <-ctx.Done():
+		places <- struct{}{}
+		settings, e := s.next(ctx)
+		if e == nil {
+			<-places
+			pause(ctx)
+			continue
+		}
+		about, tried := headOf(e.Body), make(chan struct{})
+		earlier, _ := latest.Swap(about.subject(), tried)
+		sending.Go(func() {
+			if earlier != nil {
+				<-earlier.(chan struct{})
 			}
+			delivered := s.send(ctx, client, settings, e, about.ID)
+			close(tried)
+			if latest.CompareAndDelete(about.subject(), tried); !delivered {
+				pause(ctx)
+			}
+			<-places
+		})
+	}
+}
+
+func pause(ctx context.Context) {
+	select {
+	case <-time.After(poll):
+	case <-ctx.Done():
+	}
+}
+
+// next gives no event if none is due, or there is no webhook.
+func (s *Sender) next(ctx context.Context) (*approval.Webhook, *outbox.Event) {
+	settings := s.Settings.Load()
+	if settings == nil {
+		return nil, nil
+	}
+	e, err := s.Queue.Take(ctx, lease)
+	if err != nil {
+		return nil, nil // The store logs its own faults.
+	}
+	return settings, e
+}
+
+// head is what names an event and its subject.
+type head struct {
+	ID         string
+	Escalation struct{ ID string }
+	Call       struct {
+		Result struct {
+			ExecutionID string `json:"execution_id"`
 		}
 	}
 }
 
-// sendNext reports whether it delivered an event.
-func (s *Sender) sendNext(ctx context.Context, client *http.Client) bool {
-	settings := s.Settings.Load()
-	if settings == nil {
-		return false
-	}
-	e, err := s.Queue.Take(ctx, lease)
-	if err != nil || e == nil {
-		return false // The store logs its own faults.
-	}
-	asked, err := post(ctx, client, settings, e.Body)
+func headOf(body []byte) (h head) {
+	_ = json.Unmarshal(body, &h) // The outbox wrote it.
+	return h
+}
+
+func (h head) subject() string { return h.Escalation.ID + h.Call.Result.ExecutionID }
+
+// send reports whether it delivered the event.
+func (s *Sender) send(ctx context.Context, client *http.Client, settings *approval.Webhook, e *outbox.Event, id string) bool {
+	asked, err := post(ctx, client, settings, id, e.Body)
 	// Where one of these writes fails, the event is sent again after its lease.
 	switch lasting := context.WithoutCancel(ctx); {
 	case err == nil:
@@ -79,15 +137,13 @@ func (s *Sender) sendNext(ctx context.Context, client *http.Client) bool {
 }
 
 // post also returns how long the receiver asks to be left alone.
-func post(ctx context.Context, client *http.Client, to *approval.Webhook, body []byte) (time.Duration, error) {
+func post(ctx context.Context, client *http.Client, to *approval.Webhook, id string, body []byte) (time.Duration, error) {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, to.URL, bytes.NewReader(body))
 	if err != nil {
 		return 0, err
 	}
-	mac := hmac.New(sha256.New, []byte(os.Getenv(to.SecretEnv)))
-	mac.Write(body)
 	request.Header.Set("Content-Type", "application/json")
-	request.Header.Set("X-Signature", "sha256="+hex.EncodeToString(mac.Sum(nil)))
+	sign(request.Header, os.Getenv(to.SecretEnv), id, body)
 	response, err := client.Do(request)
 	if err != nil {
 		return 0, errors.Unwrap(err) // Without the URL, whose path may be a secret.
@@ -99,4 +155,24 @@ func post(ctx context.Context, client *http.Client, to *approval.Webhook, body [
 	}
 	wait, _ := retryafter.Read(response.Header, time.Now())
 	return wait, fmt.Errorf("it answered with status %d", response.StatusCode)
+}
+
+// sign adds X-Signature, which covers the body, and the headers of Standard Webhooks, which also cover the time.
+func sign(header http.Header, secret, id string, body []byte) {
+	digest := func(key []byte, prefix string) []byte {
+		mac := hmac.New(sha256.New, key)
+		mac.Write([]byte(prefix))
+		mac.Write(body)
+		return mac.Sum(nil)
+	}
+	key, now := []byte(secret), strconv.FormatInt(time.Now().Unix(), 10)
+	header.Set("X-Signature", "sha256="+hex.EncodeToString(digest(key, "")))
+	if encoded, ok := strings.CutPrefix(secret, "whsec_"); ok {
+		if decoded, err := base64.StdEncoding.DecodeString(encoded); err == nil {
+			key = decoded
+		}
+	}
+	header.Set("Webhook-Id", id)
+	header.Set("Webhook-Timestamp", now)
+	header.Set("Webhook-Signature", "v1,"+base64.StdEncoding.EncodeToString(digest(key, id+"."+now+".")))
 }

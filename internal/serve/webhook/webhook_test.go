@@ -14,12 +14,14 @@ import (
 	"testing"
 	"time"
 
+	standardwebhooks "github.com/standard-webhooks/standard-webhooks/libraries/go"
+
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-const key = "the-signing-secret"
+const key = "whsec_dGhlLXNpZ25pbmctc2VjcmV0"
 
 type event struct {
 	ID, Type, Time string
@@ -37,8 +39,12 @@ func receiver(t *testing.T, answer func(*http.Request) int) (st.Option, chan eve
 		mac := hmac.New(sha256.New, []byte(key))
 		mac.Write(body)
 		st.Equal(t, "the signature", r.Header.Get("X-Signature"), fmt.Sprintf("sha256=%x", mac.Sum(nil)))
+		verifier, err := standardwebhooks.NewWebhook(key)
+		st.Must(t, err)
+		st.Equal(t, "what a receiver's library finds", verifier.Verify(body, r.Header), nil)
 		e := event{body: string(body)}
 		st.Equal(t, "the body's fault", json.Unmarshal(body, &e), nil)
+		st.Equal(t, "the id in the header", r.Header.Get("Webhook-Id"), e.ID)
 		events <- e
 		w.WriteHeader(answer(r))
 	}))
@@ -50,8 +56,10 @@ func TestEventsAreSignedAndHoldNoCredential(t *testing.T) {
 	config, events := receiver(t, func(*http.Request) int { return http.StatusNoContent })
 	s := st.Start(t, config)
 	s.Approve(s.Execute("payment", `{"password":"hunter2-hunter2","note":"`+key+`"}`, st.In(&pb.Session{Credentials: map[string]string{"crm": "hunter2-of-crm"}})))
-	s.Execute("blocker", `{"n":1}`, st.Timeout(20*time.Millisecond))
-	for _, want := range []string{"escalation.opened ESCALATION_STATE_PENDING", "escalation.settled ESCALATION_STATE_APPROVED", `call.outcome_unknown {"n":1}`} {
+	for i, want := range []string{"escalation.opened ESCALATION_STATE_PENDING", "escalation.settled ESCALATION_STATE_APPROVED", `call.outcome_unknown {"n":1}`} {
+		if i == 2 {
+			s.Execute("blocker", `{"n":1}`, st.Timeout(20*time.Millisecond))
+		}
 		e := <-events
 		st.Equal(t, "the event", e.Type+" "+e.Escalation.State+e.Call.Arguments, want)
 		if e.ID == "" || e.Time == "" || strings.Contains(e.body, "hunter2") || strings.Contains(e.body, key) {
@@ -95,4 +103,22 @@ func TestOneSidecarOfAFleetSendsEachEvent(t *testing.T) {
 	fleet[0].Stop()
 	fleet[1].Stop()
 	st.Equal(t, "different events, and more", fmt.Sprint(len(seen), len(events)), "40 0")
+}
+
+func TestSlowAnswerDelaysNoOtherEvent(t *testing.T) {
+	var tries atomic.Int32
+	config, events := receiver(t, func(r *http.Request) int {
+		if tries.Add(1) == 1 {
+			<-r.Context().Done()
+		}
+		return http.StatusOK
+	})
+	s := st.Start(t, config)
+	for n := range 20 {
+		s.Execute("payment", fmt.Sprintf(`{"n":%d}`, n))
+	}
+	for range 20 {
+		<-events
+	}
+	st.Equal(t, "the first was given up before the others came", strings.Contains(s.Logs(), "did not take"), false)
 }

@@ -14,6 +14,8 @@ import (
 	"strconv"
 	"strings"
 	"syscall"
+
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // The files of a state folder.
@@ -184,9 +186,8 @@ func ReadLine(path string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	// Without its byte order mark and its zero bytes, UTF-16 is ASCII.
-	line := strings.NewReplacer("\xef\xbb\xbf", "", "\xff\xfe", "", "\xfe\xff", "", "\x00", "").Replace(string(data))
-	if line = strings.TrimSpace(line); line == "" || strings.Contains(line, "\n") {
+	line := strings.TrimSpace(string(text.DecodeBOM(data)))
+	if line == "" || strings.ContainsAny(line, "\n\x00") {
 		return "", fmt.Errorf("%s must hold exactly one line", path)
 	}
 	return line, nil

@@ -33,6 +33,9 @@ func TestManifestGivesTheAgentTheSocketAndNoToken(t *testing.T) {
 					Spec struct {
 						InitContainers []container `yaml:"initContainers"`
 						Containers     []container
+						Security       struct {
+							Seccomp struct{ Type string } `yaml:"seccompProfile"`
+						} `yaml:"securityContext"`
 					}
 				}
 			}
@@ -43,6 +46,7 @@ func TestManifestGivesTheAgentTheSocketAndNoToken(t *testing.T) {
 	documents := yaml.NewDecoder(strings.NewReader(rooted))
 	st.Must(t, documents.Decode(&configMap))
 	st.Must(t, documents.Decode(&deployment))
+	st.Equal(t, "the profile that the restricted level demands", deployment.Spec.Template.Spec.Security.Seccomp.Type, "RuntimeDefault")
 	sidecar, agent := deployment.Spec.Template.Spec.InitContainers[0], deployment.Spec.Template.Spec.Containers[0]
 	for _, mount := range agent.VolumeMounts {
 		st.Equal(t, "the agent may mount "+mount.Name, mount.Name == "socket" || mount.Name == "workspace", true)

@@ -12,12 +12,9 @@ import (
 	"strings"
 	"syscall"
 
-	"golang.org/x/text/encoding"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
-
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // The most that is copied of a project, and that is read of one of its text files.
@@ -58,7 +55,7 @@ func readFile(root *os.Root, name string, limit int64) []byte {
 
 // readText is readFile for a source file or manifest, decoded as its BOM says.
 func readText(root *os.Root, name string) string {
-	data, _, _ := transform.Bytes(unicode.BOMOverride(encoding.Nop.NewDecoder()), readFile(root, name, maxSourceBytes)) // A flaw becomes U+FFFD.
+	data := text.DecodeBOM(readFile(root, name, maxSourceBytes))
 	return string(data)
 }
 

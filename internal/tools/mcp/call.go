@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -24,6 +25,7 @@ var (
 // call runs a tool, and goes through the rounds of "input_required" that need no person or model.
 func (s *session) call(ctx context.Context, params callParams) (*callResult, error) {
 	defer s.begin(ctx)()
+	defer s.followProgress(params.Meta.ProgressToken, callOf(ctx).Progress)()
 	for round := range maxRounds {
 		result := new(callResult)
 		err := s.request(ctx, methodCall, result, func(ctx context.Context) error {
@@ -35,6 +37,9 @@ func (s *session) call(ctx context.Context, params callParams) (*callResult, err
 		})
 		if unsent, ok := errors.AsType[unsentError](err); ok && round > 0 {
 			return nil, errors.New(unsent.Error()) // An earlier round may have acted.
+		}
+		if err == nil && !slices.Contains([]string{"", "complete", "input_required"}, result.ResultType) {
+			return nil, fmt.Errorf("%w: the resultType %.80q is not known", errMalformed, result.ResultType)
 		}
 		if err != nil || result.ResultType != "input_required" && len(result.InputRequests) == 0 {
 			return result, err

@@ -24,13 +24,30 @@ func (Server) ForeignKey(key string, nearMiss bool) bool {
 	return slices.Contains(known, key) || !nearMiss && key != strings.ToLower(key)
 }
 
-// otherNames gives our key for another client's.
-var otherNames = map[string]string{
-	"serverUrl": "url", "environment": "env", "isActive": "enabled",
-	"disabledTools": "excludeTools", "disabled_tools": "excludeTools", "exclude_tools": "excludeTools",
-	"blockedTools": "excludeTools", "disallowedTools": "excludeTools",
-	"enabledTools": "includeTools", "enabled_tools": "includeTools", "include_tools": "includeTools",
-	"allowedTools": "includeTools", "allowed_tools": "includeTools",
+// Spellings is how other clients write a file of servers.
+var Spellings = struct {
+	// Blocks are the paths, beside mcpServers and servers, under which the servers stand.
+	Blocks [][]string
+	// Keys gives our key for theirs, and Types our type for theirs in lower case. The empty type is found by trying.
+	Keys, Types map[string]string
+}{
+	Blocks: [][]string{
+		{"mcp", "servers"}, {"mcp.servers"}, // VS Code's settings
+		{"mcp"},             // opencode
+		{"context_servers"}, // Zed
+		{"amp.mcpServers"},  // Amp
+	},
+	Keys: map[string]string{
+		"serverUrl": "url", "environment": "env", "env_file": "envFile", "isActive": "enabled",
+		"disabledTools": "excludeTools", "disabled_tools": "excludeTools", "exclude_tools": "excludeTools",
+		"blockedTools": "excludeTools", "disallowedTools": "excludeTools",
+		"enabledTools": "includeTools", "enabled_tools": "includeTools", "include_tools": "includeTools",
+		"allowedTools": "includeTools", "allowed_tools": "includeTools",
+	},
+	Types: map[string]string{
+		"stdio": "stdio", "local": "stdio", "sse": "sse", "remote": "",
+		"http": "http", "streamable_http": "http", "streamable-http": "http", "streamablehttp": "http",
+	},
 }
 
 // Translate implements document.Translator for the spellings of other clients that have one meaning.
@@ -40,8 +57,8 @@ func (Server) Translate(m *document.Mapping) {
 	} else if tools != nil && tools.Kind == yaml.MappingNode {
 		translateSwitches(m, tools)
 	}
-	for _, other := range slices.Sorted(maps.Keys(otherNames)) {
-		ours := otherNames[other]
+	for _, other := range slices.Sorted(maps.Keys(Spellings.Keys)) {
+		ours := Spellings.Keys[other]
 		if ours == "excludeTools" && isList(m.Get(ours)) && isList(m.Get(other)) {
 			m.Set(ours, document.List(slices.Concat(m.Get(ours).Content, m.Take(other).Content)...))
 		}
@@ -52,13 +69,8 @@ func (Server) Translate(m *document.Mapping) {
 		m.Set("type", document.Text("http"))
 	}
 	if kind := m.Get("type"); kind != nil {
-		switch name := strings.ToLower(kind.Value); name {
-		case "remote":
-			m.Take("type")
-		case "streamable_http", "streamable-http", "streamablehttp":
-			m.Set("type", document.Text("http"))
-		case "stdio", "http", "sse":
-			m.Set("type", document.Text(name))
+		if ours, known := Spellings.Types[strings.ToLower(kind.Value)]; known {
+			m.Set("type", document.Text(ours))
 		}
 	}
 	if command, args := m.Get("command"), m.Get("args"); isList(command) && len(command.Content) > 0 && (args == nil || isList(args)) {

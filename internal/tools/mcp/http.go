@@ -11,6 +11,8 @@ import (
 	"sync"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
 )
 
 // dial tries Streamable HTTP and then, unless the config names a type, the older SSE transport.
@@ -35,8 +37,8 @@ func dialOne(ctx context.Context, settings Server, c credentials, endpoint *url.
 	s.showTools = true
 	pool := http.DefaultTransport.(*http.Transport).Clone()
 	pool.MaxIdleConnsPerHost = 64
-	t := &httpTransport{session: s, credentials: c, next: pool, origin: endpoint, headers: settings.Headers, sse: sse}
-	web := &http.Client{Transport: t}
+	t := &httpTransport{session: s, credentials: c, next: pool, origin: endpoint, headers: settings.Headers, cookies: newCookies(), sse: sse}
+	web := &http.Client{Transport: t, CheckRedirect: checkRedirect}
 	var transport sdk.Transport = &sdk.StreamableClientTransport{Endpoint: settings.URL, HTTPClient: web, MaxEventSize: 2 * maxMessageBytes}
 	if sse {
 		transport = &sdk.SSEClientTransport{Endpoint: settings.URL, HTTPClient: web, MaxEventSize: 2 * maxMessageBytes}
@@ -72,6 +74,21 @@ func dialOne(ctx context.Context, settings Server, c credentials, endpoint *url.
 		waiter.Wait()
 	}
 	return s, false, nil
+}
+
+const maxRedirects = 10
+
+// checkRedirect keeps a message from going to another origin, or being turned into a GET.
+func checkRedirect(next *http.Request, via []*http.Request) error {
+	first, to := via[0], next.URL.Scheme+"://"+next.URL.Host+next.URL.EscapedPath()
+	switch {
+	case len(via) > maxRedirects:
+		return fmt.Errorf("it redirects more than %d times", maxRedirects)
+	case next.Method != first.Method && next.Response.StatusCode != http.StatusSeeOther,
+		next.Method == http.MethodPost && !egress.MayResend(first.URL, next.URL):
+		return fmt.Errorf("it redirects to %s; if that is its address, make that its url", to)
+	}
+	return nil
 }
 
 var queries = regexp.MustCompile(`(https?://[^\s?"]+)\?[^\s"]*`)

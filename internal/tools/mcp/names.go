@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"unicode"
 )
 
 // maxName is the longest tool name that every model provider takes.
@@ -36,4 +37,16 @@ func cleanTool(name string) string { return unsafeInName.ReplaceAllString(name, 
 // cleanServer also takes out what would hide where the server's name ends.
 func cleanServer(name string) string {
 	return strings.Join(strings.FieldsFunc(cleanTool(name), func(r rune) bool { return r == '_' }), "_")
+}
+
+func isASCII(name string) bool {
+	return !strings.ContainsFunc(name, func(r rune) bool { return r > unicode.MaxASCII })
+}
+
+// ownNames starts the description of a tool whose listed name has lost letters, so that a model can tell what it is.
+func ownNames(server, name string) string {
+	if isASCII(server + name) {
+		return ""
+	}
+	return fmt.Sprintf("%s (of %s). ", name, server)
 }

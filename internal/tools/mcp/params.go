@@ -21,10 +21,11 @@ type callParams struct {
 
 type callMeta struct {
 	// EffectID is the one that a server is to forward.
-	EffectID    string `json:"toolsidecar/effect_id"`
-	Key         string `json:"toolsidecar/idempotency_key,omitzero"`
-	TraceParent string `json:"traceparent,omitzero"`
-	TraceState  string `json:"tracestate,omitzero"`
+	EffectID      string `json:"toolsidecar/effect_id"`
+	Key           string `json:"toolsidecar/idempotency_key,omitzero"`
+	ProgressToken string `json:"progressToken"`
+	TraceParent   string `json:"traceparent,omitzero"`
+	TraceState    string `json:"tracestate,omitzero"`
 }
 
 func (p *callParams) forSDK() *sdk.CallToolParams {

@@ -68,6 +68,8 @@ type router struct {
 	showTools bool
 	// answers counts the server's answers, and open its requests that wait for ours.
 	answers, open atomic.Int64
+	// progress holds each running call's func(tool.Event), by its progress token.
+	progress sync.Map
 
 	mu      sync.Mutex
 	pending map[string]pendingRequest
@@ -128,6 +130,9 @@ func (b *router) incoming(m *message, text []byte) []byte {
 		return b.answer(m, text)
 	case m.Method == "notifications/tools/list_changed", m.Method == "notifications/subscriptions/acknowledged":
 		b.changed.raise() // Changes from before a subscription are not told.
+		return nil
+	case m.Method == "notifications/progress" && len(text) <= maxRequestBytes:
+		b.noteProgress(text)
 		return nil
 	case len(m.ID) == 0, len(m.ID) > maxRequestBytes, len(m.Method) > maxRequestBytes, b.open.Load() >= maxOpenRequests:
 		return nil

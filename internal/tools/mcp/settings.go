@@ -6,14 +6,20 @@ import (
 	"fmt"
 	"maps"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
+	"github.com/joho/godotenv"
+
+	"github.com/toolsidecar/toolsidecar/internal/guard/configured"
+	"github.com/toolsidecar/toolsidecar/internal/parse/document"
 	"github.com/toolsidecar/toolsidecar/internal/parse/variable"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp/login"
 )
 
@@ -26,6 +32,8 @@ type Server struct {
 	Command string            `yaml:"command"`
 	Args    []string          `yaml:"args"`
 	Env     map[string]string `yaml:"env"`
+	// EnvFile holds more variables, as lines of NAME=VALUE. Those in env beat them.
+	EnvFile string            `yaml:"envFile"`
 	Cwd     string            `yaml:"cwd"`
 	URL     string            `yaml:"url"`
 	Headers map[string]string `yaml:"headers"`
@@ -53,7 +61,7 @@ const (
 
 // Validate refuses a server that cannot be reached in exactly one way.
 func (s Server) Validate() error {
-	types := []string{"", "stdio", "local", "http", "streamable-http", "streamableHttp", "sse"}
+	types := []string{"", "stdio", "http", "sse"}
 	switch {
 	case s.off():
 		return nil
@@ -89,7 +97,7 @@ func (s *Seconds) UnmarshalText(text []byte) (err error) {
 	n, err := strconv.ParseFloat(string(text), 64)
 	if s.bare = err == nil; s.bare {
 		s.Duration = time.Duration(min(n, 1e9) * float64(time.Second))
-	} else if s.Duration, err = time.ParseDuration(string(text)); err != nil {
+	} else if s.Duration, err = document.ParseDuration(string(text)); err != nil {
 		return fmt.Errorf("want a number of seconds, or a duration such as 30s, not %q", text)
 	}
 	if s.Duration < 0 {
@@ -139,7 +147,7 @@ func (s Server) expand(workspace string, credentials tool.Credentials, addSecret
 		err = cmp.Or(err, failure)
 		return expanded
 	}
-	s.Command, s.Cwd, s.URL = fill(s.Command), fill(s.Cwd), fill(s.URL)
+	s.Command, s.Cwd, s.URL, s.EnvFile = fill(s.Command), fill(s.Cwd), fill(s.URL), fill(s.EnvFile)
 	if s.usesOAuth() {
 		s.OAuth.ClientID, s.OAuth.ClientSecret = fill(s.OAuth.ClientID), fill(s.OAuth.ClientSecret)
 	}
@@ -168,5 +176,39 @@ func (s Server) expand(workspace string, credentials tool.Credentials, addSecret
 			addSecret(filled...)
 		}
 	}
+	err = cmp.Or(err, s.readEnvFile(workspace))
+	addSecret(s.credentials()...)
 	return s, err
+}
+
+// credentials lists what must be redacted of an entry whose variables are filled in.
+func (s Server) credentials() []string {
+	found := slices.Concat(configured.InArguments(s.Args), configured.Credentials("", s.URL), configured.Credentials("client_secret", s.OAuth.ClientSecret))
+	for _, values := range []map[string]string{s.Env, s.Headers} {
+		for name, value := range values {
+			found = append(found, configured.Credentials(name, value)...)
+		}
+	}
+	return found
+}
+
+func (s *Server) readEnvFile(workspace string) error {
+	if s.EnvFile == "" {
+		return nil
+	}
+	path := s.EnvFile
+	if !filepath.IsAbs(path) {
+		path = filepath.Join(workspace, path)
+	}
+	data, err := document.ReadFile(path, document.MaxBytes)
+	if err != nil {
+		return fmt.Errorf("its envFile cannot be read: %w", err)
+	}
+	env, err := godotenv.UnmarshalBytes(text.DecodeBOM(data))
+	if err != nil {
+		return fmt.Errorf("its envFile %s is not lines of NAME=VALUE", path) // The library's words quote the file.
+	}
+	maps.Copy(env, s.Env)
+	s.Env = env
+	return nil
 }

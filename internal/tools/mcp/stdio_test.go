@@ -128,7 +128,7 @@ func TestEveryKindOfContentArrivesAndRequestsForInputAreRefused(t *testing.T) {
 	for _, p := range r.GetContent() {
 		parts = append(parts, p.GetType()+":"+string(p.GetData())+p.GetText())
 	}
-	st.Equal(t, "parts", strings.Join(parts, ","), "image:img,audio:wav,resource:the note,resource:blob,resource_link:a link")
+	st.Equal(t, "parts", strings.Join(parts, ","), "image:GIF89a\x01\x00\x01\x00\x00\x00\x00,audio:wav,resource:the note,resource:blob,resource_link:a link")
 	st.Equal(t, "structured content", r.GetOutputJson(), `{"n":1}`)
 	for _, method := range []string{"elicitation/create", "sampling/createMessage"} {
 		st.Want(t, s.Execute("mcp__q__ask", fmt.Sprintf(`{"method":%q}`, method)), tool.OK, `refused with {"code":`)

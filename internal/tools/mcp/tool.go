@@ -1,10 +1,7 @@
 package mcp
 
 import (
-	"cmp"
 	"context"
-	"encoding/base64"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -42,6 +39,7 @@ func (t *remoteTool) Inspect(call *tool.Call) (tool.Traits, error) {
 
 func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, error) {
 	p := callParams{Name: t.name, Arguments: jsontext.Value(call.Arguments), Meta: callMeta{EffectID: call.EffectID, Key: call.Key.String()}}
+	p.Meta.ProgressToken = fmt.Sprint(call.ExecutionID, "/", call.Attempt)
 	if trace.SpanContextFromContext(ctx).IsValid() {
 		carrier := propagation.MapCarrier{}
 		propagation.TraceContext{}.Inject(ctx, carrier)
@@ -54,11 +52,24 @@ func (t *remoteTool) Run(ctx context.Context, call *tool.Call) (tool.Output, err
 		}
 		u = u.users.of(&call.Session)
 	}
-	result, err := u.call(ctx, p)
+	result, err := u.call(withCall(ctx, call), p)
 	if err != nil {
 		return tool.Output{}, t.failure(ctx, err)
 	}
 	return result.output()
+}
+
+type callKey struct{}
+
+// withCall lets the layers beneath the SDK know whose request they carry.
+func withCall(ctx context.Context, call *tool.Call) context.Context {
+	return context.WithValue(ctx, callKey{}, call)
+}
+
+// callOf is nil for the sidecar's own requests, such as the handshake.
+func callOf(ctx context.Context) *tool.Call {
+	call, _ := ctx.Value(callKey{}).(*tool.Call)
+	return call
 }
 
 // failure says what is known of a call that got no result.
@@ -100,72 +111,6 @@ func (t *remoteTool) failure(ctx context.Context, err error) error {
 		e.Delivery, e.Final = tool.Lost, errors.Is(err, errTooLarge)
 	}
 	return e
-}
-
-type callResult struct {
-	ResultType string         `json:"resultType"`
-	Content    []content      `json:"content"`
-	Structured jsontext.Value `json:"structuredContent"`
-	IsError    bool           `json:"isError"`
-	// RequestState and InputRequests come with the type "input_required".
-	RequestState  string `json:"requestState"`
-	InputRequests map[string]struct {
-		Method string `json:"method"`
-	} `json:"inputRequests"`
-}
-
-type content struct {
-	Type     string   `json:"type"`
-	Text     string   `json:"text"`
-	Data     string   `json:"data"`
-	Blob     string   `json:"blob"`
-	MIMEType string   `json:"mimeType"`
-	URI      string   `json:"uri"`
-	Name     string   `json:"name"`
-	Resource *content `json:"resource"`
-}
-
-func (r *callResult) output() (out tool.Output, _ error) {
-	var lines []string
-	for _, c := range r.Content {
-		if c.Type == "text" {
-			lines = append(lines, c.Text)
-			continue
-		}
-		part, line := c.part()
-		out.Content, lines = append(out.Content, part), append(lines, line)
-	}
-	out.Text = strings.Join(lines, "\n")
-	if r.Structured.Kind() != 'n' {
-		out.JSON = json.RawMessage(r.Structured)
-	}
-	if !r.IsError {
-		return out, nil
-	}
-	if e := markedFailure(r.Structured); e != nil {
-		e.Message = cmp.Or(e.Message, out.Text, "it gave no reason")
-		return tool.Output{}, e
-	}
-	return tool.Output{Content: out.Content}, tool.Answerf(tool.ExecutionError, tool.CodeToolError, "%s", cmp.Or(out.Text, string(out.JSON), "it gave no reason"))
-}
-
-// part gives content that is not plain text, and what stands for it in the text.
-func (c content) part() (tool.Part, string) {
-	kind := c.Type
-	if c.Resource != nil {
-		c = *c.Resource
-	}
-	data, err := base64.StdEncoding.DecodeString(cmp.Or(c.Data, c.Blob))
-	part := tool.Part{Type: kind, MIMEType: c.MIMEType, Data: data, Text: cmp.Or(c.Text, c.Name), URI: c.URI}
-	label := strings.Join(strings.Fields(kind+" "+c.URI+" "+c.MIMEType), " ")
-	switch {
-	case err != nil:
-		part.Data = nil
-		return part, fmt.Sprintf("[%s, whose data is not base64]", label)
-	case len(data) > 0:
-		return part, fmt.Sprintf("[%s, %d bytes]", label, len(data))
-	}
-	return part, strings.TrimSuffix("["+label+"]\n"+part.Text, "\n")
 }
 
 // markedFailure reads the structured error with which a tool classifies its own failure.

@@ -51,6 +51,7 @@ type httpTransport struct {
 	next    http.RoundTripper
 	origin  *url.URL
 	headers map[string]string
+	cookies cookies
 	// sse says that the transport is the older one, whose session ends with its GET stream.
 	sse bool
 
@@ -119,8 +120,8 @@ func messageOf(r *http.Request) (m message) {
 	return m
 }
 
-// send adds the credentials, which go to no other origin than the configured one.
-func (t *httpTransport) send(r *http.Request, w *watcher) (*http.Response, error) {
+// send adds the credentials and cookies, which go to no other origin than the configured one.
+func (t *httpTransport) send(r *http.Request, w *watcher) (response *http.Response, err error) {
 	if r.URL.Scheme != t.origin.Scheme || r.URL.Host != t.origin.Host {
 		return t.transmit(r, w)
 	}
@@ -128,10 +129,16 @@ func (t *httpTransport) send(r *http.Request, w *watcher) (*http.Response, error
 	for name, value := range t.headers {
 		r.Header.Set(name, value)
 	}
+	t.cookies.addTo(r)
 	if t.tokens != nil {
-		return t.sendWithToken(r, w)
+		response, err = t.sendWithToken(r, w)
+	} else {
+		response, err = t.transmit(r, w)
 	}
-	return t.transmit(r, w)
+	if err == nil {
+		t.cookies.keep(r, response)
+	}
+	return response, err
 }
 
 func (t *httpTransport) transmit(r *http.Request, w *watcher) (*http.Response, error) {

@@ -195,7 +195,7 @@ func (u *upstream) refresh(ctx context.Context, s *session) error {
 		}
 		spec := tool.Spec{
 			Name:        u.source.Prefix + safe[d.Name],
-			Description: text.Clip(text.Valid(u.redact(d.Description)), maxDescription),
+			Description: text.Clip(text.Valid(u.redact(ownNames(u.source.ID, d.Name)+d.Description)), maxDescription),
 			Schema:      []byte(text.Valid(u.Secrets.RedactJSON(string(d.InputSchema)))),
 			ReadOnly:    d.Annotations.ReadOnly,
 			Idempotent:  d.Annotations.Idempotent,
@@ -206,7 +206,7 @@ func (u *upstream) refresh(ctx context.Context, s *session) error {
 			MaxTimeout:  u.settings.Timeout.Duration,
 			Upstream:    u.source.Name(),
 		}
-		if safe[d.Name] != cleanTool(d.Name) {
+		if safe[d.Name] != cleanTool(d.Name) || !isASCII(d.Name) {
 			spec.Unmapped = d.Name
 		}
 		u.source.Tools = append(u.source.Tools, &remoteTool{u, d.Name, spec})

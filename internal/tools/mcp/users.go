@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"github.com/hashicorp/golang-lru/v2/simplelru"
+
 	"github.com/toolsidecar/toolsidecar/internal/parse/variable"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -50,7 +52,7 @@ type users struct {
 	life   context.Context
 
 	mu      sync.Mutex
-	all     map[tool.Owner]*user
+	all     *simplelru.LRU[tool.Owner, *user]
 	running sync.WaitGroup
 }
 
@@ -58,6 +60,12 @@ type user struct {
 	*upstream
 	used time.Time
 	stop func()
+}
+
+func newUsers(life context.Context, shared *upstream, needs []string) *users {
+	// Calls that run go on when their user is dropped.
+	all, _ := simplelru.NewLRU(maxUsers, func(_ tool.Owner, u *user) { u.stop() }) // The size is positive.
+	return &users{shared: shared, needs: needs, life: life, all: all}
 }
 
 // lacking says which credential is missing, or is empty.
@@ -81,14 +89,13 @@ func (us *users) of(session *tool.Session) *upstream {
 	owner := session.Owner()
 	us.mu.Lock()
 	defer us.mu.Unlock()
-	if us.all[owner] == nil {
-		if len(us.all) >= maxUsers {
-			us.drop(slices.MinFunc(slices.Collect(maps.Keys(us.all)), func(a, b tool.Owner) int { return us.all[a].used.Compare(us.all[b].used) }))
-		}
-		us.all[owner] = us.start(owner, session.Credentials)
+	u, ok := us.all.Get(owner)
+	if !ok {
+		u = us.start(owner, session.Credentials)
+		us.all.Add(owner, u)
 	}
-	us.all[owner].used = time.Now()
-	return us.all[owner].upstream
+	u.used = time.Now()
+	return u.upstream
 }
 
 func (us *users) start(owner tool.Owner, credentials tool.Credentials) *user {
@@ -113,21 +120,13 @@ func (us *users) start(owner tool.Owner, credentials tool.Credentials) *user {
 	}}
 }
 
-// drop lets the calls that run go on.
-func (us *users) drop(owner tool.Owner) {
-	us.all[owner].stop()
-	delete(us.all, owner)
-}
-
 // expire forgets idle users, and with them their tokens. It returns once all are gone at the sidecar's end.
 func (us *users) expire() {
 	for alive := true; alive; {
 		alive = sleep(us.life, userIdle/10)
 		us.mu.Lock()
-		for owner, u := range us.all {
-			if !alive || time.Since(u.used) > userIdle {
-				us.drop(owner)
-			}
+		for _, u, ok := us.all.GetOldest(); ok && (!alive || time.Since(u.used) > userIdle); _, u, ok = us.all.GetOldest() {
+			us.all.RemoveOldest()
 		}
 		us.mu.Unlock()
 	}

@@ -111,6 +111,8 @@ func (p Presenter) bound(r *tool.Result) (whole Kept) {
 	}
 	room -= len(r.JSON)
 	var kept []tool.Part
+	parts, imageNotes := fitImages(r.Content)
+	r.Content, notes = parts, notes+text.Clip(imageNotes, MaxName)
 	for _, part := range r.Content {
 		part.Type, part.MIMEType, part.Text, part.URI = p.Clean(part.Type), p.Clean(part.MIMEType), p.Clean(part.Text), p.Clean(part.URI)
 		if redacted := p.Secrets.Redact(string(part.Data)); redacted != string(part.Data) {

@@ -125,10 +125,9 @@ func TestCredentialsDoNotFollowARedirectToAnotherOrigin(t *testing.T) {
 		`"auth":{"type":"api_key","key":"k","in":"query","value":"hunter22"}`, `"headers":{"X-Anything":"hunter22"}`,
 	} {
 		for to, follows := range map[string]bool{"/same": true, "http://sub.api.example.com/x": false, "https://api.example.com/x": false} {
-			r.call(tool.OK, "", "/?to="+to, `"ca_bundle_path":"ca.pem","body":"b",`+fields)
+			r.call(tool.OK, "", "/?to="+to, `"ca_bundle_path":"ca.pem","method":"GET",`+fields)
 			second := r.take()[1]
 			st.Equal(t, fields+" to "+to, strings.Contains(fmt.Sprint(second.URL, second.Header), "hunter22"), follows)
-			st.Equal(t, "body", second.body, "b")
 		}
 	}
 }

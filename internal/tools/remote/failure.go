@@ -1,6 +1,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -52,9 +53,31 @@ func (x *exchange) delivery(status int) tool.Delivery {
 // judge gives the failure, if any, of an exchange whose response came whole.
 func (x *exchange) judge(call *tool.Call, r *report) *tool.Error {
 	e := x.failureOf(call, r)
-	if e != nil && !x.reads() {
+	if x.reads() {
+		return e
+	}
+	switch status := r.StatusCode; {
+	case x.accepted && !x.seeOther && (e == nil || !x.harmlessToRepeat(call)):
+		e = tool.Answerf(tool.ExecutionError, tool.CodeUnexpectedStatus,
+			"%s, which was then read with a GET and no body (status %d). If the address has moved, send the %s there.", x.turned, status, x.method)
+		e.Final = true
+		return e
+	case e == nil && status/100 == 3 && status != http.StatusSeeOther && !x.Validation.ExpectedStatus.has(status):
+		return tool.Answerf(tool.ExecutionError, tool.CodeUnexpectedStatus, "the server answered the %s with %d %s, which is no success.", x.method, status, r.StatusText)
+	case e != nil && status == http.StatusConflict && !x.accepted && call.MayMeetItself():
+		return StillRunning(call, e)
+	}
+	if e != nil {
 		e.Delivery, e.ByService = x.delivery(r.StatusCode), true
 	}
+	return e
+}
+
+// StillRunning makes a lost answer of a conflict that may be with an earlier try under the same effect id.
+// The next attempt leaves that try time to end.
+func StillRunning(call *tool.Call, conflict *tool.Error) *tool.Error {
+	e := tool.Errorf(tool.Unavailable, conflict.Code, "%s An earlier try of this call may still be running there.", conflict.Message)
+	e.ByService, e.RetryAfter = true, cmp.Or(conflict.RetryAfter, time.Second<<min(call.Attempt-1, 3))
 	return e
 }
 

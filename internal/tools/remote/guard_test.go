@@ -49,7 +49,7 @@ func TestGuardCoversNamesRedirectsAndTheTokenURL(t *testing.T) {
 	for _, url := range []string{local.URL, "http://intranet.test"} {
 		r.call(tool.Refused, "ssrf_blocked", url, "")
 		r.call(tool.Refused, "ssrf_blocked", "/", `"auth":{"type":"oauth2","client_id":"a","client_secret":"b","token_url":"`+url+`"}`)
-		r.call(tool.Failed, "ssrf_blocked", "/?status=307&Location="+url, "")
+		r.call(tool.Failed, "ssrf_blocked", "/?status=307&Location="+url, `"method":"GET"`)
 	}
 	r.call(tool.Refused, "ssrf_blocked", "http://metadata.google.internal", `"allow_internal":true`)
 	st.Equal(t, "dials", strings.Join(r.Dialed(), " "), "11.0.0.1:80")

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"sync"
 	"time"
 
+	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/oauth2"
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
@@ -17,7 +17,7 @@ import (
 )
 
 const (
-	// maxTokens bounds the cache, since a model can name clients. Past it, all are forgotten.
+	// maxTokens bounds the cache, since a model can name clients.
 	maxTokens = 256
 	// defaultLifetime is given to a token that comes with none.
 	defaultLifetime = time.Hour
@@ -26,16 +26,14 @@ const (
 )
 
 // tokens caches OAuth access tokens, in memory only.
-type tokens struct {
-	mu  sync.Mutex
-	all map[[sha256.Size]byte]*token
-}
+type tokens = lru.Cache[[sha256.Size]byte, *token]
 
 type token struct {
 	// turn is held while the fields are used, so that calls which race make one token request.
-	turn    chan struct{}
-	value   string
-	expires time.Time
+	turn  chan struct{}
+	value string
+	// renewAt is shortly before expires.
+	renewAt, expires time.Time
 }
 
 // tokenKey holds the secret, so that knowing a client's id fetches nobody's token, and the trust, so that
@@ -46,50 +44,24 @@ func (p *plan) tokenKey() [sha256.Size]byte {
 		c.TokenURL, c.ClientID, c.ClientSecret, c.Scopes, p.trust.Internal, p.trust.SkipVerify, p.bind()))
 }
 
-func (ts *tokens) of(p *plan) *token {
-	key := p.tokenKey()
-	ts.mu.Lock()
-	defer ts.mu.Unlock()
-	if ts.all[key] == nil {
-		if ts.all == nil || len(ts.all) >= maxTokens {
-			ts.all = map[[sha256.Size]byte]*token{}
-		}
-		ts.all[key] = &token{turn: make(chan struct{}, 1)}
-	}
-	return ts.all[key]
-}
-
-func (ts *tokens) forget(p *plan) {
-	ts.mu.Lock()
-	defer ts.mu.Unlock()
-	delete(ts.all, p.tokenKey())
-}
-
 // addToken gives the plan its bearer token, from the cache or from token_url.
-func (t *trigger) addToken(ctx context.Context, p *plan) *tool.Error {
-	cached := t.tokens.of(p)
+func (c *Client) addToken(ctx context.Context, p *plan) *tool.Error {
+	cached := &token{turn: make(chan struct{}, 1)}
+	if first, ok, _ := c.tokens.PeekOrAdd(p.tokenKey(), cached); ok {
+		cached = first
+		c.tokens.Get(p.tokenKey())
+	}
 	select {
 	case cached.turn <- struct{}{}:
 		defer func() { <-cached.turn }()
 	case <-ctx.Done():
-		return t.tokenFailure(ctx, p, ctx.Err())
+		return tokenFailure(ctx, p, ctx.Err())
 	}
-	if !t.Now().Before(cached.expires) {
-		client := &http.Client{Transport: t.Guard.Transport(p.trust), CheckRedirect: func(next *http.Request, via []*http.Request) error {
-			if origin(next.URL) != origin(via[0].URL) || len(via) > maxRedirects {
-				return http.ErrUseLastResponse // The body may hold the secret.
-			}
-			return nil
-		}}
-		fresh, err := p.oauth.Token(context.WithValue(ctx, oauth2.HTTPClient, client))
-		if err != nil {
-			return t.tokenFailure(ctx, p, err)
+	if !c.Now().Before(cached.renewAt) {
+		// A token that is still good outlasts a failed renewal.
+		if err := c.renew(ctx, p, cached); err != nil && !c.Now().Before(cached.expires) {
+			return tokenFailure(ctx, p, err)
 		}
-		lifetime := defaultLifetime
-		if !fresh.Expiry.IsZero() {
-			lifetime = time.Until(fresh.Expiry)
-		}
-		cached.value, cached.expires = fresh.AccessToken, t.Now().Add(lifetime-min(expiryMargin, lifetime/10))
 	}
 	p.secrets.Add(cached.value)
 	if p.setHeader("Authorization", "Bearer "+cached.value) != nil {
@@ -98,7 +70,27 @@ func (t *trigger) addToken(ctx context.Context, p *plan) *tool.Error {
 	return nil
 }
 
-func (t *trigger) tokenFailure(ctx context.Context, p *plan, err error) *tool.Error {
+func (c *Client) renew(ctx context.Context, p *plan, cached *token) error {
+	client := &http.Client{Transport: c.Guard.Transport(p.trust), CheckRedirect: func(next *http.Request, via []*http.Request) error {
+		if origin(next.URL) != origin(via[0].URL) || len(via) > maxRedirects {
+			return http.ErrUseLastResponse // The body may hold the secret.
+		}
+		return nil
+	}}
+	fresh, err := p.oauth.Token(context.WithValue(ctx, oauth2.HTTPClient, client))
+	if err != nil {
+		return err
+	}
+	lifetime := defaultLifetime
+	if !fresh.Expiry.IsZero() {
+		lifetime = time.Until(fresh.Expiry)
+	}
+	cached.value, cached.expires = fresh.AccessToken, c.Now().Add(lifetime)
+	cached.renewAt = cached.expires.Add(-min(expiryMargin, lifetime/10))
+	return nil
+}
+
+func tokenFailure(ctx context.Context, p *plan, err error) *tool.Error {
 	if blocked, ok := errors.AsType[*egress.BlockedError](err); ok {
 		e := refusedByGuard(blocked)
 		e.Delivery = tool.Unsent

@@ -1,11 +1,9 @@
 package remote
 
 import (
-	"bytes"
 	"cmp"
 	"crypto/sha256"
 	"crypto/x509"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -24,6 +22,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 const (
@@ -41,7 +40,9 @@ type plan struct {
 	header http.Header
 	body   []byte
 	trust  egress.Trust
-	oauth  *clientcredentials.Config
+	// configured says that trust is the operator's word on this origin, and holds for no other.
+	configured bool
+	oauth      *clientcredentials.Config
 	// secrets is the call's scope. Credentials that are derived or fetched are added to it.
 	secrets tool.Secrets
 	// named holds the secrets that a call may name: the operator's and its session's.
@@ -138,22 +139,6 @@ func withoutQuery(u *url.URL) string { return u.Scheme + "://" + u.Host + u.Esca
 
 func (p *plan) setHeadersAndBody() error {
 	p.header = http.Header{"User-Agent": {"toolsidecar/" + tool.Version}}
-	switch {
-	case p.Body == nil || string(p.Body) == "null":
-	case p.Body[0] == '"':
-		var text string
-		if err := json.Unmarshal(p.Body, &text); err != nil {
-			return err
-		}
-		p.body = []byte(text)
-	default:
-		var compact bytes.Buffer
-		if err := json.Compact(&compact, p.Body); err != nil {
-			return err
-		}
-		p.body = compact.Bytes()
-		p.header.Set("Content-Type", "application/json")
-	}
 	size, seen := 0, map[string]bool{}
 	for name, value := range p.Headers {
 		text, canonical := fmt.Sprint(value), http.CanonicalHeaderKey(name)
@@ -171,6 +156,16 @@ func (p *plan) setHeadersAndBody() error {
 		seen[canonical] = true
 	}
 	egress.DropTransportHeaders(p.header)
+	if p.Body == nil || string(p.Body) == "null" {
+		return nil
+	}
+	contentType, body, err := EncodeBody(p.header.Get("Content-Type"), p.Body)
+	if err != nil {
+		return invalidConfig("body cannot be sent: %v.", err)
+	}
+	if p.body = body; contentType != "" {
+		p.header.Set("Content-Type", contentType)
+	}
 	return nil
 }
 
@@ -219,8 +214,7 @@ func readBundle(workspace, path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	// Without its byte order mark and its zero bytes, UTF-16 is ASCII.
-	pem = []byte(strings.NewReplacer("\xef\xbb\xbf", "", "\xff\xfe", "", "\xfe\xff", "", "\x00", "").Replace(string(pem)))
+	pem = text.DecodeBOM(pem)
 	if !x509.NewCertPool().AppendCertsFromPEM(pem) {
 		return nil, invalidConfig("ca_bundle_path %q holds no PEM certificate.", path)
 	}

@@ -32,12 +32,9 @@ type Options struct {
 }
 
 // Tool returns remote_trigger.
-func Tool(o Options) tool.Tool { return &trigger{Options: o} }
+func Tool(o Options) tool.Tool { return &trigger{NewClient(o)} }
 
-type trigger struct {
-	Options
-	tokens tokens
-}
+type trigger struct{ *Client }
 
 func (*trigger) Spec() tool.Spec {
 	return tool.Spec{

@@ -11,9 +11,10 @@ import (
 	"strconv"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/net/html/charset"
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -36,9 +37,9 @@ type report struct {
 	Error            *reportedError             `json:"error"`
 
 	// content is the body as redacted text, and parsed says that it is JSON.
-	content string
-	parsed  bool
-	redact  func(string) string
+	content        string
+	parsed, binary bool
+	redact         func(string) string
 }
 
 type reportedError struct {
@@ -48,7 +49,7 @@ type reportedError struct {
 
 // report redacts the response before anything reads it, so that neither a schema nor a path can be
 // used to probe a secret that the server echoed.
-func (t *trigger) report(call *tool.Call, x *exchange) *report {
+func (x *exchange) report(call *tool.Call) *report {
 	r := &report{
 		Timestamp: x.start.UTC(), ElapsedMS: float64(x.elapsed.Microseconds()) / 1000, RetryCount: call.Attempt - 1,
 		Headers: map[string]string{}, ValidationErrors: []string{},
@@ -66,7 +67,7 @@ func (t *trigger) report(call *tool.Call, x *exchange) *report {
 		looksLikeJSON := isJSON(mediaType) || strings.HasPrefix(start, "{") || strings.HasPrefix(start, "[")
 		switch {
 		case !isText:
-			r.content = fmt.Sprintf("[%d bytes of binary data]", len(x.received))
+			r.content, r.binary = fmt.Sprintf("[%d bytes of binary data]", len(x.received)), true
 		case looksLikeJSON && json.Valid([]byte(content)):
 			r.content = x.secrets.RedactJSON(content)
 			r.parsed = r.content == content || json.Valid([]byte(r.content))
@@ -85,10 +86,13 @@ func isJSON(mediaType string) bool {
 	return strings.HasSuffix(mediaType, "/json") || strings.HasSuffix(mediaType, "+json")
 }
 
-// decode gives a body as UTF-8 text, by the character set that its Content-Type names.
+// decode gives a body as UTF-8 text, by its byte order mark, its Content-Type or a page's <meta> tag.
 func decode(contentType string, body []byte) (mediaType, content string, isText bool) {
-	mediaType, params, _ := mime.ParseMediaType(contentType) // A malformed one says nothing.
-	if encoding, err := htmlindex.Get(params["charset"]); err == nil {
+	mediaType, _, _ = mime.ParseMediaType(contentType) // A malformed one says nothing.
+	encoding, name, certain := charset.DetermineEncoding(body, contentType)
+	// The library looks at the first KiB, and takes a page that is ASCII so far for Windows-1252.
+	isPage := mediaType == "" || strings.Contains(mediaType, "html")
+	if certain || isPage && (name != "windows-1252" || !utf8.Valid(body)) {
 		if decoded, err := encoding.NewDecoder().Bytes(body); err == nil {
 			body = decoded
 		}

@@ -37,6 +37,8 @@ type exchange struct {
 	accepted bool
 	// seeOther says that it did so with 303, which is how a server says that it has acted.
 	seeOther bool
+	// turned words that redirect.
+	turned string
 	// left says that a redirect has led to another origin.
 	left bool
 
@@ -64,31 +66,44 @@ func (t *trigger) Run(ctx context.Context, call *tool.Call) (tool.Output, error)
 	if p.trust.SkipVerify {
 		t.Log.WarnContext(ctx, "TLS certificate checks are off for this request (verify_ssl: false)", "execution_id", call.ExecutionID, "url", withoutQuery(p.url))
 	}
-	x := &exchange{plan: p, start: t.Now()}
-	if p.oauth != nil {
-		if e := t.addToken(ctx, p); e != nil {
-			return t.report(call, x).output(e)
-		}
+	r, e := t.attempt(ctx, call, &exchange{plan: p, start: t.Now()})
+	if r == nil {
+		return tool.Output{}, e
 	}
-	t.send(ctx, x)
-	r := t.report(call, x)
-	t.Log.DebugContext(ctx, "http request", "execution_id", call.ExecutionID, "method", p.method,
-		"url", withoutQuery(p.url), "status", r.StatusCode, "duration", x.elapsed)
-	switch {
-	case x.err == nil:
-		if p.oauth != nil && r.StatusCode == http.StatusUnauthorized {
-			t.tokens.forget(p)
-		}
-		return r.output(x.judge(call, r))
-	case !errors.Is(ctx.Err(), context.Canceled):
-		return r.output(x.transportFailure(ctx, call))
-	case x.connected.Load() || x.redirects > 0:
-		return tool.Output{}, ctx.Err()
-	}
-	return tool.Output{}, cancelledUnsent()
+	return r.output(e)
 }
 
-func (t *trigger) send(ctx context.Context, x *exchange) {
+// attempt gives no report for a call that was cancelled, and no error for a success.
+func (c *Client) attempt(ctx context.Context, call *tool.Call, x *exchange) (*report, *tool.Error) {
+	if x.oauth != nil {
+		if e := c.addToken(ctx, x.plan); e != nil {
+			return x.report(call), e
+		}
+	}
+	c.send(ctx, x)
+	r := x.report(call)
+	c.Log.DebugContext(ctx, "http request", "execution_id", call.ExecutionID, "method", x.method,
+		"url", withoutQuery(x.url), "status", r.StatusCode, "duration", x.elapsed)
+	switch {
+	case x.err == nil:
+		if x.oauth != nil && r.StatusCode == http.StatusUnauthorized {
+			c.tokens.Remove(x.tokenKey())
+		}
+		return r, x.judge(call, r)
+	case !errors.Is(ctx.Err(), context.Canceled):
+		return r, x.transportFailure(ctx, call)
+	case x.connected.Load() || x.redirects > 0:
+		return nil, tool.Errorf(tool.Cancelled, tool.CodeCancelled, "it was cancelled after its request was sent.")
+	}
+	return nil, cancelledUnsent()
+}
+
+// roundTripper is a function as an http.RoundTripper.
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func (c *Client) send(ctx context.Context, x *exchange) {
 	defer func(start time.Time) { x.elapsed = time.Since(start) }(time.Now())
 	ctx = httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
 		GetConn: func(string) { x.connected.Store(false) },
@@ -100,9 +115,13 @@ func (t *trigger) send(ctx context.Context, x *exchange) {
 		return
 	}
 	request.Header = x.header
-	client := http.Client{Transport: t.Guard.Transport(x.trust), CheckRedirect: func(next *http.Request, _ []*http.Request) error {
-		return t.redirect(x, next)
-	}}
+	transport := roundTripper(func(r *http.Request) (*http.Response, error) {
+		if x.configured && x.left {
+			return c.Guard.Transport(egress.Trust{}).RoundTrip(r)
+		}
+		return c.Guard.Transport(x.trust).RoundTrip(r)
+	})
+	client := http.Client{Transport: transport, CheckRedirect: func(next *http.Request, _ []*http.Request) error { return x.redirect(next) }}
 	x.response, x.err = client.Do(request) //nolint:bodyclose // ReadBody closes it.
 	if x.err == nil {
 		x.received, x.err = egress.ReadBody(x.response, maxBodyBytes)
@@ -112,18 +131,21 @@ func (t *trigger) send(ctx context.Context, x *exchange) {
 // harmlessHeaders are all that follow a redirect to another origin. Any other may be a credential.
 var harmlessHeaders = []string{"Accept", "Accept-Language", "Content-Type", "Idempotency-Key", "Range", "User-Agent"}
 
-func (t *trigger) redirect(x *exchange, next *http.Request) error {
+func (x *exchange) redirect(next *http.Request) error {
 	if x.Validation.ExpectedStatus.has(next.Response.StatusCode) {
 		return http.ErrUseLastResponse
 	}
 	if !x.accepted && next.Method != x.method {
 		x.accepted, x.seeOther = true, next.Response.StatusCode == http.StatusSeeOther
+		x.turned = fmt.Sprintf("the server answered the %s with %d and a redirect to %s", x.method, next.Response.StatusCode, withoutQuery(next.URL))
 	}
 	switch x.redirects++; {
 	case x.redirects > maxRedirects:
 		return fmt.Errorf("%w: the limit is %d in a row", errRedirect, maxRedirects)
 	case next.URL.Scheme != "http" && next.URL.Scheme != "https":
 		return fmt.Errorf("%w: it leads to neither http nor https", errRedirect)
+	case next.Method == x.method && (len(x.body) > 0 && next.Body != nil || !x.reads()) && !egress.MayResend(x.url, next.URL):
+		return fmt.Errorf("%w: it would take the %s to another origin. If %s is where it should go, send it there", errRedirect, x.method, withoutQuery(next.URL))
 	}
 	x.connected.Store(false)
 	if x.left = x.left || origin(next.URL) != origin(x.url); !x.left {

@@ -132,6 +132,7 @@ func (in *instance) invoke(alias, params string) (string, error) {
 	case in.depth+1 >= maxDepth:
 		return "", fmt.Errorf("WASM tools may be nested at most %d deep", maxDepth)
 	}
+	in.leaveCore()
 	result := in.call.Invoke(in.ctx, tool.Child{Name: name, RawArguments: params})
 	in.acted = in.acted || result.Status == tool.OK || result.Status == tool.Failed
 	in.unanswered = in.unanswered || result.Status == tool.OutcomeUnknown

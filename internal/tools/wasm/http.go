@@ -138,6 +138,7 @@ func (in *instance) send(request *http.Request) (response, error) {
 	if !in.tool.requests.AllowN(m.Now(), 1) {
 		return response{}, fmt.Errorf("the tool is over its rate limit of %d HTTP requests a minute (wasm.http_per_minute)", m.Settings.HTTPPerMinute)
 	}
+	in.leaveCore()
 	var connected atomic.Bool
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
 	answer, err := m.Guard.Transport(egress.Trust{}).RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), trace))) //nolint:bodyclose // ReadBody closes it.

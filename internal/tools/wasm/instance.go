@@ -5,9 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/tetratelabs/wazero"
@@ -44,6 +42,9 @@ type instance struct {
 	realloc api.Function
 	memory  memory
 	born    time.Time
+	// parent is the WASM tool that waits for this one, and onCore says that this one has one of the manager's cores.
+	parent *instance
+	onCore bool
 	// depth counts the WASM tools that are waiting for this one, and reentered says that the host is
 	// inside the guest's allocator.
 	depth     int
@@ -82,12 +83,20 @@ func (in *instance) run(work func()) (err error) {
 	m := in.tool.manager
 	in.ctx, in.born = context.WithValue(in.ctx, instanceKey{}, in), time.Now()
 	in.memory.limit = uint64(m.Settings.MemoryMiB) << 20
+	in.memory.in = in
+	if err := in.memory.reserve(); err != nil {
+		return err
+	}
 	defer in.memory.release()
+	defer in.leaveCore()
 	// WASI preview 1 gets clocks and randomness, and no file, socket, argument or variable.
 	config := wazero.NewModuleConfig().WithName("").WithStartFunctions().
 		WithStdout(in).WithStderr(in).WithRandSource(randomness{in.ctx}).WithSysNanotime().
 		WithNanosleep(func(ns int64) { in.sleep(time.Duration(ns)) }).
 		WithWalltime(func() (int64, int32) { now := m.Now(); return now.Unix(), int32(now.Nanosecond()) }, 1000)
+	if !in.memory.pay(uint64(in.tool.compiled.ExportedMemories()["memory"].Min()) << 16) {
+		return in.explain(errMemory)
+	}
 	in.module, err = in.tool.runtime.InstantiateModule(experimental.WithMemoryAllocator(in.ctx, &in.memory), in.tool.compiled, config)
 	if err != nil {
 		return err
@@ -122,6 +131,8 @@ func (in *instance) explain(err error) error {
 	switch {
 	case in.ctx.Err() != nil:
 		return fmt.Errorf("it was stopped after %v", time.Since(in.born).Round(time.Millisecond))
+	case in.memory.crowded:
+		return fmt.Errorf("%w that WASM calls have together, %d MiB (wasm.total_memory_mib)", errMemory, in.tool.manager.Settings.TotalMemoryMiB)
 	case in.memory.refused:
 		return fmt.Errorf("%w of %d MiB (wasm.memory_mib)", errMemory, in.memory.limit>>20)
 	case exited:
@@ -211,6 +222,7 @@ func (in *instance) answer(at, variant uint64, s string) {
 }
 
 func (in *instance) sleep(d time.Duration) {
+	in.leaveCore()
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
@@ -241,51 +253,4 @@ func (r randomness) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	return rand.Read(p[:min(len(p), 1<<20)])
-}
-
-// memory is an instance's linear memory. Buffers are used again, wiped, since most of a small call's
-// time would otherwise go on collecting them.
-type memory struct {
-	data    []byte
-	limit   uint64
-	refused bool
-}
-
-// maxPooledBytes keeps one large call from leaving the sidecar large.
-const maxPooledBytes = 32 << 20
-
-var buffers sync.Pool
-
-// Allocate implements experimental.MemoryAllocator.
-func (m *memory) Allocate(_, _ uint64) experimental.LinearMemory {
-	if pooled, ok := buffers.Get().(*[]byte); ok {
-		m.data = (*pooled)[:0]
-	}
-	return m
-}
-
-// Reallocate implements experimental.LinearMemory.
-func (m *memory) Reallocate(size uint64) []byte {
-	old := len(m.data)
-	switch {
-	case size > m.limit:
-		m.refused = true
-		return nil
-	case size > uint64(cap(m.data)) || m.data == nil:
-		m.data = append(make([]byte, 0, min(2*size, m.limit)), m.data...)[:size]
-	default:
-		m.data = m.data[:size]
-		clear(m.data[old:])
-	}
-	return slices.Clip(m.data)
-}
-
-// Free implements experimental.LinearMemory. A guest that exits frees its memory while the host may
-// still be using it, so the buffer is given back by release instead.
-func (*memory) Free() {}
-
-func (m *memory) release() {
-	if data := m.data; data != nil && cap(data) <= maxPooledBytes {
-		buffers.Put(&data)
-	}
 }

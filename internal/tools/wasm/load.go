@@ -15,6 +15,7 @@ import (
 
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
+	"github.com/tetratelabs/wazero/experimental"
 	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
 	"golang.org/x/time/rate"
 
@@ -130,7 +131,7 @@ func (t *Tool) compile(ctx context.Context, core []byte, cacheDir string) (err e
 		config = config.WithCompilationCache(cache)
 	}
 	t.runtime = wazero.NewRuntimeWithConfig(ctx, config)
-	t.compiled, err = t.runtime.CompileModule(ctx, core)
+	t.compiled, err = t.runtime.CompileModule(experimental.WithFunctionListenerFactory(ctx, refuelListener), core)
 	return err
 }
 

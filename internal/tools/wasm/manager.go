@@ -12,6 +12,7 @@ import (
 	"maps"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -43,6 +44,8 @@ var (
 type Settings struct {
 	// MemoryMiB bounds the memory of one call.
 	MemoryMiB int `yaml:"memory_mib"`
+	// TotalMemoryMiB bounds the memory of all calls together, though never below memory_mib. A call waits for room.
+	TotalMemoryMiB int `yaml:"total_memory_mib"`
 	// MaxConcurrent is how many calls run at once. More wait.
 	MaxConcurrent int `yaml:"max_concurrent"`
 	// HTTPPerMinute bounds each tool's requests, over all its calls.
@@ -50,12 +53,14 @@ type Settings struct {
 }
 
 // Defaults returns the settings of an empty config.
-func Defaults() Settings { return Settings{MemoryMiB: 128, MaxConcurrent: 16, HTTPPerMinute: 60} }
+func Defaults() Settings {
+	return Settings{MemoryMiB: 128, TotalMemoryMiB: 512, MaxConcurrent: 16, HTTPPerMinute: 60}
+}
 
 // Validate checks the ranges.
 func (s Settings) Validate() error {
-	if s.MemoryMiB < 1 || s.MemoryMiB > 2048 || s.MaxConcurrent < 1 || s.HTTPPerMinute < 0 {
-		return errors.New("memory_mib must be from 1 to 2048, max_concurrent at least 1, and http_per_minute at least 0")
+	if s.MemoryMiB < 1 || s.MemoryMiB > 2048 || s.TotalMemoryMiB < 1 || s.MaxConcurrent < 1 || s.HTTPPerMinute < 0 {
+		return errors.New("memory_mib must be from 1 to 2048, total_memory_mib and max_concurrent at least 1, and http_per_minute at least 0")
 	}
 	return nil
 }
@@ -78,6 +83,9 @@ type Options struct {
 type Manager struct {
 	Options
 	slots, compiling chan struct{}
+	// cores has a place for each guest that may compute at a time.
+	cores  chan struct{}
+	memory *budget
 	// started is closed once the folder's tools have loaded.
 	started chan struct{}
 
@@ -90,6 +98,7 @@ func New(o Options) (*Manager, error) {
 	m := &Manager{
 		Options: o, tools: map[string]*Tool{}, started: make(chan struct{}),
 		slots: make(chan struct{}, o.Settings.MaxConcurrent), compiling: make(chan struct{}, 1),
+		cores: make(chan struct{}, max(runtime.GOMAXPROCS(0)-1, 1)), memory: newBudget(o.Settings),
 	}
 	if err := os.MkdirAll(o.Dir, 0o700); err != nil {
 		return nil, err

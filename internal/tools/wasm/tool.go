@@ -69,7 +69,7 @@ func (t *Tool) Run(ctx context.Context, call *tool.Call) (tool.Output, error) {
 func (t *Tool) execute(in *instance, params, about string) (tool.Output, error) {
 	// A nested call uses the slot of the tool that waits for it, or the two could block each other.
 	if parent, nested := in.ctx.Value(instanceKey{}).(*instance); nested {
-		in.depth = parent.depth + 1
+		in.parent, in.depth = parent, parent.depth+1
 	} else {
 		select {
 		case t.manager.slots <- struct{}{}:

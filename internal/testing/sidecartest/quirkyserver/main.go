@@ -136,7 +136,7 @@ func call(r request) {
 	case "flood":
 		flood(r)
 	case "parts":
-		reply(r, `{"structuredContent":{"n":1},"content":[{"type":"text","text":"words"},{"type":"image","mimeType":"image/png","data":"aW1n"},`+
+		reply(r, `{"structuredContent":{"n":1},"content":[{"type":"text","text":"words"},{"type":"image","mimeType":"image/png","data":"R0lGODlhAQABAAAAAA=="},`+
 			`{"type":"audio","mimeType":"audio/wav","data":"d2F2"},{"type":"resource","resource":{"uri":"note:1","text":"the note"}},`+
 			`{"type":"resource","resource":{"uri":"blob:1","blob":"YmxvYg=="}},{"type":"resource_link","uri":"link:1","name":"a link"}]}`)
 	default:

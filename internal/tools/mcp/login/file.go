@@ -40,6 +40,14 @@ func (r *record) take(token *oauth2.Token) {
 	}
 }
 
+// authStyle is never left to the library, which would try both ways with a refresh token that is good only once.
+func (r *record) authStyle() oauth2.AuthStyle {
+	if r.ClientSecret == "" {
+		return oauth2.AuthStyleInParams
+	}
+	return cmp.Or(r.AuthStyle, oauth2.AuthStyleInHeader) // Every server must take that.
+}
+
 // A File is the path of one server's login.
 type File string
 

@@ -39,13 +39,15 @@ func Run(ctx context.Context, s Settings, address string, challenges []string, f
 	}
 	defer back.close()
 	var r record
+	client, observer := *web, new(styleObserver)
+	client.Transport = observer
 	config := &auth.AuthorizationCodeHandlerConfig{
 		PreregisteredClient: s.client(),
 		DynamicClientRegistrationConfig: &auth.DynamicClientRegistrationConfig{Metadata: &oauthex.ClientRegistrationMetadata{
 			ClientName: "toolsidecar", RedirectURIs: []string{back.url}, TokenEndpointAuthMethod: "none",
 			GrantTypes: []string{"authorization_code", "refresh_token"}, ResponseTypes: []string{"code"},
 		}},
-		RedirectURL: back.url, RequestRefreshToken: true, AcceptUnadvertisedIss: true, Client: web,
+		RedirectURL: back.url, RequestRefreshToken: true, AcceptUnadvertisedIss: true, Client: &client,
 		ScopeFilter: func(scopes []string) []string {
 			if s.Scopes != nil {
 				scopes = s.Scopes
@@ -66,7 +68,7 @@ func Run(ctx context.Context, s Settings, address string, challenges []string, f
 			return back.await(ctx, page.Query().Get("state"), person.Pasted)
 		},
 		NewTokenSource: func(_ context.Context, c *oauth2.Config, token *oauth2.Token) (oauth2.TokenSource, error) {
-			r.ClientID, r.ClientSecret, r.TokenURL, r.AuthStyle = c.ClientID, c.ClientSecret, c.Endpoint.TokenURL, c.Endpoint.AuthStyle
+			r.ClientID, r.ClientSecret, r.TokenURL, r.AuthStyle = c.ClientID, c.ClientSecret, c.Endpoint.TokenURL, observer.last
 			r.take(token)
 			return oauth2.StaticTokenSource(token), nil // Only the sidecar refreshes.
 		},
@@ -82,6 +84,17 @@ func Run(ctx context.Context, s Settings, address string, challenges []string, f
 		return err
 	}
 	return file.locked(func() error { return file.write(r) })
+}
+
+// A styleObserver notes how the client authenticated in its last request, which is the one that got the token.
+type styleObserver struct{ last oauth2.AuthStyle }
+
+func (o *styleObserver) RoundTrip(r *http.Request) (*http.Response, error) {
+	o.last = oauth2.AuthStyleInParams
+	if _, _, basic := r.BasicAuth(); basic {
+		o.last = oauth2.AuthStyleInHeader
+	}
+	return http.DefaultTransport.RoundTrip(r)
 }
 
 // A callback is the page on loopback that the browser is sent back to.

@@ -23,10 +23,25 @@ type refresher struct {
 	// unsaved is a refreshed login that the disk has not taken yet, and spent the refresh token that it cost.
 	unsaved *record
 	spent   string
+	// failed is when an early refresh last did.
+	failed time.Time
 }
 
+// earlyPause is the time between two tries to refresh a token that the server still takes.
+const earlyPause = 5 * time.Second
+
+// errNotRefreshed marks a failure that leaves the login as it was.
+var errNotRefreshed = errors.New("its token cannot be refreshed just now")
+
+// Token gives the token in hand if a refresh fails, since only the server knows whether that is still good.
 func (k *refresher) Token(ctx context.Context) (string, error) {
-	return k.renewed(ctx, func(r record) bool { return !r.RenewAt.IsZero() && !time.Now().Before(r.RenewAt) })
+	token, err := k.renewed(ctx, func(r record) bool {
+		return !r.RenewAt.IsZero() && !time.Now().Before(r.RenewAt) && time.Since(k.failed) > earlyPause
+	})
+	if errors.Is(err, errNotRefreshed) {
+		return token, nil
+	}
+	return token, err
 }
 
 func (k *refresher) Refused(ctx context.Context, token string, response *http.Response) (bool, error) {
@@ -83,11 +98,13 @@ func (k *refresher) renewed(ctx context.Context, stale func(record) bool) (strin
 			return k.refresh(context.WithoutCancel(ctx), &r, stale(r))
 		})
 	}
-	if err != nil {
+	if errors.Is(err, errNotRefreshed) {
+		k.failed = time.Now()
+	} else if err != nil {
 		return "", err
 	}
 	k.remember(r.AccessToken, r.RefreshToken, r.ClientSecret)
-	return r.AccessToken, nil
+	return r.AccessToken, err
 }
 
 func (k *refresher) refresh(ctx context.Context, r *record, stale bool) error {
@@ -111,12 +128,18 @@ func (k *refresher) refresh(ctx context.Context, r *record, stale bool) error {
 	return nil
 }
 
-// exchange spends the refresh token. If the server refuses it, the record is left with no token.
+// deadToken reports whether a token endpoint's error code says that the refresh token will never work again.
+func deadToken(code string) bool {
+	return slices.Contains([]string{"invalid_grant", "invalid_token", "expired_token", "token_expired", "token_revoked"}, code) ||
+		strings.Contains(code, "refresh_token")
+}
+
+// exchange spends the refresh token, in one request. If the server refuses the token itself, the record is left without it.
 func (k *refresher) exchange(ctx context.Context, r *record) error {
 	k.remember(r.RefreshToken, r.ClientSecret)
 	// oauth2.Config's own refresh cannot name the resource, as MCP demands.
 	request := clientcredentials.Config{
-		ClientID: r.ClientID, ClientSecret: r.ClientSecret, TokenURL: r.TokenURL, AuthStyle: r.AuthStyle,
+		ClientID: r.ClientID, ClientSecret: r.ClientSecret, TokenURL: r.TokenURL, AuthStyle: r.authStyle(),
 		EndpointParams: url.Values{"grant_type": {"refresh_token"}, "refresh_token": {r.RefreshToken}, "resource": {r.Resource}},
 	}
 	token, err := request.Token(context.WithValue(ctx, oauth2.HTTPClient, web))
@@ -124,10 +147,12 @@ func (k *refresher) exchange(ctx context.Context, r *record) error {
 	switch {
 	case err == nil:
 		r.take(token)
-	case refused && (refusal.ErrorCode == "invalid_grant" || slices.Contains([]int{http.StatusBadRequest, http.StatusUnauthorized}, refusal.Response.StatusCode)):
-		r.AccessToken, r.RefreshToken = "", ""
+	case refused && refusal.Response.StatusCode < http.StatusInternalServerError && deadToken(refusal.ErrorCode):
+		r.RefreshToken = ""
+	case refused && (refusal.ErrorCode == "invalid_client" || refusal.ErrorCode == "unauthorized_client"):
+		return fmt.Errorf("%w (%w), and if that lasts %w", errNotRefreshed, err, ErrNeeded)
 	default:
-		return fmt.Errorf("its token cannot be refreshed just now: %w", err)
+		return fmt.Errorf("%w: %w", errNotRefreshed, err)
 	}
 	return nil
 }

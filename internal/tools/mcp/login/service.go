@@ -16,6 +16,8 @@ type service struct {
 	flow    *extauth.ClientCredentialsHandler
 	address string
 	scopes  []string
+	// last is the latest token, which may outlast a failure to get the next.
+	last string
 }
 
 func (s *service) Token(ctx context.Context) (string, error) {
@@ -23,7 +25,11 @@ func (s *service) Token(ctx context.Context) (string, error) {
 		return "", err
 	}
 	defer s.release()
-	return s.current(ctx)
+	token, err := s.current(ctx)
+	if err != nil && s.last != "" {
+		return s.last, nil
+	}
+	return token, err
 }
 
 func (s *service) current(ctx context.Context) (string, error) {
@@ -35,7 +41,8 @@ func (s *service) current(ctx context.Context) (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("it gave no token: %w", err)
 	}
-	s.remember(token.AccessToken)
+	s.last = token.AccessToken
+	s.remember(s.last)
 	return token.AccessToken, nil
 }
 

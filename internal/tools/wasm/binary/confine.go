@@ -13,6 +13,8 @@ const (
 	// StopExport is a global. Once it is set to Stop, the running code traps.
 	StopExport = "toolsidecar:stop"
 	Stop       = 1<<31 - 1
+	// RefuelExport is the function that the code calls when its fuel is spent. The host must listen to it.
+	RefuelExport = "toolsidecar:refuel"
 	// StartExport is the module's start function, if it had one. It no longer runs by itself.
 	StartExport = "toolsidecar:start"
 )
@@ -57,7 +59,7 @@ type module struct {
 //
 // Compiled WebAssembly cannot be preempted, so code that runs on would stall the garbage collector
 // and with it the whole process. Each function, loop and bulk operation therefore spends fuel, and
-// when that runs out visits the Go runtime and looks at StopExport. Tables get a maximum size.
+// when that runs out calls RefuelExport, which visits the Go runtime and looks at StopExport. Tables get a maximum size.
 // Whatever is added comes last in its index space, so nothing is renumbered.
 func Confine(core []byte) ([]byte, error) {
 	if !bytes.HasPrefix(core, []byte(moduleHeader)) {
@@ -317,12 +319,13 @@ func (m *module) addRefuel() {
 	m.add(typeSection, []byte{0x60, 0, 0})
 	m.add(functionSection, binary.AppendUvarint(nil, m.types))
 	m.add(codeSection, appendSized(nil, slices.Concat(
-		[]byte{0}, constant(0), []byte{opMemoryGrow, 0, opDrop},
+		[]byte{0},
 		m.global(opGlobalGet, stopGlobal), []byte{opIf, typeNone, opUnreachable, opEnd},
 		constant(fuel), m.global(opGlobalSet, fuelGlobal), []byte{opEnd})))
 	for _, value := range []uint64{fuelGlobal: fuel, stopGlobal: 0, scratchGlobal: 0} {
 		m.add(globalSection, slices.Concat([]byte{typeI32, 1}, constant(value), []byte{opEnd}))
 	}
+	m.add(exportSection, export(RefuelExport, 0, m.functions))
 	m.add(exportSection, export(StopExport, 3, m.globals+stopGlobal))
 }
 

@@ -1,0 +1,72 @@
+package remote
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"net/http"
+	"net/url"
+
+	lru "github.com/hashicorp/golang-lru/v2"
+	"golang.org/x/oauth2/clientcredentials"
+
+	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
+// A Client makes the attempts of any tool that is one HTTP request. It is safe for concurrent use.
+type Client struct {
+	Options
+	tokens *tokens
+}
+
+// NewClient makes a client with no token.
+func NewClient(o Options) *Client {
+	cache, _ := lru.New[[sha256.Size]byte, *token](maxTokens) // The size is positive.
+	return &Client{Options: o, tokens: cache}
+}
+
+// A Request goes to an origin that the operator has named, and that may therefore be internal.
+// No redirect opens any other internal host.
+type Request struct {
+	Method string
+	URL    *url.URL
+	Header http.Header
+	Body   []byte
+	// Roots, if set, holds PEM certificates that replace the system's.
+	Roots []byte
+	// OAuth, if set, gets the request its bearer token.
+	OAuth *clientcredentials.Config
+}
+
+// A Response is redacted. Its Status is 0 if none came.
+type Response struct {
+	Status int
+	Header map[string]string
+	// JSON is the body if that is JSON, and Text any other. Binary is set, and Text gives its size, if it is no text.
+	JSON   json.RawMessage
+	Text   string
+	Binary []byte
+}
+
+// Send makes one attempt, and judges it as remote_trigger does. A failure may come with a response.
+func (c *Client) Send(ctx context.Context, call *tool.Call, request Request) (Response, error) {
+	x := &exchange{start: c.Now(), plan: &plan{
+		args: &args{}, method: request.Method, url: request.URL, header: request.Header, body: request.Body, oauth: request.OAuth,
+		trust: egress.Trust{Internal: true, Roots: request.Roots}, configured: true, secrets: call.Secrets,
+	}}
+	r, e := c.attempt(ctx, call, x)
+	if r == nil {
+		return Response{}, e
+	}
+	response := Response{Status: r.StatusCode, Header: r.Headers, Text: r.content}
+	if r.parsed {
+		response.JSON, response.Text = json.RawMessage(r.content), ""
+	} else if r.binary {
+		response.Binary = x.received
+	}
+	if e != nil {
+		return response, e
+	}
+	return response, nil
+}
