@@ -83,7 +83,7 @@ func step(p params) (any, error) {
 }
 
 func init() {
-	sidecar.Serve("Does what op says.", `{"type":"object","properties":{"op":{"type":"string"},"n":{"type":"integer"}},"required":["op"]}`, run)
+	sidecar.Serve("Does what op says.", `{"type":"object","properties":{"op":{"type":"string"},"n":{"type":"integer"}},"required":["op"],"additionalProperties":true}`, run)
 }
 
 func main() {}

@@ -7,7 +7,7 @@ use std::hint::black_box;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 pub const DESCRIPTION: &str = "Does what op says.";
-pub const SCHEMA: &str = r#"{"type":"object","properties":{"op":{"type":"string"},"n":{"type":"integer"}},"required":["op"]}"#;
+pub const SCHEMA: &str = r#"{"type":"object","properties":{"op":{"type":"string"},"n":{"type":"integer"}},"required":["op"],"additionalProperties":true}"#;
 
 static CALLS: AtomicU32 = AtomicU32::new(0);
 

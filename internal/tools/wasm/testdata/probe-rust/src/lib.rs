@@ -22,7 +22,7 @@ impl tool::Guest for Probe {
     }
 
     fn schema() -> String {
-        r#"{"type":"object","properties":{"op":{"type":"string"},"n":{"type":"integer"}},"required":["op"]}"#.into()
+        r#"{"type":"object","properties":{"op":{"type":"string"},"n":{"type":"integer"}},"required":["op"],"additionalProperties":true}"#.into()
     }
 
     fn execute(request: tool::Request) -> tool::Response {
