@@ -41,6 +41,7 @@ func main() {
 		buildCommand(),
 		historyCommand(),
 		resolveCommand(),
+		undoCommand(),
 		acceptLossCommand(),
 		approvalsCommand(),
 		approveCommand(),

@@ -121,6 +121,7 @@ const (
 	CodePatchAmbiguous   = "patch_ambiguous"
 	CodePatchUnfinished  = "patch_unfinished"
 	CodeAlreadyExists    = "already_exists"
+	CodeRedactedValue    = "redacted_value"
 	CodeFileChanged      = "file_changed"
 	CodeStartFailed      = "start_failed"
 	CodeTooManyCommands  = "too_many_commands"

@@ -67,6 +67,8 @@ type Spec struct {
 	Relays bool
 	// Unlisted holds the dotted paths of a built-in's rare arguments, which are accepted and not listed.
 	Unlisted []string
+	// Like names an older built-in whose work this one can do. It is in scope only where that one is not closed.
+	Like string
 	// Upstream names the circuit breaker that guards the tool. Empty means none.
 	Upstream string
 

@@ -18,6 +18,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/store/statedir"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
+	"github.com/toolsidecar/toolsidecar/internal/tools/undo"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
 
@@ -42,6 +43,7 @@ type Config struct {
 	Secrets secret.Settings `yaml:"secrets" reload:"true"`
 
 	Sandbox sandbox.Settings `yaml:"sandbox"`
+	Undo    undo.Settings    `yaml:"undo"`
 	Builder build.Settings   `yaml:"builder"`
 	WASM    wasm.Settings    `yaml:"wasm"`
 
@@ -57,6 +59,7 @@ func Defaults() *Config {
 		Chain:      interceptor.Defaults(),
 		Store:      store.Defaults(),
 		Sandbox:    sandbox.Defaults(),
+		Undo:       undo.Defaults(),
 		Builder:    build.Defaults(),
 		WASM:       wasm.Defaults(),
 	}

@@ -27,6 +27,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/hosted"
+	"github.com/toolsidecar/toolsidecar/internal/tools/undo"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
 
@@ -65,6 +66,7 @@ type Daemon struct {
 	Tokens    server.Tokens
 	Store     *store.Store
 	Sandbox   *sandbox.Sandbox
+	History   *undo.History
 	Builder   *build.Builder
 	WASM      *wasm.Manager
 
@@ -114,6 +116,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.startWebhook,
 		d.listenHTTP,    // before the steps that add routes, which need its URL
 		d.linkChain,     // makes the catalog in which the next steps register
+		d.openHistory,   // before the sandbox, so that it closes after the last command
 		d.addShellTools, // makes the sandbox, which the file, WASM and build tools use
 		d.addFileTools,
 		d.addRemoteTrigger,

@@ -34,7 +34,7 @@ func (d *Daemon) addShellTools() (err error) {
 	redact := func(text string) string { return d.secrets.Redact(text) }
 	d.Sandbox, err = sandbox.New(sandbox.Options{
 		Settings: d.config.Sandbox, Workspace: d.Workspace, Dir: d.Dir.Path("sandbox"),
-		Hidden: d.ownFiles(), HiddenLater: d.approvers.paths, ReadOnly: []string{d.config.Path}, Guard: d.guard, Redact: redact, Log: d.log,
+		Hidden: d.ownFiles(), HiddenLater: d.approvers.paths, Config: d.config.Path, Guard: d.guard, Redact: redact, Log: d.log,
 	})
 	if err != nil {
 		return err
@@ -47,7 +47,7 @@ func (d *Daemon) addShellTools() (err error) {
 		}
 	}
 	d.workers.Go(d.announceSandbox)
-	commands := shell.New(d.Sandbox, func(call *tool.Call, line string) []string { return d.Builder.Folders(call, line) })
+	commands := shell.New(d.Sandbox, d.History, func(call *tool.Call, line string) []string { return d.Builder.Folders(call, line) })
 	return d.catalog.Register(tool.Source{
 		Kind: tool.Builtin, ID: "shell", Tools: commands.Tools(), OnSessionEnd: commands.CloseSession,
 		Sandboxed: d.config.Sandbox.Mode != sandbox.Off,

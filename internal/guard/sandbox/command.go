@@ -43,6 +43,9 @@ type Command struct {
 	Ports []int
 	// Output gets what the command and its children print. It must not block.
 	Output io.Writer
+	// Watch, if set, is called last before the command starts. What it returns is run like Process.Tidy, after the
+	// sandbox's own. The Protection is nil for a command that is not confined.
+	Watch func(*Process, *Protection) func(last bool)
 }
 
 // Permissions widen the sandbox for one command.
@@ -60,8 +63,9 @@ type Process struct {
 	Tier Tier
 
 	// rules is nil for a command that is not confined.
-	rules     rules.List
-	pipeCodes func() []string
+	rules      rules.List
+	protection *Protection
+	pipeCodes  func() []string
 }
 
 // Hides reports whether the command finds an empty file or folder, or nothing, in place of a resolved path.
@@ -132,6 +136,13 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 		env[name] = value
 	}
 	job.Env = env.list()
+	if c.Watch != nil {
+		tidy, watch := p.Tidy, c.Watch(p, p.protection)
+		p.Tidy = func(last bool) {
+			tidy(last)
+			watch(last)
+		}
+	}
 	if err := sv.Start(ctx, p.Process, job); err != nil {
 		return nil, err
 	}
@@ -151,7 +162,7 @@ func (s *Sandbox) confine(ctx context.Context, sp *space, sv *process.Supervisor
 	if err == nil && sp.runDir.mendCopies(c.Root, found.gitDirs) {
 		found, err = s.survey(c.Root, maxSurveyed)
 	}
-	if err := errors.Join(err, s.markHidden(found.envFiles), os.MkdirAll(sp.temp, 0o700), os.MkdirAll(sp.runDir.dir, 0o700), os.MkdirAll(s.home, 0o700)); err != nil {
+	if err := errors.Join(err, s.markHidden(found.credentials), os.MkdirAll(sp.temp, 0o700), os.MkdirAll(sp.runDir.dir, 0o700), os.MkdirAll(s.home, 0o700)); err != nil {
 		return nil, err
 	}
 	rs := s.rulesFor(c.Root, found.rules, c.Extra)
@@ -160,7 +171,7 @@ func (s *Sandbox) confine(ctx context.Context, sp *space, sv *process.Supervisor
 			return nil, err
 		}
 		completeGitDirs(c.Root, found.gitDirs)
-		p.Tidy = func() {
+		p.Tidy = func(bool) {
 			sp.runDir.mergeGitConfigs(p, sp.temp+".gitconfig")
 			for _, name := range removeRedirects(c.Root, found.gitDirs) {
 				p.Note("The sandbox removed %s, which would give git other hooks and another config.", name)
@@ -168,6 +179,7 @@ func (s *Sandbox) confine(ctx context.Context, sp *space, sv *process.Supervisor
 		}
 		p.rules = rs
 	}
+	p.protection = protectionOf(c.Root, rs, p.Tier)
 	confinement, temp := rs.Confinement(disk{}, p.Tier == Full, sp.temp, s.fixed().links)
 	confinement.UnixSockets = s.UnixSockets()
 	env["TMPDIR"] = temp

@@ -1,8 +1,6 @@
 package sandbox
 
 import (
-	"crypto/sha1"
-	"crypto/sha256"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -20,27 +18,30 @@ const (
 	timeGrain = 50 * time.Millisecond
 )
 
-// gitIndexes remembers the .env files of each index until that changes. The zero value is ready for concurrent use.
+// gitIndexes remembers the credential files of each index until that changes. The zero value is ready for concurrent use.
 type gitIndexes struct {
+	// configName is the name of the sidecar's config, which may be one.
+	configName string
+
 	mu   sync.Mutex
 	read map[string]gitIndex
 }
 
 type gitIndex struct {
-	file     fs.FileInfo
-	envFiles map[string][]byte
+	file        fs.FileInfo
+	credentials map[string][]byte
 }
 
-// entry gives the id of the content that git's index holds for a .env file, or nil.
+// entry gives the id of the content that git's index holds for a credential file, or nil.
 func (g *gitIndexes) entry(path string) []byte {
 	tree := workTree(path)
 	if tree == "" {
 		return nil
 	}
-	return g.envFiles(filepath.Join(gitDirOf(tree), "index"))[strings.TrimPrefix(path[len(tree):], "/")]
+	return g.credentials(filepath.Join(gitDirOf(tree), "index"))[strings.TrimPrefix(path[len(tree):], "/")]
 }
 
-func (g *gitIndexes) envFiles(path string) map[string][]byte {
+func (g *gitIndexes) credentials(path string) map[string][]byte {
 	file, err := os.Stat(path)
 	if err != nil {
 		return nil
@@ -48,19 +49,20 @@ func (g *gitIndexes) envFiles(path string) map[string][]byte {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if known, ok := g.read[path]; ok && os.SameFile(known.file, file) && changeTime(known.file).Equal(changeTime(file)) {
-		return known.envFiles
+		return known.credentials
 	}
 	stable := time.Since(changeTime(file)) > timeGrain
-	// The index does not say which hash it uses. Read with the wrong one, its names do not fit their lengths.
-	index := readSmall(path, maxIndexBytes)
-	found := rules.EnvFilesInIndex(index, sha1.Size)
-	if found == nil {
-		found = rules.EnvFilesInIndex(index, sha256.Size)
+	entries := rules.ReadIndex(readSmall(path, maxIndexBytes), func(name string) bool {
+		return rules.IsCredentialName(name) || rules.IsKeyName(name) || name == g.configName
+	})
+	found := map[string][]byte{}
+	for _, entry := range entries {
+		found[entry.Path] = entry.ID
 	}
 	if g.read == nil || len(g.read) >= maxIndexes {
 		g.read = map[string]gitIndex{}
 	}
-	if stable && found != nil {
+	if stable && entries != nil {
 		g.read[path] = gitIndex{file, found}
 	}
 	return found

@@ -72,7 +72,7 @@ func notEnforced(tier Tier, abi int) []string {
 		return []string{"anything: commands run unconfined"}
 	}
 	gaps := []string{
-		"hidden and read-only paths inside the workspace (.env files, git's hooks and config)",
+		"hidden and read-only paths inside the workspace, while a command runs (its changes to them are taken back)",
 		"a private loopback and process list",
 		"the mode and times of the user's files outside the workspace",
 	}

@@ -22,8 +22,10 @@ type Options struct {
 	Workspace string
 	// Dir is where the private HOME and the temp folders are kept. One Sandbox uses it at a time.
 	Dir string
-	// Hidden and ReadOnly are the sidecar's own files. No grant opens them.
-	Hidden, ReadOnly []string
+	// Hidden are the sidecar's own files. No grant opens them.
+	Hidden []string
+	// Config is the path of the config, if there is one. It is read-only, and hidden while it holds a secret.
+	Config string
 	// HiddenLater, if set, gives more of them, which a reload may change.
 	HiddenLater func() []string
 	Guard       *egress.Guard
@@ -57,6 +59,7 @@ type Sandbox struct {
 func New(o Options) (*Sandbox, error) {
 	o.Dir = RealPath(o.Dir)
 	s := &Sandbox{o: o, spaces: map[spaceKey]*space{}, scans: map[string]*scan{}}
+	s.indexes.configName = filepath.Base(RealPath(o.Config))
 	if home, err := os.UserHomeDir(); err == nil {
 		s.userHome = home
 	}

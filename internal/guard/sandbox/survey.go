@@ -1,6 +1,7 @@
 package sandbox
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -36,16 +37,18 @@ type scan struct {
 }
 
 type folder struct {
-	changed           time.Time
-	folders, envFiles []string
-	repository        bool
+	changed              time.Time
+	folders, credentials []string
+	// startup lists what runs when the folder is opened.
+	startup    []string
+	repository bool
 }
 
 // findings is what in a root needs protecting just now.
 type findings struct {
 	rules rules.List
-	// envFiles are the hidden ones, and gitDirs the folders in which repositories keep their config.
-	envFiles, gitDirs []string
+	// credentials are the hidden ones, and gitDirs the folders in which repositories keep their config.
+	credentials, gitDirs []string
 	// mainGitDir is that of the repository of which the root is a linked worktree.
 	mainGitDir string
 	// unread are the paths that could not be looked into, and why.
@@ -99,11 +102,16 @@ func (s *Sandbox) survey(root string, limit int) (f findings, err error) {
 	folders := sc.refresh(&f, root, s.fixed().own, limit)
 	if len(folders) == maxSurveyed && !sc.warned {
 		sc.warned = true
-		s.o.Log.Warn("new .env files and repositories are looked for only in the shallowest folders; name others under sandbox.hide", "root", root, "folders", limit)
+		s.o.Log.Warn("new credential files and repositories are looked for only in the shallowest folders; name others under sandbox.hide", "root", root, "folders", limit)
 	}
 	for path, folder := range folders {
-		for _, name := range folder.envFiles {
+		for _, name := range folder.credentials {
 			if r := newRule(rules.Hide, filepath.Join(path, name)); Within(root, r.Path) {
+				f.rules = append(f.rules, r)
+			}
+		}
+		for _, name := range folder.startup {
+			if r := newRule(rules.Protect, filepath.Join(path, name)); root == s.o.Workspace && !Within(r.Path, root) {
 				f.rules = append(f.rules, r)
 			}
 		}
@@ -117,7 +125,7 @@ func (s *Sandbox) survey(root string, limit int) (f findings, err error) {
 	f.rules = slices.DeleteFunc(f.rules, func(r rules.Rule) bool { return r.Effect == rules.Hide && !s.staysHidden(r.Path) })
 	for _, r := range f.rules {
 		if r.Effect == rules.Hide {
-			f.envFiles = append(f.envFiles, r.Path)
+			f.credentials = append(f.credentials, r.Path)
 		}
 	}
 	if err == nil {
@@ -129,13 +137,24 @@ func (s *Sandbox) survey(root string, limit int) (f findings, err error) {
 	return f, errors.Join(err, f.failure())
 }
 
-// staysHidden reports whether a .env file is one to hide, or may be.
+// staysHidden reports whether a credential file is one to hide, or may be.
 func (s *Sandbox) staysHidden(path string) bool {
 	info, err := os.Lstat(path)
 	if err != nil {
 		return unknown(err)
 	}
-	return info.Mode().IsRegular() && s.untracked(path)
+	return info.Mode().IsRegular() && (!isPublic(path) || exists(s.hiddenMark(path))) && s.untracked(path)
+}
+
+// maxKeyFile is the size of the largest file that is searched for a private key.
+const maxKeyFile = 64 << 10
+
+// isPublic reports whether a file only has the name of a private key, as a certificate does.
+func isPublic(path string) bool {
+	if name := filepath.Base(path); !rules.IsKeyName(name) || rules.IsCredentialName(name) {
+		return false
+	}
+	return !bytes.Contains(readSmall(path, maxKeyFile), []byte("PRIVATE KEY-----"))
 }
 
 func (sc *scan) refresh(found *findings, root string, own rules.List, limit int) map[string]folder {
@@ -170,11 +189,12 @@ func (sc *scan) refresh(found *findings, root string, own rules.List, limit int)
 func readFolder(path string) (f folder, err error) {
 	entries, err := os.ReadDir(path)
 	for _, entry := range entries {
+		f.startup = append(f.startup, rules.StartupPaths(entry.Name())...)
 		switch name := entry.Name(); {
 		case name == ".git":
 			f.repository = true
-		case !entry.IsDir() && rules.IsEnvName(name):
-			f.envFiles = append(f.envFiles, name)
+		case !entry.IsDir() && (rules.IsCredentialName(name) || rules.IsKeyName(name)):
+			f.credentials = append(f.credentials, name)
 		case entry.IsDir() && !slices.Contains(unsurveyed, name):
 			f.folders = append(f.folders, filepath.Join(path, name))
 		}

@@ -29,7 +29,7 @@ func TestFileBeyondTheSurveysLimitIsRememberedUntilItIsGone(t *testing.T) {
 		must(t, err)
 		found, err := s.survey(o.Workspace, limit)
 		must(t, err)
-		return slices.Contains(found.envFiles, envFile)
+		return slices.Contains(found.credentials, envFile)
 	}
 	if hidden(1) || !hidden(2) {
 		t.Fatal("the file is not in the second folder")
@@ -61,7 +61,7 @@ func TestListingThatLacksDescriptorsFailsAndIsNotKept(t *testing.T) {
 		t.Error("the failed listing is cached")
 	}
 	found, err := s.survey(o.Workspace, maxSurveyed)
-	if err != nil || !slices.Contains(found.envFiles, envFile) {
-		t.Errorf("afterwards: found %v, error %v", found.envFiles, err)
+	if err != nil || !slices.Contains(found.credentials, envFile) {
+		t.Errorf("afterwards: found %v, error %v", found.credentials, err)
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox/helper"
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox/rules"
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 )
 
 // Access is what may be done with a path. The zero value allows nothing.
@@ -65,7 +66,7 @@ func (s *Sandbox) findFixedRules() *fixedRules {
 	add(&f.credentials, rules.Hide, credentialPaths)
 	add(&f.settings, rules.Show, s.o.Read)
 	add(&f.settings, rules.Open, s.o.Write)
-	add(&f.own, rules.Protect, s.o.ReadOnly)
+	add(&f.own, rules.Protect, []string{s.o.Config})
 	add(&f.own, rules.Hide, s.o.Hidden)
 	// Most toolchains lie in another, and each rule costs every command a little.
 	var outermost rules.List
@@ -106,7 +107,19 @@ func (s *Sandbox) ownNow(root string) rules.List {
 	if s.o.HiddenLater != nil {
 		hidden = slices.Concat(hidden, s.o.HiddenLater())
 	}
-	return s.closedNow(root, s.fixed().own, hidden, s.o.ReadOnly)
+	if s.configHoldsSecret() {
+		hidden = append(slices.Clip(hidden), s.o.Config)
+	}
+	return s.closedNow(root, s.fixed().own, hidden, []string{s.o.Config})
+}
+
+// configHoldsSecret reports whether the config is a credential file. One that git tracks is not, like any other.
+func (s *Sandbox) configHoldsSecret() bool {
+	if s.o.Config == "" {
+		return false
+	}
+	content := string(readSmall(s.o.Config, maxGitFile))
+	return (secret.InConfig(content) || s.o.Redact(content) != content) && s.untracked(RealPath(s.o.Config))
 }
 
 func (s *Sandbox) credentialsNow(root string) rules.List {
@@ -182,20 +195,25 @@ func (v *View) Access(path string) Access {
 		}
 	}
 	// The survey goes only so deep, and finds only what exists.
-	switch {
+	switch name := filepath.Base(path); {
 	case slices.ContainsFunc(v.s.fixed().settings, func(r rules.Rule) bool { return r.Path == path }):
-	case rules.IsEnvName(filepath.Base(path)) && !isFolder(path) && v.s.untracked(path):
+	case rules.IsCredentialName(name) && !isFolder(path) && v.s.untracked(path), rules.IsKeyName(name) && v.s.staysHidden(path):
 		return Hidden
-	case rules.RunsGit(path[len(v.root):]) && !v.openedInGit(path):
+	case v.s.runsOutside(v.root, path) && !v.opened(path):
 		return min(access, ReadOnly)
 	}
 	return access
 }
 
-// openedInGit reports whether the operator opened the very part of a git folder that holds path.
-func (v *View) openedInGit(path string) bool {
+// runsOutside reports whether a path's name says that it decides what runs outside the sandbox.
+func (s *Sandbox) runsOutside(root, path string) bool {
+	return rules.RunsGit(path[len(root):]) || root == s.o.Workspace && rules.RunsOnOpen(path[len(root):])
+}
+
+// opened reports whether the operator opened the very folder of hooks, or the like, in which path lies.
+func (v *View) opened(path string) bool {
 	return slices.ContainsFunc(v.s.fixed().settings, func(r rules.Rule) bool {
-		return Within(r.Path, path) && rules.RunsGit(r.Path) && filepath.Base(r.Path) != ".git"
+		return Within(r.Path, path) && Within(v.root, r.Path) && v.s.runsOutside(v.root, r.Path) && filepath.Base(r.Path) != ".git"
 	})
 }
 
@@ -210,11 +228,20 @@ func (s *Sandbox) Unguarded(root string, extra Permissions) string {
 	if s.Status().Tier != Landlock {
 		return ""
 	}
-	rs := s.rulesFor(root, nil, extra)
-	for _, r := range slices.Concat(s.ownNow(root), s.credentialsNow(root)) {
+	found, _ := s.survey(root, maxSurveyed) // The command does not start if this fails again.
+	rs := s.rulesFor(root, found.rules, extra)
+	closed := slices.Concat(s.ownNow(root), s.credentialsNow(root))
+	if root == s.o.Workspace {
+		// What is only read-only there is put back after the command. What it has read cannot be.
+		closed = slices.DeleteFunc(slices.Concat(closed, rs), func(r rules.Rule) bool {
+			return r.Effect > rules.Protect || r.Effect == rules.Protect && (Within(root, r.Path) || r.Path != RealPath(s.o.Config))
+		})
+	}
+	for _, r := range closed {
 		for _, path := range append([]string{r.Path}, r.Via...) {
 			inWritable := slices.ContainsFunc(rs, func(w rules.Rule) bool { return w.Effect == rules.Open && Within(w.Path, path) })
-			if inWritable && rs.At(r.Path) != Writable && mayExist(r.Path) {
+			access := rs.At(r.Path)
+			if inWritable && (access == Hidden || access < Writable && r.Effect == rules.Protect) && mayExist(r.Path) {
 				return path
 			}
 		}

@@ -79,3 +79,8 @@ func valueAt(text string) string {
 	}
 	return text
 }
+
+// InConfig reports whether a config file spells out a credential, and does not only name a variable.
+func InConfig(text string) bool {
+	return slices.ContainsFunc(Literals(text), func(value string) bool { return len(value) >= distinctive && !strings.ContainsAny(value, "$ :") })
+}

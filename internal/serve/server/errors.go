@@ -20,6 +20,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/hosted"
+	"github.com/toolsidecar/toolsidecar/internal/tools/undo"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
 
@@ -43,6 +44,8 @@ var statuses = []struct {
 	{approval.ErrDecided, codes.FailedPrecondition, "ESCALATION_NOT_PENDING"},
 	{approval.ErrNotDenied, codes.FailedPrecondition, "ESCALATION_NOT_DENIED"},
 	{approval.ErrForbidden, codes.PermissionDenied, "NOT_THE_APPROVERS"},
+	{undo.ErrInvalid, codes.InvalidArgument, "INVALID_UNDO"},
+	{undo.ErrNothing, codes.NotFound, "NOT_FOUND"},
 	{errResumeToken, codes.InvalidArgument, "BAD_RESUME_TOKEN"},
 	{hosted.ErrInvalid, codes.InvalidArgument, "INVALID_REGISTRATION"},
 	{hosted.ErrTaken, codes.AlreadyExists, "TOOL_NAME_TAKEN"},

@@ -28,6 +28,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/hosted"
+	"github.com/toolsidecar/toolsidecar/internal/tools/undo"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
 
@@ -43,6 +44,7 @@ type Options struct {
 	WASM     *wasm.Manager
 	Builder  *build.Builder
 	Hosts    *hosted.Hosts
+	History  *undo.History
 	Tokens   Tokens
 	Log      *slog.Logger
 	// ConsoleLink makes a link to a login that lasts while valid holds. It is nil where no console is served.

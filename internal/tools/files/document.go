@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"cmp"
 	"strings"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding"
 
@@ -22,16 +23,23 @@ type document struct {
 
 type line struct{ text, ending string }
 
-func parseDocument(path string, data []byte) (*document, error) {
-	d := &document{newline: "\n"}
-	d.bom, d.encoding = encodingOf(data)
-	data = data[len(d.bom):]
-	decoded := decode(d.encoding, data)
-	if again, err := d.encoding.NewEncoder().Bytes(decoded); err != nil || !bytes.Equal(again, data) {
-		d.encoding, decoded = encoding.Nop, data // The lines that a patch leaves alone must keep their bytes.
-	}
+// parseDocument reads a file in the encoding that its byte order mark names, or else in named, which may be nil.
+func parseDocument(path string, data []byte, named encoding.Encoding) (*document, error) {
+	saved := encodingOf(data, named)
+	d := &document{newline: "\n", encoding: cmp.Or(saved, encoding.Nop)}
+	decoded, _ := d.encoding.NewDecoder().Bytes(data) // These decoders replace what they cannot read.
 	if bytes.IndexByte(decoded, 0) >= 0 {
-		return nil, tool.Invalid("%q is a binary file of %d bytes, and a patch changes only text", path, len(d.bom)+len(data))
+		return nil, tool.Invalid("%q is a binary file of %d bytes, and a patch changes only text", path, len(data))
+	}
+	if saved == nil && !utf8.Valid(data) {
+		return nil, needsEncoding(path)
+	}
+	// The lines that a patch leaves alone must keep their bytes.
+	if again, err := d.encoding.NewEncoder().Bytes(decoded); err != nil || !bytes.Equal(again, data) {
+		return nil, tool.Invalid(`%q has bytes that would not survive an edit in the encoding %v; name another, or "utf-8" to leave them as they are`, path, d.encoding)
+	}
+	if rest, marked := bytes.CutPrefix(decoded, []byte(utf8BOM)); marked {
+		d.bom, decoded = utf8BOM, rest
 	}
 	if bytes.Count(decoded, []byte("\r\n"))*2 > bytes.Count(decoded, []byte("\n")) {
 		d.newline = "\r\n"
@@ -63,10 +71,12 @@ func (d *document) text() string {
 	return all.String()
 }
 
-func (d *document) bytes(path string) ([]byte, error) {
-	data, err := d.encoding.NewEncoder().Bytes([]byte(d.text()))
+func (d *document) bytes(path string) ([]byte, error) { return d.encode(path, d.text()) }
+
+func (d *document) encode(path, text string) ([]byte, error) {
+	data, err := d.encoding.NewEncoder().Bytes([]byte(d.bom + text))
 	if err != nil {
-		return nil, tool.Invalid("%q is in the encoding %v, which lacks a character of the patch; write_file can replace it in UTF-8", path, d.encoding)
+		return nil, tool.Invalid(`%q is in the encoding %v, which lacks a character of the new text; write_file with "encoding": "utf-8" can convert it`, path, d.encoding)
 	}
-	return append([]byte(d.bom), data...), nil
+	return data, nil
 }

@@ -21,7 +21,7 @@ func TestReplacementChangesOnlyItsText(t *testing.T) {
 	}{
 		{"a b c", "b", "B\nB", false, "a B\nB c", ""},
 		{"\uFEFFa\r\nb\r\nc\n", "a\nb", "x\ny\nz", false, "\uFEFFx\r\ny\r\nz\r\nc\n", ""},
-		{"caf\xe9\n", "é", "€", false, "caf\x80\n", ""},
+		{"caf\xe9\n", "é", "€", false, "caf\xe9\n", "invalid_arguments"},
 		{"a\nb\n", "a\nb\n", "", false, "", ""},
 		{"x\r\nx\n", "x", "y", true, "y\r\ny\n", ""},
 		{"x\nx\n", "x", "y", false, "x\nx\n", "patch_ambiguous"},

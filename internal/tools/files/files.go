@@ -10,26 +10,48 @@ import (
 	"sync"
 	"syscall"
 
+	lru "github.com/hashicorp/golang-lru/v2"
+
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/undo"
 )
 
-// Tools returns the file tools. They keep to the sandbox's hidden and read-only paths, whatever its tier.
-func Tools(box *sandbox.Sandbox) []tool.Tool {
-	w := &workspace{sandbox: box}
+// Options is what the file tools need.
+type Options struct {
+	// Sandbox has the hidden and read-only paths, to which the tools keep whatever its tier.
+	Sandbox *sandbox.Sandbox
+	History *undo.History
+	// PatchFile is where a patch is described while it is applied, for Recover.
+	PatchFile string
+	// Settings gives those that hold just now.
+	Settings func() tool.Settings
+	// Allows reports whether the call's session could use the named tool on a path without asking.
+	Allows func(call *tool.Call, name, path string) bool
+}
+
+// Tools returns the file tools. search_files comes apart, since it gives way to a user's tool of its name.
+func Tools(o Options) (tools []tool.Tool, search tool.Tool) {
+	w, box := &workspace{Options: o}, o.Sandbox
+	w.seen, _ = lru.New[seenKey, version](maxSeen) // It fails only for a size under 1.
 	return []tool.Tool{
 		inspected{box, tool.Func(readFileSpec, w.readFile), inspectPath},
 		inspected{box, tool.Func(listDirSpec, w.listDir), inspectPath},
 		previewed{inspected{box, tool.Func(writeFileSpec, w.writeFile), inspectPath}, w, draftWrite},
 		previewed{inspected{box, tool.Func(applyPatchSpec, w.applyPatch), inspectPatch}, w, draftPatch},
-	}
+	}, inspected{box, tool.Func(searchFilesSpec, w.searchFiles), inspectPath}
 }
 
 type workspace struct {
-	sandbox *sandbox.Sandbox
+	Options
+	// seen has the version of each file that a session last read or wrote.
+	seen *lru.Cache[seenKey, version]
 	// writing keeps two patches to one file from losing one's changes.
 	writing sync.Mutex
 }
+
+// textRoom is how much text a result has room for beside its notes, so that the chain cuts nothing out of its middle.
+func (w *workspace) textRoom() int { return w.Settings().MaxTextBytes - 300 }
 
 // tree is a call's root, with the rules that hold in it.
 type tree struct {
@@ -42,8 +64,8 @@ type tree struct {
 }
 
 func (w *workspace) tree(call *tool.Call) tree {
-	temp := w.sandbox.Temp(call.Session.ID, call.Root)
-	return tree{root: call.Root, view: w.sandbox.SessionView(temp), temp: temp, judged: call.Traits.Meaning.Paths}
+	temp := w.Sandbox.Temp(call.Session.ID, call.Root)
+	return tree{root: call.Root, view: w.Sandbox.SessionView(temp), temp: temp, judged: call.Traits.Meaning.Paths}
 }
 
 func (t tree) absolute(path string) string {
@@ -99,9 +121,8 @@ func (t tree) check(path, resolved string, need sandbox.Access) error {
 var errMoved = errors.New("it is a loop of symbolic links, or was replaced while it was opened")
 
 // openFolder opens a resolved folder. os.Root keeps it inside the root; going one name at a time
-// keeps a link that a command lays meanwhile from leading to something hidden there. If made is not
-// nil, missing folders are made and listed in it.
-func (t tree) openFolder(path string, made *[]string) (*os.Root, error) {
+// keeps a link that a command lays meanwhile from leading to something hidden there.
+func (t tree) openFolder(path string) (*os.Root, error) {
 	at := t.base(path)
 	if !sandbox.Within(at, path) {
 		return nil, fs.ErrNotExist // The session has ended, and its temp folder with it.
@@ -110,9 +131,6 @@ func (t tree) openFolder(path string, made *[]string) (*os.Root, error) {
 	for name := range strings.SplitSeq(path[len(at):], "/") {
 		if err != nil || name == "" {
 			continue
-		}
-		if at = filepath.Join(at, name); made != nil && dir.Mkdir(name, 0o777) == nil {
-			*made = append(*made, at)
 		}
 		parent := dir
 		dir, err = openBelow(parent, name)
@@ -145,7 +163,7 @@ func (t tree) lstat(resolved string) (fs.FileInfo, error) {
 	if resolved == t.base(resolved) {
 		return os.Lstat(resolved)
 	}
-	dir, err := t.openFolder(filepath.Dir(resolved), nil)
+	dir, err := t.openFolder(filepath.Dir(resolved))
 	if err != nil {
 		return nil, err
 	}
@@ -173,32 +191,41 @@ func (t tree) openFile(path, resolved string) (*os.File, fs.FileInfo, error) {
 	}
 	want, err := t.lstat(resolved)
 	if err != nil {
-		return nil, nil, explain(path, err)
+		return nil, nil, t.explainAt(path, resolved, err)
 	}
 	if err := regular(path, want); err != nil {
 		return nil, nil, err
 	}
-	dir, err := t.openFolder(filepath.Dir(resolved), nil)
+	dir, err := t.openFolder(filepath.Dir(resolved))
 	if err != nil {
 		return nil, nil, explain(path, err)
 	}
 	defer dir.Close()
+	f, info, err := openIn(dir, filepath.Base(resolved))
+	if err != nil {
+		return nil, nil, explain(path, err)
+	}
+	return f, info, nil
+}
+
+// openIn opens a plain file of a folder, and not one that a link of that name leads to.
+func openIn(dir *os.Root, name string) (*os.File, fs.FileInfo, error) {
 	for range 10 { // An editor may be saving it by rename just now.
-		if want, err = dir.Lstat(filepath.Base(resolved)); err != nil {
-			break
+		want, err := dir.Lstat(name)
+		if err != nil {
+			return nil, nil, err
 		}
-		var f *os.File
 		// Without O_NONBLOCK, a named pipe that took its place would wait for a writer.
-		if f, err = dir.OpenFile(filepath.Base(resolved), os.O_RDONLY|syscall.O_NONBLOCK, 0); err != nil {
-			break
+		f, err := dir.OpenFile(name, os.O_RDONLY|syscall.O_NONBLOCK, 0)
+		if err != nil {
+			return nil, nil, err
 		}
 		if got, err := f.Stat(); err == nil && os.SameFile(want, got) && got.Mode().IsRegular() {
 			return f, got, nil
 		}
 		f.Close()
-		err = errMoved
 	}
-	return nil, nil, explain(path, err)
+	return nil, nil, errMoved
 }
 
 // explain words an error of the file system for the model.

@@ -8,6 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
@@ -27,6 +28,11 @@ type placer struct {
 	lines []line
 	// redact is applied to a line of the file before it is cut for a message.
 	redact func(string) string
+	*lineIndex
+}
+
+func newPlacer(ctx context.Context, lines []line, redact func(string) string) placer {
+	return placer{ctx, lines, redact, newLineIndex(lines)}
 }
 
 // fits lists the first few places from a line on at which the old lines stand. It overlooks spaces
@@ -36,10 +42,21 @@ func (p placer) fits(h *hunk, from int) (places []int) {
 	if h.atEnd {
 		from = max(from, len(p.lines)-len(old))
 	}
-	for _, loose := range []bool{false, true} {
-		for at := from; at+len(old) <= len(p.lines) && len(places) < 5 && (at%1024 != 0 || p.ctx.Err() == nil); at++ {
-			if p.standAt(old, at, loose) {
-				places = append(places, at)
+	// Only the places of the rarest old line are tried.
+	var rarest []int
+	offset := 0
+	for i, l := range old {
+		if found := p.byText()[loose(l)]; i == 0 || len(found) < len(rarest) {
+			rarest, offset = found, i
+		}
+	}
+	for _, loosely := range []bool{false, true} {
+		for i, at := range fromLine(rarest, from+offset) {
+			if len(places) == 5 || i%256 == 255 && p.ctx.Err() != nil {
+				break
+			}
+			if p.standAt(old, at-offset, loosely) {
+				places = append(places, at-offset)
 			}
 		}
 		if len(places) > 0 {
@@ -49,9 +66,9 @@ func (p placer) fits(h *hunk, from int) (places []int) {
 	return places
 }
 
-func (p placer) standAt(old []string, at int, loose bool) bool {
+func (p placer) standAt(old []string, at int, loosely bool) bool {
 	return at >= 0 && at+len(old) <= len(p.lines) && slices.EqualFunc(p.lines[at:at+len(old)], old, func(l line, want string) bool {
-		return l.text == want || loose && strings.TrimRight(text.Valid(l.text), " \t\r") == strings.TrimRight(want, " \t\r")
+		return l.text == want || loosely && loose(l.text) == loose(want)
 	})
 }
 
@@ -91,48 +108,63 @@ func (p placer) earlierExact(h *hunk, from int) int {
 	if len(h.anchors) == 0 {
 		return -1
 	}
-	exact := func(at int) bool {
-		return strings.TrimRight(p.lines[at].text, " \t") == strings.TrimPrefix(h.anchors[0], " ")
-	}
-	if later := p.find(h.anchors[0], from, len(p.lines)); later < 0 || exact(later) {
+	exact := p.named(h.anchors[0])[0]
+	before := len(exact) - len(fromLine(exact, from))
+	if before < len(exact) || before == 0 || p.find(h.anchors[0], from, len(p.lines)) < 0 {
 		return -1
 	}
-	at := from - 1
-	for at >= 0 && !exact(at) {
-		at--
-	}
-	return at
+	return exact[before-1]
 }
 
 // find gives the line from start to end that an anchor names best, or -1. The anchor is all that follows "@@".
 func (p placer) find(anchor string, start, end int) int {
-	bare := strings.TrimSpace(anchor)
-	for _, match := range []func(line) bool{
-		func(l line) bool { return strings.TrimRight(l.text, " \t") == strings.TrimPrefix(anchor, " ") },
-		func(l line) bool { return strings.TrimRight(l.text, " \t") == anchor },
-		func(l line) bool { return strings.TrimSpace(l.text) == bare },
-		func(l line) bool {
-			return indentation(l.text) == indentation(strings.TrimPrefix(anchor, " ")) && strings.HasPrefix(strings.TrimSpace(l.text), bare) && containsWords(l.text, bare)
-		},
-		func(l line) bool { return containsWords(l.text, bare) },
-		func(l line) bool { return strings.Contains(l.text, bare) },
-	} {
-		if i := slices.IndexFunc(p.lines[start:end], match); i >= 0 {
-			return start + i
+	for _, numbers := range p.named(anchor) {
+		if later := fromLine(numbers, start); len(later) > 0 && later[0] < end {
+			return later[0]
 		}
 	}
 	return -1
 }
 
-// blockEnd gives the first line after the one at opening that is indented no more than that.
-func (p placer) blockEnd(opening int) int {
-	depth := len(indentation(p.lines[opening].text))
-	for at := opening + 1; at < len(p.lines); at++ {
-		if l := p.lines[at].text; strings.TrimSpace(l) != "" && len(indentation(l)) <= depth {
-			return at
+// named lists the lines that an anchor could name, for each way to read it, the best first.
+func (p placer) named(anchor string) [][]int {
+	if known, ok := p.anchors[anchor]; ok {
+		return known
+	}
+	bare := strings.TrimSpace(anchor)
+	ways := []func(string) bool{
+		func(l string) bool { return strings.TrimRight(l, " \t") == strings.TrimPrefix(anchor, " ") },
+		func(l string) bool { return strings.TrimRight(l, " \t") == anchor },
+		func(l string) bool { return strings.TrimSpace(l) == bare },
+		func(l string) bool {
+			return indentation(l) == indentation(strings.TrimPrefix(anchor, " ")) && strings.HasPrefix(strings.TrimSpace(l), bare) && containsWords(l, bare)
+		},
+		func(l string) bool { return containsWords(l, bare) },
+		func(string) bool { return true },
+	}
+	named := make([][]int, len(ways))
+	for _, at := range p.containing(bare) {
+		for i, matches := range ways {
+			if matches(p.lines[at].text) {
+				named[i] = append(named[i], at)
+			}
 		}
 	}
-	return len(p.lines)
+	p.anchors[anchor] = named
+	return named
+}
+
+// blockEnd gives the first line after the one at opening that is indented no more than that.
+func (p placer) blockEnd(opening int) int {
+	if end, ok := p.blockEnds[opening]; ok {
+		return end
+	}
+	depth, end := len(indentation(p.lines[opening].text)), opening+1
+	for end < len(p.lines) && (strings.TrimSpace(p.lines[end].text) == "" || len(indentation(p.lines[end].text)) > depth) {
+		end++
+	}
+	p.blockEnds[opening] = end
+	return end
 }
 
 func indentation(s string) string { return s[:len(s)-len(strings.TrimLeft(s, " \t"))] }
@@ -199,39 +231,52 @@ func (p placer) candidates(h *hunk, from, drift int) []int {
 
 // canPlace reports whether the hunks all have a place after the line from.
 func (p placer) canPlace(hunks []*hunk, from int) bool {
+	can := true
+	var passed []hunkFrom
 	for _, h := range hunks {
+		if known, ok := p.placeable[hunkFrom{h, from}]; ok || p.ctx.Err() != nil {
+			can = known
+			break
+		}
+		passed = append(passed, hunkFrom{h, from})
 		places := p.candidates(h, from, 0)
-		if len(places) == 0 {
-			return false
+		if can = len(places) > 0; !can {
+			break
 		}
 		from = places[0] + len(h.old())
 	}
-	return true
+	for _, start := range passed[:min(len(passed), max(len(p.lines)-len(p.placeable), 0))] {
+		p.placeable[start] = can
+	}
+	return can
 }
 
 // apply changes the document. A hunk that fits in two places is refused, unless the hunks after it
 // leave it only the first.
 func (d *document) apply(ctx context.Context, path string, hunks []*hunk, redact func(string) string) error {
 	// To diff, a BOM is text of the first line. A patch that spells it out also says what becomes of it.
-	if d.bom == utf8BOM && len(d.lines) > 0 && len(hunks) > 0 {
+	if d.bom != "" && len(d.lines) > 0 && len(hunks) > 0 {
 		if old := hunks[0].old(); len(old) > 0 && strings.HasPrefix(old[0], utf8BOM) {
 			d.bom, d.lines[0].text = "", utf8BOM+d.lines[0].text
 		}
 	}
-	p := placer{ctx, d.lines, redact}
+	p := newPlacer(ctx, d.lines, redact)
 	for _, h := range hunks {
-		p.dropSpacing(h)
+		if ctx.Err() == nil {
+			p.dropSpacing(h)
+		}
 	}
 	var lines []line
 	from, drift := 0, 0
 	for i, h := range hunks {
 		places := p.candidates(h, from, drift)
+		ambiguous := len(places) > 1 && p.canPlace(hunks[i+1:], places[1]+len(h.old()))
 		switch {
 		case ctx.Err() != nil:
 			return tool.Answerf(tool.Timeout, tool.CodePatchUnfinished, "the call ended while hunk %d of %s was looked for. Nothing was changed.", i+1, path)
 		case len(places) == 0:
 			return tool.Answerf(tool.InvalidParameters, tool.CodePatchMismatch, "hunk %d of %s does not match, so nothing was changed. %s", i+1, path, p.nearest(h, from))
-		case len(places) > 1 && p.canPlace(hunks[i+1:], places[1]+len(h.old())):
+		case ambiguous:
 			return tool.Answerf(tool.InvalidParameters, tool.CodePatchAmbiguous, "hunk %d of %s matches at line %d and at line %d, so nothing was changed. "+
 				`Add unchanged lines around it, or put a line from above it after "@@".`, i+1, path, places[0]+1, places[1]+1)
 		}
@@ -280,7 +325,7 @@ func (p placer) mostAlike(h *hunk) string {
 	// The start and end that two lines share is a cheap measure of their likeness.
 	sample := old[:min(len(old), shownLines)]
 	best, bestScore := 0, -1
-	for at := range p.lines {
+	for at := 0; at < len(p.lines) && (at%1024 != 0 || p.ctx.Err() == nil); at++ {
 		score := 0
 		for i := range min(len(sample), len(p.lines)-at) {
 			score += likeness(strings.TrimSpace(p.lines[at+i].text), strings.TrimSpace(sample[i]))
@@ -294,12 +339,30 @@ func (p placer) mostAlike(h *hunk) string {
 		differs++
 	}
 	var b strings.Builder
+	if at := best + differs; at < len(p.lines) {
+		b.WriteString(hint(p.redact(p.lines[at].text), old[differs], at))
+	}
 	fmt.Fprintf(&b, "The patch expects %q at line %d. The nearest lines in the file:", text.Clip(old[differs], 200), best+differs+1)
 	first := max(best-2, best+differs-shownLines/2, 0)
 	for at := first; at < min(best+len(old)+2, first+shownLines, len(p.lines)); at++ {
 		fmt.Fprintf(&b, "\n%5d | %s", at+1, text.Clip(p.redact(p.lines[at].text), 200))
 	}
 	return b.String()
+}
+
+// hint explains a line that looks like the one that was sent, and is not.
+func hint(real, sent string, at int) string {
+	if strings.Contains(sent, secret.Mask) {
+		return secret.Mask + " only stands for a secret, so leave it out of the edit. "
+	}
+	if len(real) < 2000 && strings.Contains(plain(real), plain(sent)) && !strings.Contains(real, sent) {
+		for real != "" && !strings.HasPrefix(plain(real), plain(sent)) {
+			_, size := utf8.DecodeRuneInString(real)
+			real = real[size:]
+		}
+		return fmt.Sprintf("Line %d only looks the same: %s. ", at+1, difference(real, sent))
+	}
+	return ""
 }
 
 // likeness is from 0 to 100.

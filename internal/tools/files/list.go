@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
+
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
@@ -47,9 +49,9 @@ func (w *workspace) listDir(ctx context.Context, call *tool.Call, a listDirArgs)
 	if info, err := t.lstat(top); err == nil && info.Mode().IsRegular() {
 		return tool.Output{}, tool.Invalid("%q is a file; use read_file", a.Path)
 	}
-	dir, err := t.openFolder(top, nil)
+	dir, err := t.openFolder(top)
 	if err != nil {
-		return tool.Output{}, explain(a.Path, err)
+		return tool.Output{}, t.explainAt(a.Path, top, err)
 	}
 	defer dir.Close()
 	l := listing{tree: t, top: top, includeIgnored: a.IncludeIgnored}
@@ -75,7 +77,7 @@ type listing struct {
 }
 
 // add lists a folder, and stops one entry past the limit.
-func (l *listing) add(ctx context.Context, dir *os.Root, prefix string, depth int, rules []ignoreRule) error {
+func (l *listing) add(ctx context.Context, dir *os.Root, prefix string, depth int, rules []gitignore.Pattern) error {
 	if depth > 1 {
 		rules = slices.Concat(rules, l.readIgnore(filepath.Join(l.top, prefix), ".gitignore"))
 	}
@@ -94,7 +96,7 @@ func (l *listing) add(ctx context.Context, dir *os.Root, prefix string, depth in
 		if !entry.IsDir() || depth == 1 || entry.Name() == ".git" {
 			continue
 		}
-		if !l.includeIgnored && ignores(rules, filepath.Join(l.top, name)) {
+		if !l.includeIgnored && ignores(rules, filepath.Join(l.top, name), true) {
 			l.skipped = true
 			continue
 		}

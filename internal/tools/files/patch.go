@@ -4,8 +4,11 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"io/fs"
 	"slices"
 	"strings"
+
+	"golang.org/x/text/encoding"
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -36,9 +39,11 @@ var applyPatchSpec = tool.Spec{
 "path":{"type":"string","minLength":1,"maxLength":4096},
 "old_string":{"type":"string","description":"Exact, and unique in the file."},
 "new_string":{"type":"string"},
-"replace_all":{"type":"boolean","default":false}},
+"replace_all":{"type":"boolean","default":false},
+"encoding":{"type":"string","maxLength":40}},
 "additionalProperties":false}`),
-	Default: tool.Allow,
+	Unlisted: []string{"encoding"},
+	Default:  tool.Allow,
 }
 
 type applyPatchArgs struct {
@@ -47,6 +52,7 @@ type applyPatchArgs struct {
 	OldString  *string `json:"old_string"`
 	NewString  *string `json:"new_string"`
 	ReplaceAll bool    `json:"replace_all"`
+	Encoding   string  `json:"encoding"`
 }
 
 func (a applyPatchArgs) validate() error {
@@ -76,34 +82,44 @@ func (a applyPatchArgs) edits() ([]*edit, error) {
 // A draft is the files as a patch leaves them, before any is written.
 type draft struct {
 	tree
-	changes []*change
-	read    int64
-	redact  func(string) string
+	changes  []*change
+	read     int64
+	encoding encoding.Encoding
+	redact   func(string) string
 }
 
 func (w *workspace) applyPatch(ctx context.Context, call *tool.Call, a applyPatchArgs) (tool.Output, error) {
-	edits, err := a.edits()
+	w.writing.Lock()
+	defer w.writing.Unlock()
+	t := w.tree(call)
+	if err := t.asPreviewed(call); err != nil {
+		return tool.Output{}, err
+	}
+	changes, summary, err := t.patching(ctx, call, a)
 	if err != nil {
 		return tool.Output{}, err
 	}
-	w.writing.Lock()
-	defer w.writing.Unlock()
-	d := draft{tree: w.tree(call), redact: call.Secrets.Redact}
-	if err := d.asPreviewed(call); err != nil {
-		return tool.Output{}, err
+	return w.save(t, call, changes, "Applied the patch:\n"+strings.Join(summary, "\n"))
+}
+
+// patching gives the changes that a patch makes, and a line for each of its parts.
+func (t tree) patching(ctx context.Context, call *tool.Call, a applyPatchArgs) (_ []*change, summary []string, _ error) {
+	edits, err := a.edits()
+	if err != nil {
+		return nil, nil, err
 	}
-	summary := []string{"Applied the patch:"}
+	d := draft{tree: t, redact: call.Secrets.Redact}
+	if d.encoding, err = encodingNamed(a.Encoding); err != nil {
+		return nil, nil, err
+	}
 	for _, e := range edits {
 		line, err := d.edit(ctx, e)
 		if err != nil {
-			return tool.Output{}, err
+			return nil, nil, err
 		}
 		summary = append(summary, line)
 	}
-	if err := d.commit(slices.DeleteFunc(d.changes, func(c *change) bool { return c.old == nil && !c.exists })); err != nil {
-		return tool.Output{}, err
-	}
-	return tool.Output{Text: strings.Join(summary, "\n")}, nil
+	return slices.DeleteFunc(d.changes, func(c *change) bool { return c.old == nil && !c.exists }), summary, nil
 }
 
 // file gives the change for where a path leads or, with itself set, for a link that the path names.
@@ -128,7 +144,7 @@ func (d *draft) file(path string, itself bool) (*change, error) {
 			return nil, err
 		}
 	}
-	d.changes = append(d.changes, c)
+	c.encoding, d.changes = d.encoding, append(d.changes, c)
 	return c, nil
 }
 
@@ -146,7 +162,7 @@ func (d *draft) document(c *change) (*document, error) {
 			return nil, explain(c.path, err)
 		}
 	}
-	return parseDocument(c.path, c.content)
+	return parseDocument(c.path, c.content, c.encoding)
 }
 
 // edit applies one file's part to the draft, and gives its line of the summary.
@@ -174,7 +190,7 @@ func (d *draft) edit(ctx context.Context, e *edit) (string, error) {
 	case err != nil:
 		return "", err
 	case !c.exists:
-		return "", tool.Answerf(tool.ResourceNotFound, tool.CodeNotFound, "%q does not exist, so nothing was changed; list_dir shows what does", e.from)
+		return "", d.explainAt(e.from, c.resolved, fs.ErrNotExist)
 	case e.to != "" || len(e.hunks) > 0:
 		if same, err = d.rewrite(ctx, c, e); err != nil {
 			return "", err
@@ -185,7 +201,7 @@ func (d *draft) edit(ctx context.Context, e *edit) (string, error) {
 	}
 	if e.to != "" && sandbox.RealPath(d.absolute(e.to)) == c.resolved {
 		if same {
-			return "M " + e.from + " (its text is as it was; to change line endings, use write_file)", nil
+			return "M " + e.from + " (its text is as it was; to change line endings, use exec_command)", nil
 		}
 		return "M " + e.from, nil
 	}
@@ -199,7 +215,8 @@ func (d *draft) edit(ctx context.Context, e *edit) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	to.exists, to.content, to.like, to.executable = true, c.content, c.like, c.executable
+	to.exists, to.content, to.executable = true, c.content, c.executable
+	to.like, to.attributes = c.like, c.attributes
 	return "R " + e.from + " -> " + e.to, nil
 }
 

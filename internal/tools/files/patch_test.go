@@ -31,7 +31,6 @@ func TestPatchChangesOnlyWhatItNames(t *testing.T) {
 		{"no last newline", "a\nb", update("-b\n+B\n+C"), "a\nB\nC"},
 		{"appending with no last newline", "a", update("+b"), "a\nb"},
 		{"UTF-16", "\xff\xfea\x00\r\x00\n\x00", update("-a\n+é"), "\xff\xfe\xe9\x00\r\x00\n\x00"},
-		{"Windows-1252", "caf\xe9\nb\n", update(" café\n-b\n+€"), "caf\xe9\n\x80\n"},
 		{"spaces at the end", "a  \nb\n", update(" a\n-b\n+B"), "a  \nB\n"},
 		{"a blank line without its space", "a\n\nb\n", update(" a\n\n-b\n+B\n"), "a\n\nB\n"},
 		{"an anchor", twice, update("@@ func b\n-\treturn 1\n+\treturn 2"), "func a() {\n\treturn 1\n}\nfunc b() {\n\treturn 2\n}\n"},

@@ -2,6 +2,7 @@ package files
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -12,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/aymanbagabas/go-udiff"
+	"golang.org/x/text/encoding"
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -43,14 +45,8 @@ func draftPatch(ctx context.Context, t tree, call *tool.Call) ([]*change, error)
 	if err := call.Decode(&a); err != nil {
 		return nil, err
 	}
-	edits, err := a.edits()
-	d := draft{tree: t, redact: call.Secrets.Redact}
-	for _, e := range edits {
-		if err == nil {
-			_, err = d.edit(ctx, e)
-		}
-	}
-	return d.changes, err
+	changes, _, err := t.patching(ctx, call, a)
+	return changes, err
 }
 
 // Preview implements tool.Previewer.
@@ -189,8 +185,8 @@ func (t tree) diff(c *change, name string, redact func(string) string) (diff, wh
 	if !known {
 		return "", fmt.Sprintf("its %d bytes are not compared", c.old.Size())
 	}
-	before, oldErr := readText(bytes.NewReader(old), name, 0, io.ReadAll)
-	after, newErr := readText(bytes.NewReader(content), name, 0, io.ReadAll)
+	before, oldErr := readText(bytes.NewReader(old), name, 0, cmp.Or(c.encoding, encoding.Nop), io.ReadAll)
+	after, newErr := readText(bytes.NewReader(content), name, 0, cmp.Or(c.encoding, encoding.Nop), io.ReadAll)
 	if oldErr != nil || newErr != nil {
 		return "", fmt.Sprintf("binary, from %d to %d bytes", len(old), len(content))
 	}

@@ -10,6 +10,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 const (
@@ -19,13 +20,15 @@ const (
 
 var readFileSpec = tool.Spec{
 	Name:        "read_file",
-	Description: "Read a text file in the workspace.",
+	Description: "Read a text file or an image in the workspace.",
 	Schema: []byte(`{"type":"object","properties":{
 "path":{"type":"string","minLength":1,"maxLength":4096},
 "offset":{"type":"integer","minimum":0,"default":1,"description":"The first line."},
 "limit":{"type":"integer","minimum":1,"default":2000},
-"line_numbers":{"type":"boolean","default":false}},
+"line_numbers":{"type":"boolean","default":false},
+"encoding":{"type":"string","maxLength":40}},
 "required":["path"],"additionalProperties":false}`),
+	Unlisted: []string{"encoding"},
 	ReadOnly: true,
 	Default:  tool.Allow,
 }
@@ -35,6 +38,7 @@ type readFileArgs struct {
 	Offset      int    `json:"offset"`
 	Limit       int    `json:"limit"`
 	LineNumbers bool   `json:"line_numbers"`
+	Encoding    string `json:"encoding"`
 }
 
 func (w *workspace) readFile(ctx context.Context, call *tool.Call, a readFileArgs) (tool.Output, error) {
@@ -48,31 +52,46 @@ func (w *workspace) readFile(ctx context.Context, call *tool.Call, a readFileArg
 		return tool.Output{}, err
 	}
 	defer f.Close()
-	text, err := readText(f, a.Path, info.Size(), func(r io.Reader) ([]byte, error) {
+	named, err := encodingNamed(a.Encoding)
+	if err != nil {
+		return tool.Output{}, err
+	}
+	if kind := imageType(f); kind != "" {
+		return readImage(f, a.Path, kind, info.Size())
+	}
+	read := versionOf(f, info) // First, so that a change during the read counts as a later one.
+	part, err := readText(f, a.Path, info.Size(), named, func(r io.Reader) ([]byte, error) {
 		// Secrets are masked first, since a part of one would not be known for what it is.
-		return readLines(ctx, bufio.NewReader(&redacting{from: r, redactor: call.Secrets.StreamByLine()}), a)
+		return readLines(ctx, bufio.NewReader(&redacting{from: r, redactor: call.Secrets.StreamByLine()}), a, w.textRoom())
 	})
 	if err != nil {
 		return tool.Output{}, err
 	}
-	return tool.Output{Text: cmp.Or(text, "[The file is empty.]")}, nil
+	w.seen.Add(keyOf(call, resolved), read)
+	return tool.Output{Text: cmp.Or(part, "[The file is empty.]")}, nil
 }
 
-func readLines(ctx context.Context, r *bufio.Reader, a readFileArgs) ([]byte, error) {
+// readLines ends with the last line that fits in room. A first line that does not fit is given all the same.
+func readLines(ctx context.Context, r *bufio.Reader, a readFileArgs, room int) ([]byte, error) {
 	offset, limit := max(a.Offset, 1), cmp.Or(a.Limit, defaultLines)
 	var out []byte
-	lines := 0
+	lines, lineStart := 0, 0
+	more := func(line int) []byte { return fmt.Appendf(out, "[More lines follow. Go on with offset %d.]", line) }
 	for line := 1; ctx.Err() == nil; {
 		piece, err := r.ReadSlice('\n')
 		starts := lines < line
 		if len(piece) > 0 {
 			lines = line
 		}
+		if starts {
+			lineStart = len(out)
+		}
 		switch {
 		case line < offset || len(piece) == 0:
 		case line-offset >= limit:
-			return fmt.Appendf(out, "[More lines follow. Go on with offset %d.]", line), nil
+			return more(line), nil
 		case len(out) > maxReadBytes:
+			out, _ = text.SplitPartial(out)
 			return fmt.Appendf(out, "\n[Stopped in line %d, at the limit of %d MiB for one read.]", line, maxReadBytes>>20), nil
 		case starts && a.LineNumbers:
 			out = fmt.Appendf(out, "%6d\t%s", line, piece)
@@ -80,6 +99,9 @@ func readLines(ctx context.Context, r *bufio.Reader, a readFileArgs) ([]byte, er
 			out = append(out, piece...)
 		}
 		switch {
+		case len(out) > room && line > offset && len(piece) > 0:
+			out = out[:lineStart]
+			return more(line), nil
 		case err == nil:
 			line++
 		case errors.Is(err, io.EOF) && lines < offset && offset > 1:

@@ -27,5 +27,5 @@ func ReadAll(box *sandbox.Sandbox, root, path string, limit int64, granted func(
 	if info.Size() > limit {
 		return "", tool.Invalid("%q is over the limit of %d MiB", path, limit>>20)
 	}
-	return readText(io.LimitReader(f, limit), path, info.Size(), io.ReadAll)
+	return readText(io.LimitReader(f, limit), path, info.Size(), nil, io.ReadAll)
 }

@@ -29,7 +29,7 @@ func (d *document) replace(ctx context.Context, path string, r replacement, reda
 			h.lines = append(h.lines, hunkLine{op: '-', text: strings.TrimSuffix(l, "\n")})
 		}
 		return tool.Answerf(tool.InvalidParameters, tool.CodePatchMismatch, "old_string is not in %s, so nothing was changed. It must match exactly, spaces included. %s",
-			path, placer{ctx, d.lines, redact}.mostAlike(h))
+			path, newPlacer(ctx, d.lines, redact).mostAlike(h))
 	}
 	if next := strings.Index(flat[first+1:], old); next >= 0 && !r.all {
 		lineOf := func(at int) int { return strings.Count(flat[:at], "\n") + 1 }

@@ -1,18 +1,21 @@
 package files
 
 import (
+	"bytes"
+	"cmp"
 	"context"
-	"crypto/rand"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
-	"os"
-	"path/filepath"
-	"slices"
 	"strings"
 	"syscall"
+	"unicode/utf8"
+
+	"golang.org/x/text/encoding"
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -21,15 +24,18 @@ var writeFileSpec = tool.Spec{
 	Description: "Create or replace a whole file in the workspace. To change a part, use apply_patch.",
 	Schema: []byte(`{"type":"object","properties":{
 "path":{"type":"string","minLength":1,"maxLength":4096},
-"content":{"type":"string"}},
+"content":{"type":"string"},
+"encoding":{"type":"string","maxLength":40}},
 "required":["path","content"],"additionalProperties":false}`),
+	Unlisted:   []string{"encoding"},
 	Idempotent: true,
 	Default:    tool.Allow,
 }
 
 type writeFileArgs struct {
-	Path    string `json:"path"`
-	Content string `json:"content"`
+	Path     string `json:"path"`
+	Content  string `json:"content"`
+	Encoding string `json:"encoding"`
 }
 
 func (w *workspace) writeFile(_ context.Context, call *tool.Call, a writeFileArgs) (tool.Output, error) {
@@ -43,14 +49,17 @@ func (w *workspace) writeFile(_ context.Context, call *tool.Call, a writeFileArg
 	if err != nil {
 		return tool.Output{}, err
 	}
-	if err := t.commit([]*change{c}); err != nil {
-		return tool.Output{}, err
+	if w.isStale(t, call, c) {
+		if old, known := t.before(c); !known || !bytes.Equal(old, c.content) {
+			return tool.Output{}, tool.Answerf(tool.InvalidParameters, tool.CodeFileChanged,
+				"%q has changed since you last read or wrote it, so nothing was written. Read it again, and keep those changes", a.Path)
+		}
 	}
 	verb := "Created"
 	if c.old != nil {
 		verb = "Replaced"
 	}
-	return tool.Output{Text: fmt.Sprintf("%s %s (%d bytes).", verb, a.Path, len(a.Content))}, nil
+	return w.save(t, call, []*change{c}, fmt.Sprintf("%s %s (%d bytes).", verb, a.Path, len(c.content)))
 }
 
 // replacing gives the change that a write makes.
@@ -69,8 +78,36 @@ func (t tree) replacing(a writeFileArgs) (*change, error) {
 	if err != nil {
 		return nil, err
 	}
-	c.content, c.exists = []byte(a.Content), true
-	return c, nil
+	if c.encoding, err = encodingNamed(a.Encoding); err != nil {
+		return nil, err
+	}
+	old, _ := t.before(c) // One that cannot be read has no form to keep.
+	c.content, err = inFormOf(old, a, c.encoding)
+	c.exists = true
+	return c, err
+}
+
+// inFormOf saves the new content as the old was saved: with its BOM, encoding and line endings. An encoding that the
+// call names wins, and so do carriage returns that the content spells out.
+func inFormOf(old []byte, a writeFileArgs, named encoding.Encoding) ([]byte, error) {
+	saved := encodingOf(old, named)
+	d, err := parseDocument(a.Path, old, named)
+	switch {
+	case err != nil && saved == nil && !utf8.Valid(old) && bytes.IndexByte(old, 0) < 0:
+		return nil, err
+	case err != nil:
+		d = &document{encoding: cmp.Or(named, encoding.Nop)}
+	case named != nil && named != saved:
+		d.encoding, d.bom = named, ""
+	}
+	content, marked := strings.CutPrefix(a.Content, utf8BOM)
+	if marked || strings.HasPrefix(strings.ToLower(a.Encoding), "utf-16") && (len(old) == 0 || named != saved) {
+		d.bom = utf8BOM
+	}
+	if d.newline == "\r\n" && !strings.Contains(content, "\r") {
+		content = strings.ReplaceAll(content, "\n", "\r\n")
+	}
+	return d.encode(a.Path, content)
 }
 
 // A change is what one path is to become.
@@ -83,9 +120,10 @@ type change struct {
 	content   []byte
 	// executable, if set, overrides that part of the mode.
 	executable *bool
-
-	dir            *os.Root
-	staged, backup string
+	// attributes are the extended ones of like.
+	attributes map[string][]byte
+	// encoding is the one that the call names, or nil.
+	encoding encoding.Encoding
 }
 
 func (t tree) change(path, resolved string) (*change, error) {
@@ -96,120 +134,62 @@ func (t tree) change(path, resolved string) (*change, error) {
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return nil, explain(path, err)
 	}
-	return &change{path: path, resolved: resolved, old: info, like: info, exists: info != nil}, nil
+	return &change{path: path, resolved: resolved, old: info, like: info, attributes: attributesOf(resolved), exists: info != nil}, nil
 }
 
-// commit makes all the changes or none. Each file is written beside its place and then renamed, so
-// a reader, or a crash, finds the old file or the new one.
-func (t tree) commit(changes []*change) (err error) {
-	var made []string
-	done := 0
-	defer func() {
-		for i, c := range slices.Backward(changes) {
-			c.finish(err != nil && i < done)
-		}
-		if err == nil {
-			return
-		}
-		for _, folder := range slices.Backward(made) {
-			if dir, err := t.openFolder(filepath.Dir(folder), nil); err == nil {
-				_ = dir.Remove(filepath.Base(folder))
-				dir.Close()
-			}
-		}
-	}()
+// save makes the changes, unless one would destroy something, and gives the result with this text.
+func (w *workspace) save(t tree, call *tool.Call, changes []*change, text string) (tool.Output, error) {
+	var paths, notes []string
+	var known []*change
 	for _, c := range changes {
-		if c.dir, err = t.openFolder(filepath.Dir(c.resolved), &made); err == nil && c.exists {
-			err = c.stage()
+		if err := t.harmless(c, call.Secrets); err != nil {
+			return tool.Output{}, err
 		}
-		if err != nil {
-			return explain(c.path, err)
+		if c.old != nil && c.exists && c.old.Sys().(*syscall.Stat_t).Nlink > 1 {
+			notes = append(notes, c.path+" had other hard links. They are now separate files, and keep the old content.")
+		}
+		// A patch does not show the session what others have changed in the file.
+		if paths = append(paths, c.resolved); !w.isStale(t, call, c) {
+			known = append(known, c)
 		}
 	}
-	for _, c := range changes {
-		if err := c.swap(done < len(changes)-1); err != nil {
-			return explain(c.path, err)
-		}
-		done++
-	}
-	return nil
-}
-
-func tempName() string { return ".sidecar-" + rand.Text()[:12] }
-
-func (c *change) stage() error {
-	name, mode := tempName(), fs.FileMode(0o666)
-	if c.like != nil {
-		mode = 0o600 // Until it has the old file's.
-	}
-	f, err := c.dir.OpenFile(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
+	report, err := w.History.Edit(call, paths, func() error { return t.commit(changes, w.PatchFile) })
 	if err != nil {
-		return err
+		return tool.Output{Changed: report.Changed}, err
 	}
-	defer f.Close()
-	c.staged = name
-	if _, err := f.Write(c.content); err != nil {
-		return err
+	for _, c := range known {
+		w.noteWritten(call, c)
 	}
-	like := c.like
-	if like == nil {
-		if like, err = f.Stat(); err != nil {
-			return err
-		}
+	for _, note := range append(notes, report.Notes...) {
+		text += "\n[" + note + "]"
 	}
-	owner := like.Sys().(*syscall.Stat_t)
-	_ = f.Chown(int(owner.Uid), int(owner.Gid)) // Only root may give a file away.
-	if mode = like.Mode().Perm(); c.executable != nil && *c.executable {
-		mode |= mode & 0o444 >> 2
-	} else if c.executable != nil {
-		mode &^= 0o111
-	}
-	if err := f.Chmod(mode); err != nil && !errors.Is(err, errors.ErrUnsupported) {
-		return err
-	}
-	return errors.Join(f.Sync(), f.Close())
+	return tool.Output{Text: text, Changed: report.Changed}, nil
 }
 
-// swap puts the change in place. If a later one may still fail, it keeps the old file under another name.
-func (c *change) swap(undoable bool) error {
-	name := filepath.Base(c.resolved)
-	if c.old != nil && (undoable || !c.exists) {
-		backup := tempName()
-		// A file system without hard links costs a moment in which the file is missing.
-		if !c.exists || c.dir.Link(name, backup) != nil {
-			if err := c.dir.Rename(name, backup); err != nil {
-				return err
-			}
-		}
-		c.backup = backup
-	}
-	if !c.exists {
+// harmless refuses a change to a file that is marked read-only, and one that puts the mask in place of a secret.
+func (t tree) harmless(c *change, secrets tool.Secrets) error {
+	if c.old == nil || !c.exists || !c.old.Mode().IsRegular() {
 		return nil
 	}
-	err := c.dir.Rename(c.staged, name)
-	if err != nil && c.backup != "" {
-		_ = c.dir.Rename(c.backup, name)
+	if c.old.Mode()&0o200 == 0 {
+		return tool.Answerf(tool.PermissionDenied, tool.CodePermissionDenied,
+			"%q is read-only (mode %o), so nothing was changed. If it is meant to change, run chmod u+w on it first", c.path, c.old.Mode().Perm())
 	}
-	return err
-}
-
-// finish clears up, after taking the change back if asked. What cannot be taken back keeps its backup.
-func (c *change) finish(undo bool) {
-	if c.dir == nil {
-		return
+	asText := func(content []byte) string {
+		text, _ := readText(bytes.NewReader(content), c.path, 0, cmp.Or(c.encoding, encoding.Nop), io.ReadAll) // A binary file has none.
+		return text
 	}
-	defer c.dir.Close()
-	name := filepath.Base(c.resolved)
-	switch {
-	case undo && c.backup != "":
-		_ = c.dir.Rename(c.backup, name)
-	case undo:
-		_ = c.dir.Remove(name)
-	default:
-		for _, left := range []string{c.staged, c.backup} {
-			if left != "" {
-				_ = c.dir.Remove(left)
-			}
-		}
+	after := asText(c.content)
+	if !strings.Contains(after, secret.Mask) {
+		return nil
 	}
+	old, known := t.before(c)
+	masks := func(text string) int { return strings.Count(text, secret.Mask) }
+	before := asText(old)
+	secretsIn := func(text string) int { return masks(secrets.Redact(text)) - masks(text) }
+	if !known || masks(after) > masks(before) && secretsIn(after) < secretsIn(before) {
+		return tool.Answerf(tool.InvalidParameters, tool.CodeRedactedValue, "%s only stands for a secret that %q holds, and writing it would destroy that, so nothing was changed. "+
+			"Edit the file with apply_patch, and leave the lines that show %s out of the edit", secret.Mask, c.path, secret.Mask)
+	}
+	return nil
 }

@@ -222,14 +222,14 @@ func TestSandboxNeverWeakensSilently(t *testing.T) {
 		s := serve(t, lacking(t, "landlock"), st.ShortDir(t))
 		st.Want(t, s.execute(t, line("true")), tool.ApprovalRequired, "no sandbox")
 	})
-	t.Run("landlock asks if the config or state is in the workspace", func(t *testing.T) {
+	t.Run("landlock asks if a config with a secret or the state is in the workspace", func(t *testing.T) {
 		for _, flag := range []string{"config", "state"} {
 			workspace, state := st.ShortDir(t), st.ShortDir(t)
 			cmd := lacking(t, "namespaces", "--workspace", workspace)
 			if flag == "state" {
 				state = workspace + "/state"
 			} else {
-				write(t, workspace+"/config", "")
+				write(t, workspace+"/config", "mcpServers: {a: {disabled: true, command: a, env: {API_KEY: 0123456789abcdef}}}")
 				cmd.Args = append(cmd.Args, "--config", workspace+"/config")
 			}
 			st.Want(t, serve(t, cmd, state).execute(t, line("true")), tool.ApprovalRequired, workspace+"/"+flag)

@@ -226,7 +226,20 @@ func (e execCommand) Run(ctx context.Context, call *tool.Call) (tool.Output, err
 	plan.Extra.Read = append(plan.Extra.Read, e.built(call, a.Cmd)...)
 	c := newCommand(call, a.TTY)
 	plan.Output, c.pipeline = c.output, plan.Pipeline
-	switch c.Process, err = e.sandbox.Start(ctx, plan); {
+	plan.Watch = func(p *sandbox.Process, protection *sandbox.Protection) func(bool) {
+		c.changes = e.history.Watch(call, a.Cmd, protection)
+		return func(last bool) {
+			if last {
+				c.changes.End(p.Detached)
+			} else {
+				c.changes.Check()
+			}
+		}
+	}
+	if c.Process, err = e.sandbox.Start(ctx, plan); err != nil {
+		c.changes.End(func() bool { return false })
+	}
+	switch {
 	case errors.Is(err, sandbox.ErrTooMany):
 		return tool.Output{}, unsent(tool.Answerf(tool.ResourceExhausted, tool.CodeTooManyCommands, `%v. Wait for one with write_stdin, or stop one with chars "\u0003".`, err))
 	case err != nil:

@@ -56,7 +56,11 @@ func (s *Shell) report(c *command, w waiting) tool.Output {
 	if c.tty {
 		output = strings.ReplaceAll(output, "\r\n", "\n")
 	}
-	o := outcome{Sandbox: c.Tier, Notes: c.Notes()}
+	if !exited || c.exitTold && !gone {
+		c.changes.Check()
+	}
+	changes := c.changes.Report()
+	o := outcome{Sandbox: c.Tier, Notes: append(c.Notes(), changes.Notes...)}
 	if slices.ContainsFunc(o.Notes, func(note string) bool { return strings.HasPrefix(note, process.RefusedHost) }) {
 		o.Notes = append(o.Notes, askForHost)
 	} else if exited && !c.exitTold && (c.ExitCode() != 0 || c.pipeNote() != "") && c.Tier.Confines() && blamesSandbox(output, c.root) {
@@ -98,7 +102,7 @@ func (s *Shell) report(c *command, w waiting) tool.Output {
 		output += "[" + note + "]\n"
 	}
 	data, _ := json.Marshal(o) // It holds only text and numbers.
-	return tool.Output{Text: output + "[" + status + "]", JSON: data, Gist: output + cmp.Or(gist, "running")}
+	return tool.Output{Text: output + "[" + status + "]", JSON: data, Gist: output + cmp.Or(gist, "running"), Changed: changes.Changed}
 }
 
 // exitNotes explain an exit code that would mislead.

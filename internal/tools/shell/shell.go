@@ -11,6 +11,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tools/undo"
 )
 
 // maxUnread is how many ended commands are kept, in all, for a write_stdin that has not come yet.
@@ -19,6 +20,7 @@ const maxUnread = 256
 // Shell knows the commands that outlived the call that started them.
 type Shell struct {
 	sandbox *sandbox.Sandbox
+	history *undo.History
 	built   Built
 
 	mu       sync.Mutex
@@ -36,6 +38,7 @@ type command struct {
 	// identity differs between any two commands, also across restarts.
 	identity string
 	output   *buffer
+	changes  *undo.Command
 	// turn is held by the call that reads the output. id and exitTold belong to it.
 	turn     chan struct{}
 	id       int
@@ -46,9 +49,9 @@ type command struct {
 type Built func(call *tool.Call, line string) []string
 
 // New makes the tools' state.
-func New(box *sandbox.Sandbox, built Built) *Shell {
+func New(box *sandbox.Sandbox, history *undo.History, built Built) *Shell {
 	// Ids start anywhere, so that one from before a restart is unlikely to name another command.
-	return &Shell{sandbox: box, built: built, lastID: 1000 + mathrand.IntN(80000), commands: map[int]*command{}}
+	return &Shell{sandbox: box, history: history, built: built, lastID: 1000 + mathrand.IntN(80000), commands: map[int]*command{}}
 }
 
 // Tools returns exec_command and write_stdin.

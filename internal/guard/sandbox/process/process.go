@@ -32,7 +32,7 @@ type Process struct {
 	// Hosts are what it may reach through the proxy. Those that are also Registries may be internal.
 	Hosts, Registries egress.Hosts
 	// Tidy is run when the command exits, and again when its last child has.
-	Tidy func()
+	Tidy func(last bool)
 
 	supervisor *Supervisor
 	id         uint32
@@ -54,7 +54,7 @@ type Process struct {
 
 // New returns a Process for a Supervisor to start. Its fields must not change after that.
 func New(output io.Writer) *Process {
-	p := &Process{output: output, token: rand.Text(), Tidy: func() {}, drained: make(chan struct{}, 1), refusal: make(chan struct{}, 1)}
+	p := &Process{output: output, token: rand.Text(), Tidy: func(bool) {}, drained: make(chan struct{}, 1), refusal: make(chan struct{}, 1)}
 	for _, c := range []*chan struct{}{&p.reaped, &p.groupEnded, &p.copied, &p.exited, &p.gone} {
 		*c = make(chan struct{})
 	}
@@ -71,6 +71,9 @@ func (p *Process) Gone() <-chan struct{} { return p.gone }
 // ExitCode may be called once Exited is closed. For a command that a signal ended, it is 128 more
 // than the signal's number.
 func (p *Process) ExitCode() int { return p.code }
+
+// Detached reports whether the session has processes that belong to no running command, as after setsid.
+func (p *Process) Detached() bool { return p.supervisor.Running() == 0 && !p.supervisor.Idle() }
 
 // Interrupt is Ctrl-C for a command without a terminal.
 func (p *Process) Interrupt() { p.signal(syscall.SIGINT) }
@@ -220,7 +223,7 @@ func (p *Process) watch(lifetime time.Duration, supervisorDone <-chan struct{}) 
 		p.Note("The command was killed after %v, the limit that sandbox.max_lifetime sets.", lifetime)
 		p.Kill()
 	}).Stop()
-	finish := func(news <-chan struct{}) {
+	finish := func(news <-chan struct{}) (last bool) {
 		select {
 		case <-news:
 		case <-supervisorDone:
@@ -231,10 +234,11 @@ func (p *Process) watch(lifetime time.Duration, supervisorDone <-chan struct{}) 
 			case <-p.copied:
 			}
 		}
-		p.Tidy()
+		last = closed(p.groupEnded) || closed(supervisorDone)
+		p.Tidy(last)
+		return last
 	}
-	finish(p.reaped)
-	if closed(p.groupEnded) {
+	if finish(p.reaped) {
 		close(p.gone)
 		close(p.exited)
 		return

@@ -84,3 +84,27 @@ func byKey(config []Setting) map[string][]string {
 	}
 	return values
 }
+
+// newKeys are the further keys that git writes to the config of a repository that it makes, and those of ordinary use
+// that run nothing.
+var newKeys = []string{
+	"core.repositoryformatversion", "core.filemode", "core.bare", "core.logallrefupdates", "core.ignorecase", "core.symlinks",
+	"core.precomposeunicode", "core.autocrlf", "core.eol", "core.quotepath", "core.sparsecheckout", "core.sparsecheckoutcone", "index.sparse",
+	"extensions.objectformat", "extensions.refstorage", "extensions.worktreeconfig", "extensions.partialclone", "extensions.relativeworktrees",
+	"remote.*.fetch", "remote.*.tagopt", "remote.*.mirror", "remote.*.promisor", "remote.*.partialclonefilter",
+	"commit.gpgsign", "tag.gpgsign", "gc.auto", "init.defaultbranch", "push.default", "receive.denycurrentbranch", "lfs.repositoryformatversion",
+}
+
+// HarmlessInNewRepository reports whether the config of a repository that a command has made can run no program.
+func HarmlessInNewRepository(config []Setting, submodule bool) bool {
+	return !slices.ContainsFunc(config, func(s Setting) bool {
+		switch pattern := s.pattern(); pattern {
+		case "remote.*.url", "branch.*.remote", "branch.*.pushremote":
+			return !plainURL.MatchString(s.Value)
+		case "core.worktree":
+			return !submodule
+		default:
+			return !slices.Contains(newKeys, pattern) && !s.harmless(nil)
+		}
+	})
+}

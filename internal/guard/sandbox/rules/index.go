@@ -2,19 +2,42 @@ package rules
 
 import (
 	"bytes"
+	"crypto/sha1"
+	"crypto/sha256"
 	"encoding/binary"
+	"time"
 )
 
-// EnvFilesInIndex gives the id of the content that git's index holds for each .env file, by its path. It
-// reads versions 2 to 4 of the format that gitformat-index(5) describes.
-func EnvFilesInIndex(index []byte, idSize int) map[string][]byte {
+// An IndexEntry is what git's index says of a file.
+type IndexEntry struct {
+	Path string
+	// ID is that of its content.
+	ID    []byte
+	Mode  uint32
+	Flags uint16
+	// Size and Modified are what the file had when git last read it. Only the low 32 bits of a size are kept.
+	Size     uint32
+	Modified time.Time
+}
+
+// ReadIndex gives the entries of git's index whose last name is wanted, or nil if it cannot be read. It reads
+// versions 2 to 4 of the format that gitformat-index(5) describes.
+func ReadIndex(index []byte, wanted func(name string) bool) []IndexEntry {
+	// The index does not say which hash it uses. Read with the wrong one, its names do not fit their lengths.
+	if found := readIndex(index, sha1.Size, wanted); found != nil {
+		return found
+	}
+	return readIndex(index, sha256.Size, wanted)
+}
+
+func readIndex(index []byte, idSize int, wanted func(string) bool) []IndexEntry {
 	const headerSize, statSize, extended, lengthMask = 12, 40, 0x4000, 0xfff
 	if len(index) < headerSize || string(index[:4]) != "DIRC" {
 		return nil
 	}
 	version, rest := binary.BigEndian.Uint32(index[4:]), index[headerSize:]
 	var name []byte
-	found := map[string][]byte{}
+	found := []IndexEntry{}
 	for range binary.BigEndian.Uint32(index[8:]) {
 		start := statSize + idSize + 2
 		if len(rest) < start+3 {
@@ -40,8 +63,12 @@ func EnvFilesInIndex(index []byte, idSize int) map[string][]byte {
 		if int(flags&lengthMask) != min(len(name), lengthMask) {
 			return nil
 		}
-		if base := name[bytes.LastIndexByte(name, '/')+1:]; bytes.HasPrefix(base, []byte(".")) && IsEnvName(string(base)) {
-			found[string(name)] = bytes.Clone(rest[statSize : statSize+idSize])
+		if wanted(string(name[bytes.LastIndexByte(name, '/')+1:])) {
+			word := func(n int) uint32 { return binary.BigEndian.Uint32(rest[4*n:]) }
+			found = append(found, IndexEntry{
+				Path: string(name), ID: bytes.Clone(rest[statSize : statSize+idSize]), Mode: word(6), Flags: flags,
+				Size: word(9), Modified: time.Unix(int64(word(2)), int64(word(3))),
+			})
 		}
 		end := start + length + 1
 		if version != 4 {

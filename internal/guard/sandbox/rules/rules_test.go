@@ -115,9 +115,10 @@ func TestWritableFolderThatBarsTheWayIsHidden(t *testing.T) {
 }
 
 func TestNamesThatAreProtectedByCustom(t *testing.T) {
-	for name, want := range map[string]bool{".env": true, ".ENV.local": true, ".env.example": false, ".envrc": false, "a.env": false} {
-		if rules.IsEnvName(name) != want {
-			t.Errorf("IsEnvName(%q) is not %v", name, want)
+	for name, want := range map[string]bool{".env": true, ".ENV.local": true, ".env.example": false, ".envrc": false, "prod.env": true,
+		"example.env": false, "prod.sample.env": false, ".npmrc": true, "id_rsa": true, "id_rsa.pub": false, "env.go": false} {
+		if rules.IsCredentialName(name) != want {
+			t.Errorf("IsCredentialName(%q) is not %v", name, want)
 		}
 	}
 	for path, want := range map[string]bool{
@@ -126,6 +127,14 @@ func TestNamesThatAreProtectedByCustom(t *testing.T) {
 	} {
 		if rules.RunsGit(path) != want {
 			t.Errorf("RunsGit(%q) is not %v", path, want)
+		}
+	}
+	for path, want := range map[string]bool{
+		"/.mcp.json": true, "/a/.envrc": true, "/.VSCode/tasks.json": true, "/.claude/hooks/a.sh": true, "/.idea/watcherTasks.xml": true, "/a.code-workspace": true,
+		"/.vscode": false, "/.vscode/extensions.json": false, "/tasks.json": false, "/.claude/hooks.md": false,
+	} {
+		if rules.RunsOnOpen(path) != want {
+			t.Errorf("RunsOnOpen(%q) is not %v", path, want)
 		}
 	}
 }
@@ -160,11 +169,11 @@ func TestIndexIsReadAsGitWroteIt(t *testing.T) {
 			t.Fatal(err)
 		}
 		index, _ := os.ReadFile(filepath.Join(dir, ".git", "index"))
-		if got := fmt.Sprintf("%x\n", rules.EnvFilesInIndex(index, 20)["a/.env"]); got != string(want) {
+		if got := fmt.Sprintf("%x\n", rules.ReadIndex(index, rules.IsCredentialName)[0].ID); got != string(want) {
 			t.Errorf("version %s: %s, want %s", version, got, want)
 		}
 		for end := range index {
-			if rules.EnvFilesInIndex(index[:end], 20)["a/missing"] != nil {
+			if len(rules.ReadIndex(index[:end], func(name string) bool { return name == "missing" })) > 0 {
 				t.Errorf("version %s cut at %d holds a file that was never added", version, end)
 			}
 		}
