@@ -11,6 +11,8 @@ import (
 	"testing"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 
@@ -158,7 +160,10 @@ func wantWhole(t *testing.T, dir string, s *st.Sidecar) {
 	st.Want(t, s.Execute("Counter", `{"é":[1.0],"n":9007199254740993}`, st.Key("done")), tool.OK, "run 1")
 	st.Want(t, s.Execute("tool_call", `{"calls":[{"name":"counter"},{"name":"echo"}]}`, st.Key("envelope")), tool.OK, "run 2")
 	st.Want(t, s.Execute("blocker", "{}", st.Key("open")), tool.OutcomeUnknown)
+	st.Want(t, s.Execute("blocker", "{ }", st.In(&pb.Session{Id: "new"})), tool.Refused, "the same call")
 	st.Want(t, s.Execute("counter", "{}", st.Key("closed")), tool.Skipped)
+	_, err = s.Client.ExecuteTool(t.Context(), st.Request("counter", "{}", st.Key("envelope")))
+	st.Equal(t, "another call under a key", status.Code(err), codes.InvalidArgument)
 	st.Want(t, s.Execute("echo", `{"n":2}`, turn), tool.Refused, "Per-turn")
 	long := s.Execute("echo", `{"long":"`+longText+`"}`, st.Key("long"))
 	st.Want(t, s.Execute("read_output", `{"execution_id":"`+long.GetExecutionId()+`","offset":700}`), tool.OK, "MIDDLE")
@@ -198,10 +203,12 @@ func wantLedgers(t *testing.T, s *st.Sidecar) {
 	for arguments, code := range map[string]string{
 		`{"order":1,"amount":1}`:              "effect_exists",
 		`{"order":2,"amount":50,"lost":true}`: "earlier_outcome_unknown",
+		`{"order":2,"amount":1}`:              "earlier_outcome_unknown",
 		`{"order":3,"amount":51}`:             "quota_exceeded",
 	} {
 		st.Equal(t, arguments, s.Execute("refund", arguments, customer).GetError().GetCode(), code)
 	}
+	st.Equal(t, "an effect replays", s.Execute("refund", `{"amount":4e2,"order":1}`, customer).GetReplayed(), true)
 	st.Want(t, s.Execute("mail", `{"to":"eve@example.org"}`, st.In(reader)), tool.ApprovalRequired)
 	st.Want(t, s.Execute("mail", `{"to":"ann@example.org"}`, st.In(reader)), tool.OK)
 }
