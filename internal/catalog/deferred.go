@@ -34,7 +34,9 @@ func (e *Entry) deferred(session *tool.Session) bool {
 }
 
 // findable leaves out read_output, of which a truncated result tells.
-func (e *Entry) findable(session *tool.Session) bool { return e.deferred(session) && !e.Spec.Relays }
+func (e *Entry) findable(session *tool.Session) bool {
+	return e.deferred(session) && (!e.Spec.Relays || e.Spec.Script)
+}
 
 // Shown returns the tools that a model is shown: those that are not deferred, by name, and then the
 // found ones that are in scope, in their order.

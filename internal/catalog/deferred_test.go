@@ -61,7 +61,7 @@ func TestBuiltinDefinitionsAreShortAndUnlistedArgumentsAreAccepted(t *testing.T)
 	_, tools := shown(t, s, nil)
 	tools = slices.DeleteFunc(tools, func(t *pb.Tool) bool { return t.GetSource() != "builtin" })
 	t.Logf("%d built-in tools take %d bytes", len(tools), definitionBytes(tools))
-	st.Equal(t, "at most 6000 bytes", definitionBytes(tools) <= 6000, true)
+	st.Equal(t, "under 8 KB", definitionBytes(tools) < 8000, true)
 	checked, err := s.Client.CheckTool(t.Context(), &pb.CheckToolRequest{
 		Tool: "remote_trigger", Arguments: `{"url":"https://api.example.com/","connection_pool_size":3,"retry":{"jitter":"true"}}`,
 	})

@@ -43,8 +43,10 @@ func (s *snapshot) view(session *tool.Session) view {
 	if own := s.namespaces[ownerNamespace(owner)]; own != nil && owner != "" {
 		v.namespaces = append(v.namespaces, own)
 	}
-	if shared := s.namespaces[""]; shared != nil {
-		v.namespaces = append(v.namespaces, shared)
+	for _, name := range [...]string{"", lastNamespace} {
+		if shared := s.namespaces[name]; shared != nil {
+			v.namespaces = append(v.namespaces, shared)
+		}
 	}
 	if len(session.Deferred) > 0 {
 		v.namespaces = append(v.namespaces, s.namespaces[finderNamespace])
@@ -58,7 +60,7 @@ func (s *snapshot) view(session *tool.Session) view {
 // exact returns the tool with this very name, whether it is in scope or not.
 func (s *snapshot) exact(session *tool.Session, name string) *Entry {
 	own := ownerNamespace(session.Owner())
-	for _, host := range [...]string{cmp.Or(session.ToolHost, own), own, ""} {
+	for _, host := range [...]string{cmp.Or(session.ToolHost, own), own, "", lastNamespace} {
 		if ns := s.namespaces[host]; ns != nil && ns.byName[name] != nil {
 			return ns.byName[name]
 		}

@@ -20,7 +20,15 @@ func ownerNamespace(owner tool.Owner) string {
 	return "\xff" + string(owner)
 }
 
-func namespaceOf(s *tool.Source) string { return cmp.Or(ownerNamespace(s.Owner), s.Host) }
+// lastNamespace holds the shared tools that give way.
+const lastNamespace = "\xfc"
+
+func namespaceOf(s *tool.Source) string {
+	if s.GivesWay {
+		return lastNamespace
+	}
+	return cmp.Or(ownerNamespace(s.Owner), s.Host)
+}
 
 func (s *snapshot) sourcesOf(owner tool.Owner) []tool.Source {
 	if s.copies[owner] == nil {

@@ -31,7 +31,10 @@ func (c *Chain) act(ctx context.Context, o *outcome) *tool.Result {
 		}
 	}
 	if !r.own {
-		if excess := c.Sessions.TakeRate(o.Session.ID, limits, now); excess != nil {
+		if excess := c.Sessions.TakeRate(o.Session.ID, limits, now); excess != nil && o.Scripted {
+			c.sleep(ctx, excess.Within)
+			return nil
+		} else if excess != nil {
 			return refusedBy("admit", excess.Refusal())
 		}
 		defer func() {
@@ -46,9 +49,12 @@ func (c *Chain) act(ctx context.Context, o *outcome) *tool.Result {
 	if !o.Key.IsZero() && r.detach != nil {
 		r.detach()
 	}
+	if o.Spec.Script {
+		o.Script = &script{chain: c, run: r, names: o.repeat.call.Names, kept: map[tool.ExecutionID]bool{}}
+	}
 	defer c.yieldWhenDue(ctx, o)()
 	result := from("retry", c.retry(ctx, o))
-	result.Escalation = c.approvalOf(ctx, o.plan)
+	result.Escalation = cmp.Or(result.Escalation, c.approvalOf(ctx, o.plan))
 	return result
 }
 
@@ -79,7 +85,7 @@ func (c *Chain) admit(ctx context.Context, o *outcome) error {
 		spend.Charges = append(spend.Charges, c.Store.Exposures.Approve(&o.Session, values))
 	}
 	err := r.intent.Begin(ctx, spend, func() journal.Record { return o.record(nil) })
-	if err == nil && o.MayWrite() && !r.intent.Yielded() {
+	if err == nil && o.MayWrite() && spend.Claims.Caller == effect.Waiting && !r.intent.Yielded() {
 		r.receipt.Add(spend.Claims.Session, o.ExecutionID, spend.Claims.Bare())
 	}
 	// A read goes on without the journal, unless that would lift a limit which outlasts the turn.
@@ -99,6 +105,9 @@ func (c *Chain) wish(o *outcome) *claims.Wish {
 	}
 	if o.MayWrite() || found.call.Yielded {
 		w.Caller = effect.Waiting
+	}
+	if o.Scripted && found.call.Held() {
+		w.Caller = effect.Script
 	}
 	if found.call.Effect != "" {
 		w.Window = cmp.Or(o.entry.Settings.EffectWindow, effect.DefaultWindow)

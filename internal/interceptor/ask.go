@@ -3,9 +3,11 @@ package interceptor
 import (
 	"context"
 	"strings"
+	"sync/atomic"
 
 	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
+	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
@@ -27,7 +29,7 @@ func (c *Chain) ask(ctx context.Context, o *outcome) *tool.Result {
 	r, q := o.run, o.consent.question
 	woken, stop := c.Store.Approvals.Await(q)
 	defer stop()
-	e, refusal := c.escalate(ctx, o)
+	e, refusal := c.escalate(context.WithoutCancel(ctx), o)
 	if e == nil {
 		return refusal
 	}
@@ -67,24 +69,47 @@ func (c *Chain) ask(ctx context.Context, o *outcome) *tool.Result {
 	return nil
 }
 
+// A group is the calls of a batch, or those that a script has started together.
+type group struct {
+	id tool.ExecutionID
+	// later holds those that have not started, and asked says that they have had their turn to ask.
+	later []*run
+	asked atomic.Bool
+}
+
+func newGroup(calls []*run) *group {
+	g := &group{}
+	if len(calls) > 0 {
+		g.id = calls[0].call.Parent
+	}
+	if g.id == "" && len(calls) > 1 {
+		g.id = "batch-" + calls[0].call.ExecutionID
+	}
+	return g
+}
+
 // escalate returns the escalation that waits for the call. With neither that nor a refusal, the call is to be decided again.
 func (c *Chain) escalate(ctx context.Context, o *outcome) (*tool.Escalation, *tool.Result) {
-	q, now := o.consent.question, c.Now()
-	if pending := o.consent.pending; pending != nil {
-		if err := c.Store.Approvals.Join(ctx, pending.ID, q); err != nil {
-			return nil, storeRefusal(err)
+	var (
+		parent tool.ExecutionID
+		others []approvals.Ask
+	)
+	if g := o.run.group; g != nil {
+		parent = g.id
+		for i, first := 0, !g.asked.Swap(true); first && i < len(g.later); i++ {
+			if p := c.decider().decide(ctx, g.later[i]); p.step == ask {
+				others = append(others, c.askOf(ctx, &outcome{plan: p, run: g.later[i], settings: o.settings}, parent))
+			}
 		}
-		return pending, nil
 	}
-	asked := secret.Message(o.secrets, wire.Escalation(&tool.Escalation{
-		ID: approval.NewID("esc-"), Session: o.Session, CallID: o.ID, Tool: o.Spec.Name, Arguments: string(o.Arguments),
-		Reason:      text.Clip(o.reason()+c.origins(ctx, o.plan), output.MaxMessage),
-		Preview:     approval.PreviewText(&o.Call, o.consent.preview, o.policyInput().Args, o.clean),
-		LeavesGuard: q.LeavesGuard, State: tool.Pending, Created: now, Expires: now.Add(o.settings.Approval.TTL),
-	}))
-	// The call's twin may have spent the grant that this one found gone.
-	stillNew := func(tx *sqldb.Tx) error { return c.Store.Claims.Check(tx, c.wish(o)) }
-	standing, err := c.Store.Approvals.Escalate(ctx, q, asked, o.settings.Approval, stillNew)
+	if pending := o.consent.pending; pending != nil {
+		if err := c.Store.Approvals.Join(ctx, pending.ID, o.consent.question); err != nil {
+			return nil, storeRefusal(err)
+		} else if len(others) == 0 {
+			return pending, nil
+		}
+	}
+	standing, err := c.Store.Approvals.Escalate(ctx, o.settings.Approval, c.askOf(ctx, o, parent), others...)
 	if err != nil {
 		return nil, storeRefusal(err)
 	}
@@ -92,6 +117,21 @@ func (c *Chain) escalate(ctx context.Context, o *outcome) (*tool.Escalation, *to
 		return nil, nil
 	}
 	return standing.Escalation, nil
+}
+
+func (c *Chain) askOf(ctx context.Context, o *outcome, parent tool.ExecutionID) approvals.Ask {
+	q, now := o.consent.question, c.Now()
+	return approvals.Ask{
+		Question: q,
+		Escalation: secret.Message(o.secrets, wire.Escalation(&tool.Escalation{
+			ID: approval.NewID("esc-"), Parent: parent, Session: o.Session, CallID: o.ID, Tool: o.Spec.Name, Arguments: string(o.Arguments),
+			Reason:      text.Clip(o.reason()+c.origins(ctx, o.plan), output.MaxMessage),
+			Preview:     approval.PreviewText(&o.Call, o.consent.preview, o.policyInput().Args, o.clean),
+			LeavesGuard: q.LeavesGuard, State: tool.Pending, Created: now, Expires: now.Add(o.settings.Approval.TTL),
+		})),
+		// The call's twin may have spent the grant that this one found gone.
+		Guard: func(tx *sqldb.Tx) error { return c.Store.Claims.Check(tx, c.wish(o)) },
+	}
 }
 
 // approvalOf returns the decision that a call ran on, so that its record says who approved it and

@@ -38,7 +38,13 @@ type Batch struct {
 	Together bool
 }
 
-var errBlocked = errors.New("an earlier call has not ended")
+// maxScriptReads is how many of a script's reads run at once.
+const maxScriptReads = 32
+
+var (
+	errBlocked = errors.New("an earlier call has not ended")
+	errHalted  = errors.New("an earlier call has stopped the script")
+)
 
 // RunBatch gives each call of the batch its one result. It fails only if the key was used for
 // something else or with ErrBusy, and then before it accepts anything.
@@ -75,6 +81,7 @@ func (c *Chain) RunBatch(caller context.Context, b Batch) error {
 			call.receipt = c.Store.Claims.Receipt(caller)
 		}
 	}
+	c.markCopies(ctx, calls)
 	c.accept(ctx, calls)
 	b.Accepted(entries)
 	c.runEntries(ctx, calls, b.Concurrency, func(r *run, result *tool.Result) {
@@ -129,7 +136,7 @@ func (c *Chain) markCopies(ctx context.Context, runs []*run) {
 	}
 	d, seen := c.decider(), map[[2]string]bool{}
 	for _, r := range runs {
-		if read, refusal := d.read(ctx, r); refusal == nil && read.entry != nil && read.MayWrite() {
+		if read, refusal := d.read(ctx, r); refusal == nil && read.entry != nil && (read.MayWrite() || read.Spec.Script) {
 			same := [2]string{read.Spec.Name, read.identity()}
 			r.call.Duplicate, seen[same] = r.call.Duplicate || seen[same], true
 		}
@@ -137,39 +144,45 @@ func (c *Chain) markCopies(ctx context.Context, runs []*run) {
 }
 
 func (c *Chain) runEntries(ctx context.Context, calls []*run, concurrency Concurrency, emit func(*run, *tool.Result)) {
-	c.markCopies(ctx, calls)
 	// Once ctx has ended, each later entry is replayed if it is done, and else skipped.
 	ctx, block := context.WithCancelCause(ctx)
 	defer block(nil)
 	freeRead := func(r *run) bool {
-		p := c.decider().decide(ctx, r)
-		return p.step != ask && !p.MayWrite()
+		d := c.decider()
+		read, _ := d.read(ctx, r)
+		return !read.MayWrite() && !read.Spec.Script && d.decide(ctx, r).step != ask
 	}
+	together := newGroup(calls)
 	for len(calls) > 0 {
 		n := 1
 		switch {
 		case concurrency == All:
 			n = len(calls)
 		case concurrency == Reads && len(calls) > 1 && freeRead(calls[0]):
-			for n < len(calls) && freeRead(calls[n]) {
+			for n < len(calls) && (n < maxScriptReads || !calls[0].call.Scripted) && freeRead(calls[n]) {
 				n++
 			}
 		}
-		var group sync.WaitGroup
+		together.later = calls[n:]
+		var running sync.WaitGroup
 		results := make([]chan *tool.Result, n)
 		for i, call := range calls[:n] {
-			call.start, results[i] = c.Now(), make(chan *tool.Result, 1)
-			group.Go(func() { results[i] <- c.start(ctx, call) })
+			call.start, call.group, results[i] = c.Now(), together, make(chan *tool.Result, 1)
+			running.Go(func() { results[i] <- c.start(ctx, call) })
 		}
-		waits := false
+		var stop error
 		for i, result := range results {
 			r := <-result
-			waits = waits || r.Status == tool.ApprovalRequired || r.Status == tool.Running
+			if r.Status == tool.ApprovalRequired || r.Status == tool.Running {
+				stop = errBlocked
+			} else if calls[i].call.Scripted && r.Halts() {
+				stop = errHalted
+			}
 			emit(calls[i], r)
 		}
-		group.Wait()
-		if calls = calls[n:]; waits {
-			block(errBlocked)
+		running.Wait()
+		if calls = calls[n:]; stop != nil {
+			block(stop)
 		}
 	}
 }

@@ -2,6 +2,7 @@ package interceptor
 
 import (
 	"context"
+	"errors"
 
 	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
@@ -34,6 +35,12 @@ func (c *Chain) carryOut(ctx context.Context, o *outcome) {
 	for o.result == nil {
 		d := c.decider()
 		o.plan, o.settings = d.decide(ctx, o.run), d.settings
+		if o.step == refuse && errors.Is(context.Cause(ctx), errBlocked) {
+			// It cannot run before the call that blocks it, but it can ask with that.
+			if p := d.decide(context.WithoutCancel(ctx), o.run); p.step == ask {
+				o.plan, p.ApprovalWait = p, 0
+			}
+		}
 		if o.repeat.Cause.State.InDoubt() && o.repeat.Cause.ID != "" && !o.repeat.mayRun() && c.settleFirst(ctx, o) {
 			continue
 		}

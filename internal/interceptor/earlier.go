@@ -56,7 +56,8 @@ func (c *Chain) afterRefusal(ctx context.Context, o *outcome) {
 
 // collect notes that the run's caller gets a result that its own caller had not heard.
 func (c *Chain) collect(ctx context.Context, r *run, of effect.Claim) {
-	if of.Caller != effect.Heard && of.Collected.IsZero() && r.receipt.Connected() {
+	ours := of.Caller == effect.Script && r.script != nil // Nobody but the script has it yet.
+	if of.Caller != effect.Heard && !ours && of.Collected.IsZero() && r.receipt.Connected() {
 		_ = c.Store.Claims.Collect(ctx, of.ID) // Else other calls stay held for a while.
 	}
 }
@@ -117,6 +118,9 @@ func (c *Chain) answerWith(ctx context.Context, o *outcome, earlier *pb.Call, cl
 		result = tool.StillRunning(o.earlier, result.Tool, c.running.update(o.earlier, func(*ticket) {}).progress)
 	} else {
 		c.collect(ctx, o.run, claim)
+	}
+	if result.Tool == tool.RunScript && result.Status == tool.OK && !o.run.intent.Yielded() {
+		o.run.receipt.AddScript(o.earlier)
 	}
 	result.Replayed, result.CallID = result.Status != tool.Running && o.Traits.Awaits == "", o.ID
 	if earlier.GetSessionId() != o.Session.ID {

@@ -77,7 +77,7 @@ func (d *decider) claimsOf(r *run, read *reading) (effect.Call, *tool.Error) {
 	if read.edit != nil {
 		call.Asked = read.edit.asked
 	}
-	if m := read.Message; !read.Traits.Poll {
+	if m := read.Message; !read.Traits.Poll && (!read.Scripted || call.Tool != "") {
 		call.Copy, call.Slot = read.Duplicate, m.Slot
 		call.Message = claims.MessageName(names, session.ID, m, cmp.Or(call.Asked, call.Identity))
 	}

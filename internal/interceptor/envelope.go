@@ -22,6 +22,7 @@ func entryOf(request *tool.Request) envelope.Entry {
 func (c *Chain) runEnvelope(ctx context.Context, r *run) *tool.Result {
 	children := c.entryRuns(r.call.Request, r.envelope.Children, r)
 	r.children.Add(int64(len(children)))
+	c.markCopies(ctx, children)
 	c.accept(ctx, children)
 	var results []*tool.Result
 	c.runEntries(ctx, children, Sequential, func(_ *run, result *tool.Result) { results = append(results, result) })

@@ -116,7 +116,7 @@ func (read *reading) policyInput() policy.Input {
 		byDefault = tool.Allow // Also where only the operator's override says that it is.
 	}
 	return policy.Input{
-		Tool: read.Spec.Name, Default: byDefault, Session: &read.Session, Shell: read.Traits.Shell, Meaning: read.Traits.Meaning,
+		Tool: read.Spec.Name, Default: byDefault, Script: read.Spec.Script, Session: &read.Session, Shell: read.Traits.Shell, Meaning: read.Traits.Meaning,
 		Args: func() map[string]any { return read.entry.Schema.WithDefaults(read.Arguments) },
 	}
 }
@@ -151,7 +151,7 @@ func (d *decider) checkLimits(ctx context.Context, read *reading, f *findings) *
 			return refusal
 		}
 	}
-	if excess := d.sessions.CheckRate(read.Session.ID, limits, d.now()); excess != nil {
+	if excess := d.sessions.CheckRate(read.Session.ID, limits, d.now()); excess != nil && !read.Scripted { // admit paces those.
 		return excess.Refusal()
 	}
 	return nil

@@ -58,7 +58,7 @@ func TestResultThatNobodyHeardIsCollectedAndNotMadeAgain(t *testing.T) {
 	abandon(t, s, in("a", "ana"))
 	st.Want(t, s.Execute("blocker", `{"reworded": 1}`, in("a", "ana")), tool.Refused, "still running")
 	close(s.Gate)
-	st.Eventually(t, "it has ended", func() bool { return len(calls(t, s, tool.OK)) == 1 })
+	st.Eventually(t, "it has ended, as the echo has", func() bool { return len(calls(t, s, tool.OK)) == 2 })
 	s.Restart()
 	st.Want(t, s.Execute("blocker", `{"reworded": 1}`, in("a", "ana")), tool.Refused, "did take effect")
 	elsewhere := s.Execute("blocker", "{}", in("b", "ana"))

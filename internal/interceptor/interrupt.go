@@ -125,6 +125,8 @@ func whyEnded(ctx context.Context) (code, why string) {
 		return tool.CodeInterrupted, "it was interrupted."
 	case errors.Is(cause, errBlocked):
 		return tool.CodeEarlierCallPending, "an earlier call of its batch waits for approval, or is still running."
+	case errors.Is(cause, errHalted):
+		return tool.CodeEarlierCallPending, "its script has stopped at an earlier call."
 	case errors.Is(cause, errStopping):
 		return tool.CodeSidecarStopping, "the sidecar is shutting down."
 	case errors.Is(cause, context.DeadlineExceeded):

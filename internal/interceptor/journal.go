@@ -39,6 +39,7 @@ func (c *Chain) around(ctx context.Context, r *run, inside func(context.Context,
 	}
 	ctx = r.secrets.ForLogs(ctx)
 	c.survive(ctx, o, func() { inside(ctx, o) })
+	defer r.script.keep(context.WithoutCancel(ctx), o)
 	if o.earlier != "" && !r.intent.Yielded() {
 		r.intent.Discard(context.WithoutCancel(ctx))
 		return o.result
@@ -83,9 +84,13 @@ func (c *Chain) journal(ctx context.Context, o *outcome) journal.Record {
 	if result.Status != tool.OK && len(o.dispatches) > 0 {
 		r.receipt.Drop(o.ExecutionID)
 	}
+	if s, ok := o.Script.(*script); ok && result.Status == tool.OK {
+		s.finish(ctx)
+	}
 	record := o.record(result)
 	err := r.intent.End(ctx, journal.Outcome{
 		Record: record, Whole: secret.Text(o.secrets, o.whole.Text), State: o.state, HasChildren: r.children.Load() > 0, Vouches: o.vouches(),
+		Unfinished: o.Script != nil && result.Status != tool.OK,
 	})
 	if errors.Is(err, journal.ErrTakenOver) {
 		if call, readErr := c.Store.Journal.Await(ctx, o.ExecutionID, nil); readErr == nil {

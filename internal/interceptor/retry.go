@@ -75,7 +75,10 @@ func (c *Chain) conclude(ctx context.Context, o *outcome, result *tool.Result) *
 		o.state, e.MayHaveActed = state, state == effect.MayHaveActed
 	}
 	switch {
-	case state == effect.Unknown && writes:
+	case len(e.Halted) > 0 && (e.Halted[0].Status == tool.ApprovalRequired || e.Halted[0].Status == tool.OutcomeUnknown):
+		result.Status, result.Escalation, result.Escalations = e.Halted[0].Status, e.Halted[0].Escalation, tool.Asks(e.Halted)
+		e.Retryable = result.Status == tool.ApprovalRequired
+	case state == effect.Unknown && writes && !o.Spec.Script:
 		result.Status = tool.OutcomeUnknown
 	case len(o.dispatches) == 0 && ctx.Err() == nil:
 		result.Status = tool.Refused

@@ -50,6 +50,9 @@ type run struct {
 	depth int
 	// madeBy is the call of the tool that made this one, or its envelope. Such a call is nested.
 	madeBy tool.ExecutionID
+	// script is the one that made the call, and group holds the calls that ask for approval together with it.
+	script *script
+	group  *group
 	// own says that the sidecar makes the call for itself: it spends nothing of a user's, and no model sees it.
 	own bool
 	// children counts the calls under this one, and childWrote says that one may have written.
@@ -82,6 +85,9 @@ func (c *Chain) newRun(request tool.Request, parent *run) *run {
 	if parent != nil {
 		r.call.Parent, r.depth, r.madeBy = parent.call.ExecutionID, parent.depth+1, parent.madeBy
 		r.above, r.secrets, r.key.Root, r.receipt = parent, parent.secrets.Child(), parent.key.Root, parent.receipt
+		if request.Scripted {
+			r.script = parent.script
+		}
 	}
 	r.intent = c.Store.Journal.Arrive(r.call.ExecutionID)
 	r.call.Secrets = r.secrets

@@ -35,15 +35,17 @@ func (s *Service) Escalation(ctx context.Context, by approval.Actor, id string) 
 
 // Decide records a decision. It runs nothing: the waiting or re-sent call does.
 func (s *Service) Decide(ctx context.Context, id string, d approval.Decision) (*tool.Escalation, *tool.Grant, error) {
-	if err := s.checkDecision(ctx, id, d); err != nil {
-		return nil, nil, err
+	for _, each := range append([]string{id}, d.More...) {
+		if err := s.checkDecision(ctx, each, d); err != nil {
+			return nil, nil, err
+		}
 	}
 	ttl := s.Chain.Settings().Approval.TTL
 	e, g, err := s.Store.Approvals.Decide(ctx, id, ttl, func(e *tool.Escalation, given *tool.Grant) (*tool.Grant, error) {
 		return d.Apply(e, given, s.Now(), ttl)
-	})
+	}, d.More...)
 	if err == nil {
-		s.Log.InfoContext(ctx, "decision", "escalation", id, "tool", e.Tool, "state", e.State.String(), "by", e.DecidedBy, "reason", e.DecisionReason)
+		s.Log.InfoContext(ctx, "decision", "escalation", id, "more", len(d.More), "tool", e.Tool, "state", e.State.String(), "by", e.DecidedBy, "reason", e.DecisionReason)
 	}
 	return e, g, err
 }

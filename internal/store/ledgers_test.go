@@ -170,7 +170,9 @@ var ledgerContract = map[string]func(*testing.T, *bench){
 	"a grant for one run is spent once": func(t *testing.T, b *bench) {
 		q := &approval.Question{Session: "s", Tool: "t", Call: approval.Digests{Now: "c"}, Digest: approval.Digests{Now: "d"}}
 		asked := wire.Escalation(&tool.Escalation{ID: "e", Tool: "t", Session: tool.Session{ID: "s"}, State: tool.Pending, Expires: b.Now().Add(time.Hour)})
-		_, err := b.Approvals.Escalate(t.Context(), q, secret.Message(nil, asked), approval.Defaults(), func(*sqldb.Tx) error { return nil })
+		_, err := b.Approvals.Escalate(t.Context(), approval.Defaults(), approvals.Ask{
+			Question: q, Escalation: secret.Message(secret.New().Scope(), asked), Guard: func(*sqldb.Tx) error { return nil },
+		})
 		st.Must(t, err)
 		st.Equal(t, "the session has one open", b.Approvals.HasOpen("s"), true)
 		_, g, err := b.Approvals.Decide(t.Context(), "e", time.Hour, func(e *tool.Escalation, given *tool.Grant) (*tool.Grant, error) {

@@ -79,6 +79,7 @@ type Escalation struct {
 	Patch              string
 	End                End
 	Replaces           string
+	Parent             ExecutionID
 }
 
 // Grant is an operator's approval.

@@ -68,6 +68,8 @@ type Request struct {
 	Root string
 	// Budget, if set, is charged in place of the session's turn and session budgets.
 	Budget *Budget
+	// Scripted says that a script makes the call.
+	Scripted bool
 	// Progress, if set, receives events while the call runs. It must not block, and may be called
 	// from several goroutines.
 	Progress func(Event)
@@ -124,6 +126,8 @@ type Call struct {
 	// Invoke runs a nested call through the whole chain.
 	Invoke  func(context.Context, Child) *Result
 	Secrets Secrets
+	// Script is set if the Spec says Script.
+	Script Script
 
 	Spec *Spec
 	// Arguments is a JSON object that fits the schema.
@@ -158,6 +162,16 @@ type Redactor interface {
 	Next(piece string) string
 	// Flush ends the text and returns what was held back.
 	Flush() string
+}
+
+// A Script is the chain as a script's tool sees it. It is not safe for concurrent use.
+type Script interface {
+	// Began is when the script was first sent under its key.
+	Began(context.Context) (time.Time, error)
+	// Run makes calls that were started together, and gives each result in order. Once a result Halts, the rest are skipped.
+	Run(ctx context.Context, calls []Child, each func(*Result))
+	// Kept counts the writes that the same call is answered with until a script has finished.
+	Kept() int
 }
 
 // Child is a nested call. It inherits its parent's session, scope and planning mode, never a grant.

@@ -82,6 +82,12 @@ const (
 	CodeOutputNotFound    = "output_not_found"
 )
 
+// Scripts.
+const (
+	CodeScriptFailed = "script_failed"
+	CodeScriptLimit  = "script_limit"
+)
+
 // MCP servers and HTTP.
 const (
 	CodeServerDown          = "server_down"

@@ -73,6 +73,8 @@ type Error struct {
 	Delivery Delivery
 	// ByService marks a lost answer of which the service itself told, as with HTTP 500. It is up, then.
 	ByService bool
+	// Halted holds the results of a script's calls that ended it. The first gives it its status.
+	Halted []*Result
 	// Final forbids another attempt, even where one would be safe.
 	Final bool
 }

@@ -3,6 +3,7 @@ package tool
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
@@ -47,6 +48,7 @@ type Result struct {
 	LastCategory Category
 	Repairs      []Repair
 	Escalation   *Escalation
+	Escalations  []*Escalation
 	Replayed     bool
 	Truncated    bool
 	// JSONLeftOut says that there is structured output, which only the journal has.
@@ -55,6 +57,34 @@ type Result struct {
 	Warnings    []string
 	// Fault is set for a programmer's mistake, which an RPC reports as a gRPC status.
 	Fault error
+}
+
+// Halts reports whether a script must end at this result of one of its calls. A script that caught it and finished
+// would pass for done, although that call, or one that it repeats, is still open.
+func (r *Result) Halts() bool {
+	switch r.Status {
+	case OK, Failed:
+		return false
+	case Refused:
+		return slices.Contains([]string{CodeEarlierOutcomeUnknown, CodeIdempotencyKeyReused, CodeJournalUnavailable, CodeJournalDamaged}, r.Error.Code)
+	}
+	return true
+}
+
+// Asks gives the escalations at which results have stopped, each once.
+func Asks(results []*Result) (all []*Escalation) {
+	seen := map[string]bool{}
+	for _, r := range results {
+		if r.Status != ApprovalRequired || r.Escalation == nil {
+			continue
+		}
+		for _, e := range append([]*Escalation{r.Escalation}, r.Escalations...) {
+			if !seen[e.ID] {
+				all, seen[e.ID] = append(all, e), true
+			}
+		}
+	}
+	return all
 }
 
 // Refuse is the result of a call that never ran.
@@ -99,9 +129,12 @@ const (
 
 // Orphan ends the open result of a call whose sidecar died.
 func (r *Result) Orphan(mayHaveWritten bool) {
-	if mayHaveWritten {
+	switch {
+	case mayHaveWritten:
 		r.Status, r.Error = OutcomeUnknown, Errorf(Unavailable, CodeSidecarCrashed, "the sidecar stopped while the call was running.")
-	} else {
+	case r.Tool == RunScript:
+		r.Status, r.Error = Skipped, Skip(CodeSidecarCrashed, "the sidecar stopped before the script ended. Send it again, and it goes on after the calls that are done.").Error
+	default:
 		r.Status, r.Error = Skipped, Skip(CodeSidecarCrashed, "the sidecar stopped before it ended. It changed nothing; send it again.").Error
 	}
 	r.Error.Stage, r.LastCategory, r.Attempts = "journal", r.Error.Category, 1

@@ -36,6 +36,7 @@ const (
 	SearchTools = "search_tools"
 	ReadOutput  = "read_output"
 	WaitCall    = "wait_call"
+	RunScript   = "run_script"
 )
 
 // Sees reports whether the session's own patterns leave the tool in scope.

@@ -37,6 +37,9 @@ type Source struct {
 	// Host, if set, shows the tools only to sessions with this ToolHost. There they shadow shared
 	// tools of the same name.
 	Host string
+	// GivesWay lets any other source have a tool of the same name, which then stands in this one's place. A
+	// built-in tool that is younger than its users' configs needs it.
+	GivesWay bool
 	// Owner, if set, makes this a copy of a shared source, which stands in its place for that owner's sessions.
 	Owner Owner
 	// Prefix starts the name of each tool that the source has or may come to have. While the source

@@ -65,6 +65,9 @@ type Spec struct {
 	Destinations []string
 	// Relays says that the output is only what the session has had or may list: an earlier call's, or definitions.
 	Relays bool
+	// Script says that the tool does nothing but make other calls, through Call.Script. Those are gated and held, so
+	// policy.default does not apply to it, and it keeps its key only once it has finished.
+	Script bool
 	// Unlisted holds the dotted paths of a built-in's rare arguments, which are accepted and not listed.
 	Unlisted []string
 	// Like names an older built-in whose work this one can do. It is in scope only where that one is not closed.

@@ -1283,6 +1283,9 @@ type ToolResult struct {
 	Warnings []string `protobuf:"bytes,18,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The structured output was too large for output_json. GetOutput has it.
 	OutputLeftOut bool `protobuf:"varint,24,opt,name=output_left_out,json=outputLeftOut,proto3" json:"output_left_out,omitempty"`
+	// The requests for approval at which the calls of a script or an envelope stopped. They are one question, and
+	// escalation is the first. Those for which the result has no room are listed when the call is sent again.
+	Escalations   []*Escalation `protobuf:"bytes,25,rep,name=escalations,proto3" json:"escalations,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1448,6 +1451,13 @@ func (x *ToolResult) GetOutputLeftOut() bool {
 		return x.OutputLeftOut
 	}
 	return false
+}
+
+func (x *ToolResult) GetEscalations() []*Escalation {
+	if x != nil {
+		return x.Escalations
+	}
+	return nil
 }
 
 // A part of a tool's output that is not plain text.
@@ -8393,7 +8403,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"yieldAfter\"o\n" +
 	"\x13ExecuteToolResponse\x122\n" +
 	"\x06result\x18\x01 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x12$\n" +
-	"\x0emax_text_bytes\x18\x02 \x01(\x05R\fmaxTextBytes\"\x92\x06\n" +
+	"\x0emax_text_bytes\x18\x02 \x01(\x05R\fmaxTextBytes\"\xd0\x06\n" +
 	"\n" +
 	"ToolResult\x12!\n" +
 	"\fexecution_id\x18\x01 \x01(\tR\vexecutionId\x12.\n" +
@@ -8418,7 +8428,8 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\ttruncated\x18\x10 \x01(\bR\ttruncated\x125\n" +
 	"\bduration\x18\x11 \x01(\v2\x19.google.protobuf.DurationR\bduration\x12\x1a\n" +
 	"\bwarnings\x18\x12 \x03(\tR\bwarnings\x12&\n" +
-	"\x0foutput_left_out\x18\x18 \x01(\bR\routputLeftOut\"x\n" +
+	"\x0foutput_left_out\x18\x18 \x01(\bR\routputLeftOut\x12<\n" +
+	"\vescalations\x18\x19 \x03(\v2\x1a.toolsidecar.v1.EscalationR\vescalations\"x\n" +
 	"\vContentPart\x12\x12\n" +
 	"\x04type\x18\x01 \x01(\tR\x04type\x12\x1b\n" +
 	"\tmime_type\x18\x02 \x01(\tR\bmimeType\x12\x12\n" +
@@ -9316,193 +9327,194 @@ var file_toolsidecar_v1_sidecar_proto_depIdxs = []int32{
 	20,  // 15: toolsidecar.v1.ToolResult.repairs:type_name -> toolsidecar.v1.Repair
 	54,  // 16: toolsidecar.v1.ToolResult.escalation:type_name -> toolsidecar.v1.Escalation
 	115, // 17: toolsidecar.v1.ToolResult.duration:type_name -> google.protobuf.Duration
-	1,   // 18: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
-	115, // 19: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
-	12,  // 20: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
-	17,  // 21: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
-	36,  // 22: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
-	12,  // 23: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
-	115, // 24: toolsidecar.v1.ListToolsRequest.wait:type_name -> google.protobuf.Duration
-	34,  // 25: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
-	12,  // 26: toolsidecar.v1.RespondRequest.session:type_name -> toolsidecar.v1.Session
-	8,   // 27: toolsidecar.v1.RespondRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
-	115, // 28: toolsidecar.v1.RespondRequest.approval_wait:type_name -> google.protobuf.Duration
-	115, // 29: toolsidecar.v1.RespondRequest.yield_after:type_name -> google.protobuf.Duration
-	14,  // 30: toolsidecar.v1.RespondRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	115, // 31: toolsidecar.v1.RespondRequest.timeout:type_name -> google.protobuf.Duration
-	17,  // 32: toolsidecar.v1.RespondResponse.results:type_name -> toolsidecar.v1.ToolResult
-	54,  // 33: toolsidecar.v1.RespondResponse.escalations:type_name -> toolsidecar.v1.Escalation
-	81,  // 34: toolsidecar.v1.RespondResponse.calls:type_name -> toolsidecar.v1.AcceptedCall
-	76,  // 35: toolsidecar.v1.ReviewMessageRequest.calls:type_name -> toolsidecar.v1.BatchCall
-	12,  // 36: toolsidecar.v1.ReviewMessageRequest.session:type_name -> toolsidecar.v1.Session
-	29,  // 37: toolsidecar.v1.ReviewMessageResponse.calls:type_name -> toolsidecar.v1.ReviewedCall
-	17,  // 38: toolsidecar.v1.ReviewedCall.result:type_name -> toolsidecar.v1.ToolResult
-	17,  // 39: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
-	49,  // 40: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
-	116, // 41: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
-	115, // 42: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
-	44,  // 43: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
-	113, // 44: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
-	36,  // 45: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
-	12,  // 46: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
-	2,   // 47: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
-	43,  // 48: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
-	115, // 49: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
-	3,   // 50: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
-	116, // 51: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
-	3,   // 52: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
-	35,  // 53: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
-	116, // 54: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
-	115, // 55: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
-	19,  // 56: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
-	35,  // 57: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
-	0,   // 58: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
-	116, // 59: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
-	116, // 60: toolsidecar.v1.ListCallsRequest.until_time:type_name -> google.protobuf.Timestamp
-	114, // 61: toolsidecar.v1.ListCallsRequest.labels:type_name -> toolsidecar.v1.ListCallsRequest.LabelsEntry
-	35,  // 62: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
-	12,  // 63: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
-	4,   // 64: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
-	116, // 65: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
-	116, // 66: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
-	116, // 67: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
-	6,   // 68: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
-	5,   // 69: toolsidecar.v1.Escalation.end:type_name -> toolsidecar.v1.EscalationEnd
-	54,  // 70: toolsidecar.v1.WithdrawEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	54,  // 71: toolsidecar.v1.LiftDenialResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	54,  // 72: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	7,   // 73: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
-	6,   // 74: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
-	62,  // 75: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
-	54,  // 76: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	64,  // 77: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
-	6,   // 78: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
-	62,  // 79: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
-	116, // 80: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
-	116, // 81: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
-	4,   // 82: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
-	54,  // 83: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
-	54,  // 84: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	64,  // 85: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
-	116, // 86: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
-	76,  // 87: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
-	8,   // 88: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
-	12,  // 89: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
-	14,  // 90: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
-	115, // 91: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
-	115, // 92: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
-	115, // 93: toolsidecar.v1.ExecuteBatchRequest.yield_after:type_name -> google.protobuf.Duration
-	12,  // 94: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
-	76,  // 95: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
-	80,  // 96: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
-	17,  // 97: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
-	81,  // 98: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
-	88,  // 99: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
-	90,  // 100: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
-	87,  // 101: toolsidecar.v1.ServeToolsRequest.progress:type_name -> toolsidecar.v1.HostedProgress
-	89,  // 102: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
-	115, // 103: toolsidecar.v1.HostedTool.timeout:type_name -> google.protobuf.Duration
-	18,  // 104: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
-	19,  // 105: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
-	92,  // 106: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
-	93,  // 107: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
-	94,  // 108: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
-	12,  // 109: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
-	115, // 110: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
-	97,  // 111: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
-	97,  // 112: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
-	9,   // 113: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
-	10,  // 114: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
-	102, // 115: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	103, // 116: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
-	9,   // 117: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
-	10,  // 118: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
-	12,  // 119: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
-	115, // 120: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
-	105, // 121: toolsidecar.v1.StreamBuildRequest.examples:type_name -> toolsidecar.v1.BuildExample
-	107, // 122: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
-	108, // 123: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
-	54,  // 124: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
-	109, // 125: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
-	116, // 126: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
-	11,  // 127: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
-	0,   // 128: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
-	19,  // 129: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
-	54,  // 130: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
-	102, // 131: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
-	108, // 132: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
-	116, // 133: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
-	116, // 134: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
-	110, // 135: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
-	15,  // 136: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
-	75,  // 137: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
-	25,  // 138: toolsidecar.v1.SidecarService.Respond:input_type -> toolsidecar.v1.RespondRequest
-	27,  // 139: toolsidecar.v1.SidecarService.ReviewMessage:input_type -> toolsidecar.v1.ReviewMessageRequest
-	21,  // 140: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
-	77,  // 141: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
-	23,  // 142: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
-	86,  // 143: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
-	50,  // 144: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
-	37,  // 145: toolsidecar.v1.SidecarService.GetOutput:input_type -> toolsidecar.v1.GetOutputRequest
-	52,  // 146: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
-	82,  // 147: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
-	84,  // 148: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
-	39,  // 149: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
-	59,  // 150: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
-	55,  // 151: toolsidecar.v1.SidecarService.WithdrawEscalation:input_type -> toolsidecar.v1.WithdrawEscalationRequest
-	104, // 152: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
-	61,  // 153: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
-	57,  // 154: toolsidecar.v1.SidecarService.LiftDenial:input_type -> toolsidecar.v1.LiftDenialRequest
-	65,  // 155: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
-	67,  // 156: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
-	69,  // 157: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
-	71,  // 158: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
-	73,  // 159: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
-	45,  // 160: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
-	47,  // 161: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
-	30,  // 162: toolsidecar.v1.SidecarService.UndoCall:input_type -> toolsidecar.v1.UndoCallRequest
-	32,  // 163: toolsidecar.v1.SidecarService.EraseCalls:input_type -> toolsidecar.v1.EraseCallsRequest
-	41,  // 164: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
-	95,  // 165: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
-	98,  // 166: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
-	100, // 167: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
-	16,  // 168: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
-	79,  // 169: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
-	26,  // 170: toolsidecar.v1.SidecarService.Respond:output_type -> toolsidecar.v1.RespondResponse
-	28,  // 171: toolsidecar.v1.SidecarService.ReviewMessage:output_type -> toolsidecar.v1.ReviewMessageResponse
-	22,  // 172: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
-	78,  // 173: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
-	24,  // 174: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
-	91,  // 175: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
-	51,  // 176: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
-	38,  // 177: toolsidecar.v1.SidecarService.GetOutput:output_type -> toolsidecar.v1.GetOutputResponse
-	53,  // 178: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
-	83,  // 179: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
-	85,  // 180: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
-	40,  // 181: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
-	60,  // 182: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
-	56,  // 183: toolsidecar.v1.SidecarService.WithdrawEscalation:output_type -> toolsidecar.v1.WithdrawEscalationResponse
-	106, // 184: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
-	63,  // 185: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
-	58,  // 186: toolsidecar.v1.SidecarService.LiftDenial:output_type -> toolsidecar.v1.LiftDenialResponse
-	66,  // 187: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
-	68,  // 188: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
-	70,  // 189: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
-	72,  // 190: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
-	74,  // 191: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
-	46,  // 192: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
-	48,  // 193: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
-	31,  // 194: toolsidecar.v1.SidecarService.UndoCall:output_type -> toolsidecar.v1.UndoCallResponse
-	33,  // 195: toolsidecar.v1.SidecarService.EraseCalls:output_type -> toolsidecar.v1.EraseCallsResponse
-	42,  // 196: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
-	96,  // 197: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
-	99,  // 198: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
-	101, // 199: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
-	168, // [168:200] is the sub-list for method output_type
-	136, // [136:168] is the sub-list for method input_type
-	136, // [136:136] is the sub-list for extension type_name
-	136, // [136:136] is the sub-list for extension extendee
-	0,   // [0:136] is the sub-list for field type_name
+	54,  // 18: toolsidecar.v1.ToolResult.escalations:type_name -> toolsidecar.v1.Escalation
+	1,   // 19: toolsidecar.v1.ToolError.category:type_name -> toolsidecar.v1.ErrorCategory
+	115, // 20: toolsidecar.v1.ToolError.retry_after:type_name -> google.protobuf.Duration
+	12,  // 21: toolsidecar.v1.CheckToolRequest.session:type_name -> toolsidecar.v1.Session
+	17,  // 22: toolsidecar.v1.CheckToolResponse.result:type_name -> toolsidecar.v1.ToolResult
+	36,  // 23: toolsidecar.v1.CheckToolResponse.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	12,  // 24: toolsidecar.v1.ListToolsRequest.session:type_name -> toolsidecar.v1.Session
+	115, // 25: toolsidecar.v1.ListToolsRequest.wait:type_name -> google.protobuf.Duration
+	34,  // 26: toolsidecar.v1.ListToolsResponse.tools:type_name -> toolsidecar.v1.Tool
+	12,  // 27: toolsidecar.v1.RespondRequest.session:type_name -> toolsidecar.v1.Session
+	8,   // 28: toolsidecar.v1.RespondRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
+	115, // 29: toolsidecar.v1.RespondRequest.approval_wait:type_name -> google.protobuf.Duration
+	115, // 30: toolsidecar.v1.RespondRequest.yield_after:type_name -> google.protobuf.Duration
+	14,  // 31: toolsidecar.v1.RespondRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	115, // 32: toolsidecar.v1.RespondRequest.timeout:type_name -> google.protobuf.Duration
+	17,  // 33: toolsidecar.v1.RespondResponse.results:type_name -> toolsidecar.v1.ToolResult
+	54,  // 34: toolsidecar.v1.RespondResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	81,  // 35: toolsidecar.v1.RespondResponse.calls:type_name -> toolsidecar.v1.AcceptedCall
+	76,  // 36: toolsidecar.v1.ReviewMessageRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	12,  // 37: toolsidecar.v1.ReviewMessageRequest.session:type_name -> toolsidecar.v1.Session
+	29,  // 38: toolsidecar.v1.ReviewMessageResponse.calls:type_name -> toolsidecar.v1.ReviewedCall
+	17,  // 39: toolsidecar.v1.ReviewedCall.result:type_name -> toolsidecar.v1.ToolResult
+	17,  // 40: toolsidecar.v1.Call.result:type_name -> toolsidecar.v1.ToolResult
+	49,  // 41: toolsidecar.v1.Call.dispatches:type_name -> toolsidecar.v1.Dispatch
+	116, // 42: toolsidecar.v1.Call.create_time:type_name -> google.protobuf.Timestamp
+	115, // 43: toolsidecar.v1.Call.timeout:type_name -> google.protobuf.Duration
+	44,  // 44: toolsidecar.v1.Call.resolution:type_name -> toolsidecar.v1.Resolution
+	113, // 45: toolsidecar.v1.Call.labels:type_name -> toolsidecar.v1.Call.LabelsEntry
+	36,  // 46: toolsidecar.v1.Call.shadow_decisions:type_name -> toolsidecar.v1.ShadowDecision
+	12,  // 47: toolsidecar.v1.RecordContextRequest.session:type_name -> toolsidecar.v1.Session
+	2,   // 48: toolsidecar.v1.RecordContextRequest.origin:type_name -> toolsidecar.v1.ContextOrigin
+	43,  // 49: toolsidecar.v1.ListQuotasResponse.uses:type_name -> toolsidecar.v1.QuotaUse
+	115, // 50: toolsidecar.v1.QuotaUse.window:type_name -> google.protobuf.Duration
+	3,   // 51: toolsidecar.v1.Resolution.outcome:type_name -> toolsidecar.v1.CallOutcome
+	116, // 52: toolsidecar.v1.Resolution.decide_time:type_name -> google.protobuf.Timestamp
+	3,   // 53: toolsidecar.v1.ResolveCallRequest.outcome:type_name -> toolsidecar.v1.CallOutcome
+	35,  // 54: toolsidecar.v1.ResolveCallResponse.call:type_name -> toolsidecar.v1.Call
+	116, // 55: toolsidecar.v1.Dispatch.start_time:type_name -> google.protobuf.Timestamp
+	115, // 56: toolsidecar.v1.Dispatch.duration:type_name -> google.protobuf.Duration
+	19,  // 57: toolsidecar.v1.Dispatch.error:type_name -> toolsidecar.v1.ToolError
+	35,  // 58: toolsidecar.v1.GetCallResponse.call:type_name -> toolsidecar.v1.Call
+	0,   // 59: toolsidecar.v1.ListCallsRequest.status:type_name -> toolsidecar.v1.CallStatus
+	116, // 60: toolsidecar.v1.ListCallsRequest.since_time:type_name -> google.protobuf.Timestamp
+	116, // 61: toolsidecar.v1.ListCallsRequest.until_time:type_name -> google.protobuf.Timestamp
+	114, // 62: toolsidecar.v1.ListCallsRequest.labels:type_name -> toolsidecar.v1.ListCallsRequest.LabelsEntry
+	35,  // 63: toolsidecar.v1.ListCallsResponse.calls:type_name -> toolsidecar.v1.Call
+	12,  // 64: toolsidecar.v1.Escalation.session:type_name -> toolsidecar.v1.Session
+	4,   // 65: toolsidecar.v1.Escalation.state:type_name -> toolsidecar.v1.EscalationState
+	116, // 66: toolsidecar.v1.Escalation.create_time:type_name -> google.protobuf.Timestamp
+	116, // 67: toolsidecar.v1.Escalation.expire_time:type_name -> google.protobuf.Timestamp
+	116, // 68: toolsidecar.v1.Escalation.decide_time:type_name -> google.protobuf.Timestamp
+	6,   // 69: toolsidecar.v1.Escalation.scope:type_name -> toolsidecar.v1.GrantScope
+	5,   // 70: toolsidecar.v1.Escalation.end:type_name -> toolsidecar.v1.EscalationEnd
+	54,  // 71: toolsidecar.v1.WithdrawEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	54,  // 72: toolsidecar.v1.LiftDenialResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	54,  // 73: toolsidecar.v1.GetEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	7,   // 74: toolsidecar.v1.ApproveEscalationRequest.decision:type_name -> toolsidecar.v1.ApprovalDecision
+	6,   // 75: toolsidecar.v1.ApproveEscalationRequest.scope:type_name -> toolsidecar.v1.GrantScope
+	62,  // 76: toolsidecar.v1.ApproveEscalationRequest.reach:type_name -> toolsidecar.v1.GrantReach
+	54,  // 77: toolsidecar.v1.ApproveEscalationResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	64,  // 78: toolsidecar.v1.ApproveEscalationResponse.grant:type_name -> toolsidecar.v1.Grant
+	6,   // 79: toolsidecar.v1.Grant.scope:type_name -> toolsidecar.v1.GrantScope
+	62,  // 80: toolsidecar.v1.Grant.reach:type_name -> toolsidecar.v1.GrantReach
+	116, // 81: toolsidecar.v1.Grant.create_time:type_name -> google.protobuf.Timestamp
+	116, // 82: toolsidecar.v1.Grant.expire_time:type_name -> google.protobuf.Timestamp
+	4,   // 83: toolsidecar.v1.ListEscalationsRequest.state:type_name -> toolsidecar.v1.EscalationState
+	54,  // 84: toolsidecar.v1.ListEscalationsResponse.escalations:type_name -> toolsidecar.v1.Escalation
+	54,  // 85: toolsidecar.v1.WatchEscalationsResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	64,  // 86: toolsidecar.v1.ListGrantsResponse.grants:type_name -> toolsidecar.v1.Grant
+	116, // 87: toolsidecar.v1.CreateConsoleLinkResponse.expire_time:type_name -> google.protobuf.Timestamp
+	76,  // 88: toolsidecar.v1.ExecuteBatchRequest.calls:type_name -> toolsidecar.v1.BatchCall
+	8,   // 89: toolsidecar.v1.ExecuteBatchRequest.concurrency:type_name -> toolsidecar.v1.BatchConcurrency
+	12,  // 90: toolsidecar.v1.ExecuteBatchRequest.session:type_name -> toolsidecar.v1.Session
+	14,  // 91: toolsidecar.v1.ExecuteBatchRequest.retry:type_name -> toolsidecar.v1.RetryPolicy
+	115, // 92: toolsidecar.v1.ExecuteBatchRequest.timeout:type_name -> google.protobuf.Duration
+	115, // 93: toolsidecar.v1.ExecuteBatchRequest.approval_wait:type_name -> google.protobuf.Duration
+	115, // 94: toolsidecar.v1.ExecuteBatchRequest.yield_after:type_name -> google.protobuf.Duration
+	12,  // 95: toolsidecar.v1.ParseCallsRequest.session:type_name -> toolsidecar.v1.Session
+	76,  // 96: toolsidecar.v1.ParseCallsResponse.calls:type_name -> toolsidecar.v1.BatchCall
+	80,  // 97: toolsidecar.v1.ExecuteBatchResponse.accepted:type_name -> toolsidecar.v1.BatchAccepted
+	17,  // 98: toolsidecar.v1.ExecuteBatchResponse.result:type_name -> toolsidecar.v1.ToolResult
+	81,  // 99: toolsidecar.v1.BatchAccepted.calls:type_name -> toolsidecar.v1.AcceptedCall
+	88,  // 100: toolsidecar.v1.ServeToolsRequest.registration:type_name -> toolsidecar.v1.ToolRegistration
+	90,  // 101: toolsidecar.v1.ServeToolsRequest.result:type_name -> toolsidecar.v1.HostedResult
+	87,  // 102: toolsidecar.v1.ServeToolsRequest.progress:type_name -> toolsidecar.v1.HostedProgress
+	89,  // 103: toolsidecar.v1.ToolRegistration.tools:type_name -> toolsidecar.v1.HostedTool
+	115, // 104: toolsidecar.v1.HostedTool.timeout:type_name -> google.protobuf.Duration
+	18,  // 105: toolsidecar.v1.HostedResult.content:type_name -> toolsidecar.v1.ContentPart
+	19,  // 106: toolsidecar.v1.HostedResult.error:type_name -> toolsidecar.v1.ToolError
+	92,  // 107: toolsidecar.v1.ServeToolsResponse.registered:type_name -> toolsidecar.v1.ToolsRegistered
+	93,  // 108: toolsidecar.v1.ServeToolsResponse.call:type_name -> toolsidecar.v1.HostedCall
+	94,  // 109: toolsidecar.v1.ServeToolsResponse.cancel:type_name -> toolsidecar.v1.HostedCancel
+	12,  // 110: toolsidecar.v1.HostedCall.session:type_name -> toolsidecar.v1.Session
+	115, // 111: toolsidecar.v1.HostedCall.timeout:type_name -> google.protobuf.Duration
+	97,  // 112: toolsidecar.v1.InstallToolResponse.tool:type_name -> toolsidecar.v1.InstalledTool
+	97,  // 113: toolsidecar.v1.ListInstalledToolsResponse.tools:type_name -> toolsidecar.v1.InstalledTool
+	9,   // 114: toolsidecar.v1.BuildRequirement.software_type:type_name -> toolsidecar.v1.SoftwareType
+	10,  // 115: toolsidecar.v1.BuildRequirement.language:type_name -> toolsidecar.v1.Language
+	102, // 116: toolsidecar.v1.StreamBuildRequest.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	103, // 117: toolsidecar.v1.StreamBuildRequest.repair:type_name -> toolsidecar.v1.BuildRepair
+	9,   // 118: toolsidecar.v1.StreamBuildRequest.software_type:type_name -> toolsidecar.v1.SoftwareType
+	10,  // 119: toolsidecar.v1.StreamBuildRequest.language:type_name -> toolsidecar.v1.Language
+	12,  // 120: toolsidecar.v1.StreamBuildRequest.session:type_name -> toolsidecar.v1.Session
+	115, // 121: toolsidecar.v1.StreamBuildRequest.approval_wait:type_name -> google.protobuf.Duration
+	105, // 122: toolsidecar.v1.StreamBuildRequest.examples:type_name -> toolsidecar.v1.BuildExample
+	107, // 123: toolsidecar.v1.StreamBuildResponse.started:type_name -> toolsidecar.v1.BuildStarted
+	108, // 124: toolsidecar.v1.StreamBuildResponse.log:type_name -> toolsidecar.v1.BuildLog
+	54,  // 125: toolsidecar.v1.StreamBuildResponse.escalation:type_name -> toolsidecar.v1.Escalation
+	109, // 126: toolsidecar.v1.StreamBuildResponse.result:type_name -> toolsidecar.v1.BuildResult
+	116, // 127: toolsidecar.v1.BuildLog.time:type_name -> google.protobuf.Timestamp
+	11,  // 128: toolsidecar.v1.BuildLog.phase:type_name -> toolsidecar.v1.BuildPhase
+	0,   // 129: toolsidecar.v1.BuildResult.status:type_name -> toolsidecar.v1.CallStatus
+	19,  // 130: toolsidecar.v1.BuildResult.error:type_name -> toolsidecar.v1.ToolError
+	54,  // 131: toolsidecar.v1.BuildResult.escalation:type_name -> toolsidecar.v1.Escalation
+	102, // 132: toolsidecar.v1.BuildResult.requirement:type_name -> toolsidecar.v1.BuildRequirement
+	108, // 133: toolsidecar.v1.BuildResult.logs:type_name -> toolsidecar.v1.BuildLog
+	116, // 134: toolsidecar.v1.BuildResult.start_time:type_name -> google.protobuf.Timestamp
+	116, // 135: toolsidecar.v1.BuildResult.end_time:type_name -> google.protobuf.Timestamp
+	110, // 136: toolsidecar.v1.BuildResult.token_usage:type_name -> toolsidecar.v1.TokenUsage
+	15,  // 137: toolsidecar.v1.SidecarService.ExecuteTool:input_type -> toolsidecar.v1.ExecuteToolRequest
+	75,  // 138: toolsidecar.v1.SidecarService.ExecuteBatch:input_type -> toolsidecar.v1.ExecuteBatchRequest
+	25,  // 139: toolsidecar.v1.SidecarService.Respond:input_type -> toolsidecar.v1.RespondRequest
+	27,  // 140: toolsidecar.v1.SidecarService.ReviewMessage:input_type -> toolsidecar.v1.ReviewMessageRequest
+	21,  // 141: toolsidecar.v1.SidecarService.CheckTool:input_type -> toolsidecar.v1.CheckToolRequest
+	77,  // 142: toolsidecar.v1.SidecarService.ParseCalls:input_type -> toolsidecar.v1.ParseCallsRequest
+	23,  // 143: toolsidecar.v1.SidecarService.ListTools:input_type -> toolsidecar.v1.ListToolsRequest
+	86,  // 144: toolsidecar.v1.SidecarService.ServeTools:input_type -> toolsidecar.v1.ServeToolsRequest
+	50,  // 145: toolsidecar.v1.SidecarService.GetCall:input_type -> toolsidecar.v1.GetCallRequest
+	37,  // 146: toolsidecar.v1.SidecarService.GetOutput:input_type -> toolsidecar.v1.GetOutputRequest
+	52,  // 147: toolsidecar.v1.SidecarService.ListCalls:input_type -> toolsidecar.v1.ListCallsRequest
+	82,  // 148: toolsidecar.v1.SidecarService.Interrupt:input_type -> toolsidecar.v1.InterruptRequest
+	84,  // 149: toolsidecar.v1.SidecarService.CloseSession:input_type -> toolsidecar.v1.CloseSessionRequest
+	39,  // 150: toolsidecar.v1.SidecarService.RecordContext:input_type -> toolsidecar.v1.RecordContextRequest
+	59,  // 151: toolsidecar.v1.SidecarService.GetEscalation:input_type -> toolsidecar.v1.GetEscalationRequest
+	55,  // 152: toolsidecar.v1.SidecarService.WithdrawEscalation:input_type -> toolsidecar.v1.WithdrawEscalationRequest
+	104, // 153: toolsidecar.v1.SidecarService.StreamBuild:input_type -> toolsidecar.v1.StreamBuildRequest
+	61,  // 154: toolsidecar.v1.SidecarService.ApproveEscalation:input_type -> toolsidecar.v1.ApproveEscalationRequest
+	57,  // 155: toolsidecar.v1.SidecarService.LiftDenial:input_type -> toolsidecar.v1.LiftDenialRequest
+	65,  // 156: toolsidecar.v1.SidecarService.ListEscalations:input_type -> toolsidecar.v1.ListEscalationsRequest
+	67,  // 157: toolsidecar.v1.SidecarService.WatchEscalations:input_type -> toolsidecar.v1.WatchEscalationsRequest
+	69,  // 158: toolsidecar.v1.SidecarService.ListGrants:input_type -> toolsidecar.v1.ListGrantsRequest
+	71,  // 159: toolsidecar.v1.SidecarService.RevokeGrant:input_type -> toolsidecar.v1.RevokeGrantRequest
+	73,  // 160: toolsidecar.v1.SidecarService.CreateConsoleLink:input_type -> toolsidecar.v1.CreateConsoleLinkRequest
+	45,  // 161: toolsidecar.v1.SidecarService.ResolveCall:input_type -> toolsidecar.v1.ResolveCallRequest
+	47,  // 162: toolsidecar.v1.SidecarService.AcceptJournalLoss:input_type -> toolsidecar.v1.AcceptJournalLossRequest
+	30,  // 163: toolsidecar.v1.SidecarService.UndoCall:input_type -> toolsidecar.v1.UndoCallRequest
+	32,  // 164: toolsidecar.v1.SidecarService.EraseCalls:input_type -> toolsidecar.v1.EraseCallsRequest
+	41,  // 165: toolsidecar.v1.SidecarService.ListQuotas:input_type -> toolsidecar.v1.ListQuotasRequest
+	95,  // 166: toolsidecar.v1.SidecarService.InstallTool:input_type -> toolsidecar.v1.InstallToolRequest
+	98,  // 167: toolsidecar.v1.SidecarService.RemoveTool:input_type -> toolsidecar.v1.RemoveToolRequest
+	100, // 168: toolsidecar.v1.SidecarService.ListInstalledTools:input_type -> toolsidecar.v1.ListInstalledToolsRequest
+	16,  // 169: toolsidecar.v1.SidecarService.ExecuteTool:output_type -> toolsidecar.v1.ExecuteToolResponse
+	79,  // 170: toolsidecar.v1.SidecarService.ExecuteBatch:output_type -> toolsidecar.v1.ExecuteBatchResponse
+	26,  // 171: toolsidecar.v1.SidecarService.Respond:output_type -> toolsidecar.v1.RespondResponse
+	28,  // 172: toolsidecar.v1.SidecarService.ReviewMessage:output_type -> toolsidecar.v1.ReviewMessageResponse
+	22,  // 173: toolsidecar.v1.SidecarService.CheckTool:output_type -> toolsidecar.v1.CheckToolResponse
+	78,  // 174: toolsidecar.v1.SidecarService.ParseCalls:output_type -> toolsidecar.v1.ParseCallsResponse
+	24,  // 175: toolsidecar.v1.SidecarService.ListTools:output_type -> toolsidecar.v1.ListToolsResponse
+	91,  // 176: toolsidecar.v1.SidecarService.ServeTools:output_type -> toolsidecar.v1.ServeToolsResponse
+	51,  // 177: toolsidecar.v1.SidecarService.GetCall:output_type -> toolsidecar.v1.GetCallResponse
+	38,  // 178: toolsidecar.v1.SidecarService.GetOutput:output_type -> toolsidecar.v1.GetOutputResponse
+	53,  // 179: toolsidecar.v1.SidecarService.ListCalls:output_type -> toolsidecar.v1.ListCallsResponse
+	83,  // 180: toolsidecar.v1.SidecarService.Interrupt:output_type -> toolsidecar.v1.InterruptResponse
+	85,  // 181: toolsidecar.v1.SidecarService.CloseSession:output_type -> toolsidecar.v1.CloseSessionResponse
+	40,  // 182: toolsidecar.v1.SidecarService.RecordContext:output_type -> toolsidecar.v1.RecordContextResponse
+	60,  // 183: toolsidecar.v1.SidecarService.GetEscalation:output_type -> toolsidecar.v1.GetEscalationResponse
+	56,  // 184: toolsidecar.v1.SidecarService.WithdrawEscalation:output_type -> toolsidecar.v1.WithdrawEscalationResponse
+	106, // 185: toolsidecar.v1.SidecarService.StreamBuild:output_type -> toolsidecar.v1.StreamBuildResponse
+	63,  // 186: toolsidecar.v1.SidecarService.ApproveEscalation:output_type -> toolsidecar.v1.ApproveEscalationResponse
+	58,  // 187: toolsidecar.v1.SidecarService.LiftDenial:output_type -> toolsidecar.v1.LiftDenialResponse
+	66,  // 188: toolsidecar.v1.SidecarService.ListEscalations:output_type -> toolsidecar.v1.ListEscalationsResponse
+	68,  // 189: toolsidecar.v1.SidecarService.WatchEscalations:output_type -> toolsidecar.v1.WatchEscalationsResponse
+	70,  // 190: toolsidecar.v1.SidecarService.ListGrants:output_type -> toolsidecar.v1.ListGrantsResponse
+	72,  // 191: toolsidecar.v1.SidecarService.RevokeGrant:output_type -> toolsidecar.v1.RevokeGrantResponse
+	74,  // 192: toolsidecar.v1.SidecarService.CreateConsoleLink:output_type -> toolsidecar.v1.CreateConsoleLinkResponse
+	46,  // 193: toolsidecar.v1.SidecarService.ResolveCall:output_type -> toolsidecar.v1.ResolveCallResponse
+	48,  // 194: toolsidecar.v1.SidecarService.AcceptJournalLoss:output_type -> toolsidecar.v1.AcceptJournalLossResponse
+	31,  // 195: toolsidecar.v1.SidecarService.UndoCall:output_type -> toolsidecar.v1.UndoCallResponse
+	33,  // 196: toolsidecar.v1.SidecarService.EraseCalls:output_type -> toolsidecar.v1.EraseCallsResponse
+	42,  // 197: toolsidecar.v1.SidecarService.ListQuotas:output_type -> toolsidecar.v1.ListQuotasResponse
+	96,  // 198: toolsidecar.v1.SidecarService.InstallTool:output_type -> toolsidecar.v1.InstallToolResponse
+	99,  // 199: toolsidecar.v1.SidecarService.RemoveTool:output_type -> toolsidecar.v1.RemoveToolResponse
+	101, // 200: toolsidecar.v1.SidecarService.ListInstalledTools:output_type -> toolsidecar.v1.ListInstalledToolsResponse
+	169, // [169:201] is the sub-list for method output_type
+	137, // [137:169] is the sub-list for method input_type
+	137, // [137:137] is the sub-list for extension type_name
+	137, // [137:137] is the sub-list for extension extendee
+	0,   // [0:137] is the sub-list for field type_name
 }
 
 func init() { file_toolsidecar_v1_sidecar_proto_init() }

@@ -18,6 +18,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/store/statedir"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
+	"github.com/toolsidecar/toolsidecar/internal/tools/script"
 	"github.com/toolsidecar/toolsidecar/internal/tools/undo"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
@@ -46,6 +47,7 @@ type Config struct {
 	Undo    undo.Settings    `yaml:"undo"`
 	Builder build.Settings   `yaml:"builder"`
 	WASM    wasm.Settings    `yaml:"wasm"`
+	Scripts script.Settings  `yaml:"scripts" reload:"true"`
 
 	gemini gemini
 	// foreignFile says that the servers stood where only another client's file has them.
@@ -62,6 +64,7 @@ func Defaults() *Config {
 		Undo:       undo.Defaults(),
 		Builder:    build.Defaults(),
 		WASM:       wasm.Defaults(),
+		Scripts:    script.Defaults(),
 	}
 }
 

@@ -7,7 +7,7 @@ mcpServers:
 #  tracker: {command: tracker-mcp, args: [--stdio]}
 
 # For each session. These are the defaults.
-limits: {per_turn: 120, per_second: 100, repeats: 8}
+limits: {per_second: 100, repeats: 8}
 
 # The strictest rule that matches wins. Decide on the calls that ask with: sidecar approvals
 policy:

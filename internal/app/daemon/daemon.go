@@ -120,6 +120,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.addShellTools, // makes the sandbox, which the file, WASM and build tools use
 		d.addFileTools,
 		d.addRemoteTrigger,
+		d.addScripts,
 		d.addWASMTools, // before the builder, which installs them
 		d.addBuilder,
 		d.startMCPServers,

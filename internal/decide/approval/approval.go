@@ -58,6 +58,8 @@ type Decision struct {
 	Patch  string
 	Reason string
 	By     Actor
+	// More holds the ids of further escalations that get the same decision.
+	More []string
 }
 
 // The ways in which a decision can be wrong.
@@ -135,6 +137,8 @@ func (d Decision) contradiction() error {
 	switch r := d.Reach; {
 	case d.Patch != "" && (!d.Approve || d.Scope != tool.Once):
 		return errors.New("only an approval with the scope ONCE can edit the arguments")
+	case d.Patch != "" && len(d.More) > 0:
+		return errors.New("an edit is of one call; leave out more_escalation_ids")
 	case d.Patch != "" && !isObject(jsontext.Value(d.Patch)):
 		return errors.New(`arguments_patch must be one JSON object with no key twice, such as {"amount": 50}`)
 	case r.WholeTool && len(r.CommandPrefix) > 0:

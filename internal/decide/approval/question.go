@@ -129,7 +129,8 @@ func Required(name, reason string, e *tool.Escalation) *tool.Result {
 		"%s needs an enforced operator approval decision, and has not run. %s Send the same call again once the operator has approved it.", name, reason).TryLater(0)}
 }
 
-// CheckRoom refuses an escalation with arguments of this size, where its session has so many pending, with so many bytes.
+// CheckRoom refuses an escalation with arguments of this size, where its session has so many pending outside the
+// escalation's group, and so many bytes in all.
 func (s Settings) CheckRoom(size, pending int, held int64) *tool.Error {
 	switch {
 	case pending >= s.MaxPending:

@@ -188,13 +188,13 @@ func (s Settings) byIdentity(call Call, c Claim, now time.Time) Verdict {
 		return run
 	case here && c.Yielded && (c.State == Running || c.State == Asking && !call.Yielded):
 		return Verdict{Action: Join}
-	case here && c.Caller == Script && c.State == TookEffect:
-		return Verdict{Action: Replay}
 	case !call.Held():
 		if here && c.Yielded && c.State != Asking && c.Collected.IsZero() && now.Sub(c.Since) < s.Hold {
 			return Verdict{Action: Replay}
 		}
 		return run
+	case here && c.Caller == Script && c.State == TookEffect:
+		return Verdict{Action: Replay}
 	}
 	switch c.State {
 	case Unknown:

@@ -3,6 +3,7 @@
 package limit
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"sync"
@@ -15,20 +16,23 @@ import (
 
 // Settings is the config's "limits" block. All but InFlight and InFlightMB hold for each session.
 type Settings struct {
-	PerTurn    tool.Limit `yaml:"per_turn"`
-	PerSession tool.Limit `yaml:"per_session"`
-	PerSecond  tool.Limit `yaml:"per_second"`
-	PerMinute  tool.Limit `yaml:"per_minute"`
-	Repeats    tool.Limit `yaml:"repeats"`
+	// PerTurn is 120 where it is left out, and then does not count the calls of a script.
+	PerTurn    *tool.Limit `yaml:"per_turn"`
+	PerSession tool.Limit  `yaml:"per_session"`
+	PerSecond  tool.Limit  `yaml:"per_second"`
+	PerMinute  tool.Limit  `yaml:"per_minute"`
+	Repeats    tool.Limit  `yaml:"repeats"`
 	// InFlight is how many calls may run at once in the whole sidecar.
 	InFlight int `yaml:"in_flight"`
 	// InFlightMB is how much memory the large calls in the whole sidecar may take at once.
 	InFlightMB int `yaml:"in_flight_mb"`
 }
 
+const defaultPerTurn tool.Limit = 120
+
 // Defaults returns the settings of an empty config.
 func Defaults() Settings {
-	return Settings{PerTurn: 120, PerSession: tool.Unlimited, PerSecond: 100, PerMinute: tool.Unlimited, Repeats: 8, InFlight: 1024, InFlightMB: 256}
+	return Settings{PerSession: tool.Unlimited, PerSecond: 100, PerMinute: tool.Unlimited, Repeats: 8, InFlight: 1024, InFlightMB: 256}
 }
 
 // Validate checks the ranges.
@@ -54,8 +58,9 @@ func (s Settings) Budgets(call *tool.Request) (budgets []tool.Budget) {
 	if s.PerSession != tool.Unlimited {
 		budgets = append(budgets, tool.Budget{Name: SessionBudget, Calls: int(s.PerSession)})
 	}
-	if s.PerTurn != tool.Unlimited && session.Turn != "" {
-		budgets = append(budgets, tool.Budget{Name: TurnBudget + session.Turn, Calls: int(s.PerTurn)})
+	perTurn := *cmp.Or(s.PerTurn, new(defaultPerTurn))
+	if perTurn != tool.Unlimited && session.Turn != "" && (s.PerTurn != nil || !call.Scripted) {
+		budgets = append(budgets, tool.Budget{Name: TurnBudget + session.Turn, Calls: int(perTurn)})
 	}
 	return budgets
 }

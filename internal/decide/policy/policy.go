@@ -51,6 +51,8 @@ type Input struct {
 	Tool string
 	// Default is the tool's own verdict.
 	Default tool.Verdict
+	// Script says that the call only makes others, so that the policy's default is left to those.
+	Script  bool
 	Session *tool.Session
 	// Args gives the arguments with the schema's defaults. It is called only if a condition is.
 	Args    func() map[string]any
@@ -92,6 +94,8 @@ func (c *Condition) Applies(in Input) bool {
 func (p *Policy) Decide(in Input) Decision {
 	d := Decision{Verdict: *cmp.Or(p.Default, &in.Default), By: "policy.default"}
 	switch {
+	case in.Script:
+		d.Verdict = tool.Allow
 	case d.Verdict == tool.Allow:
 	case p.Default == nil:
 		d.Reason = "This tool's default is to " + d.Verdict.String() + "."

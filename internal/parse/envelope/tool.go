@@ -84,7 +84,7 @@ func Join(results []*tool.Result) *tool.Result {
 	joined.Error.Retryable = joined.Error.Retryable && !ran
 	joined.Error.Message = fmt.Sprintf("%d of its %d calls did not succeed. Do not repeat those that did.", len(bad), len(results))
 	if worst.Status == tool.ApprovalRequired {
-		joined.Error.Message = worst.Error.Message
+		joined.Error.Message, joined.Escalations = worst.Error.Message, tool.Asks(results)
 	}
 	return joined
 }

@@ -109,6 +109,9 @@ func (s *Server) run(ctx context.Context, request tool.Request) (Answer, error) 
 	if s.ApprovalWait < s.AnswerWithin {
 		request.YieldAfter = s.AnswerWithin
 	}
+	if request.Name == tool.RunScript { // So that it goes on after an approval, at the same time and with the same random numbers.
+		request.Key.Name = cmp.Or(request.Key.Name, reconnect.NewKey())
+	}
 	answer, err := s.backend.Run(ctx, request, false)
 	if err != nil || answer.Status != tool.ApprovalRequired || s.ApprovalWait <= 0 {
 		return answer, err

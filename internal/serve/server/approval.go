@@ -28,6 +28,7 @@ func (s *service) ApproveEscalation(ctx context.Context, req *pb.ApproveEscalati
 		Reason:  req.GetReason(),
 		Patch:   req.GetArgumentsPatch(),
 		By:      actor(ctx, req.GetDecidedBy()),
+		More:    req.GetMoreEscalationIds(),
 	})
 	return &pb.ApproveEscalationResponse{Escalation: wire.Escalation(e), Grant: wire.Grant(g)}, err
 }

@@ -48,7 +48,7 @@ func TestEveryRPCHasARoleAndKeepsToIt(t *testing.T) {
 		methods = append(methods, "/toolsidecar.v1.SidecarService/"+string(declared.Get(i).Name()))
 	}
 	const operators = "ApproveEscalation ListEscalations WatchEscalations ListGrants RevokeGrant CreateConsoleLink InstallTool RemoveTool ListInstalledTools " +
-		"LiftDenial ResolveCall AcceptJournalLoss ListQuotas"
+		"LiftDenial ResolveCall AcceptJournalLoss ListQuotas UndoCall EraseCalls"
 	for _, method := range methods {
 		denied := func(address, token string) bool {
 			code := status.Code(knock(t, st.Dial(t, address, token), method))

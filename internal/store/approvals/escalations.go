@@ -52,42 +52,49 @@ func (a *Approvals) close(tx *sqldb.Tx, e *tool.Escalation) error {
 	return nil
 }
 
-// Decide lets decide change an escalation, given the grant that it has led to so far. If the
-// escalation gets another state, that and the returned grant are stored together. A widened grant comes
-// with one for a single run of the exact call, which lasts for ttl.
-func (a *Approvals) Decide(ctx context.Context, id string, ttl time.Duration, decide func(*tool.Escalation, *tool.Grant) (*tool.Grant, error)) (e *tool.Escalation, g *tool.Grant, err error) {
+// A Decider may change an escalation, given the grant that it has led to so far, and returns its grant.
+type Decider func(*tool.Escalation, *tool.Grant) (*tool.Grant, error)
+
+// Decide stores what decide makes of an escalation, and of any more, all or none. It returns the first. A widened
+// grant comes with one for a single run of the exact call, which lasts for ttl.
+func (a *Approvals) Decide(ctx context.Context, id string, ttl time.Duration, decide Decider, more ...string) (e *tool.Escalation, g *tool.Grant, err error) {
 	err = a.change(ctx, func(tx *sqldb.Tx) (err error) {
-		var (
-			record                              []byte
-			digest, definition, behaviour, seen string
-			given                               *tool.Grant
-		)
-		if err := tx.One(`SELECT record, digest, definition, behaviour, seen FROM escalations WHERE id = ?`, []any{id}, &record, &digest, &definition, &behaviour, &seen); err != nil {
-			return fmt.Errorf("escalation %q: %w", id, err)
+		e, g, err = a.decide(tx, id, ttl, decide)
+		for i := 0; i < len(more) && err == nil; i++ {
+			_, _, err = a.decide(tx, more[i], ttl, decide)
 		}
-		if e, err = decodeEscalation(record); err != nil {
-			return err
-		}
-		if err := grants(tx.Reader, `WHERE escalation = ?`, []any{id}, func(_ int64, g *tool.Grant) bool { given = g; return false }); err != nil {
-			return err
-		}
-		before := e.State
-		if g, err = decide(e, given); err != nil {
-			return err
-		}
-		if e.State == before {
-			return nil
-		}
-		if err := a.close(tx, e); err != nil || g == nil {
-			return err
-		}
-		g.Digest, g.Definition, g.Behaviour, g.Seen = digest, definition, behaviour, seen
-		if err := a.insertGrant(tx, g, id); err != nil || !g.Reach.Widened() {
-			return err
-		}
-		return a.insertGrant(tx, approval.SingleRun(g, ttl), id+approval.OnceSuffix)
+		return err
 	})
 	return e, g, err
+}
+
+func (a *Approvals) decide(tx *sqldb.Tx, id string, ttl time.Duration, decide Decider) (e *tool.Escalation, g *tool.Grant, err error) {
+	var (
+		record                              []byte
+		digest, definition, behaviour, seen string
+		given                               *tool.Grant
+	)
+	if err := tx.One(`SELECT record, digest, definition, behaviour, seen FROM escalations WHERE id = ?`, []any{id}, &record, &digest, &definition, &behaviour, &seen); err != nil {
+		return nil, nil, fmt.Errorf("escalation %q: %w", id, err)
+	}
+	if e, err = decodeEscalation(record); err != nil {
+		return nil, nil, err
+	}
+	if err := grants(tx.Reader, `WHERE escalation = ?`, []any{id}, func(_ int64, g *tool.Grant) bool { given = g; return false }); err != nil {
+		return nil, nil, err
+	}
+	before := e.State
+	if g, err = decide(e, given); err != nil || e.State == before {
+		return e, g, err
+	}
+	if err := a.close(tx, e); err != nil || g == nil {
+		return e, g, err
+	}
+	g.Digest, g.Definition, g.Behaviour, g.Seen = digest, definition, behaviour, seen
+	if err := a.insertGrant(tx, g, id); err != nil || !g.Reach.Widened() {
+		return e, g, err
+	}
+	return e, g, a.insertGrant(tx, approval.SingleRun(g, ttl), id+approval.OnceSuffix)
 }
 
 // Expire ends the pending escalations whose time is up.

@@ -7,6 +7,7 @@ import (
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
+	"github.com/toolsidecar/toolsidecar/internal/store/claims"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
@@ -55,52 +56,93 @@ func askedAbout(r sqldb.Reader, q *approval.Question, clauses string, more ...an
 	return all, err
 }
 
-// Escalate is Standing, except that where the operator has said nothing it stores the escalation
-// and returns it. It refuses with a *tool.Error if the session has no room for it, or with the error of guard, which
-// runs in the same transaction just before.
-func (a *Approvals) Escalate(ctx context.Context, q *approval.Question, asked secret.Redacted[*pb.Escalation], limits approval.Settings, guard func(*sqldb.Tx) error) (found approval.Standing, err error) {
-	whole := asked.Value().GetArguments()
+// An Ask is a call that needs approval.
+type Ask struct {
+	*approval.Question
+	// Escalation is the one to open for it.
+	Escalation secret.Redacted[*pb.Escalation]
+	// Guard runs in the transaction, just before that is opened, and can refuse.
+	Guard func(*sqldb.Tx) error
+}
+
+// Escalate is Standing, except that where the operator has said nothing it stores the escalation and returns it. It
+// refuses with a *tool.Error if the session has no room for it, or with the error of its guard.
+//
+// The others ask with it, in the same transaction, and count as one with it against max_pending. Any of them that
+// would be refused is left to ask by itself.
+func (a *Approvals) Escalate(ctx context.Context, limits approval.Settings, first Ask, others ...Ask) (found approval.Standing, err error) {
+	asks, parent := append([]Ask{first}, others...), first.Escalation.Value().GetParentExecutionId()
 	err = a.change(ctx, func(tx *sqldb.Tx) (err error) {
-		if found, err = a.standing(tx.Reader, q); err != nil || found != (approval.Standing{}) {
-			return err
+		var (
+			outside int
+			held    int64
+		)
+		err = tx.One(`SELECT COUNT(CASE WHEN parent = '' OR parent <> ? THEN 1 END), CAST(COALESCE(SUM(size), 0) AS BIGINT)
+			FROM escalations WHERE session = ? AND state = `+pending+` AND expires > ?`, []any{parent, first.Session, a.now()}, &outside, &held)
+		var fresh []int
+		seen := map[approval.Digests]bool{}
+		for i := 0; i < len(asks) && err == nil; i++ {
+			var standing approval.Standing
+			switch standing, err = a.standing(tx.Reader, asks[i].Question); {
+			case seen[asks[i].Digest]:
+			case standing == approval.Standing{}:
+				fresh = append(fresh, i)
+			case standing.Escalation != nil && !standing.Denied() && string(standing.Escalation.Parent) != parent:
+				outside-- // An earlier run of the group opened it.
+			}
+			if seen[asks[i].Digest] = true; i == 0 {
+				found = standing
+			}
 		}
-		e := wire.FromEscalation(asked.Value())
-		e.Arguments = text.Head(whole, maxShownArguments)
-		e.ArgumentsTruncated = len(e.Arguments) < len(whole)
-		if err := guard(tx); err != nil {
-			return err
+		for _, i := range fresh {
+			if err != nil {
+				break
+			}
+			var e *tool.Escalation
+			if e, err = a.escalate(tx, asks[i], limits, outside, &held); i == 0 {
+				found.Escalation = e
+			} else if errors.As(err, new(*tool.Error)) || errors.Is(err, claims.ErrOvertaken) {
+				err = nil
+			}
 		}
-		if err := a.replace(tx, q, e); err != nil {
-			return err
-		}
-		if err := a.checkRoom(tx.Reader, q.Session, len(whole), limits); err != nil {
-			return err
-		}
-		change, record, err := a.stamp(tx, e)
-		if err != nil {
-			return err
-		}
-		found.Escalation = e
-		tx.Do(`INSERT INTO escalations (opened, settled, id, session, principal, asked, digest, definition, behaviour, seen, state, expires, record, arguments, size)
-			VALUES (?, 0, ?, ?, ?, ?, ?, ?, ?, ?, `+pending+`, ?, ?, ?, ?)`,
-			change, e.ID, q.Session, q.Principal, q.Call.Now, q.Digest.Now, q.Definition, q.Behaviour, q.Seen,
-			e.Expires.UnixMicro(), record, []byte(whole), len(whole))
-		return addAsker(tx, e.ID, q)
+		return err
 	})
 	return found, err
 }
 
-func (a *Approvals) checkRoom(r sqldb.Reader, session string, size int, limits approval.Settings) error {
-	var (
-		count int
-		held  int64
-	)
-	err := r.One(`SELECT COUNT(*), CAST(COALESCE(SUM(size), 0) AS BIGINT) FROM escalations WHERE session = ? AND state = `+pending+` AND expires > ?`,
-		[]any{session, a.now()}, &count, &held)
-	if refusal := limits.CheckRoom(size, count, held); refusal != nil && err == nil {
-		return refusal
+// escalate opens an escalation, where its session has so many outside its group, and holds so many bytes.
+func (a *Approvals) escalate(tx *sqldb.Tx, ask Ask, limits approval.Settings, outside int, held *int64) (*tool.Escalation, error) {
+	q, e := ask.Question, wire.FromEscalation(ask.Escalation.Value())
+	whole := e.Arguments
+	e.Arguments = text.Head(whole, maxShownArguments)
+	e.ArgumentsTruncated = len(e.Arguments) < len(whole)
+	if err := ask.Guard(tx); err != nil {
+		return nil, err
 	}
-	return err
+	var (
+		replaced int
+		freed    int64
+	)
+	where, args := sameCall(q)
+	if err := tx.One(`SELECT COUNT(*), CAST(COALESCE(SUM(size), 0) AS BIGINT) FROM escalations `+where+` AND state = `+pending, args, &replaced, &freed); err != nil {
+		return nil, err
+	}
+	if refusal := limits.CheckRoom(len(whole), outside-replaced, *held-freed); refusal != nil {
+		return nil, refusal
+	}
+	if err := a.replace(tx, q, e); err != nil {
+		return nil, err
+	}
+	change, record, err := a.stamp(tx, e)
+	if err != nil {
+		return nil, err
+	}
+	*held += int64(len(whole)) - freed
+	tx.Do(`INSERT INTO escalations (opened, settled, id, parent, session, principal, asked, digest, definition, behaviour, seen, state, expires, record, arguments, size)
+		VALUES (?, 0, ?, ?, ?, ?, ?, ?, ?, ?, ?, `+pending+`, ?, ?, ?, ?)`,
+		change, e.ID, e.Parent, q.Session, q.Principal, q.Call.Now, q.Digest.Now, q.Definition, q.Behaviour, q.Seen,
+		e.Expires.UnixMicro(), record, []byte(whole), len(whole))
+	return e, addAsker(tx, e.ID, q)
 }
 
 // replace ends what is pending for the same call, and says in e why an earlier escalation no longer fits.

@@ -23,6 +23,8 @@ type Receipt struct {
 	// writes says of each call whether its claim is bare.
 	writes  map[tool.ExecutionID]bool
 	session string
+	// scripts holds those that have finished.
+	scripts []tool.ExecutionID
 	unwatch func() bool
 	// left says that the caller's leaving has been written.
 	left bool
@@ -47,6 +49,13 @@ func (r *Receipt) Add(session string, id tool.ExecutionID, bare bool) {
 	r.noteDeparture()
 }
 
+// AddScript follows the result of a script that has finished, and so those of the writes that Finish gave it.
+func (r *Receipt) AddScript(id tool.ExecutionID) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.scripts = append(r.scripts, id)
+}
+
 // Drop forgets a call whose caller is not given a result that took effect.
 func (r *Receipt) Drop(id tool.ExecutionID) {
 	if r == nil {
@@ -63,33 +72,27 @@ func (r *Receipt) Close() {
 	if !connected {
 		r.noteDeparture()
 	}
-	writes := r.take()
-	if len(writes) == 0 || !connected {
+	writes, scripts := r.take()
+	if len(writes)+len(scripts) == 0 || !connected {
 		return
 	}
 	_ = r.claims.db.Write(context.WithoutCancel(r.caller), sqldb.Background, func(tx *sqldb.Tx) error { // Else they count as unheard.
 		for _, id := range slices.Sorted(maps.Keys(writes)) {
-			const sent = ` WHERE execution = ? AND state = ` + tookEffect + ` AND caller IN (` + waiting + `, ` + script + `)`
+			const sent = ` WHERE execution = ? AND state = ` + tookEffect + ` AND caller = ` + waiting
 			if writes[id] {
 				tx.Do(`DELETE FROM claims`+sent, id)
 			} else {
 				tx.Do(`UPDATE claims SET caller = `+heard+sent, id)
 			}
 		}
+		for _, id := range scripts {
+			tx.Do(`UPDATE claims SET caller = `+heard+` WHERE owner = ? AND caller = `+script, id)
+		}
 		return nil
 	})
 }
 
-// PassTo closes the receipt, and leaves its writes to another. With nil they stay as they are.
-func (r *Receipt) PassTo(other *Receipt) {
-	for id, bare := range r.take() {
-		if other != nil {
-			other.Add(r.session, id, bare)
-		}
-	}
-}
-
-func (r *Receipt) take() map[tool.ExecutionID]bool {
+func (r *Receipt) take() (map[tool.ExecutionID]bool, []tool.ExecutionID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	writes := r.writes
@@ -98,7 +101,7 @@ func (r *Receipt) take() map[tool.ExecutionID]bool {
 		r.claims.follow(r, false)
 	}
 	r.writes = nil
-	return writes
+	return writes, r.scripts
 }
 
 // noteDeparture returns once the leaving of a caller that has left is written.

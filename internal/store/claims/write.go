@@ -99,6 +99,8 @@ type End struct {
 	State effect.State
 	// Unheard says that its caller is not about to be told that it took effect.
 	Unheard bool
+	// Unfinished says that it is a script which may be sent again under its key.
+	Unfinished bool
 	// Wish is nil for a call whose sidecar died.
 	Wish *Wish
 }
@@ -108,6 +110,8 @@ func (c *Claims) End(tx *sqldb.Tx, id tool.ExecutionID, e End) {
 	const update = `UPDATE claims SET state = ?, since = ?, listed = ?`
 	args := []any{e.State, c.now(), e.State == effect.Unknown, id}
 	switch {
+	case e.Unfinished:
+		Refund(tx, id)
 	case e.Unheard || e.State.InDoubt():
 		tx.Do(update+`, caller = `+unheard+` WHERE execution = ?`, args...)
 	case e.State == effect.TookEffect:

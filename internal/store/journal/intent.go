@@ -167,6 +167,8 @@ type Outcome struct {
 	HasChildren bool
 	// Vouches says that the values in the output may be sent to.
 	Vouches bool
+	// Unfinished says that it is a script which has not come to its end.
+	Unfinished bool
 }
 
 // End records the call's outcome. A call that never reached its tool gives back what it spent. Any other keeps
@@ -188,7 +190,7 @@ func (in *Intent) End(ctx context.Context, o Outcome) error {
 	case status == tool.Refused || status == tool.Skipped || status == tool.ApprovalRequired:
 		e.refund = true
 	case in.spend.Claims != nil || in.yielded:
-		e.claims = &claims.End{State: o.State, Wish: in.spend.Claims, Unheard: in.yielded || o.State == effect.TookEffect && status != tool.OK}
+		e.claims = &claims.End{State: o.State, Wish: in.spend.Claims, Unfinished: o.Unfinished, Unheard: in.yielded || o.State == effect.TookEffect && status != tool.OK}
 	}
 	if in.state == begun {
 		e.budgets = in.spend.Budgets // A budget does not say who spent it, so in doubt it is not refunded.

@@ -36,6 +36,7 @@ func Escalation(e *tool.Escalation) *pb.Escalation {
 		ArgumentsPatch:     e.Patch,
 		End:                e.End,
 		Replaces:           e.Replaces,
+		ParentExecutionId:  string(e.Parent),
 	}
 }
 
@@ -64,6 +65,7 @@ func FromEscalation(e *pb.Escalation) *tool.Escalation {
 		Patch:              e.GetArgumentsPatch(),
 		End:                e.GetEnd(),
 		Replaces:           e.GetReplaces(),
+		Parent:             tool.ExecutionID(e.GetParentExecutionId()),
 	}
 }
 

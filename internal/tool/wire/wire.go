@@ -124,6 +124,7 @@ func Result(r *tool.Result) *pb.ToolResult {
 			return &pb.Repair{Kind: r.Kind, Path: r.Path, Detail: r.Detail}
 		}),
 		Escalation:    Escalation(r.Escalation),
+		Escalations:   Each(r.Escalations, Escalation),
 		Replayed:      r.Replayed,
 		Truncated:     r.Truncated,
 		OutputLeftOut: r.JSONLeftOut,
@@ -153,6 +154,7 @@ func FromResult(r *pb.ToolResult) *tool.Result {
 			return tool.Repair{Kind: r.GetKind(), Path: r.GetPath(), Detail: r.GetDetail()}
 		}),
 		Escalation:  FromEscalation(r.GetEscalation()),
+		Escalations: Each(r.GetEscalations(), FromEscalation),
 		Replayed:    r.GetReplayed(),
 		Truncated:   r.GetTruncated(),
 		JSONLeftOut: r.GetOutputLeftOut(),

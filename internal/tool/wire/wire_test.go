@@ -17,7 +17,7 @@ import (
 
 // notKept lists the fields that the messages leave out on purpose. Every other must come back.
 var notKept = []string{
-	"Result.Fault", "Output.Gist", "Output.Changed", "Error.Delivery", "Error.ByService", "Error.Final", // They steer the chain.
+	"Result.Fault", "Output.Gist", "Output.Changed", "Error.Delivery", "Error.ByService", "Error.Final", "Error.Halted", // They steer the chain.
 	"Session.Credentials", "Session.HoldRepeats", "Session.Waits", "Session.Allowed", "Session.Disabled", "Session.Deferred", // They hold for one request.
 	"Grant.Definition", "Grant.Behaviour", "Grant.Digest", "Grant.Seen", // The store has columns for them.
 }

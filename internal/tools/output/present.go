@@ -4,9 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 
+	"google.golang.org/protobuf/proto"
+
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
 // These bounds keep a result under gRPC's default of 4 MiB.
@@ -16,7 +19,7 @@ const (
 	MaxName    = 512
 
 	maxTextSetting = 1 << 20
-	// maxPayload is shared by the text, the JSON and the content parts.
+	// maxPayload is shared by the text, the JSON, the content parts and the escalations.
 	maxPayload     = 3584 << 10
 	maxRepairs     = 100
 	maxParts       = 100
@@ -120,6 +123,12 @@ func (p Presenter) bound(r *tool.Result) (whole Kept) {
 		}
 		if size := len(part.Type) + len(part.MIMEType) + len(part.Data) + len(part.Text) + len(part.URI); size <= room && len(kept) < maxParts {
 			kept, room = append(kept, part), room-size
+		}
+	}
+	for i, e := range r.Escalations {
+		if room -= proto.Size(wire.Escalation(e)); room < 0 {
+			r.Escalations = r.Escalations[:i]
+			break
 		}
 	}
 	if dropped := len(r.Content) - len(kept); dropped > 0 {

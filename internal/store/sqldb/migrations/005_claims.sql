@@ -3,7 +3,7 @@ CREATE TABLE claims (
 	execution TEXT PRIMARY KEY, -- for a closed key, its digest
 	state     INTEGER NOT NULL, -- 0 unknown, 1 may have acted, 2 running, 3 took effect, 4 did not act, 5 not applied, 6 closed, 7 asking
 	caller    INTEGER NOT NULL, -- 0 has not heard, 1 waits, 2 is a script, 3 has heard
-	owner     TEXT NOT NULL,    -- the sidecar at which the caller waits
+	owner     TEXT NOT NULL,    -- the sidecar at which the caller waits, or the script that has finished
 	session   TEXT NOT NULL,
 	principal TEXT NOT NULL,
 	key       TEXT NOT NULL,
@@ -40,6 +40,7 @@ CREATE INDEX claims_unfollowed ON claims (session, tool) WHERE caller = 0 AND fo
 CREATE INDEX claims_failed ON claims (session) WHERE state = 1 AND moved_on = 0;
 CREATE INDEX claims_listed ON claims (since) WHERE listed = 1;
 CREATE INDEX claims_yielded ON claims (session) WHERE yielded = 1;
+CREATE INDEX claims_by_script ON claims (owner) WHERE caller = 2;
 CREATE INDEX claims_old ON claims (old) WHERE old = 1;
 CREATE INDEX claims_by_age ON claims (began) WHERE listed = 0;
 
@@ -52,4 +53,5 @@ CREATE TABLE sync_counts ( -- of each sidecar's synced writes on PostgreSQL
 
 ALTER TABLE calls ADD COLUMN principal TEXT NOT NULL DEFAULT '';
 ALTER TABLE escalations ADD COLUMN behaviour TEXT NOT NULL DEFAULT ''; -- a digest of the tool's definition without its wording
+ALTER TABLE escalations ADD COLUMN parent TEXT NOT NULL DEFAULT '';    -- the same for those that asked together
 ALTER TABLE grants ADD COLUMN behaviour TEXT NOT NULL DEFAULT '';

@@ -670,6 +670,7 @@ class ToolResult(google.protobuf.message.Message):
     DURATION_FIELD_NUMBER: builtins.int
     WARNINGS_FIELD_NUMBER: builtins.int
     OUTPUT_LEFT_OUT_FIELD_NUMBER: builtins.int
+    ESCALATIONS_FIELD_NUMBER: builtins.int
     execution_id: builtins.str
     """The sidecar's id for this call, for GetCall and the tool read_output."""
     parent_execution_id: builtins.str
@@ -717,6 +718,12 @@ class ToolResult(google.protobuf.message.Message):
     def warnings(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """Faults of the sidecar that did not change the outcome, such as a journal that is full."""
 
+    @property
+    def escalations(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Escalation]:
+        """The requests for approval at which the calls of a script or an envelope stopped. They are one question, and
+        escalation is the first. Those for which the result has no room are listed when the call is sent again.
+        """
+
     def __init__(
         self,
         *,
@@ -739,9 +746,10 @@ class ToolResult(google.protobuf.message.Message):
         duration: google.protobuf.duration_pb2.Duration | None = ...,
         warnings: collections.abc.Iterable[builtins.str] | None = ...,
         output_left_out: builtins.bool = ...,
+        escalations: collections.abc.Iterable[global___Escalation] | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["duration", b"duration", "error", b"error", "escalation", b"escalation"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attempts", b"attempts", "call_id", b"call_id", "content", b"content", "duration", b"duration", "error", b"error", "escalation", b"escalation", "execution_id", b"execution_id", "last_error_category", b"last_error_category", "output_json", b"output_json", "output_left_out", b"output_left_out", "parent_execution_id", b"parent_execution_id", "repairs", b"repairs", "replayed", b"replayed", "requested_tool", b"requested_tool", "status", b"status", "text", b"text", "tool", b"tool", "truncated", b"truncated", "warnings", b"warnings"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attempts", b"attempts", "call_id", b"call_id", "content", b"content", "duration", b"duration", "error", b"error", "escalation", b"escalation", "escalations", b"escalations", "execution_id", b"execution_id", "last_error_category", b"last_error_category", "output_json", b"output_json", "output_left_out", b"output_left_out", "parent_execution_id", b"parent_execution_id", "repairs", b"repairs", "replayed", b"replayed", "requested_tool", b"requested_tool", "status", b"status", "text", b"text", "tool", b"tool", "truncated", b"truncated", "warnings", b"warnings"]) -> None: ...
 
 global___ToolResult = ToolResult
 
