@@ -29,6 +29,7 @@ crash: ## Kill the real binary 1,000 times under keyed traffic.
 
 stubborn: build $(VENV)/ready ## Make 1,000 refunds through the sidecar, and 500 without, with a model that always tries again.
 	ROUNDS=125 $(VENV)/bin/python -m pytest -q -s clients/python/tests/test_stubborn.py
+	go test -count=1 -v ./internal/tools/apis -run Stubborn -rounds 500
 
 test-go: test-tools
 	go run ./internal/testing/sidecartest/withpostgres go test -timeout 30m $(GOTEST) ./...

@@ -33,6 +33,7 @@ func main() {
 		serveCommand(),
 		runCommand(),
 		mcpCommand(),
+		apisCommand(),
 		loginCommand(),
 		logoutCommand(),
 		addressCommand(),

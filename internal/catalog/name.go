@@ -13,6 +13,7 @@ const (
 	// maxNameBytes is the longest name that is repaired or compared.
 	maxNameBytes = 1024
 	mcpPrefix    = "mcp__"
+	apiPrefix    = "api__"
 )
 
 // splitName takes mcp__SERVER__OWN apart. Any other name is all own.
@@ -26,7 +27,7 @@ func splitName(name string) (server, own string) {
 }
 
 func serverOf(prefix string) string {
-	return strings.TrimFunc(strings.TrimPrefix(prefix, mcpPrefix), isNameSeparator)
+	return strings.TrimFunc(strings.TrimPrefix(strings.TrimPrefix(prefix, mcpPrefix), apiPrefix), isNameSeparator)
 }
 
 func isNameSeparator(r rune) bool { return spelling.IsSeparator(r) || r == '/' || r == ':' }

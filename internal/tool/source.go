@@ -23,6 +23,7 @@ type SourceKind string
 const (
 	Builtin SourceKind = "builtin"
 	MCP     SourceKind = "mcp"
+	API     SourceKind = "api"
 	Hosted  SourceKind = "hosted"
 	WASM    SourceKind = "wasm"
 	// Embedded tools are given by a program that links the daemon, such as a test.
@@ -46,7 +47,7 @@ type Source struct {
 	// is not Up, a call to an unknown name with this prefix is not taken for an invented one.
 	Prefix string
 	State  SourceState
-	// Reason says why the source is Down.
+	// Reason says why the source is Down, or what one that is Up leaves out.
 	Reason string
 	Tools  []Tool
 	// Instructions is what the source says to a model of how to use its tools.
@@ -67,10 +68,13 @@ type Source struct {
 	OnSessionEnd func(sessionID string)
 }
 
-// Name is the source as callers are shown it: "builtin", "hosted", "wasm" or "mcp:SERVER".
+// IsService reports whether the source is another program, which the config names.
+func (s *Source) IsService() bool { return s.Kind == MCP || s.Kind == API }
+
+// Name is the source as callers are shown it: "builtin", "hosted", "wasm", "mcp:SERVER" or "api:NAME".
 func (s *Source) Name() string {
-	if s.Kind == MCP {
-		return string(MCP) + ":" + s.ID
+	if s.IsService() {
+		return string(s.Kind) + ":" + s.ID
 	}
 	return string(s.Kind)
 }

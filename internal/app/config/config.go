@@ -16,6 +16,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/parse/document"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/store/statedir"
+	"github.com/toolsidecar/toolsidecar/internal/tools/apis"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/mcp"
 	"github.com/toolsidecar/toolsidecar/internal/tools/script"
@@ -35,6 +36,8 @@ type Config struct {
 	MCPServers mcp.Servers `yaml:"mcpServers"`
 	// Servers is VS Code's name for the same block. Load moves it into MCPServers.
 	Servers mcp.Servers `yaml:"servers"`
+
+	APIs apis.Settings `yaml:"apis"`
 
 	Chain interceptor.Settings `yaml:",inline"`
 	Tools catalog.Overrides    `yaml:"tools" reload:"true"`

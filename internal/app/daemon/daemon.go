@@ -124,6 +124,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.addWASMTools, // before the builder, which installs them
 		d.addBuilder,
 		d.startMCPServers,
+		d.startAPIs,
 		d.loadWASMTools, // after every other source, so that no file can take a name from one
 		d.reviewPolicy,  // after every source, since it looks for rules that name no tool
 		d.addConsole,    // after the builder, whose builds it shows

@@ -26,7 +26,7 @@ import (
 
 // maxLabels bounds the tools of each kind that are counted under their own names. Each kind has a bound of its
 // own, so that agents cannot crowd out the operator's tools. WASM tools have none, since a model can name them.
-var maxLabels = map[tool.SourceKind]int{tool.Builtin: 100, tool.MCP: 500, tool.Hosted: 200}
+var maxLabels = map[tool.SourceKind]int{tool.Builtin: 100, tool.MCP: 500, tool.API: 500, tool.Hosted: 200}
 
 // Metrics has no label whose values a model or a session id can add to.
 type Metrics struct {
@@ -153,7 +153,7 @@ func (upstreams) Describe(out chan<- *prometheus.Desc) { out <- upstreamUp }
 func (u upstreams) Collect(out chan<- prometheus.Metric) {
 	sources, _ := u.catalog.Sources()
 	for _, s := range sources {
-		if s.Kind == tool.MCP {
+		if s.IsService() {
 			out <- prometheus.MustNewConstMetric(upstreamUp, prometheus.GaugeValue, map[bool]float64{true: 1}[s.State == tool.Up], s.Name())
 		}
 	}

@@ -12,6 +12,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/guard/configured"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // Options is what the servers need.
@@ -33,7 +34,7 @@ func Start(ctx context.Context, servers Servers, o Options) (wait func()) {
 	for _, name := range baseEnv {
 		o.Secrets.Add(configured.Credentials(name, os.Getenv(name))...)
 	}
-	safe := safeNames(slices.Collect(maps.Keys(servers)), 32, cleanServer)
+	safe := text.SafeNames(slices.Collect(maps.Keys(servers)), 32, text.SafeName)
 	for name, settings := range servers {
 		// Before any call, and for a server that is off too, since a tool may read the config. connect reports a fault.
 		_, _ = settings.expand(o.Workspace, nil, o.Secrets.Add)

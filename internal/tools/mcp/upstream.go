@@ -182,7 +182,7 @@ func (u *upstream) refresh(ctx context.Context, s *session) error {
 	for i, d := range definitions {
 		names[i] = d.Name
 	}
-	safe := safeNames(names, maxName-len(u.source.Prefix), cleanTool)
+	safe := text.SafeNames(names, maxName-len(u.source.Prefix), text.Underscored)
 	u.source.Tools = nil
 	for _, d := range definitions {
 		if len(d.InputSchema) > maxSchema {
@@ -206,7 +206,7 @@ func (u *upstream) refresh(ctx context.Context, s *session) error {
 			MaxTimeout:  u.settings.Timeout.Duration,
 			Upstream:    u.source.Name(),
 		}
-		if safe[d.Name] != cleanTool(d.Name) || !isASCII(d.Name) {
+		if safe[d.Name] != text.Underscored(d.Name) || !isASCII(d.Name) {
 			spec.Unmapped = d.Name
 		}
 		u.source.Tools = append(u.source.Tools, &remoteTool{u, d.Name, spec})

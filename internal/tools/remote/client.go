@@ -54,6 +54,7 @@ func (c *Client) Send(ctx context.Context, call *tool.Call, request Request) (Re
 	x := &exchange{start: c.Now(), plan: &plan{
 		args: &args{}, method: request.Method, url: request.URL, header: request.Header, body: request.Body, oauth: request.OAuth,
 		trust: egress.Trust{Internal: true, Roots: request.Roots}, configured: true, secrets: call.Secrets,
+		reads: !call.MayWrite(), idempotent: !call.MayWrite() || call.Spec.Idempotent,
 	}}
 	r, e := c.attempt(ctx, call, x)
 	if r == nil {
@@ -70,3 +71,18 @@ func (c *Client) Send(ctx context.Context, call *tool.Call, request Request) (Re
 	}
 	return response, nil
 }
+
+// Authorize adds the bearer token of a client that the operator has named, if there is one, to the header of a request
+// that Send does not make.
+func (c *Client) Authorize(ctx context.Context, header http.Header, oauth *clientcredentials.Config, roots []byte, secrets tool.Secrets) error {
+	if oauth == nil {
+		return nil
+	}
+	if e := c.addToken(ctx, &plan{header: header, oauth: oauth, trust: egress.Trust{Internal: true, Roots: roots}, secrets: secrets}); e != nil {
+		return e
+	}
+	return nil
+}
+
+// ForgetTokens makes the next requests get new ones.
+func (c *Client) ForgetTokens() { c.tokens.Purge() }

@@ -20,7 +20,7 @@ var retriedByDefault = statuses{429, 500, 502, 503, 504}
 
 // harmlessToRepeat reports whether sending the request twice does no more than sending it once.
 func (x *exchange) harmlessToRepeat(call *tool.Call) bool {
-	return x.idempotent() || call.Spec.Idempotent || call.Deduplicates() > 0
+	return x.idempotent || call.Spec.Idempotent || call.Deduplicates() > 0
 }
 
 // declined reports whether a status says that the server did not act.
@@ -53,7 +53,7 @@ func (x *exchange) delivery(status int) tool.Delivery {
 // judge gives the failure, if any, of an exchange whose response came whole.
 func (x *exchange) judge(call *tool.Call, r *report) *tool.Error {
 	e := x.failureOf(call, r)
-	if x.reads() {
+	if x.reads {
 		return e
 	}
 	switch status := r.StatusCode; {

@@ -36,10 +36,12 @@ const (
 type plan struct {
 	*args
 	method string
-	url    *url.URL
-	header http.Header
-	body   []byte
-	trust  egress.Trust
+	// reads and idempotent follow the method, unless the operator has said otherwise of the tool.
+	reads, idempotent bool
+	url               *url.URL
+	header            http.Header
+	body              []byte
+	trust             egress.Trust
 	// configured says that trust is the operator's word on this origin, and holds for no other.
 	configured bool
 	oauth      *clientcredentials.Config
@@ -54,6 +56,7 @@ type plan struct {
 
 func (t *trigger) plan(call *tool.Call, a *args) (p *plan, err error) {
 	p = &plan{args: a, method: cmp.Or(a.Method, http.MethodPost), secrets: call.Secrets, named: t.Secrets.With(call.Session.Credentials)}
+	p.reads, p.idempotent = isRead(p.method), p.method != http.MethodPost && p.method != http.MethodPatch
 	if p.url, err = t.target(p, "url", a.URL); err != nil {
 		return nil, err
 	}
@@ -77,11 +80,9 @@ func (t *trigger) plan(call *tool.Call, a *args) (p *plan, err error) {
 	return p, t.planChecks(p)
 }
 
-func (p *plan) reads() bool {
-	return p.method == http.MethodGet || p.method == http.MethodHead || p.method == http.MethodOptions
+func isRead(method string) bool {
+	return method == http.MethodGet || method == http.MethodHead || method == http.MethodOptions
 }
-
-func (p *plan) idempotent() bool { return p.method != http.MethodPost && p.method != http.MethodPatch }
 
 // bind keeps a grant from outlasting a change to the CA bundle, which a model can rewrite.
 func (p *plan) bind() string {
@@ -182,7 +183,7 @@ func (p *plan) setHeader(name, value string) error {
 
 // setIdempotencyKey sends the call's effect id, as a UUID. The call has none yet while it is only inspected.
 func (p *plan) setIdempotencyKey(call *tool.Call) {
-	if id, err := uuid.Parse(call.EffectID); err == nil && !p.idempotent() && p.header.Get("Idempotency-Key") == "" {
+	if id, err := uuid.Parse(call.EffectID); err == nil && !p.idempotent && p.header.Get("Idempotency-Key") == "" {
 		p.header.Set("Idempotency-Key", id.String())
 	}
 }

@@ -70,7 +70,7 @@ func (t *trigger) Inspect(call *tool.Call) (tool.Traits, error) {
 	if err != nil {
 		return traits, err
 	}
-	traits.ReadOnly, traits.Idempotent = p.reads(), p.idempotent()
+	traits.ReadOnly, traits.Idempotent = p.reads, p.idempotent
 	traits.Retry, traits.Timeout = a.Retry.policy(), seconds(a.Timeout)
 	traits.Upstream, traits.Meaning = origin(p.url), p.meaning()
 	traits.Target = origin(p.url) + path.Clean("/"+p.url.Path)

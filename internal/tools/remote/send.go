@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
@@ -115,6 +116,10 @@ func (c *Client) send(ctx context.Context, x *exchange) {
 		return
 	}
 	request.Header = x.header
+	if isRead(x.method) && !x.idempotent {
+		// net/http sends a GET again when its connection breaks, unless it cannot read the body again.
+		request.Body, request.GetBody = io.NopCloser(bytes.NewReader(x.body)), nil
+	}
 	transport := roundTripper(func(r *http.Request) (*http.Response, error) {
 		if x.configured && x.left {
 			return c.Guard.Transport(egress.Trust{}).RoundTrip(r)
@@ -144,7 +149,7 @@ func (x *exchange) redirect(next *http.Request) error {
 		return fmt.Errorf("%w: the limit is %d in a row", errRedirect, maxRedirects)
 	case next.URL.Scheme != "http" && next.URL.Scheme != "https":
 		return fmt.Errorf("%w: it leads to neither http nor https", errRedirect)
-	case next.Method == x.method && (len(x.body) > 0 && next.Body != nil || !x.reads()) && !egress.MayResend(x.url, next.URL):
+	case next.Method == x.method && (len(x.body) > 0 && next.Body != nil || !x.reads) && !egress.MayResend(x.url, next.URL):
 		return fmt.Errorf("%w: it would take the %s to another origin. If %s is where it should go, send it there", errRedirect, x.method, withoutQuery(next.URL))
 	}
 	x.connected.Store(false)

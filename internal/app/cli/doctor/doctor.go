@@ -149,7 +149,11 @@ var fixes = [][2]string{
 
 func (r *report) servers(sources []tool.Source) {
 	for _, s := range sources {
-		if s.Kind != tool.MCP {
+		if !s.IsService() {
+			continue
+		}
+		if s.Kind == tool.API && s.Reason != "" {
+			r.add(Fault, s.Name(), s.Reason, "Check its entry under apis, and that the service runs. `sidecar apis FILE` lists its operations.")
 			continue
 		}
 		if s.State == tool.Up {

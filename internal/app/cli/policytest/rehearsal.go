@@ -38,7 +38,7 @@ func (r *rehearsal) setTime(t time.Time) { r.now.Store(t.UnixMicro()) }
 // offer adds a tool that is an agent's own, or whose server is not there.
 func (r *rehearsal) offer(spec tool.Spec) error {
 	spec.Default = tool.Allow
-	if strings.HasPrefix(spec.Name, "mcp__") {
+	if strings.HasPrefix(spec.Name, "mcp__") || strings.HasPrefix(spec.Name, "api__") {
 		spec.Default = tool.Ask
 	}
 	return r.Offer(tool.Func(spec, func(context.Context, *tool.Call, struct{}) (tool.Output, error) {

@@ -1,0 +1,3 @@
+package openapi
+
+func (o *Operation) IsReserved(place Place) bool { return o.isReserved(place) }
