@@ -10,6 +10,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/net/http/httpguts"
+
 	"github.com/toolsidecar/toolsidecar/internal/tools/apis/shape"
 	"github.com/toolsidecar/toolsidecar/internal/tools/remote"
 )
@@ -116,7 +118,7 @@ func (r *reading) readBody(described *node, contentType string, schema, encoding
 	if strings.Contains(contentType, "*") {
 		b.contentType = map[bool]string{true: jsonType, false: binaryType}[b.kind == jsonBody]
 	}
-	if mediaType, _, err := mime.ParseMediaType(b.contentType); err != nil || b.kind == rawBody && strings.HasPrefix(mediaType, "multipart/") {
+	if mediaType, _, _ := mime.ParseMediaType(b.contentType); mediaType == "" || !httpguts.ValidHeaderFieldValue(b.contentType) || b.kind == rawBody && strings.HasPrefix(mediaType, "multipart/") {
 		r.err = cmp.Or(r.err, fmt.Errorf("its body of the type %.80q cannot be written", contentType))
 	}
 	for _, name := range encodings.keys() {
@@ -146,7 +148,10 @@ func (r *reading) readBody(described *node, contentType string, schema, encoding
 
 // hasVariants reports whether a body is one of several kinds of value, and so has no one list of members.
 func (r *reading) hasVariants(ps parts) bool {
-	return slices.ContainsFunc(variantsOf(ps), func(variant *node) bool { return r.flatten(variant).get("properties") != nil })
+	return slices.ContainsFunc(variantsOf(ps), func(variant *node) bool {
+		own := r.flatten(variant)
+		return own.get("properties") != nil || own.get("required") != nil
+	})
 }
 
 func (r *reading) readMembers(ps parts) {

@@ -62,6 +62,7 @@ func judge(ctx context.Context, spec *openapi3.T, e openapi.Entry, o *openapi.Op
 	}
 	item := spec.Paths.Value(e.Path)
 	route := &routers.Route{Spec: spec, Path: e.Path, PathItem: item, Method: e.Method, Operation: item.GetOperation(e.Method)}
+	typeFormFields(route.Operation)
 	options := &openapi3filter.Options{AuthenticationFunc: openapi3filter.NoopAuthenticationFunc, SkipSettingDefaults: true, MultiError: true}
 	err = openapi3filter.ValidateRequest(ctx, &openapi3filter.RequestValidationInput{Request: request, PathParams: values, Route: route, Options: options})
 	faults, _ := errors.AsType[openapi3.MultiError](err)
@@ -73,6 +74,20 @@ func judge(ctx context.Context, spec *openapi3.T, e openapi.Entry, o *openapi.Op
 		}
 	}
 	return nil
+}
+
+// typeFormFields says that a form's field with no type is text, since the judge would read none.
+func typeFormFields(o *openapi3.Operation) {
+	if o.RequestBody == nil {
+		return
+	}
+	if form := o.RequestBody.Value.Content["application/x-www-form-urlencoded"]; form != nil && form.Schema != nil {
+		for _, field := range form.Schema.Value.Properties {
+			if s := cmp.Or(field.Value.Items, field).Value; s.Type == nil && s.AnyOf == nil && s.OneOf == nil && s.AllOf == nil {
+				s.Type = &openapi3.Types{"string"}
+			}
+		}
+	}
 }
 
 // verdict tries a call with every argument, and then with the required ones.

@@ -104,6 +104,8 @@ func TestArgumentsBecomeTheRequestThatTheDocumentDescribes(t *testing.T) {
 		{withBody(`{"type": "object"}`), "only", `{"body":{"k":1}}`, "POST /a " + asJSON + `{"k":1}`},
 		{withBody(`{"properties": {"a": {}}, "additionalProperties": true}`), "only", `{"b":2,"a":1}`, "POST /a " + asJSON + `{"a":1,"b":2}`},
 		{withBody(`{"oneOf": [{"properties": {"a": {}}}, {"properties": {"b": {}}}]}`), "only", `{"body":{"b":1}}`, "POST /a " + asJSON + `{"b":1}`},
+		{withBody(`{"properties": {"a": {}, "b": {}}, "oneOf": [{"required": ["a"]}, {"required": ["b"]}]}`), "only", `{"body":{"b":1}}`, "POST /a " + asJSON + `{"b":1}`},
+		{withBody(`{"type": "array", "enum": ["a"]}`), "only", `{"body":["a"]}`, "POST /a " + asJSON + `["a"]`},
 		{only("/é b/{x}:run?acl#Action", `"summary": "s"`), "only", `{"x":"a/b"}`, "POST /%C3%A9%20b/a%2Fb:run?acl"},
 	} {
 		st.Equal(t, c[1]+" "+c[2], sent(c[0], c[1], c[2], openapi.Options{}), c[3])

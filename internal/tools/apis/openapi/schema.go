@@ -143,6 +143,14 @@ func typesOf(ps parts) (types []string) {
 	return types
 }
 
+var typesOfKind = map[jsontext.Kind][]string{
+	'"': {"string"}, '0': {"number", "integer"}, 't': {"boolean"}, 'f': {"boolean"}, '[': {"array"}, '{': {"object"}, 'n': {"null"},
+}
+
+func fits(value *node, types []string) bool {
+	return types == nil || slices.ContainsFunc(typesOfKind[value.kind()], func(name string) bool { return slices.Contains(types, name) })
+}
+
 func keywordsOf(ps parts) (keywords []shape.Keyword) {
 	for _, kept := range keptKeywords {
 		name, value := kept[0], ps.get(kept[0])
@@ -155,7 +163,8 @@ func keywordsOf(ps parts) (keywords []shape.Keyword) {
 		}
 		switch name {
 		case "enum":
-			if len(value.items()) == 0 {
+			// Documents put a list's enum on the list, or numbers in quotes. No value would fit.
+			if types := typesOf(ps); !slices.ContainsFunc(value.items(), func(n *node) bool { return fits(n, types) }) {
 				continue
 			}
 			if isNullable(ps) && !slices.ContainsFunc(value.items(), func(n *node) bool { return n.kind() == 'n' }) {
