@@ -43,8 +43,9 @@ type Config struct {
 	Tools catalog.Overrides    `yaml:"tools" reload:"true"`
 	Store store.Settings       `yaml:"store"`
 
-	Egress  egress.Settings `yaml:"egress" reload:"true"`
-	Secrets secret.Settings `yaml:"secrets" reload:"true"`
+	Egress  egress.Settings  `yaml:"egress" reload:"true"`
+	Redact  secret.Redaction `yaml:"redact" reload:"true"`
+	Secrets secret.Settings  `yaml:"secrets" reload:"true"`
 
 	Sandbox sandbox.Settings `yaml:"sandbox"`
 	Undo    undo.Settings    `yaml:"undo"`
@@ -63,6 +64,7 @@ func Defaults() *Config {
 		MCPServers: mcp.Servers{},
 		Chain:      interceptor.Defaults(),
 		Store:      store.Defaults(),
+		Redact:     secret.Redaction{Patterns: true},
 		Sandbox:    sandbox.Defaults(),
 		Undo:       undo.Defaults(),
 		Builder:    build.Defaults(),

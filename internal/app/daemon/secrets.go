@@ -16,6 +16,7 @@ func (d *Daemon) loadSecrets() error {
 }
 
 func (d *Daemon) applySecrets(c *config.Config) {
+	d.secrets.Configure(c.Redact)
 	d.secrets.Add(c.Egress.Proxy.Password(), c.Store.URL.Password())
 	if hook := c.Chain.Approval.Webhook; hook != nil {
 		d.secrets.AddEnv(hook.SecretEnv)

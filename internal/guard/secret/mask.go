@@ -1,10 +1,13 @@
 package secret
 
 import (
+	"bytes"
 	"regexp"
-	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // maskAsValue matches the mask where a value belongs: as a whole text, after a name, or after a scheme such as Bearer.
@@ -12,19 +15,21 @@ import (
 var maskAsValue = regexp.MustCompile(`(?i)^\s*\[REDACTED\]\s*$|=\s*\\*["']?\[REDACTED\]|:\s*\\*["']\[REDACTED\]|:\[REDACTED\]|` +
 	`(?m:^[\s-]*[\w.-]+:\s+\[REDACTED\]\s*$)|(?:bearer|basic) \[REDACTED\]|://\[REDACTED\]@|>\[REDACTED\]</|=%5BREDACTED%5D`)
 
-// WritesMask reports whether JSON arguments have the mask in place of a value, and gives the JSON Pointer of the first.
-func WritesMask(arguments []byte) (pointer string, found bool) {
-	if !strings.Contains(string(arguments), "REDACTED") {
-		return "", false
+// RefuseMask refuses the JSON arguments of a write that has the mask in place of a value, as when a model sends back
+// what it has read. It gives nil for any others.
+func RefuseMask(arguments []byte) *tool.Error {
+	if !bytes.Contains(arguments, []byte("REDACTED")) {
+		return nil
 	}
-	decoder := jsontext.NewDecoder(strings.NewReader(string(arguments)))
+	decoder := jsontext.NewDecoder(bytes.NewReader(arguments))
 	for {
 		token, err := decoder.ReadToken()
 		if err != nil {
-			return "", false
+			return nil
 		}
 		if token.Kind() == '"' && maskAsValue.MatchString(token.String()) {
-			return string(decoder.StackPointer()), true
+			return tool.Errorf(tool.InvalidParameters, tool.CodeRedactedValue, "The call did not run: %s in %q only stands for a secret that you were not shown, and writing it "+
+				"would destroy that. Use an edit or a partial update that leaves this value out.", Mask, text.Clip(string(decoder.StackPointer()), 200))
 		}
 	}
 }

@@ -169,6 +169,10 @@ func find(text string, lists [][]needle) (spans []span) {
 // findAll finds the needles in the text and in its views, in the order of their starts.
 func findAll(text string, lists [][]needle) []span {
 	spans := slices.Concat(find(text, lists), findWrapped(text, lists), findEscaped(text, lists, 0))
+	return inOrder(spans)
+}
+
+func inOrder(spans []span) []span {
 	slices.SortFunc(spans, func(a, b span) int { return cmp.Compare(a.start, b.start) })
 	return spans
 }
@@ -178,7 +182,11 @@ func mask(text string, lists ...[]needle) string {
 	if len(text) < minLength {
 		return text
 	}
-	spans := findAll(text, lists)
+	return masked(text, findAll(text, lists))
+}
+
+// masked replaces spans that are in the order of their starts.
+func masked(text string, spans []span) string {
 	if len(spans) == 0 {
 		return text
 	}

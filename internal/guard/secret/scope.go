@@ -72,15 +72,27 @@ func (s *Scope) literals() []needle {
 	return s.needles
 }
 
-// Redact masks the scope's secrets in any text, also where they are base64-, URL- or JSON-encoded.
+// Redact masks the scope's secrets in any text, also where they are base64-, URL- or JSON-encoded, and what the patterns find.
 func (s *Scope) Redact(text string) string {
-	return mask(text, s.set.load().needles, s.literals())
+	return s.maskPatterns(mask(text, s.set.load().needles, s.literals()))
+}
+
+// patterns finds the credentials that nobody has named, unless the operator has switched that off.
+func (s *Scope) patterns(text string) scanner {
+	if s.set.load().noPatterns {
+		return scanner{open: len(text)}
+	}
+	return scan(text)
+}
+
+func (s *Scope) maskPatterns(text string) string {
+	return masked(text, inOrder(s.patterns(text).found))
 }
 
 // RedactJSON is Redact for JSON text. It sees through any escape, and masks the call's own values
 // only inside strings, so that a model cannot change a document's shape by calling a piece of it a password.
 func (s *Scope) RedactJSON(text string) string {
-	return redactJSON(text, s.set.load().needles, s.literals(), false)
+	return s.maskPatterns(redactJSON(text, s.set.load().needles, s.literals(), false))
 }
 
 // RedactArguments is RedactJSON for a call's arguments, which may be malformed. It also masks the
@@ -98,5 +110,6 @@ func (s *Scope) RedactArguments(arguments string) string {
 	} else {
 		s.last.out = mask(arguments, known.needles, s.needles, needlesOf(Literals(arguments), true))
 	}
+	s.last.out = s.maskPatterns(s.last.out)
 	return s.last.out
 }

@@ -26,6 +26,12 @@ const Mask = "[REDACTED]"
 // Settings is the config's "secrets" block, by name.
 type Settings map[string]Source
 
+// Redaction is the config's "redact" block.
+type Redaction struct {
+	// Patterns also redacts the credentials that the config does not name, by their form or their place.
+	Patterns bool `yaml:"patterns"`
+}
+
 // Source is where a secret comes from, and where it may go.
 type Source struct {
 	// Env is the environment variable that holds it. Empty means the secret's own name.
@@ -69,9 +75,10 @@ type Set struct {
 
 // state never changes once it is published.
 type state struct {
-	named    map[string]named
-	envNames []string
-	needles  []needle
+	named      map[string]named
+	envNames   []string
+	needles    []needle
+	noPatterns bool
 	// base is the parent's state that a session's was made from.
 	base *state
 }
@@ -104,6 +111,9 @@ func (s *Set) change(edit func(*state)) {
 func (s *Set) Add(values ...string) {
 	s.change(func(st *state) { st.needles = append(st.needles, needlesOf(values, false)...) })
 }
+
+// Configure applies the config's "redact" block.
+func (s *Set) Configure(r Redaction) { s.change(func(st *state) { st.noPatterns = !r.Patterns }) }
 
 // Forget stops redacting tokens that have long been replaced, so that the Set does not grow for ever.
 func (s *Set) Forget(values ...string) {

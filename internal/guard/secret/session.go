@@ -26,7 +26,7 @@ func (s *Set) load() *state {
 	if current != nil && current.base == base {
 		return current
 	}
-	next := &state{base: base, envNames: base.envNames, named: maps.Clone(base.named)}
+	next := &state{base: base, noPatterns: base.noPatterns, envNames: base.envNames, named: maps.Clone(base.named)}
 	var values []string
 	for _, value := range s.credentials {
 		values = append(values, strings.TrimSpace(value))

@@ -1,6 +1,7 @@
 package secret
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -30,8 +31,9 @@ func (s *stream) lists() [][]needle {
 func (s *stream) Next(piece string) string {
 	s.text += piece
 	lists := s.lists()
-	held := undecided(s.text, lists)
-	out := s.release(held, lists)
+	patterns := s.scope.patterns(s.text)
+	held := min(undecided(s.text, lists), max(patterns.open, s.done))
+	out := s.release(held, lists, patterns.found)
 	drop := max(held-lookBehind, 0)
 	s.text = strings.Clone(s.text[drop:])
 	s.done -= drop
@@ -39,15 +41,17 @@ func (s *stream) Next(piece string) string {
 }
 
 func (s *stream) Flush() string {
-	out := s.release(len(s.text), s.lists())
+	out := s.release(len(s.text), s.lists(), s.scope.patterns(s.text).found)
 	s.text, s.done = "", 0
 	return out
 }
 
 // release gives out the text before end. A secret that starts there is masked whole.
-func (s *stream) release(end int, lists [][]needle) string {
+func (s *stream) release(end int, lists [][]needle, patterns []span) string {
 	var out strings.Builder
-	for _, found := range findAll(s.text, lists) {
+	// A pattern in what has been given out was judged then, with all that stood before it.
+	patterns = slices.DeleteFunc(patterns, func(p span) bool { return p.start < s.done })
+	for _, found := range inOrder(append(findAll(s.text, lists), patterns...)) {
 		if found.start >= end {
 			break
 		}

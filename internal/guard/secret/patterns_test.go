@@ -1,0 +1,119 @@
+package secret_test
+
+import (
+	"encoding/json"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
+	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
+)
+
+// invented is a random value of that length.
+func invented(length int) string { return strings.Repeat("q7Zk2Xw9Lp", 10)[:length] }
+
+// In each text, the credential stands between ‹ and ›.
+var unnamed = []string{
+	"dial postgres://app:‹hunter2›@db.example:5432/shop failed", "redis://:‹p@ss!word›@cache.example/0", `"url":"amqp:\/\/app:‹s3cret›@mq.example"`,
+	"origin\thttps://‹" + invented(40) + "›@git.example/a.git (fetch)", "url = https://oauth2:‹" + invented(20) + "›@git.example/a.git",
+	"host=db user=app password=‹correcthorse› sslmode=require", "Server=db;User Id=sa;Pwd=‹horse›;", "DB_PASSWORD=‹" + invented(10) + "›\n",
+	"GET https://api.example/v1?q=a&api_key=‹abcdef›&b=1: refused", `"https://api.example/?q=a\u0026key=‹` + invented(24) + `›"`,
+	`{"token":"‹` + invented(12) + `›","id":"` + invented(12) + `"}`, `{"client_secret": "‹` + invented(8) + `›"}`, `{"secret":"‹swordfish-and-chips›"}`,
+	`"{\"access_token\":\"‹` + invented(30) + `›\"}"`, "Authorization: Bearer ‹" + invented(30) + "›\n", "api_key = '‹" + invented(32) + "›'", "  password: ‹" + invented(9) + "›\n",
+	"CI_JOB_TOKEN=‹" + invented(20) + "›", "use ‹ghp_" + invented(36) + "› now", `"a\n‹sk-` + invented(48) + `›"`, "‹AIza" + invented(35) + "›",
+	"-----BEGIN RSA PRIVATE KEY-----\n‹" + invented(64) + "›\n‹" + invented(10) + "==›\n-----END RSA PRIVATE KEY-----\n",
+	`"-----BEGIN PRIVATE KEY-----\n‹` + invented(64) + `›\n‹` + invented(64) + `›\n-----END PRIVATE KEY-----\n"`,
+}
+
+var honest = []string{
+	`{"next_page_token":"` + invented(40) + `","nextToken":"` + invented(40) + `","cursor":"` + invented(40) + `","sync_token":"` + invented(40) + `"}`,
+	`{"pagination": {"limit": 5, "token": "` + invented(40) + `"}}`, `{"token":"USDC"}`, `{"token":"0x` + strings.Repeat("a1", 20) + `"}`, `{"token":"tok_` + invented(24) + `"}`,
+	`{"key":"PROJ-1234","idempotency_key":"` + invented(32) + `","max_tokens":4096,"password":12345678}`, `{"password":"Passwort vergessen"}`,
+	"https://api.example/?page_token=" + invented(40) + "&key=name", "https://files.example/a?X-Amz-Signature=" + invented(64) + "&X-Amz-Security-Token=" + invented(64),
+	"ssh://git@git.example:22/a", "http://localhost:8080/a@b", "postgres://user:password@localhost/db", "postgres://app:${DB_PASSWORD}@db/x", "https://%s:%s@host",
+	"connect(host=host, password=password)", "token = lexer.next2()", "password: str = field()", "api_key = os.environ['KEY']", "Token: sha256.New,", "PrivateKey: testRSA2048PrivateKey,", `secret = "MY_APP_SECRET_NAME"`,
+	"npm_config_fetch_retry_maxtimeout_for_all_the_hosts=1", "task-" + invented(40), "sk-learn-is-a-library-for-machine-learning", "PWD=/home/a1/project-2024",
+	"-----BEGIN CERTIFICATE-----\n" + invented(64) + "\n", "curl a://b:x;reboot;@c", "-----BEGIN PRIVATE KEY-----\nreboot\n",
+}
+
+func TestCredentialsThatNobodyNamedAreRedactedWhereverTheTextIsSplit(t *testing.T) {
+	for _, marked := range append(unnamed, honest...) {
+		text, want := strings.NewReplacer("‹", "", "›", "").Replace(marked), marked
+		for strings.Contains(want, "‹") {
+			want = want[:strings.Index(want, "‹")] + secret.Mask + want[strings.Index(want, "›")+len("›"):]
+		}
+		scope := secret.New().Scope()
+		st.Equal(t, "the text", scope.Redact(text), want)
+		st.Equal(t, "a second pass", scope.Redact(want), want)
+		if json.Valid([]byte(text)) {
+			st.Equal(t, "the JSON", scope.RedactJSON(text), want)
+		}
+		for cut := range len(text) {
+			stream := scope.Stream()
+			if got := stream.Next(text[:cut]) + stream.Next(text[cut:]) + stream.Flush(); got != want {
+				t.Errorf("split at %d: %q, want %q", cut, got, want)
+				break
+			}
+		}
+	}
+	st.Equal(t, "MySQL's form", secret.New().Scope().Redact("open app:hunter2@tcp(db)/x"), "open app:[REDACTED]@tcp(db)/x")
+	off := secret.New()
+	off.Configure(secret.Redaction{})
+	st.Equal(t, "with patterns off", off.Scope().Redact("a://b:hunter2@c"), "a://b:hunter2@c")
+}
+
+// Go's own source, with its tests' data and its manuals, stands for what a model reads in honest work.
+func TestPatternsLeaveRealTextAlone(t *testing.T) {
+	st.NotQuick(t, "it reads 100 MB")
+	root, err := exec.CommandContext(t.Context(), "go", "env", "GOROOT").Output()
+	st.Must(t, err)
+	scope, lines, changed := secret.New().Scope(), 0, 0
+	st.Must(t, filepath.WalkDir(filepath.Join(strings.TrimSpace(string(root)), "src")+"/", func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || !entry.Type().IsRegular() {
+			return err
+		}
+		content, err := os.ReadFile(path)
+		lines += strings.Count(string(content), "\n")
+		if masked := scope.Redact(string(content)); masked != string(content) && !strings.Contains(masked, "PRIVATE KEY-----") {
+			for line := range strings.Lines(masked) {
+				if strings.Contains(line, secret.Mask) {
+					changed++
+					t.Logf("%s: %.150s", filepath.Base(path), strings.TrimSpace(line))
+				}
+			}
+		}
+		return err
+	}))
+	t.Logf("%d of %d lines were changed, beside private keys", changed, lines)
+	if lines < 1_000_000 || changed*20_000 > lines {
+		t.Errorf("%d of %d lines were changed", changed, lines)
+	}
+}
+
+func TestMaskIsRefusedAsAValueAndNotInASentence(t *testing.T) {
+	for value, want := range map[string]bool{
+		"[REDACTED]": true, `{"key": "[REDACTED]"}`: true, "key = [REDACTED]": true, "a: b\nkey: [REDACTED]\n": true, "Bearer [REDACTED]": true,
+		"postgres://a:[REDACTED]@db": true, "a=1&key=%5BREDACTED%5D": true, "<key>[REDACTED]</key>": true,
+		"The log shows [REDACTED] there.": false, "grep -r REDACTED .": false,
+	} {
+		st.Equal(t, value, secret.RefuseMask(fmt.Appendf(nil, `{"body":{"v":%q}}`, value)) != nil, want)
+	}
+}
+
+func FuzzPatterns(f *testing.F) {
+	for _, text := range append(unnamed, honest...) {
+		f.Add(text)
+	}
+	f.Fuzz(func(t *testing.T, text string) {
+		document, _ := json.Marshal(map[string]string{"token": text, "text": text})
+		if masked := secret.New().Scope().RedactJSON(string(document)); !json.Valid([]byte(masked)) {
+			t.Errorf("%s became %s", document, masked)
+		}
+		secret.New().Scope().Redact(text)
+	})
+}
