@@ -211,6 +211,9 @@ func (read *reading) setArguments(raw string, repair bool) *tool.Error {
 		}
 		read.Traits = traits
 	}
+	if read.MayWrite() && read.Traits.Meaning.Paths == nil { // A file tool knows what it would replace.
+		return secret.RefuseMask(value)
+	}
 	return nil
 }
 
