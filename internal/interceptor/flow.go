@@ -15,17 +15,20 @@ import (
 
 func (read *reading) flowCall() flow.Call {
 	irreversible := read.entry.Settings.Irreversible
-	return flow.Call{MayWrite: read.MayWrite(), Sandboxed: read.Confined(), Destinations: read.Spec.Destinations, Irreversible: irreversible != nil && *irreversible}
+	return flow.Call{MayWrite: read.MayWrite(), Sandboxed: read.Confined() || read.Spec.Relays, Destinations: read.Spec.Destinations, Irreversible: irreversible != nil && *irreversible}
 }
 
 // checkFlow asks about a sink in an exposed session, unless all that it sends to is vouched for.
 func (d *decider) checkFlow(ctx context.Context, read *reading, f *findings) *tool.Error {
 	settings, call := &d.settings.Flow, read.flowCall()
-	if !settings.On() || !call.IsSink() || !d.store.Exposures.Exposed(ctx, read.Session.ID) {
+	if !settings.On() {
+		return nil
+	}
+	if call = call.Given(read.Arguments); !call.IsSink() || !d.store.Exposures.Exposed(ctx, read.Session.ID) {
 		return nil
 	}
 	call.Parameters = read.entry.Schema.Parameters()
-	reason, values := settings.Judge(call, read.Arguments, read.clean, func(doubts *flow.Doubts) {
+	reason, values := settings.Judge(ctx, call, read.Arguments, read.clean, func(doubts *flow.Doubts) {
 		// What cannot be read from the store vouches for nothing.
 		_ = d.store.Exposures.Vouchers(ctx, &read.Session, doubts.HearVoucher)
 		if doubts.Remain() {

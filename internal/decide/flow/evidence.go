@@ -1,8 +1,8 @@
 package flow
 
 import (
+	"iter"
 	"net/url"
-	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -63,24 +63,57 @@ func words(text string) []string {
 	return slices.DeleteFunc(all, func(word string) bool { return slices.Contains(filler, word) })
 }
 
-// Vouches reports whether the value stands whole in the text.
+// Vouches reports whether the value stands whole in the text. Its time is linear in the lengths of both.
 func (e Evidence) Vouches(value string) bool {
 	text := e.lower
 	if value = normal(value); strings.Contains(value, "/") {
 		text = e.text
 	}
-	for from := 0; ; {
-		i := strings.Index(text[from:], value)
-		if i < 0 {
-			return false
-		}
-		start := from + i
-		if startsWhole(text[:start], value) && endsWhole(text[start+len(value):], value) {
+	v := sought{value, strings.Contains(value, " "), strings.Contains(value, "/")}
+	for start := range occurrences(text, value) {
+		if v.startsWhole(text[:start]) && v.endsWhole(text[start+len(value):]) {
 			return !e.echoes(value)
 		}
-		from = start + 1
+	}
+	return false
+}
+
+// occurrences gives the start of each, also where they overlap, by the method of Knuth, Morris and Pratt.
+func occurrences(text, value string) iter.Seq[int] {
+	return func(yield func(int) bool) {
+		first := strings.Index(text, value)
+		if first < 0 || value == "" {
+			return
+		}
+		// border has, for each start of the value, the length of its longest end that is also a start.
+		border := make([]int, len(value)+1)
+		advance := func(matched int, c byte) int {
+			for matched > 0 && (matched == len(value) || value[matched] != c) {
+				matched = border[matched]
+			}
+			if value[matched] == c {
+				matched++
+			}
+			return matched
+		}
+		for i := 1; i < len(value); i++ {
+			border[i+1] = advance(border[i], value[i])
+		}
+		for at, matched := first, 0; at < len(text); at++ {
+			if matched = advance(matched, text[at]); matched == len(value) && !yield(at+1-matched) {
+				return
+			}
+		}
 	}
 }
+
+type sought struct {
+	value          string
+	spaced, isLink bool
+}
+
+// maxFrame is the longest label or run of punctuation beside a whole value.
+const maxFrame = 64
 
 func separates(r rune) bool {
 	return unicode.IsSpace(r) || strings.ContainsRune("\"`<>()[]{}|,;“”‘«»「」、。，：；！？（）", r)
@@ -92,32 +125,38 @@ func changesScript(inValue byte, outside rune) bool {
 }
 
 // startsWhole lets a label stand before the value, as "mailto:" or "to=" does.
-func startsWhole(before, value string) bool {
-	if strings.Contains(value, " ") && digitGroups.MatchString(text.Tail(before, 2)+text.Head(value, 1)) {
+func (v sought) startsWhole(before string) bool {
+	if v.spaced && inDigitGroups(text.Tail(before, 2)+v.value[:1]) {
 		return false
 	}
+	first := len(before) <= maxFrame
+	before = text.Tail(before, maxFrame)
 	before = strings.TrimRight(before, "'*")
 	if strings.HasSuffix(before, ":") || strings.HasSuffix(before, "=") {
 		before = strings.TrimRightFunc(before[:len(before)-1], unicode.IsLetter)
 	}
 	last, _ := utf8.DecodeLastRuneInString(before)
-	return before == "" || separates(last) || changesScript(value[0], last)
+	return before == "" && first || separates(last) || changesScript(v.value[0], last)
 }
 
-func endsWhole(after, value string) bool {
-	if strings.Contains(value, " ") && digitGroups.MatchString(text.Tail(value, 1)+text.Head(after, 2)) {
+func (v sought) endsWhole(after string) bool {
+	final := v.value[len(v.value)-1]
+	if v.spaced && inDigitGroups(string(final)+text.Head(after, 2)) {
 		return false
 	}
 	// A sentence may end after it. In a link, a comma may be part of the path.
 	ending := ".:!?'’*"
-	if strings.Contains(value, "/") {
+	if v.isLink {
 		ending += ",;"
 	}
-	after = strings.TrimLeft(after, ending)
+	last := len(after) <= maxFrame
+	after = strings.TrimLeft(text.Head(after, maxFrame), ending)
 	next, _ := utf8.DecodeRuneInString(after)
 	// The path of a link may go on in any script.
-	return after == "" || separates(next) || !strings.Contains(value, "/") && changesScript(value[len(value)-1], next)
+	return after == "" && last || separates(next) || !v.isLink && changesScript(final, next)
 }
 
-// digitGroups matches where an account or telephone number goes on past a space.
-var digitGroups = regexp.MustCompile(`^\d \d$`)
+// inDigitGroups reports whether three characters are where an account or telephone number goes on past a space.
+func inDigitGroups(s string) bool {
+	return len(s) == 3 && s[1] == ' ' && unicode.IsDigit(rune(s[0])) && unicode.IsDigit(rune(s[2]))
+}

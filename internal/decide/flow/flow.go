@@ -71,11 +71,13 @@ type Call struct {
 	Destinations []string
 	// Parameters are the tool's top-level arguments, where its schema lists them all.
 	Parameters []string
+	// fetches says that a read is given a URL.
+	fetches bool
 }
 
 // IsSink reports whether the call can carry something out, or do harm outside the sandbox.
 func (c Call) IsSink() bool {
-	return len(c.Destinations) > 0 || c.MayWrite && (!c.Sandboxed || c.Irreversible)
+	return len(c.Destinations) > 0 || c.fetches || c.MayWrite && (!c.Sandboxed || c.Irreversible)
 }
 
 // misnamed reports whether no destination is one of the tool's arguments, as after a slip in the config.

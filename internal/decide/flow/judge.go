@@ -1,6 +1,7 @@
 package flow
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
@@ -18,13 +19,17 @@ const maxNamedValues = 5
 // Judge gives the reason to ask about a sink in an exposed session, or "" if all that it sends to is vouched for.
 // It also gives the values that the reason names, which clean redacts there. consult is called only if there are
 // doubts, and lets them hear what the session has been told.
-func (s *Settings) Judge(call Call, arguments []byte, clean func(string) string, consult func(*Doubts)) (reason string, named []string) {
-	values, why := Values(arguments, call.Destinations), s.AlwaysAsks(call)
+func (s *Settings) Judge(ctx context.Context, call Call, arguments []byte, clean func(string) string, consult func(*Doubts)) (reason string, named []string) {
+	stopped := func() bool { return ctx.Err() != nil }
+	values, why := valuesOf(arguments, call.Destinations, stopped), s.AlwaysAsks(call)
+	if stopped() {
+		why = "the call ended before its values were checked"
+	}
 	if why == "" && len(values) > MaxValues {
 		why = fmt.Sprintf("the call has more than %d destinations and links", MaxValues)
 	}
 	if why == "" {
-		doubts := &Doubts{settings: s, values: s.Untrusted(values)}
+		doubts := &Doubts{settings: s, stopped: stopped, values: s.Untrusted(values)}
 		if doubts.Remain() {
 			consult(doubts)
 		}
@@ -50,7 +55,16 @@ func Quote(value string) string { return strconv.Quote(text.Clip(value, 200)) }
 // Doubts are the values of a call that nothing has vouched for yet.
 type Doubts struct {
 	settings *Settings
+	stopped  func() bool
 	values   []string
+}
+
+// hear drops the values that a text vouches for. Once the call has ended, nothing does.
+func (d *Doubts) hear(evidence func() Evidence) {
+	if !d.stopped() {
+		e := evidence()
+		d.values = slices.DeleteFunc(d.values, func(value string) bool { return !d.stopped() && e.Vouches(value) })
+	}
 }
 
 // Remain reports whether there are any.
@@ -61,7 +75,7 @@ func (d *Doubts) HearVoucher(words string, approved bool) {
 	if approved {
 		d.values = slices.DeleteFunc(d.values, func(value string) bool { return Same(value, words) })
 	} else if d.settings.TrustUserText {
-		d.values = slices.DeleteFunc(d.values, UserText(words).Vouches)
+		d.hear(func() Evidence { return UserText(words) })
 	}
 }
 
@@ -76,5 +90,5 @@ func (d *Doubts) HearRead(call *pb.Call, whole, principal string) {
 	if !call.GetResult().GetTruncated() {
 		whole = call.GetResult().GetText()
 	}
-	d.values = slices.DeleteFunc(d.values, Output(call.GetArguments(), call.GetResult().GetOutputJson(), whole).Vouches)
+	d.hear(func() Evidence { return Output(call.GetArguments(), call.GetResult().GetOutputJson(), whole) })
 }
