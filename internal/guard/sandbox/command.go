@@ -143,9 +143,12 @@ func (s *Sandbox) Start(ctx context.Context, c Command) (*Process, error) {
 			watch(last)
 		}
 	}
+	var disks diskWatch
+	disks, job.MaxFileSize = newDiskWatch(s.o.MaxDiskMB<<20, c.Root, s.o.Dir)
 	if err := sv.Start(ctx, p.Process, job); err != nil {
 		return nil, err
 	}
+	disks.follow(p)
 	return p, nil
 }
 

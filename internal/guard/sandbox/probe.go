@@ -117,7 +117,7 @@ func try(tier Tier, abi int, parent string) error {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), probeTimeout)
 	defer cancel()
-	sv, err := process.StartSupervisor(ctx, tier == Full, Defaults().MaxProcesses, probeTimeout)
+	sv, err := process.StartSupervisor(ctx, tier == Full, helper.Limits{Processes: Defaults().MaxProcesses, Lifetime: probeTimeout})
 	if err != nil {
 		return err
 	}

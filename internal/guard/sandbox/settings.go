@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
+	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox/helper"
 )
 
 // Settings is the config's "sandbox" block. A path may start with "~/" or be relative to the workspace.
@@ -28,6 +29,10 @@ type Settings struct {
 	MaxCommands  int           `yaml:"max_commands"`
 	MaxProcesses int           `yaml:"max_processes"`
 	MaxLifetime  time.Duration `yaml:"max_lifetime"`
+	// MaxMemoryMB bounds the memory of a session's processes. 0 means half of the machine's, or of the container's.
+	MaxMemoryMB int64 `yaml:"max_memory_mb"`
+	// MaxDiskMB bounds the disk space that one command takes.
+	MaxDiskMB int64 `yaml:"max_disk_mb"`
 }
 
 // NetworkSettings says what commands may reach.
@@ -39,7 +44,11 @@ type NetworkSettings struct {
 
 // Defaults returns the settings of an empty config.
 func Defaults() Settings {
-	return Settings{Mode: Auto, MaxCommands: 32, MaxProcesses: 512, MaxLifetime: time.Hour}
+	return Settings{Mode: Auto, MaxCommands: 32, MaxProcesses: 512, MaxLifetime: time.Hour, MaxDiskMB: 16 << 10}
+}
+
+func (s Settings) limits() helper.Limits {
+	return helper.Limits{Processes: s.MaxProcesses, Lifetime: s.MaxLifetime, Memory: s.MaxMemoryMB << 20}
 }
 
 // Validate checks the ranges and patterns.
@@ -47,6 +56,8 @@ func (s Settings) Validate() error {
 	switch {
 	case s.MaxCommands < 1 || s.MaxProcesses < 1:
 		return errors.New("max_commands and max_processes must be at least 1")
+	case s.MaxMemoryMB < 0 || s.MaxDiskMB < 1 || max(s.MaxMemoryMB, s.MaxDiskMB) > 1<<30:
+		return fmt.Errorf("max_memory_mb and max_disk_mb must be from 1 to %d", 1<<30)
 	case s.MaxLifetime <= 0:
 		return errors.New("max_lifetime must be more than 0s")
 	case slices.Contains(slices.Concat(s.Read, s.Write, s.Hide, s.Env), ""):

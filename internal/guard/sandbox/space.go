@@ -140,7 +140,7 @@ func (sp *space) supervisor(ctx context.Context, tier Tier) (*process.Supervisor
 	if sv := sp.supervisors[tier.Confines()]; sv != nil {
 		return sv, nil
 	}
-	sv, err := process.StartSupervisor(ctx, tier == Full, sp.s.o.MaxProcesses, sp.s.o.MaxLifetime)
+	sv, err := process.StartSupervisor(ctx, tier == Full, sp.s.o.limits())
 	if err == nil {
 		sp.supervisors[tier.Confines()] = sv
 	}

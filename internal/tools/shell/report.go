@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"syscall"
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox/process"
@@ -52,7 +53,8 @@ func (s *Shell) report(c *command, w waiting) tool.Output {
 	exited := closed(c.Exited())
 	gone := closed(c.Gone())
 	exited = exited || gone
-	output := text.Valid(c.output.take(gone || exited && !c.exitTold))
+	// Without its colours, the output may show a secret that they had split.
+	output := c.secrets.Redact(rendered(text.Valid(c.output.take(gone || exited && !c.exitTold))))
 	if c.tty {
 		output = strings.ReplaceAll(output, "\r\n", "\n")
 	}
@@ -109,6 +111,9 @@ func (s *Shell) report(c *command, w waiting) tool.Output {
 func (s *Shell) exitNotes(c *command, output string) (notes []string) {
 	if note := c.pipeNote(); note != "" {
 		notes = append(notes, note)
+	}
+	if c.ExitCode() == 128+int(syscall.SIGXFSZ) || strings.Contains(output, "File size limit exceeded") {
+		notes = append(notes, "A file grew past sandbox.max_disk_mb, or past the room that is left on the disk.")
 	}
 	defect := s.sandbox.Status().Defect
 	if defect != "" && c.Tier.Confines() && (strings.Contains(output, "cross-device") || strings.Contains(output, "EXDEV")) {

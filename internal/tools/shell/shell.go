@@ -38,6 +38,7 @@ type command struct {
 	// identity differs between any two commands, also across restarts.
 	identity string
 	output   *buffer
+	secrets  tool.Secrets
 	changes  *undo.Command
 	// turn is held by the call that reads the output. id and exitTold belong to it.
 	turn     chan struct{}
@@ -67,7 +68,7 @@ func (s *Shell) CloseSession(id string) {
 
 func newCommand(call *tool.Call, tty bool) *command {
 	return &command{
-		session: call.Session.ID, root: call.Root, tty: tty, traits: call.Traits, identity: rand.Text(),
+		session: call.Session.ID, root: call.Root, tty: tty, traits: call.Traits, identity: rand.Text(), secrets: call.Secrets,
 		output: &buffer{listener: call.Progress, redactor: call.Secrets.Stream()}, turn: make(chan struct{}, 1),
 	}
 }

@@ -27,8 +27,8 @@ const controlFD = 3
 func init() {
 	var err error
 	switch {
-	case len(os.Args) == 4 && os.Args[0] == SupervisorName:
-		err = keep(os.Args[1:])
+	case len(os.Args) == 5 && os.Args[0] == SupervisorName:
+		err = supervise(os.Args[1:])
 	case len(os.Args) == 1 && os.Args[0] == launcherName:
 		err = launch()
 	default:
@@ -64,6 +64,8 @@ const (
 	Gone
 	// Culled says that processes were killed for being too many.
 	Culled
+	// Starved says that they were killed for using more than Value MiB of memory.
+	Starved
 )
 
 // Message is a request, or news, about the command or request with the ID.

@@ -112,6 +112,7 @@ func (sv *supervisor) forkConfined(c *cell, id uint32, job *Job, input, output i
 	if err != nil {
 		return &os.PathError{Op: "run", Path: job.Path, Err: err}
 	}
+	limitFileSize(pid, job.MaxFileSize)
 	if tasks := job.Confinement.MaxTasks; tasks > 0 {
 		_ = unix.Prlimit(pid, unix.RLIMIT_NPROC, &unix.Rlimit{Cur: tasks, Max: tasks}, nil) // A lower limit stays.
 	}

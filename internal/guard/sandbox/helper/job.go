@@ -15,6 +15,8 @@ type Job struct {
 	Args, Env []string
 	Dir       string
 	TTY       bool
+	// MaxFileSize bounds each file that it writes, unless it is zero.
+	MaxFileSize int64
 	// Confinement is nil for a command that runs outside the sandbox.
 	Confinement *Confinement
 }

@@ -39,6 +39,7 @@ func become(sidecar *os.File, input, output int) error {
 			return fmt.Errorf("take the terminal: %w", err)
 		}
 	}
+	limitFileSize(0, job.MaxFileSize)
 	if c := job.Confinement; c != nil {
 		if err := restrictCalls(c); err != nil {
 			return err

@@ -13,17 +13,27 @@ import (
 	"time"
 )
 
-// sweepEvery is how often a supervisor counts and ages its processes, while it has any.
+// sweepEvery is how often a supervisor counts, weighs and ages its processes, while it has any.
 const sweepEvery = 500 * time.Millisecond
 
+// Limits bound the processes of a supervisor together.
+type Limits struct {
+	Processes int
+	Lifetime  time.Duration
+	// Memory is in bytes. Zero means half of all that there is.
+	Memory int64
+}
+
 // SupervisorArgs is the command line of a supervisor. An isolated one gets namespaces from SupervisorAttributes.
-func SupervisorArgs(isolated bool, maxProcesses int, lifetime time.Duration) []string {
-	return []string{SupervisorName, strconv.FormatBool(isolated), strconv.Itoa(maxProcesses), lifetime.String()}
+func SupervisorArgs(isolated bool, l Limits) []string {
+	lifetime := l.Lifetime + time.Second // The sidecar's own timer comes first, since it can tell the model.
+	return []string{SupervisorName, strconv.FormatBool(isolated), strconv.Itoa(l.Processes), lifetime.String(), strconv.FormatInt(l.Memory, 10)}
 }
 
 type supervisor struct {
 	isolated     bool
 	maxProcesses int
+	maxMemory    int64
 	lifetime     time.Duration
 	null         *os.File
 
@@ -56,17 +66,21 @@ type processID struct {
 type process struct {
 	processID
 	parent, session int
+	// resident is its memory, with all that it shares.
+	resident int64
 }
 
-func keep(args []string) error {
+func supervise(args []string) error {
 	sv := &supervisor{isolated: args[0] == "true", commands: map[int]*command{}, forked: make(chan struct{}, 1)}
-	var errs [3]error
+	var errs [4]error
 	sv.maxProcesses, errs[0] = strconv.Atoi(args[1])
 	sv.lifetime, errs[1] = time.ParseDuration(args[2])
 	sv.null, errs[2] = os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	sv.maxMemory, errs[3] = strconv.ParseInt(args[3], 10, 64)
 	if err := errors.Join(errs[:]...); err != nil {
 		return err
 	}
+	sv.maxMemory = cmp.Or(sv.maxMemory, allMemory()/2)
 	syscall.CloseOnExec(controlFD)
 	if err := prepareSupervisor(sv.isolated); err != nil {
 		return err
@@ -289,7 +303,7 @@ func (sv *supervisor) killAll() {
 	}
 }
 
-// sweep ends the processes that are too old or too many, whichever command they came from.
+// sweep ends the processes that are too old, too many or too large, whichever command they came from.
 func (sv *supervisor) sweep() {
 	sv.mu.Lock()
 	defer sv.mu.Unlock()
@@ -324,6 +338,34 @@ func (sv *supervisor) sweep() {
 		all = slices.DeleteFunc(all, func(p process) bool { return p.session == largest.session })
 		kill(all[min(len(all), sv.maxProcesses):])
 	}
+	sv.boundMemory(all)
 	sv.seen = seen
 	time.AfterFunc(sweepEvery, sv.sweep)
+}
+
+// boundMemory ends the command that uses the most, if all of them use too much.
+func (sv *supervisor) boundMemory(all []process) {
+	var total int64
+	for _, p := range all {
+		total += p.resident
+	}
+	if total <= sv.maxMemory {
+		return
+	}
+	// That counts shared pages many times over. The true shares take longer to read.
+	total, largest, sizes := 0, all[0].session, map[int]int64{}
+	for _, p := range all {
+		share := ownMemory(p)
+		total += share
+		if sizes[p.session] += share; sizes[p.session] > sizes[largest] {
+			largest = p.session
+		}
+	}
+	if total <= sv.maxMemory {
+		return
+	}
+	if c := sv.commands[largest]; c != nil {
+		sv.tell(Message{Starved, c.id, uint32(sv.maxMemory >> 20)})
+	}
+	sv.signal(largest, syscall.SIGKILL)
 }

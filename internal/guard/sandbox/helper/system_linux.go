@@ -32,6 +32,8 @@ func SupervisorAttributes(isolated bool) *syscall.SysProcAttr {
 }
 
 func prepareSupervisor(isolated bool) error {
+	// Commands inherit this, so a kernel that runs out of memory kills them before the sidecar.
+	_ = os.WriteFile("/proc/self/oom_score_adj", []byte("1000"), 0)
 	// Files that the sidecar inherited must not reach a command.
 	if err := unix.CloseRange(controlFD, math.MaxUint32, unix.CLOSE_RANGE_CLOEXEC); err != nil {
 		for fd := controlFD; fd < 1024; fd++ {
@@ -105,15 +107,48 @@ func processes() []process {
 		stat, _ := os.ReadFile("/proc/" + entry.Name() + "/stat")
 		// The fields are counted from the end of the name, which may hold anything.
 		fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
-		const state, parent, session, threads, start = 0, 1, 3, 17, 19
-		if len(fields) <= start || fields[state][0] == 'Z' && string(fields[threads]) == "1" {
+		const state, parent, session, threads, start, resident = 0, 1, 3, 17, 19, 21
+		if len(fields) <= resident || fields[state][0] == 'Z' && string(fields[threads]) == "1" {
 			continue
 		}
 		p := process{processID: processID{pid: pid}}
 		p.parent, _ = strconv.Atoi(string(fields[parent]))
 		p.session, _ = strconv.Atoi(string(fields[session]))
 		p.start, _ = strconv.ParseUint(string(fields[start]), 10, 64)
+		pages, _ := strconv.ParseInt(string(fields[resident]), 10, 64)
+		p.resident = pages * int64(os.Getpagesize())
 		all = append(all, p)
 	}
 	return all
+}
+
+// ownMemory is a process's share of the memory that it maps.
+func ownMemory(p process) int64 {
+	rollup, _ := os.ReadFile("/proc/" + strconv.Itoa(p.pid) + "/smaps_rollup")
+	_, rest, _ := bytes.Cut(rollup, []byte("\nPss:"))
+	var kib int64
+	if _, err := fmt.Sscan(string(rest), &kib); err != nil {
+		return p.resident
+	}
+	return kib << 10
+}
+
+// allMemory is that of the machine, or of the container if that has less.
+func allMemory() int64 {
+	var info unix.Sysinfo_t
+	_ = unix.Sysinfo(&info) // It fails only for a bad pointer.
+	all := int64(info.Totalram) * int64(info.Unit)
+	for _, file := range []string{"/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"} {
+		content, _ := os.ReadFile(file)
+		if limit, err := strconv.ParseInt(string(bytes.TrimSpace(content)), 10, 64); err == nil {
+			all = min(all, limit)
+		}
+	}
+	return all
+}
+
+func limitFileSize(pid int, size int64) {
+	if size > 0 {
+		_ = unix.Prlimit(pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: uint64(size), Max: uint64(size)}, nil) // A lower limit stays.
+	}
 }

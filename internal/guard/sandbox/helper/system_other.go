@@ -41,3 +41,9 @@ func restrictFiles(*Confinement, int) error { return errNoSandbox }
 
 // processes lists none, so a supervisor knows its commands only by their process groups.
 func processes() []process { return nil }
+
+func ownMemory(process) int64 { return 0 }
+
+func allMemory() int64 { return 0 }
+
+func limitFileSize(int, int64) {}

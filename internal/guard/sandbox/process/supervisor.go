@@ -65,19 +65,18 @@ func socketPair() (*net.UnixConn, *os.File, error) {
 }
 
 // StartSupervisor starts a helper, in namespaces of its own if it is isolated.
-func StartSupervisor(ctx context.Context, isolated bool, maxProcesses int, lifetime time.Duration) (*Supervisor, error) {
+func StartSupervisor(ctx context.Context, isolated bool, limits helper.Limits) (*Supervisor, error) {
 	conn, theirs, err := socketPair()
 	if err != nil {
 		return nil, err
 	}
 	var complaint bytes.Buffer
 	sv := &Supervisor{
-		isolated: isolated, lifetime: lifetime, conn: conn, done: make(chan struct{}),
+		isolated: isolated, lifetime: limits.Lifetime, conn: conn, done: make(chan struct{}),
 		processes: map[uint32]*Process{}, outputs: map[*os.File]struct{}{}, replies: map[uint32]chan reply{},
 		cmd: &exec.Cmd{
-			Path: helper.Executable(),
-			// The sidecar's own timer comes first, since it can tell the model.
-			Args:        helper.SupervisorArgs(isolated, maxProcesses, lifetime+time.Second),
+			Path:        helper.Executable(),
+			Args:        helper.SupervisorArgs(isolated, limits),
 			Env:         []string{"GOMAXPROCS=4"},
 			Dir:         "/",
 			Stderr:      &complaint,
@@ -144,6 +143,8 @@ func (sv *Supervisor) listen() {
 			helper.CloseAll(fds)
 		case m.Op == helper.Culled:
 			p.Note("The command was killed, since the session had more processes than sandbox.max_processes allows.")
+		case m.Op == helper.Starved:
+			p.Note("The command was killed, since the session used more than the %d MiB of memory that sandbox.max_memory_mb allows.", m.Value)
 		case m.Op == helper.Gone:
 			p.end()
 		default:
