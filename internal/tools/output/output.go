@@ -49,7 +49,7 @@ func readOutput(j *journal.Journal, settings *atomic.Pointer[tool.Settings]) too
 	running := make(filters, maxFilters)
 	return tool.Func(spec, func(ctx context.Context, call *tool.Call, a args) (tool.Output, error) {
 		output, err := Load(ctx, j, call.Session.ID, a.ExecutionID)
-		if errors.Is(err, sqldb.ErrNotFound) {
+		if errors.Is(err, sqldb.ErrNotFound) || err == nil && output.principal != call.Session.Principal {
 			return tool.Output{}, tool.Answerf(tool.ResourceNotFound, tool.CodeOutputNotFound,
 				"this session has no output %q: the id is wrong, or the output is too old to be kept", a.ExecutionID)
 		} else if err != nil {

@@ -69,3 +69,12 @@ func TestOutputTooLargeForAResultIsKeptWhole(t *testing.T) {
 		st.Equal(t, "another session is refused", err != nil, true)
 	}
 }
+
+func TestOutputIsReadOnlyByItsOwnPrincipal(t *testing.T) {
+	s, _, _ := produce(t, tool.Output{Text: rows(200)})
+	as := func(principal string) st.CallOption { return st.In(&pb.Session{Id: "shared", Principal: principal}) }
+	arguments := fmt.Sprintf(`{"execution_id":%q}`, s.Execute("big", "{}", as("ann")).GetExecutionId())
+	st.Want(t, s.Execute("read_output", arguments, as("ann")), tool.OK, "row 0")
+	st.Want(t, s.Execute("read_output", arguments, as("bob")), tool.Failed, "no output")
+	st.Want(t, s.Execute("read_output", arguments, as("")), tool.Failed, "no output")
+}

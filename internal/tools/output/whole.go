@@ -25,7 +25,8 @@ func Join(words string, structured json.RawMessage) string {
 type Whole struct {
 	Text, JSON string
 	// kept is what the offsets in a truncated result count in.
-	kept string
+	kept      string
+	principal string
 }
 
 // Load reads the output of a call of the session.
@@ -38,7 +39,7 @@ func Load(ctx context.Context, j *journal.Journal, session string, id tool.Execu
 	if err != nil {
 		return Whole{}, err
 	}
-	whole := Whole{Text: kept, JSON: call.GetResult().GetOutputJson(), kept: kept}
+	whole := Whole{Text: kept, JSON: call.GetResult().GetOutputJson(), kept: kept, principal: call.GetPrincipal()}
 	if !call.GetResult().GetOutputLeftOut() {
 		return whole, nil
 	}
