@@ -113,6 +113,10 @@ func greet(d *daemon.Daemon, configFile string) {
 	if _, err := os.Stat(unasked); err == nil && configFile == "" {
 		fmt.Printf("  %s was left alone, since a config starts programs. To use it, pass --config.\n", unasked)
 	}
-	fmt.Printf("Try it:\n  grpcurl -plaintext -d '{\"tool\": \"list_dir\", \"arguments\": \"{}\"}' %s toolsidecar.v1.SidecarService/ExecuteTool\n",
-		text.ShellWord(d.Addresses[0]))
+	request, method := `{"tool": "list_dir", "arguments": "{}"}`, "ExecuteTool"
+	if offer := d.Offered(); offer.To != tool.Everybody {
+		fmt.Printf("  %s\n", offer.Why)
+		request, method = "{}", "ListTools"
+	}
+	fmt.Printf("Try it:\n  grpcurl -plaintext -d '%s' %s toolsidecar.v1.SidecarService/%s\n", request, text.ShellWord(d.Addresses[0]), method)
 }

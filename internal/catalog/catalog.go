@@ -31,6 +31,7 @@ type Entry struct {
 	disabled bool
 	// implied marks search_tools and wait_call, which are in the scope of every session that has a use for them.
 	implied bool
+	offer   tool.Offer
 	// warned says that the flaws of its schema have been logged.
 	warned *atomic.Bool
 	// server and own are the parts of a name such as mcp__SERVER__OWN. Any other name is all own.
@@ -159,7 +160,7 @@ func declare(t tool.Tool, from *tool.Source) *Entry {
 		spec.Definition, spec.Behaviour = string(tool.Builtin), string(tool.Builtin)
 		spec.Listed = abridge(spec.Schema, spec.Unlisted)
 	}
-	e := &Entry{Tool: t, Spec: spec, Schema: arguments.NewSchema(spec.Schema), disabled: spec.Disabled, implied: isImplied(from.Host), warned: new(atomic.Bool)}
+	e := &Entry{Tool: t, Spec: spec, Schema: arguments.NewSchema(spec.Schema), disabled: spec.Disabled, offer: from.Offer, implied: isImplied(from.Host), warned: new(atomic.Bool)}
 	if e.server, e.own = splitName(spec.Name); from.Prefix != "" && strings.HasPrefix(spec.Name, from.Prefix) {
 		e.server, e.own = serverOf(from.Prefix), spec.Name[len(from.Prefix):]
 	}
@@ -245,10 +246,11 @@ func (c *Catalog) Ready(ctx context.Context) error {
 // List returns the tools in the session's scope, by name.
 func (c *Catalog) List(session *tool.Session) []*Entry {
 	all := map[string]*Entry{}
-	for _, ns := range slices.Backward(c.current.Load().view(session).namespaces) {
+	v := c.current.Load().view(session)
+	for _, ns := range slices.Backward(v.namespaces) {
 		maps.Copy(all, ns.byName)
 	}
-	maps.DeleteFunc(all, func(_ string, e *Entry) bool { return !e.inScope(session) })
+	maps.DeleteFunc(all, func(_ string, e *Entry) bool { return !v.offers(e) })
 	return slices.SortedFunc(maps.Values(all), byName)
 }
 
@@ -256,7 +258,11 @@ func (e *Entry) inScope(session *tool.Session) bool {
 	if e.implied {
 		return !e.disabled && !tool.MatchAny(session.Disabled, e.Spec.Name)
 	}
-	return !e.disabled && session.Sees(e.Spec.Name)
+	// A pattern that was written before the tool existed must not open what it closed.
+	if like := e.Spec.Like; like != "" && !session.Sees(like) && (tool.MatchAny(session.Disabled, like) || !slices.Contains(slices.Concat(session.Allowed...), e.Spec.Name)) {
+		return false
+	}
+	return !e.disabled && session.Sees(e.Spec.Name) && e.offer.Covers(session, e.Spec.Name)
 }
 
 func byName(a, b *Entry) int { return cmp.Compare(a.Spec.Name, b.Spec.Name) }

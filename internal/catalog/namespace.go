@@ -2,6 +2,7 @@ package catalog
 
 import (
 	"cmp"
+	"slices"
 	"sync"
 
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -61,7 +62,7 @@ func (s *snapshot) view(session *tool.Session) view {
 func (s *snapshot) exact(session *tool.Session, name string) *Entry {
 	own := ownerNamespace(session.Owner())
 	for _, host := range [...]string{cmp.Or(session.ToolHost, own), own, "", lastNamespace} {
-		if ns := s.namespaces[host]; ns != nil && ns.byName[name] != nil {
+		if ns := s.namespaces[host]; ns != nil && ns.byName[name] != nil && (host != lastNamespace || !s.meansAnother(session, ns.byName[name])) {
 			return ns.byName[name]
 		}
 	}
@@ -72,6 +73,14 @@ func (s *snapshot) exact(session *tool.Session, name string) *Entry {
 		return s.namespaces[waitNamespace].byName[name]
 	}
 	return nil
+}
+
+// meansAnother reports whether the name of a tool that gives way stands for a user's tool: as an alias, or, where the
+// session lacks this one, as another spelling.
+func (s *snapshot) meansAnother(session *tool.Session, e *Entry) bool {
+	return slices.ContainsFunc(s.view(session).namespaces, func(ns *namespace) bool {
+		return slices.ContainsFunc(ns.spellings()[fold(e.Spec.Name)], func(m match) bool { return m.entry != e && (m.alias || !e.inScope(session)) })
+	})
 }
 
 func (v view) shadowed(e *Entry) bool { return v.exact(v.session, e.Spec.Name) != e }

@@ -105,6 +105,10 @@ func (o Overrides) apply(declared []*Entry) []*Entry {
 			e.Spec.Destinations = over.Destinations
 		}
 		e.disabled = over.Disabled != nil && *over.Disabled || e.Spec.Disabled
+		if e.Spec.Like != "" {
+			like := overrideOf(e.Spec.Like)
+			e.disabled, e.Spec.Repeats = e.disabled || like.Disabled != nil && *like.Disabled, cmp.Or(e.Spec.Repeats, like.Repeats)
+		}
 		entries[i] = &e
 	}
 	return entries

@@ -208,6 +208,9 @@ func (v view) decide(request *tool.Request, l *lookup, repair bool) (*Entry, []t
 		}
 	case len(out) > 0 || v.withheld(l.name):
 		code, problem = tool.CodeToolNotAvailable, fmt.Sprintf("The tool %s is not available in this session, so nothing ran.", name)
+		if len(out) > 0 && !out[0].entry.offer.Covers(v.session, out[0].entry.Spec.Name) {
+			problem += " " + out[0].entry.offer.Why
+		}
 	case l.forms[0].name == "" && len(l.name) <= maxNameBytes:
 		problem = "The call has no tool name, so nothing ran."
 	}

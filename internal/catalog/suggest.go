@@ -23,12 +23,14 @@ const (
 // counterparts gives the built-in tools for names that models know from other frameworks.
 var counterparts = []struct{ ours, theirs string }{
 	{"exec_command", "bash shell sh terminal exec localshell shellcommand containerexec runcommand runshellcommand runterminalcmd " +
-		"runterminalcommand runinterminal executecommand executebash runbash runshell executeshell powershell python grep"},
+		"runterminalcommand runinterminal executecommand executebash runbash runshell executeshell powershell python"},
+	{"search_files exec_command", "grep ripgrep grepsearch searchfilecontent findfiles filesearch"},
 	{"read_file", "read view cat open viewfile openfile readtextfile fileread"},
 	{"write_file", "write createfile writetofile savefile filewrite"},
 	{"apply_patch read_file write_file", "strreplaceeditor strreplacebasededittool texteditor"},
 	{"apply_patch write_file", "edit multiedit editfile strreplace replace replaceinfile searchreplace applydiff patch"},
-	{"list_dir", "ls glob listfiles listdirectory"},
+	{"search_files list_dir", "glob"},
+	{"list_dir", "ls listfiles listdirectory"},
 	{"remote_trigger", "webfetch fetch fetchurl httprequest httpget curl browse openurl"},
 }
 

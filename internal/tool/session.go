@@ -2,6 +2,7 @@ package tool
 
 import (
 	"slices"
+	"strings"
 	"unicode/utf8"
 )
 
@@ -47,6 +48,11 @@ func (s *Session) Sees(name string) bool {
 		}
 	}
 	return !MatchAny(s.Disabled, name)
+}
+
+// Names reports whether the session's scope asks for the tool by more than a wildcard.
+func (s *Session) Names(name string) bool {
+	return slices.ContainsFunc(slices.Concat(s.Allowed...), func(pattern string) bool { return strings.Trim(pattern, "*?") != "" && Match(pattern, name) })
 }
 
 // Narrow returns the session with its scope cut down to the patterns.

@@ -56,6 +56,8 @@ type Source struct {
 	// the model can look for itself.
 	Sandboxed bool
 
+	Offer Offer
+
 	// Locked, if set, is the refusal of a name with Prefix that is not listed: a credential is missing or bad.
 	Locked string
 
@@ -66,6 +68,27 @@ type Source struct {
 	OnReload func(Settings)
 	// OnSessionEnd, if set, ends what the source keeps for a session that is closed.
 	OnSessionEnd func(sessionID string)
+}
+
+// An Offer says which sessions have a source's tools in scope, and why the others do not.
+type Offer struct {
+	To  Audience
+	Why string
+}
+
+// An Audience is some of the sessions.
+type Audience int
+
+// The audiences. WhoNames is the sessions whose own patterns name a tool, by more than a wildcard.
+const (
+	Everybody Audience = iota
+	WhoNames
+	Nobody
+)
+
+// Covers reports whether the session is offered the tool.
+func (o Offer) Covers(session *Session, name string) bool {
+	return o.To == Everybody || o.To == WhoNames && session.Names(name)
 }
 
 // IsService reports whether the source is another program, which the config names.

@@ -13,12 +13,13 @@ import (
 const patchFile = "patch"
 
 func (d *Daemon) addFileTools() error {
-	tools, _ := files.Tools(files.Options{
+	tools, search := files.Tools(files.Options{
 		Sandbox: d.Sandbox, History: d.History, PatchFile: d.Dir.Path(patchFile), Allows: d.allowsUnasked,
 		Settings: func() tool.Settings { return d.chain.Settings().ForTools() },
 	})
 	return errors.Join(
-		d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "files", Tools: tools, Sandboxed: true}),
+		d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "files", Tools: tools, Sandboxed: true, Offer: d.Offered()}),
+		d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "search_files", Tools: []tool.Tool{search}, Sandboxed: true, Offer: d.Offered(), GivesWay: true}),
 		d.catalog.Register(output.Source(d.Store.Journal, d.config.Chain.ForTools())),
 	)
 }

@@ -1,6 +1,7 @@
 package daemon
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -22,6 +23,7 @@ func Scratch(ctx context.Context, o Options, f func(*Daemon) error) error {
 	}
 	defer os.RemoveAll(dir)
 	usual, _ := statedir.Find(o.StateDir, o.Workspace) // Without one there are no logins.
+	o.Workspace = cmp.Or(o.Workspace, ".")             // No model is there, and a policy's tests need every tool.
 	edit := o.EditConfig
 	o.StateDir, o.EditConfig = dir, func(c *config.Config) {
 		c.Store.URL, c.LoginState = sqldb.URL{}, usual

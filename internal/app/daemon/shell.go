@@ -46,11 +46,15 @@ func (d *Daemon) addShellTools() (err error) {
 			return err
 		}
 	}
-	d.workers.Go(d.announceSandbox)
+	if offer := d.Offered(); offer.To == tool.Nobody {
+		d.log.Warn(offer.Why)
+	} else {
+		d.workers.Go(d.announceSandbox)
+	}
 	commands := shell.New(d.Sandbox, d.History, func(call *tool.Call, line string) []string { return d.Builder.Folders(call, line) })
 	return d.catalog.Register(tool.Source{
 		Kind: tool.Builtin, ID: "shell", Tools: commands.Tools(), OnSessionEnd: commands.CloseSession,
-		Sandboxed: d.config.Sandbox.Mode != sandbox.Off,
+		Sandboxed: d.config.Sandbox.Mode != sandbox.Off, Offer: d.Offered(),
 	})
 }
 
@@ -65,7 +69,7 @@ func (d *Daemon) announceSandbox() {
 	case sandbox.Landlock:
 		d.log.Warn("commands run in a weaker sandbox", "tier", status.Tier, "not_enforced", strings.Join(status.NotEnforced, "; "), "why", status.Why)
 		if path := d.Sandbox.Unguarded(d.Workspace, sandbox.Permissions{}); path != "" {
-			d.log.Warn("every command needs approval, since this tier cannot protect a path in the workspace; move it out", "path", path)
+			d.log.Warn("every command needs approval, since this tier cannot protect a credential in the workspace; move it out", "path", path)
 		}
 	case sandbox.Off:
 		d.log.Warn("commands run unconfined, since sandbox.mode is off")

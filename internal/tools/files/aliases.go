@@ -15,6 +15,9 @@ var aliases = map[string]tool.Aliases{
 		KeyAliases: map[string]string{"dir_path": "path", "directory": "path", "directory_path": "path", "target_directory": "path", "file_path": "path"},
 		Advice:     map[string]string{"recursive": "use depth, the number of levels to list."},
 	},
+	"search_files": {
+		KeyAliases: map[string]string{"query": "pattern", "regex": "pattern", "include": "glob", "file_pattern": "glob", "directory": "path", "dir_path": "path"},
+	},
 	"write_file": {
 		KeyAliases: map[string]string{
 			"file_path": "path", "absolute_path": "path", "target_file": "path", "filename": "path", "file": "path",

@@ -10,8 +10,8 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// maxImageBytes is what fits in a result.
-const maxImageBytes = 3 << 20
+// maxImageBytes bounds what is read. The chain shrinks an image that is too large for a model.
+const maxImageBytes = 32 << 20
 
 // imageType gives the type of an image that models take, or "".
 func imageType(f *os.File) string {

@@ -64,6 +64,7 @@ func Examine(ctx context.Context, o daemon.Options) []Finding {
 	o.Log, o.EditConfig = slog.New(slog.DiscardHandler), func(c *config.Config) { c.Sandbox.Mode = sandbox.Off }
 	err := daemon.Scratch(ctx, o, func(d *daemon.Daemon) error {
 		r.sandbox(sandbox.Probe(c.Sandbox.Mode, string(d.Dir)))
+		r.workspace(o.Workspace, d)
 		r.servers(d.Sources())
 		r.guards(c, d)
 		return nil

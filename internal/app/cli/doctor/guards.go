@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	"github.com/toolsidecar/toolsidecar/internal/app/config"
 	"github.com/toolsidecar/toolsidecar/internal/app/daemon"
@@ -63,11 +62,7 @@ func (r *report) holds(c *config.Config, tools map[string]traits) {
 		return
 	}
 	slices.Sort(open)
-	list := strings.Join(open[:min(len(open), maxNamed)], ", ")
-	if len(open) > maxNamed {
-		list += fmt.Sprintf(" and %d more", len(open)-maxNamed)
-	}
-	r.add(Warning, "effects", "unless its session sets hold_repeats, a model can repeat a lost write of "+list,
+	r.add(Warning, "effects", "unless its session sets hold_repeats, a model can repeat a lost write of "+some(open),
 		"Take effects.hold_repeats: false out, or give each tool an effect_key.")
 }
 
