@@ -70,16 +70,18 @@ const (
 
 // Your functions and the clients.
 const (
-	CodeToolError         = "tool_error"
-	CodeException         = "exception"
-	CodeToolHostGone      = "tool_host_gone"
-	CodeToolHostUnknown   = "tool_host_unknown"
-	CodeNoHandler         = "no_handler"
-	CodeHandedToFramework = "handed_to_framework"
-	CodeCallNotEncodable  = "call_not_encodable"
-	CodeTooManyCalls      = "too_many_calls"
-	CodeOutputTooLarge    = "output_too_large"
-	CodeOutputNotFound    = "output_not_found"
+	CodeToolError          = "tool_error"
+	CodeException          = "exception"
+	CodeToolHostGone       = "tool_host_gone"
+	CodeToolHostUnknown    = "tool_host_unknown"
+	CodeNoHandler          = "no_handler"
+	CodeHandedToFramework  = "handed_to_framework"
+	CodeCallNotEncodable   = "call_not_encodable"
+	CodeTooManyCalls       = "too_many_calls"
+	CodeOutputNotEncodable = "output_not_encodable"
+	CodeArgumentsChanged   = "arguments_changed"
+	CodeOutputTooLarge     = "output_too_large"
+	CodeOutputNotFound     = "output_not_found"
 )
 
 // Scripts.

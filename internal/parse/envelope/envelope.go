@@ -4,6 +4,7 @@ package envelope
 
 import (
 	"crypto/sha256"
+	"encoding/base32"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -31,6 +32,12 @@ type Entry struct {
 	Position string
 	// Faulty is set for an envelope that could not be opened.
 	Faulty *Envelope
+}
+
+// NewID makes a call's id of a seed. Mistral takes only nine letters and digits, and the others take that too.
+func NewID(seed string) tool.CallID {
+	digest := sha256.Sum256([]byte(seed))
+	return tool.CallID(base32.StdEncoding.EncodeToString(digest[:])[:9])
 }
 
 // format names the keys of one kind of envelope.
@@ -135,10 +142,9 @@ func (o Opener) open(f format, envelope Entry, taken map[tool.CallID]bool) *Enve
 		c := &children[i]
 		c.ID, c.Parent, c.CutOff = envelope.ID, envelope.ID, envelope.CutOff
 		c.Position = strings.TrimPrefix(fmt.Sprintf("%s#%d", envelope.Position, i), "#")
-		// Letters, digits and underscores, and under 40 of them, suit OpenAI, Anthropic and Bedrock.
 		for again := i > 0 || c.ID == ""; again; again = taken[c.ID] {
 			seed = sha256.Sum256(seed[:])
-			c.ID = tool.CallID(fmt.Sprintf("call_%x", seed[:12]))
+			c.ID = NewID(string(seed[:]))
 		}
 		taken[c.ID] = true
 	}

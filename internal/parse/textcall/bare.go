@@ -68,6 +68,18 @@ func (s *scanner) pythonic() []Call {
 	return []Call{{Name: name, Arguments: body}} // The chain refuses it.
 }
 
+// pythonicList reads [name(…), name(…)].
+func (s *scanner) pythonicList() (calls []Call) {
+	for s.take("["); !s.take("]") && !s.ended(); s.take(",") {
+		next := s.pythonic()
+		if next == nil {
+			return nil
+		}
+		calls = append(calls, next...)
+	}
+	return calls
+}
+
 // keywords turns Python's keyword arguments into JSON. It fails unless each value is a literal.
 func keywords(list string) (string, bool) {
 	s := &scanner{text: list}

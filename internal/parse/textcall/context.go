@@ -112,6 +112,9 @@ func (s *scanner) quoted(g group) bool {
 		return false
 	}
 	touches := len(lead) == len(before)
+	if touches && last == '`' && strings.Count(line, "`")%2 == 0 {
+		return false // It follows a span of code, which is closed.
+	}
 	return !touches || !unicode.In(last, unicode.Letter, unicode.Digit, unicode.So) && !strings.ContainsRune(":：)）", last)
 }
 

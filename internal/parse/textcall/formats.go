@@ -100,6 +100,8 @@ func (s *scanner) tagged() []Call {
 	switch {
 	case s.take("<function="):
 		return s.function()
+	case s.next("[") && !strings.HasPrefix(strings.TrimLeft(s.rest()[1:], space), "{"):
+		return s.pythonicList()
 	case s.next("{") || s.next("["):
 		var calls []Call
 		for s.next("{") || s.next("[") && len(calls) == 0 {
@@ -108,6 +110,7 @@ func (s *scanner) tagged() []Call {
 				break
 			}
 			calls = append(calls, more...)
+			s.take(",", ";")
 		}
 		return calls
 	}

@@ -66,10 +66,10 @@ func (d dialect) swallows(value string) bool {
 func (s *scanner) value(d dialect) (string, bool) {
 	start := s.at
 	for {
-		if _, found := s.until(d.close); !found {
+		text, found := s.untilValueEnds(d, start)
+		if !found {
 			return "", false
 		}
-		text := s.text[start : s.at-len(d.close)]
 		if !s.next(d.open) && !s.next(d.end) {
 			continue
 		}
@@ -78,6 +78,30 @@ func (s *scanner) value(d dialect) (string, bool) {
 		}
 		return text, true
 	}
+}
+
+// untilValueEnds moves past the next closing tag. Qwen may leave out the last one, so for it the call's end stands
+// in, where that is on a line of its own and ends the text or its <tool_call>.
+func (s *scanner) untilValueEnds(d dialect, start int) (string, bool) {
+	for mayBeOpen := d.padded && s.at == start; !s.ended(); s.at++ {
+		if strings.HasPrefix(s.rest(), d.close) {
+			s.at += len(d.close)
+			return s.text[start : s.at-len(d.close)], true
+		}
+		if after, ok := strings.CutPrefix(s.rest(), d.end); ok && mayBeOpen && s.text[s.at-1] == '\n' {
+			if rest := strings.TrimLeft(after, space); (rest == "" || strings.HasPrefix(rest, "</tool_call>")) && !closesLater(rest, d) {
+				return s.text[start:s.at], true
+			}
+			mayBeOpen = false
+		}
+	}
+	return "", false
+}
+
+// closesLater reports whether a closing tag comes before any parameter opens, so that the value may go on to there.
+func closesLater(rest string, d dialect) bool {
+	before, _, _ := strings.Cut(rest, d.open)
+	return strings.Contains(before, d.close)
 }
 
 // typed gives a value as JSON. DeepSeek says whether it is a string, and for the others the schema does.

@@ -123,6 +123,24 @@ func TestParameterThatIsNotClosedSwallowsNoOther(t *testing.T) {
 	}
 }
 
+func TestSloppyCallWithOneReadingIsRead(t *testing.T) {
+	const one = `{"name": "weather", "arguments": ` + object + `}`
+	open := strings.Replace(tagged["Qwen"], "2\n</parameter>", "2", 1)
+	for text, expected := range map[string]string{
+		open:                         want,
+		open + "\n" + tagged["Qwen"]: want + " " + want,
+		"I will read `notes.txt`" + tagged["GLM"]:                                    want,
+		"<tool_call>[" + one + ", " + one + "]</tool_call>":                          want + " " + want,
+		"<tool_call>\n" + one + ",\n" + one + "\n</tool_call>":                       want + " " + want,
+		`<tool_call>[weather(city="007", days=2), weather(days=2)]</tool_call>`:      want + ` weather{"days":2}`,
+		"<function=weather><parameter=city>a\n</function>\nb</parameter></function>": `weather{"city":"a\n</function>\nb"}`,
+	} {
+		if calls, _ := found(text); strings.NewReplacer(`\u003c`, "<", `\u003e`, ">").Replace(calls) != expected {
+			t.Errorf("%q gave %s, want %s", text, calls, expected)
+		}
+	}
+}
+
 func TestCutOffTextNeverGivesAnotherCall(t *testing.T) {
 	for _, formats := range []map[string]string{tagged, untagged} {
 		for _, call := range formats {

@@ -63,6 +63,7 @@ type Middleware struct {
 type Server struct {
 	*grpc.Server
 	health *health.Server
+	hosts  *hosted.Hosts
 	stop   context.CancelFunc
 }
 
@@ -86,7 +87,7 @@ func New(o Options) (*Server, error) {
 	for _, m := range list {
 		unary, stream = append(unary, m.Unary), append(stream, m.Stream)
 	}
-	s := &Server{health: health.NewServer(), Server: grpc.NewServer(
+	s := &Server{health: health.NewServer(), hosts: o.Hosts, Server: grpc.NewServer(
 		grpc.ChainUnaryInterceptor(append(unary, o.Chain.Unary)...),
 		grpc.ChainStreamInterceptor(stream...),
 		grpc.MaxRecvMsgSize(MaxMessageBytes),
@@ -152,6 +153,7 @@ func (s *Server) setHealth(status grpc_health_v1.HealthCheckResponse_ServingStat
 // Shutdown takes no new RPCs, runs drain, and then ends the RPCs that are left.
 func (s *Server) Shutdown(drain func()) {
 	s.health.Shutdown()
+	s.hosts.Drain()
 	stopped := make(chan struct{})
 	go func() {
 		defer close(stopped)

@@ -4,8 +4,12 @@ import (
 	"context"
 	"strings"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/protobuf/proto"
+
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
+	"github.com/toolsidecar/toolsidecar/internal/parse/message"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
@@ -15,6 +19,10 @@ func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.
 	position, err := pagePosition(req.GetPageToken())
 	if err != nil {
 		return nil, err
+	}
+	format, err := message.ParseFormat(req.GetFormat())
+	if err != nil {
+		return nil, fault(codes.InvalidArgument, "INVALID_FIELD", "%v", err)
 	}
 	session := wire.FromSession(req.GetSession())
 	session.Waits = s.Store.Claims.HasYielded(ctx, session.ID)
@@ -28,9 +36,15 @@ func (s *service) ListTools(ctx context.Context, req *pb.ListToolsRequest) (*pb.
 	}
 	p := newPage[*pb.Tool](req.GetPageSize(), maxPageSize)
 	for position < int64(len(entries)) && p.add(wire.Tool(&entries[position].Spec)) {
+		if format != "" { // A definition takes about as much room again.
+			p.bytes += proto.Size(p.items[len(p.items)-1]) + 128
+		}
 		position++
 	}
 	response := &pb.ListToolsResponse{Tools: p.items, NextPageToken: p.next(position), MissingSources: missing}
+	if format != "" {
+		response.DefinitionsJson, response.Warnings = message.Define(format, p.items), message.Warnings(format, len(entries))
+	}
 	if req.GetPageToken() == "" {
 		response.Instructions = s.Catalog.Instructions(&session)
 	}

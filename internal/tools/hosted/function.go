@@ -84,7 +84,9 @@ func (f *function) Run(ctx context.Context, call *tool.Call) (tool.Output, error
 	case len(answer) > 0: // A host may answer and leave at once.
 		return outcome(<-answer)
 	case ctx.Err() != nil:
-		s.cancel(id, call.ExecutionID)
+		if !f.hosts.draining.Load() {
+			s.cancel(id, call.ExecutionID)
+		}
 		return tool.Output{}, ctx.Err()
 	}
 	return tool.Output{}, unavailable(tool.Lost, "the program that offers it went away during the call.")

@@ -9,6 +9,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
@@ -33,6 +34,7 @@ var (
 // Hosts knows which stream serves each hosted tool. It is safe for concurrent use.
 type Hosts struct {
 	registrar tool.Registrar
+	draining  atomic.Bool
 
 	mu sync.Mutex
 	// byID holds the tools by host id and name, the shared ones under "". An inner map never changes.
@@ -48,6 +50,10 @@ type Hosts struct {
 func New(registrar tool.Registrar) *Hosts {
 	return &Hosts{registrar: registrar, byID: map[string]map[string]*function{}, owners: map[string]*stream{}, streams: map[*stream]bool{}, late: make(chan Late, 64)}
 }
+
+// Drain says that the sidecar is stopping. A function whose call ends from now on is not cancelled, since its
+// host can hand the result to the next sidecar.
+func (h *Hosts) Drain() { h.draining.Store(true) }
 
 func (h *Hosts) open() (*stream, error) {
 	h.mu.Lock()
