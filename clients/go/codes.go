@@ -28,5 +28,6 @@ const (
 	CodeJournalDamaged        = tool.CodeJournalDamaged
 	CodeTimeout               = tool.CodeTimeout
 	CodeInterrupted           = tool.CodeInterrupted
+	CodeUnknownArgument       = tool.CodeUnknownArgument
 	CodeLoginRequired         = tool.CodeLoginRequired
 )

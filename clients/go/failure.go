@@ -3,11 +3,16 @@ package toolsidecar
 import (
 	"context"
 	"crypto/tls"
+	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"io"
 	"net"
+	"net/http"
 	"net/url"
+	"reflect"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -31,7 +36,7 @@ type ToolError struct {
 func (e *ToolError) Error() string { return e.Message }
 
 // ErrOutcomeUnknown is for a function to return or wrap when it may have acted and cannot tell. A
-// timeout or a lost connection of net, net/http or gRPC means the same without it.
+// timeout, a lost connection, or an error with an HTTP status of 408 or 5xx means the same without it.
 var ErrOutcomeUnknown = errors.New("the outcome is unknown")
 
 const (
@@ -69,6 +74,12 @@ func classify(err error) (category pb.ErrorCategory, unknown bool) {
 			}
 		}
 	}
+	switch code := httpStatus(err); {
+	case code == http.StatusRequestTimeout, code == http.StatusGatewayTimeout:
+		return timeout, true
+	case code >= 500 && code < 600, lostDatabase(err):
+		return network, true
+	}
 	op, isOp := errors.AsType[*net.OpError](err)
 	netErr, isNet := errors.AsType[net.Error](err)
 	is := func(target error) bool { return errors.Is(err, target) }
@@ -77,7 +88,7 @@ func classify(err error) (category pb.ErrorCategory, unknown bool) {
 		return network, false
 	case isNet && netErr.Timeout(), is(context.DeadlineExceeded), code == codes.DeadlineExceeded:
 		return timeout, true
-	case isOp, code == codes.Unavailable, code == codes.Canceled, isTransport(err),
+	case isOp, code == codes.Unavailable, code == codes.Canceled, isTransport(err), errors.As(err, new(connectionError)),
 		slices.ContainsFunc([]error{io.EOF, io.ErrUnexpectedEOF, context.Canceled, net.ErrClosed, syscall.ECONNRESET, syscall.ECONNABORTED, syscall.EPIPE}, is):
 		return network, true
 	}
@@ -89,4 +100,49 @@ func classify(err error) (category pb.ErrorCategory, unknown bool) {
 func isTransport(err error) bool {
 	e, ok := errors.AsType[*url.Error](err)
 	return ok && e.Op != "parse" && !errors.As(err, new(*tls.CertificateVerificationError))
+}
+
+// httpStatus finds a status by the names that SDKs give it, in the error or a cause. Zero means none.
+func httpStatus(err error) int {
+	for ; err != nil; err = errors.Unwrap(err) {
+		if e, ok := err.(interface{ HTTPStatusCode() int }); ok { //nolint:errorlint // The loop unwraps.
+			return e.HTTPStatusCode()
+		}
+		fields := reflect.Indirect(reflect.ValueOf(err))
+		if fields.Kind() != reflect.Struct {
+			continue
+		}
+		for _, name := range []string{"StatusCode", "HTTPStatusCode", "Status", "Code"} {
+			if declared, ok := fields.Type().FieldByName(name); ok {
+				if field, absent := fields.FieldByIndexErr(declared.Index); absent == nil && field.CanInt() && field.Int() != 0 {
+					return int(field.Int())
+				}
+			}
+		}
+	}
+	return 0
+}
+
+// connectionError is the shape of pgx's errors for a connection. It may give one after it has sent, whatever that says.
+type connectionError interface {
+	error
+	SafeToRetry() bool
+}
+
+type sqlError interface {
+	error
+	SQLState() string
+}
+
+// lostDatabase reports whether a connection to a database ended. Some drivers give ErrBadConn even after they have sent.
+func lostDatabase(err error) bool {
+	if e, ok := errors.AsType[sqlError](err); ok {
+		return strings.HasPrefix(e.SQLState(), "08") || strings.HasPrefix(e.SQLState(), "57P")
+	}
+	return errors.Is(err, driver.ErrBadConn) || errors.Is(err, sql.ErrConnDone)
+}
+
+// unsendable is the result of a function that returned, and so took effect.
+func unsendable(category pb.ErrorCategory, code, why string) *pb.HostedResult {
+	return &pb.HostedResult{Applied: true, Error: &pb.ToolError{Category: category, Code: code, Message: text.Valid("it ran, but " + why)}}
 }

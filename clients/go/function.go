@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/google/jsonschema-go/jsonschema"
+	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
@@ -22,6 +24,8 @@ type Tool struct {
 	ReadOnly, Idempotent, NeedsApproval bool
 	// EffectKey is a CEL expression, such as "string(args.order)". Calls with the same value are one effect.
 	EffectKey string
+	// Timeout is how long an attempt may go without a result or Progress. Zero means two minutes.
+	Timeout time.Duration
 }
 
 type function struct {
@@ -57,6 +61,7 @@ func Register[A, R any](c *Client, t Tool, run func(context.Context, A) (R, erro
 		spec: &pb.HostedTool{
 			Name: t.Name, Description: t.Description, InputSchemaJson: string(encoded),
 			ReadOnly: t.ReadOnly, Idempotent: t.Idempotent, NeedsApproval: t.NeedsApproval, EffectKey: t.EffectKey,
+			Timeout: durationpb.New(t.Timeout),
 		},
 		run: func(ctx context.Context, arguments string) (any, error) {
 			var args A
@@ -71,21 +76,34 @@ func Register[A, R any](c *Client, t Tool, run func(context.Context, A) (R, erro
 	return nil
 }
 
-type callKey struct{}
+type runKey struct{}
 
 // CallFrom returns the call that a function serves, with its session and effect id, or nil.
 func CallFrom(ctx context.Context) *pb.HostedCall {
-	call, _ := ctx.Value(callKey{}).(*pb.HostedCall)
-	return call
+	if r, ok := ctx.Value(runKey{}).(*run); ok {
+		return r.call
+	}
+	return nil
+}
+
+// Progress tells of a function's work. It starts the call's timeout anew, up to ten times that in all, and
+// wait_call shows the latest. Outside a function it does nothing.
+func Progress(ctx context.Context, news string) {
+	if r, ok := ctx.Value(runKey{}).(*run); ok {
+		r.timer.Reset(r.call.GetTimeout().AsDuration())
+		progress := &pb.HostedProgress{DispatchId: r.call.GetDispatchId(), Text: text.Head(text.Valid(news), 4096)}
+		r.stream.send(&pb.ServeToolsRequest{Message: &pb.ServeToolsRequest_Progress{Progress: progress}})
+	}
 }
 
 func (f *function) serve(ctx context.Context, call *pb.HostedCall) (result *pb.HostedResult) {
 	defer func() {
 		if p := recover(); p != nil {
-			result = failure(&ToolError{Code: tool.CodePanic, Message: fmt.Sprint("panic: ", p)})
+			result = failure(fmt.Errorf("panic: %v", p))
+			result.Error.Code = tool.CodePanic
 		}
 	}()
-	value, err := f.run(context.WithValue(ctx, callKey{}, call), call.GetArguments())
+	value, err := f.run(ctx, call.GetArguments())
 	if err != nil {
 		return failure(err)
 	}
@@ -95,8 +113,8 @@ func (f *function) serve(ctx context.Context, call *pb.HostedCall) (result *pb.H
 	var encoded strings.Builder
 	encoder := json.NewEncoder(&encoded)
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil { // The function has run, so this is no failure.
-		return &pb.HostedResult{Text: text.Valid("The call succeeded, and its output is not JSON: " + err.Error())}
+	if err := encoder.Encode(value); err != nil {
+		return unsendable(pb.ErrorCategory_ERROR_CATEGORY_EXECUTION_ERROR, tool.CodeOutputNotEncodable, fmt.Sprintf("the %T that it returned has no JSON form: %v", value, err))
 	}
 	return &pb.HostedResult{OutputJson: text.Valid(strings.TrimSpace(encoded.String()))}
 }

@@ -6,17 +6,13 @@ import (
 	"errors"
 	"io"
 	"maps"
-	"slices"
-	"strings"
 	"sync"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/proto"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // A host serves a client's functions. It connects when a call needs it, and again after its stream has ended.
@@ -34,10 +30,10 @@ type host struct {
 	mu        sync.Mutex
 	functions map[string]*function
 	version   int
-	callers   map[callerKey][]*context.Context
+	callers   map[callerKey][]*caller
+	// runs holds the functions that run, and those whose results wait for a stream.
+	runs map[*run]bool
 }
-
-type callerKey struct{ session, key string }
 
 type stream struct {
 	sending sync.Mutex
@@ -46,6 +42,8 @@ type stream struct {
 	version      int
 	pending      bool
 	acknowledged chan struct{}
+	// serves is set once the sidecar has taken a registration. The host's mu guards it.
+	serves bool
 	// life ends with the stream, and its cause says why.
 	life context.Context
 }
@@ -53,7 +51,7 @@ type stream struct {
 func newHost(stub pb.SidecarServiceClient) *host {
 	h := &host{
 		id: "go-" + rand.Text(), stub: stub, turn: make(chan struct{}, 1),
-		functions: map[string]*function{}, version: 1, callers: map[callerKey][]*context.Context{},
+		functions: map[string]*function{}, version: 1, callers: map[callerKey][]*caller{}, runs: map[*run]bool{},
 	}
 	h.life, h.end = context.WithCancel(context.Background())
 	return h
@@ -113,7 +111,7 @@ func (h *host) register(ctx context.Context) error {
 		for _, f := range functions {
 			registration.Tools = append(registration.Tools, f.spec)
 		}
-		s.version, s.pending = version, true
+		s.version, s.pending, registration.RunningExecutionIds = version, true, h.adopt(s)
 		s.send(&pb.ServeToolsRequest{Message: &pb.ServeToolsRequest_Registration{Registration: registration}})
 	}
 }
@@ -127,7 +125,10 @@ func (h *host) open() error {
 	}
 	s := &stream{rpc: rpc, acknowledged: make(chan struct{}, 1), life: life}
 	h.stream = s
-	h.workers.Go(func() { end(h.receive(s)) })
+	h.workers.Go(func() {
+		end(h.receive(s))
+		h.recover(s)
+	})
 	return nil
 }
 
@@ -139,71 +140,20 @@ func (s *stream) send(message *pb.ServeToolsRequest) {
 }
 
 func (h *host) receive(s *stream) error {
-	var running sync.Map
 	for {
 		event, err := s.rpc.Recv()
-		switch call := event.GetCall(); {
+		switch {
 		case errors.Is(err, io.EOF):
 			return status.Error(codes.Unavailable, "the sidecar ended the stream")
 		case err != nil:
 			return err
-		case call != nil:
-			ctx, cancel := context.WithTimeout(context.WithoutCancel(h.callerOf(call)), call.GetTimeout().AsDuration())
-			running.Store(call.GetDispatchId(), cancel)
-			h.workers.Go(func() {
-				defer running.Delete(call.GetDispatchId())
-				defer context.AfterFunc(s.life, cancel)()
-				defer cancel()
-				h.answer(ctx, s, call)
-			})
+		case event.GetCall() != nil:
+			h.start(s, event.GetCall())
 		case event.GetRegistered() != nil:
+			h.registered(s)
 			s.acknowledged <- struct{}{}
 		default:
-			if cancel, ok := running.Load(event.GetCancel().GetDispatchId()); ok {
-				cancel.(context.CancelFunc)()
-			}
+			h.cancel(func(r *run) bool { return r.stream == s && r.call.GetDispatchId() == event.GetCancel().GetDispatchId() })
 		}
 	}
-}
-
-func (h *host) answer(ctx context.Context, s *stream, call *pb.HostedCall) {
-	functions, _ := h.current()
-	result := functions[call.GetTool()].serve(ctx, call)
-	switch {
-	case result.GetError() != nil && ctx.Err() != nil:
-		result.OutcomeUnknown = true // A function that was stopped halfway has not failed.
-	case proto.Size(result) > maxMessageBytes-1024: // Sending it would end the stream, and with it every other call.
-		result = failure(&ToolError{
-			Category: pb.ErrorCategory_ERROR_CATEGORY_RESOURCE_EXHAUSTED, Code: tool.CodeOutputTooLarge, Message: "it ran, but its output is over the limit of 32 MiB.",
-		})
-	}
-	result.DispatchId = call.GetDispatchId()
-	s.send(&pb.ServeToolsRequest{Message: &pb.ServeToolsRequest_Result{Result: result}})
-}
-
-// serving lets the functions that run under a key see the values of ctx, until done is called.
-func (h *host) serving(ctx context.Context, session, key string) (done func()) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	k := callerKey{session, key}
-	h.callers[k] = append(h.callers[k], &ctx)
-	return func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if h.callers[k] = slices.DeleteFunc(h.callers[k], func(other *context.Context) bool { return other == &ctx }); len(h.callers[k]) == 0 {
-			delete(h.callers, k)
-		}
-	}
-}
-
-func (h *host) callerOf(call *pb.HostedCall) context.Context {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	// A call in a batch has the batch's key and its position.
-	for key := call.GetIdempotencyKey(); key != ""; key = key[:max(strings.LastIndexByte(key, '#'), 0)] {
-		if callers := h.callers[callerKey{call.GetSession().GetId(), key}]; len(callers) > 0 {
-			return *callers[0]
-		}
-	}
-	return context.Background()
 }

@@ -136,6 +136,12 @@ func (c *Client) AcceptLoss(ctx context.Context) (wasDamaged bool, err error) {
 	return response.GetWasDamaged(), err
 }
 
+// Erase removes all that is stored of a principal or a session, and returns the number of calls.
+func (c *Client) Erase(ctx context.Context, request *pb.EraseCallsRequest) (calls int, err error) {
+	response, err := ask(ctx, c, c.EraseCalls, request)
+	return int(response.GetCalls()), err
+}
+
 // History yields the recorded calls that the filter, which may be nil, matches. The agent's role is
 // enough. An error is the last that it yields.
 func (c *Client) History(ctx context.Context, filter *pb.ListCallsRequest) iter.Seq2[*pb.Call, error] {

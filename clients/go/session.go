@@ -10,6 +10,7 @@ import (
 	"maps"
 	"os"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,6 +23,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/serve/reconnect"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
 // SessionOptions describe a session. The contract's Session describes the fields that it has too.
@@ -43,8 +45,10 @@ type SessionOptions struct {
 	// ApprovalWait is how long a call waits for the operator. Zero means until its context ends, and
 	// a negative one that it returns APPROVAL_REQUIRED at once.
 	ApprovalWait time.Duration
-	// OnEscalation is called once before a call waits, and may decide with an operator's client. By
-	// default the command that approves is printed on standard error.
+	// YieldAfter, if set, is when a call that has not ended is answered RUNNING. The model is then shown wait_call.
+	YieldAfter time.Duration
+	// OnEscalation is called once before a call waits, and may decide with an operator's client. For the calls
+	// that a script has started together it is called with the first, and Group gives all. By default the command that approves is printed on standard error.
 	OnEscalation func(context.Context, *pb.Escalation) error
 }
 
@@ -64,8 +68,9 @@ type Session struct {
 func (c *Client) Session(o SessionOptions) *Session {
 	o.ID = cmp.Or(o.ID, rand.Text())
 	if o.OnEscalation == nil {
-		o.OnEscalation = func(_ context.Context, e *pb.Escalation) error {
-			fmt.Fprintf(os.Stderr, "%s is waiting for approval. To approve it: sidecar approve %s %s\n", e.GetTool(), e.GetId(), c.where)
+		o.OnEscalation = func(ctx context.Context, e *pb.Escalation) error {
+			ids := strings.Join(wire.Each(Group(ctx), (*pb.Escalation).GetId), " ")
+			fmt.Fprintf(os.Stderr, "%s is waiting for approval. To approve it: sidecar approve %s %s\n", e.GetTool(), ids, c.where)
 			return nil
 		}
 	}
@@ -86,6 +91,9 @@ func (s *Session) message() *pb.Session {
 		functions, _ := s.client.host.current()
 		patterns = append(slices.Collect(maps.Keys(functions)), "mcp__*", tool.ReadOutput)
 	}
+	if s.o.YieldAfter > 0 {
+		patterns = append(slices.Clip(patterns), tool.WaitCall)
+	}
 	var hold *bool
 	if s.o.HoldRepeats || s.o.AllowRepeats {
 		hold = &s.o.HoldRepeats
@@ -100,6 +108,8 @@ func (s *Session) message() *pb.Session {
 // Call is a call as the model wrote it.
 type Call struct {
 	Tool, Arguments, ID string
+	// MessageID names the model's message, so that a copy of the call in it is refused and a resent call replays.
+	MessageID string
 	// CutOff says that the provider stopped the model before the call was complete. It is then refused.
 	CutOff bool
 	// IdempotencyKey is unique within the session. Empty means a new one.
@@ -119,6 +129,7 @@ func (s *Session) Execute(ctx context.Context, call Call) (*pb.ToolResult, error
 	request := &pb.ExecuteToolRequest{
 		Tool: sent.GetTool(), Arguments: sent.GetArguments(), CallId: sent.GetCallId(), IdempotencyKey: cmp.Or(call.IdempotencyKey, reconnect.NewKey()),
 		Session: s.message(), Timeout: durationpb.New(call.Timeout), Retry: call.Retry, CutOff: call.CutOff,
+		MessageId: call.MessageID, YieldAfter: durationpb.New(s.o.YieldAfter),
 	}
 	results, err := s.run(ctx, request.GetIdempotencyKey(), func(wait *durationpb.Duration) ([]*pb.ToolResult, error) {
 		request.ApprovalWait = wait
@@ -180,7 +191,7 @@ type BatchResult struct {
 func (s *Session) ExecuteBatch(ctx context.Context, batch Batch) ([]BatchResult, error) {
 	request := &pb.ExecuteBatchRequest{
 		Concurrency: batch.Concurrency, IdempotencyKey: cmp.Or(batch.IdempotencyKey, reconnect.NewKey()),
-		Session: s.message(), Timeout: durationpb.New(batch.Timeout), Retry: batch.Retry,
+		Session: s.message(), Timeout: durationpb.New(batch.Timeout), Retry: batch.Retry, YieldAfter: durationpb.New(s.o.YieldAfter),
 	}
 	// unsent holds the refusals that come before each call that is sent, and last those after them all.
 	unsent, left := make([][]BatchResult, 1), room
@@ -241,21 +252,18 @@ func (s *Session) sendBatch(ctx context.Context, request *pb.ExecuteBatchRequest
 }
 
 func (s *Session) run(ctx context.Context, key string, send func(wait *durationpb.Duration) ([]*pb.ToolResult, error)) (results []*pb.ToolResult, err error) {
-	defer s.client.host.serving(ctx, s.o.ID, key)()
+	waiting, done := s.client.host.serving(ctx, s.o.ID, key)
+	defer done()
 	defer func() {
 		if deadline, ok := ctx.Deadline(); err != nil && (ctx.Err() != nil || ok && time.Until(deadline) <= 0) {
 			<-ctx.Done()
-			s.interrupt(ctx, key)
+			s.interrupt(key)
 			results, err = nil, ctx.Err()
 		}
 	}()
 	start, wait, told := time.Now(), time.Duration(0), map[string]bool{}
 	for {
-		err = s.client.persist(ctx, func() (again bool, err error) {
-			results, err = send(durationpb.New(wait))
-			return err == nil && slices.ContainsFunc(results, s.restarted), err
-		})
-		if err != nil {
+		if results, err = s.sendUntilKnown(waiting, func() ([]*pb.ToolResult, error) { return send(durationpb.New(wait)) }); err != nil {
 			return nil, err
 		}
 		pending := slices.DeleteFunc(slices.Clone(results), func(r *pb.ToolResult) bool { return r.GetStatus() != pb.CallStatus_CALL_STATUS_APPROVAL_REQUIRED })
@@ -271,19 +279,54 @@ func (s *Session) run(ctx context.Context, key string, send func(wait *durationp
 		for _, r := range pending {
 			if e := r.GetEscalation(); !told[e.GetId()] {
 				told[e.GetId()] = true
-				if err := s.o.OnEscalation(ctx, e); err != nil {
+				if err := s.o.OnEscalation(context.WithValue(ctx, groupKey{}, r), e); err != nil {
 					return nil, err
+				}
+				if len(r.GetEscalations()) > 1 {
+					wait = 0 // It may have decided only the first, and is then asked about the rest.
 				}
 			}
 		}
 	}
 }
 
-// interrupt may fail only where the sidecar is gone, and the call with it.
-func (s *Session) interrupt(ctx context.Context, key string) {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 5*time.Second)
-	defer cancel()
-	_, _ = s.client.Interrupt(ctx, &pb.InterruptRequest{SessionId: s.o.ID, IdempotencyKey: key})
+type groupKey struct{}
+
+// Group gives OnEscalation all the escalations that are one question with the one that it was called with, which is
+// the first. Decide them together with MoreEscalationIds.
+func Group(ctx context.Context) []*pb.Escalation {
+	r, _ := ctx.Value(groupKey{}).(*pb.ToolResult)
+	if len(r.GetEscalations()) == 0 && r.GetEscalation() != nil {
+		return []*pb.Escalation{r.GetEscalation()}
+	}
+	return r.GetEscalations()
+}
+
+// sendUntilKnown rides out a restart, and sends again for the results of functions that have outlived one.
+func (s *Session) sendUntilKnown(waiting *caller, send func() ([]*pb.ToolResult, error)) (results []*pb.ToolResult, err error) {
+	for tries := settleTime / reconnectPause; ; tries-- {
+		err = s.client.persist(waiting.ctx, func() (again bool, err error) {
+			results, err = send()
+			return err == nil && slices.ContainsFunc(results, s.restarted), err
+		})
+		if err != nil || tries == 0 || s.o.YieldAfter > 0 || !s.client.host.knowsBetter(waiting, results) {
+			return results, err
+		}
+		time.Sleep(reconnectPause)
+	}
+}
+
+// interrupt waits a moment for the sidecar to hear of it. One that is away is told when it is back.
+func (s *Session) interrupt(key string) {
+	h, told := s.client.host, make(chan struct{})
+	h.workers.Go(func() {
+		defer close(told)
+		_ = s.Interrupt(h.life, key) // A sidecar that stays away runs nothing.
+	})
+	select {
+	case <-told:
+	case <-time.After(time.Second):
+	}
 }
 
 // restarted reports whether a call did not run only because the sidecar or the host's stream went down.
@@ -310,10 +353,13 @@ func (s *Session) Check(ctx context.Context, call Call) (checked *pb.CheckToolRe
 // Interrupt ends the call or batch with this idempotency key, or all of the session's if it is empty.
 // Each still gets its result.
 func (s *Session) Interrupt(ctx context.Context, key string) error {
-	return s.client.persist(ctx, func() (bool, error) {
-		_, err := s.client.Interrupt(ctx, &pb.InterruptRequest{SessionId: s.o.ID, IdempotencyKey: key})
-		return false, err
-	})
+	request := &pb.InterruptRequest{SessionId: s.o.ID, IdempotencyKey: key}
+	_, err := s.client.Interrupt(ctx, request)
+	s.client.host.interrupt(s.o.ID, key)
+	if err != nil {
+		_, err = ask(ctx, s.client, s.client.Interrupt, request)
+	}
+	return err
 }
 
 // RecordContext tells the gate of text that the model is given and that no tool wrote: the user's own

@@ -2,6 +2,8 @@ package toolsidecar
 
 import (
 	"context"
+	"encoding/json"
+	"log/slog"
 	"slices"
 	"time"
 
@@ -18,26 +20,61 @@ const startPatience = 30 * time.Second
 // search_tools has found, and read_output after a truncated result, are added at the end.
 // With a query it lists the tools in scope that match, best first.
 func (s *Session) Tools(ctx context.Context, query string) (tools []*pb.Tool, err error) {
+	err = s.list(ctx, query, "", func(page *pb.ListToolsResponse) error {
+		tools = append(tools, page.GetTools()...)
+		return nil
+	})
+	return tools, err
+}
+
+// ToolDefinitions gives Tools as a provider's API takes them. The format is "openai", "openai-responses",
+// "anthropic", "bedrock" or "gemini".
+func (s *Session) ToolDefinitions(ctx context.Context, format string) (all []json.RawMessage, err error) {
+	err = s.list(ctx, "", format, func(page *pb.ListToolsResponse) error {
+		for _, warning := range page.GetWarnings() {
+			slog.WarnContext(ctx, warning)
+		}
+		var definitions []json.RawMessage
+		err := json.Unmarshal([]byte(page.GetDefinitionsJson()), &definitions)
+		all = append(all, definitions...)
+		return err
+	})
+	return all, err
+}
+
+// Instructions gives what the MCP servers in scope say of how to use their tools, for the system prompt.
+func (s *Session) Instructions(ctx context.Context) (instructions string, err error) {
+	err = s.list(ctx, "", "", func(page *pb.ListToolsResponse) error {
+		instructions += page.GetInstructions()
+		return nil
+	})
+	return instructions, err
+}
+
+func (s *Session) list(ctx context.Context, query, format string, take func(*pb.ListToolsResponse) error) (err error) {
 	s.mu.Lock()
-	request := &pb.ListToolsRequest{Session: s.message(), Query: query, FoundTools: s.found}
+	request := &pb.ListToolsRequest{Session: s.message(), Query: query, FoundTools: s.found, Format: format}
 	if !s.listed {
 		request.Wait = durationpb.New(startPatience)
 	}
 	s.listed = true
 	s.mu.Unlock()
+	if functions, _ := s.client.host.current(); s.o.Tools == nil && functions[tool.ReadOutput] == nil && !slices.Contains(request.GetFoundTools(), tool.ReadOutput) {
+		allowed := request.GetSession().GetAllowedTools()
+		if i := slices.Index(allowed.GetPatterns(), tool.ReadOutput); i >= 0 { // It is shown once it is of use.
+			allowed.Patterns = slices.Delete(allowed.GetPatterns(), i, i+1)
+		}
+	}
 	for more := true; more && err == nil; more = request.GetPageToken() != "" {
 		err = s.client.persist(ctx, func() (bool, error) {
 			page, err := s.client.ListTools(ctx, request)
 			if err == nil {
-				tools, request.PageToken = append(tools, page.GetTools()...), page.GetNextPageToken()
+				request.PageToken, err = page.GetNextPageToken(), take(page)
 			}
 			return false, err
 		})
 	}
-	if s.o.Tools == nil && !tool.MatchAny(s.o.Builtins, tool.ReadOutput) && !slices.Contains(request.GetFoundTools(), tool.ReadOutput) {
-		tools = slices.DeleteFunc(tools, func(t *pb.Tool) bool { return t.GetName() == tool.ReadOutput && t.GetSource() == string(tool.Builtin) })
-	}
-	return tools, err
+	return err
 }
 
 // receive notes the tools that the results tell of, and fetches each structured output that was too large for its result.
