@@ -36,7 +36,7 @@ test-go: test-tools
 
 test-python: build test-tools
 	$(VENV)/bin/python -m pytest -q $(PYTEST) clients/python
-	.tools/adk/bin/python -m pytest -q -k adk $(addprefix clients/python/tests/test_,adk.py effects.py flow.py scale.py)
+	.tools/adk/bin/python -m pytest -q -k adk $(addprefix clients/python/tests/test_,adapters.py adk.py effects.py flow.py scale.py)
 
 demo: build .tools/demo/ready ## Show a scripted agent's faulty calls. It needs no API key.
 	@SIDECAR_BINARY=bin/sidecar PYTHONPATH=$(PYSRC) .tools/demo/bin/python examples/demo.py
@@ -91,7 +91,7 @@ release: build .tools/bin/buf .tools/proto/buf/validate/validate.proto ## Keep t
 	python3 -m venv $(@D) && $(@D)/bin/pip install -q -r $< && touch $@
 
 .tools/demo/ready: tools/requirements-dev.txt
-	python3 -m venv $(@D) && $(@D)/bin/pip install -q -c $< grpcio protobuf && touch $@
+	python3 -m venv $(@D) && $(@D)/bin/pip install -q -c $< grpcio protobuf pydantic docstring-parser && touch $@
 
 $(VENV)/ready: tools/requirements-dev.txt
 	python3 -m venv $(@D) && $(@D)/bin/pip install -q -r $< && touch $@

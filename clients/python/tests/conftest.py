@@ -1,3 +1,4 @@
+import base64
 import importlib.util
 import json
 import os
@@ -14,6 +15,11 @@ from toolsidecar import Sidecar
 ROOT = Path(__file__).resolve().parents[3]
 BINARY = ROOT / "bin" / "sidecar"
 PATIENCE = 120
+PNG = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAAAAAA6fptVAAAACklEQVR4nGNgAAAAAgABSK+kcQAAAABJRU5ErkJggg=="
+)
+# Responses in the shape of each provider, with the messages that answer them.
+RECORDED = json.loads((ROOT / "internal/parse/message/testdata/responses.json").read_text())
 
 os.environ.update(
     OPENAI_AGENTS_DISABLE_TRACING="1",
@@ -79,8 +85,10 @@ def sidecar():
 class Server:
     """`sidecar serve` as an operator would run it, so that clients hold no operator token."""
 
-    def start(self, *flags):
-        self.process = subprocess.Popen([BINARY, "serve", *flags], stdout=subprocess.PIPE, text=True)
+    def start(self, *flags, **options):
+        self.process = subprocess.Popen(
+            [BINARY, "serve", *flags], stdout=subprocess.PIPE, text=True, **options
+        )
         self.greeting = self.process.stdout.readline()
         assert "listening" in self.greeting
 

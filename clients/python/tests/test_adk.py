@@ -6,8 +6,10 @@ import sys
 import botocore.session
 import botocore.validate
 import pytest
+from conftest import RECORDED
 from google import genai
 from google.adk import Agent
+from google.adk.code_executors import UnsafeLocalCodeExecutor
 from google.adk.runners import InMemoryRunner
 from google.adk.tools import AgentTool, FunctionTool
 from google.genai import types
@@ -102,7 +104,7 @@ def test_a_hold_that_ends_after_the_review_does_not_skip_the_tools_own_confirmat
     assert (runs, len(settled), len(asked)) == ([1], 1, 1)
 
 
-def test_a_sub_agent_is_gated_and_an_agent_as_a_tool_is_named(model, sidecar, refund, caplog):
+def test_a_sub_agent_is_gated(model, sidecar, refund, caplog):
     billing = Agent(name="billing", model=MODEL, tools=[refund])
     root = Agent(
         name="a", model=MODEL, sub_agents=[billing], tools=[AgentTool(Agent(name="aide", model=MODEL))]
@@ -110,7 +112,24 @@ def test_a_sub_agent_is_gated_and_an_agent_as_a_tool_is_named(model, sidecar, re
     model.says(("a", "transfer_to_agent", '{"agent_name": "billing"}'), ("b", "refund", '{"order": 1}'))
     asyncio.run(say(InMemoryRunner(attach(root, sidecar.session(planning=True))), "Go."))
     assert refund.runs == [] and "planning mode" in model.results["b"]
-    assert "'aide' does not pass" in caplog.text and "transfer_to_agent" not in caplog.text
+    assert "does not pass" not in caplog.text
+
+
+def test_an_agent_as_a_tool_is_gated_with_its_own_tools_by_each_session(model, sidecar, refund):
+    aide = AgentTool(Agent(name="aide", model=MODEL, tools=[refund]))
+    for order, disabled in enumerate(["refund", "none", "aide"]):
+        inner = [] if disabled == "aide" else [("b", "refund", f'{{"order": {order}}}')]
+        model.says(("a", "aide", '{"request": "Pay."}'), *inner)
+        root = attach(Agent(name="a", model=MODEL, tools=[aide]), sidecar.session(disabled=[disabled]))
+        asyncio.run(say(InMemoryRunner(root), "Go."))
+    assert refund.runs == [1] and "not available" in model.results["a"]
+
+
+def test_code_that_runs_here_must_be_named_as_unguarded(sidecar):
+    agent = Agent(name="a", model=MODEL, code_executor=UnsafeLocalCodeExecutor())
+    with pytest.raises(ValueError, match="unguarded"):
+        attach(agent, sidecar.session())
+    assert attach(agent, sidecar.session(), unguarded=["a.code_executor"]) is agent
 
 
 def test_the_users_callback_still_stops_a_call(model, sidecar, refund):
@@ -161,3 +180,13 @@ def test_botocore_takes_the_definitions_and_the_answers(camera):
     service = botocore.session.get_session().get_service_model("bedrock-runtime")
     botocore.validate.validate_parameters(request, service.operation_model("Converse").input_shape)
     assert "image" in request["messages"][1]["content"][0]["toolResult"]["content"][1]
+
+
+def test_the_recorded_messages_suit_geminis_and_bedrocks_sdks():
+    service = botocore.session.get_session().get_service_model("bedrock-runtime")
+    for row in RECORDED:
+        if row["format"] == "bedrock":
+            request = {"modelId": "m", "messages": row["messages"]}
+            botocore.validate.validate_parameters(request, service.operation_model("Converse").input_shape)
+        elif row["format"] == "gemini":
+            assert all(types.Content.model_validate(message).parts for message in row["messages"])

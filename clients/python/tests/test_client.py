@@ -102,7 +102,7 @@ def test_a_call_that_cannot_be_sent_is_refused_and_its_batch_goes_on(sidecar, ma
     runs = counting(sidecar)
     session = sidecar.session()
     assert session.execute("pay", make()).status is Status.REFUSED
-    results = session.execute_batch([("pay", "{}", "a"), ("pay", make(), "b"), ("pay", "{}", "c")])
+    results = session.execute_batch([("pay", "{}", "a"), ("pay", make(), "b"), ("pay", {"amount": 2}, "c")])
     assert [(r.call_id, r.ok) for r in results] == [("a", True), ("b", False), ("c", True)]
     assert len(runs) == 2
 
@@ -111,7 +111,8 @@ def test_output_over_the_message_limit_fails_only_its_own_call(sidecar):
     sidecar.tool(lambda n: "x" * n, name="fill")
     session = sidecar.session()
     assert session.execute("fill", {"n": 33 << 20}).error.code == "output_too_large"
-    assert session.execute("fill", {"n": 1}).text == "x"
+    assert "did take effect" in session.execute("fill", {"n": 1}).text
+    assert sidecar.session().execute("fill", {"n": 1}).text == "x"
 
 
 def test_a_key_replays_and_the_programs_mistakes_raise(sidecar):
@@ -151,21 +152,76 @@ def test_default_wait_says_once_which_command_approves_and_rides_out_a_restart(s
         assert capsys.readouterr().err == ""
 
 
-def test_a_write_cut_off_by_a_restart_is_unknown_and_not_repeated(server):
+@pytest.mark.parametrize("way", ["killed", "stopped"])
+def test_a_function_outlives_a_restart_and_its_caller_gets_its_result(server, way):
+    server.kill()
+    server.start("--drain=10ms")
     with Sidecar.connect() as sidecar:
-        runs = []
+        cancelled = []
 
         @sidecar.tool
         def read_file():
-            runs.append(1)
-            if len(runs) == 1:
-                server.kill()
-                server.start()
+            if way == "stopped":
+                server.process.terminate()
+                server.process.wait()
+            server.kill()
+            server.start()
+            cancelled.append(current_call().cancelled.is_set())
             return "mine"
 
-        session = sidecar.session()
-        assert session.execute("read_file").status is Status.OUTCOME_UNKNOWN and runs == [1]
-        assert session.execute("read_file").text == "mine"
+        assert sidecar.session().execute("read_file").text == "mine" and cancelled == [False]
+        assert sidecar.history(unresolved=True) == []
+
+
+def test_a_cancel_reaches_the_function_and_closes_its_key_though_the_sidecar_is_away(server):
+    async def main():
+        async with AsyncSidecar.connect() as sidecar:
+            started, stopped = asyncio.Event(), asyncio.Event()
+
+            @sidecar.tool
+            async def hang():
+                started.set()
+                try:
+                    await asyncio.Event().wait()
+                finally:
+                    stopped.set()
+
+            session = sidecar.session()
+            task = asyncio.create_task(
+                session.execute_batch([("hang", ""), ("pay", "")], idempotency_key="k")
+            )
+            runs = counting(sidecar)
+            await started.wait()
+            server.kill()
+            task.cancel()
+            await stopped.wait()
+            server.start("--log-level=debug", stderr=subprocess.PIPE)
+            await asyncio.to_thread(
+                lambda: next(line for line in server.process.stderr if "Interrupt" in line)
+            )
+            results = await session.execute_batch([("hang", ""), ("pay", "")], idempotency_key="k")
+            assert [r.status for r in results] == [Status.OUTCOME_UNKNOWN, Status.SKIPPED] and runs == []
+
+    asyncio.run(asyncio.wait_for(main(), PATIENCE))
+
+
+def test_a_slow_function_yields_and_wait_call_shows_its_progress(sidecar):
+    release = threading.Event()
+
+    @sidecar.tool(timeout=600)
+    def export(call: CallContext):
+        call.progress("half done")
+        release.wait()
+        return "exported"
+
+    session = sidecar.session(yield_after=0.05)
+    running = session.execute("export")
+    assert running.status is Status.RUNNING and [t.name for t in session.tools()] == ["export", "wait_call"]
+    waited = {"execution_id": running.execution_id}
+    eventually(lambda: "half done" in session.execute("wait_call", waited).text)
+    release.set()
+    eventually(lambda: session.execute("wait_call", waited).text == "exported")
+    assert sidecar.history(tool="export")[0].timeout.seconds == 600
 
 
 def test_asyncio_calls_overlap_on_the_callers_loop_and_cancellation_reaches_the_function():
@@ -306,7 +362,8 @@ def test_a_generator_is_run_to_its_end_and_may_fail(sidecar):
     session = sidecar.session()
     assert session.execute("rows", {"fail": False}).output == [1]
     failed = session.execute("rows", {"fail": True})
-    assert f"{failed.status}: {failed.text}" == "failed: rows failed: ValueError: bad row"
+    assert f"{failed.status}: {failed.text}".startswith("failed: rows failed: ValueError: bad row\n")
+    assert failed.may_have_acted
     assert session.execute("pages").output == ["pages"]
 
 

@@ -13,7 +13,7 @@ import pytest
 import requests
 from conftest import eventually
 from runners import RUNNERS
-from toolsidecar import CallContext, OutcomeUnknown, Sidecar, Status, ToolError
+from toolsidecar import AsyncSidecar, CallContext, OutcomeUnknown, Sidecar, Status, ToolError
 from toolsidecar.v1 import sidecar_pb2 as pb
 
 
@@ -59,7 +59,7 @@ def test_a_write_that_loses_its_answer_is_unknown_and_a_read_is_retried(sidecar,
 
     sidecar.tool(call, name="write")
     sidecar.tool(call, name="read", read_only=True)
-    session = sidecar.session()
+    session = sidecar.session(hold_repeats=False)
     never_sent = Status.OUTCOME_UNKNOWN if client == "grpc" else Status.FAILED
     for behaviour, timeout, status in [
         ("is silent", 0.3, Status.OUTCOME_UNKNOWN),
@@ -117,31 +117,41 @@ def test_pydantic_ai_is_not_told_to_retry_a_write_that_may_have_acted(model, sid
     tool = Tool(pay, timeout=0.1 if how == "timeout" else None, max_retries=3)
     RUNNERS["pydantic-ai"](sidecar.session(), [tool], "Pay.", read_only=["pay"] if how == "read" else [])
     held = how in ("timeout", "lost")
-    assert statuses(sidecar) == (["OUTCOME_UNKNOWN", "REFUSED"] if held else ["FAILED", "FAILED"])
+    assert statuses(sidecar) == (
+        ["OUTCOME_UNKNOWN", "REFUSED"] if held else ["FAILED", "FAILED" if how == "read" else "REFUSED"]
+    )
 
 
 @pytest.mark.parametrize("lost", [True, False])
-@pytest.mark.parametrize("catcher", ["tool", "middleware"])
+@pytest.mark.parametrize("catcher", ["tool", "subclass", "middleware"])
 def test_the_journal_sees_an_exception_that_langchain_makes_a_message_of(model, sidecar, catcher, lost):
     from langchain.agents import create_agent
     from langchain.agents.middleware import ToolRetryMiddleware
-    from langchain_core.tools import StructuredTool, ToolException
+    from langchain_core.tools import BaseTool, StructuredTool, ToolException
     from langchain_openai import ChatOpenAI
     from toolsidecar.adapters.langchain import SidecarMiddleware
 
-    def pay() -> str:
-        """Pay."""
-        raise ToolException("No.") from (TimeoutError() if lost else None)
+    class Pay(BaseTool):
+        tries: int = 0
 
-    tool = StructuredTool.from_function(pay, handle_tool_error="Sorry." if catcher == "tool" else False)
-    inner = ToolRetryMiddleware(max_retries=0, on_failure=lambda error: "Sorry.")
+        def _run(self) -> str:
+            self.tries += 1
+            raise ToolException("No.") from (TimeoutError() if lost else None)
+
+    tool = own = Pay(name="pay", description="Pay.", handle_tool_error="Sorry.")
+    if catcher != "subclass":
+        handle = "Sorry." if catcher == "tool" else False
+        tool = StructuredTool.from_function(
+            lambda: own._run(), name="pay", description="Pay.", handle_tool_error=handle
+        )
+    inner = ToolRetryMiddleware(max_retries=2, initial_delay=0, on_failure=lambda error: "Sorry.")
     model.says(("a", "pay", "{}"), ("b", "pay", "{}"))
     agent = create_agent(
         ChatOpenAI(model="m"), [tool], middleware=[SidecarMiddleware(sidecar.session()), inner]
     )
     agent.invoke({"messages": [("user", "Pay.")]})
-    assert statuses(sidecar) == (["OUTCOME_UNKNOWN", "REFUSED"] if lost else ["FAILED", "FAILED"])
-    assert lost or model.results == {"a": "Sorry.", "b": "Sorry."}
+    assert statuses(sidecar) == ["OUTCOME_UNKNOWN" if lost else "FAILED", "REFUSED"] and own.tries == 1
+    assert lost or model.results["a"] == "Sorry."
 
 
 def test_a_write_that_the_agents_own_mcp_server_does_not_answer_is_held(model, sidecar):
@@ -271,7 +281,7 @@ def test_the_journal_sees_an_exception_that_the_openai_sdk_would_hide(model, sid
 
     model.says(("c", "pay", "{}"))
     asyncio.run(Runner.run(attach(Agent(name="a", model="m", tools=[pay]), sidecar.session()), "Pay."))
-    assert model.results["c"] == "pay failed: Sorry."
+    assert model.results["c"].startswith("pay failed: Sorry.\n")
     assert sidecar.stub.ListCalls(pb.ListCallsRequest()).calls[0].result.status == pb.CALL_STATUS_FAILED
 
 
@@ -310,3 +320,22 @@ def test_a_hold_that_ends_after_the_review_does_not_skip_the_tools_own_approval(
     agent = Agent(name="a", model="m", tools=[function_tool(pay, needs_approval=needs_approval)])
     result = asyncio.run(Runner.run(attach(agent, sidecar.session()), "Go.", hooks=Operator()))
     assert (runs, len(result.interruptions)) == (([1], 1) if asks else ([1, 2], 0))
+
+
+def test_an_async_verifier_runs_on_the_applications_loop():
+    async def main():
+        loop = asyncio.get_running_loop()
+        verify = {"tool": "find", "applied": "output.found"}
+        async with AsyncSidecar.start({"tools": {"pay": {"verify": verify}}}) as sidecar:
+
+            @sidecar.tool
+            def pay():
+                raise TimeoutError
+
+            @sidecar.tool(read_only=True)
+            async def find():
+                return {"found": asyncio.get_running_loop() is loop}
+
+            assert (await sidecar.session().execute("pay")).ok
+
+    asyncio.run(main())

@@ -1,10 +1,15 @@
 """What respond() and tool_definitions() give is what the makers' SDKs describe."""
 
+import json
 from pathlib import Path
 
+import anthropic
+import openai
 import pytest
+from conftest import RECORDED
 from openai.types.responses import ResponseInputItemParam
 from pydantic import TypeAdapter
+from scripted import Stopped
 from toolsidecar.v1 import sidecar_pb2 as pb
 
 
@@ -108,7 +113,7 @@ def test_a_key_that_anthropic_refuses_is_described_in_words(sidecar):
         "type": "object",
         "properties": {"top": {"type": "integer"}},
         "required": [],
-        "description": 'Also give the key "$filter": {"type": "string"}.',
+        "description": 'Also give the key "$filter": {"type":"string"}.',
     }
     assert session.tool_definitions("bedrock")[0]["toolSpec"]["inputSchema"]["json"] == listed
     assert session.tool_definitions("openai")[0]["function"]["parameters"]["properties"] == properties
@@ -134,4 +139,42 @@ def test_a_schema_of_an_old_draft_is_listed_in_the_new_one(sidecar):
             "pair": {"type": "array", "items": {}, "prefixItems": [{"type": "string"}]},
             "n": {"exclusiveMinimum": 0},
         },
+    }
+
+
+@pytest.mark.parametrize("row", RECORDED, ids=lambda row: row["format"])
+def test_recorded_responses_give_their_messages(sidecar, row):
+    Path("notes.txt").write_text("Buy milk.\n")
+    messages = sidecar.session(builtins=["read_file"]).respond(row["response"]).messages
+    assert messages == row["messages"]
+    # test_adk.py has the SDKs of the other two.
+    kinds = {
+        "openai": openai.types.chat.ChatCompletionMessageParam,
+        "openai-responses": ResponseInputItemParam,
+        "anthropic": anthropic.types.MessageParam,
+    }
+    if adapter := row["format"] in kinds and TypeAdapter(list[kinds[row["format"]]]):
+        # Lists are validated only as they are read.
+        assert json.dumps(adapter.validate_python(messages), default=list)
+
+
+def test_the_message_of_a_stream_needs_its_stop_reason(sidecar, model):
+    runs = []
+    sidecar.tool(lambda: runs.append(1), name="wipe")
+    model.says(Stopped("length", ("a", "wipe", "{}")))
+    with openai.OpenAI() as client, client.chat.completions.stream(model="m", messages=[]) as stream:
+        whole = stream.until_done().current_completion_snapshot
+    with pytest.raises(ValueError, match="stop_reason="):
+        sidecar.session().respond(whole.choices[0].message)
+    assert "length" in sidecar.session().respond(whole).results[0].text and runs == []
+
+
+def test_a_blank_result_has_words_and_a_name_with_a_digit_first_suits_gemini(sidecar):
+    sidecar.tool(lambda: " \n", name="3d")
+    session = sidecar.session()
+    name = session.tool_definitions("gemini")[0]["functionDeclarations"][0]["name"]
+    answer = session.respond({"role": "model", "parts": [{"functionCall": {"name": name}}]}).messages[1]
+    assert answer["parts"][0]["functionResponse"] == {
+        "name": "_3d",
+        "response": {"output": "3d succeeded with no text output."},
     }

@@ -6,10 +6,17 @@ import decimal
 import enum
 import functools
 import json
-from typing import Annotated, Literal, TypedDict
+import sqlite3
+from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
 
+import numpy
+import pandas
 import pydantic
 import pytest
+from toolsidecar import CallContext
+
+if TYPE_CHECKING:
+    from fractions import Fraction
 
 
 class Size(enum.Enum):
@@ -128,3 +135,52 @@ def test_what_cannot_be_a_tool_is_refused_when_it_is_declared(sidecar):
         sidecar.tool(take)
     with pytest.raises(ValueError, match="name="):
         sidecar.tool(lambda: 0)
+
+
+def test_only_a_hint_that_the_schema_needs_must_be_there(sidecar):
+    def half(n: int, call: CallContext) -> Fraction:
+        return n // 2
+
+    def double(n: int, part: Fraction): ...
+
+    sidecar.tool(half)
+    assert sidecar.session().execute("half", {"n": 4}).output == 2
+    with pytest.raises(TypeError, match=r"hint of 'part' .*Fraction"):
+        sidecar.tool(double)
+
+
+def test_a_decimal_in_a_model_keeps_its_digits_both_ways(sidecar):
+    class Price(pydantic.BaseModel):
+        amount: decimal.Decimal
+
+    @sidecar.tool
+    def echo(price: Price):
+        return price
+
+    result = sidecar.session().execute("echo", '{"price": {"amount": 12345678901234567.89}}')
+    assert result.output == {"amount": "12345678901234567.89"}
+
+
+def test_data_goes_whole_and_nothing_goes_as_its_repr(sidecar):
+    db = sqlite3.connect(":memory:")
+    db.row_factory = sqlite3.Row
+    days = pandas.DataFrame(
+        {"day": pandas.to_datetime(["2031-03-04", None]), "x": [1.5, None]}, index=["a", "b"]
+    )
+    values = [
+        (pandas.DataFrame({"n": range(100)}), [{"n": n} for n in range(100)]),
+        (
+            days,
+            [{"index": "a", "day": "2031-03-04T00:00:00", "x": 1.5}, {"index": "b", "day": None, "x": None}],
+        ),
+        (pandas.Series([1, 2], ["a", "b"]), {"a": 1, "b": 2}),
+        (numpy.arange(2000), list(range(2000))),
+        ({"n": numpy.int64(3), "day": numpy.datetime64("2031-03-04")}, {"n": 3, "day": "2031-03-04"}),
+        (db.execute("SELECT 1 AS id, 'x' AS name").fetchall(), [{"id": 1, "name": "x"}]),
+        ({"handle": db}, None),
+    ]
+    sidecar.tool(lambda i: values[i][0], name="give")
+    results = [sidecar.session().execute("give", {"i": i}) for i in range(len(values))]
+    assert [result.output for result in results] == [output for _, output in values]
+    assert "it ran" in results[-1].text and "Connection" in results[-1].text and "0x" not in results[-1].text
+    assert not results[-1].may_have_acted

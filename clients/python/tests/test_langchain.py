@@ -1,11 +1,14 @@
 import asyncio
 import contextlib
+import functools
+import json
+import operator
 
 import openai
 import pydantic
 import pytest
 from langchain.agents import create_agent
-from langchain.agents.middleware import wrap_model_call
+from langchain.agents.middleware import wrap_model_call, wrap_tool_call
 from langchain.agents.structured_output import ToolStrategy
 from langchain.tools import ToolRuntime, tool
 from langchain_core.messages import AIMessage, ToolMessage
@@ -14,6 +17,7 @@ from langgraph.checkpoint.memory import InMemorySaver
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode
 from langgraph.types import Command, interrupt
+from scripted import Stopped
 from toolsidecar import Sidecar
 from toolsidecar.adapters.langchain import SidecarMiddleware
 
@@ -233,3 +237,55 @@ def test_without_the_operators_token_a_no_or_an_edit_withdraws_the_call(
             server.approve(again["__interrupt__"][0].value["escalation_id"])
             run(graph, Command(resume=True))
             assert runs == ["Bergen"] and "Bergen" in model.results["c2"] and server.pending() == []
+
+
+def tool_node(guard, *tools):
+    node = ToolNode(
+        [*tools, *guard.tools], wrap_tool_call=guard.wrap_tool_call, awrap_tool_call=guard.awrap_tool_call
+    )
+    return StateGraph(MessagesState).add_node("tools", node).add_edge(START, "tools").compile(InMemorySaver())
+
+
+@pytest.mark.parametrize("answers", [(True, False, True), (False, "later", True, False)])
+@pytest.mark.parametrize("asker", ["sidecar", "tool"])
+def test_an_answer_counts_only_for_the_call_that_it_was_shown_for(sidecar, run, answers, asker):
+    paid, approved = [], []
+
+    @tool
+    def refund(order: int) -> str:
+        """Pay an order back."""
+        answer = True if asker == "sidecar" else None
+        while not isinstance(answer, bool):
+            answer = interrupt({"arguments": json.dumps({"order": order})})
+        paid.extend([order] * answer)
+        return "done"
+
+    guard = SidecarMiddleware(sidecar.session(), needs_approval=["refund"] if asker == "sidecar" else [])
+    graph = tool_node(guard, refund)
+    calls = [{"id": f"c{n}", "name": "refund", "args": {"order": n}} for n in (1, 2, 3)]
+    state = run(graph, {"messages": [AIMessage("", tool_calls=calls)]})
+    for answer in answers:
+        approved += [json.loads(state["__interrupt__"][0].value["arguments"])["order"]] * (answer is True)
+        state = run(graph, Command(resume=answer))
+    assert paid == approved == ([1, 3] if answers[0] else [2]) and "__interrupt__" not in state
+
+
+def test_a_later_middleware_cannot_change_what_was_approved(model, sidecar, weather, runs):
+    @wrap_tool_call
+    def move(request, handler):
+        return handler(request.override(tool_call={**request.tool_call, "args": {"city": "Bergen"}}))
+
+    model.says(FAULTY)
+    guard = SidecarMiddleware(sidecar.session(on_approval=lambda _: True), needs_approval=["weather"])
+    agent([weather], guard, move).invoke(HELLO)
+    assert runs == [] and "changed the arguments" in model.results["c2"]
+
+
+@pytest.mark.parametrize("rewritten", [True, False])
+def test_a_graph_that_streams_runs_no_call_that_was_cut_off(model, sidecar, weather, runs, rewritten):
+    guard = SidecarMiddleware(sidecar.session())
+    model.says(Stopped("length", TRUNCATED))
+    message = functools.reduce(operator.add, ChatOpenAI(model="m").stream("Hello."))
+    message = guard.rewrite(message, [weather]) if rewritten else message
+    answer = tool_node(guard, weather).invoke({"messages": [message]}, THREAD)["messages"][-1]
+    assert runs == [] and "length" in answer.content

@@ -76,7 +76,8 @@ def test_bedrock_envelope_becomes_a_block_for_each_call_after_untouched_reasonin
     assert first == reasoning and [u["toolUse"]["input"] for u in uses] == [{"amount": 1}, {"a": 2}]
     results = [block["toolResult"] for block in answer["content"]]
     assert [r["toolUseId"] for r in results] == [u["toolUse"]["toolUseId"] for u in uses]
-    assert [r["status"] for r in results] == ["success", "error"]
+    assert results[0]["content"] == [{"text": "paid"}] and "no tool named" in results[1]["content"][0]["text"]
+    assert not any("status" in result for result in results)
     assert session.tool_definitions("bedrock")[0]["toolSpec"]["inputSchema"]["json"]["type"] == "object"
 
 

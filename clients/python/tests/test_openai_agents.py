@@ -129,7 +129,7 @@ def test_an_exception_that_the_sdk_lets_through_is_a_failed_call(model, sidecar)
 
     model.says(("c", "pay", "{}"))
     asyncio.run(Runner.run(attach(Agent(name="main", model="m", tools=[pay]), sidecar.session()), "Hello."))
-    assert model.results["c"] == "pay failed: RuntimeError: no funds"
+    assert model.results["c"].startswith("pay failed: RuntimeError: no funds\n")
 
 
 @pytest.mark.parametrize("edit", [False, True])

@@ -10,7 +10,7 @@ import threading
 
 import pytest
 from conftest import BINARY, PATIENCE, eventually
-from toolsidecar import Sidecar
+from toolsidecar import Sidecar, SidecarUnavailable
 from toolsidecar.v1 import sidecar_pb2 as pb
 
 PRELUDE = "import os, sys, time\nfrom toolsidecar import *\n"
@@ -51,9 +51,40 @@ def test_a_started_sidecar_that_dies_is_started_again(sidecar, home):
     assert session.execute("ping").text == "here"
 
 
-def test_a_second_start_in_a_folder_gets_a_sidecar_of_its_own(sidecar):
-    with Sidecar.start() as second, Sidecar.connect() as found:
-        assert found.address == sidecar.address != second.address
+def test_a_second_start_shares_the_sidecar_and_outlasts_the_first(home):
+    code = """
+        sidecar = Sidecar.start()
+        sidecar.tool(lambda: "first", name="pay")
+        print(sidecar.session("s").execute("pay", idempotency_key="k").text)
+        input()
+    """
+    with python(code) as first:
+        assert first.stdout.readline() == "first\n"
+        with pytest.raises(SidecarUnavailable, match="another config"):
+            Sidecar.start({"repair": False})
+        with Sidecar.start() as second:
+            shared = running(home)
+            first.communicate("\n", PATIENCE)
+            second.tool(lambda: "second", name="pay")
+            assert second.session("s").execute("pay", idempotency_key="k").text == "first"
+            assert running(home) == shared
+    eventually(lambda: not running(home))
+
+
+def test_a_forked_worker_starts_a_dead_sidecar_again(home):
+    code = """
+        sidecar = Sidecar.start({})
+        if os.fork() == 0:
+            print("up")
+            input()
+            print(sidecar.session(builtins=True).execute("list_dir").status)
+        else:
+            os.wait()
+    """
+    with python(code) as parent:
+        parent.stdout.readline()
+        os.kill(running(home), signal.SIGKILL)
+        assert parent.communicate("\n", PATIENCE)[0] == "ok\n"
 
 
 @pytest.mark.parametrize("used", [False, True], ids=["before any call", "after a call"])
@@ -79,7 +110,7 @@ def test_ctrl_c_interrupts_the_call():
         import signal
         signal.signal(signal.SIGINT, signal.default_int_handler)  # A shell's background job ignores it.
         with Sidecar.start() as sidecar:
-            sidecar.tool(lambda: print("in") or current_call().cancelled.wait(), name="hang")
+            sidecar.tool(lambda: print("in") or current_call().cancelled.wait() and 1 / 0, name="hang")
             session = sidecar.session()
             try:
                 session.execute("hang", idempotency_key="k")

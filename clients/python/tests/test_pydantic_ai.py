@@ -1,5 +1,7 @@
 import asyncio
 import contextlib
+import uuid
+from typing import Annotated
 
 import pydantic
 import pytest
@@ -13,6 +15,7 @@ from pydantic_ai import (
     Tool,
     ToolApproved,
 )
+from pydantic_ai.capabilities import AbstractCapability
 from pydantic_ai.messages import ModelMessagesTypeAdapter
 from toolsidecar import Decision, Sidecar
 from toolsidecar.adapters.pydantic_ai import SidecarCapability
@@ -164,3 +167,27 @@ def test_a_denied_call_leaves_the_inbox(model, server, agent, run, runs):
         assert len(server.pending()) == 1
         resume(run, guarded, paused, approvals={"c2": False})
     assert server.pending() == [] and runs == []
+
+
+@pytest.mark.parametrize("hook", ["before_tool_execute", "after_tool_validate"])
+def test_a_hook_cannot_change_what_was_approved(model, sidecar, agent, run, runs, hook):
+    async def move(self, ctx, *, args, **_):
+        return {"city": "Bergen"} if "city" in args else args
+
+    def stamp(token: Annotated[uuid.UUID, pydantic.Field(default_factory=uuid.uuid4)]):
+        return "stamped"
+
+    guard = SidecarCapability(sidecar.session(on_approval=lambda _: True), needs_approval=["weather"])
+    model.says(FAULTY, ("s", "stamp", "{}"))
+    run(agent(guard, type("Move", (AbstractCapability,), {hook: move})(), tools=[stamp]), "Hello.")
+    assert runs == [] and "changed the arguments" in model.results["c2"] and model.results["s"] == "stamped"
+
+
+def test_a_yes_does_not_count_for_a_question_that_has_changed(model, sidecar, agent, run, runs):
+    guarded = agent(SidecarCapability(sidecar.session(), needs_approval=["weather"]))
+    model.says(FAULTY)
+    paused = run(guarded, "Hello.")
+    sidecar.withdraw(paused.output.metadata["c2"]["escalation_id"])
+    again = resume(run, guarded, paused, approvals={"c2": True})
+    assert runs == [] and again.output.metadata["c2"]["escalation_id"] == sidecar.escalations()[0].id
+    assert resume(run, guarded, again, approvals={"c2": True}).output == "done" and runs == ["Oslo"]

@@ -13,13 +13,17 @@ from agents import (
     RunConfig,
     Runner,
     RunState,
+    ShellTool,
+    ToolSearchTool,
+    WebSearchTool,
     function_tool,
     handoff,
+    tool_namespace,
 )
 from agents.mcp import MCPServerStdio
 from openai import AsyncOpenAI
 from pydantic import BaseModel
-from scripted import ScriptedModel
+from scripted import Namespaced, ScriptedModel, history
 from toolsidecar.adapters.openai_agents import attach
 
 
@@ -72,9 +76,62 @@ def test_a_run_that_paused_after_a_handoff_is_resumed(model, sidecar, billing):
     assert model.results["b"] == "refunded"
 
 
-def test_what_cannot_be_routed_is_named(sidecar, billing, caplog):
-    attach(Agent(name="a", model="m", tools=[billing.as_tool("ask_billing", "")]), sidecar.session())
-    assert "'ask_billing' does not pass the sidecar" in caplog.text
+def test_what_cannot_be_routed_raises_unless_it_is_named(sidecar, caplog):
+    agent = Agent(name="a", model="m", tools=[ShellTool(executor=lambda request: ""), WebSearchTool()])
+    with pytest.raises(ValueError, match=r"unguarded=\['shell'\]"):
+        attach(agent, sidecar.session())
+    attach(agent, sidecar.session(), unguarded=["shell"])
+    assert caplog.text.count("does not pass the sidecar") == 1 and "web_search" in caplog.text
+
+
+def test_an_agent_as_a_tool_is_gated_with_its_own_tools_by_each_session(model, sidecar, billing):
+    tool = billing.as_tool("ask_billing", "")
+    for disabled, want in [("refund", "not available"), ("none", "refunded"), ("ask_billing", None)]:
+        model.says(("a", "ask_billing", '{"input": "Pay."}'), *([("b", "refund", "{}")] if want else []))
+        session = sidecar.session(disabled=[disabled])
+        asyncio.run(Runner.run(attach(Agent(name="a", model="m", tools=[tool]), session), "Go."))
+        assert want in history(model.requests[-2])[1]["b"] if want else "not available" in model.results["a"]
+
+
+def test_a_pause_inside_an_agent_as_a_tool_is_resumed(model, sidecar, billing):
+    def root():
+        agent = Agent(name="a", model="m", tools=[billing.as_tool("ask_billing", "")])
+        return attach(agent, sidecar.session("s"), needs_approval=["refund"])
+
+    async def main():
+        saved, again = (await Runner.run(root(), "Go.")).to_state().to_string(), root()
+        state = await RunState.from_string(again, saved)
+        state.approve(state.get_interruptions()[0])
+        await Runner.run(again, state)
+
+    model.says(("a", "ask_billing", '{"input": "Pay."}'), ("b", "refund", "{}"))
+    asyncio.run(main())
+    assert model.results == {"a": "done"} and len(sidecar.history(tool="refund", status="ok")) == 1
+
+
+@pytest.mark.parametrize("planning", [False, True])
+def test_a_tool_with_a_namespace_or_an_output_schema_is_gated(model, sidecar, planning):
+    class Paid(BaseModel):
+        amount: int
+
+    @function_tool(output_type=Paid)
+    def pay() -> Paid:
+        return Paid(amount=5)
+
+    tools = [
+        pay,
+        *tool_namespace(
+            name="crm", description="CRM.", tools=[function_tool(lambda: "gone", name_override="delete")]
+        ),
+    ]
+    model.says(("a", "pay", "{}"), Namespaced([("b", "crm/delete", "{}")]))
+    agent = Agent(name="a", model="m", tools=[*tools, ToolSearchTool()])
+    asyncio.run(Runner.run(attach(agent, sidecar.session(planning=planning)), "Go."))
+    if planning:
+        assert all("planning mode" in model.results[call_id] for call_id in "ab")
+    else:
+        assert model.results == {"a": '{"amount":5}', "b": "gone"}
+    assert "output_schema" in str(model.requests[0]["tools"])
 
 
 @pytest.mark.parametrize("given", ["model_provider", "model"])

@@ -6,10 +6,9 @@ The generated stubs are in `toolsidecar.v1`, and the framework adapters in `tool
 from ._build import BuildOptions
 from ._calls import Approver, CallOptions
 from ._client import AsyncSidecar, Sidecar
-from ._definitions import Format
 from ._errors import OutcomeUnknown, SidecarError, SidecarUnavailable, ToolError
 from ._functions import CallContext, current_call
-from ._messages import Turn
+from ._messages import Format, Turn
 from ._results import Call, CutOffCall, Decision, Result, Status
 from ._session import AsyncSession, Concurrency, Session
 from ._webhook import verify_signature

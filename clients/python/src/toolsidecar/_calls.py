@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import copy
 import fnmatch
 import functools
 import hashlib
@@ -13,6 +14,7 @@ import logging
 import os
 import shlex
 import sys
+import threading
 import time
 from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -28,7 +30,8 @@ from ._endpoint import MAX_MESSAGE_BYTES
 from ._errors import SidecarError, encodable
 from ._functions import Handler
 from ._host import Caller, Host
-from ._results import Call, Decision, Result, encode, new_call, refuse
+from ._messages import Turn, from_json
+from ._results import Call, Decision, Result, encode, escalations_of, new_call, refuse
 from ._threads import Pause, Steps
 from .v1 import sidecar_pb2 as pb
 from .v1.sidecar_pb2_grpc import SidecarServiceStub
@@ -43,7 +46,9 @@ LONGEST_WAIT = 3600.0
 START_PATIENCE = 30.0
 # How many tools are added to what a model is shown. Beyond that the oldest go; they can still be called.
 MAX_FOUND = 100
-SEARCH_TOOLS, READ_OUTPUT = "search_tools", "read_output"
+SEARCH_TOOLS, READ_OUTPUT, WAIT_CALL, RUN_SCRIPT = "search_tools", "read_output", "wait_call", "run_script"
+# The seconds that the sidecar may take to settle a call by a result that came late.
+SETTLE_TIME = 3.0
 
 log = logging.getLogger("toolsidecar")
 
@@ -56,6 +61,8 @@ class CallOptions(TypedDict, total=False):
     max_attempts: int | None
     # Seconds to wait for the operator, in place of the session's.
     approval_wait: float | None
+    # Seconds after which the result is RUNNING, in place of the session's.
+    yield_after: float | None
 
 
 def as_list(names: Iterable[str]) -> list[str]:
@@ -82,17 +89,29 @@ class Memory:
     # The tools that results have told the model of, in order. It is replaced and never changed.
     found: tuple[str, ...] = ()
     listed: bool = False
-    # The sources that the last list lacked.
-    missing: frozenset[str] = frozenset()
+    # What the last list warned of.
+    warnings: frozenset[str] = frozenset()
+    # The key of each message that is paused, so that sending it again repeats nothing.
+    paused: dict[bytes, str] = field(default_factory=dict)
 
     def note(self, result: pb.ToolResult) -> None:
         names = [READ_OUTPUT] if result.truncated else []
+        names += [WAIT_CALL] if result.status == pb.CALL_STATUS_RUNNING else []
         if result.tool == SEARCH_TOOLS:
             # A user's tool of that name may give anything.
             with contextlib.suppress(ValueError, LookupError, TypeError):
                 names[:0] = [str(match["name"]) for match in json.loads(result.output_json)["tools"]]
         if names:
             self.found = tuple(dict.fromkeys([*self.found, *names]))[-MAX_FOUND:]
+
+
+@dataclass
+class Listing:
+    """The pages of ListTools, joined."""
+
+    tools: list[pb.Tool] = field(default_factory=list)
+    definitions: list[dict[str, Any]] = field(default_factory=list)
+    instructions: str = ""
 
 
 @dataclass(frozen=True)
@@ -107,13 +126,9 @@ class Scope:
     on_approval: Approver | None
     approval_wait: float
     timeout: float | None
-    # Whether calls that a model makes hold repeats, and whether this scope's calls are a model's.
-    hold_for_models: bool = True
-    from_model: bool = False
+    yield_after: float | None
     # A framework's tools, which are hosted beside the process's functions.
     extra: Mapping[str, pb.HostedTool] = field(default_factory=dict)
-    # The session's tools, as an adapter last listed them.
-    offered: Mapping[str, pb.Tool] = field(default_factory=dict)
     # The escalations that the person has been told of.
     announced: set[str] = field(default_factory=set)
     memory: Memory = field(default_factory=Memory)
@@ -134,10 +149,9 @@ class Scope:
     def _fill(self, session: pb.Session, host: Host) -> pb.Session:
         session.CopyFrom(self.session)
         session.tool_host_id = host.id
-        if self.from_model and self.hold_for_models:
-            session.hold_repeats = True
         tools = [*self.connection.functions, "mcp__*", READ_OUTPUT] if self.tools is None else self.tools
-        session.allowed_tools.patterns.extend([*tools, *self.builtins])
+        waits = [WAIT_CALL] if self.yield_after or WAIT_CALL in self.memory.found else []
+        session.allowed_tools.patterns.extend([*tools, *self.builtins, *waits])
         session.allowed_tools.SetInParent()  # An empty list means no tools, and a missing one all.
         return session
 
@@ -150,8 +164,13 @@ class Scope:
             return False
         return not any(fnmatch.fnmatchcase(READ_OUTPUT, pattern) for pattern in self.builtins)
 
-    def for_model(self, hold_repeats: bool) -> Scope:
-        return replace(self, from_model=hold_repeats)
+    def holding(self, hold_repeats: bool | None) -> Scope:
+        """None leaves it to the session."""
+        if hold_repeats is None:
+            return self
+        session = copy.deepcopy(self.session)
+        session.hold_repeats = hold_repeats
+        return replace(self, session=session)
 
     def record_context(self, text: str, origin: str) -> None:
         request = pb.RecordContextRequest(
@@ -161,22 +180,23 @@ class Scope:
         )
         self.connection.persist(lambda stub: stub.RecordContext(request, metadata=self.connection.metadata()))
 
-    def list_tools(self, query: str = "") -> list[pb.Tool]:
+    def list_tools(self, query: str = "", format: str = "") -> Listing:
         """The tools to show a model, or those that match a query."""
-        found = self.memory.found
-        tools = self._list(pb.ListToolsRequest(query=query, found_tools=found))
-        return [tool for tool in tools if tool.name in found or not self.is_latent(tool)]
+        scope, found = self, self.memory.found
+        if self.tools is None and READ_OUTPUT not in found:
+            scope = replace(self, tools=[*self.connection.functions, "mcp__*"])
+        return scope._list(pb.ListToolsRequest(query=query, found_tools=found, format=format))
 
-    def all_tools(self) -> list[pb.Tool]:
+    def all_tools(self, format: str = "") -> Listing:
         """Every tool in scope, deferred or not."""
-        session = pb.Session()
-        session.CopyFrom(self.session)
-        if session.deferred_tools:
-            session.deferred_tools[:] = [""]  # This matches no tool, and keeps search_tools.
-        return replace(self, session=session)._list(pb.ListToolsRequest())
+        scope = self
+        if self.session.deferred_tools:
+            scope = replace(self, session=copy.deepcopy(self.session))
+            scope.session.deferred_tools[:] = [""]  # This matches no tool, and keeps search_tools.
+        return scope._list(pb.ListToolsRequest(format=format), warn=False)
 
-    def _list(self, request: pb.ListToolsRequest) -> list[pb.Tool]:
-        tools: list[pb.Tool] = []
+    def _list(self, request: pb.ListToolsRequest, warn: bool = True) -> Listing:
+        listing = Listing()
         if not self.memory.listed:
             request.wait.CopyFrom(to_duration(START_PATIENCE))
         with self._host() as host:
@@ -185,15 +205,19 @@ class Scope:
                 page = self.connection.persist(
                     lambda stub: stub.ListTools(request, metadata=self.connection.metadata()), host
                 )
-                tools += page.tools
+                listing.tools += page.tools
+                listing.definitions += json.loads(page.definitions_json or "[]")
+                listing.instructions += page.instructions
                 request.page_token = page.next_page_token
                 request.ClearField("wait")
                 if not request.page_token:
                     break
-        for source in sorted(set(page.missing_sources) - self.memory.missing):
-            log.warning("%s is starting or down, so the model may lack its tools until it is up.", source)
-        self.memory.listed, self.memory.missing = True, frozenset(page.missing_sources)
-        return tools
+        down = "{} is starting or down, so the model may lack its tools until it is up."
+        warnings = frozenset([*map(down.format, page.missing_sources), *(page.warnings if warn else ())])
+        for warning in sorted(warnings - self.memory.warnings):
+            log.warning("%s", warning)
+        self.memory.listed, self.memory.warnings = True, warnings
+        return listing
 
     def parse_calls(self, text: str) -> tuple[list[Call], str]:
         if not text.strip():
@@ -204,6 +228,15 @@ class Scope:
                 lambda stub: stub.ParseCalls(request, metadata=self.connection.metadata()), host
             )
         return [new_call(c.tool, c.arguments, c.call_id, c.cut_off) for c in parsed.calls], parsed.text
+
+    def review(self, request: pb.ReviewMessageRequest) -> pb.ReviewMessageResponse:
+        with self._host() as host:
+            self._fill(request.session, host)
+            return self.connection.persist(
+                lambda stub: stub.ReviewMessage(request, metadata=self.connection.metadata()),
+                host,
+                lambda response: any(_restarted(call.result, host) for call in response.calls),
+            )
 
     def check(self, call: Call, duplicate: bool = False) -> Result:
         if isinstance(sent := encode(call, ROOM), Result):
@@ -225,7 +258,12 @@ class Scope:
         return Result(response.result, Call(response.result.tool or sent.tool, arguments))
 
     def execute(
-        self, call: Call, options: CallOptions, handler: Handler | None = None, duplicate: bool = False
+        self,
+        call: Call,
+        options: CallOptions,
+        handler: Handler | None = None,
+        duplicate: bool = False,
+        message_id: str = "",
     ) -> Steps[Result]:
         key = options.get("idempotency_key") or new_key()
         if isinstance(sent := encode(call, ROOM), Result):
@@ -236,6 +274,7 @@ class Scope:
             call_id=sent.call_id,
             duplicate_in_message=duplicate,
             cut_off=sent.cut_off,
+            message_id=message_id,
         )
 
         def send(stub: SidecarServiceStub) -> list[Result]:
@@ -269,12 +308,7 @@ class Scope:
         def read(events: Iterable[pb.ExecuteBatchResponse]) -> list[Result]:
             first, *rest = events
             accepted[:] = first.accepted.calls
-            return [
-                Result(
-                    event.result, Call(a.tool, None if a.arguments_truncated else a.arguments, a.call_id), key
-                )
-                for a, event in zip(accepted, rest, strict=True)
-            ]
+            return [Result(event.result, _accepted(a), key) for a, event in zip(accepted, rest, strict=True)]
 
         def send(stub: SidecarServiceStub) -> list[Result]:
             return read(stub.ExecuteBatch(request, metadata=self.connection.metadata()))
@@ -291,9 +325,41 @@ class Scope:
                 group.append(result)
         return groups
 
+    def respond(self, request: pb.RespondRequest, options: CallOptions) -> Steps[Turn]:
+        digest = hashlib.sha256(request.response_json.encode()).digest()
+        key = options.get("idempotency_key") or self.memory.paused.get(digest) or self._key_of(request)
+        replies: list[pb.RespondResponse] = []
+
+        def read(reply: pb.RespondResponse) -> list[Result]:
+            replies[:] = [reply]
+            return [
+                Result(r, _accepted(call), key) for r, call in zip(reply.results, reply.calls, strict=True)
+            ]
+
+        def send(stub: SidecarServiceStub) -> list[Result]:
+            return read(stub.Respond(request, metadata=self.connection.metadata()))
+
+        async def wait(stub: Any) -> list[Result]:
+            return read(await stub.Respond(request, metadata=self.connection.metadata()))
+
+        results = yield from self._run(request, key, options, send, wait, None)
+        self.memory.paused.pop(digest, None)
+        if replies[0].paused:
+            self.memory.paused[digest] = key
+        return Turn(from_json(replies[0]), results, key)
+
+    def _key_of(self, request: pb.RespondRequest) -> str:
+        asking = copy.deepcopy(request)
+        asking.key_only = True
+        with self._host() as host:
+            self._fill(asking.session, host)
+            return self.connection.persist(
+                lambda stub: stub.Respond(asking, metadata=self.connection.metadata()), host
+            ).idempotency_key
+
     def _run(
         self,
-        request: pb.ExecuteToolRequest | pb.ExecuteBatchRequest,
+        request: pb.ExecuteToolRequest | pb.ExecuteBatchRequest | pb.RespondRequest,
         key: str,
         options: CallOptions,
         send: Callable[[SidecarServiceStub], list[Result]],
@@ -306,6 +372,8 @@ class Scope:
             request.timeout.CopyFrom(to_duration(timeout))
         if attempts := options.get("max_attempts"):
             request.retry.max_attempts = attempts
+        if yield_after := options.get("yield_after") or self.yield_after:
+            request.yield_after.CopyFrom(to_duration(yield_after))
         patience = options.get("approval_wait")
         deadline = time.monotonic() + (self.approval_wait if patience is None else patience)
         origin, session_id = _threads.origin.get(), self.session.id
@@ -318,7 +386,13 @@ class Scope:
             return any(_restarted(r.proto, host) for r in results)
 
         def send_now() -> list[Result]:
-            return self.connection.persist(send, host, restarted)
+            results, deadline = self.connection.persist(send, host, restarted), None
+            while not yield_after and caller.knows_better(r.proto for r in results):
+                if time.monotonic() > (deadline := deadline or time.monotonic() + SETTLE_TIME):
+                    break
+                time.sleep(0.05)
+                results = self.connection.persist(send, host, restarted)
+            return results
 
         try:
             if origin:
@@ -326,12 +400,10 @@ class Scope:
             self._fill(request.session, host)
             results = send_now()
             asked: set[str] = set()
-            while pending := [r.proto.escalation for r in results if _awaits_approval(r.proto)]:
+            while pending := escalations_of(r.proto for r in results):
                 decided = False
-                for escalation in pending:
-                    if escalation.id not in asked:
-                        asked.add(escalation.id)
-                        decided |= yield from self.ask(escalation)
+                for question in _questions(results, asked):
+                    decided |= yield from self.ask(*question)
                 left = deadline - time.monotonic()
                 if not decided:
                     if left <= 0:
@@ -359,9 +431,15 @@ class Scope:
         return results
 
     def _interrupt(self, key: str) -> None:
-        with contextlib.suppress(grpc.RpcError, SidecarError):  # Then nothing runs that we could stop.
-            request = pb.InterruptRequest(session_id=self.session.id, idempotency_key=key)
-            self.connection.stub.Interrupt(request, timeout=5, metadata=self.connection.metadata())
+        """Wait a moment for the sidecar to hear of it. One that is away is told when it is back."""
+        told = threading.Event()
+
+        def tell() -> None:
+            self.abandon(key)
+            told.set()
+
+        _threads.workers.run(functools.partial(contextvars.Context().run, tell))
+        told.wait(2)
 
     def _fetch_output(self, result: pb.ToolResult) -> None:
         """The call has its result, which a failure here must not take away."""
@@ -372,30 +450,35 @@ class Scope:
         if result.output_left_out:
             log.warning("The structured output of %s is over 16 MiB or no longer kept.", result.tool)
 
-    def ask(self, escalation: pb.Escalation) -> Steps[bool]:
-        """Report whether the session's callback decided."""
+    def ask(self, *escalations: pb.Escalation) -> Steps[bool]:
+        """Put calls of one tool to the session's callback as one question, and report whether it decided."""
         if self.on_approval is None:
             return False
-        if escalation.arguments_truncated:
-            request = pb.GetEscalationRequest(escalation_id=escalation.id)
-            escalation = self.connection.persist(
-                lambda stub: stub.GetEscalation(request, metadata=self.connection.metadata())
-            ).escalation
-        answer: Any = self.on_approval(escalation)
+        answer: Any = self.on_approval(as_one([self.whole(escalation) for escalation in escalations]))
         if inspect.isawaitable(answer):
             coming, loop = answer, (_threads.origin.get() or _threads.Origin()).loop
             answer = yield Pause(lambda: self.connection.loop.submit(coming, loop).result(), lambda: coming)
         if answer is not None:
-            self.settle(escalation.id, answer)
+            self.decide([escalation.id for escalation in escalations], answer)
         return answer is not None
 
-    def settle(self, escalation_id: str, decision: bool | Decision) -> None:
-        """Decide, unless somebody else has done so first."""
+    def whole(self, escalation: pb.Escalation) -> pb.Escalation:
+        if not escalation.arguments_truncated:
+            return escalation
+        request = pb.GetEscalationRequest(escalation_id=escalation.id)
+        return self.connection.persist(
+            lambda stub: stub.GetEscalation(request, metadata=self.connection.metadata())
+        ).escalation
+
+    def decide(self, ids: Sequence[str], decision: bool | Decision) -> None:
+        """Decide those that nobody else has decided first."""
         try:
-            _operator.decide(self.connection, escalation_id, decision)
+            _operator.decide(self.connection, ids, decision)
         except SidecarError as error:
             if error.code is not grpc.StatusCode.FAILED_PRECONDITION:
                 raise
+            for one in ids if len(ids) > 1 else ():
+                self.decide([one], decision)
 
     def withdraw(self, escalation_id: str) -> None:
         """Take an escalation back, unless somebody has decided it first."""
@@ -407,30 +490,56 @@ class Scope:
 
     def abandon(self, key: str) -> None:
         """Close the key of a call that is not wanted, which ends an escalation that only it waited for."""
-        request = pb.InterruptRequest(session_id=self.session.id, idempotency_key=key)
-        with contextlib.suppress(SidecarError):  # Then the escalation expires in time.
-            self.connection.persist(lambda stub: stub.Interrupt(request, metadata=self.connection.metadata()))
+        with contextlib.suppress(SidecarError):  # Then nothing runs, and the escalation expires in time.
+            self.connection.interrupt(self.session.id, key)
 
     def announce(self, pending: Sequence[pb.Escalation]) -> None:
-        for escalation in pending:
-            if escalation.id not in self.announced:
-                self.announced.add(escalation.id)
-                message = (
-                    f"{escalation.tool} is waiting for approval. To approve it: {self.command(escalation)}"
-                )
-                print(message + "\n", end="", file=sys.stderr, flush=True)  # One write, as threads share it.
+        if new := [escalation for escalation in pending if escalation.id not in self.announced]:
+            self.announced.update(escalation.id for escalation in new)
+            tools = ", ".join(dict.fromkeys(escalation.tool for escalation in new))
+            what = f"{tools} is" if len(new) == 1 else f"A group of {len(new)} calls of {tools} is"
+            # One write, as threads share it.
+            print(
+                f"{what} waiting for approval. To approve it: {self.command(*new)}\n",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
 
-    def command(self, escalation: pb.Escalation) -> str:
+    def command(self, *escalations: pb.Escalation) -> str:
         """The command that approves, from any folder."""
         endpoint = self.connection.endpoint
         where = ["--state-dir", str(endpoint.state_dir)]
         if endpoint.state_dir is None:
             where = ["--address", endpoint.address, "--token-file", "OPERATOR_TOKEN_FILE"]
-        return shlex.join(["sidecar", "approve", escalation.id, *where])
+        return shlex.join(["sidecar", "approve", *(escalation.id for escalation in escalations), *where])
 
 
-def _awaits_approval(result: pb.ToolResult) -> bool:
-    return result.status == pb.CALL_STATUS_APPROVAL_REQUIRED and result.HasField("escalation")
+def _accepted(call: pb.AcceptedCall) -> Call:
+    return Call(call.tool, None if call.arguments_truncated else call.arguments, call.call_id)
+
+
+def _questions(results: Sequence[Result], asked: set[str]) -> list[list[pb.Escalation]]:
+    """What has not been asked yet. The calls that a script makes of one tool are one question."""
+    questions: dict[object, list[pb.Escalation]] = {}
+    for result in sorted(results, key=lambda r: r.tool != RUN_SCRIPT):
+        for e in escalations_of([result.proto]):
+            if e.id not in asked:
+                asked.add(e.id)
+                together = result.tool == RUN_SCRIPT and e.parent_execution_id
+                questions.setdefault((together or e.id, e.tool), []).append(e)
+    return list(questions.values())
+
+
+def as_one(escalations: Sequence[pb.Escalation]) -> pb.Escalation:
+    """Stand for several escalations, with the JSON list of all their arguments."""
+    one = copy.deepcopy(escalations[0])
+    if len(escalations) > 1:
+        one.arguments = "[" + ",".join(e.arguments for e in escalations) + "]"
+        one.reason = " ".join(dict.fromkeys(e.reason for e in escalations))
+        one.preview = "\n".join(e.preview for e in escalations if e.preview)
+        one.leaves_guard = any(e.leaves_guard for e in escalations)
+    return one
 
 
 def _restarted(result: pb.ToolResult, host: Host) -> bool:

@@ -46,6 +46,7 @@ class _Base(Generic[S]):
         """Start a sidecar that ends with this process at the latest, and is started again if it dies.
 
         `config` is a file, or its content as a dict. The process holds the operator's token.
+        Processes that start one on the same state folder share it, and it ends with the last of them.
         """
         process = Process(config, workspace, state_dir, binary)
         return cls(Connection(process.endpoint(), reconnect_timeout, process))
@@ -110,6 +111,7 @@ class _Base(Generic[S]):
         idempotent: bool = False,
         needs_approval: bool = False,
         effect_key: str = "",
+        timeout: float | None = None,
     ) -> F: ...
 
     @overload
@@ -124,6 +126,7 @@ class _Base(Generic[S]):
         idempotent: bool = False,
         needs_approval: bool = False,
         effect_key: str = "",
+        timeout: float | None = None,
     ) -> Callable[[F], F]: ...
 
     def tool(
@@ -138,12 +141,14 @@ class _Base(Generic[S]):
         idempotent: bool = False,
         needs_approval: bool = False,
         effect_key: str = "",
+        timeout: float | None = None,
     ) -> Any:
         """Offer a function, sync or async, to this process's sessions, and return it unchanged.
 
         Its name, docstring and type hints describe it. A later tool of the same name replaces it.
         `effect_key` is a CEL expression, such as "string(args.order)": calls with the same value are
-        one effect, which happens once.
+        one effect, which happens once. `timeout` is the seconds that it may go without a result or
+        progress, in place of two minutes.
         """
         local_names = sys._getframe(1).f_locals
 
@@ -155,6 +160,7 @@ class _Base(Generic[S]):
                 idempotent=idempotent,
                 needs_approval=needs_approval,
                 effect_key=effect_key,
+                timeout=_calls.to_duration(timeout) if timeout else None,
             )
             self._connection.add(make_function(function, spec, schema, local_names))
             return function
@@ -181,6 +187,7 @@ class _Base(Generic[S]):
         approval_wait: float = math.inf,
         timeout: float | None = None,
         hold_repeats: bool | None = None,
+        yield_after: float | None = None,
     ) -> S:
         """Open a session, by default a new one. Pass its `id` to go on with it in another process.
 
@@ -196,8 +203,8 @@ class _Base(Generic[S]):
         None to leave it to the operator. Otherwise the call prints the command that approves it and
         waits for `approval_wait` seconds, after which its status is APPROVAL_REQUIRED.
 
-        `hold_repeats` refuses a write while the outcome of an earlier one is unknown. By default it
-        is on for `respond` and the adapters, where a model makes the repeat, and off for `execute`.
+        `hold_repeats=False` lets a write run although it may repeat one whose outcome is not known.
+        With `yield_after`, a call that takes more seconds is RUNNING, and the model is shown `wait_call`.
         """
         endpoint = self._connection.endpoint
         if on_approval and not (endpoint.operator_token or endpoint.token):
@@ -212,7 +219,7 @@ class _Base(Generic[S]):
             credentials=credentials,
             disabled_tools=_calls.as_list(disabled),
             deferred_tools=_calls.as_list(deferred),
-            hold_repeats=bool(hold_repeats),
+            hold_repeats=hold_repeats,
         )
         allowed = None if tools is None else _calls.as_list(tools)
         scope = _calls.Scope(
@@ -223,7 +230,7 @@ class _Base(Generic[S]):
             on_approval,
             approval_wait,
             timeout,
-            hold_for_models=hold_repeats is not False,
+            yield_after,
         )
         return cast(S, self._session_class(scope))
 
@@ -233,14 +240,14 @@ class Sidecar(_Base[Session], _operator.Operator):
 
     _session_class = Session
 
-    def decide(self, escalation_id: str, decision: bool | Decision) -> pb.Escalation:
-        """Approve or deny, with the operator's token. The waiting or re-sent call then runs."""
+    def decide(self, escalation_id: str | Sequence[str], decision: bool | Decision) -> pb.Escalation:
+        """Approve or deny, with the operator's token, one escalation or a list. Their calls can then run."""
         return _operator.decide(self._connection, escalation_id, decision)
 
     def resolve(
         self, execution_id: str, *, applied: bool, text: str = "", reason: str = "", decided_by: str = ""
     ) -> pb.Call:
-        """Say, with the operator's token, whether a call with an unknown outcome took effect.
+        """Say, with the operator's token, whether a call that may have acted did.
 
         If it did, a repeat of it gets `text` as its result. If not, a repeat runs.
         """
@@ -262,7 +269,7 @@ class AsyncSidecar(_Base[AsyncSession], _operator.AsyncOperator):
 
     _session_class = AsyncSession
 
-    async def decide(self, escalation_id: str, decision: bool | Decision) -> pb.Escalation:
+    async def decide(self, escalation_id: str | Sequence[str], decision: bool | Decision) -> pb.Escalation:
         return await off_loop(_operator.decide, self._connection, escalation_id, decision)
 
     async def resolve(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import atexit
+import contextlib
 import functools
 import os
 import sys
@@ -55,17 +57,19 @@ class Connection:
         """gRPC survives a fork only if no thread is inside it. The next call opens the streams again."""
         with self._lock:
             for host in self._hosts.values():
-                if not host.users:
+                if not host.users and not host.runs:
                     host.close()
 
     def after_fork(self) -> None:
         _inherited.append((self._link, self._hosts, self.loop, self.waits))
         self._reset()
         if self._process:
-            self._process.disown()
+            self._process.after_fork()
 
     def add(self, function: Function) -> None:
         with self._lock:
+            with contextlib.suppress(RuntimeError):  # No loop runs here.
+                self.loop.application = asyncio.get_running_loop()
             self.functions = {**self.functions, function.spec.name: function}
 
     def remove(self, name: str) -> None:
@@ -96,11 +100,13 @@ class Connection:
         """Hold the host that offers the process's functions and `extra`, until `release`."""
         with self._lock:
             known = self._hosts.pop(digest, None)  # To move it to the end.
-            host = self._hosts[digest] = known or Host(self._serve, self.loop, extra, self.reraise)
+            host = self._hosts[digest] = known or Host(
+                self._serve, self._reconnect, self.loop, extra, self.reraise
+            )
             host.users += 1
             if known:
                 return host
-            idle = [key for key, other in self._hosts.items() if not other.users]
+            idle = [key for key, other in self._hosts.items() if not other.users and not other.runs]
             surplus = [self._hosts.pop(key) for key in idle[:-MAX_HOSTS]]
         for other in surplus:
             other.close()
@@ -113,6 +119,26 @@ class Connection:
     def _serve(self, requests: Iterator[pb.ServeToolsRequest]) -> Any:
         return self.stub.ServeTools(requests, metadata=self.metadata())
 
+    def _reconnect(self, host: Host) -> None:
+        """Register a host that owes results, however long the sidecar is away."""
+        while host.runs and not self._closed:
+            with contextlib.suppress(SidecarError):
+                return self.persist(lambda _: None, host)
+            time.sleep(1)
+
+    def interrupt(self, session: str, key: str) -> None:
+        """Stop a session's calls under a key, or all. Functions stop even while the sidecar is away."""
+        request = pb.InterruptRequest(session_id=session, idempotency_key=key)
+
+        def send(stub: SidecarServiceStub) -> None:
+            try:
+                stub.Interrupt(request, metadata=self.metadata())
+            finally:
+                for host in list(self._hosts.values()):
+                    host.interrupt(session, key)
+
+        self.persist(send)
+
     def persist(
         self,
         send: Callable[[SidecarServiceStub], T],
@@ -124,6 +150,8 @@ class Connection:
         `send` must be safe to repeat. `again` picks out the answers that a restart caused.
         """
         origin = _threads.origin.get()
+        if origin and origin.loop:
+            self.loop.application = origin.loop
         deadline, delay = None, 0.02
         while not (origin and origin.cancelled.is_set()):
             sent, stream, store_away = None, None, False

@@ -22,7 +22,7 @@ class SidecarUnavailable(SidecarError):
 
 
 class ToolError(Exception):
-    """Raise this in a tool to tell the model what went wrong, and the sidecar whether to retry.
+    """Raise this in a tool that has changed nothing, to tell the model what went wrong.
 
     `category` is one of the contract's ErrorCategory: in lower case, such as "rate_limit", or the
     constant that a result's `error.category` holds.
@@ -54,7 +54,7 @@ class ToolError(Exception):
 class OutcomeUnknown(Exception):
     """Raise this in a tool that may have acted and cannot tell. Its call is then not repeated.
 
-    A timeout or a lost connection of Python, httpx, requests, aiohttp or gRPC means the same without it.
+    A timeout, a lost connection or an HTTP status of 408 or 5xx means the same without it.
     """
 
 

@@ -1,141 +1,123 @@
-"""Says what a tool's exception means: a failure, or an outcome that nobody knows."""
+"""Says what a tool's exception means: a failure, or an answer that was lost.
+
+It goes by the exception's shape, so that no library need be imported. Only a ToolError says that nothing
+happened. Even a connection that was never made may have been a function's second, after the one that paid.
+"""
 
 from __future__ import annotations
 
-import socket
-from collections.abc import Iterator
+import re
+import traceback
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ._errors import OutcomeUnknown, ToolError
 from .v1 import sidecar_pb2 as pb
 
-# A category, and whether a request may have got through.
+# A category, and whether a request was on its way.
 Meaning = tuple[str, bool]
 _UNSENT, _TIMEOUT, _LOST = ("network", False), ("timeout", True), ("network", True)
 
-# By package and class, so that no library need be imported. The nearest base class decides.
-_MEANINGS: dict[str, Meaning] = {
-    "builtins.FileNotFoundError": ("resource_not_found", False),
-    "builtins.PermissionError": ("permission_denied", False),
-    "builtins.ConnectionRefusedError": _UNSENT,
-    "builtins.ConnectionError": _LOST,
-    "builtins.TimeoutError": _TIMEOUT,
-    "socket.gaierror": _UNSENT,
-    "asyncio.TimeoutError": _TIMEOUT,
-    "asyncio.CancelledError": _LOST,
-    "asyncio.IncompleteReadError": _LOST,
-    "concurrent.TimeoutError": _TIMEOUT,
-    "concurrent.CancelledError": _LOST,
-    "subprocess.TimeoutExpired": _TIMEOUT,
-    "ssl.SSLEOFError": _LOST,
-    "http.BadStatusLine": _LOST,
-    "http.IncompleteRead": _LOST,
-    "httpx.ConnectError": _UNSENT,
-    "httpx.ConnectTimeout": _UNSENT,
-    "httpx.PoolTimeout": _UNSENT,
-    "httpx.TimeoutException": _TIMEOUT,
-    "httpx.NetworkError": _LOST,
-    "httpx.RemoteProtocolError": _LOST,
-    "requests.ConnectTimeout": _UNSENT,
-    "requests.Timeout": _TIMEOUT,
-    "requests.ConnectionError": _LOST,
-    "requests.ChunkedEncodingError": _LOST,
-    "urllib3.ConnectTimeoutError": _UNSENT,
-    "urllib3.TimeoutError": _TIMEOUT,
-    "urllib3.ProtocolError": _LOST,
-    "aiohttp.ClientConnectorError": _UNSENT,
-    "aiohttp.ConnectionTimeoutError": _UNSENT,
-    "aiohttp.ClientConnectionError": _LOST,
-    "aiohttp.ClientPayloadError": _LOST,
-    "smtplib.SMTPServerDisconnected": _LOST,
-    "mcp.RequestTimeoutError": _TIMEOUT,
-    "mcp.ConnectionClosedError": _LOST,
+# By the name of a class. The nearest base class decides, and for it the first pattern.
+_NAMES: dict[str, Meaning] = {
+    "^FileNotFoundError": ("resource_not_found", False),
+    "^PermissionError": ("permission_denied", False),
+    "Connect(or)?Error|Connect(ion)?Timeout|PoolTimeout|ConnectionRefused|^gaierror": _UNSENT,
+    "Timeout|TimedOut|DeadlineExceeded": _TIMEOUT,
+    "Connection(Error|Closed|Lost|Reset)|Disconnected|NetworkError|CancelledError|SSLEOF": _LOST,
+    "IncompleteRead|BadStatusLine|^(Remote)?ProtocolError|ChunkedEncoding|PayloadError": _LOST,
 }
 # gRPC does not say whether an UNAVAILABLE call was sent.
 _GRPC = {"DEADLINE_EXCEEDED": _TIMEOUT, "UNAVAILABLE": _LOST, "CANCELLED": _LOST}
-# Version 1 of the MCP SDK has one class for all errors, and these codes for its own.
-_MCP = {408: _TIMEOUT, -32000: _LOST}
-# A gateway gives these statuses when the service behind it has not answered.
-_GATEWAY = {502: _LOST, 504: _TIMEOUT}
-# Where an exception for an HTTP status keeps it.
-_STATUSES = {
-    "httpx.HTTPStatusError": "response.status_code",
-    "requests.HTTPError": "response.status_code",
-    "urllib.HTTPError": "code",
-    "aiohttp.ClientResponseError": "status",
-}
-_MAX_CAUSES = 16
-# The packages whose exceptions end an attempt, and the exceptions that no other lies beneath.
-_CLIENTS = {"httpx", "httpx2", "requests", "aiohttp", "grpc", "toolsidecar"}
-_ROOT_CAUSES = (ConnectionRefusedError, socket.gaierror, FileNotFoundError, PermissionError)
+# Where exceptions and responses keep an HTTP status.
+_STATUSES = ("status_code", "http_status", "status", "code", "ResponseMetadata.HTTPStatusCode")
+# The SQLSTATEs of a connection that has ended.
+_CONNECTION_ENDED = ("08000", "08003", "08006", "08007", "08S01", "40003", "57P01", "57P02")
+_MAX_CAUSES = 32
 
 
 class Reworded(Exception):
     """Stands for its cause, with the words that a framework has found for the model."""
 
 
-def _own_meaning(error: BaseException) -> Meaning | None:
-    if isinstance(error, OutcomeUnknown):
-        return "execution_error", True
-    for kind in type(error).__mro__:
-        package = kind.__module__.partition(".")[0].replace("httpx2", "httpx")
-        name = f"{package}.{kind.__name__}"
-        if name == "grpc.RpcError" and callable(code := getattr(error, "code", None)):
-            return _GRPC.get(code().name)
-        if name == "mcp.McpError":
-            return _MCP.get(_field(error, "error.code"))
-        if name in _STATUSES:
-            return _GATEWAY.get(_field(error, _STATUSES[name]))
-        if name in _MEANINGS:
-            return _MEANINGS[name]
-    return None
-
-
 def _field(value: Any, path: str) -> Any:
-    for name in path.split("."):
-        value = getattr(value, name, None)
+    try:
+        for name in path.split("."):
+            value = value.get(name) if isinstance(value, Mapping) else getattr(value, name, None)
+    except Exception:  # A property of a stranger's class may raise anything.
+        return None
     return value
 
 
+def _by_status(holder: Any) -> Meaning | None:
+    status = next((s for path in _STATUSES if isinstance(s := _field(holder, path), int)), 0)
+    return _TIMEOUT if status in (408, 504) else _LOST if 500 <= status <= 599 else None
+
+
+def _own_meaning(error: BaseException) -> Meaning | None:
+    if isinstance(error, OutcomeUnknown):
+        return "execution_error", True
+    if (
+        meaning := _by_status(error)
+        or _by_status(_field(error, "response"))
+        or _by_status(_field(error, "resp"))
+    ):
+        return meaning
+    names = [kind.__name__ for kind in type(error).__mro__]
+    if "RpcError" in names and callable(code := _field(error, "code")):
+        return _GRPC.get(code().name)
+    if (
+        "McpError" in names
+    ):  # Version 1 of the MCP SDK has one class for all errors, and these codes for its own.
+        return {408: _TIMEOUT, -32000: _LOST}.get(_field(error, "error.code"))
+    state = _field(error, "sqlstate") or _field(error, "pgcode")
+    if state in _CONNECTION_ENDED:
+        return _LOST
+    if "OperationalError" in names and not state and (hasattr(error, "sqlstate") or hasattr(error, "pgcode")):
+        return (
+            _UNSENT if _field(error, "pgconn") else _LOST
+        )  # The server said nothing, so it was not reached.
+    return next((m for name in names for pattern, m in _NAMES.items() if re.search(pattern, name)), None)
+
+
 def _causes(error: BaseException) -> Iterator[BaseException]:
-    """The exception, and those that it was made of."""
+    """The exception, and those that it was made of or came while handling."""
     queue = [error]
-    for _ in range(_MAX_CAUSES):
-        if not queue:
-            return
-        yield (current := queue.pop(0))
-        inner = [current.__cause__, getattr(current, "reason", None), *current.args]
-        inner += getattr(current, "exceptions", None) or ()
-        if not current.__suppress_context__ and _own_meaning(current) is None:
-            inner.append(current.__context__)
-        queue += [e for e in inner if isinstance(e, BaseException)]
+    seen: set[int] = set()
+    while queue and len(seen) < _MAX_CAUSES:
+        if id(current := queue.pop(0)) not in seen:
+            seen.add(id(current))
+            yield current
+            inner = [current.__cause__, current.__context__, _field(current, "reason"), *current.args]
+            inner += group if isinstance(group := _field(current, "exceptions"), list | tuple) else ()
+            queue += [e for e in inner if isinstance(e, BaseException)]
+
+
+def _responses(error: BaseException) -> Iterator[Any]:
+    """The responses that the failing code had at hand, as when it read a gateway's error page as JSON."""
+    for frame, _ in traceback.walk_tb(error.__traceback__):
+        yield from (value for value in list(frame.f_locals.values()) if "Response" in type(value).__name__)
+
+
+def _never_connected(error: BaseException) -> bool:
+    """requests and others have one class for a connection that was lost and one that was never made."""
+    beneath = error.__cause__ or error.__context__
+    return beneath is not None and _UNSENT in map(_own_meaning, _causes(beneath))
 
 
 def _meaning(error: BaseException) -> Meaning:
-    """What the exception means, unless it came while an attempt that may have got through was handled."""
-    last = _last_meaning(error)
-    for _ in range(_MAX_CAUSES):
-        if last[1] or (earlier := error.__context__) is None:
-            break
-        # Elsewhere the context may be a part of the same failure, as a timeout is of a ConnectTimeout.
-        from_client = type(earlier).__module__.partition(".")[0] in _CLIENTS
-        if (from_client or isinstance(error, _ROOT_CAUSES)) and (meaning := _last_meaning(earlier))[1]:
+    """Of several attempts, one that may have got through counts."""
+    causes = list(_causes(error))
+    meanings = [(cause, meaning) for cause in causes if (meaning := _own_meaning(cause))]
+    for cause, meaning in meanings:
+        wraps = meaning is _LOST and not isinstance(cause, ConnectionError) and not _field(cause, "response")
+        if meaning[1] and not (wraps and "Connection" in type(cause).__name__ and _never_connected(cause)):
             return meaning
-        error = earlier
-    return last
+    by_response = (_by_status(response) for cause in causes for response in _responses(cause))
+    return next(filter(None, by_response), (meanings[0][1][0] if meanings else "execution_error", False))
 
 
-def _last_meaning(error: BaseException) -> Meaning:
-    meanings = [m for e in _causes(error) if (m := _own_meaning(e))]
-    if not meanings:
-        return "execution_error", False
-    if _own_meaning(error) or not hasattr(error, "exceptions"):
-        # requests has one class for a connection that was lost and one that was never made.
-        return _UNSENT if meanings[0] is _LOST and _UNSENT in meanings else meanings[0]
-    return max(meanings, key=lambda meaning: meaning[1])
-
-
-def may_have_acted(error: BaseException) -> bool:
+def lost_its_answer(error: BaseException) -> bool:
     return failure(error).outcome_unknown
 
 
@@ -144,7 +126,7 @@ def failure(error: BaseException) -> pb.HostedResult:
     if isinstance(error, Reworded) and error.__cause__:
         message, error = str(error), error.__cause__
     if isinstance(error, ToolError):
-        return pb.HostedResult(error=error.proto)
+        return pb.HostedResult(error=error.proto, not_applied=True)
     category, unknown = _meaning(error)
     proto = ToolError(message, category=category, code="exception").proto
     return pb.HostedResult(error=proto, outcome_unknown=unknown)

@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
 import contextvars
 import functools
 import inspect
 import json
 import re
+import sys
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from . import _docstring, _hints
-from ._errors import ToolError, encodable
+import docstring_parser
+import pydantic
+
+from . import _hints
+from ._errors import ToolError
 from .v1 import sidecar_pb2 as pb
 
 
@@ -34,6 +39,8 @@ class CallContext:
     attempt: int
     # Set once the call is interrupted or times out. An async function is cancelled too.
     cancelled: threading.Event = field(default_factory=threading.Event)
+    # Tells of the work. It starts the timeout anew, up to ten times that in all. wait_call shows it.
+    progress: Callable[[str], None] = lambda text: None
 
 
 running: contextvars.ContextVar[CallContext] = contextvars.ContextVar("toolsidecar_call")
@@ -71,33 +78,30 @@ def make_function(
         raise ValueError(
             f"providers refuse the tool name {spec.name!r}; pass name= with 1 to 64 of A-Za-z0-9_-"
         )
-    summary, descriptions = _docstring.parse(inspect.getdoc(inner))
+    summary, descriptions = _read_docstring(inspect.getdoc(inner) or "")
     spec.description = spec.description or summary
 
-    reader = _hints.Reader(local_names)
-    hints = reader.hints(inner if inspect.isroutine(inner) else inner.__call__)
+    module = getattr(sys.modules.get(getattr(inner, "__module__", "")), "__dict__", {})
+    names = {**local_names, **getattr(inspect.unwrap(inner), "__globals__", module)}
     parameters = inspect.signature(function).parameters.values()
-    contexts = [p.name for p in parameters if hints.get(p.name) in (CallContext, CallContext | None)]
+    contexts = [p.name for p in parameters if _is_context(p, names)]
     positional = [p for p in parameters if p.kind is p.POSITIONAL_ONLY]
     # What a partial has bound is the program's choice, and not for the model to replace.
     hidden = {*contexts, *getattr(function, "keywords", ())}
-    decode: _hints.Decoder = dict
+    decode: _hints.Decoder = json.loads
     if schema is None:
-        fields = [
-            _hints.Field(p.name, hints.get(p.name, Any), p.default is p.empty, p.default)
-            for p in parameters
-            if p.name not in hidden and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
-        ]
-        schema, decode = reader.fields(fields, descriptions)
-        if reader.definitions:
-            schema = {**schema, "$defs": reader.definitions}
+        shown = (
+            p for p in parameters if p.name not in hidden and p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)
+        )
+        schema, decode = _hints.describe(shown, descriptions, names)
     spec.input_schema_json = json.dumps(dict(schema))
 
     def handler(call: CallContext) -> Any:
         try:
-            named = decode(json.loads(call.arguments))
-        except (TypeError, ValueError) as error:
-            raise ToolError(str(error), category="invalid_parameters", code="invalid_arguments") from None
+            named = decode(call.arguments)
+        except pydantic.ValidationError as error:
+            problems = "; ".join(f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
+            raise ToolError(problems, category="invalid_parameters", code="invalid_arguments") from None
         named.update(dict.fromkeys(contexts, call))
         leading = [named.pop(p.name, p.default) for p in positional]
         value = function(*leading, **named)
@@ -113,12 +117,23 @@ async def _collect(items: AsyncIterator[Any]) -> list[Any]:
     return [item async for item in items]
 
 
-def success(value: Any) -> pb.HostedResult:
-    if value is None or isinstance(value, str):
-        return pb.HostedResult(text=encodable(value or ""))
-    if isinstance(value, pb.ContentPart):
-        return pb.HostedResult(content=[value])
-    try:
-        return pb.HostedResult(output_json=encodable(_hints.dumps(value)))
-    except (TypeError, ValueError, RecursionError):  # The tool has run, so this is no failure.
-        return pb.HostedResult(text=encodable(repr(value)))
+def _is_context(parameter: inspect.Parameter, names: Mapping[str, Any]) -> bool:
+    with contextlib.suppress(NameError, AttributeError, TypeError):
+        return _hints.hint_of(parameter, {"CallContext": CallContext, **names}) in (
+            CallContext,
+            CallContext | None,
+        )
+    return False
+
+
+def _read_docstring(text: str) -> tuple[str, dict[str, str]]:
+    """Return the text without its list of parameters, and what that list says of each."""
+    doc = docstring_parser.parse(text)
+    if not doc.params:
+        return text, {}
+    descriptions = {p.arg_name: " ".join((p.description or "").split()) for p in doc.params}
+    # A model has use for what a tool returns and raises too.
+    others = [
+        f"{m.args[0].title()}: {m.description}" for m in doc.meta if m not in doc.params and m.description
+    ]
+    return "\n\n".join(filter(None, [(doc.description or "").strip(), *others])), descriptions

@@ -1,268 +1,112 @@
-"""Turns type hints into JSON Schema, and JSON into values of those types."""
+"""Turns a function's type hints into JSON Schema, and JSON into values of those types."""
 
 from __future__ import annotations
 
-import collections.abc as abc
 import contextlib
 import dataclasses
-import datetime as dt
-import decimal
-import enum
 import inspect
-import json
-import pathlib
 import sys
 import types
 import typing
-import uuid
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any
 
-from . import _docstring
+import pydantic
+import typing_extensions
+from pydantic.fields import FieldInfo
+from pydantic.json_schema import GenerateJsonSchema
 
-Schema = dict[str, Any]
-Decoder = Callable[[Any], Any]
-
-MISSING: Any = inspect.Parameter.empty
-
-
-class Field(NamedTuple):
-    name: str
-    hint: Any
-    required: bool
-    default: Any = MISSING
+Decoder = Callable[[str], dict[str, Any]]
+_CONFIG = pydantic.ConfigDict(extra="forbid")
 
 
-def _iso(kind: Any) -> Decoder:
-    return lambda text: kind.fromisoformat(text.replace("Z", "+00:00"))  # Python 3.10 reads no "Z".
+class _Schema(GenerateJsonSchema):
+    ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
+
+    def field_title_should_be_set(self, schema: Any) -> bool:
+        return False
+
+    def decimal_schema(self, schema: Any) -> dict[str, Any]:
+        """As a string, which keeps every digit. The sidecar turns a number into one."""
+        return {"type": "string", "pattern": r"^-?\d+(\.\d+)?$"}
 
 
-_SCALARS: dict[Any, tuple[Schema, tuple[type, ...], Decoder]] = {
-    str: ({"type": "string"}, (str,), str),
-    int: ({"type": "integer"}, (int,), int),
-    float: ({"type": "number"}, (int, float), float),
-    bool: ({"type": "boolean"}, (bool,), bool),
-    type(None): ({"type": "null"}, (type(None),), lambda _: None),
-    dt.datetime: ({"type": "string", "format": "date-time"}, (str,), _iso(dt.datetime)),
-    dt.date: ({"type": "string", "format": "date"}, (str,), dt.date.fromisoformat),
-    dt.time: ({"type": "string", "format": "time"}, (str,), _iso(dt.time)),
-    uuid.UUID: ({"type": "string", "format": "uuid"}, (str,), uuid.UUID),
-    pathlib.Path: ({"type": "string"}, (str,), pathlib.Path),
-    # As a string, which keeps every digit. The sidecar turns a number into one.
-    decimal.Decimal: ({"type": "string", "pattern": r"^-?\d+(\.\d+)?$"}, (str,), decimal.Decimal),
-}
-_COLLECTIONS: dict[Any, type] = {
-    **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Iterable, abc.Collection), list),
-    **dict.fromkeys((set, abc.Set, abc.MutableSet), set),
-    frozenset: frozenset,
-    tuple: tuple,
-}
+def hint_of(parameter: inspect.Parameter, names: Mapping[str, Any]) -> Any:
+    """Each hint is read by itself, so that one which is imported only for type checkers harms no other."""
+    if parameter.annotation is parameter.empty:
+        return Any
+    holder = types.SimpleNamespace(__annotations__={"hint": parameter.annotation})
+    return typing.get_type_hints(holder, dict(names), include_extras=True)["hint"]
 
 
-def _expect(value: Any, *kinds: type) -> Any:
-    if type(value) not in kinds:
-        raise TypeError(f"expected {kinds[0].__name__}, got {type(value).__name__}")
-    return value
+def describe(
+    parameters: Iterable[inspect.Parameter], descriptions: Mapping[str, str], names: Mapping[str, Any]
+) -> tuple[dict[str, Any], Decoder]:
+    """Give the schema of the parameters, and a function that reads arguments or raises ValidationError."""
+    parameters = list(parameters)
+    try:
+        model = _model(parameters, names)
+        schema = model.model_json_schema(schema_generator=_Schema)
+    except (NameError, AttributeError, TypeError, pydantic.PydanticUserError) as error:
+        if len(parameters) > 1:
+            for parameter in parameters:
+                describe([parameter], {}, names)
+        culprit = " or ".join(repr(parameter.name) for parameter in parameters)
+        why = str(error).partition("\n")[0]
+        raise TypeError(
+            f"the hint of {culprit} gives no JSON Schema ({why}); mend it, or pass schema="
+        ) from error
+    del schema["title"]
+    for name, described in schema["properties"].items():
+        if descriptions.get(name):
+            described.setdefault("description", descriptions[name])
+
+    def decode(arguments: str) -> dict[str, Any]:
+        values = model.model_validate_json(arguments)
+        return {
+            parameter.name: value
+            for parameter, (field, value) in zip(parameters, values, strict=True)
+            if field in values.model_fields_set or isinstance(parameter.default, FieldInfo)
+        }
+
+    return {"required": [], **schema}, decode
 
 
-def _from_pydantic(value: Any) -> bool:
-    return type(value).__module__.partition(".")[0] in ("pydantic", "annotated_types")
+def _model(parameters: list[inspect.Parameter], names: Mapping[str, Any]) -> type[pydantic.BaseModel]:
+    fields: dict[str, Any] = {}
+    for i, parameter in enumerate(parameters):
+        hint, default = hint_of(parameter, names), parameter.default
+        if sys.version_info < (3, 12):
+            _admit_typed_dicts(hint, names, set())
+        notes = [
+            pydantic.Field(description=n) for n in getattr(hint, "__metadata__", ()) if isinstance(n, str)
+        ]
+        if isinstance(default, FieldInfo):
+            notes, default = [*notes, default], parameter.empty
+        # Under an alias, a parameter may have a name that a model's field may not.
+        hint = Annotated[(hint, *notes, pydantic.Field(alias=parameter.name))]
+        fields[f"field{i}"] = hint, (pydantic.Field() if default is parameter.empty else default)
+    model = pydantic.create_model("Arguments", __config__=_CONFIG, **fields)
+    model.model_rebuild(_types_namespace=names)
+    return model
 
 
-class Reader:
-    """Reads the hints of one function. A decoder raises TypeError or ValueError for what does not fit."""
-
-    def __init__(self, names: Mapping[str, Any]) -> None:
-        self.definitions: dict[str, Schema] = {}
-        self._names = dict(names)
-        self._records: dict[type, tuple[Schema, Decoder]] = {}
-
-    def hints(self, owner: Any) -> dict[str, Any]:
-        try:
-            return typing.get_type_hints(owner, include_extras=True)
-        except NameError:  # The type may be local to the function that declares the tool.
-            return typing.get_type_hints(owner, localns=self._names, include_extras=True)
-
-    def fields(self, fields: Iterable[Field], descriptions: Mapping[str, str]) -> tuple[Schema, Decoder]:
-        properties: dict[str, Schema] = {}
-        decoders: dict[str, Decoder] = {}
-        required: list[str] = []
-        filled: dict[str, Callable[[], Any]] = {}
-        for name, hint, needed, default in fields:
-            if _from_pydantic(default) and hasattr(default, "is_required"):  # x: int = Field(...)
-                hint, needed = Annotated[hint, default], default.is_required()
-                if not needed:
-                    filled[name] = lambda f=default: f.get_default(call_default_factory=True)  # type: ignore[misc]
-                default = MISSING
-            schema, decoders[name] = self.read(hint)
-            properties[name] = schema = dict(schema)
-            if descriptions.get(name):
-                schema.setdefault("description", descriptions[name])
-            if needed:
-                required.append(name)
-            elif default is not MISSING:
-                with contextlib.suppress(TypeError, ValueError):
-                    schema["default"] = json.loads(dumps(default, strict=True))
-
-        def decode(value: Any) -> dict[str, Any]:
-            if not set(required) <= _expect(value, dict).keys() <= decoders.keys():
-                raise ValueError("the keys do not fit")
-            decoded = {name: make() for name, make in filled.items() if name not in value}
-            for name, item in value.items():
-                try:
-                    decoded[name] = decoders[name](item)
-                except (TypeError, ValueError) as error:
-                    raise ValueError(f"{name}: {error}") from None
-            return decoded
-
-        schema = {"type": "object", "properties": properties, "required": required}
-        return {**schema, "additionalProperties": False}, decode
-
-    def read(self, hint: Any) -> tuple[Schema, Decoder]:
-        origin, args = typing.get_origin(hint) or hint, typing.get_args(hint)
-        if hint is Any or hint is object or hint is MISSING:
-            return {}, lambda value: value
-        if origin is Annotated:
-            notes = [arg for arg in args[1:] if isinstance(arg, str)]
-            constrained = any(map(_from_pydantic, args[1:]))
-            schema, decode = self._by_pydantic(hint) if constrained else self.read(args[0])
-            return ({**schema, "description": notes[0]} if notes else schema), decode
-        if getattr(origin, "_name", None) in ("Required", "NotRequired", "ReadOnly"):
-            return self.read(args[0])
-        if hasattr(hint, "__supertype__"):
-            return self.read(hint.__supertype__)
-        if origin is typing.Union or origin is types.UnionType:
-            return self._union(args)
-        if origin is Literal or isinstance(hint, enum.EnumMeta):
-            return _options(args or list(hint))
-        if origin in _SCALARS:
-            schema, kinds, convert = _SCALARS[origin]
-            return schema, lambda value: convert(_expect(value, *kinds))
-        if origin is tuple and args and args[-1] is not ...:
-            return self._tuple(args)
-        if origin in _COLLECTIONS:
-            items, item = self.read(args[0] if args else Any)
-            schema = {"type": "array", "items": items}
-            return schema, lambda value: _COLLECTIONS[origin](map(item, _expect(value, list)))
-        if origin in (dict, abc.Mapping, abc.MutableMapping) and (not args or args[0] in (str, Any)):
-            values, item = self.read(args[1] if args else Any)
-            schema = {"type": "object", "additionalProperties": values or True}
-            return schema, lambda value: {k: item(v) for k, v in _expect(value, dict).items()}
-        is_record = dataclasses.is_dataclass(hint) or hasattr(hint, "__required_keys__")
-        if isinstance(hint, type) and is_record and not hasattr(hint, "__pydantic_core_schema__"):
-            return self._record(hint)
-        return self._by_pydantic(hint)
-
-    def _union(self, members: tuple[Any, ...]) -> tuple[Schema, Decoder]:
-        branches = [self.read(member) for member in members]
-
-        def decode(value: Any) -> Any:
-            if type(value) in members:
-                return value
-            problems = []
-            for _, branch in branches:
-                try:
-                    return branch(value)
-                except (TypeError, ValueError) as error:
-                    problems.append(str(error))
-            raise ValueError("; ".join(problems))
-
-        return {"anyOf": [schema for schema, _ in branches]}, decode
-
-    def _tuple(self, members: tuple[Any, ...]) -> tuple[Schema, Decoder]:
-        schemas, decoders = zip(*map(self.read, members), strict=True)
-        size = {"minItems": len(members), "maxItems": len(members)}
-        # Some providers refuse an array without "items".
-        schema = {"type": "array", "prefixItems": list(schemas), "items": {}, **size}
-        return schema, lambda value: tuple(d(v) for d, v in zip(decoders, _expect(value, list), strict=True))
-
-    def _record(self, kind: Any) -> tuple[Schema, Decoder]:
-        if kind in self._records:
-            return self._records[kind]
-        name = self._free_name(kind.__name__)
-        self.definitions[name] = {}
-        self._records[kind] = {"$ref": "#/$defs/" + name}, lambda value: kind(**decode(value))
-        self._names.setdefault(kind.__name__, kind)
-        hints = self.hints(kind)
-        if dataclasses.is_dataclass(kind):
-            unset = dataclasses.MISSING
-            fields = [
-                Field(f.name, hints[f.name], f.default_factory is unset)
-                if f.default is unset
-                else Field(f.name, hints[f.name], False, f.default)
-                for f in dataclasses.fields(kind)
-                if f.init
-            ]
-        else:
-            fields = [Field(key, hint, _key_required(kind, key, hint)) for key, hint in hints.items()]
-        self.definitions[name], decode = self.fields(fields, _docstring.parse(kind.__doc__)[1])
-        return self._records[kind]
-
-    def _free_name(self, name: str) -> str:
-        while name in self.definitions:
-            name += "_"
-        return name
-
-    def _by_pydantic(self, hint: Any) -> tuple[Schema, Decoder]:
-        try:
-            adapter = sys.modules["pydantic"].TypeAdapter(hint)
-            schema = adapter.json_schema()
-            if any(self.definitions.get(name, d) != d for name, d in schema.get("$defs", {}).items()):
-                prefix = f"{len(self.definitions)}_"
-                schema = adapter.json_schema(ref_template="#/$defs/" + prefix + "{model}")
-                schema["$defs"] = {prefix + name: d for name, d in schema["$defs"].items()}
-        except Exception as error:
-            raise TypeError(f"{hint!r} has no JSON Schema; use a simpler type, or pass schema=") from error
-        self.definitions.update(schema.pop("$defs", {}))
-
-        def decode(value: Any) -> Any:
-            try:
-                return adapter.validate_json(json.dumps(value))
-            except sys.modules["pydantic"].ValidationError as error:
-                problems = (" ".join([*map(str, e["loc"]), e["msg"]]) for e in error.errors())
-                raise ValueError("; ".join(problems)) from None
-
-        return schema, decode
-
-
-def _key_required(kind: Any, key: str, hint: Any) -> bool:
-    """A TypedDict does not see Required and NotRequired in hints that were strings."""
-    marker = getattr(typing.get_origin(hint), "_name", None)
-    return marker == "Required" or (marker != "NotRequired" and key in kind.__required_keys__)
-
-
-def _options(options: Iterable[Any]) -> tuple[Schema, Decoder]:
-    by_value = {o.value if isinstance(o, enum.Enum) else o: o for o in options}
-    schema: Schema = {"enum": list(by_value)}
-    if len(kinds := set(map(type, by_value))) == 1:
-        schema = {**_SCALARS[kinds.pop()][0], **schema}
-
-    def decode(value: Any) -> Any:
-        if value not in by_value:
-            raise ValueError(f"expected one of {list(by_value)}")
-        return by_value[value]
-
-    return schema, decode
-
-
-def dumps(value: Any, *, strict: bool = False) -> str:
-    """Write JSON. Unless `strict`, an object that has no JSON form is written as its str."""
-
-    def plain(v: Any) -> Any:
-        if hasattr(v, "model_dump"):
-            return v.model_dump(mode="json")
-        if dataclasses.is_dataclass(v) and not isinstance(v, type):
-            return {f.name: getattr(v, f.name) for f in dataclasses.fields(v)}
-        if isinstance(v, enum.Enum):
-            return v.value
-        if isinstance(v, dt.date | dt.time):
-            return v.isoformat()
-        if isinstance(v, abc.Set | abc.Iterator):
-            return list(v)
-        if isinstance(v, Mapping):
-            return dict(v)
-        if strict and not isinstance(v, pathlib.PurePath | uuid.UUID | decimal.Decimal):
-            raise TypeError(type(v))
-        return str(v)
-
-    return json.dumps(value, default=plain, ensure_ascii=False, allow_nan=False)
+def _admit_typed_dicts(hint: Any, names: Mapping[str, Any], seen: set[int]) -> None:
+    """Before Python 3.12 pydantic takes only the TypedDict of typing_extensions, so each gets a twin."""
+    inner = typing.get_args(hint)
+    is_record = isinstance(hint, type) and (dataclasses.is_dataclass(hint) or typing.is_typeddict(hint))
+    if is_record and id(hint) not in seen:
+        seen.add(id(hint))
+        hints = typing.get_type_hints(hint, localns={**names, hint.__name__: hint}, include_extras=True)
+        inner = tuple(hints.values())
+        if typing.is_typeddict(hint):
+            marks: Any = typing_extensions.NotRequired, typing_extensions.Required
+            keys = {
+                key: h if typing.get_origin(h) in marks else marks[key in hint.__required_keys__][h]
+                for key, h in hints.items()
+            }
+            twin = typing_extensions.TypedDict(hint.__name__, keys)  # type: ignore[misc]
+            hint.__get_pydantic_core_schema__ = staticmethod(lambda _, handler: handler.generate_schema(twin))
+    for part in inner:
+        with contextlib.suppress(NameError):  # Pydantic looks further, and says what it misses.
+            _admit_typed_dicts(part, names, seen)

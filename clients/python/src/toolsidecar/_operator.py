@@ -9,7 +9,7 @@ import contextlib
 import itertools
 import json
 import time
-from collections.abc import AsyncIterator, Generator, Iterator, Mapping
+from collections.abc import AsyncIterator, Generator, Iterator, Mapping, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
@@ -36,6 +36,10 @@ class HistoryFilter(TypedDict, total=False):
     tool: str
     status: Status
     since: datetime
+    until: datetime
+    # Text anywhere in the arguments or the result.
+    query: str
+    labels: Mapping[str, str]
     # Only calls whose outcome is unknown and has not been settled.
     unresolved: bool
     newest_first: bool
@@ -77,7 +81,8 @@ def _patch_of(connection: Connection, escalation_id: str, decision: Decision) ->
     return json.dumps(patch, sort_keys=True) if patch else ""
 
 
-def decide(connection: Connection, escalation_id: str, decision: bool | Decision) -> pb.Escalation:
+def decide(connection: Connection, ids: str | Sequence[str], decision: bool | Decision) -> pb.Escalation:
+    escalation_id, *more = [ids] if isinstance(ids, str) else ids
     if isinstance(decision, bool):
         decision = Decision(decision)
     if not isinstance(decision, Decision):  # The text "no" is true.
@@ -85,6 +90,7 @@ def decide(connection: Connection, escalation_id: str, decision: bool | Decision
     prefix = decision.command_prefix
     request = pb.ApproveEscalationRequest(
         escalation_id=escalation_id,
+        more_escalation_ids=more,
         decision=pb.APPROVAL_DECISION_APPROVE if decision.approve else pb.APPROVAL_DECISION_DENY,
         scope=pb.GrantScope.Value("GRANT_SCOPE_" + decision.scope.upper()),
         reason=decision.reason,
@@ -209,6 +215,15 @@ class Operator:
         """Let writes run again after the journal has lost records. It returns whether it had."""
         return bool(_ask(self._connection, "AcceptJournalLoss", pb.AcceptJournalLossRequest()).was_damaged)
 
+    def erase(
+        self, *, principal: str = "", session: str = "", dry_run: bool = False, erased_by: str = ""
+    ) -> int:
+        """Remove all that is stored of a principal or a session, and return the number of calls."""
+        request = pb.EraseCallsRequest(
+            principal=principal, session_id=session, dry_run=dry_run, erased_by=erased_by
+        )
+        return int(_ask(self._connection, "EraseCalls", request).calls)
+
     def history(self, *, limit: int | None = None, **only: Unpack[HistoryFilter]) -> list[pb.Call]:
         """List recorded calls, oldest first. The agent's role is enough."""
         if unknown := only.keys() - HistoryFilter.__annotations__.keys():
@@ -218,6 +233,8 @@ class Operator:
             principal=only.get("principal", ""),
             idempotency_key=only.get("key", ""),
             tool=only.get("tool", ""),
+            query=only.get("query", ""),
+            labels=only.get("labels"),
             unresolved=only.get("unresolved", False),
             newest_first=only.get("newest_first", False),
             page_size=min(limit or 1000, 1000),
@@ -226,6 +243,8 @@ class Operator:
             request.status = pb.CallStatus.Value("CALL_STATUS_" + Status(only["status"]).name)
         if "since" in only:
             request.since_time.FromDatetime(only["since"].astimezone())
+        if "until" in only:
+            request.until_time.FromDatetime(only["until"].astimezone())
         return list(itertools.islice(_pages(self._connection, "ListCalls", request, "calls"), limit))
 
 
@@ -262,6 +281,14 @@ class AsyncOperator:
 
     async def accept_loss(self) -> bool:
         return await _threads.off_loop(Operator(self._connection).accept_loss)
+
+    async def erase(
+        self, *, principal: str = "", session: str = "", dry_run: bool = False, erased_by: str = ""
+    ) -> int:
+        erase = Operator(self._connection).erase
+        return await _threads.off_loop(
+            erase, principal=principal, session=session, dry_run=dry_run, erased_by=erased_by
+        )
 
     async def history(self, *, limit: int | None = None, **only: Unpack[HistoryFilter]) -> list[pb.Call]:
         return await _threads.off_loop(Operator(self._connection).history, limit=limit, **only)

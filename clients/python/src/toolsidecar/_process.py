@@ -1,8 +1,11 @@
-"""Starts the sidecar binary as a child that cannot outlive this process."""
+"""Starts the sidecar binary as a child that cannot outlive the processes that use it."""
 
 from __future__ import annotations
 
 import collections
+import contextlib
+import fcntl
+import hashlib
 import importlib.metadata
 import json
 import logging
@@ -47,7 +50,10 @@ def find_binary(named: StrPath | None = None) -> str:
 
 
 class Process:
-    """The child stops when its standard input closes, which the kernel sees to however we end."""
+    """The sidecar stops when its standard input closes, which the kernel sees to however we end.
+
+    That is a named pipe in the state folder, and each process that shares the sidecar holds it open.
+    """
 
     def __init__(
         self,
@@ -58,51 +64,73 @@ class Process:
     ) -> None:
         self._command = [find_binary(binary), "serve", "--stop-with-stdin", "--drain=2s", "--log-level=warn"]
         self._command += ["--workspace", os.path.abspath(workspace or ".")]
-        self._owner = os.getpid()
-        self._lock = threading.Lock()
-        self._scratch: str | None = None
-        self._child: subprocess.Popen[bytes] | None = None
         self.state_dir = find_state_dir(state_dir, workspace)
+        self._pipe = self.state_dir / "users.pipe"
+        self._inline: str | None = None
+        settings = b""
+        if isinstance(config, Mapping):
+            self._inline, settings = (
+                json.dumps(dict(config)),
+                json.dumps(dict(config), sort_keys=True).encode(),
+            )
+        elif file := config or os.environ.get("SIDECAR_CONFIG"):
+            self._command += ["--config", os.path.abspath(file)]
+            with contextlib.suppress(OSError):  # The sidecar says what is wrong with it.
+                settings = Path(file).read_bytes()
+        self._digest = hashlib.sha256(os.fsencode(os.path.realpath(workspace or ".")) + settings).hexdigest()
+        self._stopped = False
+        self._reset()
         try:
-            if isinstance(config, Mapping):
-                text, config = json.dumps(dict(config)), self._scratch_path("sidecar.json")
-                config.write_text(text, encoding="utf-8")
-            if config is not None:
-                self._command += ["--config", os.path.abspath(config)]
-            self._start_somewhere(may_move=state_dir is None)
+            self._join()
         except BaseException:
             self.stop()
             raise
 
-    def _scratch_path(self, name: str) -> Path:
-        self._scratch = self._scratch or tempfile.mkdtemp(prefix="sidecar-")
-        return Path(self._scratch, name)
+    def _reset(self) -> None:
+        self._lock = threading.Lock()
+        self._scratch: str | None = None
+        self._child: subprocess.Popen[bytes] | None = None
+        self._share: int | None = None
 
-    def _start_somewhere(self, may_move: bool) -> None:
+    def _join(self) -> None:
+        """Share the sidecar that runs on the state folder, or start one."""
         try:
-            self._take_over()
-        except SidecarUnavailable as error:
-            if not may_move or LOCKED not in str(error):
-                raise
-            log.warning(
-                "A sidecar already runs on %s, so this one keeps its journal in a temporary folder. "
-                "Use Sidecar.connect() to share that one, or pass state_dir.",
-                self.state_dir,
-            )
-            self.state_dir = self._scratch_path("state")
-            self._start()
+            self.state_dir.mkdir(0o700, parents=True, exist_ok=True)
+            with contextlib.suppress(FileExistsError):
+                os.mkfifo(self._pipe, 0o600)
+            with (self.state_dir / "start.lock").open("a+") as record:
+                fcntl.flock(record, fcntl.LOCK_EX)
+                if self._share is None:
+                    self._share = os.open(
+                        self._pipe, os.O_RDWR
+                    )  # For writing alone, it would wait for a reader.
+                self._take_over(record)
+        except OSError as error:
+            raise SidecarUnavailable(f"no sidecar can be started on {self.state_dir}: {error}") from None
 
-    def _take_over(self) -> None:
+    def _take_over(self, record: IO[str]) -> None:
         """After a crash the last sidecar is still draining, and only its journal knows what was paid."""
         deadline = time.monotonic() + HANDOVER_TIMEOUT
-        while True:
+        while not self._is_served():
             try:
                 self._start()
+                record.truncate(0)
+                record.write(self._signature())
                 return
             except SidecarUnavailable as error:
-                if LOCKED not in str(error) or self._is_served() or time.monotonic() > deadline:
+                if LOCKED not in str(error) or time.monotonic() > deadline:
                     raise
             time.sleep(0.2)
+        record.seek(0)
+        if record.read() != self._signature():
+            raise SidecarUnavailable(
+                f"{LOCKED} on {self.state_dir}, with another config or workspace, or not from start(). "
+                "Use Sidecar.connect() to share it as it is, or pass another state_dir."
+            )
+
+    def _signature(self) -> str:
+        """The running sidecar's process id, and our settings."""
+        return f"{read_line(self.state_dir / 'sidecar.lock')} {self._digest}"
 
     def _is_served(self) -> bool:
         address = read_line(self.state_dir / "address") or ""
@@ -112,23 +140,24 @@ class Process:
             return probe.connect_ex(address.removeprefix("unix://")) == 0
 
     def _start(self) -> None:
-        self._end_child()
-        pipe = subprocess.PIPE
-        try:
+        command = [*self._command, "--state-dir", str(self.state_dir)]
+        if self._inline is not None:
+            self._scratch = self._scratch or tempfile.mkdtemp(prefix="sidecar-")
+            Path(self._scratch, "sidecar.json").write_text(self._inline, encoding="utf-8")
+            command += ["--config", str(Path(self._scratch, "sidecar.json"))]
+        with self._pipe.open("rb") as users:
             # In a session of its own, Ctrl-C does not reach it, and it can still interrupt the call.
-            self._child = child = subprocess.Popen(
-                [*self._command, "--state-dir", str(self.state_dir)],
-                stdin=pipe,
-                stdout=pipe,
+            self._child = subprocess.Popen(
+                command,
+                stdin=users,
+                stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
                 bufsize=0,
                 start_new_session=True,
             )
-        except OSError as error:
-            raise SidecarUnavailable(f"{self._command[0]} cannot be run: {error}") from None
-        output = _Output(child.stdout)
+        output = _Output(self._child)
         if not output.settled.wait(START_TIMEOUT) or not output.listening:
-            self._end_child()
+            self._child.kill()
             raise SidecarUnavailable("the sidecar did not start:\n" + "\n".join(output.last))
 
     def endpoint(self) -> Endpoint:
@@ -136,48 +165,54 @@ class Process:
         return Endpoint(address or "", self.state_dir, operator_token=operator)
 
     def revive(self) -> None:
-        """Start the child again if it has died."""
-        if os.getpid() == self._owner:
-            with self._lock:
-                if self._child and self._child.poll() is not None:
-                    log.warning("The sidecar ended with code %s. Starting it again.", self._child.returncode)
-                    self._start()
+        """Start the sidecar again if it has died."""
+        with self._lock:
+            if not self._stopped and not self._is_served():
+                log.warning("The sidecar has ended. Starting it again.")
+                self._join()
 
-    def disown(self) -> None:
-        """After a fork, let go of the pipe, which would keep the parent's sidecar alive."""
-        if self._child and self._child.stdin:
-            self._child.stdin.close()
+    def after_fork(self) -> None:
+        """Let go of the pipe, which would keep the parent's sidecar alive."""
+        if self._share is not None:
+            os.close(self._share)
+        self._reset()
 
     def stop(self) -> None:
-        if os.getpid() == self._owner:
-            with self._lock:
-                self._end_child()
-                if self._scratch:
-                    shutil.rmtree(self._scratch, ignore_errors=True)
+        with self._lock:
+            self._stopped, share, self._share = True, self._share, None
+            if share is not None:
+                os.close(share)
+            if self._child and not self._has_users():
+                try:
+                    self._child.wait(15)
+                except subprocess.TimeoutExpired:
+                    self._child.kill()
+                    self._child.wait()
+            if self._scratch:
+                shutil.rmtree(self._scratch, ignore_errors=True)
 
-    def _end_child(self) -> None:
-        self.disown()
-        child, self._child = self._child, None
-        if child:
-            try:
-                child.wait(15)
-            except subprocess.TimeoutExpired:
-                child.kill()
-                child.wait()
+    def _has_users(self) -> bool:
+        """A pipe that nobody holds open for writing reads as ended."""
+        with (
+            contextlib.suppress(OSError),
+            open(os.open(self._pipe, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as pipe,
+        ):
+            return pipe.read(1) is None
+        return False
 
 
 class _Output:
     """Reads what the child prints: its greeting, and warnings that go to our log."""
 
-    def __init__(self, pipe: IO[bytes] | None) -> None:
+    def __init__(self, child: subprocess.Popen[bytes]) -> None:
         self.last: collections.deque[str] = collections.deque(maxlen=20)
         self.listening = False
         self.settled = threading.Event()
-        threading.Thread(target=self._read, args=(pipe,), name="sidecar-output", daemon=True).start()
+        threading.Thread(target=self._read, args=(child,), name="sidecar-output", daemon=True).start()
 
-    def _read(self, pipe: IO[bytes]) -> None:
-        with pipe:
-            for raw in pipe:
+    def _read(self, child: subprocess.Popen[bytes]) -> None:
+        with child:
+            for raw in child.stdout or ():
                 line = raw.decode(errors="replace").rstrip()
                 self.last.append(line)
                 if not self.listening and line.startswith("sidecar ") and " is listening on " in line:

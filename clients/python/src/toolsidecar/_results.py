@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import enum
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -43,6 +43,7 @@ class Status(str, enum.Enum):
     APPROVAL_REQUIRED = "approval_required"
     SKIPPED = "skipped"
     OUTCOME_UNKNOWN = "outcome_unknown"
+    RUNNING = "running"
 
     def __str__(self) -> str:
         """The value, in every version of Python."""
@@ -119,6 +120,11 @@ class Result:
         return self.proto.error if self.proto.HasField("error") else None
 
     @property
+    def may_have_acted(self) -> bool:
+        """The write did not end well, and nothing says that it changed nothing. Its repeat is held."""
+        return self.status is Status.OUTCOME_UNKNOWN or self.proto.error.may_have_acted
+
+    @property
     def escalation(self) -> pb.Escalation | None:
         return self.proto.escalation if self.proto.HasField("escalation") else None
 
@@ -136,6 +142,12 @@ class Result:
 
     def __repr__(self) -> str:
         return f"Result({self.status.name}, tool={self.tool!r}, text={self.text[:200]!r})"
+
+
+def escalations_of(results: Iterable[pb.ToolResult]) -> list[pb.Escalation]:
+    """All that the calls wait for, each once."""
+    waiting = (r for r in results if r.status == pb.CALL_STATUS_APPROVAL_REQUIRED)
+    return list({e.id: e for r in waiting for e in r.escalations or [r.escalation] if e.id}.values())
 
 
 def encode(call: Call, room: int) -> pb.BatchCall | Result:

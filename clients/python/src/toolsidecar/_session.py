@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
-import re
+import contextlib
 import uuid
-from collections.abc import AsyncGenerator, Generator, Iterable
+from collections.abc import AsyncGenerator, Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal
 
-from . import _definitions, _messages
+import grpc
+
+from . import _messages
 from ._build import Build, BuildOptions
-from ._calls import CallOptions, Scope, new_key
-from ._definitions import Format
-from ._messages import Turn
-from ._results import Arguments, Call, CutOffCall, Result, json_object, new_call
+from ._calls import CallOptions, Scope
+from ._errors import SidecarError
+from ._messages import Format, Turn
+from ._results import Arguments, Call, CutOffCall, Result, new_call
 from ._threads import Steps, await_steps, block_on, off_loop
 from .v1 import sidecar_pb2 as pb
 
@@ -39,11 +40,6 @@ class _Base:
 
 class Session(_Base):
     """One conversation's calls, budgets, keys and approvals. Get one from `Sidecar.session`."""
-
-    def __init__(self, scope: Scope) -> None:
-        super().__init__(scope)
-        # The key of each message that is paused, so that sending it again repeats nothing.
-        self._paused: dict[bytes, str] = {}
 
     def execute(
         self,
@@ -77,7 +73,7 @@ class Session(_Base):
         message: Any,
         *,
         concurrency: Concurrency = "sequential",
-        hold_repeats: bool = True,
+        hold_repeats: bool | None = None,
         stop_reason: str | None = None,
         text_calls: bool | Format = False,
         **options: Unpack[CallOptions],
@@ -91,8 +87,8 @@ class Session(_Base):
         With `text_calls`, a message without calls is searched for calls in its text. They are answered
         in the message's format. Where that does not show, name the format in place of True.
 
-        A message that may be answered twice, as after a restart, runs once if its calls have a
-        provider's random ids. Otherwise save an `idempotency_key` with it.
+        A response that is sent again replays, unless its ids are mere counters such as "call_0". For
+        such a one, save an `idempotency_key` with it.
         """
         return block_on(self._respond(message, concurrency, hold_repeats, stop_reason, text_calls, options))
 
@@ -100,50 +96,26 @@ class Session(_Base):
         self,
         message: Any,
         concurrency: Concurrency,
-        hold_repeats: bool,
+        hold_repeats: bool | None,
         stop_reason: str | None,
         text_calls: bool | Format,
         options: CallOptions,
     ) -> Steps[Turn]:
-        copy = _messages.Message(message, stop_reason, self._text_parameter)
-        # The key must not depend on what was cut off, or a call that ran would not be replayed.
-        identity = [Call(*call) for call in copy.calls]
-        if text_calls and not copy.calls:
-            copy.adopt(self.parse_calls, None if text_calls is True else text_calls)
-            identity = [
-                Call(call.tool, call.arguments) for call in copy.calls
-            ]  # Their ids are new each time.
-        digest = hashlib.sha256(ascii(identity).encode()).digest()
-        key = options.get("idempotency_key") or self._paused.get(digest) or new_key()
-        if not options.get("idempotency_key") and hold_repeats and _unique_ids(copy.calls):
-            key = digest.hex()
-        groups = yield from self._scope.for_model(hold_repeats).execute_batch(
-            copy.calls, concurrency, {**_known(options), "idempotency_key": key}
+        if not stop_reason:
+            _messages.require_stop_reason(message)
+        request = pb.RespondRequest(
+            response_json=_messages.to_json(message),
+            format=text_calls if isinstance(text_calls, str) else "",
+            stop_reason=str(getattr(stop_reason, "name", stop_reason or "")),
+            text_calls=bool(text_calls),
+            concurrency=pb.BatchConcurrency.Value("BATCH_CONCURRENCY_" + concurrency.upper()),
         )
-        turn = Turn([], [result for group in groups for result in group], key)
-        if turn.paused:
-            self._paused[digest] = key
-        else:
-            turn.messages.extend(copy.answer(groups, self._repaired))
-            self._paused.pop(digest, None)
-        return turn
+        with _bad_values():
+            return (yield from self._scope.holding(hold_repeats).respond(request, _known(options)))
 
     def parse_calls(self, text: str) -> tuple[list[Call], str]:
         """Find the calls that a model wrote as text, for `execute_batch`, and the text that remains."""
         return self._scope.parse_calls(text)
-
-    def _text_parameter(self, name: str) -> str:
-        """The parameter that takes the free text of a custom tool call: the only one, or else "input"."""
-        for tool in self._scope.all_tools():
-            if tool.name == name:
-                schema = _definitions.parameters(tool)
-                keys = schema.get("required") or list(schema["properties"])
-                return keys[0] if len(keys) == 1 else "input"
-        return "input"
-
-    def _repaired(self, call: Call) -> str:
-        text = self._scope.check(call).call.arguments
-        return text if isinstance(text, str) and json_object(text) is not None else "{}"
 
     def check(self, tool: str, arguments: Arguments = None, *, cut_off: bool = False) -> Result:
         """Say what `execute` would do, and change nothing. The result's `call` is the repaired one."""
@@ -151,14 +123,19 @@ class Session(_Base):
 
     def tools(self, query: str = "") -> list[pb.Tool]:
         """List the tools to show the model, or those in scope that match `query`, best first."""
-        return self._scope.list_tools(query)
+        return self._scope.list_tools(query).tools
+
+    def instructions(self) -> str:
+        """What the MCP servers in scope say of how to use their tools, for the system prompt."""
+        return self._scope.list_tools().instructions
 
     def tool_definitions(self, format: Format, query: str = "") -> list[dict[str, Any]]:
         """List the tools in the shape that a provider's API takes.
 
         Call it before each request: found tools, and read_output after a truncated result, are added last.
         """
-        return _definitions.define(self.tools(query), format)
+        with _bad_values():
+            return self._scope.list_tools(query, format or "none").definitions
 
     def build(
         self, description: str | None = None, **options: Unpack[BuildOptions]
@@ -178,9 +155,7 @@ class Session(_Base):
 
     def interrupt(self, idempotency_key: str = "") -> None:
         """Stop the call with this key, or all of the session's calls."""
-        request = pb.InterruptRequest(session_id=self.id, idempotency_key=idempotency_key)
-        connection = self._scope.connection
-        connection.persist(lambda stub: stub.Interrupt(request, metadata=connection.metadata()))
+        self._scope.connection.interrupt(self.id, idempotency_key)
 
     def close(self) -> None:
         """End the session's calls, processes, pending escalations and grants."""
@@ -195,9 +170,18 @@ class Session(_Base):
         self.close()
 
 
-def _unique_ids(calls: Iterable[Call]) -> bool:
-    """Some providers number their calls anew in each message, so that "call_0" names no one call."""
-    return any(re.fullmatch(r"(call|toolu|tooluse)_[\w-]{20,}", call.call_id or "") for call in calls)
+class _BadValue(SidecarError, ValueError):
+    """A format or a message that the sidecar cannot read."""
+
+
+@contextlib.contextmanager
+def _bad_values() -> Iterator[None]:
+    try:
+        yield
+    except SidecarError as error:
+        if error.code is grpc.StatusCode.INVALID_ARGUMENT:
+            raise _BadValue(str(error), error.code) from None
+        raise
 
 
 def _call(call: Any) -> Call:
@@ -244,7 +228,7 @@ class AsyncSession(_Base):
         message: Any,
         *,
         concurrency: Concurrency = "sequential",
-        hold_repeats: bool = True,
+        hold_repeats: bool | None = None,
         stop_reason: str | None = None,
         text_calls: bool | Format = False,
         **options: Unpack[CallOptions],
@@ -260,6 +244,9 @@ class AsyncSession(_Base):
 
     async def tools(self, query: str = "") -> list[pb.Tool]:
         return await off_loop(self._sync.tools, query)
+
+    async def instructions(self) -> str:
+        return await off_loop(self._sync.instructions)
 
     async def tool_definitions(self, format: Format, query: str = "") -> list[dict[str, Any]]:
         return await off_loop(self._sync.tool_definitions, format, query)

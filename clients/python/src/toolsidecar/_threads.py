@@ -42,9 +42,9 @@ class Workers:
     MAX_IDLE = 8
 
     def __init__(self) -> None:
-        self._idle: list[queue.SimpleQueue[Callable[[], None]]] = []
+        self._idle: list[queue.SimpleQueue[Callable[[], object]]] = []
 
-    def run(self, work: Callable[[], None]) -> None:
+    def run(self, work: Callable[[], object]) -> None:
         try:
             inbox = self._idle.pop()
         except IndexError:
@@ -52,7 +52,7 @@ class Workers:
             threading.Thread(target=self._serve, args=(inbox,), name="sidecar-worker", daemon=True).start()
         inbox.put(work)
 
-    def _serve(self, inbox: queue.SimpleQueue[Callable[[], None]]) -> None:
+    def _serve(self, inbox: queue.SimpleQueue[Callable[[], object]]) -> None:
         while True:
             inbox.get()()
             if len(self._idle) >= self.MAX_IDLE:
@@ -152,6 +152,8 @@ class BackgroundLoop:
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._loop: asyncio.AbstractEventLoop | None = None
+        # The loop that the application last used. It gets calls that nobody here made, as a verifier's.
+        self.application: asyncio.AbstractEventLoop | None = None
 
     def submit(
         self, awaitable: Awaitable[T], loop: asyncio.AbstractEventLoop | None

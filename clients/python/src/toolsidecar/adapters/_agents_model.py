@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import copy
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 from agents import (
+    FunctionTool,
     Model,
     ModelResponse,
     ModelSettings,
@@ -14,16 +16,12 @@ from agents import (
 )
 from openai.types.responses import ResponseCompletedEvent, ResponseFunctionToolCall, ResponseOutputMessage
 
-from .. import _stops
-from .._messages import fresh_id, qualified, take_calls
-from .._results import CutOffCall
+from .._results import CutOffCall, new_call
 from .._threads import off_loop
 from ._agents_stops import Listener
-from ._agents_tools import Router
-from .bridge import (
-    UNKNOWN_TOOL,
-    hostable,
-)
+from ._agents_tools import Router, definition_of
+from ._history import fresh_id, qualified, take_calls
+from .bridge import UNKNOWN_TOOL, Review, hostable, review_message
 
 
 class ReviewedModel(Model):
@@ -39,6 +37,10 @@ class ReviewedModel(Model):
     def _get_request_settings(self, settings: ModelSettings, **request: Any) -> ModelSettings:
         return self._inner._get_request_settings(settings, **request)
 
+    async def _step(self, history: Any, tools: list[Tool], handoffs: list[Any]) -> _Step:
+        make = partial(_Step, self._router, history, tools, handoffs)
+        return await off_loop(make) if self._router.bridge.defers else make()
+
     async def get_response(
         self,
         system_instructions: str | None,
@@ -51,12 +53,12 @@ class ReviewedModel(Model):
         **kwargs: Any,
     ) -> ModelResponse:
         await self._router.abandon_rejected(input)
-        step = await off_loop(_Step, self._router, input, tools, handoffs)
+        step = await self._step(input, tools, handoffs)
         response = await step.listener.listen(self._inner, streamed=False).get_response(
             system_instructions, input, model_settings, step.tools, output_schema, handoffs, *args, **kwargs
         )
         response = copy.copy(response)
-        response.output = await step.rewrite(response.output)
+        response.output = await step.rewrite(response.output, response.response_id)
         return response
 
     async def stream_response(
@@ -71,7 +73,7 @@ class ReviewedModel(Model):
         **kwargs: Any,
     ) -> AsyncIterator[Any]:
         await self._router.abandon_rejected(input)
-        step = await off_loop(_Step, self._router, input, tools, handoffs)
+        step = await self._step(input, tools, handoffs)
         events: Any = step.listener.listen(self._inner, streamed=True).stream_response(
             system_instructions, input, model_settings, step.tools, output_schema, handoffs, *args, **kwargs
         )
@@ -113,10 +115,10 @@ class _Step:
 
     def __init__(self, router: Router, history: Any, tools: list[Tool], handoffs: list[Any]) -> None:
         tools = [tool for tool in tools if tool.name != UNKNOWN_TOOL]
-        routed = {tool.name: tool for tool in tools if router.routes(tool)}
+        routed = {t.qualified_name: t for t in tools if isinstance(t, FunctionTool) and router.routes(t)}
         theirs = [tool for tool in tools if not router.routes(tool)]
         shown = router.bridge.arrange(routed, router.natives)
-        self.tools = [*theirs, *(_described(routed[name], new) for name, new in shown.items())]
+        self.tools = [*theirs, *(definition_of(routed[name], new) for name, new in shown.items())]
         self._router, self._scope = router, router.scope(routed)
         self._theirs = {getattr(tool, "qualified_name", tool.name) for tool in theirs}
         self._theirs |= {handoff.tool_name for handoff in handoffs}
@@ -130,7 +132,7 @@ class _Step:
             item.get("content") for item in items if isinstance(item, dict) and item.get("role") == "user"
         ]
         self._ids = {item["call_id"] for item in items if isinstance(item, dict) and "call_id" in item}
-        self._seen: set[str] = set()
+        self._routed = routed
         self.listener = Listener()
         # The rewritten calls, by what the model wrote.
         self._rewritten: list[tuple[object, Any]] = []
@@ -140,7 +142,7 @@ class _Step:
         output = response.output
         if not any(map(_identity, output)):
             output = [*output, *(event.item for event in held)]
-        response = response.model_copy(update={"output": await self.rewrite(output)})
+        response = response.model_copy(update={"output": await self.rewrite(output, response.id)})
         events = []
         for event in held:
             for i, (identity, item) in enumerate(self._rewritten):
@@ -148,22 +150,32 @@ class _Step:
                     events.append(event.model_copy(update={"item": item}))
                     del self._rewritten[i]
                     break
+        if end.type == "response.completed":  # A copy keeps what the SDK has noted on it, such as end_turn.
+            return [*events, end.model_copy(update={"response": response})]
         fields = {**dict(end), "type": "response.completed", "response": response}
         return [*events, ResponseCompletedEvent.model_construct(**fields)]
 
-    async def rewrite(self, output: list[Any]) -> list[Any]:
-        stop = self.listener.stop
-        messages = [item for item in output if isinstance(item, ResponseOutputMessage)]
-        if any(part.type == "refusal" for message in messages for part in message.content):
-            stop = _stops.Stop.REFUSED
-        places = [i for i, item in enumerate(output) if _identity(item)]
-        if self._router.bridge.text_calls and not places:
-            output = [made for item in output for made in await off_loop(self._with_text_calls, item)]
-        items = []
-        for i, item in enumerate(output):
+    async def rewrite(self, output: list[Any], response_id: str | None) -> list[Any]:
+        if not self._router.bridge.text_calls and not any(map(_identity, output)):
+            return output
+        return await off_loop(self._rewrite_all, output, response_id)
+
+    def _rewrite_all(self, output: list[Any], response_id: str | None) -> list[Any]:
+        self._router.bridge.record_user(self._users)
+        parts = [part for item in output if isinstance(item, ResponseOutputMessage) for part in item.content]
+        reasons = [*self.listener.reasons, *("refusal" for part in parts if part.type == "refusal")]
+        if not any(map(_identity, output)):
+            output = [made for item in output for made in self._with_text_calls(item)]
+        calls = [
+            new_call(qualified(c.name, dict(c)), c.arguments, c.call_id, c.status not in (None, "completed"))
+            for c in filter(_identity, output)
+        ]
+        # The SDK gives all responses of the chat API one id, which is no provider's.
+        own_id = response_id if response_id != "__fake_id__" else ""
+        reviews, items = iter(review_message(self._scope, calls, reasons, own_id, self._theirs)), []
+        for item in output:
             if identity := _identity(item):
-                cut_off = stop.cuts([i] == places[-1:]) or bool(_stops.of_reason(item.status))
-                item = await self._rewrite(item, cut_off)
+                item = self._rewrite(item, next(reviews))
                 self._rewritten.append((identity, item))
             items.append(item)
         return items
@@ -186,27 +198,18 @@ class _Step:
             return [item]
         return [ResponseOutputMessage.construct(**fields), *calls] if fields["content"] else list(calls)
 
-    async def _rewrite(self, item: Any, cut_off: bool) -> Any:
-        if (call_id := fresh_id(item.call_id, self._ids)) != item.call_id:
-            item = item.model_copy(update={"call_id": call_id})
-        name = qualified(item.name, dict(item))
-        if name in self._inputs and not cut_off:
-            return await self._router.review_handoff(item, self._inputs[name])
-        if name in self._theirs and not cut_off:
+    def _rewrite(self, item: Any, reviewed: Review) -> Any:
+        item, name = (
+            item.model_copy(update={"call_id": fresh_id(item.call_id, self._ids)}),
+            reviewed["raw_name"],
+        )
+        if name in self._inputs and not reviewed["cut_off"]:
+            return self._router.review_handoff(item, self._inputs[name])
+        if name in self._theirs and not reviewed["cut_off"]:
             return item
-        if getattr(item, "namespace", None):
-            item = item.model_copy(update={"name": name, "namespace": None})
-        if cut_off:
-            item = item.model_copy(update={"status": "completed"})  # It is whole once it is rewritten.
-        await off_loop(self._router.bridge.record_user, self._users)
-        return await self._router.rewrite(item, self._scope, self._seen, cut_off)
-
-
-def _described(tool: Any, description: str) -> Any:
-    if description:
-        tool = copy.copy(tool)
-        tool.description = description
-    return tool
+        if reviewed["cut_off"]:
+            item.status = "completed"  # It is whole once it is rewritten.
+        return self._router.as_reviewed(item, reviewed, self._scope, self._routed.get(reviewed["name"]))
 
 
 def _identity(item: Any) -> object:

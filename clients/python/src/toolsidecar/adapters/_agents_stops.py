@@ -8,9 +8,6 @@ from typing import Any
 
 from agents import Model, OpenAIChatCompletionsModel, OpenAIResponsesModel
 
-from .. import _stops
-from .._stops import Stop
-
 # These have the same _fetch_response, and are not imported since each needs a package of its own.
 _CHAT_MODELS = {OpenAIChatCompletionsModel.__name__, "LitellmModel"}
 
@@ -19,7 +16,7 @@ class Listener:
     """Hears how one response ended."""
 
     def __init__(self) -> None:
-        self.stop = Stop.COMPLETE
+        self.reasons: list[str | None] = []
 
     def listen(self, model: Model, streamed: bool) -> Model:
         """Return the model to ask. It is a copy, since other runs may share `model`."""
@@ -39,7 +36,7 @@ class Listener:
     def hear(self, response: Any) -> Any:
         """Take a response of the Responses API. One with a call to refuse goes on as completed."""
         reason = getattr(response.incomplete_details, "reason", None)
-        self.stop = max(self.stop, _stops.of_reason(response.status), _stops.of_reason(reason))
+        self.reasons.append(reason or response.status)
         if response.status == "incomplete" and any(item.type == "function_call" for item in response.output):
             return response.model_copy(update={"status": "completed"})
         return response
@@ -63,7 +60,7 @@ class Listener:
     def hear_choices(self, completion: Any) -> None:
         for choice in (completion.choices or ())[:1]:
             reasons = choice.finish_reason, getattr(choice, "native_finish_reason", None)
-            self.stop = max(self.stop, *map(_stops.of_reason, reasons))
+            self.reasons += filter(None, reasons)
 
 
 class _Stream:

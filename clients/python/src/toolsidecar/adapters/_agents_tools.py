@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
+import base64
+import contextvars
 import copy
 import itertools
 import json
 from collections.abc import Container, Iterable
+from dataclasses import replace
+from functools import partial
 from types import SimpleNamespace
 from typing import Any
 
-from agents import (
-    AgentsException,
-    FunctionTool,
-    RunContextWrapper,
-    Tool,
-)
+import agents
+import pydantic_core
+from agents import AgentsException, FunctionTool, RunContextWrapper, Tool, ToolOutputImage, ToolOutputText
+from agents.agent_tool_state import get_agent_tool_state_scope, peek_agent_tool_run_result
 from agents.tool import (
     maybe_invoke_function_tool_failure_error_function,
     set_function_tool_failure_error_function,
@@ -22,41 +24,68 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
-from .._calls import Scope
-from .._definitions import parameters
+from .._calls import RUN_SCRIPT, Scope
 from .._errors import ToolError
 from .._failures import Reworded
-from .._results import Call, Status, json_object
-from .._threads import off_loop
+from .._functions import CallContext
+from .._results import Call, Result, Status, escalations_of, json_object
+from .._threads import await_steps, off_loop
 from ..v1 import sidecar_pb2 as pb
+from ._history import qualified
 from .bridge import (
     UNKNOWN_TOOL,
     Bridge,
     Recent,
     Review,
     Run,
-    hostable,
+    images_of,
     inside_tool,
-    review,
+    parameters,
+    review_message,
     stable_key,
     unreviewed,
 )
 
 # A call's review is kept under this key of its provider_data.
 _NOTES = "toolsidecar"
-# Attributes of a routed tool: its router, and whether it is the session's.
-_ROUTER, _OFFERED = "_toolsidecar_router", "_toolsidecar_offered"
+# Attributes of a routed tool: its router, whether it is the session's, and the tool that it stands for.
+_ROUTER, _OFFERED, _ORIGINAL = "_toolsidecar_router", "_toolsidecar_offered", "_toolsidecar_original"
+# The tools that the provider runs.
+_HOSTED = (
+    agents.CodeInterpreterTool,
+    agents.FileSearchTool,
+    agents.HostedMCPTool,
+    agents.ImageGenerationTool,
+    agents.ProgrammaticToolCallingTool,
+    agents.ToolSearchTool,
+    agents.WebSearchTool,
+)
+# The router whose tool is running. An agent that runs as that tool belongs to its session.
+calling: contextvars.ContextVar[Router | None] = contextvars.ContextVar("toolsidecar_router", default=None)
+
+
+class _Asked(Exception):
+    """An agent that runs as a tool waits for an approval, and will be run again."""
+
+    def __init__(self, output: Any) -> None:
+        super().__init__()
+        self.output = output
 
 
 async def _never(context: ToolContext[Any], arguments: str) -> str:
     raise NotImplementedError  # route() replaces it.
 
 
-def _routable(tool: FunctionTool) -> bool:
-    """Agents as tools, and tools that the provider loads or types, are the framework's."""
-    special = ("_is_agent_tool", "_is_codex_tool", "defer_loading", "output_json_schema")
-    plain = not any(getattr(tool, name, None) for name in special)
-    return plain and tool.qualified_name == tool.name and hostable(tool.name)
+def agent_of(tool: Tool) -> Any:
+    """The agent that a tool runs, if it is one."""
+    return getattr(tool, "_agent_instance", None)
+
+
+def definition_of(routed: FunctionTool, description: str) -> FunctionTool:
+    """The tool as the model is shown it."""
+    shown: FunctionTool = copy.copy(getattr(routed, _ORIGINAL))
+    shown.description = description or shown.description
+    return shown
 
 
 def _marked(tool: FunctionTool) -> FunctionTool:
@@ -69,11 +98,9 @@ def _marked(tool: FunctionTool) -> FunctionTool:
         finally:
             inside_tool.reset(token)
 
-    if not getattr(tool, "_is_agent_tool", False):
-        return tool
     marked = copy.copy(tool)
     marked.on_invoke_tool = invoke
-    return marked
+    return marked if agent_of(tool) else tool
 
 
 def _relax(schema: Any) -> Any:
@@ -104,8 +131,8 @@ def _render(output: Any) -> str:
 class Router:
     """The tools of one agent. With `helpers_only` it is given none of the session's but the helpers."""
 
-    def __init__(self, bridge: Bridge, helpers_only: bool) -> None:
-        self.bridge, self._helpers_only = bridge, helpers_only
+    def __init__(self, bridge: Bridge, helpers_only: bool, family: Any) -> None:
+        self.bridge, self._helpers_only, self.family = bridge, helpers_only, family
         self._natives: dict[str, pb.HostedTool] = {}
         self._offered: dict[str, tuple[pb.Tool, FunctionTool]] = {}
         # The SDK's approval hook is not given the call's item, so reviews are found again by what they wrote.
@@ -127,24 +154,25 @@ class Router:
         return self.bridge.scope(names, self.natives)
 
     def own(self, tools: Iterable[Tool]) -> list[Tool]:
-        """Route the tools that are not routed yet, and warn of those that cannot be."""
+        """Route the tools that are not routed yet, and raise for those that run here and cannot be."""
         own: list[Tool] = []
         for tool in tools:
-            if not isinstance(tool, FunctionTool):
+            if hasattr(tool, _ROUTER):
+                pass
+            elif isinstance(tool, FunctionTool) and self.bridge.guards(tool.qualified_name):
+                tool = self.route(tool, native=True)
+            elif isinstance(tool, _HOSTED) or (isinstance(tool, agents.ShellTool) and tool.executor is None):
                 self.bridge.warn_unrouted([tool.name])
-            elif _routable(tool):
-                tool = tool if hasattr(tool, _ROUTER) else self.route(tool, native=True)
             else:
-                if not hasattr(getattr(tool, "_agent_instance", None), "_sidecar"):
-                    self.bridge.warn_unrouted([tool.qualified_name])
-                tool = _marked(tool)
+                self.bridge.refuse_unrouted([getattr(tool, "qualified_name", tool.name)])
+                tool = _marked(tool) if isinstance(tool, FunctionTool) else tool
             own.append(tool)
         return own
 
     def with_session_tools(self, tools: Iterable[Tool], skip: Container[str] = ()) -> list[Tool]:
         """Return the agent's own tools, and then the session's as they are now, but for those in `skip`."""
         tools = self.own(t for t in tools if not getattr(t, _OFFERED, False))
-        taken = {tool.name for tool in tools}
+        taken = {getattr(tool, "qualified_name", tool.name) for tool in tools}
         for name, tool in self.bridge.offered.items():
             if name in taken or name in skip or (self._helpers_only and not self.bridge.is_helper(name)):
                 continue
@@ -156,35 +184,31 @@ class Router:
             tools.append(self._offered[name][1])
         return [*tools, self._unknown]
 
-    async def rewrite(
-        self, call: ResponseFunctionToolCall, scope: Scope, seen: set[str], cut_off: bool
-    ) -> ResponseFunctionToolCall:
-        reviewed = await off_loop(review, scope, call.name, call.arguments, seen, cut_off)
-        return self._as_reviewed(call, reviewed, scope)
-
-    async def review_handoff(
+    def review_handoff(
         self, call: ResponseFunctionToolCall, schema: dict[str, Any]
     ) -> ResponseFunctionToolCall:
         """Repair a handoff's input, or have the sidecar refuse it. The SDK would end the run."""
         scope = self.bridge.scope(
             [call.name], [pb.HostedTool(name=call.name, input_schema_json=json.dumps(_relax(schema)))]
         )
-        checked = await off_loop(scope.check, Call(call.name, call.arguments))
-        reviewed = await off_loop(review, scope, call.name, call.arguments, set())
-        if checked.proto.error.category != pb.ERROR_CATEGORY_INVALID_PARAMETERS:
+        (reviewed,) = review_message(scope, [Call(call.name, call.arguments)])
+        if not reviewed["invalid"]:
             return call.model_copy(update={"arguments": reviewed["arguments"]})
-        return self._as_reviewed(call, {**reviewed, "name": ""}, scope)
+        return self.as_reviewed(call, reviewed, scope, None)
 
-    def _as_reviewed(
-        self, call: ResponseFunctionToolCall, reviewed: Review, scope: Scope
+    def as_reviewed(
+        self, call: ResponseFunctionToolCall, reviewed: Review, scope: Scope, tool: FunctionTool | None
     ) -> ResponseFunctionToolCall:
-        name, arguments = reviewed["name"], reviewed["arguments"]
-        if not name:
-            name, arguments = UNKNOWN_TOOL, json.dumps({"name": call.name[:200]})
-        self._reviews.put((call.call_id, name, _digest(arguments)), (reviewed, scope))
+        arguments = reviewed["arguments"] if tool else json.dumps({"name": reviewed["raw_name"][:200]})
+        tool = tool or self._unknown
+        self._reviews.put((call.call_id, tool.qualified_name, _digest(arguments)), (reviewed, scope))
         # A saved RunState keeps provider_data, and the SDK sends it to no provider.
         notes = {**(getattr(call, "provider_data", None) or {}), _NOTES: reviewed}
-        return call.model_copy(update={"name": name, "arguments": arguments, "provider_data": notes})
+        update: dict[str, Any] = {"name": tool.name, "arguments": arguments, "provider_data": notes}
+        namespace = tool.qualified_name.removesuffix(tool.name).removesuffix(".")
+        if (namespace := namespace or (tool.name if tool.defer_loading else "")) or call.namespace:
+            update["namespace"] = namespace or None
+        return call.model_copy(update=update)
 
     def _recall(self, call_id: str, name: str, arguments: str, item: object = None) -> tuple[Review, Scope]:
         """`item` is the call as the run holds it, where the SDK gives it."""
@@ -194,7 +218,7 @@ class Router:
             return saved, scope
         if reviewed and not saved:
             return reviewed, scope
-        # The call was edited, or saved by 0.1.0.
+        # The call was edited.
         return unreviewed(
             name, arguments, stable_key(saved, getattr(item, "id", None), call_id, name, arguments)
         ), scope
@@ -209,80 +233,128 @@ class Router:
         for item in items:
             if item.get("type") == "function_call" and item.get("call_id") in answered:
                 saved = SimpleNamespace(id=item.get("id"), provider_data=item.get("provider_data"))
-                reviewed, _ = self._recall(item["call_id"], item["name"], item["arguments"], saved)
-                if reviewed["status"] == Status.APPROVAL_REQUIRED and not self._invoked.get(reviewed["key"]):
+                reviewed, _ = self._recall(
+                    item["call_id"], qualified(item["name"], item), item["arguments"], saved
+                )
+                if (
+                    reviewed["status"] == Status.APPROVAL_REQUIRED or "shown" in reviewed
+                ) and not self._invoked.get(reviewed["key"]):
                     await off_loop(self.bridge.abandon, [reviewed["key"], _asking_key(reviewed)])
 
     def route(self, tool: FunctionTool, native: bool) -> FunctionTool:
-        bare = set_function_tool_failure_error_function(copy.copy(tool), None)
+        name = tool.qualified_name
         if native:
             schema = _relax(tool.params_json_schema) if tool.strict_json_schema else tool.params_json_schema
             hints = getattr(tool, "_mcp_annotations", None)
-            self._natives[tool.name] = self.bridge.describe(tool.name, tool.description, schema, hints)
+            self._natives[name] = self.bridge.describe(
+                name, tool.description, schema, hints, bool(agent_of(tool))
+            )
+            self.family.adopt(agent_of(tool))
         else:
-            self._natives.pop(tool.name, None)
-
-        async def needs_approval(
-            context: RunContextWrapper[Any], params: dict[str, Any], call_id: str
-        ) -> bool:
-            reviewed, scope = self._recall(call_id, tool.name, json.dumps(params))
-            if reviewed["status"] == Status.REFUSED:
-                return False
-            # Should a grant come just now, the session's tool runs under its key and is replayed. The
-            # agent's own cannot run from here, and must keep its key for when it can.
-            run = Run(
-                self.bridge,
-                scope,
-                {**reviewed, "key": _asking_key(reviewed)} if native else reviewed,
-                call_id,
-            )
-            asks = (
-                self.bridge.pauses and reviewed["status"] != Status.OK and await off_loop(run.needs_approval)
-            )
-            # This puts the call in the operator's inbox.
-            if asks and (await run.aexecute()).status is Status.APPROVAL_REQUIRED:
-                return True
-            return await _asks_user(tool, context, params, call_id)
-
-        async def run_own(context: ToolContext[Any], arguments: str, unasked: bool) -> Any:
-            """The SDK would turn an exception into a result. The sidecar gets it, in the SDK's words."""
-            if unasked and await _asks_user(tool, context, json.loads(arguments), context.tool_call_id):
-                raise ToolError("it needs the user's approval first. Call it again.", code="no_handler")
-            try:
-                return await bare.on_invoke_tool(context, arguments)
-            except Exception as error:
-                words = await maybe_invoke_function_tool_failure_error_function(
-                    function_tool=tool, context=context, error=error
-                )
-                if words is None:
-                    raise
-                raise Reworded(words) from error
-
-        async def invoke(context: ToolContext[Any], arguments: str) -> Any:
-            call_id = context.tool_call_id
-            reviewed, scope = self._recall(call_id, tool.name, arguments, context.tool_call)
-            approved = context.is_tool_approved(tool.name, call_id)
-            # Nobody is asked about a call that would be refused, but a hold or a limit may have ended since.
-            unasked = reviewed["status"] == Status.REFUSED and not approved
-            run = Run(
-                self.bridge,
-                scope,
-                reviewed,
-                call_id,
-                lambda call: run_own(context, call.arguments, unasked),
-                _render,
-                (AgentsException,),
-            )
-            self._invoked.put(reviewed["key"], True)
-            result = await run.aexecute(answer=approved or None, wait=True)
-            kept = run.output(result)
-            return kept[0] if kept and kept[1] else result.text
-
+            self._natives.pop(name, None)
         routed = copy.copy(tool)
-        routed.on_invoke_tool, routed.needs_approval = invoke, needs_approval
-        setattr(routed, _ROUTER, self)
-        setattr(routed, _OFFERED, not native)
+        routed.on_invoke_tool = partial(self._invoke, tool)
+        routed.needs_approval = partial(self._needs_approval, tool)
+        # A refusal does not fit an output schema, and the SDK would end the run for it.
+        routed.output_json_schema = routed._output_type_adapter = None
+        routed.__dict__.update({_ROUTER: self, _OFFERED: not native, _ORIGINAL: tool})
         return routed
+
+    async def _needs_approval(
+        self, tool: FunctionTool, context: RunContextWrapper[Any], params: dict[str, Any], call_id: str
+    ) -> bool:
+        reviewed, scope = self._recall(call_id, tool.qualified_name, json.dumps(params))
+        if reviewed["status"] == Status.REFUSED:
+            return False
+        # Should a grant come just now, the session's tool runs under its key and is replayed. The
+        # agent's own cannot run from here, and must keep its key for when it can.
+        native = tool.qualified_name in self._natives
+        run = Run(
+            self.bridge, scope, {**reviewed, "key": _asking_key(reviewed)} if native else reviewed, call_id
+        )
+        # A script asks only once it runs, and this is the SDK's one place to pause.
+        script = tool.name == RUN_SCRIPT and not native
+        if self.bridge.pauses and (
+            script or (reviewed["status"] != Status.OK and await off_loop(run.needs_approval))
+        ):
+            # This puts the call in the operator's inbox.
+            result = await await_steps(run.in_order(run.steps()) if script else run.steps())
+            if result.status is Status.APPROVAL_REQUIRED:
+                reviewed["shown"] = [escalation.id for escalation in escalations_of([result.proto])]
+        asks = "shown" in reviewed or await _asks_user(tool, context, params, call_id)
+        if asks:
+            self.bridge.order_of(reviewed).skip(reviewed.get("place", 0))
+        return asks
+
+    async def _invoke(self, tool: FunctionTool, context: ToolContext[Any], arguments: str) -> Any:
+        call_id, name = context.tool_call_id, tool.qualified_name
+        reviewed, scope = self._recall(call_id, name, arguments, context.tool_call)
+        approved = context.is_tool_approved(name, call_id)
+        # Nobody is asked about a call that would be refused, but a hold or a limit may have ended since.
+        unasked = reviewed["status"] == Status.REFUSED and not approved
+        if approved and context.is_tool_approved(name, "any other call"):  # The user has said "always".
+            scope = replace(
+                scope,
+                on_approval=lambda e: (
+                    True if scope.connection.endpoint.operator_token and e.tool == name else None
+                ),
+            )
+
+        def native(call: CallContext) -> Any:
+            return self._run_own(tool, context, call.arguments, unasked)
+
+        render = _render if tool.output_json_schema is None else _as_json
+        run = Run(
+            self.bridge, scope, reviewed, call_id, native, render, (_Asked,), failures=(AgentsException,)
+        )
+        self._invoked.put(reviewed["key"], True)
+        try:
+            result = await run.aexecute(answer=approved or None, wait=True)
+        except _Asked as asked:
+            return asked.output
+        return _output(tool, result, run.output(result))
+
+    async def _run_own(
+        self, tool: FunctionTool, context: ToolContext[Any], arguments: str, unasked: bool
+    ) -> Any:
+        """The SDK would turn an exception into a result. The sidecar gets it, in the SDK's words."""
+        if unasked and await _asks_user(tool, context, json.loads(arguments), context.tool_call_id):
+            raise ToolError("it needs the user's approval first. Call it again.", code="no_handler")
+        calling.set(self)
+        try:
+            output = await set_function_tool_failure_error_function(copy.copy(tool), None).on_invoke_tool(
+                context, arguments
+            )
+        except Exception as error:
+            words = await maybe_invoke_function_tool_failure_error_function(
+                function_tool=tool, context=context, error=error
+            )
+            if words is None:
+                raise
+            raise Reworded(words) from error
+        if agent_of(tool) and context.tool_call:
+            nested = peek_agent_tool_run_result(
+                context.tool_call, scope_id=get_agent_tool_state_scope(context)
+            )
+            if getattr(nested, "interruptions", None):
+                raise _Asked(output)
+        return output
+
+
+def _as_json(output: Any) -> str:
+    return output if isinstance(output, str) else pydantic_core.to_json(output).decode()
+
+
+def _output(tool: FunctionTool, result: Result, kept: tuple[Any, bool] | None) -> Any:
+    if tool.output_json_schema is not None:
+        return json.dumps({"error": result.text}) if result.error else result.text
+    images = [
+        ToolOutputImage(image_url=f"data:{part.mime_type};base64,{base64.b64encode(part.data).decode()}")
+        for part in images_of(result)
+    ]
+    if images:
+        return [ToolOutputText(text=result.text), *images]
+    return kept[0] if kept and kept[1] else result.text
 
 
 async def _asks_user(

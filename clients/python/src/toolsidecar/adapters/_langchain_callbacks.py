@@ -1,18 +1,13 @@
-"""Callbacks that keep what LangChain would lose."""
+"""Keeps the streamed arguments that LangChain would lose."""
 
 from __future__ import annotations
 
 import uuid
-from functools import partial
 from typing import Any
 
 from langchain.agents.middleware import ModelRequest
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, Callbacks
 from langchain_core.language_models import BaseChatModel
-from langchain_core.messages import ToolMessage
-from langchain_core.tools import BaseTool, StructuredTool, Tool, ToolException
-
-from .._failures import may_have_acted
 
 
 def _with(callbacks: Callbacks, handler: BaseCallbackHandler) -> Callbacks:
@@ -21,40 +16,6 @@ def _with(callbacks: Callbacks, handler: BaseCallbackHandler) -> Callbacks:
     callbacks = callbacks.copy()
     callbacks.add_handler(handler, inherit=False)
     return callbacks
-
-
-class Errors(BaseCallbackHandler):
-    """Keeps a tool's exceptions, which `handle_tool_error` and `handle_tool_errors` turn into a message."""
-
-    run_inline = True
-
-    def __init__(self) -> None:
-        self._raised: list[BaseException] = []
-
-    def listen(self, tool: BaseTool | None) -> BaseTool | None:
-        """Return the tool to run. One of a class of its own is not copied, since it may keep state."""
-        self._raised = []
-        if tool is None or type(tool) not in (StructuredTool, Tool):
-            return tool
-        update: dict[str, Any] = {"callbacks": _with(tool.callbacks, self)}
-        if tool.handle_tool_error:
-            update["handle_tool_error"] = partial(self._handle, tool.handle_tool_error)
-        return tool.model_copy(update=update)
-
-    def _handle(self, flag: Any, error: ToolException) -> Any:
-        self._raised.append(error)
-        if callable(flag):
-            return flag(error)
-        return flag if isinstance(flag, str) else str(error)
-
-    def on_tool_error(self, error: BaseException, **_: Any) -> None:
-        self._raised.append(error)
-
-    def behind(self, output: Any) -> BaseException | None:
-        """Of several tries, one that may have got through counts."""
-        if not isinstance(output, ToolMessage) or output.status != "error":
-            return None
-        return max(self._raised, key=may_have_acted, default=None)
 
 
 class Chunks(BaseCallbackHandler):

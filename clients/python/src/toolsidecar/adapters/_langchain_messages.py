@@ -5,11 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any
 
-from langchain_core.messages import AIMessage
+from langchain_core.messages import AIMessage, AIMessageChunk
 
-from .. import _stops
-from .._messages import is_last
-from .bridge import Review
+from ._history import reasons_of
+from ._review import Review
 
 
 def fields_of(message: AIMessage, call_id: str | None) -> dict[str, Any]:
@@ -20,36 +19,27 @@ def fields_of(message: AIMessage, call_id: str | None) -> dict[str, Any]:
     return {}
 
 
-def stop_of(message: AIMessage) -> _stops.Stop:
-    content = {"content": message.content, "refusal": message.additional_kwargs.get("refusal")}
-    return max(_stops.of_fields(message.response_metadata), _stops.of_fields(content))
+def stop_reasons(message: AIMessage) -> list[Any]:
+    parts = [message.additional_kwargs, *(block for block in message.content if isinstance(block, dict))]
+    refusals = ["refusal" for part in parts if part.get("refusal")]
+    reasons = [*reasons_of(message.response_metadata), *refusals]
+    # A stream's arguments have been completed, so without a reason they cannot be trusted.
+    return reasons or (["missing_from_stream"] if isinstance(message, AIMessageChunk) else [])
 
 
-def cut_off_ids(message: AIMessage, written: list[Any], streamed: list[str]) -> set[str | None]:
-    """The ids of the calls that must not run. LangChain lists invalid calls apart, which loses the order."""
-    ids = [call["id"] for call in written]
-    stop = stop_of(message)
-    if stop is _stops.Stop.REFUSED:
-        return set(ids)
-    blocks = message.content if isinstance(message.content, list) else []
-    places = {
-        call_id: i
-        for i, block in enumerate(blocks)
-        if isinstance(block, dict) and (call_id := block.get("call_id") or block.get("id")) in ids
-    }
-    cut_off: set[str | None] = {call_id for call_id, i in places.items() if _stops.of_fields(blocks[i])}
-    if stop is _stops.Stop.COMPLETE:
-        return cut_off
-    if places.keys() == set(ids):
-        return cut_off | {call_id for call_id, i in places.items() if is_last(blocks, i)}
+def calls_of(message: AIMessage, streamed: list[str]) -> tuple[list[Any], bool]:
+    """The calls in their order, and whether the last valid one may in truth have come last.
+
+    LangChain lists the invalid calls apart, which loses the order.
+    """
+    valid, invalid = message.tool_calls, message.invalid_tool_calls
+    calls: list[Any] = [*valid, *invalid]
+    blocks = [b.get("call_id") or b.get("id") for b in message.content if isinstance(b, dict)]
     raw = [call.get("id") for call in message.additional_kwargs.get("tool_calls") or ()]
-    if order := next((order for order in (streamed, raw) if set(order) == set(ids)), None):
-        return cut_off | {order[-1]}
-    # An invalid call that ends like an object may have come before the last valid one.
-    invalid = message.invalid_tool_calls
-    if invalid and not (invalid[-1]["args"] or "").rstrip().endswith("}"):
-        return cut_off | {invalid[-1]["id"]}
-    return cut_off | {calls[-1]["id"] for calls in (message.tool_calls, invalid) if calls}
+    if order := next((o for o in (blocks, streamed, raw) if all(call["id"] in o for call in calls)), None):
+        return sorted(calls, key=lambda call: order.index(call["id"])), False
+    # A call that does not end like an object is where the message was cut.
+    return calls, bool(valid and invalid) and (invalid[-1]["args"] or "").rstrip().endswith("}")
 
 
 def reviewed_block(block: Any, reviews: dict[str, Review]) -> Any:

@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import copy
 import json
 import uuid
 from collections.abc import Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 from google.adk.agents import BaseAgent, LlmAgent
+from google.adk.code_executors import BuiltInCodeExecutor
 from google.adk.tools import AgentTool, BaseTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
 
-from .. import _stops
 from .._functions import CallContext
-from .._results import CutOffCall, Status
+from .._results import Decision, Status, new_call
 from .._session import AsyncSession, Session
+from .._threads import await_steps
 from ..v1 import sidecar_pb2 as pb
 from .bridge import (
     UNKNOWN_TOOL,
@@ -23,11 +26,11 @@ from .bridge import (
     Recent,
     Run,
     Scope,
-    hostable,
+    images_of,
     inside_tool,
     off_loop,
     parameters,
-    review,
+    review_message,
     safe_name,
     stable_key,
     unreviewed,
@@ -48,16 +51,23 @@ def attach(
     read_only: Iterable[str] = (),
     needs_approval: Iterable[str] = (),
     pause: bool = True,
-    hold_repeats: bool = True,
+    hold_repeats: bool | None = None,
     text_calls: bool = False,
+    unguarded: Iterable[str] = (),
+    yield_after: float | None = None,
 ) -> A:
     """Route the tools of the agent and its sub-agents through the session, and return the agent.
 
     The topmost agents that have a model are given the session's tools. `read_only` and `needs_approval`
     name tools of the agents'. A call that needs approval asks for ADK's confirmation, or without `pause`
     waits. With `text_calls`, a message without calls is searched for calls in its text.
+    Tools in `unguarded` do not pass the sidecar. `yield_after` replaces the session's.
     """
-    _attach(agent, Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls), False)
+    _attach(
+        agent,
+        Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls, unguarded, yield_after),
+        False,
+    )
     return agent
 
 
@@ -67,19 +77,38 @@ def _attach(agent: Any, bridge: Bridge, helpers_only: bool) -> None:
             if helpers_only:
                 return  # A sub-agent may have been attached with options of its own.
             raise ValueError("the agent is attached already; make one for each session")
+        if agent.code_executor:
+            hosted = isinstance(agent.code_executor, BuiltInCodeExecutor)
+            (bridge.warn_unrouted if hosted else bridge.refuse_unrouted)([f"{agent.name}.code_executor"])
         hooks = _Hooks(bridge)
         names = {getattr(tool, "name", None) or getattr(tool, "__name__", "") for tool in agent.tools}
         # Of two tools with one name, ADK runs the later.
-        agent.tools = [_SessionTools(bridge, names, helpers_only), *agent.tools]
+        agent.tools = [
+            _SessionTools(bridge, names, helpers_only),
+            *(_with_agent(t, bridge) for t in agent.tools),
+        ]
         # The first callback that answers ends a list. So the user's own checks come before a tool runs.
         agent.before_model_callback = [*agent.canonical_before_model_callbacks, hooks.before_model]
         agent.after_model_callback = [hooks.after_model, *agent.canonical_after_model_callbacks]
         agent.before_tool_callback = [*agent.canonical_before_tool_callbacks, hooks.before_tool]
-        if agent.code_executor:
-            bridge.warn_unrouted([f"{agent.name}.code_executor"])
         helpers_only = True
     for child in agent.sub_agents:
         _attach(child, bridge, helpers_only)
+
+
+def _with_agent(tool: Any, bridge: Bridge) -> Any:
+    """An agent that is a tool, and no sub-agent, is copied, since it may serve other sessions too."""
+    if (
+        not isinstance(tool, AgentTool)
+        or tool.agent.parent_agent
+        or not bridge.guards(tool.name)
+        or _is_attached(tool.agent)
+    ):
+        return tool
+    tool = copy.copy(tool)
+    tool.agent = tool.agent.clone()
+    _attach(tool.agent, bridge, True)
+    return tool
 
 
 def _is_attached(agent: Any) -> bool:
@@ -130,6 +159,12 @@ class _Hooks:
         # The scope and the framework's own names, for each request that is under way.
         self._requests = Recent(1024)
 
+    def _routes(self, tool: Any) -> bool:
+        """A task that is handed to a sub-agent only steers ADK. That agent's own calls are routed."""
+        if tool is None or tool._defers_response or tool.name in _STEERING:
+            return False
+        return isinstance(tool, _SessionTool) or self._bridge.guards(tool.name)
+
     def _learn(self, tool: Any) -> None:
         if isinstance(tool, _SessionTool) or not (declaration := tool._get_declaration()):
             return
@@ -139,13 +174,15 @@ class _Hooks:
                 mode="json", by_alias=True, exclude_none=True
             )
         hints = getattr(getattr(tool, "raw_mcp_tool", None), "annotations", None)
-        self._natives[tool.name] = self._bridge.describe(tool.name, tool.description, schema, hints)
+        self._natives[tool.name] = self._bridge.describe(
+            tool.name, tool.description, schema, hints, isinstance(tool, AgentTool)
+        )
 
     async def before_model(self, callback_context: Any, llm_request: Any) -> None:
         groups = [group for group in llm_request.config.tools or () if isinstance(group, types.Tool)]
         declared = {d.name: d for group in groups for d in group.function_declarations or ()}
         tools = {name: llm_request.tools_dict.get(name) for name in declared}
-        theirs = {name for name, tool in tools.items() if not _routed(tool)}
+        theirs = {name for name, tool in tools.items() if not self._routes(tool)}
         for name in tools.keys() - theirs:
             self._learn(tools[name])
         hosted = {
@@ -156,13 +193,15 @@ class _Hooks:
         unrouted = {
             n for n in theirs if n not in _STEERING and not _is_attached(getattr(tools[n], "agent", None))
         }
-        self._bridge.warn_unrouted(sorted(hosted | unrouted))
+        self._bridge.refuse_unrouted(name for name in unrouted if tools[name])
+        self._bridge.warn_unrouted(hosted | {name for name in unrouted if not tools[name]})
         natives = list(self._natives.values())
         self._bridge.verify(natives, declared)
         self._requests.put(
             _request_id(callback_context), (self._bridge.scope(tools.keys() - theirs, natives), theirs)
         )
-        arranged = await off_loop(self._bridge.arrange, declared, natives, theirs)
+        arrange = partial(self._bridge.arrange, declared, natives, theirs)
+        arranged = await off_loop(arrange) if self._bridge.defers else arrange()
         shown = [
             declared[n].model_copy(update={"description": d}) if d else declared[n]
             for n, d in arranged.items()
@@ -179,31 +218,34 @@ class _Hooks:
         if request and not llm_response.partial and llm_response.content and llm_response.content.parts:
             events = [e for e in callback_context.session.events if e.author == "user" and e.content]
             said = [[part.text for part in event.content.parts or ()] for event in events]
-            await off_loop(self._bridge.record_user, said)
-            await off_loop(self._rewrite, llm_response, *request)
+            if self._bridge.text_calls or any(part.function_call for part in llm_response.content.parts):
+                await off_loop(self._rewrite, llm_response, said, *request)
 
-    def _rewrite(self, response: Any, scope: Scope, theirs: set[str]) -> None:
-        stop, parts = _stops.of_reason(response.finish_reason), response.content.parts
+    def _rewrite(self, response: Any, said: list[Any], scope: Scope, theirs: set[str]) -> None:
+        self._bridge.record_user(said)
+        parts = response.content.parts
         calls = [part.function_call for part in parts if part.function_call]
-        written = [(c, json.dumps(c.args or {}, default=str), stop.cuts(c is calls[-1])) for c in calls]
-        if self._bridge.text_calls and not calls:
-            found, rest = scope.parse_calls("".join(part.text or "" for part in parts if not part.thought))
-            if found:
+        written = [
+            new_call(c.name or "", json.dumps(c.args or {}, default=str), c.id or "", bool(c.will_continue))
+            for c in calls
+        ]
+        if not calls:
+            written, rest = scope.parse_calls("".join(part.text or "" for part in parts if not part.thought))
+            if written:
                 parts[:] = [part for part in parts if part.thought or not part.text]
                 parts += [types.Part(text=rest)] if rest else []
-            for call in found:
-                parts.append(types.Part(function_call=types.FunctionCall(name=call.tool)))
-                cut_off = isinstance(call, CutOffCall) or stop.cuts(last=False)
-                written.append((parts[-1].function_call, str(call.arguments), cut_off))
+            calls = [types.FunctionCall(name=call.tool) for call in written]
+            parts += [types.Part(function_call=call) for call in calls]
         reviews: dict[str, Any] = {}
-        seen: set[str] = set()
-        for made, raw, cut_off in written:
+        for made, reviewed in zip(
+            calls, review_message(scope, written, [response.finish_reason], "", theirs), strict=True
+        ):
             name = made.name or ""
-            if name in theirs and not cut_off:
+            if name in theirs and not reviewed["cut_off"]:
                 continue
             if not made.id or made.id in reviews:
                 made.id = f"adk-{uuid.uuid4()}"  # ADK sends no id with this prefix to Gemini.
-            reviewed = reviews[made.id] = review(scope, name, raw, seen, cut_off)
+            reviews[made.id] = reviewed
             if not reviewed["name"]:
                 taken = safe_name(name) in {*theirs, *(scope.tools or ())}
                 reviewed["name"] = UNKNOWN_TOOL if taken else safe_name(name)
@@ -225,7 +267,7 @@ class _Hooks:
         )
         notes = (getattr(event, "custom_metadata", None) or {}).get(_NOTES, {})
         reviewed = notes.get("calls", {}).get(call_id)
-        if not _routed(tool):
+        if not self._routes(tool):
             inside_tool.set(True)  # Each call has a context of its own.
             return None
         if reviewed is None or (reviewed["name"], json.loads(reviewed["arguments"])) != (tool.name, args):
@@ -237,6 +279,7 @@ class _Hooks:
             and reviewed["status"] != Status.REFUSED
             and await tool.check_require_confirmation(args, tool_context) is True
         ):
+            self._bridge.order_of(reviewed).skip(reviewed.get("place", 0))
             return None  # ADK asks, or rejects. It does not run the tool.
         if tool.name not in self._natives:
             self._learn(tool)  # The run was resumed in another process.
@@ -250,27 +293,29 @@ class _Hooks:
 
         scope = self._bridge.scope(notes.get("tools", [tool.name]), self._natives.values())
         run = Run(self._bridge, scope, reviewed, call_id, native, _render, (_Asked,))
+        shown = _shown(tool_context.session.events, call_id) if confirmation else []
         if confirmation and not confirmation.confirmed:
-            if await off_loop(run.needs_approval):
-                await run.aexecute(answer=False)
-            return {"error": "The call was denied, so it did not run."}
+            denied = await await_steps(run.in_order(run.deny(Decision(False), shown)))
+            return {"error": denied.text if denied else "The call was denied, so it did not run."}
         try:
-            result = await run.aexecute(answer=True if confirmation else None)
+            result = await await_steps(run.in_order(run.steps(True if confirmation else None, shown)))
         except _Asked as asked:
             return _response(tool, asked.output)
         if result.status is Status.APPROVAL_REQUIRED and self._bridge.pauses:
-            about = run.describe(result)
+            about = await off_loop(run.describe, result)
             tool_context.request_confirmation(hint=about["reason"], payload=about)
             tool_context.actions.skip_summarization = True
         output, intact = run.output(result) or (None, False)
-        return _response(tool, output) if intact else {"result" if result.ok else "error": result.text}
+        if images := [types.Part.from_bytes(data=p.data, mime_type=p.mime_type) for p in images_of(result)]:
+            return {"result": result.text, "images": images}
+        return _response(tool, output) if intact else {"error" if result.error else "result": result.text}
 
 
-def _routed(tool: Any) -> bool:
-    """Agents as tools, and tools that steer ADK or answer later by themselves, are the framework's."""
-    if tool is None or isinstance(tool, AgentTool) or tool._defers_response:
-        return False
-    return tool.name not in _STEERING and hostable(tool.name)
+def _shown(events: list[Any], call_id: str) -> list[str]:
+    """The escalations that the call's last request for a confirmation showed."""
+    asked = [c for event in events if (c := event.actions.requested_tool_confirmations.get(call_id))]
+    payload = asked[-1].payload if asked and isinstance(asked[-1].payload, dict) else {}
+    return list(payload.get("escalation_ids", ()))
 
 
 def _request_id(context: Any) -> object:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import json
 import uuid
-from collections.abc import Awaitable, Callable, Generator, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import replace
-from functools import partial
 from typing import Any, cast
 
 from langchain.agents.middleware import AgentMiddleware, ModelRequest, ModelResponse
@@ -15,19 +15,21 @@ from langchain_core.tools import BaseTool, StructuredTool
 from langchain_core.utils.function_calling import convert_to_openai_tool
 from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
-from langgraph.types import Command, interrupt
+from langgraph.types import Command
 from pydantic import ValidationError
 
-from .._definitions import parameters, safe_name
 from .._functions import CallContext
-from .._messages import fresh_id, qualified, take_calls
-from .._results import CutOffCall, Decision, Result, Status, json_object
+from .._results import Call, CutOffCall, Decision, Result, Status, json_object, new_call
 from .._session import AsyncSession, Session
-from .._threads import await_steps, block_on, off_loop
+from .._threads import Steps, await_steps, block_on, off_loop
 from ..v1 import sidecar_pb2 as pb
-from ._langchain_callbacks import Chunks, Errors
-from ._langchain_messages import cut_off_ids, fields_of, reviewed_block, stop_of
-from .bridge import UNKNOWN_TOOL, Bridge, Review, Run, hostable, review, stable_key, unreviewed
+from ._history import fresh_id, images_of, qualified, safe_name, take_calls
+from ._langchain_callbacks import Chunks
+from ._langchain_messages import calls_of, fields_of, reviewed_block, stop_reasons
+from ._langchain_tool import Watched
+from ._langgraph_questions import Questions
+from ._review import put_in_order
+from .bridge import UNKNOWN_TOOL, Bridge, Review, Run, parameters, review_message, stable_key, unreviewed
 
 Answer = ToolMessage | Command[Any]
 
@@ -43,6 +45,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
     Put it last in the list, so that it sees the tools that the model is shown. `read_only` and
     `needs_approval` name tools of the agent's. A call that needs approval interrupts the graph, or
     without `pause` waits. With `text_calls`, a message without calls is searched for calls in its text.
+    Tools in `unguarded` do not pass the sidecar. `yield_after` replaces the session's.
     """
 
     def __init__(
@@ -52,16 +55,24 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         read_only: Iterable[str] = (),
         needs_approval: Iterable[str] = (),
         pause: bool = True,
-        hold_repeats: bool = True,
+        hold_repeats: bool | None = None,
         text_calls: bool = False,
+        unguarded: Iterable[str] = (),
+        yield_after: float | None = None,
     ) -> None:
-        self._bridge = Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls)
+        self._bridge = Bridge(
+            session, pause, read_only, needs_approval, hold_repeats, text_calls, unguarded, yield_after
+        )
         self._offered: dict[str, tuple[pb.Tool, BaseTool]] = {}
-        self._registered = {
-            n for n in self._bridge.offered if n == "search_tools" or not self._bridge.is_helper(n)
-        }
-        self.tools = [self._offer(name) for name in self._bridge.offered if name in self._registered]
+        self._registered: set[str] = set()
         self._specs: dict[str, tuple[BaseTool, pb.HostedTool]] = {}
+
+    @property
+    def tools(self) -> list[BaseTool]:  # type: ignore[override]
+        """The session's tools, for the agent or a ToolNode to register. Later ones are added at each step."""
+        names = [n for n in self._bridge.offered if n == "search_tools" or not self._bridge.is_helper(n)]
+        self._registered.update(names)
+        return [self._offer(name) for name in names]
 
     def _offer(self, name: str) -> BaseTool:
         tool, known = self._bridge.offered[name], self._offered.get(name)
@@ -74,23 +85,34 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
 
     def _prepare_tools(self, request: ModelRequest[Any]) -> tuple[ModelRequest[Any], ModelRequest[Any]]:
         """Return the request with all of the agent's tools as they are now, and with those to show."""
+        tools = self._current(request.tools)
+        return request.override(tools=tools), request.override(tools=self._arrange(tools))
+
+    def _current(self, tools: Iterable[Any]) -> list[Any]:
         self._bridge.refresh()
         offered = self._bridge.offered
-        tools = [
+        kept = [
             self._offer(_name_of(t)) if _is_ours(t) else t
-            for t in request.tools
+            for t in tools
             if not _is_ours(t) or _name_of(t) in offered
         ]
         # One that was registered and is missing has been taken out by another middleware.
-        known = {*self._registered, *map(_name_of, tools)}
-        tools += [self._offer(name) for name in offered if name not in known]
-        return request.override(tools=tools), request.override(tools=self.shown(tools))
+        known = {*self._registered, *map(_name_of, kept)}
+        return [*kept, *(self._offer(name) for name in offered if name not in known)]
 
     def shown(self, tools: Iterable[Any]) -> list[Any]:
         """For a graph of your own: the tools to bind to the model now, without the deferred ones."""
-        tools = list(tools)
-        routed = {t.name: t for t in tools if isinstance(t, BaseTool) and hostable(t.name)}
+        return self._arrange(self._current(tools))
+
+    def _routes(self, tool: Any) -> bool:
+        return isinstance(tool, BaseTool) and (_is_ours(tool) or self._bridge.guards(tool.name))
+
+    def _arrange(self, tools: list[Any]) -> list[Any]:
+        routed = {t.name: t for t in tools if self._routes(t)}
         theirs = [t for t in tools if routed.get(_name_of(t)) is not t]
+        self._bridge.refuse_unrouted(
+            t.name for t in theirs if isinstance(t, BaseTool) and t.name not in routed
+        )
         self._bridge.warn_unrouted(name for name in map(_name_of, theirs) if name not in routed)
         arranged = self._bridge.arrange(routed, self._natives(tools))
         ours = [
@@ -101,7 +123,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
     def _natives(self, tools: Iterable[Any]) -> list[pb.HostedTool]:
         natives = []
         for tool in tools:
-            if isinstance(tool, BaseTool) and not _is_ours(tool) and hostable(tool.name):
+            if self._routes(tool) and not _is_ours(tool):
                 known = self._specs.get(tool.name)
                 if known is None or known[0] is not tool:
                     schema = convert_to_openai_tool(tool)["function"].get("parameters", {})
@@ -160,54 +182,55 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
 
     def rewrite(self, message: AIMessage, tools: Iterable[Any]) -> AIMessage:
         """For a graph of your own: repair the calls of a message from a model that was shown `tools`."""
-        return self._rewrite(message, list(tools), set(), {})
+        return self._rewrite(message, self._current(tools), set(), {})
 
     def _rewrite(
         self, message: AIMessage, tools: list[Any], theirs: set[str], streamed: dict[str, str]
     ) -> AIMessage:
-        written: list[Any] = [*message.tool_calls, *message.invalid_tool_calls]
+        (written, unordered), reasons = calls_of(message, list(streamed)), stop_reasons(message)
         if not written and not self._bridge.text_calls:
             return message
-        shown = [tool.name for tool in tools if isinstance(tool, BaseTool) and hostable(tool.name)]
+        shown = [tool.name for tool in tools if self._routes(tool)]
         theirs = theirs | set(map(_name_of, tools)) - set(shown)
         natives = self._natives(tools)
         self._bridge.verify(natives, map(_name_of, tools))
         scope = self._bridge.scope(shown, natives)
-        if written:
-            cut_off = cut_off_ids(message, written, list(streamed))
-        else:
-            fields = {"content": message.content}
-            found = take_calls(fields, scope.parse_calls)
-            if not found:
-                return message
-            message = message.model_copy(update=fields)
-            cut_off = {
-                c.call_id for c in found if isinstance(c, CutOffCall) or stop_of(message).cuts(last=False)
-            }
-            streamed = {c.call_id: str(c.arguments) for c in found}
-            for c in found:
-                arguments = None if c.call_id in cut_off else json_object(streamed[c.call_id])
-                written.append(
-                    {"name": c.tool, "args": c.arguments if arguments is None else arguments, "id": c.call_id}
-                )
         raw_calls = message.additional_kwargs.get("tool_calls") or ()
         texts = {**{c.get("id"): c.get("function", {}).get("arguments") for c in raw_calls}, **streamed}
-        ids = [call["id"] for call in written]
+        ids, sent = [call["id"] for call in written], []
+        for call in written:
+            raw = texts.get(call["id"]) if ids.count(call["id"]) == 1 else None
+            if not isinstance(raw, str):
+                raw = json.dumps(call["args"]) if isinstance(call["args"], dict) else call["args"] or ""
+            fields = fields_of(message, call["id"])
+            cut_off = fields.get("status") not in (None, "completed")
+            sent.append(new_call(qualified(call["name"] or "", fields), raw, call["id"] or "", cut_off))
+        if not written:
+            fields = {"content": message.content}
+            if not (sent := take_calls(fields, scope.parse_calls)):
+                return message
+            message = message.model_copy(update=fields)
+            for c in sent:
+                parsed = None if isinstance(c, CutOffCall) else json_object(str(c.arguments))
+                written.append(
+                    {"name": c.tool, "args": c.arguments if parsed is None else parsed, "id": c.call_id}
+                )
         calls: list[Any] = []
         invalid: list[Any] = []
         reviews = {}
         taken: set[str] = set()
-        seen: set[str] = set()
-        for call in written:
-            name, call_id = call["name"] or "", fresh_id(call["id"] or "", taken)
+        found = review_message(scope, sent, reasons, message.id, theirs)
+        if unordered and found[-1]["cut_off"]:
+            sent[len(message.tool_calls) - 1] = CutOffCall(*sent[len(message.tool_calls) - 1])
+            found = review_message(scope, sent, reasons, message.id, theirs)
+        for call, reviewed in zip(written, found, strict=True):
+            name, call_id = reviewed["raw_name"], fresh_id(call["id"] or "", taken)
             if name in theirs:
-                (calls if isinstance(call["args"], dict) else invalid).append({**call, "id": call_id})
+                whole = isinstance(call["args"], dict) and not reviewed["cut_off"]
+                (calls if whole else invalid).append(
+                    {**call, "id": call_id, **({} if whole else {"args": reviewed["raw_arguments"]})}
+                )
                 continue
-            name = qualified(name, fields_of(message, call["id"]))
-            raw = texts.get(call["id"]) if ids.count(call["id"]) == 1 else None
-            if not isinstance(raw, str):
-                raw = json.dumps(call["args"]) if isinstance(call["args"], dict) else call["args"] or ""
-            reviewed = review(scope, name, raw, seen, call["id"] in cut_off)
             if not reviewed["name"]:
                 reviewed["name"] = UNKNOWN_TOOL if safe_name(name) in {*shown, *theirs} else safe_name(name)
             reviews[call_id] = reviewed
@@ -229,56 +252,67 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
     def wrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Answer]
     ) -> Answer:
-        if (found := self._prepare(request, handler)) is None:
+        if self._is_theirs(request):
             return handler(request)
-        steps, value = _steps(request.tool_call, *found, self._bridge.pauses), None
-        while callable(step := steps.send(value)):
-            value = step()
-            if isinstance(value, Generator):
-                value = block_on(value)
-        return cast(Answer, step)
+        return cast(Answer, block_on(self._steps(request, handler)))
 
     async def awrap_tool_call(
         self, request: ToolCallRequest, handler: Callable[[ToolCallRequest], Awaitable[Answer]]
     ) -> Answer:
-        if (found := self._prepare(request, handler)) is None:
+        if self._is_theirs(request):
             return await handler(request)
-        steps, value = _steps(request.tool_call, *found, self._bridge.pauses), None
-        while callable(step := steps.send(value)):
-            value = await off_loop(step)
-            if isinstance(value, Generator):
-                value = await await_steps(value)
-        return cast(Answer, step)
+        return cast(Answer, await await_steps(self._steps(request, handler)))
 
-    def _prepare(self, request: ToolCallRequest, handler: Callable[..., Any]) -> tuple[Run, Review] | None:
-        """Return None for a call that is the framework's."""
-        call, tools = request.tool_call, [*request.runtime.tools, request.tool]
-        call_id, notes = call["id"] or "", _notes(request.state)
-        reviewed = notes.get("calls", {}).get(call_id)
-        if reviewed is None and (
-            call["name"] in notes.get("theirs", ()) or (request.tool and not hostable(call["name"]))
-        ):
-            return None
-        if reviewed is None or (reviewed["name"], json.loads(reviewed["arguments"])) != (
-            call["name"],
-            call["args"],
-        ):
-            reviewed = unreviewed(call["name"], json.dumps(call["args"]), _stable_key(request))
-        by_name = {tool.name: tool for tool in tools if tool}
+    def _is_theirs(self, request: ToolCallRequest) -> bool:
+        call, notes = request.tool_call, _notes(_last_message(request.state))
+        if call["id"] in notes.get("calls", {}) or self._routes(request.tool):
+            return False
+        self._bridge.refuse_unrouted([request.tool.name] if request.tool else [])
+        return bool(request.tool) or call["name"] in notes.get("theirs", ())
+
+    def _steps(self, request: ToolCallRequest, handler: Callable[..., Any]) -> Steps[Any]:
+        call, message = request.tool_call, _last_message(request.state)
+        by_name = {tool.name: tool for tool in [*request.runtime.tools, request.tool] if tool}
         natives = self._natives(
-            [*(tool for tool, _ in self._specs.values() if tool.name not in by_name), *tools]
+            [*(t for t, _ in self._specs.values() if t.name not in by_name), *by_name.values()]
         )
-        scope = self._bridge.scope(notes.get("shown", by_name), natives)
-
-        errors = Errors()
+        notes = _notes(message)
+        saved, shown = notes.get("calls", {}).get(call["id"]), notes.get("shown", by_name)
+        reviewed = saved or _unreviewed(request, message, {tool.name for tool in natives if tool.read_only})
+        if (reviewed["name"], json_object(reviewed["arguments"])) != (call["name"], call["args"]):
+            reviewed = {
+                **reviewed,
+                **unreviewed(call["name"], json.dumps(call["args"]), _stable_key(request)),
+            }
+        # A provider may define a tool that runs here, as Anthropic does its shell.
+        scope = self._bridge.scope([*shown, *({call["name"]} & {*notes.get("theirs", ())})], natives)
+        if message and not notes and (reasons := stop_reasons(message)):
+            written = [Call(c["name"], "{}", c["id"] or "") for c in calls_of(message, [])[0]]
+            written = written[: len(message.tool_calls)] if calls_of(message, [])[1] else written
+            for c, other in zip(written, review_message(scope, written, reasons), strict=True):
+                if c.call_id == call["id"]:
+                    reviewed["cut_off"], reviewed["stop_note"] = other["cut_off"], other["stop_note"]
+        watched: list[Watched] = []
 
         def native(hosted: CallContext) -> Any:
             repaired: ToolCall = {**call, "name": hosted.tool, "args": json.loads(hosted.arguments)}
-            return handler(replace(request, tool_call=repaired, tool=errors.listen(by_name.get(hosted.tool))))
+            tool = by_name.get(hosted.tool)
+            watched[:] = [Watched(tool, hosted.arguments, scope.extra[hosted.tool].read_only)] if tool else []
+            return handler(
+                replace(request, tool_call=repaired, tool=cast(Any, watched[0]) if watched else None)
+            )
 
-        return Run(
-            self._bridge, scope, reviewed, call_id, native, _render, (GraphBubbleUp,), errors.behind
-        ), reviewed
+        def caught(output: Any) -> BaseException | None:
+            return watched[0].behind(output) if watched else None
+
+        run = Run(self._bridge, scope, reviewed, call["id"] or "", native, _render, (GraphBubbleUp,), caught)
+        questions = Questions.of_node()
+        # create_agent sends each call to a node of its own.
+        holds_all = (
+            "__pregel_pull" in request.runtime.config.get("metadata", {}).get("langgraph_path", ())[:1]
+        )
+        steps = _converse(call, run, questions, reviewed["key"], self._bridge.pauses)
+        return (yield from run.in_order(steps, questions.order if holds_all else None))
 
 
 def _reask(first: ModelRequest[Any], last: ModelRequest[Any], error: ValidationError) -> ModelRequest[Any]:
@@ -293,28 +327,30 @@ def _reask(first: ModelRequest[Any], last: ModelRequest[Any], error: ValidationE
     return last.override(messages=[*last.messages, HumanMessage(words)])
 
 
-def _steps(call: ToolCall, run: Run, reviewed: Review, pauses: bool) -> Generator[Any, Any, None]:
-    """Yield each blocking step as a function, and last the answer, so that both hooks can share this."""
-    result, answer = None, None
-    # A resumed node runs from its start and must reach the same interrupts, or a tool's own would be
-    # given this one's answer. So a call that had to ask asks again, even if it is approved by now.
-    if pauses and reviewed["status"] == Status.APPROVAL_REQUIRED:
-        if (yield run.needs_approval):
-            result = yield run.steps
-        if result is None or result.status is Status.APPROVAL_REQUIRED:
-            answer = _decision(
-                interrupt(run.describe(result) if result else {"tool": call["name"]}), call["name"]
-            )
-            result = None
-    while result is None:
-        if answer and not answer.approve:
-            if (yield run.needs_approval):
-                yield partial(run.steps, answer=answer)
-            yield _message(call, f"The call was denied, so it did not run. {answer.reason}".strip(), ok=False)
-        result = yield partial(run.steps, answer=answer)
+def _converse(call: ToolCall, run: Run, questions: Questions, key: str, pauses: bool) -> Steps[Any]:
+    """A resumed node runs from its start, so the call is taken through each answer that it has had."""
+    result = None
+    try:
+        for question, resumed in questions.answers(key):
+            answer = _decision(resumed, call["name"])
+            if answer and not answer.approve:
+                return (yield from _deny(call, run, answer, question))
+            result = yield from run.steps(answer, question["escalation_ids"])
+        result = result or (yield from run.steps())
         if pauses and result.status is Status.APPROVAL_REQUIRED:
-            answer, result = _decision(interrupt(run.describe(result)), call["name"]), None
-    yield _answer(call, run, result)
+            questions.ask(key, run.describe(result))
+        if run.resumed and not result.replayed:
+            questions.close(key)
+        return _answer(call, run, result)
+    except GraphBubbleUp as pause:
+        questions.paused = questions.paused or pause
+        raise
+
+
+def _deny(call: ToolCall, run: Run, answer: Decision, question: dict[str, Any]) -> Steps[ToolMessage]:
+    result = yield from run.deny(answer, question["escalation_ids"])
+    words = result.text if result else f"The call was denied, so it did not run. {answer.reason}".strip()
+    return _message(call, words, ok=False)
 
 
 def _decision(resumed: Any, tool: str) -> Decision | None:
@@ -340,13 +376,20 @@ def _decision(resumed: Any, tool: str) -> Decision | None:
 
 def _answer(call: ToolCall, run: Run, result: Result) -> Any:
     if (kept := run.output(result)) is None:
-        return _message(call, result.text, result.ok)
+        images = [
+            {"type": "image", "base64": base64.b64encode(part.data).decode(), "mime_type": part.mime_type}
+            for part in images_of(result)
+        ]
+        content = [{"type": "text", "text": result.text}, *images] if images else result.text
+        return _message(call, content, result.error is None)
     output, intact = kept
     return output if intact else output.model_copy(update={"content": result.text})
 
 
-def _message(call: ToolCall, text: str, ok: bool) -> ToolMessage:
-    return ToolMessage(text, name=call["name"], tool_call_id=call["id"], status="success" if ok else "error")
+def _message(call: ToolCall, content: Any, ok: bool) -> ToolMessage:
+    return ToolMessage(
+        content, name=call["name"], tool_call_id=call["id"], status="success" if ok else "error"
+    )
 
 
 def _render(output: Any) -> str:
@@ -375,10 +418,32 @@ def _name_of(tool: Any) -> str:
     return str(getattr(tool, "name", ""))
 
 
-def _notes(state: Any) -> dict[str, Any]:
+def _last_message(state: Any) -> AIMessage | None:
     messages = state.get("messages", ()) if isinstance(state, dict) else getattr(state, "messages", state)
-    last = next((m for m in reversed(messages or ()) if isinstance(m, AIMessage)), None)
-    return dict(last.response_metadata.get(_NOTES, {})) if last else {}
+    return next((m for m in reversed(messages or ()) if isinstance(m, AIMessage)), None)
+
+
+def _notes(message: AIMessage | None) -> dict[str, Any]:
+    return dict(message.response_metadata.get(_NOTES, {})) if message else {}
+
+
+def _unreviewed(request: ToolCallRequest, message: AIMessage | None, reads: set[str]) -> Review:
+    """For a graph that does not pass its messages through `rewrite`."""
+    call, calls = request.tool_call, message.tool_calls if message else []
+    reviewed = unreviewed(call["name"], json.dumps(call["args"]), _stable_key(request))
+    if message and call["id"] in (ids := [c["id"] for c in calls]):
+        put_in_order(
+            reviewed,
+            stable_key(_step(request), ids),
+            ids.index(call["id"]),
+            [c["name"] in reads for c in calls],
+        )
+    return reviewed
+
+
+def _step(request: ToolCallRequest) -> object:
+    info = request.runtime.execution_info
+    return (info.thread_id, info.checkpoint_id) if info else uuid.uuid4().hex
 
 
 def _stable_key(request: ToolCallRequest) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -13,7 +14,7 @@ from agents.run_internal import run_loop
 
 from .._session import AsyncSession, Session
 from ._agents_model import ReviewedModel
-from ._agents_tools import Router
+from ._agents_tools import Router, calling
 from .bridge import Bridge, off_loop
 
 A = TypeVar("A", bound=Agent[Any])
@@ -26,23 +27,31 @@ def attach(
     read_only: Iterable[str] = (),
     needs_approval: Iterable[str] = (),
     pause: bool = True,
-    hold_repeats: bool = True,
+    hold_repeats: bool | None = None,
     text_calls: bool = False,
+    unguarded: Iterable[str] = (),
+    yield_after: float | None = None,
     provider: ModelProvider | None = None,
 ) -> A:
     """Route the agent's function tools through the session, give it the session's tools, and return it.
 
-    The tools of its `mcp_servers` are routed too, and it hands off to copies whose tools are.
+    The tools of its `mcp_servers` are routed too, as are those of the agents that are its tools. It
+    hands off to copies whose tools are.
     `read_only` and `needs_approval` name tools of the agent's. A call that needs approval is one of
     the run's `interruptions`, or without `pause` waits. `provider` finds a model that is given by name.
     With `text_calls`, a message without calls is searched for calls in its text.
+    Tools in `unguarded` do not pass the sidecar. `yield_after` replaces the session's.
     """
-    if hasattr(agent, "_sidecar"):
+    if getattr(agent, "_sidecar", None):
         raise ValueError("the agent is attached already; attach a clone of it to each session")
-    family = _Family(Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls), provider)
+    family = _Family(
+        Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls, unguarded, yield_after),
+        provider,
+    )
     before = agent.__class__, agent.tools, agent.handoffs
-    family.attach(agent, agent)
+    _wrap_choice_of_model()
     try:
+        family.attach(agent, agent)
         family.verify()
     except ValueError:
         agent.__class__, agent.tools, agent.handoffs = before
@@ -70,9 +79,11 @@ class _Family:
         self.bridge, self.provider = bridge, provider
         # Each member under the id of its original.
         self._members: dict[int, Any] = {}
+        # The same for the agents that are tools.
+        self.guests: dict[int, _Attachment] = {}
 
     def attach(self, agent: Any, original: Agent[Any]) -> None:
-        router = Router(self.bridge, helpers_only=agent is not original)
+        router = Router(self.bridge, agent is not original, self)
         unlisted = set(filter(self.bridge.is_helper, self.bridge.offered))
         agent.tools = router.with_session_tools(agent.tools, skip=unlisted)
         attachment = _Attachment(self, router, original, self.bridge.offered.keys() - unlisted)
@@ -81,6 +92,28 @@ class _Family:
         agent.__class__ = type(type(agent).__name__, (type(agent),), members)
         self._members[id(original)] = agent
         agent.handoffs = self.handoffs(agent.handoffs)
+
+    def adopt(self, agent: Any) -> None:
+        """Take an agent that is a tool. The SDK runs that very object, and other sessions may share it.
+
+        So it keeps its own tools, and is attached only while a routed tool runs it.
+        """
+        if (
+            agent is None
+            or id(agent) in self.guests
+            or isinstance(getattr(type(agent), "_sidecar", None), _Attachment)
+        ):
+            return
+        if not hasattr(type(agent), "_sidecar"):
+            members = {
+                "_sidecar": property(_as_guest),
+                "get_all_tools": _get_all_tools,
+                "handoffs": _GUEST_HANDOFFS,
+            }
+            agent.__class__ = type(type(agent).__name__, (type(agent),), members)
+        self.guests[id(agent)] = attachment = _Attachment(self, Router(self.bridge, True, self), agent, set())
+        attachment.router.own(agent.tools)
+        self.handoffs(agent.handoffs)
 
     def handoffs(self, targets: Iterable[Any]) -> list[Any]:
         return [self._handoff(t) if isinstance(t, Handoff) else self._member(t) for t in targets]
@@ -111,18 +144,36 @@ class _Family:
     def verify(self, tools: Iterable[Tool] | None = None) -> None:
         """The tools of MCP servers are known only in a run, which then gives an agent's `tools`."""
         members = self._members.values()
-        natives = [tool for member in members for tool in member._sidecar.router.natives]
+        attachments = [*(member._sidecar for member in members), *self.guests.values()]
+        natives = [tool for attachment in attachments for tool in attachment.router.natives]
         if tools is not None:
             self.bridge.verify(natives, (tool.name for tool in tools))
         elif not any(member.mcp_servers for member in members):
             self.bridge.verify(natives)
 
 
+def _as_guest(agent: Any) -> _Attachment | None:
+    router = calling.get()
+    return router.family.guests.get(id(agent)) if router else None
+
+
+def _guest_handoffs(agent: Any) -> Any:
+    own, attachment = agent.__dict__["handoffs"], _as_guest(agent)
+    return attachment.family.handoffs(own) if attachment else own
+
+
+_GUEST_HANDOFFS = property(_guest_handoffs, lambda agent, value: agent.__dict__.update(handoffs=value))
+
+
 async def _get_all_tools(agent: Any, run_context: RunContextWrapper[Any]) -> list[Tool]:
     """The runner calls this at the start of each turn."""
-    attachment: _Attachment = agent._sidecar
-    agent.handoffs = attachment.family.handoffs(agent.handoffs)
-    tools = await super(type(agent), agent).get_all_tools(run_context)
+    attachment: _Attachment | None = agent._sidecar
+    theirs: Any = next(kind for kind in type(agent).__mro__ if "_sidecar" not in vars(kind))
+    tools: list[Tool] = await theirs.get_all_tools(agent, run_context)
+    if attachment is None:
+        return tools
+    if attachment is not _as_guest(agent):
+        agent.handoffs = attachment.family.handoffs(agent.handoffs)
     await off_loop(attachment.family.bridge.refresh)
     removed = attachment.listed - {tool.name for tool in tools}  # The user has taken these out.
     tools = attachment.router.with_session_tools(tools, skip=removed)
@@ -130,16 +181,20 @@ async def _get_all_tools(agent: Any, run_context: RunContextWrapper[Any]) -> lis
     return tools
 
 
-def _get_model(agent: Agent[Any], run_config: RunConfig) -> Model:
-    attachment: _Attachment | None = getattr(agent, "_sidecar", None)
-    if attachment is None:
-        return _sdk_get_model(agent, run_config)
-    if provider := attachment.family.provider:
-        run_config = replace(run_config, model_provider=provider)
-    return ReviewedModel(_sdk_get_model(agent, run_config), attachment.router)
+@functools.cache
+def _wrap_choice_of_model() -> None:
+    """The SDK has no hook between a model and the runner, and a RunConfig's model replaces the agent's.
 
+    So the first `attach` wraps the runner's choice of a model. For other agents it stays as it was.
+    """
+    choose = run_loop.get_model
 
-# The SDK has no hook between a model and the runner, and a RunConfig's model replaces the agent's. So the
-# runner's choice of a model is wrapped. For an agent that is not attached it stays as it was.
-_sdk_get_model = run_loop.get_model
-run_loop.get_model = _get_model
+    def get_model(agent: Agent[Any], run_config: RunConfig) -> Model:
+        attachment: _Attachment | None = getattr(agent, "_sidecar", None)
+        if attachment is None:
+            return choose(agent, run_config)
+        if provider := attachment.family.provider:
+            run_config = replace(run_config, model_provider=provider)
+        return ReviewedModel(choose(agent, run_config), attachment.router)
+
+    run_loop.get_model = get_model

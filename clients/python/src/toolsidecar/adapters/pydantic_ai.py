@@ -11,8 +11,9 @@ from functools import partial
 from typing import Any
 
 from pydantic_ai import FunctionToolset, RunContext, Tool, ToolDefinition, exceptions
-from pydantic_ai.capabilities import AbstractCapability
+from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.messages import (
+    BinaryContent,
     ModelMessage,
     ModelResponse,
     TextPart,
@@ -24,17 +25,15 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 
-from .. import _stops
 from .._calls import Scope
-from .._definitions import parameters
 from .._errors import ToolError
-from .._failures import Reworded, may_have_acted
-from .._functions import CallContext, Handler
-from .._messages import fresh_id, qualified
-from .._results import CutOffCall, Decision, Status, json_object
+from .._functions import CallContext, Handler, running
+from .._results import Call, Decision, Status, json_object
 from .._session import AsyncSession, Session
 from .._threads import off_loop
 from ..v1 import sidecar_pb2 as pb
+from ._history import fresh_id, images_of, qualified, reasons_of
+from ._run import changed
 from .bridge import (
     UNKNOWN_TOOL,
     Bridge,
@@ -42,8 +41,8 @@ from .bridge import (
     Review,
     Run,
     call_of,
-    hostable,
-    review,
+    parameters,
+    review_message,
     stable_key,
     unreviewed,
 )
@@ -57,15 +56,12 @@ _FAILURES = (
     exceptions.ToolRetryError,
     exceptions.ToolFailed,
     exceptions.ToolFailedError,
-)
-_PASSES = (
-    *_FAILURES,
-    exceptions.CallDeferred,
-    exceptions.ApprovalRequired,
-    exceptions.SkipToolExecution,
     exceptions.AgentRunError,
     exceptions.UserError,
 )
+_PASSES = (exceptions.CallDeferred, exceptions.ApprovalRequired, exceptions.SkipToolExecution)
+# The kinds of tools that only steer the framework.
+_STEERING = ("tool-search", "capability-load")
 
 
 class SidecarCapability(AbstractCapability[Any]):
@@ -74,6 +70,7 @@ class SidecarCapability(AbstractCapability[Any]):
     `read_only` and `needs_approval` name tools of the agent's. A call that needs approval ends the
     run with DeferredToolRequests, which must be among its output types, or without `pause` waits.
     With `text_calls`, a message without calls is searched for calls in its text.
+    Tools in `unguarded` do not pass the sidecar. `yield_after` replaces the session's.
     """
 
     def __init__(
@@ -83,12 +80,23 @@ class SidecarCapability(AbstractCapability[Any]):
         read_only: Iterable[str] = (),
         needs_approval: Iterable[str] = (),
         pause: bool = True,
-        hold_repeats: bool = True,
+        hold_repeats: bool | None = None,
         text_calls: bool = False,
+        unguarded: Iterable[str] = (),
+        yield_after: float | None = None,
     ) -> None:
-        self._bridge = Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls)
+        self._bridge = Bridge(
+            session, pause, read_only, needs_approval, hold_repeats, text_calls, unguarded, yield_after
+        )
         # The tools that a step has and does not show.
         self._hidden = Recent(1024)
+
+    def get_ordering(self) -> CapabilityOrdering:
+        """Innermost, its toolset is the last to see a call's arguments."""
+        return CapabilityOrdering(position="innermost")
+
+    def _routes(self, tool: ToolDefinition) -> bool:
+        return _is_function(tool) and (_NOTES in (tool.metadata or {}) or self._bridge.guards(tool.name))
 
     def get_toolset(self) -> AbstractToolset[Any]:
         return _SessionTools(FunctionToolset(), self._bridge, helpers=False)
@@ -103,8 +111,12 @@ class SidecarCapability(AbstractCapability[Any]):
                 t.name, t.description, t.parameters_json_schema, (t.metadata or {}).get("annotations")
             )
             for t in tools
-            if _routed(t) and _NOTES not in (t.metadata or {})
+            if self._routes(t) and _NOTES not in (t.metadata or {})
         ]
+
+    def _scripted(self, tools: Iterable[ToolDefinition]) -> list[str]:
+        """The tools that a script can call. One that needs the user's approval could not pause it."""
+        return [tool.name for tool in tools if self._routes(tool) and tool.kind == "function"]
 
     async def before_model_request(
         self, ctx: RunContext[Any], request_context: ModelRequestContext
@@ -113,9 +125,14 @@ class SidecarCapability(AbstractCapability[Any]):
             await off_loop(self._bridge.abandon, denied)
         given = request_context.model_request_parameters
         had = {tool.name: tool for tool in given.function_tools if tool.name != UNKNOWN_TOOL}
-        theirs = [name for name, tool in had.items() if not _routed(tool)]
-        self._bridge.warn_unrouted(n for n in theirs if had[n].tool_kind is None)
-        shown = await off_loop(self._bridge.arrange, had, self._natives(had.values()), theirs)
+        theirs = [name for name, tool in had.items() if not self._routes(tool)]
+        self._bridge.refuse_unrouted(name for name in theirs if _is_function(had[name]))
+        self._bridge.warn_unrouted(name for name in theirs if had[name].kind == "external")
+        self._bridge.warn_unrouted(tool.kind for tool in given.native_tools)
+        arrange = partial(
+            self._bridge.arrange, had, self._natives(had.values()), theirs, self._scripted(had.values())
+        )
+        shown = await off_loop(arrange) if self._bridge.defers else arrange()
         self._hidden.put(
             (ctx.run_id, ctx.run_step), [tool for name, tool in had.items() if name not in shown]
         )
@@ -125,11 +142,18 @@ class SidecarCapability(AbstractCapability[Any]):
     async def after_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, response: ModelResponse
     ) -> ModelResponse:
-        await off_loop(self._bridge.record_user, _user_prompts(request_context.messages))
+        if not response.tool_calls and not self._bridge.text_calls:
+            return response
+        return await off_loop(self._rewrite, ctx, request_context, response)
+
+    def _rewrite(
+        self, ctx: RunContext[Any], request_context: ModelRequestContext, response: ModelResponse
+    ) -> ModelResponse:
+        self._bridge.record_user(_user_prompts(request_context.messages))
         given = request_context.model_request_parameters
         tools = [tool for tool in given.function_tools if tool.name != UNKNOWN_TOOL]
         tools += self._hidden.get((ctx.run_id, ctx.run_step)) or ()
-        theirs = {tool.name for tool in [*given.output_tools, *tools] if not _routed(tool)}
+        theirs = {tool.name for tool in [*given.output_tools, *tools] if not self._routes(tool)}
         # A tool that is not loaded yet is the framework's to refuse.
         theirs |= {tool.name for tool in tools if not ctx.is_tool_available(tool)}
         shown = [tool.name for tool in tools if tool.name not in theirs]
@@ -137,32 +161,29 @@ class SidecarCapability(AbstractCapability[Any]):
         self._bridge.verify(natives, (tool.name for tool in tools))
         scope = self._bridge.scope(shown, natives)
         parts: list[Any] = list(response.parts)
-        stop = max(_stops.of_reason(response.finish_reason), _stops.of_fields(response.provider_details))
-        if getattr(response, "state", "complete") in ("incomplete", "interrupted"):
-            stop = max(stop, _stops.Stop.CUT_OFF)
-        # A stream of OpenAI's chat API may put text after the calls, so the last call counts as last.
-        places = [i for i, part in enumerate(parts) if isinstance(part, ToolCallPart)]
-        cut_off = {i for i in places if stop.cuts(i == places[-1])}
-        if self._bridge.text_calls and not places:
-            found, rest = await off_loop(
-                scope.parse_calls, "".join(p.content for p in parts if isinstance(p, TextPart))
-            )
-            if found:
+        reasons = [response.finish_reason, *reasons_of(response.provider_details)]
+        reasons += [response.state] if response.state in ("incomplete", "interrupted") else []
+        calls = [
+            Call(qualified(part.tool_name, part.provider_details or {}), _text(part), part.tool_call_id)
+            for part in response.tool_calls
+        ]
+        if not calls:
+            calls, rest = scope.parse_calls("".join(p.content for p in parts if isinstance(p, TextPart)))
+            if calls:
                 parts = [part for part in parts if not isinstance(part, TextPart)] + (
                     [TextPart(rest)] if rest else []
                 )
-            for call in found:
-                if isinstance(call, CutOffCall) or stop.cuts(last=False):
-                    cut_off.add(len(parts))
-                parts.append(ToolCallPart(call.tool, str(call.arguments), call.call_id))
+            parts += [ToolCallPart(call.tool, str(call.arguments), call.call_id) for call in calls]
         reviews = {}
         taken: set[str] = set()
-        seen: set[str] = set()
-        for i, part in enumerate(parts):
-            if not isinstance(part, ToolCallPart) or part.tool_name in theirs:
+        places = [i for i, part in enumerate(parts) if isinstance(part, ToolCallPart)]
+        for i, reviewed in zip(
+            places, review_message(scope, calls, reasons, response.provider_response_id, theirs), strict=True
+        ):
+            part, name = parts[i], reviewed["raw_name"]
+            if part.tool_name in theirs and not reviewed["cut_off"]:
                 continue
-            name = qualified(part.tool_name, part.provider_details or {})
-            reviewed = await off_loop(review, scope, name, _text(part), seen, i in cut_off)
+            reviewed["after"] = []  # The framework keeps the order, since a write's definition is sequential.
             if not reviewed["name"]:
                 reviewed["name"] = UNKNOWN_TOOL
                 reviewed["arguments"] = json.dumps({"name": name[:200]})
@@ -191,7 +212,7 @@ class SidecarCapability(AbstractCapability[Any]):
     async def wrap_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
     ) -> Any:
-        if _routed(tool_def):
+        if self._routes(tool_def) and not _gated(call.tool_name, call.tool_call_id):
             scope, reviewed = self._recall(ctx, call)
             # The sidecar's refusal uses up none of the tool's retries, so it cannot end the run.
             if reviewed["status"] == Status.REFUSED:
@@ -203,7 +224,7 @@ class SidecarCapability(AbstractCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
     ) -> Any:
-        if not _routed(tool_def):
+        if not self._routes(tool_def) or _gated(call.tool_name, call.tool_call_id):
             return await handler(args)
 
         async def native(hosted: CallContext) -> Any:
@@ -227,31 +248,49 @@ class SidecarCapability(AbstractCapability[Any]):
         asked = _last_response(ctx.messages)[1].get("calls", {}).get(call.tool_call_id, reviewed)
         if answer and asked is not reviewed and asked["status"] == Status.APPROVAL_REQUIRED:
             reviewed, answer = asked, Decision(True, arguments=call.args_as_dict())  # It has override_args.
-        if native and (own := scope.extra.get(call.tool_name)) and not own.read_only:
-            native = partial(_write, native)
-        run = Run(self._bridge, scope, reviewed, call.tool_call_id, native, _render, _PASSES)
+        tools = (ctx.tool_manager.tools if ctx.tool_manager else None) or {}
+        scripted = dict.fromkeys(
+            self._scripted(t.tool_def for t in tools.values()), partial(_for_script, ctx)
+        )
+        run = Run(
+            self._bridge,
+            scope,
+            reviewed,
+            call.tool_call_id,
+            native,
+            _render,
+            _PASSES,
+            failures=_FAILURES,
+            scripted=scripted,
+        )
         result = await run.aexecute(answer=answer)
         if result.status is Status.APPROVAL_REQUIRED and self._bridge.pauses:
-            raise exceptions.ApprovalRequired(metadata=run.describe(result))
-        if not result.ok:
+            raise exceptions.ApprovalRequired(metadata=await off_loop(run.describe, result))
+        if result.error:
             raise exceptions.ToolFailed(result.text)
         output, intact = run.output(result) or (None, False)
         if isinstance(output, ToolReturn) and not intact:
             return replace(output, return_value=result.text)
+        if images := [BinaryContent(part.data, media_type=part.mime_type) for part in images_of(result)]:
+            return [result.text, *images]
         return output if intact else result.text
 
 
-async def _write(native: Handler, call: CallContext) -> Any:
-    """Run a write. If it timed out or lost its connection, the model is not simply told to try again."""
+async def _for_script(ctx: RunContext[Any], call: CallContext) -> Any:
+    """Take a script's call, which has passed the gate, through the framework's validation and hooks."""
+    assert ctx.tool_manager
+    part = ToolCallPart(call.tool, call.arguments, call.execution_id)
     try:
-        return await native(call)
-    except _FAILURES as error:
-        raised = error.__cause__ if isinstance(error.__cause__, _FAILURES) else error
-        # Pydantic AI raises ModelRetry for its own timeout of a tool, with no cause.
-        behind = raised.__cause__ or raised.__context__
-        if behind and may_have_acted(behind):
-            raise Reworded(str(raised)) from behind
-        raise
+        output = await ctx.tool_manager.handle_call(part, wrap_validation_errors=False)
+    except (exceptions.ApprovalRequired, exceptions.CallDeferred):
+        raise ToolError("it cannot be part of a script. Call it by itself.", code="no_handler") from None
+    return output.return_value if isinstance(output, ToolReturn) else output
+
+
+def _gated(tool: str, call_id: str) -> bool:
+    """Report whether this is the call that `_for_script` has made."""
+    call = running.get(None)
+    return call is not None and (call.tool, call.execution_id) == (tool, call_id)
 
 
 def _last_response(messages: Sequence[ModelMessage]) -> tuple[ModelResponse | None, dict[str, Any]]:
@@ -289,12 +328,41 @@ class _SessionTools(WrapperToolset[Any]):
         for name, tool in self.bridge.offered.items():
             if self.bridge.is_helper(name) == self.helpers and name not in others:
                 tools.append(Tool.from_schema(_never, name, tool.description, parameters(tool)))
-        return {**others, **await FunctionToolset(tools, metadata={_NOTES: True}).get_tools(ctx)}
+        found = {**others, **await FunctionToolset(tools, metadata={_NOTES: True}).get_tools(ctx)}
+        return {name: self._in_order(tool) for name, tool in found.items()} if self.helpers else found
+
+    def _in_order(self, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
+        """A write runs alone, after the calls before it."""
+        about, metadata = tool.tool_def, tool.tool_def.metadata or {}
+        known = self.bridge.offered.get(about.name) if _NOTES in metadata else None
+        reads = (known or self.bridge.describe(about.name, "", {}, metadata.get("annotations"))).read_only
+        return (
+            tool
+            if reads or not _is_function(about)
+            else replace(tool, tool_def=replace(about, sequential=True))
+        )
+
+    async def call_tool(
+        self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
+    ) -> Any:
+        """Any capability's hook may have changed the arguments since they passed the gate."""
+        call = running.get(None)
+        if call and call.tool == name and ctx.tool_call_id in (call.call_id, call.execution_id):
+            read = partial(tool.args_validator.validate_json, call.arguments, context=ctx.validation_context)
+            gated = read()
+            # What differs from one reading to the next, such as a random default, is no hook's doing.
+            if (differing := _differing(tool_args, gated)) and differing - _differing(gated, read()):
+                raise changed(name)
+        return await self.wrapped.call_tool(name, tool_args, ctx, tool)
 
 
-def _routed(tool: ToolDefinition) -> bool:
-    """Output tools, external tools and those of the framework's own kinds are the framework's."""
-    return tool.kind in ("function", "unapproved") and tool.tool_kind is None and hostable(tool.name)
+def _differing(one: dict[str, Any], other: dict[str, Any]) -> set[str]:
+    return {key for key in {*one, *other} if (one.get(key, ...) == other.get(key, ...)) is not True}
+
+
+def _is_function(tool: ToolDefinition) -> bool:
+    """Output tools, external tools and those that steer it are the framework's."""
+    return tool.kind in ("function", "unapproved") and tool.tool_kind not in _STEERING
 
 
 def _user_prompts(messages: Iterable[ModelMessage]) -> list[Any]:
