@@ -24,8 +24,8 @@ func approveCommand() *cobra.Command {
 	request := &pb.ApproveEscalationRequest{Decision: pb.ApprovalDecision_APPROVAL_DECISION_APPROVE, Reach: &pb.GrantReach{}}
 	var scope, prefix string
 	cmd := decideCommand(&cobra.Command{
-		Use:   "approve ESCALATION_ID",
-		Short: "Approve a call that waits for the operator",
+		Use:   "approve ESCALATION_ID...",
+		Short: "Approve calls that wait for the operator, all or none",
 		Example: `  sidecar approve esc-4kq2mzt7xw3hbn5d
   sidecar approve esc-4kq2mzt7xw3hbn5d --edit '{"amount": 50}'
   sidecar approve esc-4kq2mzt7xw3hbn5d --scope session --whole-tool
@@ -49,18 +49,18 @@ func approveCommand() *cobra.Command {
 
 func denyCommand() *cobra.Command {
 	return decideCommand(&cobra.Command{
-		Use:     "deny ESCALATION_ID",
-		Short:   "Deny a call that waits for the operator",
+		Use:     "deny ESCALATION_ID...",
+		Short:   "Deny calls that wait for the operator, all or none",
 		Example: `  sidecar deny esc-4kq2mzt7xw3hbn5d --reason 'Use the staging database.'`,
 	}, &pb.ApproveEscalationRequest{Decision: pb.ApprovalDecision_APPROVAL_DECISION_DENY})
 }
 
 func decideCommand(cmd *cobra.Command, request *pb.ApproveEscalationRequest) *cobra.Command {
-	cmd.Args = cobra.ExactArgs(1)
+	cmd.Args = cobra.MinimumNArgs(1)
 	cmd.Flags().StringVar(&request.Reason, "reason", "", "why; the model reads the reason for a denial")
 	cmd.Flags().StringVar(&request.DecidedBy, "by", "", "who decides, for the record (default $USER)")
 	return withClient(cmd, server.Operator, func(ctx context.Context, c *client, args []string) error {
-		request.EscalationId = args[0]
+		request.EscalationId, request.MoreEscalationIds = args[0], args[1:]
 		if err := c.decide(ctx, request); err != nil {
 			return err
 		}
@@ -89,6 +89,8 @@ func (c *client) decide(ctx context.Context, request *pb.ApproveEscalationReques
 		return err
 	case c.json:
 		return printJSON(response)
+	case len(request.GetMoreEscalationIds()) > 0:
+		fmt.Printf("%d calls are %s.\n", 1+len(request.GetMoreEscalationIds()), word(e.GetState(), "ESCALATION_STATE_"))
 	case g == nil:
 		fmt.Printf("Denied %s.\n", e.GetTool())
 	default:

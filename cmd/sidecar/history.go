@@ -16,6 +16,7 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/serve/server"
+	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -33,9 +34,8 @@ type history struct {
 
 func historyCommand() *cobra.Command {
 	var (
-		h      = history{filter: &pb.ListCallsRequest{}}
+		h      = history{filter: &pb.ListCallsRequest{Labels: map[string]string{}}}
 		status string
-		since  time.Duration
 		limit  int
 	)
 	cmd := withClient(&cobra.Command{
@@ -43,6 +43,7 @@ func historyCommand() *cobra.Command {
 		Short: "Show the journal of calls, or one call in full",
 		Example: `  sidecar history
   sidecar history --session support-12 --status refused --since 1h
+  sidecar history --principal customer-17 --query A-1042 --since 2026-03-01 --until 2026-04-01
   sidecar history --unresolved
   sidecar history --follow
   sidecar history --json --limit 0 > calls.jsonl`,
@@ -59,9 +60,6 @@ func historyCommand() *cobra.Command {
 		if status != "" && h.status == tool.Open {
 			return fmt.Errorf("--status: want ok, failed, refused, approval_required, skipped or outcome_unknown, not %q", status)
 		}
-		if since > 0 {
-			h.filter.SinceTime = timestamppb.New(time.Now().Add(-since))
-		}
 		return h.run(ctx, limit)
 	})
 	flags := cmd.Flags()
@@ -71,10 +69,36 @@ func historyCommand() *cobra.Command {
 	flags.StringVar(&h.filter.IdempotencyKey, "key", "", "only calls sent with this idempotency `key`")
 	flags.StringVar(&status, "status", "", "only calls that ended so, such as refused or outcome_unknown")
 	flags.BoolVar(&h.filter.Unresolved, "unresolved", false, "only calls whose outcome is unknown and has not been settled")
-	flags.DurationVar(&since, "since", 0, "only calls of the last hour (1h), and so on")
+	flags.Func("since", "only calls from this `time` on: 1h (ago), 2026-03-01, or 2026-03-01T09:00:00Z", timeFlag(&h.filter.SinceTime))
+	flags.Func("until", "only calls before this `time`", timeFlag(&h.filter.UntilTime))
+	flags.StringVarP(&h.filter.Query, "query", "q", "", "only calls with this `text` in their arguments or result, in any case")
+	flags.Func("label", "only calls whose session had this label, as `name=value`; may be repeated", func(label string) error {
+		name, value, ok := strings.Cut(label, "=")
+		if h.filter.Labels[name] = value; !ok {
+			return errors.New("want name=value")
+		}
+		return nil
+	})
 	flags.IntVarP(&limit, "limit", "n", 50, "how many of the latest calls to show; 0 shows all")
 	flags.BoolVarP(&h.follow, "follow", "f", false, "go on printing calls as they end")
 	return cmd
+}
+
+// timeFlag reads how long ago something was, a local day, or a time in RFC 3339.
+func timeFlag(to **timestamppb.Timestamp) func(string) error {
+	return func(value string) error {
+		if ago, err := time.ParseDuration(value); err == nil {
+			*to = timestamppb.New(time.Now().Add(-ago))
+			return nil
+		}
+		for _, layout := range []string{time.DateOnly, time.RFC3339} {
+			if at, err := time.ParseInLocation(layout, value, time.Local); err == nil {
+				*to = timestamppb.New(at)
+				return nil
+			}
+		}
+		return errors.New("want a duration such as 36h, a day such as 2026-03-01, or a time such as 2026-03-01T09:00:00Z")
+	}
 }
 
 func (h *history) showOne(ctx context.Context, id string) error {
@@ -86,6 +110,9 @@ func (h *history) showOne(ctx context.Context, id string) error {
 		return printJSON(response.GetCall())
 	}
 	printText(protojson.MarshalOptions{UseProtoNames: true, Multiline: true}.Format(response.GetCall()))
+	if link := response.GetConsoleUrl(); link != "" {
+		printText(link)
+	}
 	return nil
 }
 
@@ -94,8 +121,8 @@ func (h *history) run(ctx context.Context, limit int) (err error) {
 		fmt.Printf(historyRow, "TIME", "EXECUTION ID", "SESSION", "STATUS", "TOOK", "CALL")
 	}
 	request := proto.CloneOf(h.filter)
-	if !h.follow {
-		request.Status = h.status // A follower must see open calls too, and filters for itself.
+	if request.Status = h.status; h.follow {
+		request.Status, request.Query = tool.Open, "" // A follower must see open calls too, and filters for itself.
 	}
 	if limit > 0 {
 		if request.PageToken, err = h.printLatest(ctx, limit); err != nil || !h.follow {
@@ -110,7 +137,10 @@ func (h *history) run(ctx context.Context, limit int) (err error) {
 		if err != nil || page.GetNextPageToken() == "" && !h.follow {
 			return err
 		}
-		if request.PageToken = page.GetFollowToken(); page.GetNextPageToken() == "" {
+		if request.PageToken = page.GetNextPageToken(); h.follow {
+			request.PageToken = page.GetFollowToken()
+		}
+		if page.GetNextPageToken() == "" {
 			time.Sleep(250 * time.Millisecond)
 			if err := h.printEnded(ctx); err != nil {
 				return err
@@ -167,6 +197,7 @@ func (h *history) print(ctx context.Context, calls []*pb.Call) error {
 		case h.follow && r.GetStatus() == tool.Open:
 			h.open = append(h.open, r.GetExecutionId())
 		case h.status != tool.Open && r.GetStatus() != h.status:
+		case h.follow && !journal.Mentions(call, strings.ToLower(h.filter.GetQuery())):
 		case h.json && call.GetAbridged():
 			if err := h.showOne(ctx, r.GetExecutionId()); err != nil {
 				return err

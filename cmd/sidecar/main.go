@@ -43,6 +43,7 @@ func main() {
 		historyCommand(),
 		resolveCommand(),
 		undoCommand(),
+		eraseCommand(),
 		acceptLossCommand(),
 		approvalsCommand(),
 		approveCommand(),

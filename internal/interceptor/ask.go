@@ -77,17 +77,6 @@ type group struct {
 	asked atomic.Bool
 }
 
-func newGroup(calls []*run) *group {
-	g := &group{}
-	if len(calls) > 0 {
-		g.id = calls[0].call.Parent
-	}
-	if g.id == "" && len(calls) > 1 {
-		g.id = "batch-" + calls[0].call.ExecutionID
-	}
-	return g
-}
-
 // escalate returns the escalation that waits for the call. With neither that nor a refusal, the call is to be decided again.
 func (c *Chain) escalate(ctx context.Context, o *outcome) (*tool.Escalation, *tool.Result) {
 	var (

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"sync"
 
+	"github.com/google/uuid"
+
 	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/store/crashpoint"
@@ -51,7 +53,7 @@ var (
 func (c *Chain) RunBatch(caller context.Context, b Batch) error {
 	ctx, cancel := context.WithCancelCause(caller)
 	defer cancel(nil)
-	defer c.running.add(&tool.Call{Request: b.Request}, cancel)()
+	defer c.running.add(&tool.Call{Request: b.Request}, nil, cancel)()
 	release, ok := c.Intake.RoomToParse(ctx, wire.Each(b.Entries, func(e envelope.Entry) string { return e.Arguments })...)
 	if !ok {
 		return c.turnBatchAway(ctx, b)
@@ -105,12 +107,18 @@ func (c *Chain) turnBatchAway(ctx context.Context, b Batch) error {
 }
 
 func (c *Chain) entryRuns(shared tool.Request, entries []envelope.Entry, parent *run) []*run {
+	together := &group{}
+	if parent != nil {
+		together.id = parent.call.ExecutionID
+	} else if len(entries) > 1 {
+		together.id = tool.ExecutionID("batch-" + uuid.NewString())
+	}
 	return wire.Each(entries, func(e envelope.Entry) *run {
 		request := shared
 		request.Name, request.RawArguments, request.ID, request.Key = e.Name, e.Arguments, e.ID, shared.Key.Child(e.Position)
 		request.CutOff, request.Message.Slot = e.CutOff, shared.Message.Slot+"#"+e.Position
 		r := c.newRun(request, parent)
-		r.envelope = e.Faulty
+		r.envelope, r.group = e.Faulty, together
 		if parent != nil {
 			r.deadline = parent.deadline
 		}
@@ -152,7 +160,6 @@ func (c *Chain) runEntries(ctx context.Context, calls []*run, concurrency Concur
 		read, _ := d.read(ctx, r)
 		return !read.MayWrite() && !read.Spec.Script && d.decide(ctx, r).step != ask
 	}
-	together := newGroup(calls)
 	for len(calls) > 0 {
 		n := 1
 		switch {
@@ -163,11 +170,11 @@ func (c *Chain) runEntries(ctx context.Context, calls []*run, concurrency Concur
 				n++
 			}
 		}
-		together.later = calls[n:]
+		calls[0].group.later = calls[n:]
 		var running sync.WaitGroup
 		results := make([]chan *tool.Result, n)
 		for i, call := range calls[:n] {
-			call.start, call.group, results[i] = c.Now(), together, make(chan *tool.Result, 1)
+			call.start, results[i] = c.Now(), make(chan *tool.Result, 1)
 			running.Go(func() { results[i] <- c.start(ctx, call) })
 		}
 		var stop error

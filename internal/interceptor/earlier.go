@@ -2,12 +2,14 @@ package interceptor
 
 import (
 	"context"
+	"errors"
 	"math"
 	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
@@ -81,6 +83,8 @@ func (c *Chain) followEarlier(ctx context.Context, o *outcome) *tool.Result {
 	}
 	earlier, err := c.awaitCall(ctx, cause.ID, patience)
 	switch {
+	case errors.Is(err, sqldb.ErrNotFound) && (o.repeat.Action == effect.Replay || o.repeat.Action == effect.Recheck):
+		return c.answerWith(ctx, o, effect.Erased(cause, o.Name), cause)
 	case err != nil && o.repeat.underItsKey():
 		return from("journal", journal.Pending(err))
 	case err != nil && ctx.Err() != nil:

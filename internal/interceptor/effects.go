@@ -78,8 +78,10 @@ func (d *decider) claimsOf(r *run, read *reading) (effect.Call, *tool.Error) {
 		call.Asked = read.edit.asked
 	}
 	if m := read.Message; !read.Traits.Poll && (!read.Scripted || call.Tool != "") {
-		call.Copy, call.Slot = read.Duplicate, m.Slot
-		call.Message = claims.MessageName(names, session.ID, m, cmp.Or(call.Asked, call.Identity))
+		call.Copy, call.Message = read.Duplicate, claims.MessageName(names, session.ID, m, cmp.Or(call.Asked, call.Identity))
+		if call.Message != "" && m.Slot != "" {
+			call.Slot = names.Digest("slot", m.Slot)
+		}
 	}
 	var value string
 	if settings.EffectKey != nil {

@@ -4,9 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"sync"
 
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
 var (
@@ -27,6 +30,8 @@ type registry struct {
 }
 
 type ticket struct {
+	// run is nil for a batch.
+	run    *run
 	key    string
 	cancel context.CancelCauseFunc
 	// progress is the call's latest news, and yielded says that its caller no longer listens to that.
@@ -35,7 +40,7 @@ type ticket struct {
 }
 
 // add registers work, and returns the function that takes it off again.
-func (r *registry) add(call *tool.Call, cancel context.CancelCauseFunc) (remove func()) {
+func (r *registry) add(call *tool.Call, of *run, cancel context.CancelCauseFunc) (remove func()) {
 	session := call.Session.ID
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -49,7 +54,7 @@ func (r *registry) add(call *tool.Call, cancel context.CancelCauseFunc) (remove 
 	if r.bySession[session] == nil {
 		r.bySession[session] = map[*ticket]struct{}{}
 	}
-	t := &ticket{key: call.Key.Name, cancel: cancel}
+	t := &ticket{run: of, key: call.Key.Name, cancel: cancel}
 	if call.YieldAfter > 0 {
 		r.mayYield[call.ExecutionID] = t
 	}
@@ -73,6 +78,23 @@ func (r *registry) update(id tool.ExecutionID, change func(*ticket)) ticket {
 	t := cmp.Or(r.mayYield[id], new(ticket))
 	change(t)
 	return *t
+}
+
+// Running gives the subject's calls that are under way in this sidecar, oldest first, as they arrived. The journal has
+// no row yet for a read, or for a call that waits.
+func (c *Chain) Running(subject tool.Subject) []*pb.Call {
+	var runs []*run
+	c.running.mu.Lock()
+	for _, tickets := range c.running.bySession {
+		for t := range tickets {
+			if t.run != nil && subject.Has(t.run.call.Session.ID, t.run.call.Session.Principal) {
+				runs = append(runs, t.run)
+			}
+		}
+	}
+	c.running.mu.Unlock()
+	slices.SortFunc(runs, func(a, b *run) int { return a.start.Compare(b.start) })
+	return wire.Each(runs, func(r *run) *pb.Call { return c.newOutcome(r).record(nil).Value() })
 }
 
 // Interrupt cancels the session's calls and batches: those with the key or, without one, all.

@@ -140,6 +140,9 @@ func (o *outcome) record(result *tool.Result) journal.Record {
 	}
 	r := wire.Record(&o.Call, result, o.dispatches, o.run.start)
 	r.GatedBy, r.ShadowDecisions = slices.Clone(o.findings.gatedBy), wire.Each(o.findings.shadows, shadowDecision)
+	if g := o.run.group; g != nil && g.id != o.Parent {
+		r.BatchId = string(g.id)
+	}
 	if len(o.findings.reasons) > 0 {
 		r.GateReason = o.reason()
 	}

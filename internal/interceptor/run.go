@@ -131,7 +131,7 @@ func (c *Chain) start(caller context.Context, r *run) *tool.Result {
 		leave()
 	}
 	r.detach = context.AfterFunc(caller, leave)
-	remove := c.running.add(&r.call, cancel)
+	remove := c.running.add(&r.call, r, cancel)
 	toItsEnd := func() *tool.Result {
 		defer cancel(nil)
 		defer r.detach()

@@ -1,5 +1,5 @@
-// Package operator is what is done to calls from outside: approving them, and settling and verifying those
-// that are in doubt. It runs no call of a model's.
+// Package operator is what is done to calls from outside: approving them, settling and verifying those
+// that are in doubt, and erasing them. It runs no call of a model's.
 package operator
 
 import (
@@ -26,6 +26,8 @@ type Service struct {
 	Store   *store.Store
 	Secrets *secret.Set
 	Hosts   *hosted.Hosts
+	// Erasers remove what is kept of a subject, and of its calls, outside the store.
+	Erasers []func(tool.Subject, []tool.ExecutionID) error
 	Now     func() time.Time
 	Log     *slog.Logger
 

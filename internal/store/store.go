@@ -83,7 +83,7 @@ type Store struct {
 // Open opens the store, creating or migrating it. It closes the calls that a crash left open: at
 // once in SQLite, and in PostgreSQL when their sidecar's lease runs out.
 func Open(ctx context.Context, o Options) (*Store, error) {
-	db, err := sqldb.Open(ctx, sqldb.Options{URL: o.URL, Path: o.Path, Lease: o.Lease, Log: o.Log, Conversions: map[int]sqldb.Conversion{5: claims.Convert}})
+	db, err := sqldb.Open(ctx, sqldb.Options{URL: o.URL, Path: o.Path, Lease: o.Lease, Log: o.Log, Conversions: map[int]sqldb.Conversion{5: claims.Convert, 6: journal.ConvertBudgets}})
 	if err != nil {
 		return nil, err
 	}
@@ -104,7 +104,8 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	if n, _ := s.Journal.CountUnresolved(ctx); n > 0 {
 		s.Log.Warn("some calls have an unknown outcome; `sidecar history --unresolved` lists them, and `sidecar resolve` settles one", "unresolved", n)
 	}
-	_ = s.Claims.LookForOld(ctx) // In doubt there are some.
+	_ = s.Claims.LookForOld(ctx)     // In doubt there are some.
+	_, _, _ = s.Journal.Settled(ctx) // It is remembered for a time when a peer has stalled.
 	s.Approvals.Wake(ctx)
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.every(ctx, time.Hour, "look for claims of earlier releases", s.Claims.LookForOld)

@@ -109,3 +109,11 @@ const SharedLabel = "toolsidecar/shared"
 func (s *Session) Shared() bool {
 	return s.ID == DefaultSession || s.ID == MCPSession || s.Labels[SharedLabel] != ""
 }
+
+// A Subject picks what is stored of a principal, of a session, or of a principal in a session.
+type Subject struct{ Session, Principal string }
+
+// Has reports whether what a principal did in a session belongs to the subject. The zero Subject has everything.
+func (s Subject) Has(session, principal string) bool {
+	return (s.Session == "" || s.Session == session) && (s.Principal == "" || s.Principal == principal)
+}

@@ -528,7 +528,7 @@ func (ApprovalDecision) EnumDescriptor() ([]byte, []int) {
 }
 
 // Which calls of a batch may run at the same time. Except under ALL, a call that is left waiting
-// for approval, or RUNNING, makes the later ones SKIPPED.
+// for approval, or RUNNING, makes the later ones SKIPPED, or APPROVAL_REQUIRED if they ask too.
 type BatchConcurrency int32
 
 const (
@@ -2924,7 +2924,9 @@ type Call struct {
 	// Why the gate asked about the call, if it did.
 	GateReason string `protobuf:"bytes,23,opt,name=gate_reason,json=gateReason,proto3" json:"gate_reason,omitempty"`
 	// The files that the call changed, at most 1000.
-	ChangedPaths  []string `protobuf:"bytes,24,rep,name=changed_paths,json=changedPaths,proto3" json:"changed_paths,omitempty"`
+	ChangedPaths []string `protobuf:"bytes,24,rep,name=changed_paths,json=changedPaths,proto3" json:"changed_paths,omitempty"`
+	// The same for the calls of one batch, if it had several.
+	BatchId       string `protobuf:"bytes,25,opt,name=batch_id,json=batchId,proto3" json:"batch_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3125,6 +3127,13 @@ func (x *Call) GetChangedPaths() []string {
 		return x.ChangedPaths
 	}
 	return nil
+}
+
+func (x *Call) GetBatchId() string {
+	if x != nil {
+		return x.BatchId
+	}
+	return ""
 }
 
 type ShadowDecision struct {
@@ -3956,8 +3965,10 @@ func (x *GetCallRequest) GetExecutionId() string {
 }
 
 type GetCallResponse struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	Call          *Call                  `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
+	state protoimpl.MessageState `protogen:"open.v1"`
+	Call  *Call                  `protobuf:"bytes,1,opt,name=call,proto3" json:"call,omitempty"`
+	// The call's page in the console, if that is served. It logs nobody in.
+	ConsoleUrl    string `protobuf:"bytes,2,opt,name=console_url,json=consoleUrl,proto3" json:"console_url,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -3997,6 +4008,13 @@ func (x *GetCallResponse) GetCall() *Call {
 		return x.Call
 	}
 	return nil
+}
+
+func (x *GetCallResponse) GetConsoleUrl() string {
+	if x != nil {
+		return x.ConsoleUrl
+	}
+	return ""
 }
 
 type ListCallsRequest struct {
@@ -8556,7 +8574,7 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\n" +
 	"open_world\x18\b \x01(\bH\x01R\topenWorld\x88\x01\x01B\x0e\n" +
 	"\f_destructiveB\r\n" +
-	"\v_open_world\"\xea\a\n" +
+	"\v_open_world\"\x85\b\n" +
 	"\x04Call\x12\x1c\n" +
 	"\targuments\x18\x01 \x01(\tR\targuments\x122\n" +
 	"\x06result\x18\x02 \x01(\v2\x1a.toolsidecar.v1.ToolResultR\x06result\x128\n" +
@@ -8592,7 +8610,8 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"unconfined\x12\x1f\n" +
 	"\vgate_reason\x18\x17 \x01(\tR\n" +
 	"gateReason\x12#\n" +
-	"\rchanged_paths\x18\x18 \x03(\tR\fchangedPaths\x1a9\n" +
+	"\rchanged_paths\x18\x18 \x03(\tR\fchangedPaths\x12\x19\n" +
+	"\bbatch_id\x18\x19 \x01(\tR\abatchId\x1a9\n" +
 	"\vLabelsEntry\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\tR\x05value:\x028\x01\"X\n" +
@@ -8654,9 +8673,11 @@ const file_toolsidecar_v1_sidecar_proto_rawDesc = "" +
 	"\x05error\x18\x03 \x01(\v2\x19.toolsidecar.v1.ToolErrorR\x05error\"?\n" +
 	"\x0eGetCallRequest\x12-\n" +
 	"\fexecution_id\x18\x01 \x01(\tB\n" +
-	"\xbaH\ar\x05\x10\x01(\x80\x01R\vexecutionId\";\n" +
+	"\xbaH\ar\x05\x10\x01(\x80\x01R\vexecutionId\"\\\n" +
 	"\x0fGetCallResponse\x12(\n" +
-	"\x04call\x18\x01 \x01(\v2\x14.toolsidecar.v1.CallR\x04call\"\xdf\x05\n" +
+	"\x04call\x18\x01 \x01(\v2\x14.toolsidecar.v1.CallR\x04call\x12\x1f\n" +
+	"\vconsole_url\x18\x02 \x01(\tR\n" +
+	"consoleUrl\"\xdf\x05\n" +
 	"\x10ListCallsRequest\x12'\n" +
 	"\n" +
 	"session_id\x18\x01 \x01(\tB\b\xbaH\x05r\x03(\x80\x02R\tsessionId\x12\x1c\n" +

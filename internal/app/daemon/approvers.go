@@ -87,7 +87,7 @@ func (d *Daemon) approverTokens() map[string]string {
 }
 
 func (d *Daemon) startWebhook() error {
-	sender := &webhook.Sender{Queue: d.Store.Outbox, Log: d.log}
+	sender := &webhook.Sender{Queue: d.Store.Outbox, Console: d.handlers.ConsoleURL, Log: d.log}
 	var start sync.Once
 	apply := func(c *config.Config) {
 		hook := c.Chain.Approval.Webhook

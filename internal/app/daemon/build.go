@@ -19,6 +19,6 @@ func (d *Daemon) addBuilder() error {
 		},
 		Sources: d.Sources, Secrets: d.secrets.Hosts, ParseCalls: d.catalog.ParseCalls,
 	})
-	d.handlers.Builder = d.Builder
+	d.handlers.Builder, d.operator.Erasers = d.Builder, append(d.operator.Erasers, d.Builder.Erase)
 	return d.catalog.Register(tool.Source{Kind: tool.Builtin, ID: "build", Tools: []tool.Tool{d.Builder}, Sandboxed: d.config.Sandbox.Mode != sandbox.Off})
 }

@@ -15,14 +15,14 @@ func (d *Daemon) addConsole() error {
 	c, err := console.New(console.Options{
 		URL: d.URL, CertFile: d.options.TLS.Cert, Workspace: d.Workspace,
 		OperatorFlags: d.operatorFlags, ApproverFlags: d.approverFlags,
-		Store: d.Store, Chain: d.chain, Operator: d.operator, Catalog: d.catalog, Builder: d.Builder, Now: d.options.Now, Log: d.log,
+		Store: d.Store, Chain: d.chain, Operator: d.operator, Catalog: d.catalog, Builder: d.Builder, History: d.History, Commands: d.commands, Now: d.options.Now, Log: d.log,
 	})
 	if err != nil {
 		return err
 	}
 	d.mux.Handle(console.Path, c)
 	d.mux.Handle("GET /{$}", http.RedirectHandler(console.Path, http.StatusFound))
-	d.handlers.ConsoleLink = c.Link
+	d.handlers.ConsoleLink, d.handlers.ConsoleURL = c.Link, c.URL()
 	return nil
 }
 

@@ -27,6 +27,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 	"github.com/toolsidecar/toolsidecar/internal/tools/hosted"
+	"github.com/toolsidecar/toolsidecar/internal/tools/shell"
 	"github.com/toolsidecar/toolsidecar/internal/tools/undo"
 	"github.com/toolsidecar/toolsidecar/internal/tools/wasm"
 )
@@ -75,6 +76,7 @@ type Daemon struct {
 	config    *config.Config
 	secrets   *secret.Set
 	guard     *egress.Guard
+	commands  *shell.Shell
 	approvers approverTokens
 	catalog   *catalog.Catalog
 	chain     *interceptor.Chain
@@ -113,11 +115,10 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.followApprovers, // after the tokens, which theirs must differ from
 		d.raiseGuard,      // before the tools that dial
 		d.openStore,       // before the chain, so that it closes after the last call
-		d.startWebhook,
-		d.listenHTTP,    // before the steps that add routes, which need its URL
-		d.linkChain,     // makes the catalog in which the next steps register
-		d.openHistory,   // before the sandbox, so that it closes after the last command
-		d.addShellTools, // makes the sandbox, which the file, WASM and build tools use
+		d.listenHTTP,      // before the steps that add routes, which need its URL
+		d.linkChain,       // makes the catalog in which the next steps register
+		d.openHistory,     // before the sandbox, so that it closes after the last command
+		d.addShellTools,   // makes the sandbox, which the file, WASM and build tools use
 		d.addFileTools,
 		d.addRemoteTrigger,
 		d.addScripts,
@@ -128,6 +129,7 @@ func Start(ctx context.Context, o Options) (*Daemon, error) {
 		d.loadWASMTools, // after every other source, so that no file can take a name from one
 		d.reviewPolicy,  // after every source, since it looks for rules that name no tool
 		d.addConsole,    // after the builder, whose builds it shows
+		d.startWebhook,  // after the console, to which its events link
 		d.serve,         // once all handlers are there
 		d.watchHealth,
 		d.verifyUnknowns,
@@ -217,6 +219,7 @@ func (d *Daemon) linkChain() error {
 	}
 	d.operator = &operator.Service{
 		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Hosts: hosted.New(d.catalog), Now: d.Store.Now, Log: d.log, Started: d.Store.Now(),
+		Erasers: []func(tool.Subject, []tool.ExecutionID) error{func(_ tool.Subject, calls []tool.ExecutionID) error { return d.History.Forget(calls...) }},
 	}
 	d.chain = interceptor.New(interceptor.Options{
 		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Settler: d.operator, Workspace: d.Workspace,

@@ -51,9 +51,9 @@ func (d *Daemon) addShellTools() (err error) {
 	} else {
 		d.workers.Go(d.announceSandbox)
 	}
-	commands := shell.New(d.Sandbox, d.History, func(call *tool.Call, line string) []string { return d.Builder.Folders(call, line) })
+	d.commands = shell.New(d.Sandbox, d.History, func(call *tool.Call, line string) []string { return d.Builder.Folders(call, line) })
 	return d.catalog.Register(tool.Source{
-		Kind: tool.Builtin, ID: "shell", Tools: commands.Tools(), OnSessionEnd: commands.CloseSession,
+		Kind: tool.Builtin, ID: "shell", Tools: d.commands.Tools(), OnSessionEnd: d.commands.CloseSession,
 		Sandboxed: d.config.Sandbox.Mode != sandbox.Off, Offer: d.Offered(),
 	})
 }

@@ -34,7 +34,7 @@ func (s Settings) Holds(session *tool.Session) bool {
 // DefaultWindow is how long an effect key holds where the operator has not said.
 const DefaultWindow = 24 * time.Hour
 
-// Names are what a call lays claim to. All but Slot and a key's Position are keyed digests, and one that
+// Names are what a call lays claim to. All but a key's Position are keyed digests, and one that
 // is empty claims nothing.
 type Names struct {
 	Session, Principal string
@@ -117,6 +117,8 @@ type Claim struct {
 	Lingers time.Time
 	// Yielded says that its caller was told RUNNING.
 	Yielded bool
+	// Listed says that it is shown to the operator as waiting to be settled.
+	Listed bool
 	// Followed says that its session has made a later write of its tool. MovedOn says that the session has
 	// since succeeded with a write that could be held.
 	Followed, MovedOn bool

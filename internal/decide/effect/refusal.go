@@ -129,3 +129,16 @@ func KeyRefusal(action Action) *tool.Result {
 	result.Fault = ErrKeyReused
 	return result
 }
+
+// Erased stands for the record of a write that has been erased, and that a call of the tool repeats.
+func Erased(c Claim, name string) *pb.Call {
+	result := &tool.Result{ExecutionID: c.ID, Tool: name, Status: tool.OK, Attempts: 1}
+	result.Text = name + " took effect earlier, and was not run again. Its result has been erased."
+	if c.State != TookEffect {
+		result.Status, result.Text = tool.Failed, ""
+		result.Error = tool.Errorf(tool.ResourceNotFound, tool.CodeOutputNotFound, "it did not succeed earlier, and was not run again. Its result has been erased.")
+		result.Error.MayHaveActed = c.State.InDoubt()
+		result.Text = result.Explain()
+	}
+	return &pb.Call{Result: wire.Result(result)}
+}

@@ -1,4 +1,4 @@
-// Package console is the operator's web page: the inbox, grants, sessions and tools.
+// Package console is the operator's web page: the inbox, grants, calls, sessions and tools.
 //
 // The page is static and asks a JSON API for all that it shows. It holds its login as a bearer token
 // and never as a cookie, since a browser sends a cookie to every port of a host, and so to any
@@ -31,6 +31,8 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
+	"github.com/toolsidecar/toolsidecar/internal/tools/shell"
+	"github.com/toolsidecar/toolsidecar/internal/tools/undo"
 )
 
 // Path is where the console is mounted.
@@ -60,6 +62,8 @@ type Options struct {
 	Operator                     *operator.Service
 	Catalog                      *catalog.Catalog
 	Builder                      *build.Builder
+	History                      *undo.History
+	Commands                     *shell.Shell
 	Now                          func() time.Time
 	Log                          *slog.Logger
 }
@@ -105,6 +109,9 @@ func New(o Options) (*Console, error) {
 		"GET sessions":                 c.sessions,
 		"GET calls":                    c.calls,
 		"GET calls/{id}":               c.call,
+		"POST calls/{id}/undo":         c.undo,
+		"GET search":                   c.search,
+		"GET export":                   c.export,
 		"GET gate":                     c.gate,
 		"GET tools":                    c.tools,
 	} {
@@ -198,6 +205,7 @@ var statuses = map[error]int{
 	approval.ErrForbidden: http.StatusForbidden,
 	approval.ErrNotDenied: http.StatusConflict,
 	approval.ErrDecided:   http.StatusConflict,
+	undo.ErrNothing:       http.StatusNotFound,
 	sqldb.ErrNotFound:     http.StatusNotFound,
 	sqldb.ErrUnavailable:  http.StatusServiceUnavailable,
 }
@@ -210,6 +218,11 @@ var visibleStrings = json.WithMarshalers(json.MarshalToFunc(func(enc *jsontext.E
 }))
 
 func reply(w http.ResponseWriter, v any, err error) {
+	if d, ok := v.(download); ok && err == nil {
+		w.Header().Set("Content-Type", "application/octet-stream")
+		_, _ = w.Write(d)
+		return
+	}
 	status := http.StatusOK
 	if err != nil {
 		status, v = http.StatusInternalServerError, object{"error": text.Clip(err.Error(), 1500)}

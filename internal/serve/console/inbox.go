@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	maxPending = 500
+	maxPending = 1000
 	// maxSifted is how many waiting calls are searched for an approver's.
 	maxSifted = 10_000
 )
@@ -85,7 +85,7 @@ func (c *Console) escalation(r *request) (any, error) {
 	v := object{
 		"id": e.ID, "tool": text.VisibleLine(e.Tool), "session": sessionRef(e.Session.ID), "principal": text.VisibleLine(e.Session.Principal),
 		"reason": e.Reason, "leavesGuard": e.LeavesGuard, "created": e.Created, "outcome": outcome(e), "fields": fields(e.Tool, e.Arguments),
-		"preview": e.Preview, "previewIsDiff": e.Tool == "write_file" || e.Tool == "apply_patch",
+		"parent": string(e.Parent), "edit": e.Patch, "preview": e.Preview, "previewIsDiff": e.Tool == "write_file" || e.Tool == "apply_patch",
 		"mayAlways": may(tool.Always, tool.Reach{}), "mayWiden": may(tool.ForSession, tool.Reach{WholeTool: true}),
 	}
 	if e.Tool == approval.CommandTool {
@@ -142,14 +142,15 @@ func (c *Console) decide(r *request) (any, error) {
 		Prefix     *string `json:"prefix"`
 		LeaveGuard bool    `json:"leaveGuard"`
 		// Edited holds all the arguments, as the approver wants them.
-		Edited *string `json:"edited"`
+		Edited *string  `json:"edited"`
+		More   []string `json:"more"`
 	}
 	if err := decode(r.Request, &body); err != nil {
 		return nil, err
 	}
 	// The contract's message, so that its limits hold here too.
 	m := &pb.ApproveEscalationRequest{
-		EscalationId: r.PathValue("id"), Decision: pb.ApprovalDecision_APPROVAL_DECISION_APPROVE, Reason: body.Reason,
+		EscalationId: r.PathValue("id"), Decision: pb.ApprovalDecision_APPROVAL_DECISION_APPROVE, Reason: body.Reason, MoreEscalationIds: body.More,
 		Scope: map[string]tool.Scope{"once": tool.Once, "session": tool.ForSession, "always": tool.Always}[body.Decision],
 		Reach: &pb.GrantReach{WholeTool: body.WholeTool, LeaveGuard: body.LeaveGuard},
 	}
@@ -172,12 +173,12 @@ func (c *Console) decide(r *request) (any, error) {
 	}
 	e, _, err := c.o.Operator.Decide(r.Context(), m.GetEscalationId(), approval.Decision{
 		Approve: body.Decision != "deny", Scope: m.GetScope(), Reach: wire.FromReach(m.GetReach()), Reason: m.GetReason(),
-		Patch: m.GetArgumentsPatch(), By: r.decider(),
+		Patch: m.GetArgumentsPatch(), By: r.decider(), More: body.More,
 	})
 	if err != nil {
 		return nil, err
 	}
-	return object{"outcome": outcome(e)}, nil
+	return object{"outcome": outcome(e), "edit": e.Patch}, nil
 }
 
 // patchTo gives the patch that makes these the escalation's arguments, or nothing if they are already.

@@ -5,6 +5,7 @@ import (
 	"crypto/sha256"
 	"crypto/x509"
 	"encoding/pem"
+	"fmt"
 	"net"
 	"net/http"
 	"os"
@@ -89,7 +90,12 @@ func (p *passes) spend(secret string, now time.Time) (h holder, ok bool) {
 // actor's name. The secret is in the fragment, so fetching a preview of the link does not spend it.
 func (c *Console) Link(by approval.Actor, valid func() bool) (link string, expires time.Time) {
 	secret, expires := c.links.issue(holder{by, valid}, c.o.Now())
-	return c.base.Scheme + "://" + net.JoinHostPort(c.host(), c.base.Port()) + Path + "#login=" + secret, expires
+	return c.URL() + "#login=" + secret, expires
+}
+
+// URL is the page's address.
+func (c *Console) URL() string {
+	return c.base.Scheme + "://" + net.JoinHostPort(c.host(), c.base.Port()) + Path
 }
 
 // host is the name under which a browser is most likely to reach the console and trust it.
@@ -148,7 +154,7 @@ func (c *Console) login(r *http.Request) (any, error) {
 		flags += " --host " + text.ShellWord(r.Host)
 	}
 	// The page keeps the command, since a browser that is logged out is told nothing of this machine.
-	return object{"token": c.boot + token, "command": "sidecar console " + flags}, nil
+	return object{"token": c.boot + token, "command": "sidecar console " + flags, "who": fmt.Sprint(h.Approver, " ", h.Name)}, nil
 }
 
 func (c *Console) logout(r *request) (any, error) {

@@ -112,7 +112,7 @@ func TestLiveUpdatesMoveNoButtonAndLoseNoText(t *testing.T) {
 	b.visit(link(t, s))
 	b.place(second)
 	st.Equal(t, "the typed reason", b.eval(`document.querySelector(%q).value`, second+"[name=reason]"), "half a thought")
-	b.click(".heading button")
+	b.click(".heading .quiet")
 	st.Equal(t, "cards once the decided one is cleared", b.eval(`document.querySelectorAll("article").length`), 2.0)
 	s.Stop()
 	b.waitText("The sidecar does not answer")

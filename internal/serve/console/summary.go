@@ -2,7 +2,6 @@ package console
 
 import (
 	"cmp"
-	"encoding/json"
 	"fmt"
 	"slices"
 	"strings"
@@ -18,7 +17,8 @@ func (c *Console) summary(r *request, call *pb.Call) object {
 	result, start := call.GetResult(), call.GetCreateTime().AsTime()
 	edited := slices.ContainsFunc(result.GetRepairs(), func(r *pb.Repair) bool { return r.GetKind() == "approver_edit" })
 	v := object{
-		"id": result.GetExecutionId(), "callId": result.GetCallId(), "parent": result.GetParentExecutionId(), "start": start,
+		"id": result.GetExecutionId(), "callId": result.GetCallId(), "parent": result.GetParentExecutionId(), "batch": call.GetBatchId(), "start": start,
+		"session": sessionRef(call.GetSessionId()), "principal": text.VisibleLine(call.GetPrincipal()), "changed": wire.Each(call.GetChangedPaths(), text.VisibleLine),
 		"tool": text.VisibleLine(cmp.Or(result.GetTool(), result.GetRequestedTool())), "gist": gist(result.GetTool(), call.GetArguments()),
 		"attempts": result.GetAttempts(), "repaired": len(result.GetRepairs()) > 0 && !edited, "edited": edited,
 		"ms": millis(result.GetDuration().AsDuration()), "waitMs": 0.0, "resolution": settled(call),
@@ -26,7 +26,7 @@ func (c *Console) summary(r *request, call *pb.Call) object {
 		"unconfined": call.GetUnconfined() && (len(call.GetDispatches()) > 0 || result.GetStatus() == tool.Open), "shadowed": len(call.GetShadowDecisions()) > 0,
 		"why": firstLine(strings.TrimPrefix(result.GetError().GetMessage(), "Safety gateway denied execution: ")),
 	}
-	v["status"], v["process"] = statusOf(call)
+	v["status"] = c.statusOf(call)
 	e := result.GetEscalation()
 	switch dispatches := call.GetDispatches(); {
 	case result.GetStatus() == tool.Open:
@@ -64,30 +64,23 @@ func decision(e *tool.Escalation) string {
 	return text.VisibleLine(strings.TrimSuffix(outcome(e)+": "+text.Clip(e.DecisionReason, 300), ": "))
 }
 
-// statusOf also gives the number of the process that a shell tool's call left running, or saw end.
-func statusOf(call *pb.Call) (status string, process string) {
+func (c *Console) statusOf(call *pb.Call) string {
 	result := call.GetResult()
-	command := wire.CommandOf(result)
-	if result.GetTool() == "write_stdin" {
-		var a struct {
-			ID json.Number `json:"session_id"`
-		}
-		_ = json.Unmarshal([]byte(call.GetArguments()), &a) // Arguments that were refused name no process.
-		process = a.ID.String()
-	}
-	switch {
+	switch command := wire.CommandOf(result); {
 	case result.GetStatus() == tool.Open:
-		return "running", ""
+		return "running"
 	case call.GetResolution() != nil:
-		return word(call.GetResolution().GetOutcome(), "CALL_OUTCOME_"), ""
+		return word(call.GetResolution().GetOutcome(), "CALL_OUTCOME_")
 	case result.GetStatus() != tool.OK:
-		return word(result.GetStatus(), "CALL_STATUS_"), ""
+		return word(result.GetStatus(), "CALL_STATUS_")
 	case command.Failed():
-		return fmt.Sprint("exit ", *command.ExitCode), process
-	case command.Process != 0:
-		return "still running", fmt.Sprint(command.Process)
+		return fmt.Sprint("exit ", *command.ExitCode)
+	case command.Process == 0:
+		return "ok"
+	case c.o.Commands.Runs(call.GetSessionId(), command.Process):
+		return "still running"
 	}
-	return "ok", process
+	return "ended later"
 }
 
 // approvalWords says who let a call run and on which grant, or who denied it.

@@ -208,11 +208,11 @@ quotas: [{name: daily payments, tools: [payment], amount: args.n, max: 500, wind
 	b.waitText("no notes would deny")
 	b.look("outcomes")
 	b.fill("[name=search]", "NOTES.md")
-	st.Equal(t, "rows that name the file", b.count(".call"), 3)
+	st.Eventually(t, "three rows name the file", func() bool { return b.count(".call") == 3 })
 	b.fill("[name=search]", "e")
 	b.eval(`document.querySelector("[name=kind]").focus()`)
 	b.press("ArrowDown")
-	st.Equal(t, "failed rows", b.count(".call"), 1)
+	st.Eventually(t, "one row has failed", func() bool { return b.count(".call") == 1 })
 
 	b.click(`[href="#/gate"]`)
 	b.waitText("daily payments", "120", "Notes belong in the wiki.")

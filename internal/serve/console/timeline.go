@@ -4,8 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
-	"strconv"
+	"strings"
 	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
@@ -30,34 +31,68 @@ func (c *Console) sessions(r *request) (any, error) {
 	})}, err
 }
 
-// calls gives a page of a session's calls, oldest first: those after a position, or else the last
-// before one, or else the last of all.
+// kinds pick rows of a timeline.
+var kinds = map[string]func(row object, status string) bool{
+	"": func(object, string) bool { return true },
+	"failed": func(_ object, s string) bool {
+		return s == "failed" || s == "outcome unknown" || strings.HasPrefix(s, "exit ")
+	},
+	"refused":    func(_ object, s string) bool { return s == "refused" || s == "denied later" },
+	"running":    func(_ object, s string) bool { return s == "waiting" || s == "running" || s == "still running" },
+	"wrote":      func(row object, _ string) bool { return row["wrote"] == true },
+	"unconfined": func(row object, _ string) bool { return row["unconfined"] == true },
+}
+
+// calls gives a page of a session's calls, oldest first: those after a position, or else the last before one, or else
+// the last of all. With them come the calls that wait or run and have no row.
 func (c *Console) calls(r *request) (any, error) {
-	query := r.URL.Query()
-	f := journal.Filter{Session: cmp.Or(query.Get("session"), tool.DefaultSession), NewestFirst: !query.Has("after")}
-	var err error
-	if f.After, err = strconv.ParseInt(cmp.Or(query.Get("after"), query.Get("before"), "0"), 10, 64); err != nil {
-		return nil, fmt.Errorf("%w: a position is a whole number", errBadRequest)
+	f, err := filterOf(r)
+	kind := kinds[r.URL.Query().Get("kind")]
+	if err != nil || kind == nil {
+		return nil, cmp.Or(err, fmt.Errorf("%w: no such kind of call", errBadRequest))
 	}
-	var rows, waiting []object
-	f.Keep = func(*pb.Call) bool { return true } // With a Keep, yield may read the store.
-	err = c.o.Store.Journal.Calls(r.Context(), f, callsInPage+1, func(position int64, call *pb.Call) bool {
-		row := c.summary(r, call)
-		row["position"] = position
-		rows = append(rows, row)
-		return true
+	f.Session = cmp.Or(f.Session, tool.DefaultSession)
+	settled, _, err := c.o.Store.Journal.Settled(r.Context())
+	if err != nil {
+		return nil, err
+	}
+	var rows, waiting, running []object
+	fits := func(row object) bool { return kind(row, fmt.Sprint(row["status"])) }
+	err = c.o.Store.Journal.Calls(r.Context(), f, math.MaxInt, func(position int64, call *pb.Call) bool {
+		if row := c.summary(r, call); fits(row) {
+			row["position"], rows = position, append(rows, row)
+		}
+		return len(rows) <= callsInPage
 	})
 	more := len(rows) > callsInPage
 	if rows = rows[:min(len(rows), callsInPage)]; f.NewestFirst {
 		slices.Reverse(rows)
 	}
+	query := strings.ToLower(f.Query)
+	for _, call := range c.o.Chain.Running(f.Subject) {
+		if row := c.summary(r, call); fits(row) && journal.Mentions(call, query) && len(running) < callsInPage {
+			running = append(running, row)
+		}
+	}
 	waitingErr := c.o.Store.Approvals.Escalations(r.Context(), tool.Pending, f.Session, 0, callsInPage, func(_ int64, e *tool.Escalation) bool {
-		waiting = append(waiting, object{
-			"id": e.ID, "callId": string(e.CallID), "tool": text.VisibleLine(e.Tool), "gist": gist(e.Tool, e.Arguments), "start": e.Created,
-		})
+		row := object{"id": e.ID, "callId": string(e.CallID), "tool": text.VisibleLine(e.Tool), "gist": gist(e.Tool, e.Arguments), "start": e.Created, "status": "waiting"}
+		if fits(row) && strings.Contains(strings.ToLower(e.Tool+"\n"+e.Arguments), query) {
+			waiting = append(waiting, row)
+		}
 		return true
 	})
-	return object{"session": sessionRef(f.Session), "calls": rows, "more": more, "waiting": waiting}, errors.Join(err, waitingErr)
+	return object{"session": sessionRef(f.Session), "calls": rows, "more": more, "settled": settled, "waiting": waiting, "running": running}, errors.Join(err, waitingErr)
+}
+
+func (c *Console) undo(r *request) (any, error) {
+	var body struct {
+		DryRun bool `json:"dryRun"`
+	}
+	if err := decode(r.Request, &body); err != nil {
+		return nil, err
+	}
+	done, err := c.o.History.Undo(r.Context(), &pb.UndoCallRequest{ExecutionId: r.PathValue("id"), DryRun: body.DryRun})
+	return object{"restored": wire.Each(done.GetRestored(), text.VisibleLine), "conflicts": wire.Each(done.GetConflicts(), text.VisibleLine), "id": done.GetExecutionId()}, err
 }
 
 func (c *Console) call(r *request) (any, error) {
@@ -68,6 +103,8 @@ func (c *Console) call(r *request) (any, error) {
 	}
 	result, start, v := call.GetResult(), call.GetCreateTime().AsTime(), c.summary(r, call)
 	v["fields"], v["text"], v["code"] = fields(result.GetTool(), call.GetArguments()), result.GetText(), result.GetError().GetCode()
+	v["position"], _ = c.o.Store.Journal.Position(r.Context(), id) // One that is only in memory is among the latest.
+	v["gateReason"] = cmp.Or(result.GetEscalation().GetReason(), call.GetGateReason())
 	v["gatedBy"], v["approval"] = call.GetGatedBy(), c.approvalWords(r, call)
 	v["shadows"] = wire.Each(call.GetShadowDecisions(), func(s *pb.ShadowDecision) object {
 		return object{"name": s.GetName(), "decision": s.GetDecision(), "reason": s.GetReason()}

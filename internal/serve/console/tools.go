@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
@@ -50,6 +51,9 @@ func (c *Console) tools(r *request) (any, error) {
 		if s.Host != "" {
 			name, hosts = name+":"+s.Host, append(hosts, s.Host)
 		}
+		if s.Kind == tool.Hosted && c.o.Operator.Hosts.Gone(s.Host) {
+			s.State, s.Reason = tool.Down, "The program that offered these tools has gone."
+		}
 		u := named(name)
 		if u.Tools += len(s.Tools); u.State == "" || s.State != tool.Up {
 			u.State, u.Reason = s.State.String(), text.Clip(s.Reason, 2000)
@@ -79,7 +83,11 @@ func (c *Console) tools(r *request) (any, error) {
 			}
 		}),
 		"invented": wire.Each(invented, func(i *journal.Invented) object {
-			return object{"name": text.VisibleLine(i.Name), "calls": i.Calls, "suggestions": i.Suggestions}
+			v := object{"name": text.VisibleLine(i.Name), "calls": i.Calls, "suggestions": i.Suggestions}
+			if at := slices.IndexFunc(i.Suggestions, func(name string) bool { return catalog.MeansTheSame(i.Name, name) }); at >= 0 {
+				v["aliasOf"] = i.Suggestions[at]
+			}
+			return v
 		}),
 	}, errors.Join(tallyErr, inventedErr)
 }

@@ -38,6 +38,7 @@ func (c *Console) unknown(r *request) (any, error) {
 		"id": result.GetExecutionId(), "tool": text.VisibleLine(result.GetTool()), "session": sessionRef(call.GetSessionId()),
 		"principal": text.VisibleLine(call.GetPrincipal()), "created": call.GetCreateTime().AsTime(), "why": result.GetError().GetMessage(),
 		"effectId": call.GetEffectId(), "fields": fields(result.GetTool(), call.GetArguments()), "outcome": settled(call),
+		"edit": result.GetEscalation().GetArgumentsPatch(), "editor": text.VisibleLine(result.GetEscalation().GetDecidedBy()),
 	}, nil
 }
 

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"strings"
 
@@ -13,38 +14,72 @@ import (
 
 func (s *service) GetCall(ctx context.Context, req *pb.GetCallRequest) (*pb.GetCallResponse, error) {
 	call, err := s.Operator.Call(ctx, actor(ctx, ""), tool.ExecutionID(req.GetExecutionId()))
-	return &pb.GetCallResponse{Call: call}, err
+	response := &pb.GetCallResponse{Call: call}
+	if s.ConsoleURL != "" {
+		response.ConsoleUrl = s.ConsoleURL + "#/calls/" + string(tool.IDOf(call))
+	}
+	return response, err
 }
 
+// following starts the token of a caller that follows the journal. It is never given a call while an earlier one may still appear.
+const following = "~"
+
 func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.ListCallsResponse, error) {
-	position, err := pagePosition(req.GetPageToken())
+	token, follows := strings.CutPrefix(req.GetPageToken(), following)
+	position, err := pagePosition(token)
+	if err != nil {
+		return nil, err
+	}
+	settled, current, err := s.Store.Journal.Settled(ctx)
 	if err != nil {
 		return nil, err
 	}
 	filter := journal.Filter{
-		Session:     req.GetSessionId(),
-		Principal:   req.GetPrincipal(),
+		Subject:     tool.Subject{Session: req.GetSessionId(), Principal: req.GetPrincipal()},
 		Tool:        req.GetTool(),
 		Parent:      tool.ExecutionID(req.GetParentExecutionId()),
 		Status:      req.GetStatus(),
 		Since:       wire.FromTime(req.GetSinceTime()),
+		Until:       wire.FromTime(req.GetUntilTime()),
+		Query:       req.GetQuery(),
+		Labels:      req.GetLabels(),
 		NewestFirst: req.GetNewestFirst(),
 		After:       position,
 		Unresolved:  req.GetUnresolved(),
 	}
-	if by := actor(ctx, ""); by.Approver || req.GetIdempotencyKey() != "" {
-		filter.Unresolved = filter.Unresolved || by.Approver
-		filter.Keep = func(call *pb.Call) bool { return sentAs(call, req) && s.Operator.SeesCall(ctx, by, call) }
+	if current || follows {
+		filter.Through = cmp.Or(settled, -1)
 	}
-	p, newest := newPage[*pb.Call](req.GetPageSize(), 100), position
+	by := actor(ctx, "")
+	filter.Unresolved = filter.Unresolved || by.Approver
+	filter.Keep = func(call *pb.Call) bool { return sentAs(call, req) && s.Operator.SeesCall(ctx, by, call) }
+	p, from := newPage[*pb.Call](req.GetPageSize(), 100), position
 	err = s.Store.Journal.Calls(ctx, filter, p.size+1, func(at int64, call *pb.Call) bool {
-		if !p.add(abridge(call)) {
-			return false
+		if p.add(abridge(call)) {
+			position = at
 		}
-		position, newest = at, max(newest, at)
-		return true
+		return !p.more
 	})
-	return &pb.ListCallsResponse{Calls: p.items, NextPageToken: p.next(position), FollowToken: pageToken(newest)}, err
+	response := &pb.ListCallsResponse{Calls: p.items, NextPageToken: p.next(position)}
+	switch {
+	case p.more && !filter.NewestFirst:
+		settled = min(settled, position)
+	case from > 0 && filter.NewestFirst:
+		settled = min(settled, from)
+	}
+	if follows {
+		settled = max(settled, from)
+	}
+	response.FollowToken = following + pageToken(settled)
+	if follows && p.more {
+		response.NextPageToken = response.GetFollowToken()
+	}
+	return response, err
+}
+
+func (s *service) EraseCalls(ctx context.Context, req *pb.EraseCallsRequest) (*pb.EraseCallsResponse, error) {
+	n, err := s.Operator.Erase(ctx, actor(ctx, req.GetErasedBy()), tool.Subject{Session: req.GetSessionId(), Principal: req.GetPrincipal()}, req.GetDryRun())
+	return &pb.EraseCallsResponse{Calls: int32(n)}, err
 }
 
 // sentAs reports whether a call has the key that a request names, if it names one.

@@ -15,6 +15,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
 	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	"github.com/toolsidecar/toolsidecar/internal/operator"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
@@ -44,6 +45,8 @@ var statuses = []struct {
 	{approval.ErrDecided, codes.FailedPrecondition, "ESCALATION_NOT_PENDING"},
 	{approval.ErrNotDenied, codes.FailedPrecondition, "ESCALATION_NOT_DENIED"},
 	{approval.ErrForbidden, codes.PermissionDenied, "NOT_THE_APPROVERS"},
+	{operator.ErrNobody, codes.InvalidArgument, "INVALID_FIELD"},
+	{operator.ErrUnsettled, codes.FailedPrecondition, "CALLS_UNSETTLED"},
 	{undo.ErrInvalid, codes.InvalidArgument, "INVALID_UNDO"},
 	{undo.ErrNothing, codes.NotFound, "NOT_FOUND"},
 	{errResumeToken, codes.InvalidArgument, "BAD_RESUME_TOKEN"},

@@ -45,8 +45,10 @@ type Options struct {
 	Builder  *build.Builder
 	Hosts    *hosted.Hosts
 	History  *undo.History
-	Tokens   Tokens
-	Log      *slog.Logger
+	// ConsoleURL is empty if the console is not served.
+	ConsoleURL string
+	Tokens     Tokens
+	Log        *slog.Logger
 	// ConsoleLink makes a link to a login that lasts while valid holds. It is nil where no console is served.
 	ConsoleLink func(by approval.Actor, valid func() bool) (url string, expires time.Time)
 	// Observers see every RPC, inside logging and outside recovery.

@@ -15,6 +15,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -39,7 +40,9 @@ const (
 // Sender empties the outbox. Events of one escalation or call set out in their order, and others side by side.
 type Sender struct {
 	Queue *outbox.Outbox
-	Log   *slog.Logger
+	// Console is the console's address, or empty.
+	Console string
+	Log     *slog.Logger
 	// Settings holds nil while there is no webhook.
 	Settings atomic.Pointer[approval.Webhook]
 }
@@ -66,6 +69,7 @@ func (s *Sender) Run(ctx context.Context) {
 			continue
 		}
 		about, tried := headOf(e.Body), make(chan struct{})
+		e.Body = about.linked(e.Body, s.Console)
 		earlier, _ := latest.Swap(about.subject(), tried)
 		sending.Go(func() {
 			if earlier != nil {
@@ -118,6 +122,19 @@ func headOf(body []byte) (h head) {
 }
 
 func (h head) subject() string { return h.Escalation.ID + h.Call.Result.ExecutionID }
+
+// linked adds the address of its subject's page to an event.
+func (h head) linked(body []byte, console string) []byte {
+	if console == "" {
+		return body
+	}
+	page := "#/calls/"
+	if h.Escalation.ID != "" {
+		page = "#/inbox?q="
+	}
+	link, _ := json.Marshal(console + page + h.subject()) //nolint:errchkjson // It is a string.
+	return slices.Concat([]byte(`{"console_url":`), link, []byte(","), body[1:])
+}
 
 // send reports whether it delivered the event.
 func (s *Sender) send(ctx context.Context, client *http.Client, settings *approval.Webhook, e *outbox.Event, id string) bool {

@@ -56,7 +56,7 @@ func New(db *sqldb.DB, now func() time.Time) *Claims {
 }
 
 const columns = `SELECT execution, state, caller, session, principal, key, position, request, root, message, slot, identity, asked, tool, effect,
-	effect_id, began, since, span, collected, lingers, yielded, followed, moved_on FROM claims WHERE `
+	effect_id, began, since, span, collected, lingers, yielded, listed, followed, moved_on FROM claims WHERE `
 
 func read(r sqldb.Reader, query string, args ...any) (all []effect.Claim, err error) {
 	var (
@@ -65,7 +65,7 @@ func read(r sqldb.Reader, query string, args ...any) (all []effect.Claim, err er
 	)
 	err = r.Each(query, args, []any{
 		&c.ID, &c.State, &c.Caller, &c.Session, &c.Principal, &c.Key.Name, &c.Key.Position, &c.Key.Request, &c.Key.Root, &c.Message, &c.Slot,
-		&c.Identity, &c.Asked, &c.Tool, &c.Effect, &c.EffectID, &c.Began, &c.Since, &span, &c.Collected, &c.Lingers, &c.Yielded, &c.Followed, &c.MovedOn,
+		&c.Identity, &c.Asked, &c.Tool, &c.Effect, &c.EffectID, &c.Began, &c.Since, &span, &c.Collected, &c.Lingers, &c.Yielded, &c.Listed, &c.Followed, &c.MovedOn,
 	}, func() error {
 		c.Key.Position, c.Window = strings.TrimPrefix(c.Key.Position, "@"), time.Duration(span)*time.Microsecond
 		all = append(all, c)

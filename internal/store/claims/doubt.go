@@ -15,7 +15,8 @@ const Unresolved = `SELECT execution FROM claims WHERE listed = 1`
 
 // List makes a call that may have acted an unresolved one.
 func (c *Claims) List(ctx context.Context, id tool.ExecutionID) error {
-	return c.update(ctx, `UPDATE claims SET listed = 1 WHERE execution = ? AND state = `+mayHaveActed+` AND listed = 0`, id)
+	return c.update(ctx, `UPDATE claims SET listed = 1 WHERE execution = ? AND state = `+mayHaveActed+` AND listed = 0
+		AND EXISTS (SELECT 1 FROM calls WHERE id = execution)`, id)
 }
 
 // Settle moves a call from one of two states into another, or fails the transaction with the refusal. What

@@ -158,3 +158,8 @@ func (c *Claims) update(ctx context.Context, statement string, args ...any) erro
 func (c *Claims) Collect(ctx context.Context, id tool.ExecutionID) error {
 	return c.update(ctx, `UPDATE claims SET collected = ? WHERE execution = ? AND collected = 0`, c.now(), id)
 }
+
+// Erase drops the claims of a call that is known to have changed nothing. Any other's stay.
+func Erase(tx *sqldb.Tx, id tool.ExecutionID) {
+	tx.Do(`DELETE FROM claims WHERE execution = ? AND state = `+didNotAct, id)
+}

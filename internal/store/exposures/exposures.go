@@ -106,7 +106,7 @@ func (e *Exposures) Exposed(ctx context.Context, session string) bool {
 	if unsaved || e.fresh(session) {
 		return true
 	}
-	exposed, err := e.db.Reader(ctx).Exists(`SELECT 1 FROM exposures WHERE session = ?`, session)
+	exposed, err := e.db.Reader(ctx).Exists(`SELECT 1 FROM exposures WHERE session IN (?, ?)`, session, e.erasedName(session))
 	return exposed || err != nil
 }
 
@@ -151,4 +151,20 @@ func (e *Exposures) Vouchers(ctx context.Context, s *tool.Session, visit func(te
 			visit(string(data), approved != 0)
 			return nil
 		})
+}
+
+func (e *Exposures) erasedName(session string) string { return e.db.Digest("exposed", session) }
+
+// Erase drops what the subject has vouched for. Its sessions stay exposed, under a digest, since a model may still
+// have the text.
+func (e *Exposures) Erase(tx *sqldb.Tx, s tool.Subject, sessions []string) error {
+	const theirs = ` FROM vouchers WHERE ? IN ('', session) AND ? IN ('', principal)`
+	more, err := sqldb.Column[string](tx.Reader, `SELECT DISTINCT session`+theirs, s.Session, s.Principal)
+	tx.Do(`DELETE`+theirs, s.Session, s.Principal)
+	for _, session := range append(more, sessions...) {
+		tx.Do(`INSERT INTO exposures (session, updated) SELECT CAST(? AS TEXT), CAST(? AS BIGINT) FROM exposures WHERE session = ?
+			ON CONFLICT (session) DO UPDATE SET updated = excluded.updated`, e.erasedName(session), e.now(), session)
+		tx.Do(`DELETE FROM exposures WHERE session = ?`, session)
+	}
+	return err
 }

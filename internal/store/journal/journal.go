@@ -4,6 +4,7 @@ package journal
 import (
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
@@ -38,6 +39,10 @@ type Journal struct {
 	// These remember how far they have got.
 	bulky bulkyCalls
 	calls endedCalls
+	// searching holds a token while a step of a search reads, so that searches take one connection between them.
+	searching chan struct{}
+	// settled is a position up to which no call can still appear.
+	settled atomic.Int64
 
 	mu sync.Mutex
 	// running holds, for each call that this process has begun, a channel that is closed at its end.
@@ -53,7 +58,7 @@ type Journal struct {
 // New makes the ledger.
 func New(db *sqldb.DB, claims *claims.Claims, now func() time.Time, log *slog.Logger, announce func(*sqldb.Tx, *pb.Call) error, refunds ...Refund) *Journal {
 	return &Journal{
-		db: db, claims: claims, now: now, log: log, announce: announce, refunds: refunds, recovered: map[tool.Status]int{},
+		db: db, claims: claims, now: now, log: log, announce: announce, refunds: refunds, recovered: map[tool.Status]int{}, searching: make(chan struct{}, 1),
 		running: map[tool.ExecutionID]chan struct{}{}, unsaved: map[tool.ExecutionID]*ending{}, undiscarded: map[tool.ExecutionID]bool{},
 	}
 }

@@ -83,21 +83,25 @@ func (j *Journal) InventedNames(ctx context.Context, limit int) ([]*Invented, er
 		return nil, err
 	}
 	var record []byte
-	names := map[string]*Invented{}
+	names, looped := map[string]*Invented{}, map[string]int{}
 	err = j.db.Reader(ctx).Each(`SELECT record FROM calls WHERE `+recent+` AND tool = '' AND status = ? AND LENGTH(record) <= ? ORDER BY seq DESC LIMIT ?`,
 		[]any{end - RecentCalls, end, int64(tool.Refused), maxInventedBytes, maxInventedCalls}, []any{&record}, func() error {
 			call := &pb.Call{}
 			if err := proto.Unmarshal(record, call); err != nil {
 				return err
 			}
-			if name, e := call.GetResult().GetRequestedTool(), call.GetResult().GetError(); e.GetCategory() == tool.ToolNotFound && e.GetCode() != tool.CodeToolNotAvailable {
-				if names[name] == nil {
-					names[name] = &Invented{Name: name, Suggestions: e.GetSuggestions()}
-				}
+			switch name, e := call.GetResult().GetRequestedTool(), call.GetResult().GetError(); {
+			case e.GetCode() == tool.CodeLoopDetected:
+				looped[name]++
+			case e.GetCategory() == tool.ToolNotFound && e.GetCode() != tool.CodeToolNotAvailable:
+				names[name] = cmp.Or(names[name], &Invented{Name: name, Suggestions: e.GetSuggestions()})
 				names[name].Calls++
 			}
 			return nil
 		})
+	for name, invented := range names {
+		invented.Calls += looped[name]
+	}
 	all := slices.SortedFunc(maps.Values(names), func(a, b *Invented) int { return cmp.Or(b.Calls-a.Calls, cmp.Compare(a.Name, b.Name)) })
 	return all[:min(len(all), limit)], err
 }

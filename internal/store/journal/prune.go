@@ -1,5 +1,12 @@
 package journal
 
+import (
+	"context"
+
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
+)
+
 // hasClaims is the condition for a call whose record its claims still need.
 const hasClaims = `EXISTS (SELECT 1 FROM claims WHERE execution = calls.id)`
 
@@ -10,4 +17,20 @@ var Expiries = []string{
 	`DELETE FROM calls WHERE seq IN (SELECT seq FROM (SELECT seq, created FROM calls
 		WHERE ` + hasEnded + ` AND (created >= $1 OR NOT ` + hasClaims + `) ORDER BY seq LIMIT 200) c WHERE created < $1)`,
 	`DELETE FROM budgets WHERE (session, name) IN (SELECT session, name FROM budgets WHERE updated < ? LIMIT 200)`,
+}
+
+// Erase drops the record and the output of a call that has ended.
+func Erase(tx *sqldb.Tx, id tool.ExecutionID) {
+	tx.Do(`DELETE FROM outputs WHERE id = ?`, id)
+	tx.Do(`DELETE FROM calls WHERE id = ?`, id)
+}
+
+// Note records something that an operator has done, as a call that has ended.
+func (j *Journal) Note(ctx context.Context, record Record) error {
+	r, err := rowOf(record.Value())
+	if err != nil {
+		return err
+	}
+	r.first = true
+	return j.save(ctx, &ending{row: r}, sqldb.Synced)
 }

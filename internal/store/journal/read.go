@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"math"
 	"time"
 
 	"google.golang.org/protobuf/proto"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/store/claims"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -81,69 +79,4 @@ func (j *Journal) Output(ctx context.Context, session string, id tool.ExecutionI
 		return "", sqldb.ErrNotFound
 	}
 	return call.GetResult().GetText(), nil
-}
-
-// Filter picks calls. A zero field matches all.
-type Filter struct {
-	Session, Principal, Tool string
-	Parent                   tool.ExecutionID
-	Status                   tool.Status
-	Since                    time.Time
-	NewestFirst              bool
-	// Unresolved picks the calls that wait to be settled.
-	Unresolved bool
-	// Keep, if set, has the last word on each record. It may read the store.
-	Keep func(*pb.Call) bool
-	// After is the position of the last call already seen.
-	After int64
-}
-
-// Calls gives yield each matching call and its position, until yield returns false or limit is reached.
-func (j *Journal) Calls(ctx context.Context, f Filter, limit int, yield func(position int64, call *pb.Call) bool) error {
-	j.db.Flush()
-	if f.Keep == nil {
-		return j.readCalls(ctx, f, limit, yield)
-	}
-	return sqldb.Filter(f.After, limit, f.Keep, yield, func(after int64, limit int, yield func(int64, *pb.Call) bool) error {
-		f.After = after
-		return j.readCalls(ctx, f, limit, yield)
-	})
-}
-
-func (j *Journal) readCalls(ctx context.Context, f Filter, limit int, yield func(position int64, call *pb.Call) bool) error {
-	query, order, args := `SELECT seq, record FROM calls WHERE seq > ?`, ` ORDER BY seq LIMIT ?`, []any{f.After}
-	if f.NewestFirst {
-		query, order = `SELECT seq, record FROM calls WHERE seq < ?`, ` ORDER BY seq DESC LIMIT ?`
-		if f.After == 0 {
-			args[0] = int64(math.MaxInt64)
-		}
-	}
-	where := func(set bool, condition string, arg any) {
-		if set {
-			query, args = query+" AND "+condition, append(args, arg)
-		}
-	}
-	if f.Unresolved {
-		query += ` AND id IN (` + claims.Unresolved + `)`
-	}
-	where(f.Session != "", "session = ?", f.Session)
-	where(f.Principal != "", "principal = ? AND principal <> ''", f.Principal)
-	where(f.Tool != "", "tool = ?", f.Tool)
-	where(f.Parent != "", "parent = ?", string(f.Parent))
-	where(f.Status != tool.Open, "status = ?", int64(f.Status))
-	where(!f.Since.IsZero(), "created >= ?", f.Since.UnixMicro())
-	var (
-		seq    int64
-		record []byte
-	)
-	return j.db.Reader(ctx).Each(query+order, append(args, limit), []any{&seq, &record}, func() error {
-		call := &pb.Call{}
-		if err := proto.Unmarshal(record, call); err != nil {
-			return err
-		}
-		if !yield(seq, call) {
-			return sqldb.ErrEnough
-		}
-		return nil
-	})
 }

@@ -92,7 +92,7 @@ func (j *Journal) end(tx *sqldb.Tx, e *ending) error {
 	}
 	if e.refund { // In the order of Begin, so that the two cannot deadlock.
 		claims.Refund(tx, id)
-		refundBudgets(tx, e.call.GetSessionId(), e.budgets)
+		j.refundBudgets(tx, e.call.GetSessionId(), e.budgets)
 		return j.refundOthers(tx, e.call)
 	}
 	if e.claims == nil {

@@ -123,3 +123,32 @@ func (o *Outbox) Postpone(ctx context.Context, e *Event, wait time.Duration) err
 		return nil
 	})
 }
+
+// Erase drops the events that tell of the subject.
+func Erase(tx *sqldb.Tx, s tool.Subject) error {
+	var (
+		position int64
+		body     []byte
+		theirs   []int64
+	)
+	err := tx.Each(`SELECT seq, body FROM outbox`, nil, []any{&position, &body}, func() error {
+		var event struct {
+			Escalation struct {
+				Session struct{ ID, Principal string }
+			}
+			Call struct {
+				Session   string `json:"session_id"`
+				Principal string
+			}
+		}
+		err := json.Unmarshal(body, &event)
+		if asked := event.Escalation.Session; s.Has(asked.ID+event.Call.Session, asked.Principal+event.Call.Principal) {
+			theirs = append(theirs, position)
+		}
+		return err
+	})
+	for _, position := range theirs {
+		tx.Do(`DELETE FROM outbox WHERE seq = ?`, position)
+	}
+	return err
+}

@@ -140,7 +140,7 @@ func (q *Quotas) take(tx *sqldb.Tx, use Use, by tool.ExecutionID) error {
 	}
 	sum.Add(sum, use.Amount)
 	tx.Do(`INSERT INTO quota_pools (pool, name, per, used, horizon, expires) VALUES (?, ?, ?, ?, ?, ?)
-		ON CONFLICT (pool) DO UPDATE SET used = excluded.used, horizon = excluded.horizon, expires = excluded.expires`,
+		ON CONFLICT (pool) DO UPDATE SET per = excluded.per, used = excluded.used, horizon = excluded.horizon, expires = excluded.expires`,
 		use.ID, use.Name, text.Clip(use.Per.Value(), 256), limit.Format(sum), start, expires)
 	tx.Do(`INSERT INTO quota_uses (execution, pool, created, expires, amount) VALUES (?, ?, ?, ?, ?)`,
 		by, use.ID, now.UnixMicro(), expires, limit.Format(use.Amount))
@@ -173,6 +173,17 @@ func refund(tx *sqldb.Tx, id, pool string) error {
 	tx.Do(`DELETE FROM quota_uses WHERE execution = ? AND pool = ?`, id, pool)
 	return nil
 }
+
+// erased stands for the name of a pool until somebody uses that again.
+const erased = `UPDATE quota_pools SET per = '[erased]' WHERE per <> '' AND `
+
+// EraseCall takes the names off the pools that a call has used. Their sums stay.
+func EraseCall(tx *sqldb.Tx, id tool.ExecutionID) {
+	tx.Do(erased+`pool IN (SELECT pool FROM quota_uses WHERE execution = ?)`, id)
+}
+
+// Erase does the same for the pools that are named after the subject.
+func Erase(tx *sqldb.Tx, s tool.Subject) { tx.Do(erased+`per IN (?, ?)`, s.Session, s.Principal) }
 
 // Usage is what one pool has used.
 type Usage struct {

@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -154,6 +155,25 @@ func (p *postgres) Flush() { p.later.Flush() }
 
 // Size is 0: a table does not shrink until it is vacuumed, so only retention bounds this store.
 func (p *postgres) Size(context.Context) (int64, error) { return 0, nil }
+
+// Scrub leaves that to the server's operator.
+func (p *postgres) Scrub() error { return nil }
+
+// AwaitWriters goes by the lock that a statement takes on its table before it draws a serial number.
+func (p *postgres) AwaitWriters(ctx context.Context, table string) error {
+	writers := func() ([]string, error) {
+		return Column[string](p.Reader(ctx), `SELECT virtualtransaction FROM pg_locks WHERE mode = 'RowExclusiveLock' AND relation = to_regclass(?)
+			AND database = (SELECT oid FROM pg_database WHERE datname = current_database())`, table)
+	}
+	open, err := writers()
+	for err == nil && len(open) > 0 {
+		time.Sleep(3 * time.Millisecond)
+		var now []string
+		now, err = writers()
+		open = slices.DeleteFunc(open, func(tx string) bool { return !slices.Contains(now, tx) })
+	}
+	return err
+}
 
 func (p *postgres) close() error {
 	p.later.stop()

@@ -40,6 +40,10 @@ type backend interface {
 	Damaged() bool
 	// AcceptLoss ends the state that Damaged reports.
 	AcceptLoss(ctx context.Context) error
+	// Scrub removes the bytes of deleted rows from the files, as far as a client can.
+	Scrub() error
+	// AwaitWriters returns once each transaction that has written to a table by now has ended.
+	AwaitWriters(ctx context.Context, table string) error
 	close() error
 }
 

@@ -142,6 +142,21 @@ func (s *sqlite) emptyLog() error {
 	return fault(errors.New("another program is reading the database"))
 }
 
+// Scrub rewrites the database, since parts of a row also stay where it stood before a page was split. Writes wait meanwhile.
+func (s *sqlite) Scrub() error {
+	s.Flush()
+	s.writing.Lock()
+	err := s.exec("VACUUM")
+	s.writing.Unlock()
+	if err != nil {
+		return err
+	}
+	return s.emptyLog()
+}
+
+// AwaitWriters need not wait, since one transaction follows the other.
+func (s *sqlite) AwaitWriters(context.Context, string) error { return nil }
+
 func (s *sqlite) Size(ctx context.Context) (n int64, err error) {
 	err = s.Reader(ctx).One(`SELECT (page_count - freelist_count) * page_size FROM pragma_page_count, pragma_freelist_count, pragma_page_size`, nil, &n)
 	return n, err

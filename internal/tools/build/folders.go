@@ -1,8 +1,6 @@
 package build
 
 import (
-	"encoding/json"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -41,19 +39,7 @@ func (b *Builder) finishedBuilds() map[string][]string {
 	if b.finished != nil {
 		return b.finished
 	}
-	var records []record
-	entries, _ := os.ReadDir(b.o.Dir) // There is none before the first build.
-	for _, entry := range entries {
-		id, ok := strings.CutSuffix(entry.Name(), ".json")
-		if !ok {
-			continue
-		}
-		var r record
-		data, _ := os.ReadFile(filepath.Join(b.o.Dir, entry.Name()))
-		if json.Unmarshal(data, &r) == nil && !r.Finished.IsZero() {
-			records = append(records, record{ID: id, Principal: r.Principal, Finished: r.Finished})
-		}
-	}
+	records := slices.DeleteFunc(b.records(), func(r record) bool { return r.Finished.IsZero() })
 	slices.SortFunc(records, func(a, b record) int { return a.Finished.Compare(b.Finished) })
 	b.finished = map[string][]string{}
 	for _, r := range records {

@@ -85,7 +85,7 @@ type job struct {
 // open takes the build's id, so that no two runs share its folder.
 func (b *Builder) open(call *tool.Call, p *plan) (*job, error) {
 	if p.record == nil {
-		p.record = &record{ID: newID(), Principal: call.Session.Principal, Words: p.Description, Scaffolded: p.SourceDir == ""}
+		p.record = &record{ID: newID(), Principal: call.Session.Principal, Session: call.Session.ID, Words: p.Description, Scaffolded: p.SourceDir == ""}
 	}
 	p.record.Examples = withExamples(p.record.Examples, p.Examples)
 	id := p.record.ID

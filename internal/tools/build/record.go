@@ -17,6 +17,7 @@ import (
 type record struct {
 	ID          string      `json:"id"`
 	Principal   string      `json:"principal"`
+	Session     string      `json:"session,omitempty"`
 	Requirement requirement `json:"requirement"`
 	// Words is the description as the caller gave it.
 	Words    string        `json:"words,omitempty"`
@@ -48,6 +49,22 @@ func (b *Builder) readRecord(id string, call *tool.Call) (*record, error) {
 		}
 	}
 	return nil, tool.Answerf(tool.ResourceNotFound, tool.CodeBuildNotFound, "no build has the id %q; use the build_id of an earlier result", text.Clip(id, 100))
+}
+
+// records gives whose each build is, and when it finished.
+func (b *Builder) records() (all []record) {
+	entries, _ := os.ReadDir(b.o.Dir) // There is none before the first build.
+	for _, entry := range entries {
+		id, ok := strings.CutSuffix(entry.Name(), ".json")
+		if !ok {
+			continue
+		}
+		var r record
+		if data, _ := os.ReadFile(filepath.Join(b.o.Dir, entry.Name())); json.Unmarshal(data, &r) == nil {
+			all = append(all, record{ID: id, Principal: r.Principal, Session: r.Session, Finished: r.Finished})
+		}
+	}
+	return all
 }
 
 func (b *Builder) saveRecord(r *record) error {

@@ -156,6 +156,18 @@ func (h *Hosts) forget(s *stream) {
 	}
 }
 
+// Gone reports whether every stream that has registered tools under a host id has ended.
+func (h *Hosts) Gone(id string) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, f := range h.byID[id] {
+		if !f.stream.ended() {
+			return false
+		}
+	}
+	return len(h.byID[id]) > 0
+}
+
 func (h *Hosts) lookUp(id, name string) *function {
 	h.mu.Lock()
 	defer h.mu.Unlock()

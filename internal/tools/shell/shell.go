@@ -58,6 +58,14 @@ func New(box *sandbox.Sandbox, history *undo.History, built Built) *Shell {
 // Tools returns exec_command and write_stdin.
 func (s *Shell) Tools() []tool.Tool { return []tool.Tool{execCommand{s}, writeStdin{s}} }
 
+// Runs reports whether the session's command with this id has not ended.
+func (s *Shell) Runs(session string, id int) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c := s.commands[id]
+	return c != nil && c.session == session && !closed(c.Exited())
+}
+
 // CloseSession ends a session's processes and forgets their output.
 func (s *Shell) CloseSession(id string) {
 	s.sandbox.CloseSession(id)

@@ -104,6 +104,9 @@ type inbox struct {
 	lines   chan string
 	events  chan *pb.Escalation
 	pending []*pb.Escalation
+	// answered holds those that were dealt with in a group, perhaps before their own event came. singly holds the
+	// groups that the operator takes one by one.
+	answered, singly map[string]bool
 }
 
 var (
@@ -119,7 +122,7 @@ func Run(ctx context.Context, client pb.SidecarServiceClient, in io.Reader, out 
 	if err != nil {
 		return err
 	}
-	box := &inbox{out: out, lines: make(chan string), events: make(chan *pb.Escalation)}
+	box := &inbox{out: out, lines: make(chan string), events: make(chan *pb.Escalation), answered: map[string]bool{}, singly: map[string]bool{}}
 	// Reading a terminal cannot be cancelled, so this goroutine ends with the program.
 	go func() {
 		for lines := bufio.NewScanner(in); lines.Scan(); {
@@ -157,6 +160,11 @@ func (b *inbox) next(ctx context.Context, client pb.SidecarServiceClient, decide
 			return errQuit
 		}
 		return ignore(err, errSettled)
+	}
+	if group, err := b.groupOf(ctx, client, b.pending[0]); err != nil {
+		return err
+	} else if len(group) > 1 {
+		return b.askGroup(ctx, group, decide)
 	}
 	e, err := Whole(ctx, client, b.pending[0])
 	if err != nil {
@@ -198,7 +206,7 @@ func (b *inbox) wait(ctx context.Context, over func() bool) (string, error) {
 		case line := <-b.lines:
 			return line, nil
 		case e := <-b.events:
-			if b.drop(e); e.GetState() == tool.Pending {
+			if b.drop(e); e.GetState() == tool.Pending && !b.answered[e.GetId()] {
 				b.pending = append(b.pending, e)
 			}
 		case <-ctx.Done():

@@ -51,3 +51,20 @@ func TestTerminalShowsThePreviewTakesAnEditAndWarnsOfAPrefix(t *testing.T) {
 	st.Want(t, s.Execute("write_file", write), tool.OK, "Created new.yaml")
 	st.Want(t, s.Execute("exec_command", `{"cmd":"echo two"}`), tool.OK)
 }
+
+func TestTerminalAsksOnceForAGroup(t *testing.T) {
+	s := st.Start(t)
+	const script = `{"code": "await Promise.all([0.1, 0.2, 40].map(amount => tools.payment({amount})))"}`
+	s.Execute("run_script", script)
+	s.Execute("payment", "{}")
+	in, keys := io.Pipe()
+	defer keys.Close()
+	out := &typist{keys: keys, lines: []string{"y", "q"}}
+	st.Must(t, inbox.Run(t.Context(), s.Operator, in, out, func(ctx context.Context, r *pb.ApproveEscalationRequest) error {
+		_, err := s.Operator.ApproveEscalation(ctx, r)
+		return err
+	}))
+	st.Equal(t, "the sum is shown", strings.Contains(out.String(), "sum of payment amount: 40.3"), true)
+	st.Want(t, s.Execute("run_script", script), tool.OK, "3 OK")
+	st.Want(t, s.Execute("payment", "{}"), tool.ApprovalRequired)
+}

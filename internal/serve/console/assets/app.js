@@ -1,23 +1,27 @@
-// Logs in, picks the page, and keeps it fresh. A page is {title, element, update, every}.
+// Logs in, picks the page, and keeps it fresh. A page is {title, element, update, every}, and may have enter and leave.
 
 import { api, hangs, logIn, logOut } from "./api.js";
 import { h } from "./dom.js";
 import { gatePage } from "./gate.js";
 import { grantsPage } from "./grants.js";
 import { inboxPage } from "./inbox.js";
+import { searchPage } from "./search.js";
 import { sessionsPage } from "./sessions.js";
-import { timelinePage } from "./timeline.js";
+import { callPage, timelinePage } from "./timeline.js";
 import { toolsPage } from "./tools.js";
 
 const $ = (selector) => document.querySelector(selector);
-// The inbox outlives a visit to another page, and a new login, and with it what was typed there.
-const inbox = inboxPage();
+// The inbox outlives a visit to another page, and with it what was typed there. It is one person's, until they log out.
+let inbox = inboxPage();
+let owner = localStorage.getItem("who");
 let page, timer, updated;
 let turn = 0;
 let trouble = "";
 
 function show(next) {
+  page?.leave?.();
   page = next;
+  page.enter?.();
   updated = -Infinity;
   $("nav").hidden = $("#logout").hidden = !next.update;
   $("main").replaceChildren(next.element);
@@ -25,10 +29,17 @@ function show(next) {
   scrollTo(0, 0);
 }
 
-function showLoggedOut(why) {
+function forgetLogin() {
   turn++;
+  clearTimeout(timer);
+  if (owner !== localStorage.getItem("who")) [inbox, owner] = [inboxPage(), localStorage.getItem("who")];
   document.title = "toolsidecar";
-  trouble = $("#workspace").textContent = "";
+  trouble = $("#workspace").textContent = $("#count").textContent = "";
+  show({ element: h("div") });
+}
+
+function showLoggedOut(why) {
+  forgetLogin();
   const command = localStorage.getItem("command");
   show({
     element: h("section.card.login", h("h1", "Log in"), h("p", `${why}. For a new link, run this${command ? "" : " in the sidecar's workspace"}:`),
@@ -77,13 +88,15 @@ async function route() {
     history.replaceState(null, "", "#/inbox");
     try {
       await logIn(secret);
+      forgetLogin();
     } catch (error) {
       // A spent link does no harm in a browser that is logged in already.
       if (!(await api("inbox").catch(() => false))) return showLoggedOut(error.message.replace(/\.?\s*$/, ""));
     }
   }
-  const [, name, key, before] = location.hash.split("/");
-  if (name === "sessions") show(key ? timelinePage(key, before) : sessionsPage());
+  const [, name, key] = location.hash.split("?")[0].split("/");
+  if (name === "sessions") show(key ? timelinePage(key) : sessionsPage());
+  else if (name === "calls") show(key ? callPage(key) : searchPage());
   else if (name === "grants") show(grantsPage());
   else if (name === "gate") show(gatePage());
   else if (name === "tools") show(toolsPage());
@@ -94,9 +107,15 @@ async function route() {
   await refresh();
 }
 
-$("#logout").onclick = () => logOut().then(() => showLoggedOut("You have logged out"), (error) => (trouble = error.message));
+$("#logout").onclick = async () => {
+  const ended = logOut();
+  history.replaceState(null, "", "#/inbox");
+  forgetLogin();
+  showLoggedOut(await ended.then(() => "You have logged out",
+    () => "The logout failed. This browser has forgotten its login, but the sidecar may accept that until it expires"));
+};
 setInterval(showTrouble, 250);
 addEventListener("hashchange", route);
-addEventListener("storage", () => page?.update || route()); // Another tab has logged in.
+addEventListener("storage", ({ key }) => ["command", "who"].includes(key) || (forgetLogin(), route())); // Another tab has logged in or out.
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 route();

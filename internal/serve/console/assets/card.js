@@ -5,6 +5,9 @@ import { chip, fields, h, marked, preview, sender, sessionLink, time, tooLong } 
 
 const labels = { once: "Approve once", session: "For the session", always: "Always", deny: "Deny" };
 
+// wordsOf is what the inbox's filter looks for text in.
+export const wordsOf = (e) => [e.id, e.tool, e.session.name, e.principal, e.reason ?? e.why, ...e.fields.map((f) => f.value)].join("\n").toLowerCase();
+
 // card calls changed when the call is selected, deselected or settled.
 export function card(e, changed) {
   const pick = h("input", { type: "checkbox", name: "pick", ariaLabel: "Select this call", onchange: changed });
@@ -41,8 +44,7 @@ export function card(e, changed) {
     long.length > 0 && h("details.written", { open: !e.preview.includes("\n\n--- ") || /only the removed lines|cut here\.\]$/.test(e.preview) },
       h("summary.note", "As the model wrote it"), fields(long)),
     h("div.decide", controls, problem, stamp));
-  const words = [e.tool, e.session.name, e.principal, e.reason, ...e.fields.map((f) => f.value.slice(0, 4096))].join("\n").toLowerCase();
-  const self = { e, element, pick, words, settled: false, settle, decide };
+  const self = { e, all: [e], element, pick, reason, words: wordsOf(e), settled: false, open: () => [e.id], settle, decide };
   const send = sender(problem);
 
   function toggleEditor() {
@@ -76,13 +78,14 @@ export function card(e, changed) {
     return { ...body, ...(reach.value === "tool" ? { wholeTool: true } : { prefix: prefix.value }), leaveGuard: leaveGuard.checked };
   }
 
-  function settle(outcome) {
+  function settle({ outcome, edit }) {
     if (self.settled) return;
     if (controls.contains(document.activeElement)) element.focus({ preventScroll: true });
     self.settled = controls.disabled = pick.disabled = true;
     pick.checked = false;
     element.classList.add("settled");
     stamp.append(chip(outcome, { Approved: "good", Denied: "bad" }[outcome.split(" ")[0]] ?? "plain"));
+    if (edit) problem.before(h("p.why", "The edit: ", h("code", marked(edit))));
     changed();
   }
 
@@ -90,7 +93,7 @@ export function card(e, changed) {
     return send(labels[decision], async () => {
       if (tooLong("The reason", body.reason)) throw new Error(tooLong("The reason", body.reason));
       if (decision === "once" && !editor.hidden && body.edited === undefined) throw new Error("This call has an open edit. Approve it here, or drop the edit.");
-      settle((await api("escalations/" + e.id, "POST", { decision, ...body })).outcome);
+      settle(await api("escalations/" + e.id, "POST", { decision, ...body }));
     });
   }
 

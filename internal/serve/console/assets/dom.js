@@ -27,6 +27,7 @@ const tones = {
 export const tone = (word) => tones[word] ?? (word.startsWith("exit ") ? "bad" : "plain");
 export const chip = (text, kind = tone(text)) => h("span.chip." + kind, text);
 export const sessionLink = (session) => h("a", { href: "#/sessions/" + session.key }, session.name);
+export const callLink = (id, ...words) => h("a", { href: "#/calls/" + id }, words);
 export const number = (n) => n.toLocaleString();
 
 export function time(iso) {

@@ -1,22 +1,33 @@
 // The grants that calls can run on, and the denials that refuse them. As in the inbox, one that ends keeps its place.
 
+import { bind } from "./address.js";
 import { api } from "./api.js";
 import { chip, fields, h, marked, sender, sessionLink, time } from "./dom.js";
 
 export function grantsPage() {
-  const grants = section("No grant stands. Approving a call for the session, or always, makes one.", grantCard);
-  const denials = section("No denial stands.", denialCard);
-  const more = h("p.note", { hidden: true }, "There are more. “sidecar grants” and “sidecar denials” list them all.");
+  const search = h("input", { name: "search", type: "search", ariaLabel: "Search grants and denials", placeholder: "Search" });
+  const body = h("div");
+  const more = h("p.note", { hidden: true }, "There are more. Search, or list them all with “sidecar grants” and “sidecar denials”.");
+  const heading = (words, ...rest) => h("div.heading", h("h1", words), rest);
+  let grants, denials;
+
+  function start() {
+    grants = section(search.value ? "No grant matches." : "No grant stands. Approving a call for the session, or always, makes one.", grantCard);
+    denials = section(search.value ? "No denial matches." : "No denial stands.", denialCard);
+    body.replaceChildren(grants.element, heading("Denials"), denials.element);
+  }
 
   async function update() {
-    const state = await api("grants");
-    await grants.update(state.grants);
-    await denials.update(state.denials);
+    const mine = { grants, denials };
+    const state = await api("grants?q=" + encodeURIComponent(search.value));
+    await mine.grants.update(state.grants);
+    await mine.denials.update(state.denials);
     more.hidden = !state.more;
   }
 
-  const heading = (words) => h("div.heading", h("h1", words));
-  return { title: "Grants", every: 2000, update, element: h("div", heading("Grants"), grants.element, heading("Denials"), denials.element, more) };
+  bind({ q: search }, () => (start(), update().catch(() => {})))(); // The next poll tells of a fault.
+  start();
+  return { title: "Grants", every: 2000, update, element: h("div", heading("Grants", search), body, more) };
 }
 
 function section(none, draw) {

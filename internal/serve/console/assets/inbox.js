@@ -2,9 +2,11 @@
 // until the operator clears it. So no update moves a button, and a double click decides one call.
 // Only the operator's own actions put the cards in order again.
 
+import { bind } from "./address.js";
 import { api, inTurns } from "./api.js";
 import { card } from "./card.js";
 import { h, marked, sender, tooLong } from "./dom.js";
+import { groupCard } from "./group.js";
 import { unknownSection } from "./unknown.js";
 
 // A group shows this many cards until it is unfolded, so that one busy session hides no other.
@@ -16,22 +18,24 @@ export function inboxPage() {
   const unfolded = new Set();
   let headers = [];
   const list = h("div.cards");
-  const unknown = unknownSection();
   const empty = h("p.empty", { hidden: true });
   const more = h("p.note", { hidden: true }, "More calls are waiting. The oldest of each session are shown, and the rest appear as these are decided.");
   const clear = h("button.quiet", { disabled: true, onclick: clearDecided }, "Clear decided");
   const title = h("h1", { tabIndex: -1 }, "Waiting for approval");
-  const filter = (name) => h("select", { name, ariaLabel: "Filter by " + name, onchange: arrange }, h("option", { value: "" }, `All ${name}s`));
+  const filter = (name) => h("select", { name, ariaLabel: "Filter by " + name }, h("option", { value: "" }, `All ${name}s`));
   const filters = { session: filter("session"), tool: filter("tool") };
-  const search = h("input", { name: "search", type: "search", ariaLabel: "Filter by text", placeholder: "Filter by text", oninput: arrange });
-  const groupBy = h("select", { name: "group", ariaLabel: "Grouping", onchange: arrange }, Object.keys(keys).map((name) => h("option", { value: name }, "Group by " + name)));
+  const search = h("input", { name: "search", type: "search", ariaLabel: "Filter by text", placeholder: "Filter by text" });
+  const groupBy = h("select", { name: "group", ariaLabel: "Grouping" }, h("option", { value: "" }, "Group by session"), h("option", { value: "tool" }, "Group by tool"));
   const selectAll = h("button", { name: "all", onclick: () => select(waiting().filter(matches)) }, "Select all");
   const selection = selectionBar(() => waiting().filter((c) => c.pick.checked), count, () => title.focus({ preventScroll: true }));
 
   const waiting = () => [...cards.values()].filter((c) => !c.settled);
-  const groupOf = (c) => keys[groupBy.value](c.e);
+  const groupOf = (c) => keys[groupBy.value || "session"](c.e);
   const filtered = () => filters.session.value || filters.tool.value || search.value;
-  const matches = (c) => Object.keys(keys).every((name) => ["", keys[name](c.e)].includes(filters[name].value)) && c.words.includes(search.value.toLowerCase());
+  const matches = (c) => c.words.includes(search.value.toLowerCase()) &&
+    c.all.some((e) => Object.keys(keys).every((name) => ["", keys[name](e)].includes(filters[name].value)));
+  const unknown = unknownSection(matches, () => list.matches(":hover, :focus-within"));
+  const readAddress = bind({ ...filters, q: search, group: groupBy }, arrange);
 
   // select shows the cards too, so that nothing is decided out of sight.
   function select(some) {
@@ -51,7 +55,7 @@ export function inboxPage() {
     function count() {
       const all = members();
       const hidden = all.filter((c) => !c.element.parentNode).length;
-      total.textContent = `${all.length} waiting`;
+      total.textContent = `${all.flatMap((c) => c.open()).length} waiting`;
       unfold.textContent = hidden ? `Show ${hidden} more` : "";
       unfold.disabled = !hidden;
     }
@@ -80,13 +84,14 @@ export function inboxPage() {
     headers = [];
     list.replaceChildren();
     inGroups([...cards.values()]).forEach(place);
+    unknown.arrange();
     count();
   }
 
   function count() {
     const all = waiting();
     for (const [name, select] of Object.entries(filters)) {
-      const groups = Map.groupBy(all, (c) => keys[name](c.e));
+      const groups = Map.groupBy([...all, ...unknown.waiting()].flatMap((c) => c.all), keys[name]);
       for (const value of groups.keys()) {
         if (![...select.options].some((o) => o.value === value)) select.append(h("option", { value }));
       }
@@ -112,29 +117,42 @@ export function inboxPage() {
     title.focus();
   }
 
+  function split(group, rest) {
+    cards.delete(group.e.id);
+    for (const e of rest) cards.set(e.id, card(e, count));
+    arrange();
+  }
+
   async function update(state) {
-    const fresh = [];
-    await inTurns(state.pending.filter((id) => !cards.has(id)), async (id) => fresh.push(await api("escalations/" + id)));
-    for (const c of inGroups(fresh.filter((e) => !e.outcome && !cards.has(e.id)).map((e) => card(e, count)))) {
+    const fresh = new Map();
+    const unseen = () => {
+      const known = new Set([...cards.values()].flatMap((c) => c.all.map((e) => e.id)));
+      return state.pending.filter((id) => !known.has(id));
+    };
+    await inTurns(unseen(), async (id) => fresh.set(id, await api("escalations/" + id)));
+    const asking = unseen().map((id) => fresh.get(id)).filter((e) => e && !e.outcome);
+    const together = [...Map.groupBy(asking, (e) => e.parent || e.id).values()];
+    for (const c of inGroups(together.map((all) => (all.length > 1 ? groupCard(all, count, split) : card(all[0], count))))) {
       cards.set(c.e.id, c);
       place(c);
     }
-    await inTurns(waiting().filter((c) => !state.pending.includes(c.e.id)), async (c) => {
-      const { outcome } = await api("escalations/" + c.e.id).catch((error) => {
+    const pending = new Set(state.pending);
+    await inTurns(waiting().flatMap((c) => c.open().filter((id) => !pending.has(id)).map((id) => [c, id])), async ([c, id]) => {
+      const now = await api("escalations/" + id).catch((error) => {
         if (error.status === 404) return { outcome: "Expired" };
         if (error.status === 403) return { outcome: "No longer yours to decide" };
         throw error;
       });
-      if (outcome) c.settle(outcome);
+      if (now.outcome) c.settle(now, [id]);
     });
+    await unknown.update(state.unresolved);
     count();
     more.hidden = !state.more;
-    await unknown.update(state.unresolved);
   }
 
-  const element = h("div.inbox", h("div.heading", title, clear), h("div.toolbar", filters.session, filters.tool, search, groupBy, selectAll),
-    list, empty, more, unknown.element, selection.element);
-  return { title: "Inbox", every: 0, update, element };
+  const element = h("div.inbox", h("div.heading", title, unknown.notice, clear), h("div.toolbar", filters.session, filters.tool, search, groupBy, selectAll),
+    unknown.element, list, empty, more, selection.element);
+  return { title: "Inbox", every: 0, update, element, enter: () => (readAddress(), arrange()) };
 }
 
 // selectionBar decides all the cards that selected gives.
@@ -152,8 +170,8 @@ function selectionBar(selected, changed, done) {
       h("button.quiet", { onclick: cancel }, "Cancel")), problem);
 
   async function decide(decision) {
-    const [some, body] = [selected(), { reason: reason.value }];
-    await inTurns(some, (c) => c.decide(decision, body));
+    const some = selected();
+    await inTurns(some, (c) => c.decide(decision, { reason: c.reason.value || reason.value }));
     const left = some.filter((c) => !c.settled).length;
     if (left) throw new Error(`${left} of ${some.length} were not decided. Their cards say why.`);
     reason.value = "";

@@ -8,7 +8,7 @@ export function sessionsPage() {
   const draw = redrawn(list, ({ sessions, window, limit }) => sessions.length === 0 ? h("p.empty", "No call has been made yet.") : [
     table(["Session", "Calls.number", "Failed.number", "Refused.number.wide", "Last call.number"],
       sessions.map((s) => [sessionLink(s.session), number(s.calls), number(s.failed), number(s.refused), time(s.last)])),
-    h("p.note", `Up to ${limit} sessions, counted over the latest ${number(window)} calls. Open an older one by its id.`),
+    h("p.note", `Up to ${limit} sessions, counted over the latest ${number(window)} calls. Open an older one by its id, or find it under Calls.`),
   ]);
   const find = h("input", {
     ariaLabel: "Open a session by its id", placeholder: "Open by id, then Enter",

@@ -6,7 +6,7 @@ import { bar, chip, h, marked, number, redrawn, table } from "./dom.js";
 const name = (text) => h("b.mono", marked(text));
 
 // A string of JSON is one of YAML too, whatever a model put in the name.
-const aliasLine = ({ name, suggestions: [tool] }) => name && tool &&
+const aliasLine = ({ name, aliasOf: tool }) => tool &&
   h("p.note", "To accept it, add under tools: ", h("span.mono", marked(`${JSON.stringify(tool)}: {aliases: [${JSON.stringify(name)}]}`)));
 
 function draw({ upstreams, invented, tools, total, window }) {

@@ -281,7 +281,7 @@ class _BatchConcurrencyEnumTypeWrapper(google.protobuf.internal.enum_type_wrappe
 
 class BatchConcurrency(_BatchConcurrency, metaclass=_BatchConcurrencyEnumTypeWrapper):
     """Which calls of a batch may run at the same time. Except under ALL, a call that is left waiting
-    for approval, or RUNNING, makes the later ones SKIPPED.
+    for approval, or RUNNING, makes the later ones SKIPPED, or APPROVAL_REQUIRED if they ask too.
     """
 
 BATCH_CONCURRENCY_UNSPECIFIED: BatchConcurrency.ValueType  # 0
@@ -1417,6 +1417,7 @@ class Call(google.protobuf.message.Message):
     UNCONFINED_FIELD_NUMBER: builtins.int
     GATE_REASON_FIELD_NUMBER: builtins.int
     CHANGED_PATHS_FIELD_NUMBER: builtins.int
+    BATCH_ID_FIELD_NUMBER: builtins.int
     arguments: builtins.str
     """What the tool was given, after repair; the raw text if the call was refused before that."""
     session_id: builtins.str
@@ -1439,6 +1440,8 @@ class Call(google.protobuf.message.Message):
     """The call's command runs outside the sandbox."""
     gate_reason: builtins.str
     """Why the gate asked about the call, if it did."""
+    batch_id: builtins.str
+    """The same for the calls of one batch, if it had several."""
     @property
     def result(self) -> global___ToolResult:
         """Its status is unspecified while the call is open."""
@@ -1506,9 +1509,10 @@ class Call(google.protobuf.message.Message):
         unconfined: builtins.bool = ...,
         gate_reason: builtins.str = ...,
         changed_paths: collections.abc.Iterable[builtins.str] | None = ...,
+        batch_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["create_time", b"create_time", "resolution", b"resolution", "result", b"result", "timeout", b"timeout"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["abridged", b"abridged", "arguments", b"arguments", "changed_paths", b"changed_paths", "create_time", b"create_time", "dispatches", b"dispatches", "effect_id", b"effect_id", "gate_reason", b"gate_reason", "gated_by", b"gated_by", "grant_id", b"grant_id", "idempotency_key", b"idempotency_key", "labels", b"labels", "paths", b"paths", "planning", b"planning", "principal", b"principal", "raw_arguments", b"raw_arguments", "read_only", b"read_only", "resolution", b"resolution", "result", b"result", "session_id", b"session_id", "shadow_decisions", b"shadow_decisions", "timeout", b"timeout", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id", "unconfined", b"unconfined"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["abridged", b"abridged", "arguments", b"arguments", "batch_id", b"batch_id", "changed_paths", b"changed_paths", "create_time", b"create_time", "dispatches", b"dispatches", "effect_id", b"effect_id", "gate_reason", b"gate_reason", "gated_by", b"gated_by", "grant_id", b"grant_id", "idempotency_key", b"idempotency_key", "labels", b"labels", "paths", b"paths", "planning", b"planning", "principal", b"principal", "raw_arguments", b"raw_arguments", "read_only", b"read_only", "resolution", b"resolution", "result", b"result", "session_id", b"session_id", "shadow_decisions", b"shadow_decisions", "timeout", b"timeout", "tool_host_id", b"tool_host_id", "turn_id", b"turn_id", "unconfined", b"unconfined"]) -> None: ...
 
 global___Call = Call
 
@@ -1824,15 +1828,19 @@ class GetCallResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     CALL_FIELD_NUMBER: builtins.int
+    CONSOLE_URL_FIELD_NUMBER: builtins.int
+    console_url: builtins.str
+    """The call's page in the console, if that is served. It logs nobody in."""
     @property
     def call(self) -> global___Call: ...
     def __init__(
         self,
         *,
         call: global___Call | None = ...,
+        console_url: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["call", b"call"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["call", b"call"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["call", b"call", "console_url", b"console_url"]) -> None: ...
 
 global___GetCallResponse = GetCallResponse
 
