@@ -51,13 +51,14 @@ func (h *History) budget() int64 {
 
 // keep copies the contents of files that have changed, as far as there is room. The contents in replaced are those
 // of a record that is being made, and stay. With urgent, a call is about to replace the files, which come before all.
-func (h *History) keep(files []content, replaced []state, urgent bool) {
+// If it had to make room, it gives the files that it copied, which may be others too.
+func (h *History) keep(files []content, replaced []state, urgent bool) (replanned []content) {
 	if len(files) == 0 && !h.replan {
-		return
+		return nil
 	}
 	root, err := os.OpenRoot(h.o.Workspace)
 	if err != nil {
-		return
+		return nil
 	}
 	defer root.Close()
 	budget, needed := h.budget(), int64(0)
@@ -66,6 +67,7 @@ func (h *History) keep(files []content, replaced []state, urgent bool) {
 	}
 	if h.blobs.total+needed > budget || h.replan && !urgent {
 		files = h.makeRoom(root, budget, files, replaced, urgent)
+		replanned = files
 	}
 	for _, f := range files {
 		err := h.blobs.keep(root, f.name, f.node)
@@ -75,10 +77,11 @@ func (h *History) keep(files []content, replaced []state, urgent bool) {
 			h.o.Log.Warn("a file's content cannot be kept for undo", "path", f.name, "error", err)
 			if errors.Is(err, syscall.ENOSPC) {
 				h.replan = true
-				return
+				break
 			}
 		}
 	}
+	return replanned
 }
 
 // makeRoom decides anew what is kept, drops the rest, and gives the files that have yet to be copied. The workspace

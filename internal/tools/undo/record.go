@@ -237,7 +237,9 @@ func (h *History) observe(seen []sighting, urgent []string) (changes []change) {
 			replaced = append(replaced, c.Before)
 		}
 	}
-	h.keep(files, replaced, urgent != nil)
+	for _, f := range h.keep(files, replaced, urgent != nil) {
+		seen = append(seen, sighting{Path: f.name})
+	}
 	for _, s := range seen {
 		if n := h.index.find(s.Path); n != nil {
 			s.State, s.Stamp = n.state, n.stamp

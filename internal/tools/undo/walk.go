@@ -22,6 +22,9 @@ const (
 	maxPaths = 1_000_000
 )
 
+// fewPaths are walked sooner than another thread wakes.
+const fewPaths = 500
+
 // timeGrain is the most by which the time of a change may lag behind the clock.
 const timeGrain = 20 * time.Millisecond
 
@@ -154,8 +157,12 @@ func (w *walker) entry(dir int, prefix, name string, known *node) bool {
 	if err != nil {
 		return true // What it holds counts as unchanged.
 	}
+	slots := w.slots
+	if w.paths.Load() < fewPaths {
+		slots = nil
+	}
 	select {
-	case w.slots <- struct{}{}:
+	case slots <- struct{}{}:
 		w.workers.Go(func() {
 			w.folder(fd, s.Path+"/", known, now)
 			<-w.slots

@@ -68,6 +68,9 @@ const (
 	Starved
 )
 
+// Alone is added to the Value of Exited if the supervisor is known to have no other process.
+const Alone = 1 << 16
+
 // Message is a request, or news, about the command or request with the ID.
 type Message struct {
 	Op        Op

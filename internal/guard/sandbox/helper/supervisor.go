@@ -229,6 +229,9 @@ func (sv *supervisor) reap() {
 			if groupLives(pid) {
 				sv.tell(Message{Left, c.id, uint32(code)})
 			} else {
+				if sv.isolated && errors.Is(syscall.Kill(-1, 0), syscall.ESRCH) { // Signal 0 only asks, and -1 is all others in the namespace.
+					code |= Alone
+				}
 				sv.tell(Message{Exited, c.id, uint32(code)})
 				sv.forget(pid)
 			}

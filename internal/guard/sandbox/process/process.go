@@ -44,6 +44,8 @@ type Process struct {
 	// reaped and groupEnded are the supervisor's news. exited and gone follow once the output is in.
 	reaped, groupEnded, drained, copied, exited, gone chan struct{}
 	code                                              int
+	// alone says that no other process of the session was left when it exited.
+	alone bool
 
 	mu    sync.Mutex
 	notes []string
@@ -72,8 +74,11 @@ func (p *Process) Gone() <-chan struct{} { return p.gone }
 // than the signal's number.
 func (p *Process) ExitCode() int { return p.code }
 
-// Detached reports whether the session has processes that belong to no running command, as after setsid.
-func (p *Process) Detached() bool { return p.supervisor.Running() == 0 && !p.supervisor.Idle() }
+// Detached reports whether the session has processes that belong to no running command, as after setsid. It may be
+// called from the last Tidy on.
+func (p *Process) Detached() bool {
+	return !p.alone && p.supervisor.Running() == 0 && !p.supervisor.Idle()
+}
 
 // Interrupt is Ctrl-C for a command without a terminal.
 func (p *Process) Interrupt() { p.signal(syscall.SIGINT) }

@@ -148,7 +148,8 @@ func (sv *Supervisor) listen() {
 		case m.Op == helper.Gone:
 			p.end()
 		default:
-			p.exit(int(m.Value), m.Op == helper.Exited)
+			p.alone = m.Value&helper.Alone != 0
+			p.exit(int(m.Value&^helper.Alone), m.Op == helper.Exited)
 		}
 	}
 	_ = sv.cmd.Wait()
