@@ -20,7 +20,7 @@ import (
 var soak = flag.Duration("soak", 10*time.Minute, "how long the mixed load lasts")
 
 // mixed is one step of a load with reads, keyed writes, faulty calls, batches, escalations, long
-// outputs, commands and abandoned calls, in sessions that come and go.
+// outputs, commands, edits, searches and abandoned calls, in sessions that come and go.
 func mixed(client pb.SidecarServiceClient) error {
 	n, ctx := serial.Add(1), context.Background()
 	id := fmt.Sprint(n / 500)
@@ -41,6 +41,10 @@ func mixed(client pb.SidecarServiceClient) error {
 	case pick == 63:
 		_, err := client.CloseSession(ctx, &pb.CloseSessionRequest{SessionId: fmt.Sprint(n/500 - 1)})
 		return err
+	case pick == 68:
+		request = st.Request("write_file", fmt.Sprintf(`{"path":"%d/%d","content":"%d"}`, n%7, n%11, n))
+	case pick == 69:
+		request = st.Request("search_files", `{"pattern":"7$"}`)
 	case pick < 68:
 		gone, cancel := context.WithTimeout(ctx, 300*time.Microsecond)
 		defer cancel()

@@ -23,6 +23,9 @@ const (
 	maxChanges = 500_000
 )
 
+// maxReserve is what is left free of the disk, or a tenth of a small one.
+const maxReserve = 256 << 20
+
 // A content is a file of the index.
 type content struct {
 	name string
@@ -39,12 +42,14 @@ const (
 	inGit
 )
 
-// budget is how much may be kept. It leaves half of a nearly full disk to the journal.
+// budget is how much may be kept. It takes no more of a disk that is nearly full.
 func (h *History) budget() int64 {
 	budget := h.o.MaxMB << 20
 	var disk unix.Statfs_t
 	if unix.Statfs(h.blobs.dir, &disk) == nil {
-		budget = min(budget, (h.blobs.total+int64(disk.Bavail)*int64(disk.Bsize))/2) //nolint:unconvert // It has 32 bits on macOS.
+		block := int64(disk.Bsize) //nolint:unconvert // It has 32 bits on macOS.
+		reserve := min(maxReserve, int64(disk.Blocks)*block/10)
+		budget = min(budget, h.blobs.total+max(int64(disk.Bavail)*block-reserve, 0))
 	}
 	return budget
 }

@@ -318,3 +318,11 @@ func TestManyCallersAreUndoneApart(t *testing.T) {
 	callers.Wait()
 	wantTree(t, "in the end", s.Workspace, before)
 }
+
+func TestCommandCannotHideItsChangesBehindAMode(t *testing.T) {
+	s := start(t, "", repository)
+	before := snapshot(t, s.Workspace)
+	run(t, s, "rm src/deep/1; echo x >src/deep/.envrc; chmod 000 notes src/deep src")
+	st.Equal(t, "the conflicts", fmt.Sprint(undo(t, s, last()).GetConflicts()), "[]")
+	wantTree(t, "after the undo", s.Workspace, before)
+}

@@ -3,6 +3,7 @@ package undo
 import (
 	"errors"
 	"io/fs"
+	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -139,8 +140,7 @@ func (w *walker) entry(dir int, prefix, name string, known *node) bool {
 	open := func() (int, error) {
 		return unix.Openat(dir, name, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	}
-	const listable = 0o500
-	if s.State.Mode&listable != listable && int(s.State.UID) == os.Geteuid() && s.State.Mode != known.Mode {
+	if isBarred(s.State.Mode, s.State.UID) && s.State.Mode != known.Mode {
 		// A command must not hide what it did there. Later ones find the folder hidden.
 		w.chmod(s.Path, s.State.Mode|listable)
 		defer w.chmod(s.Path, s.State.Mode)
@@ -171,6 +171,13 @@ func (w *walker) entry(dir int, prefix, name string, known *node) bool {
 		w.folder(fd, s.Path+"/", known, now)
 	}
 	return true
+}
+
+const listable = 0o500
+
+// isBarred reports whether only its mode keeps the sidecar out of a folder of its own.
+func isBarred(mode, owner uint32) bool {
+	return mode&listable != listable && int(owner) == os.Geteuid()
 }
 
 func (w *walker) chmod(name string, mode uint32) {
@@ -219,7 +226,7 @@ func differencesAt(o *Options, index *node, paths []string) (seen []sighting) {
 		}
 	}
 	w := newWalker(o)
-	for name := range all {
+	for _, name := range slices.Sorted(maps.Keys(all)) {
 		var stat unix.Stat_t
 		known := index.find(name)
 		switch err := unix.Lstat(filepath.Join(o.Workspace, name), &stat); {
@@ -228,10 +235,12 @@ func differencesAt(o *Options, index *node, paths []string) (seen []sighting) {
 		case known != nil && (errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.ENOTDIR)):
 			seen = append(seen, sighting{Path: name})
 		}
+		if mode := uint32(stat.Mode); mode&unix.S_IFMT == unix.S_IFDIR && isBarred(mode, stat.Uid) { //nolint:unconvert // It has 16 bits on macOS.
+			w.chmod(name, mode|listable)
+			defer w.chmod(name, mode)
+		}
 	}
-	// The index takes nothing below a link, so what was seen through one is dropped.
-	slices.SortFunc(seen, byPath)
-	return seen
+	return seen // The index takes nothing below a link, so what was seen through one is dropped.
 }
 
 func fileMode(mode uint32) fs.FileMode {
