@@ -142,6 +142,12 @@ func (c *Client) Erase(ctx context.Context, request *pb.EraseCallsRequest) (call
 	return int(response.GetCalls()), err
 }
 
+// Undo takes back what the calls that the request names changed in the workspace. A nil request names the last
+// such call. It is sent once, since a second could take back a second call.
+func (c *Client) Undo(ctx context.Context, request *pb.UndoCallRequest) (*pb.UndoCallResponse, error) {
+	return c.UndoCall(ctx, request)
+}
+
 // History yields the recorded calls that the filter, which may be nil, matches. The agent's role is
 // enough. An error is the last that it yields.
 func (c *Client) History(ctx context.Context, filter *pb.ListCallsRequest) iter.Seq2[*pb.Call, error] {

@@ -81,3 +81,14 @@ func TestOperatorReadsQuotasAndAcceptsALoss(t *testing.T) {
 	st.Must(t, err)
 	st.Equal(t, "a sound journal was damaged", wasDamaged, false)
 }
+
+func TestOperatorUndoesTheLastCall(t *testing.T) {
+	s := st.Start(t)
+	c, err := toolsidecar.Dial(t.Context(), toolsidecar.Options{StateDir: string(s.Dir), Operator: true})
+	st.Must(t, err)
+	defer c.Close()
+	s.Execute("write_file", `{"path":"a","content":"x"}`)
+	undone, err := c.Undo(t.Context(), nil)
+	st.Must(t, err)
+	st.Equal(t, "what was restored", fmt.Sprint(undone.GetRestored()), "[a]")
+}

@@ -128,3 +128,20 @@ def test_the_operator_reads_quotas_and_accepts_a_loss(tmp_path):
             assert [q.used for q in await sidecar.quotas()] == ["5"]
 
     asyncio.run(after_the_loss())
+
+
+def test_undo_takes_a_write_back(tmp_path):
+    (workspace := tmp_path / "workspace").mkdir()
+    with Sidecar.start(workspace=workspace, state_dir=tmp_path / "state") as sidecar:
+        sidecar.session(tools=["write_file"]).execute("write_file", {"path": "a", "content": "x"})
+        assert sidecar.undo(dry_run=True).restored == ["a"] and (workspace / "a").exists()
+        assert sidecar.undo().restored == ["a"] and not (workspace / "a").exists()
+        with pytest.raises(SidecarError, match="nothing to undo"):
+            sidecar.undo()
+
+
+def test_the_home_folder_is_no_workspace_unless_it_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    with Sidecar.start(state_dir=tmp_path / "state") as sidecar:
+        assert "--workspace" in sidecar.session(tools=["list_dir"]).execute("list_dir", {}).text

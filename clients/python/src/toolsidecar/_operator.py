@@ -17,7 +17,7 @@ import grpc
 
 from . import _threads
 from ._connection import Connection
-from ._errors import SidecarUnavailable
+from ._errors import SidecarError, SidecarUnavailable
 from ._results import Decision, Status
 from .v1 import sidecar_pb2 as pb
 from .v1.sidecar_pb2_grpc import SidecarServiceStub
@@ -215,6 +215,20 @@ class Operator:
         """Let writes run again after the journal has lost records. It returns whether it had."""
         return bool(_ask(self._connection, "AcceptJournalLoss", pb.AcceptJournalLossRequest()).was_damaged)
 
+    def undo(
+        self, execution_id: str = "", *, session: str = "", turn: str = "", dry_run: bool = False
+    ) -> pb.UndoCallResponse:
+        """Take back what a call, a turn or a session changed in the workspace; by default, the last call."""
+        request = pb.UndoCallRequest(
+            execution_id=execution_id, session_id=session, turn_id=turn, dry_run=dry_run
+        )
+        metadata = self._connection.metadata(operator=True)
+        try:  # It is sent once, since a second request could take back a second call.
+            response: pb.UndoCallResponse = self._connection.stub.UndoCall(request, metadata=metadata)
+        except grpc.RpcError as error:
+            raise SidecarError(error.details() or "", error.code()) from None
+        return response
+
     def erase(
         self, *, principal: str = "", session: str = "", dry_run: bool = False, erased_by: str = ""
     ) -> int:
@@ -281,6 +295,12 @@ class AsyncOperator:
 
     async def accept_loss(self) -> bool:
         return await _threads.off_loop(Operator(self._connection).accept_loss)
+
+    async def undo(
+        self, execution_id: str = "", *, session: str = "", turn: str = "", dry_run: bool = False
+    ) -> pb.UndoCallResponse:
+        undo = Operator(self._connection).undo
+        return await _threads.off_loop(undo, execution_id, session=session, turn=turn, dry_run=dry_run)
 
     async def erase(
         self, *, principal: str = "", session: str = "", dry_run: bool = False, erased_by: str = ""

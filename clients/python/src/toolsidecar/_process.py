@@ -63,7 +63,9 @@ class Process:
         binary: StrPath | None,
     ) -> None:
         self._command = [find_binary(binary), "serve", "--stop-with-stdin", "--drain=2s", "--log-level=warn"]
-        self._command += ["--workspace", os.path.abspath(workspace or ".")]
+        self._folder = os.getcwd()
+        if workspace:  # Without the flag, the sidecar decides whether the current folder is one to offer.
+            self._command += ["--workspace", os.path.abspath(workspace)]
         self.state_dir = find_state_dir(state_dir, workspace)
         self._pipe = self.state_dir / "users.pipe"
         self._inline: str | None = None
@@ -149,6 +151,7 @@ class Process:
             # In a session of its own, Ctrl-C does not reach it, and it can still interrupt the call.
             self._child = subprocess.Popen(
                 command,
+                cwd=self._folder,
                 stdin=users,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
