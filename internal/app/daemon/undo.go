@@ -10,8 +10,8 @@ import (
 func (d *Daemon) UndoOptions() undo.Options {
 	o := undo.Options{Settings: d.config.Undo, Workspace: d.Workspace, Dir: d.Dir.Path("undo"), Log: d.log}
 	for _, path := range append(d.ownFiles(), "/proc", "/sys", "/dev") {
-		if real := sandbox.RealPath(path); path != "" && !sandbox.Within(real, d.Workspace) {
-			o.Exclude = append(o.Exclude, real)
+		if resolved := sandbox.RealPath(path); path != "" && !sandbox.Within(resolved, d.Workspace) {
+			o.Exclude = append(o.Exclude, resolved)
 		}
 	}
 	return o

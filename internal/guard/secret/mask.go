@@ -22,14 +22,11 @@ func RefuseMask(arguments []byte) *tool.Error {
 		return nil
 	}
 	decoder := jsontext.NewDecoder(bytes.NewReader(arguments))
-	for {
-		token, err := decoder.ReadToken()
-		if err != nil {
-			return nil
-		}
+	for token, err := decoder.ReadToken(); err == nil; token, err = decoder.ReadToken() {
 		if token.Kind() == '"' && maskAsValue.MatchString(token.String()) {
 			return tool.Errorf(tool.InvalidParameters, tool.CodeRedactedValue, "The call did not run: %s in %q only stands for a secret that you were not shown, and writing it "+
 				"would destroy that. Use an edit or a partial update that leaves this value out.", Mask, text.Clip(string(decoder.StackPointer()), 200))
 		}
 	}
+	return nil
 }

@@ -7,6 +7,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -43,10 +44,7 @@ var honest = []string{
 
 func TestCredentialsThatNobodyNamedAreRedactedWhereverTheTextIsSplit(t *testing.T) {
 	for _, marked := range append(unnamed, honest...) {
-		text, want := strings.NewReplacer("‹", "", "›", "").Replace(marked), marked
-		for strings.Contains(want, "‹") {
-			want = want[:strings.Index(want, "‹")] + secret.Mask + want[strings.Index(want, "›")+len("›"):]
-		}
+		text, want := strings.NewReplacer("‹", "", "›", "").Replace(marked), regexp.MustCompile("‹.*?›").ReplaceAllString(marked, secret.Mask)
 		scope := secret.New().Scope()
 		st.Equal(t, "the text", scope.Redact(text), want)
 		st.Equal(t, "a second pass", scope.Redact(want), want)

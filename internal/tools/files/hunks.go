@@ -351,16 +351,16 @@ func (p placer) mostAlike(h *hunk) string {
 }
 
 // hint explains a line that looks like the one that was sent, and is not.
-func hint(real, sent string, at int) string {
+func hint(actual, sent string, at int) string {
 	if strings.Contains(sent, secret.Mask) {
 		return secret.Mask + " only stands for a secret, so leave it out of the edit. "
 	}
-	if len(real) < 2000 && strings.Contains(plain(real), plain(sent)) && !strings.Contains(real, sent) {
-		for real != "" && !strings.HasPrefix(plain(real), plain(sent)) {
-			_, size := utf8.DecodeRuneInString(real)
-			real = real[size:]
+	if len(actual) < 2000 && strings.Contains(plain(actual), plain(sent)) && !strings.Contains(actual, sent) {
+		for actual != "" && !strings.HasPrefix(plain(actual), plain(sent)) {
+			_, size := utf8.DecodeRuneInString(actual)
+			actual = actual[size:]
 		}
-		return fmt.Sprintf("Line %d only looks the same: %s. ", at+1, difference(real, sent))
+		return fmt.Sprintf("Line %d only looks the same: %s. ", at+1, difference(actual, sent))
 	}
 	return ""
 }

@@ -34,8 +34,8 @@ func plain(s string) string {
 }
 
 // difference names the first character in which two texts that look alike differ.
-func difference(real, sent string) string {
-	a, b := []rune(real), []rune(sent)
+func difference(actual, sent string) string {
+	a, b := []rune(actual), []rune(sent)
 	at := 0
 	for at < min(len(a), len(b)) && a[at] == b[at] {
 		at++
