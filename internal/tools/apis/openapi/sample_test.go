@@ -51,6 +51,12 @@ func (g sampler) value(schema any, depth int) any {
 	if variants, ok := s["anyOf"].([]any); ok {
 		chosen := g.value(variants[min(g.variant, len(variants)-1)], depth+1)
 		if own, ok := chosen.(object); ok {
+			properties, _ := s["properties"].(object)
+			for name := range own {
+				if properties[name] != nil && own[name] == "a" { // The variant only requires it.
+					own[name] = g.value(properties[name], depth+1)
+				}
+			}
 			for name, value := range g.object(s, depth) {
 				if own[name] == nil {
 					own[name] = value
