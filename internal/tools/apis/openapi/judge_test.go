@@ -21,7 +21,6 @@ import (
 	"github.com/getkin/kin-openapi/routers"
 
 	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
-	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tools/apis/openapi"
 )
 
@@ -125,15 +124,15 @@ func TestAnotherImplementationAcceptsOurRequests(t *testing.T) {
 	paths := []string{"testdata/shop.yaml"}
 	if *documents != "" {
 		list, err := os.ReadFile(*documents)
-		st.Must(t, err)
+		must(t, err)
 		paths = strings.Split(strings.TrimSpace(string(list)), "\n")
 	}
 	total := map[string]int{}
 	for _, path := range paths {
 		data, err := os.ReadFile(path)
-		st.Must(t, err)
+		must(t, err)
 		doc, err := openapi.Parse(data)
-		st.Must(t, err)
+		must(t, err)
 		spec, unread := openapi3.NewLoader().LoadFromData(data)
 		entries, _ := doc.Entries()
 		counts := map[string]int{}

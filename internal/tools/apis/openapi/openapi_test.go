@@ -11,15 +11,29 @@ import (
 	"testing"
 
 	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
-	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tools/apis/openapi"
 )
 
 var base = &url.URL{Scheme: "https", Host: "api.example.com", Path: "/v1/"}
 
+// must and equal stand in for those of sidecartest, which would make the fuzzer follow the whole daemon.
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func equal[T comparable](t *testing.T, what string, got, want T) {
+	t.Helper()
+	if got != want {
+		t.Errorf("%s is %v, want %v", what, got, want)
+	}
+}
+
 func shop(t testing.TB) string {
 	data, err := os.ReadFile("testdata/shop.yaml")
-	st.Must(t, err)
+	must(t, err)
 	return string(data)
 }
 
@@ -108,7 +122,7 @@ func TestArgumentsBecomeTheRequestThatTheDocumentDescribes(t *testing.T) {
 		{withBody(`{"type": "array", "enum": ["a"]}`), "only", `{"body":["a"]}`, "POST /a " + asJSON + `["a"]`},
 		{only("/é b/{x}:run?acl#Action", `"summary": "s"`), "only", `{"x":"a/b"}`, "POST /%C3%A9%20b/a%2Fb:run?acl"},
 	} {
-		st.Equal(t, c[1]+" "+c[2], sent(c[0], c[1], c[2], openapi.Options{}), c[3])
+		equal(t, c[1]+" "+c[2], sent(c[0], c[1], c[2], openapi.Options{}), c[3])
 	}
 }
 
@@ -156,8 +170,8 @@ func TestWhatCannotBeSentIsRefusedWithItsReason(t *testing.T) {
 
 func TestSchemaIsFlatAndKeepsItsDigits(t *testing.T) {
 	o, err := operation(shop(t), "putOrder", openapi.Options{})
-	st.Must(t, err)
-	st.Equal(t, "the schema", string(o.Schema), `{"type":"object","properties":{"id":{"type":"string"},`+
+	must(t, err)
+	equal(t, "the schema", string(o.Schema), `{"type":"object","properties":{"id":{"type":"string"},`+
 		`"total":{"type":"number","exclusiveMinimum":0.10},"state":{"type":["string","null"],"enum":["open","paid",null]},"part":{"$ref":"#/$defs/Part"},`+
 		`"body_id":{"type":"integer","description":"\"id\" in the body."}},"required":["id","total"],"additionalProperties":false,`+
 		`"$defs":{"Part":{"type":"object","properties":{"parts":{"type":"array","items":{"$ref":"#/$defs/Part"}}}}}}`)
@@ -183,9 +197,9 @@ func TestSchemasThatMultiplyStaySmall(t *testing.T) {
 		fmt.Fprintf(&schemas, `"s%d": {"type": "object", "properties": {"a": {"$ref": "#/x/s%d"}, "b": {"$ref": "#/x/s%[2]d"}}},`, n, n+1)
 	}
 	o, err := operation(`{"x": {`+schemas.String()+`"s5000": {}},`+withBody(`{"$ref": "#/x/s0"}`)[1:], "only", openapi.Options{})
-	st.Must(t, err)
-	st.Must(t, arguments.NewSchema(o.Schema).Err())
-	st.Equal(t, "it is under 200 KB", len(o.Schema) < 200_000, true)
+	must(t, err)
+	must(t, arguments.NewSchema(o.Schema).Err())
+	equal(t, "it is under 200 KB", len(o.Schema) < 200_000, true)
 }
 
 func FuzzOperation(f *testing.F) {
