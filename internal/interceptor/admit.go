@@ -71,7 +71,7 @@ func (c *Chain) admit(ctx context.Context, o *outcome) error {
 			return err // Any other fault is met again below.
 		}
 	}
-	spend := journal.Spend{MayWrite: o.MayWrite(), Budgets: o.findings.budgets}
+	spend := journal.Spend{MayWrite: o.MayWrite(), Harmless: !o.MayWrite() && !o.Spec.Script && r.yield == nil, Budgets: o.findings.budgets}
 	if o.MayWrite() || !o.Key.IsZero() {
 		spend.Claims = c.wish(o)
 	}

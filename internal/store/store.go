@@ -122,6 +122,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 
 // catchUp writes what could not be written earlier.
 func (s *Store) catchUp(ctx context.Context) error {
+	s.Claims.ForgetReads()
 	if s.orphans {
 		if err := s.Journal.CloseOrphans(ctx); err != nil {
 			return err

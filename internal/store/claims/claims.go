@@ -48,11 +48,14 @@ type Claims struct {
 	receipts map[string]map[*Receipt]bool
 	// unsaved holds the calls whose ends could not be written.
 	unsaved map[tool.ExecutionID]bool
+	// reads holds, by their key's name, the claims of reads that may have no row. A list in it never changes.
+	reads map[string][]effect.Claim
+	ended []endedRead
 }
 
 // New makes the ledger. LookForOld must follow.
 func New(db *sqldb.DB, now func() time.Time) *Claims {
-	return &Claims{db: db, now: now, receipts: map[string]map[*Receipt]bool{}, unsaved: map[tool.ExecutionID]bool{}}
+	return &Claims{db: db, now: now, receipts: map[string]map[*Receipt]bool{}, unsaved: map[tool.ExecutionID]bool{}, reads: map[string][]effect.Claim{}}
 }
 
 const columns = `SELECT execution, state, caller, session, principal, key, position, request, root, message, slot, identity, asked, tool, effect,
@@ -127,7 +130,7 @@ func (c *Claims) Met(ctx context.Context, call effect.Call, hold time.Duration) 
 	if call.Held() {
 		c.noteDepartures(call.Session)
 	}
-	since := c.now().Add(-hold)
+	since, reads := c.now().Add(-hold), c.runningReads(call.Key.Name)
 	found, err := met(c.db.Reader(ctx), call, since)
 	onItsWay := func(c effect.Claim) bool {
 		return c.State == effect.TookEffect && (c.Caller == effect.Waiting || c.Caller == effect.Script)
@@ -143,7 +146,7 @@ func (c *Claims) Met(ctx context.Context, call effect.Call, hold time.Duration) 
 			found[i].State = effect.Unsaved
 		}
 	}
-	return found, err
+	return append(found, reads...), err
 }
 
 // SetUnsaved says whether a call has ended without its end being written.

@@ -20,6 +20,8 @@ type Intent struct {
 	// spend and owner are set by Begin.
 	spend Spend
 	owner string
+	// read is the claim of a keyed read that spends nothing else.
+	read *claims.Wish
 	// awaitable says that Await waits for the call in memory.
 	awaitable, yielded bool
 }
@@ -41,6 +43,8 @@ const (
 type Spend struct {
 	// MayWrite says that the tool may change something, so that the intent must be on disk first.
 	MayWrite bool
+	// Harmless says that the call only reads, and that its caller waits for it.
+	Harmless bool
 	// Claims is nil for a call that makes none.
 	Claims  *claims.Wish
 	Budgets []tool.Budget
@@ -77,8 +81,16 @@ func (j *Journal) Accept(ctx context.Context, intents []*Intent, records []Recor
 //
 // It refuses with claims.ErrOvertaken, ErrBudgetSpent, ErrTakenOver or a charge's error, and may then be called again.
 func (in *Intent) Begin(ctx context.Context, spend Spend, record func() Record) error {
-	if spend.Claims == nil && len(spend.Budgets) == 0 && len(spend.Charges) == 0 {
+	switch free := len(spend.Budgets) == 0 && len(spend.Charges) == 0; {
+	case free && spend.Claims == nil:
 		return nil
+	case free && spend.Harmless:
+		in.enter()
+		err := in.journal.claims.TakeForRead(spend.Claims)
+		if err == nil {
+			in.read = spend.Claims
+		}
+		return err
 	}
 	r, err := rowOf(record().Value())
 	if err != nil {
@@ -185,9 +197,14 @@ func (in *Intent) End(ctx context.Context, o Outcome) error {
 	r.vouches, r.first = o.Vouches, in.state == unwritten
 	e := &ending{row: r, whole: o.Whole.Value()}
 	status := r.call.GetResult().GetStatus()
-	switch {
+	switch unrun := status == tool.Refused || status == tool.Skipped || status == tool.ApprovalRequired; {
+	case in.read != nil && unrun:
+		defer in.journal.claims.DropRead(in.read)
+	case in.read != nil:
+		e.read = in.read
+		defer in.journal.claims.EndRead(in.read)
 	case in.state < doubtful && !in.yielded:
-	case status == tool.Refused || status == tool.Skipped || status == tool.ApprovalRequired:
+	case unrun:
 		e.refund = true
 	case in.spend.Claims != nil || in.yielded:
 		e.claims = &claims.End{State: o.State, Wish: in.spend.Claims, Unfinished: o.Unfinished, Unheard: in.yielded || o.State == effect.TookEffect && status != tool.OK}
@@ -209,7 +226,7 @@ func (in *Intent) End(ctx context.Context, o Outcome) error {
 func (in *Intent) durability(o Outcome) sqldb.Durability {
 	call := o.Record.Value()
 	related := o.HasChildren || call.GetResult().GetParentExecutionId() != ""
-	if in.state != unwritten || related || call.GetIdempotencyKey() != "" {
+	if in.state != unwritten || related || call.GetIdempotencyKey() != "" && in.read == nil {
 		return sqldb.Committed
 	}
 	return sqldb.Deferred

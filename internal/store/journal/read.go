@@ -48,6 +48,9 @@ func (j *Journal) Await(ctx context.Context, id tool.ExecutionID, over <-chan st
 		var poll <-chan time.Time
 		if done == nil {
 			call, err := j.call(ctx, id)
+			if errors.Is(err, sqldb.ErrNotFound) {
+				call, err = j.Call(ctx, id) // A read's record may be on its way.
+			}
 			if err != nil || call.GetResult().GetStatus() != tool.Open {
 				return call, err
 			}

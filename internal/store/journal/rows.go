@@ -72,6 +72,8 @@ type ending struct {
 	whole string
 	// claims is nil for a call that has none, or gives them back.
 	claims *claims.End
+	// read is the claim of a keyed read that has no row yet.
+	read *claims.Wish
 	// With refund the call gives back the budgets, and whatever it took in other ledgers.
 	refund  bool
 	budgets []tool.Budget
@@ -94,6 +96,9 @@ func (j *Journal) end(tx *sqldb.Tx, e *ending) error {
 		claims.Refund(tx, id)
 		j.refundBudgets(tx, e.call.GetSessionId(), e.budgets)
 		return j.refundOthers(tx, e.call)
+	}
+	if e.read != nil {
+		j.claims.WriteRead(tx, e.read)
 	}
 	if e.claims == nil {
 		return nil

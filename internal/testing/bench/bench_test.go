@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"syscall"
 	"testing"
 	"time"
@@ -15,26 +16,46 @@ import (
 	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
-func BenchmarkReadMedian(b *testing.B) {
+func BenchmarkMedian(b *testing.B) {
 	proxy, _ := startProxy(b)
-	us := medians(b, 20, 300, startEcho(b), calling(startSidecar(b, st.ShortDir(b), "").Client, read), proxy, startEntrance(b))
-	report(b, map[string]float64{"echo-µs": us[0], "sidecar/echo": us[1] / us[0], "proxy/echo": us[2] / us[0], "mcp/echo": us[3] / us[0]})
-}
-
-func BenchmarkReadRate(b *testing.B) {
-	proxy, _ := startProxy(b)
-	r := rates(b, startEcho(b), calling(startSidecar(b, st.ShortDir(b), "").Client, read), proxy)
-	report(b, map[string]float64{"echo/s": r[0], "sidecar/echo": r[1] / r[0], "proxy/echo": r[2] / r[0]})
-}
-
-func BenchmarkKeyedWrite(b *testing.B) {
-	sqlite := calling(startSidecar(b, st.ShortDir(b), "").Client, keyedWrite)
-	postgres := calling(startSidecar(b, st.ShortDir(b), fmt.Sprintf("store: {url: %q}", st.StartPostgres(b).URL)).Client, keyedWrite)
-	sorted := calling(startSidecar(b, st.ShortDir(b), "").Client, sortedWrite)
-	r, us := rates(b, startEcho(b), sqlite, postgres, sorted), medians(b, 5, 100, sqlite, postgres)
+	client := startSidecar(b, st.ShortDir(b), "").Client
+	us := medians(b, 20, 200, startRelay(b), calling(client, read), calling(client, keyedRead), calling(client, keyedWrite), startEntrance(b), proxy)
 	report(b, map[string]float64{
-		"echo/s": r[0], "sqlite/echo": r[1] / r[0], "postgres/echo": r[2] / r[0], "sorted/echo": r[3] / r[0], "sqlite-µs": us[0], "postgres-µs": us[1],
+		"relay-µs": us[0], "read/relay": us[1] / us[0], "keyed-read/relay": us[2] / us[0], "keyed-write/relay": us[3] / us[0], "mcp/relay": us[4] / us[0], "proxy/relay": us[5] / us[0],
 	})
+}
+
+func BenchmarkRate(b *testing.B) {
+	sqlite, postgres := startSidecar(b, st.ShortDir(b), "").Client, startSidecar(b, st.ShortDir(b), fmt.Sprintf("store: {url: %q}", st.StartPostgres(b).URL)).Client
+	r := rates(b, startRelay(b), calling(sqlite, keyedRead), calling(sqlite, keyedWrite), calling(postgres, keyedWrite))
+	report(b, map[string]float64{"relay/s": r[0], "keyed-read/relay": r[1] / r[0], "keyed-write/relay": r[2] / r[0], "postgres-write/relay": r[3] / r[0]})
+}
+
+// BenchmarkScript pauses before each script, as a model would.
+func BenchmarkScript(b *testing.B) {
+	const calls = 200
+	client := startSidecar(b, st.ShortDir(b), "").Client
+	running := func(code string) work { return calling(client, func() *pb.ExecuteToolRequest { return script(code) }) }
+	var starts []float64
+	for range 21 {
+		start := time.Now()
+		st.Must(b, running("return 1")())
+		starts = append(starts, time.Since(start).Seconds()*1e3)
+		time.Sleep(100 * time.Millisecond)
+	}
+	looping := func(name string) work {
+		return running(fmt.Sprintf("for (let i = 0; i < %d; i++) await tools.mcp__echo__%s({message: String(Math.random())})", calls, name))
+	}
+	oneByOne := func(request func() *pb.ExecuteToolRequest) work {
+		return func() (err error) {
+			for i := 0; i < calls && err == nil; i++ {
+				err = calling(client, request)()
+			}
+			return err
+		}
+	}
+	us := medians(b, 7, 1, looping("read"), oneByOne(keyedRead), looping("write"), oneByOne(keyedWrite))
+	report(b, map[string]float64{"first-start-ms": starts[0], "start-ms": median(starts), "inner-read/ExecuteTool": us[0] / us[1], "inner-write/ExecuteTool": us[2] / us[3]})
 }
 
 func BenchmarkPython(b *testing.B) {
@@ -65,7 +86,7 @@ func BenchmarkFlow(b *testing.B) {
 
 func BenchmarkQuota(b *testing.B) {
 	start := func() work {
-		return calling(startSidecar(b, st.ShortDir(b), "quotas: [{name: all, max: 1000000000, window: 24h}]").Client, sortedWrite)
+		return calling(startSidecar(b, st.ShortDir(b), "quotas: [{name: all, max: 1000000000, window: 24h}]").Client, keyedWrite)
 	}
 	empty, full := start(), start()
 	const filling = 10 * time.Second
@@ -147,11 +168,26 @@ func BenchmarkFullJournal(b *testing.B) {
 	fill(b, state)
 	empty, full, crowded := startSidecar(b, st.ShortDir(b), "").Client, startSidecar(b, state, "").Client, startSidecar(b, st.ShortDir(b), "").Client
 	inAny := calling(crowded, func() *pb.ExecuteToolRequest {
-		return st.Request("mcp__echo__read", message(), st.In(&pb.Session{Id: fmt.Sprint(serial.Load() % 10_000)}))
+		return st.Request("mcp__echo__read", message(), key(), st.In(&pb.Session{Id: fmt.Sprint(serial.Load() % 10_000)}))
 	})
 	medians(b, 1, 5000, inAny)
-	us := medians(b, 20, 200, calling(empty, read), calling(full, read), inAny, calling(empty, keyedWrite), calling(full, keyedWrite))
-	report(b, map[string]float64{"million-read/empty": us[1] / us[0], "sessions/empty": us[2] / us[0], "million-write/empty": us[4] / us[3]})
+	us := medians(b, 20, 200, calling(empty, keyedRead), calling(full, keyedRead), inAny, calling(empty, keyedWrite), calling(full, keyedWrite))
+	listing := func(request *pb.ListCallsRequest) work {
+		return func() error {
+			_, err := full.ListCalls(b.Context(), request)
+			return err
+		}
+	}
+	page, scan := medians(b, 5, 1, listing(&pb.ListCallsRequest{Principal: "p77", NewestFirst: true}))[0], listing(&pb.ListCallsRequest{Query: "absent"})
+	var scans sync.WaitGroup
+	began := time.Now()
+	scans.Go(func() { st.Must(b, scan()) })
+	during := medians(b, 1, 500, calling(full, keyedWrite))[0]
+	scans.Wait()
+	report(b, map[string]float64{
+		"million-read/empty": us[1] / us[0], "sessions/empty": us[2] / us[0], "million-write/empty": us[4] / us[3],
+		"principal-page-ms": page / 1e3, "text-search-s": time.Since(began).Seconds(), "write-during-search/alone": during / us[4],
+	})
 }
 
 func BenchmarkLargeArguments(b *testing.B) {

@@ -20,7 +20,6 @@ import (
 	"google.golang.org/grpc"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
-	"github.com/toolsidecar/toolsidecar/internal/testing/bench/raw"
 	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -44,14 +43,15 @@ func calling(client pb.SidecarServiceClient, request func() *pb.ExecuteToolReque
 
 func read() *pb.ExecuteToolRequest { return st.Request("mcp__echo__read", message()) }
 
-// keyedWrite's keys are scattered as random ones are.
-func keyedWrite() *pb.ExecuteToolRequest {
-	return st.Request("mcp__echo__write", message(), st.Key(fmt.Sprintf("%016X", uint64(serial.Add(1))*0x9E3779B97F4A7C15)))
-}
+// key sorts by time, as those that the clients make do.
+func key() st.CallOption { return st.Key(fmt.Sprintf("%016X", serial.Add(1))) }
 
-// sortedWrite's keys sort by time, as those that the clients make do.
-func sortedWrite() *pb.ExecuteToolRequest {
-	return st.Request("mcp__echo__write", message(), st.Key(fmt.Sprintf("%016X", serial.Add(1))))
+func keyedRead() *pb.ExecuteToolRequest { return st.Request("mcp__echo__read", message(), key()) }
+
+func keyedWrite() *pb.ExecuteToolRequest { return st.Request("mcp__echo__write", message(), key()) }
+
+func script(code string) *pb.ExecuteToolRequest {
+	return st.Request("run_script", fmt.Sprintf(`{"code": "%s // %d"}`, code, serial.Add(1)), key())
 }
 
 func peer(b *testing.B) string { return st.Build(b, "./internal/testing/bench/peer") }
@@ -65,14 +65,10 @@ func background(b *testing.B, program string, args ...string) *exec.Cmd {
 	return cmd
 }
 
-func startEcho(b *testing.B) work {
-	socket := filepath.Join(st.ShortDir(b), "echo.sock")
+func startRelay(b *testing.B) work {
+	socket := filepath.Join(st.ShortDir(b), "relay.sock")
 	background(b, peer(b), socket)
-	conn := st.Dial(b, "unix://"+socket, "")
-	return func() error {
-		request := []byte(message())
-		return conn.Invoke(context.Background(), "/Bench/Echo", &request, new([]byte), grpc.WaitForReady(true), grpc.ForceCodec(raw.Codec{}))
-	}
+	return calling(pb.NewSidecarServiceClient(st.Dial(b, "unix://"+socket, "")), read)
 }
 
 // startSidecar leaves every stage on. Only the rate limit is raised, out of the benchmark's reach.

@@ -1,5 +1,5 @@
-// Command peer is the other end of the benchmarks. With a socket's path it is a gRPC echo of raw bytes, and
-// without one an MCP echo server on stdio that does as little as it can.
+// Command peer is the other end of the benchmarks. It is an MCP echo server on stdio that does as little as it
+// can or, given a socket's path, a relay to one.
 package main
 
 import (
@@ -14,14 +14,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"google.golang.org/grpc"
 
-	"github.com/toolsidecar/toolsidecar/internal/testing/bench/raw"
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 )
-
-//nolint:revive // gRPC fixes the order of the parameters.
-func echo(_ any, _ context.Context, receive func(any) error, _ grpc.UnaryServerInterceptor) (any, error) {
-	message := new([]byte)
-	return message, receive(message)
-}
 
 func main() {
 	if len(os.Args) == 1 {
@@ -32,8 +26,12 @@ func main() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	server := grpc.NewServer(grpc.ForceServerCodec(raw.Codec{}))
-	server.RegisterService(&grpc.ServiceDesc{ServiceName: "Bench", Methods: []grpc.MethodDesc{{MethodName: "Echo", Handler: echo}}}, nil)
+	r, err := startRelay()
+	if err != nil {
+		log.Fatal(err)
+	}
+	server := grpc.NewServer()
+	pb.RegisterSidecarServiceServer(server, r)
 	log.Fatal(server.Serve(l))
 }
 
