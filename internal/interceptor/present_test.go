@@ -45,7 +45,7 @@ func TestLongOutputKeepsHeadAndTailAndCanBeReadWhole(t *testing.T) {
 
 func TestResultsAndListsStayUnderTheDefaultMessageSize(t *testing.T) {
 	huge := strings.Repeat("x", 5<<20)
-	s := st.Start(t, giving(tool.Output{Text: "t", JSON: []byte(`"` + huge + `"`), Content: []tool.Part{{Type: "image", Data: []byte(huge)}, {Type: "image", Data: []byte("ok")}}}))
+	s := st.Start(t, giving(tool.Output{Text: "t", JSON: []byte(`"` + huge + `"`), Content: []tool.Part{{Type: "resource", Data: []byte(huge)}, {Type: "resource", Data: []byte("ok")}}}))
 	r := s.Execute("big", `{"a":"`+huge+`"}`)
 	st.Want(t, r, tool.OK, "structured output", "1 of 2 content parts")
 	st.Equal(t, "arguments in the record", len(s.Record(r).GetArguments()), len(huge)+8)

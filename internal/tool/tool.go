@@ -11,7 +11,7 @@ import (
 )
 
 // Version is the release of the sidecar.
-const Version = "0.2.0"
+const Version = "0.3.0"
 
 // A Tool is something that a model can call.
 type Tool interface {

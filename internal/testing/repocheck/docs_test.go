@@ -99,14 +99,18 @@ func TestConfigurationPageNamesEveryKey(t *testing.T) {
 
 func TestQuickStartWorks(t *testing.T) {
 	readme := pages(t)[filepath.Join(st.Root(), "README.md")]
+	st.Program(t, "grpcurl")
+	example, err := os.ReadFile(filepath.Join(st.Root(), "examples/go/main.go"))
+	st.Must(t, err)
+	st.Equal(t, "the Go lines are the example's", strings.Contains(string(example), blocks(readme, "go")[0]), true)
 	state := st.ShortDir(t)
 	serve := exec.Command(st.Binary(t), "serve", "--state-dir", state, "--workspace", st.Root()) //nolint:noctx // Serve stops it.
 	st.Serve(t, serve, state)
-	_, commands, _ := strings.Cut(blocks(readme, "sh")[1], "\n") // The first line builds the binary.
+	_, commands, _ := strings.Cut(blocks(readme, "sh")[0], "\n") // The first line builds the binary.
 	shell := exec.CommandContext(t.Context(), "sh", "-c", strings.ReplaceAll(commands, "bin/sidecar", `"$SIDECAR"`))
 	shell.Env = append(os.Environ(), "SIDECAR_STATE_DIR="+state, "SIDECAR="+st.Binary(t))
 	out, err := shell.CombinedOutput()
-	if err != nil || !regexp.MustCompile(`(?s)NAME.*repaired:.*# toolsidecar.*"bash".*exec_command.* ok .* refused `).Match(out) {
+	if err != nil || !regexp.MustCompile(`(?s)# toolsidecar.*"repairs".*"bash".*exec_command.* ok .* refused `).Match(out) {
 		t.Errorf("%v\n%s", err, out)
 	}
 }
