@@ -32,7 +32,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       initContainers:
         - name: sidecar
-          image: toolsidecar:0.2.0
+          image: toolsidecar:0.3.0
           # This makes it a sidecar: it starts before the agent and stops after it.
           restartPolicy: Always
           args:
