@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -16,18 +15,13 @@ import (
 // varying matches the keys whose values differ from run to run.
 var varying = regexp.MustCompile(`^(id|.*Id|time|.*Time|duration|sequence|artifactPath|runCommand)$`)
 
-// steady blanks what varies in a reply, and keeps only its first log event, as the page does.
+// steady blanks what varies in a reply.
 func steady(value any) {
 	object, _ := value.(map[string]any)
 	for key, field := range object {
-		list, _ := field.([]any)
-		switch {
-		case varying.MatchString(key):
+		if varying.MatchString(key) {
 			object[key] = ""
-		case key == "logs":
-			steady(list[0])
-			object[key] = list[:1]
-		default:
+		} else {
 			steady(field)
 		}
 	}
@@ -43,11 +37,12 @@ func replies(t *testing.T, text string) (all []map[string]any) {
 		steady(reply)
 		all = append(all, reply)
 	}
-	return slices.CompactFunc(all, func(a, b map[string]any) bool { return a["log"] != nil && b["log"] != nil })
+	return all
 }
 
 func TestGRPCPageShowsTheRealReplies(t *testing.T) {
 	st.Program(t, "shellcheck")
+	st.Program(t, "jq")
 	page, err := os.ReadFile(filepath.Join(st.Root(), "docs", "grpc.md"))
 	st.Must(t, err)
 	blocks := map[string]string{}
