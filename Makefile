@@ -27,15 +27,16 @@ bench: test-tools ## Measure the real binary. SOAK=1m shortens the mixed load.
 crash: ## Kill the real binary 1,000 times under keyed traffic.
 	go test -v -count=1 -timeout 2h ./internal/testing/crashtest -rounds 1000
 
-stubborn: build $(VENV)/ready ## Make 1,000 refunds through the sidecar, and 500 without, with a model that always tries again.
-	ROUNDS=125 $(VENV)/bin/python -m pytest -q -s clients/python/tests/test_stubborn.py
+stubborn: build $(VENV)/ready ## Make 2,000 refunds through the sidecar with a model that always tries again. ROUNDS=38 makes fewer.
+	ROUNDS=$(or $(ROUNDS),143) $(VENV)/bin/python -m pytest -q -s clients/python/tests/test_stubborn.py
 	go test -count=1 -v ./internal/tools/apis -run Stubborn -rounds 500
 
 test-go: test-tools
 	go run ./internal/testing/sidecartest/withpostgres go test -timeout 30m $(GOTEST) ./...
 
-test-python: build test-tools
+test-python: build test-tools .tools/newest/ready
 	$(VENV)/bin/python -m pytest -q $(PYTEST) clients/python
+	PYTHONPATH=$(T)/newest $(VENV)/bin/python -m pytest -q $(addprefix clients/python/tests/test_,agents_newest.py openai_agents.py pydantic_ai.py routes.py)
 	.tools/adk/bin/python -m pytest -q -k adk $(addprefix clients/python/tests/test_,adapters.py adk.py effects.py flow.py scale.py)
 
 demo: build .tools/demo/ready ## Show a scripted agent's faulty calls. It needs no API key.
@@ -89,6 +90,9 @@ release: build .tools/bin/buf .tools/proto/buf/validate/validate.proto ## Keep t
 
 .tools/adk/ready: tools/requirements-adk.txt
 	python3 -m venv $(@D) && $(@D)/bin/pip install -q -r $< && touch $@
+
+.tools/newest/ready: tools/requirements-newest.txt $(VENV)/ready
+	$(VENV)/bin/pip install -q --no-deps --upgrade --target $(@D) -r $< && touch $@
 
 .tools/demo/ready: tools/requirements-dev.txt
 	python3 -m venv $(@D) && $(@D)/bin/pip install -q -c $< grpcio protobuf pydantic docstring-parser && touch $@

@@ -105,7 +105,7 @@ func isTransport(err error) bool {
 // httpStatus finds a status by the names that SDKs give it, in the error or a cause. Zero means none.
 func httpStatus(err error) int {
 	for ; err != nil; err = errors.Unwrap(err) {
-		if e, ok := err.(interface{ HTTPStatusCode() int }); ok { //nolint:errorlint // The loop unwraps.
+		if e, ok := err.(interface{ HTTPStatusCode() int }); ok {
 			return e.HTTPStatusCode()
 		}
 		fields := reflect.Indirect(reflect.ValueOf(err))

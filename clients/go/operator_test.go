@@ -92,3 +92,13 @@ func TestOperatorUndoesTheLastCall(t *testing.T) {
 	st.Must(t, err)
 	st.Equal(t, "what was restored", fmt.Sprint(undone.GetRestored()), "[a]")
 }
+
+func TestOperatorErasesAPrincipalsCalls(t *testing.T) {
+	s := st.Start(t)
+	c := must(toolsidecar.Dial(t.Context(), toolsidecar.Options{StateDir: string(s.Dir), Operator: true}))
+	defer c.Close()
+	execute(t, c.Session(toolsidecar.SessionOptions{Principal: "ann", Builtins: []string{"echo"}}), toolsidecar.Call{Tool: "echo"})
+	for _, want := range []int{1, 0} {
+		st.Equal(t, "erased calls", must(c.Erase(t.Context(), &pb.EraseCallsRequest{Principal: "ann"})), want)
+	}
+}

@@ -77,8 +77,8 @@ func (h *host) start(s *stream, call *pb.HostedCall) {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(c.ctx), tool.MaxTimeouts*limit)
 	r := &run{call: call, stream: s, owed: s, cancel: cancel, ended: ended}
 	r.timer = time.AfterFunc(limit, func() { h.cancel(func(other *run) bool { return other == r }) })
-	earlier := slices.DeleteFunc(c.runs, func(other *run) bool { return other.call.GetExecutionId() == call.GetExecutionId() })
-	h.runs[r], c.runs = true, append(earlier[max(len(earlier)-maxKept, 0):], r)
+	c.runs = slices.DeleteFunc(c.runs, func(other *run) bool { return other.call.GetExecutionId() == call.GetExecutionId() })
+	h.runs[r], c.runs = true, append(c.runs[max(len(c.runs)-maxKept, 0):], r)
 	h.workers.Go(func() {
 		defer context.AfterFunc(h.life, cancel)()
 		defer r.timer.Stop()

@@ -1,4 +1,5 @@
 import base64
+import importlib.metadata
 import importlib.util
 import json
 import os
@@ -34,6 +35,8 @@ os.environ.update(
 # The tests with "adk" in their names run in a virtualenv of their own, as `make test-python` shows.
 HAS_ADK = importlib.util.find_spec("google.adk") is not None
 collect_ignore = [] if HAS_ADK else ["test_adk.py"]
+if HAS_ADK or importlib.metadata.version("openai-agents").startswith("0.28"):
+    collect_ignore.append("test_agents_newest.py")
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:

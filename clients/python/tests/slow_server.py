@@ -17,6 +17,7 @@ for line in sys.stdin:
     if "mute" in sys.argv and request.get("method") == "tools/call":
         continue
     about = {"serverInfo": {"name": "slow", "version": "1"}, "capabilities": {"tools": {}}}
+    about["instructions"] = "Look before you wipe."
     result = {
         "initialize": {"protocolVersion": "2025-06-18", **about},
         "tools/list": {"tools": TOOLS},

@@ -1,21 +1,22 @@
-"""A refund agent on each framework, whose run is saved before every tool call and goes on from there.
+"""A refund agent for each kind of caller, whose run is saved before every tool call and goes on from there.
 
 `work` runs in a worker process, which the harness kills.
 """
 
 import asyncio
-import contextlib
-import http.client
+import functools
 import json
 import os
 import pickle
-import uuid
+import subprocess
+import time
 
 import agents
+import grpc
 import openai
 import pydantic_ai
+from bank import find_refund, refund
 from langchain.agents import create_agent
-from langchain.agents.middleware import ToolRetryMiddleware
 from langchain_openai import ChatOpenAI
 from langgraph.checkpoint.memory import InMemorySaver
 from pydantic_ai.messages import ModelMessagesTypeAdapter
@@ -23,36 +24,21 @@ from toolsidecar import Sidecar
 from toolsidecar.adapters.langchain import SidecarMiddleware
 from toolsidecar.adapters.openai_agents import attach
 from toolsidecar.adapters.pydantic_ai import SidecarCapability
-
-
-def ask_bank(method, order):
-    with contextlib.closing(http.client.HTTPConnection(os.environ["BANK"], timeout=60)) as bank:
-        bank.request(method, f"/{order}")
-        return bank.getresponse().read().decode()
-
-
-def refund(order: int, note: str = "") -> str:
-    """Refund an order."""
-    return ask_bank("POST", order)
-
-
-def find_refund(order: int) -> dict:
-    """Look a refund up."""
-    return {"found": ask_bank("GET", order) != "0"}
+from toolsidecar.v1 import sidecar_pb2 as pb
+from toolsidecar.v1.sidecar_pb2_grpc import SidecarServiceStub
 
 
 def caught(function, **arguments):
     """Without a sidecar, a program hands an exception to the model, or its run would end."""
     try:
         return function(**arguments)
-    except OSError as error:
+    except Exception as error:
         return f"error: {error}"
 
 
 def with_openai_agents(session, prompt, saved):
     agent = agents.Agent(name="main", model="m", tools=[agents.function_tool(refund, needs_approval=True)])
-    if session:
-        attach(agent, session)
+    attach(agent, session)
 
     async def run():
         given = prompt
@@ -72,7 +58,7 @@ def with_langchain(session, prompt, saved):
         saver.storage["t"][""].update(storage)
         saver.writes.update(writes)
         saver.blobs.update(blobs)
-    middleware = SidecarMiddleware(session) if session else ToolRetryMiddleware(max_retries=0)
+    middleware = SidecarMiddleware(session)
     graph = create_agent(
         ChatOpenAI(model="m"),
         [refund],
@@ -88,13 +74,10 @@ def with_langchain(session, prompt, saved):
 
 
 def with_pydantic_ai(session, prompt, saved):
-    def alone(order: int, note: str = "") -> str:
-        return caught(refund, order=order)
-
     agent = pydantic_ai.Agent(
         "openai-chat:m",
-        tools=[pydantic_ai.Tool(refund if session else alone, name="refund", requires_approval=True)],
-        capabilities=[SidecarCapability(session)] if session else [],
+        tools=[pydantic_ai.Tool(refund, requires_approval=True)],
+        capabilities=[SidecarCapability(session)],
         output_type=[str, pydantic_ai.DeferredToolRequests],
     )
     resumed = {}
@@ -107,44 +90,133 @@ def with_pydantic_ai(session, prompt, saved):
     return result.all_messages_json(), result.output.approvals[0].tool_call_id
 
 
-def with_respond(session, prompt, saved):
-    messages = [{"role": "user", "content": prompt}]
-    if saved:
-        (*messages, last), key = saved
-        if session:
-            messages += session.respond(last, idempotency_key=key).messages
-        else:
-            call = last["tool_calls"][0]
-            text = caught(refund, **json.loads(call["function"]["arguments"]))
-            messages += [last, {"role": "tool", "tool_call_id": call["id"], "content": text}]
-    with openai.OpenAI() as client:
-        message = client.chat.completions.create(model="m", messages=messages).choices[0].message
-    return (
-        ([*messages, message.model_dump(exclude_none=True)], uuid.uuid4().hex) if message.tool_calls else None
+def in_a_loop(answer):
+    """Make an agent of a function that gives the messages which answer a model's message."""
+
+    def agent(session, prompt, saved):
+        messages = (
+            [*saved[:-1], *answer(session, saved[-1])] if saved else [{"role": "user", "content": prompt}]
+        )
+        message = model().chat.completions.create(model="m", messages=messages).choices[0].message
+        return [*messages, message.model_dump(exclude_none=True)] if message.tool_calls else None
+
+    return agent
+
+
+model = functools.cache(openai.OpenAI)
+
+
+def by_hand(execute):
+    """`execute` gives the text for a call's arguments."""
+
+    def answer(session, message):
+        (call,) = message["tool_calls"]
+        text = execute(session, call["function"]["arguments"])
+        return [message, {"role": "tool", "tool_call_id": call["id"], "content": text}]
+
+    return answer
+
+
+def by_respond(session, message):
+    if session:
+        return session.respond(message).messages
+    return by_hand(lambda _, arguments: caught(refund, **json.loads(arguments)))(None, message)
+
+
+@functools.cache
+def stub():
+    options = [("grpc.default_authority", "localhost"), ("grpc.initial_reconnect_backoff_ms", 100)]
+    return SidecarServiceStub(grpc.insecure_channel(os.environ["SIDECAR_ADDRESS"], options))
+
+
+def by_stub(session, arguments):
+    """It sends no key, and sends again after any error."""
+    request = pb.ExecuteToolRequest(tool="mcp__bank__refund", arguments=arguments, session=session)
+    while True:
+        try:
+            return stub().ExecuteTool(request, wait_for_ready=True).result.text
+        except grpc.RpcError:
+            time.sleep(0.05)
+
+
+@functools.cache
+def program(*command):
+    return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+
+
+def exchange(child, message):
+    print(json.dumps(message), file=child.stdin, flush=True)
+    return json.loads(child.stdout.readline())
+
+
+def by_go(session, message):
+    line = {"Session": session.id, "Principal": session.principal, "Response": message}
+    return exchange(program(os.environ["GO_WORKER"]), line)
+
+
+@functools.lru_cache(1)
+def entrance(session, principal):
+    """Each is a session of its own. The last one ends when its pipes are dropped."""
+    folder = os.path.dirname(os.environ["SIDECAR_ADDRESS"].removeprefix("unix://"))
+    child = program.__wrapped__(
+        "sidecar", "mcp", "--log-level=error", "--state-dir", folder, "--principal", principal
     )
+    about = {
+        "protocolVersion": "2025-06-18",
+        "capabilities": {},
+        "clientInfo": {"name": "agent", "version": "1"},
+    }
+    exchange(child, {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": about})
+    print('{"jsonrpc": "2.0", "method": "notifications/initialized"}', file=child.stdin, flush=True)
+    return child
 
 
+def by_mcp(session, arguments):
+    child = entrance(session.id, session.principal)
+    params = {"name": "mcp__bank__refund", "arguments": json.loads(arguments)}
+    answer = exchange(
+        child,
+        {"jsonrpc": "2.0", "id": time.time_ns() % 10**12, "method": "tools/call", "params": params},
+    )
+    while "id" not in answer:
+        answer = json.loads(child.stdout.readline())
+    return answer["result"]["content"][0]["text"]
+
+
+# These use the Python client.
 FRAMEWORKS = {
     "openai-agents": with_openai_agents,
     "langchain": with_langchain,
     "pydantic-ai": with_pydantic_ai,
-    "respond": with_respond,
+    "respond": in_a_loop(by_respond),
+}
+CALLERS = {
+    **FRAMEWORKS,
+    "go": in_a_loop(by_go),
+    "stub": in_a_loop(by_hand(by_stub)),
+    "mcp": in_a_loop(by_hand(by_mcp)),
 }
 LOOP = None
 
 
-def work(pipe, environment, framework, address):
-    """Answer each (order, saved run) with the run as it is saved next, or None once it has ended."""
+def work(pipe, environment, caller):
+    """Answer each saved run with the run as it is saved next, or None once it has ended."""
     global LOOP
+    os.setsid()  # So that its children are killed with it.
     os.environ.update(environment)
     LOOP = asyncio.new_event_loop()
-    sidecar = address and Sidecar.connect(address, reconnect_timeout=120)
+    sidecar = (
+        caller in FRAMEWORKS and "SIDECAR_ADDRESS" in environment and Sidecar.connect(reconnect_timeout=120)
+    )
     if sidecar:
         sidecar.tool(find_refund, read_only=True)
-        if framework == "respond":
+        if caller == "respond":
             sidecar.tool(refund)
     while True:
-        order, saved = pipe.recv()
-        tools = ["refund"] if framework == "respond" else []
-        session = sidecar and sidecar.session(f"order-{order}", tools=tools)
-        pipe.send(FRAMEWORKS[framework](session, str(order), saved))
+        order, name, principal, saved = pipe.recv()
+        session = caller not in FRAMEWORKS and pb.Session(id=name, principal=principal)
+        if sidecar:
+            session = sidecar.session(
+                name, principal=principal, tools=["refund"] if caller == "respond" else []
+            )
+        pipe.send(CALLERS[caller](session, str(order), saved))

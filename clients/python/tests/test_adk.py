@@ -6,7 +6,7 @@ import sys
 import botocore.session
 import botocore.validate
 import pytest
-from conftest import RECORDED
+from conftest import PNG, RECORDED
 from google import genai
 from google.adk import Agent
 from google.adk.code_executors import UnsafeLocalCodeExecutor
@@ -145,15 +145,12 @@ def test_the_example_runs(model):
     assert run(sys.executable, "-c", code) == "done\n" and model.results["b"] == "Refunded."
 
 
-PICTURE = b"GIF89a\xff\0\1\0\0\0\0"
-
-
 @pytest.fixture
 def camera(sidecar):
     schema = {
         "anyOf": [{"properties": {"id": {"type": "integer"}}, "required": ["id"]}, {"required": ["name"]}]
     }
-    picture = pb.ContentPart(type="image", mime_type="image/gif", data=PICTURE)
+    picture = pb.ContentPart(type="image", mime_type="image/png", data=PNG)
     sidecar.tool(lambda **_: picture, name="snap", schema=schema)
     return sidecar.session()
 
@@ -167,7 +164,7 @@ def test_geminis_sdk_takes_the_definitions_and_the_answers(model, camera):
             contents += camera.respond(reply).messages
     assert model.shown == {"snap"} and len(contents) == 4
     answer = types.Content.model_validate(model.requests[-1]["contents"][-1]).parts[0].function_response
-    assert (answer.id, answer.name, answer.parts[0].inline_data.data) == ("a", "snap", PICTURE)
+    assert (answer.id, answer.name, answer.parts[0].inline_data.data) == ("a", "snap", PNG)
 
 
 def test_botocore_takes_the_definitions_and_the_answers(camera):

@@ -31,7 +31,9 @@ def test_the_example_of_calls_prints_what_its_page_shows():
 def test_readme_example_crashes_and_pays_once(tmp_path):
     program = ROOT / "examples" / "refund.py"
     assert program.read_text().endswith(examples("../README.md")[0])
-    first = subprocess.run([sys.executable, program], capture_output=True, text=True, timeout=1200, cwd=tmp_path)
+    first = subprocess.run(
+        [sys.executable, program], capture_output=True, text=True, timeout=1200, cwd=tmp_path
+    )
     assert (first.returncode, first.stdout) == (1, "paying 17\n")
     assert run(sys.executable, program, cwd=tmp_path).startswith("refund did not run")
 

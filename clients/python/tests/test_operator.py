@@ -3,6 +3,7 @@ import os
 import socket
 import subprocess
 import sys
+from datetime import datetime
 
 import pytest
 from conftest import BINARY, PATIENCE, ROOT
@@ -145,3 +146,14 @@ def test_the_home_folder_is_no_workspace_unless_it_is_named(tmp_path, monkeypatc
     monkeypatch.chdir(tmp_path)
     with Sidecar.start(state_dir=tmp_path / "state") as sidecar:
         assert "--workspace" in sidecar.session(tools=["list_dir"]).execute("list_dir", {}).text
+
+
+def test_a_customers_calls_are_found_and_erased(sidecar):
+    sidecar.tool(lambda note: "kept", name="keep")
+    for name in ("ann", "bob"):
+        sidecar.session(principal=name, labels={"team": name}).execute("keep", {"note": f"from {name}"})
+    for only in ({"query": "FROM ANN"}, {"labels": {"team": "ann"}}):
+        assert [call.principal for call in sidecar.history(**only)] == ["ann"]
+    assert sidecar.history(until=datetime(2020, 1, 1)) == []
+    assert sidecar.erase(principal="ann", dry_run=True) == sidecar.erase(principal="ann") == 1
+    assert sidecar.history(query="from ann") == [] and len(sidecar.history(query="from bob")) == 1

@@ -83,6 +83,7 @@ def test_the_first_list_waits_for_a_slow_server_and_names_one_that_is_down(caplo
     slow = {"command": sys.executable, "args": [str(Path(__file__).with_name("slow_server.py")), "6"]}
     with Sidecar.start({"mcpServers": {"slow": slow, "dead": {"command": "false"}}}) as sidecar:
         assert [tool.name for tool in sidecar.session().tools()] == ["mcp__slow__look", "mcp__slow__wipe"]
+        assert "Look before you wipe." in sidecar.session(tools=["mcp__slow__*"]).instructions()
     assert "mcp:dead is starting or down" in caplog.text and "mcp:slow is" not in caplog.text
 
 

@@ -101,6 +101,9 @@ class Memory:
             # A user's tool of that name may give anything.
             with contextlib.suppress(ValueError, LookupError, TypeError):
                 names[:0] = [str(match["name"]) for match in json.loads(result.output_json)["tools"]]
+        self.add(names)
+
+    def add(self, names: Sequence[str]) -> None:
         if names:
             self.found = tuple(dict.fromkeys([*self.found, *names]))[-MAX_FOUND:]
 

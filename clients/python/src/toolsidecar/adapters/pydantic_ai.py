@@ -124,7 +124,7 @@ class SidecarCapability(AbstractCapability[Any]):
         if denied := _denied_keys(request_context.messages):
             await off_loop(self._bridge.abandon, denied)
         given = request_context.model_request_parameters
-        had = {tool.name: tool for tool in given.function_tools if tool.name != UNKNOWN_TOOL}
+        had = {tool.name: tool for tool in given.function_tools if not _stands_in(tool.name)}
         theirs = [name for name, tool in had.items() if not self._routes(tool)]
         self._bridge.refuse_unrouted(name for name in theirs if _is_function(had[name]))
         self._bridge.warn_unrouted(name for name in theirs if had[name].kind == "external")
@@ -151,7 +151,7 @@ class SidecarCapability(AbstractCapability[Any]):
     ) -> ModelResponse:
         self._bridge.record_user(_user_prompts(request_context.messages))
         given = request_context.model_request_parameters
-        tools = [tool for tool in given.function_tools if tool.name != UNKNOWN_TOOL]
+        tools = [tool for tool in given.function_tools if not _stands_in(tool.name)]
         tools += self._hidden.get((ctx.run_id, ctx.run_step)) or ()
         theirs = {tool.name for tool in [*given.output_tools, *tools] if not self._routes(tool)}
         # A tool that is not loaded yet is the framework's to refuse.
@@ -185,8 +185,10 @@ class SidecarCapability(AbstractCapability[Any]):
                 continue
             reviewed["after"] = []  # The framework keeps the order, since a write's definition is sequential.
             if not reviewed["name"]:
-                reviewed["name"] = UNKNOWN_TOOL
+                reviewed["name"] = _stand_ins(ctx.messages)[0]
                 reviewed["arguments"] = json.dumps({"name": name[:200]})
+            elif reviewed["name"] not in {tool.name for tool in given.function_tools}:
+                scope.memory.add([reviewed["name"]])  # A tool that is used and not shown would be withdrawn.
             call_id = fresh_id(part.tool_call_id, taken)
             reviews[call_id] = reviewed
             parts[i] = replace(
@@ -287,6 +289,20 @@ async def _for_script(ctx: RunContext[Any], call: CallContext) -> Any:
     return output.return_value if isinstance(output, ToolReturn) else output
 
 
+def _stand_ins(messages: Sequence[ModelMessage]) -> list[str]:
+    """The name for calls that mean no tool, and the next one.
+
+    Newer versions withdraw a tool that was used and is not shown, and then refuse its calls themselves.
+    """
+    gone = {name for m in messages for part in m.parts for name in getattr(part, "tools_removed", ())}
+    names = (UNKNOWN_TOOL if n == 1 else f"{UNKNOWN_TOOL}_{n}" for n in itertools.count(1))
+    return list(itertools.islice((name for name in names if name not in gone), 2))
+
+
+def _stands_in(name: str) -> bool:
+    return name.rstrip("_0123456789") == UNKNOWN_TOOL
+
+
 def _gated(tool: str, call_id: str) -> bool:
     """Report whether this is the call that `_for_script` has made."""
     call = running.get(None)
@@ -324,7 +340,8 @@ class _SessionTools(WrapperToolset[Any]):
         tools: list[Tool[Any]] = []
         if not self.helpers:
             await off_loop(self.bridge.refresh)
-            tools.append(Tool.from_schema(_never, UNKNOWN_TOOL, "", {"type": "object", "properties": {}}))
+            empty = {"type": "object", "properties": {}}
+            tools += [Tool.from_schema(_never, name, "", empty) for name in _stand_ins(ctx.messages)]
         for name, tool in self.bridge.offered.items():
             if self.bridge.is_helper(name) == self.helpers and name not in others:
                 tools.append(Tool.from_schema(_never, name, tool.description, parameters(tool)))
