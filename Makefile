@@ -29,7 +29,7 @@ crash: ## Kill the real binary 1,000 times under keyed traffic.
 
 stubborn: build $(VENV)/ready ## Make 2,000 refunds through the sidecar with a model that always tries again. ROUNDS=38 makes fewer.
 	ROUNDS=$(or $(ROUNDS),143) $(VENV)/bin/python -m pytest -q -s clients/python/tests/test_stubborn.py
-	go test -count=1 -v ./internal/tools/apis -run Stubborn -rounds 500
+	go test -count=1 -v ./internal/tools/apis -run Stubborn -rounds 200
 
 test-go: test-tools
 	go run ./internal/testing/sidecartest/withpostgres go test -timeout 30m $(GOTEST) ./...

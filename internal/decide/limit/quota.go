@@ -135,7 +135,7 @@ func (q *Quota) Excess(used, amount, freed *big.Rat, wait time.Duration) *tool.E
 		e.Message += " It is more than the whole quota, so waiting does not help."
 	} else if freed != nil {
 		e.Message += fmt.Sprintf(" %s more comes free in %s.", Format(freed), text.Duration((wait + time.Second - 1).Truncate(time.Second)))
-		e.TryLater(wait)
+		return e.TryLater(wait)
 	}
 	return e
 }

@@ -114,7 +114,7 @@ func newOrders(t *testing.T, version string, fail func(order string, n int) erro
 	case "v1":
 		reflectionv1.RegisterServerReflectionServer(o.Server, reflection.NewServerV1(options))
 	case "v1alpha":
-		reflectionv1alpha.RegisterServerReflectionServer(o.Server, reflection.NewServer(options)) //nolint:staticcheck // Many servers have only this.
+		reflectionv1alpha.RegisterServerReflectionServer(o.Server, reflection.NewServer(options))
 	}
 	t.Cleanup(o.Stop)
 	return o

@@ -161,19 +161,19 @@ func present(r remote.Response, method string, succeeded bool) tool.Output {
 		}
 		out.Content = []tool.Part{{Type: kind, MIMEType: contentType, Data: r.Binary}}
 	}
-	var more string
+	notes := []string{fmt.Sprintf("HTTP %d %s", r.Status, http.StatusText(r.Status))}
 	names := []string{"Location", "Link"}
 	if method == http.MethodHead || method == http.MethodOptions {
 		names = append(names, "Allow", "Content-Type", "Content-Length", "Last-Modified", "Etag")
 	}
 	for _, name := range names {
 		if value := r.Header[name]; value != "" {
-			more += "; " + name + ": " + value
+			notes = append(notes, name+": "+value)
 		}
 	}
 	body := cmp.Or(out.Text, string(out.JSON))
-	if more != "" || body == "" || r.Status != http.StatusOK && r.Status != http.StatusCreated {
-		out.Text = strings.TrimPrefix(fmt.Sprintf("%s\n[HTTP %d %s%s]", body, r.Status, http.StatusText(r.Status), more), "\n")
+	if len(notes) > 1 || body == "" || r.Status != http.StatusOK && r.Status != http.StatusCreated {
+		out.Text = strings.TrimPrefix(body+"\n["+strings.Join(notes, "; ")+"]", "\n")
 	}
 	return out
 }

@@ -49,18 +49,18 @@ type service struct {
 
 // expand fills in the variables, has the credentials redacted, and reads what needs no network.
 func (s *service) expand() (err error) {
-	fill := func(name, value string) string {
+	fill := func(value string) string {
 		filled, failure := variable.Expand(value, variable.FromEnvironment)
-		s.Secrets.Add(configured.Credentials(name, filled)...)
+		s.Secrets.Add(configured.Credentials("", filled)...)
 		err = cmp.Or(err, failure)
 		return filled
 	}
-	s.OpenAPI, s.BaseURL, s.GRPC = fill("", s.OpenAPI), fill("", s.BaseURL), fill("", s.GRPC)
-	s.Descriptors, s.CAFile = fill("", s.Descriptors), fill("", s.CAFile)
+	s.OpenAPI, s.BaseURL, s.GRPC = fill(s.OpenAPI), fill(s.BaseURL), fill(s.GRPC)
+	s.Descriptors, s.CAFile = fill(s.Descriptors), fill(s.CAFile)
 	if o := s.OAuth; o != nil {
-		s.oauth = &clientcredentials.Config{TokenURL: fill("", o.TokenURL), ClientID: fill("", o.ClientID), ClientSecret: fill("", o.ClientSecret), Scopes: o.Scopes}
+		s.oauth = &clientcredentials.Config{TokenURL: fill(o.TokenURL), ClientID: fill(o.ClientID), ClientSecret: fill(o.ClientSecret), Scopes: o.Scopes}
 		if s.Secrets.Add(s.oauth.ClientSecret); o.Audience != "" {
-			s.oauth.EndpointParams = url.Values{"audience": {fill("", o.Audience)}}
+			s.oauth.EndpointParams = url.Values{"audience": {fill(o.Audience)}}
 		}
 	}
 	for name, value := range s.Headers {

@@ -40,10 +40,11 @@ func (n *node) open() error {
 	}
 	n.read, n.byName = true, map[string]*node{}
 	dec := jsontext.NewDecoder(bytes.NewBuffer(n.raw), lenient...)
-	token, err := dec.ReadToken()
+	_, err := dec.ReadToken()
 	for err == nil && dec.PeekKind() != '}' && dec.PeekKind() != ']' {
 		name := strconv.Itoa(len(n.children))
 		if kind == '{' {
+			var token jsontext.Token
 			if token, err = dec.ReadToken(); err != nil {
 				break
 			}

@@ -98,7 +98,7 @@ func (d *Document) Operation(e Entry, o Options) (*Operation, error) {
 	// Some documents tell apart the operations of one path by a fragment.
 	path, _, _ := strings.Cut(e.Path, "#")
 	if !strings.HasPrefix(path, "/") || slices.Contains(strings.Split(path, "/"), "..") {
-		return nil, errors.New("its path must start with / and hold no ..")
+		return nil, errors.New("its path must start with / and hold no .. segment")
 	}
 	r := &reading{schemaReader: newSchemaReader(d), keyField: o.KeyField, Operation: &Operation{
 		Method: e.Method, Path: path, Description: describe(e), Renamed: map[string]string{}, reserved: slices.Concat(o.Reserved, d.credentials()),

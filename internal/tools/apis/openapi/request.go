@@ -136,16 +136,18 @@ func fillPath(template string, values map[string]string) (string, error) {
 	segments := strings.Split(template, "/")
 	for i, segment := range segments {
 		literals, names := variables.Split(segment, -1), variables.FindAllString(segment, -1)
-		filled := ""
+		var pieces []string
 		for j, literal := range literals {
 			if unescaped, err := url.PathUnescape(literal); err == nil {
 				literal = unescaped
 			}
 			// One character that net/url would escape makes it decode the whole path and encode it anew, slashes and all.
-			if filled += strings.ReplaceAll((&url.URL{Path: literal}).EscapedPath(), "/", "%2F"); j < len(names) {
-				filled += values[strings.Trim(names[j], "{}")]
+			pieces = append(pieces, strings.ReplaceAll((&url.URL{Path: literal}).EscapedPath(), "/", "%2F"))
+			if j < len(names) {
+				pieces = append(pieces, values[strings.Trim(names[j], "{}")])
 			}
 		}
+		filled := strings.Join(pieces, "")
 		if segments[i] = filled; filled == ".." || filled == "." && names != nil {
 			return "", fmt.Errorf("%s cannot be %q, which would name another path", segment, filled)
 		}

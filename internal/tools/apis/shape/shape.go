@@ -77,8 +77,8 @@ func (s *Schema) JSON() json.RawMessage {
 	}
 	top := w.members(s, s.Description, 0)
 	var defs []Keyword
-	for i := 0; i < len(w.defs); i++ { // Writing one may add more.
-		def := w.defs[i]
+	for len(defs) < len(w.defs) { // Writing one may add more.
+		def := w.defs[len(defs)]
 		defs = append(defs, Keyword{w.names[def], object(w.members(def, def.Description, 0))})
 	}
 	if defs != nil {
