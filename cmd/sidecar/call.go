@@ -88,7 +88,9 @@ func (c *client) printResult(result *pb.ToolResult) error {
 			fmt.Fprintln(os.Stderr, "warning:", text.VisibleLine(warning))
 		}
 		printText(result.GetText())
-		if result.GetStatus() == tool.ApprovalRequired && result.GetEscalation().GetId() != "" {
+		if n := len(result.GetEscalations()); n > 1 {
+			fmt.Fprintf(os.Stderr, "To see and approve the %d calls: sidecar approvals\n", n)
+		} else if result.GetStatus() == tool.ApprovalRequired && result.GetEscalation().GetId() != "" {
 			fmt.Fprintln(os.Stderr, "To approve it: sidecar approve", result.GetEscalation().GetId())
 		}
 	}

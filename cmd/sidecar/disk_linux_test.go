@@ -40,6 +40,9 @@ func TestFullDiskRefusesWritesKeepsResultsAndResumes(t *testing.T) {
 	st.Equal(t, "the replay", execute("write", slow, "slow").GetText(), inHand.GetText())
 	st.Want(t, execute("write", "{}", "later"), tool.Refused, "cannot write its journal")
 	st.Want(t, execute("read", "{}", "read"), tool.OK)
+	script, err := s.Client.ExecuteTool(t.Context(), st.Request("run_script", `{"code": "try { await tools.mcp__test__write({n: 1}) } catch {}"}`))
+	st.Must(t, err)
+	st.Want(t, script.GetResult(), tool.Failed, "cannot write its journal")
 
 	room(unix.RLIM_INFINITY)
 	st.Want(t, execute("write", "{}", "later"), tool.OK)

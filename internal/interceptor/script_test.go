@@ -169,3 +169,23 @@ func TestCopyOfAScriptInOneMessagePaysNothing(t *testing.T) {
 	startBatch(t, s, batchOf("run_script", script, "run_script", script)).want(tool.OK, tool.Failed)
 	st.Equal(t, "runs", s.Runs("counter"), 1)
 }
+
+func TestApproverDecidesAListOnlyIfAllOfItIsTheirs(t *testing.T) {
+	s, lead, _ := team(t, `when: "args.n <= 10"`, "")
+	const code = `await Promise.all([1, 11].map(n => tools.payment({n})))`
+	asked := runScript(s, code)
+	st.Equal(t, "the decision", tryDecide(s, lead, asked.GetEscalation().GetId(), all(asked)), codes.PermissionDenied)
+	st.Want(t, runScript(s, code), tool.ApprovalRequired, "2 of its calls")
+}
+
+func TestScriptsThatRaceInOneSessionPayOnce(t *testing.T) {
+	s, b := startBank(t, "")
+	var racing []<-chan *pb.ToolResult
+	for n := range 8 {
+		racing = append(racing, s.Go("run_script", fmt.Sprintf(`{"code": %q}`, fmt.Sprint(refunds(""), "; throw ", n))))
+	}
+	for _, result := range racing {
+		st.Want(t, <-result, tool.Failed, "6 OK")
+	}
+	st.Equal(t, "paid", b.counts(), "1 1 1 1 1 1")
+}

@@ -110,6 +110,9 @@ type Event struct {
 
 // Waiting is the event of a call that starts to wait for approval.
 func Waiting(e *Escalation) Event {
+	if e.Parent != "" {
+		return Event{Text: "Waiting for the operator. To see and approve all that ask with " + e.ID + ": sidecar approvals", Escalation: e}
+	}
 	return Event{Text: "Waiting for the operator. To approve: sidecar approve " + e.ID, Escalation: e}
 }
 

@@ -14,6 +14,7 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 func BenchmarkMedian(b *testing.B) {
@@ -56,6 +57,36 @@ func BenchmarkScript(b *testing.B) {
 	}
 	us := medians(b, 7, 1, looping("read"), oneByOne(keyedRead), looping("write"), oneByOne(keyedWrite))
 	report(b, map[string]float64{"first-start-ms": starts[0], "start-ms": median(starts), "inner-read/ExecuteTool": us[0] / us[1], "inner-write/ExecuteTool": us[2] / us[3]})
+}
+
+// BenchmarkScriptBytes counts what a model reads and writes to list 200 orders and refund each. It reads the tools' definitions and
+// the whole conversation in each turn.
+func BenchmarkScriptBytes(b *testing.B) {
+	client, orders := startSidecar(b, st.ShortDir(b), "").Client, make([]string, 200)
+	for i := range orders {
+		orders[i] = fmt.Sprint("order-", 1000+i)
+	}
+	list := st.Request("mcp__echo__read", fmt.Sprintf(`{"message":%q}`, strings.Join(orders, " ")))
+	converse := func(tools []string, calls ...*pb.ExecuteToolRequest) (total float64) {
+		shown, err := client.ListTools(b.Context(), &pb.ListToolsRequest{Format: "openai", Session: &pb.Session{AllowedTools: &pb.ToolPatterns{Patterns: tools}}})
+		st.Must(b, err)
+		context := len(shown.GetDefinitionsJson())
+		for _, call := range calls {
+			response, err := client.ExecuteTool(b.Context(), call)
+			st.Must(b, err)
+			st.Want(b, response.GetResult(), tool.OK)
+			context += len(call.GetTool()) + len(call.GetArguments())
+			total, context = total+float64(context), context+len(response.GetResult().GetText())
+		}
+		return total + float64(context)
+	}
+	singly := []*pb.ExecuteToolRequest{list}
+	for _, order := range orders {
+		singly = append(singly, st.Request("mcp__echo__write", fmt.Sprintf(`{"message":%q}`, order)))
+	}
+	scripted := script("await Promise.all('" + strings.Join(orders, " ") + "'.split(' ').map(message => tools.mcp__echo__write({message})))")
+	one, all := converse([]string{"mcp__*"}, singly...), converse([]string{"mcp__*", tool.RunScript}, list, scripted)
+	report(b, map[string]float64{"one-a-message-KB": one / 1e3, "script-KB": all / 1e3, "one-a-message/script": one / all})
 }
 
 func BenchmarkPython(b *testing.B) {
