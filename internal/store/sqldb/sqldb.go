@@ -7,6 +7,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"log/slog"
+	"sync/atomic"
 	"time"
 )
 
@@ -66,7 +67,8 @@ type DB struct {
 	*Digester
 	lone string
 	// lease is nil on SQLite, which no other sidecar shares.
-	lease *lease
+	lease   *lease
+	failing atomic.Bool
 }
 
 // Open opens the database, creating or migrating it.
@@ -91,6 +93,18 @@ func Open(ctx context.Context, o Options) (_ *DB, err error) {
 	}
 	return db, nil
 }
+
+// Write is the backend's.
+func (db *DB) Write(ctx context.Context, d Durability, op func(*Tx) error) error {
+	err := db.backend.Write(ctx, d, op)
+	if failed := errors.Is(err, ErrUnavailable); d < Background && (failed || err == nil) {
+		db.failing.Store(failed)
+	}
+	return err
+}
+
+// Failing reports whether the last write that was waited for met a fault. One that is not would be lost unnoticed.
+func (db *DB) Failing() bool { return db.failing.Load() }
 
 // Shared reports whether other sidecars may use the database too.
 func (db *DB) Shared() bool { return db.lease != nil }
