@@ -67,7 +67,7 @@ func newRig(t *testing.T, probe []byte) *rig {
 			fmt.Fprint(w, req.Method, " ", req.RequestURI, " ", string(body), " ", req.URL.Query().Get("k") == planted && req.Header.Get("Authorization") == planted)
 		}
 	})
-	r.Sidecar = start(t, st.Config(config), r.net.Option(), st.FrozenClock())
+	r.Sidecar = start(t, st.Config(config), r.net.Option(), st.FrozenClock(), st.AllowRepeats())
 	install(t, r.Sidecar, "full", probe, everything)
 	install(t, r.Sidecar, "bare", probe, "")
 	return r
@@ -168,7 +168,9 @@ func TestWorkspaceReadGivesTextAsReadFileDoes(t *testing.T) {
 	r := newRig(t, rustProbe(t))
 	write(t, r.Workspace+"/docs/legacy.txt", []byte("caf\xe9 \x80"))
 	write(t, r.Workspace+"/docs/image.png", []byte("\x89PNG\x00\x00"))
-	r.gives("full", op("read", "docs/legacy.txt"), `"café €"`)
+	write(t, r.Workspace+"/docs/wide.txt", []byte("\xff\xfe\xe9\x00"))
+	r.gives("full", op("read", "docs/wide.txt"), `"é"`)
+	r.gives("full", op("read", "docs/legacy.txt"), "null")
 	r.gives("full", op("read", "docs/image.png"), "null")
 }
 
