@@ -1,9 +1,11 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -12,6 +14,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/app/cli/inbox"
 	"github.com/toolsidecar/toolsidecar/internal/serve/server"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
 func approvalsCommand() *cobra.Command {
@@ -40,12 +43,27 @@ func approvalsCommand() *cobra.Command {
 		if c.json {
 			return printJSON(all)
 		}
-		for _, e := range all.GetEscalations() {
-			fmt.Println(inbox.Describe(e))
-		}
+		printPending(all.GetEscalations())
 		fmt.Println(len(all.GetEscalations()), "pending")
 		return nil
 	})
 	cmd.Flags().BoolVar(&list, "list", false, "print the pending calls and end")
 	return cmd
+}
+
+// printPending shows the calls that asked together as one question, in the place of their first.
+func printPending(all []*pb.Escalation) {
+	groupOf := func(e *pb.Escalation) string { return cmp.Or(e.GetParentExecutionId(), e.GetId()) }
+	groups := map[string][]*pb.Escalation{}
+	for _, e := range all {
+		groups[groupOf(e)] = append(groups[groupOf(e)], e)
+	}
+	for _, e := range all {
+		switch group := groups[groupOf(e)]; {
+		case len(group) == 1:
+			fmt.Println(inbox.Describe(e))
+		case group[0] == e:
+			fmt.Printf("%sTo approve these: sidecar approve %s\n\n", inbox.DescribeGroup(group), strings.Join(wire.Each(group, (*pb.Escalation).GetId), " "))
+		}
+	}
 }

@@ -66,7 +66,7 @@ func TestUnknownOutcomeStopsAScriptAndEveryRerun(t *testing.T) {
 func TestScriptThatNobodyHeardFinishIsNotPaidAgain(t *testing.T) {
 	s := st.Start(t)
 	const code = `await tools.counter(); await tools.slow_reader()`
-	first := runScript(s, code, yieldAfter(time.Millisecond))
+	first := runScript(s, code, yieldSoon)
 	st.Want(t, first, tool.Running)
 	close(s.Gate)
 	st.Eventually(t, "it ends", func() bool { return s.Record(first).GetResult().GetStatus() == tool.OK })

@@ -58,7 +58,7 @@ func (c *Chain) waitFor(ctx context.Context, o *outcome) *tool.Result {
 	id, patience := o.Traits.Awaits, min(o.Traits.Timeout, o.run.timeLeft(), cmp.Or(o.YieldAfter, math.MaxInt64))
 	claim, err := c.Store.Claims.Claim(ctx, id)
 	theirs := claim.Session == claims.SessionName(c.Store.Digester, o.Session.ID) && claim.Principal == claims.PrincipalName(c.Store.Digester, o.Session.Principal)
-	if errors.Is(err, sqldb.ErrNotFound) || err == nil && !(theirs && claim.Yielded) {
+	if errors.Is(err, sqldb.ErrNotFound) || err == nil && (!theirs || !claim.Yielded) {
 		return refusedBy("admit", tool.Errorf(tool.ResourceNotFound, tool.CodeOutputNotFound,
 			"This session has no call %q to wait for. Use the execution_id of a result that said it goes on.", text.Clip(string(id), 128)))
 	}

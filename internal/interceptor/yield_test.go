@@ -12,9 +12,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-func yieldAfter(d time.Duration) st.CallOption {
-	return func(r *pb.ExecuteToolRequest) { r.YieldAfter = durationpb.New(d) }
-}
+func yieldSoon(r *pb.ExecuteToolRequest) { r.YieldAfter = durationpb.New(time.Millisecond) }
 
 func waitCall(s *st.Sidecar, r *pb.ToolResult, ms int, options ...st.CallOption) *pb.ToolResult {
 	return s.Execute("wait_call", fmt.Sprintf(`{"execution_id": %q, "wait_ms": %d}`, r.GetExecutionId(), ms), options...)
@@ -24,10 +22,10 @@ func TestLongCallGoesOnAndIsCollected(t *testing.T) {
 	for _, name := range []string{"blocker", "slow_reader"} {
 		s := st.Start(t)
 		wantCode(t, s.Execute("wait_call", `{"execution_id": "x"}`), "tool_not_found")
-		first := s.Execute(name, "{}", yieldAfter(time.Millisecond))
+		first := s.Execute(name, "{}", yieldSoon)
 		st.Want(t, first, tool.Running, "wait_call", first.GetExecutionId())
 		st.Want(t, waitCall(s, first, 0), tool.Running)
-		st.Equal(t, "the same call joins", s.Execute(name, "{}", yieldAfter(time.Millisecond)).GetExecutionId(), first.GetExecutionId())
+		st.Equal(t, "the same call joins", s.Execute(name, "{}", yieldSoon).GetExecutionId(), first.GetExecutionId())
 		st.Want(t, waitCall(s, first, 0, in("", "ben")), tool.Refused, "no call")
 		wantCode(t, waitCall(s, first, 0, in("other", "")), "tool_not_found")
 		listed, err := s.Client.ListTools(t.Context(), &pb.ListToolsRequest{Session: &pb.Session{AllowedTools: &pb.ToolPatterns{}}})
@@ -48,7 +46,7 @@ func TestCallThatWaitsForApprovalYieldsToo(t *testing.T) {
 		decision  []decision
 		want      tool.Status
 	}{{`{"n":1}`, nil, tool.OK}, {`{"n":2}`, []decision{deny}, tool.Refused}} {
-		first := s.Execute("payment", c.arguments, st.WaitForApproval(), yieldAfter(time.Millisecond))
+		first := s.Execute("payment", c.arguments, st.WaitForApproval(), yieldSoon)
 		st.Want(t, first, tool.Running, "sidecar approve")
 		s.Decide(s.Pending(), c.decision...)
 		st.Want(t, waitCall(s, first, 60_000), c.want)

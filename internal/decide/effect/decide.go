@@ -237,7 +237,7 @@ func (s Settings) byTool(call Call, c Claim, now time.Time) Verdict {
 	switch {
 	case !call.Held() || call.Effect != "" || c.Tool != call.Tool || c.Identity == call.Identity || c.Caller != Unheard:
 		return run
-	case !here && !(call.Named && c.Principal == call.Principal):
+	case !here && (!call.Named || c.Principal != call.Principal):
 		return run
 	case c.State == TookEffect && c.Collected.IsZero():
 		return holdUntil(c.Since.Add(s.Hold), now)

@@ -55,7 +55,7 @@ func (j *Journal) Settled(ctx context.Context) (position int64, current bool, er
 	ctx, cancel := context.WithTimeout(ctx, settlePatience)
 	defer cancel()
 	if j.db.AwaitWriters(ctx, "calls") != nil {
-		return j.settled.Load(), false, nil //nolint:nilerr // What was settled before still is.
+		return j.settled.Load(), false, nil // What was settled before still is.
 	}
 	j.settled.Store(position)
 	return position, true, nil

@@ -28,10 +28,8 @@ func init() {
 	if len(os.Args) != 1 || os.Args[0] != processName {
 		return
 	}
-	if serve() != nil {
-		syscall.Exit(1)
-	}
-	syscall.Exit(0)
+	_ = serve() // Nobody is left to tell.
+	syscall.Exit(1)
 }
 
 func watch(most time.Duration) {
@@ -68,7 +66,7 @@ func serve() error {
 	for {
 		message, err := in.ReadString('\n')
 		if err != nil {
-			return nil // The sidecar has gone.
+			return err // The sidecar has gone.
 		}
 		_, err = vm.Call("__receive", message)
 		for more := err == nil; more; {

@@ -40,7 +40,7 @@ func (s *session) finished(value string) (tool.Output, error) {
 	words := value
 	_ = json.Unmarshal([]byte(value), &words) // A string is shown without its quotes.
 	if value == "" && len(s.log) == 0 {
-		words = "The script returned nothing."
+		words = "The script returned nothing. Only return and console.log give output."
 	}
 	counts := map[string]int{}
 	for _, m := range s.made {

@@ -71,7 +71,12 @@
     : value instanceof Map ? Object.fromEntries(value)
     : value instanceof Set ? [...value]
     : value;
-  const show = (value) => (typeof value === "object" && !(value instanceof Error) ? stringify(value, plain) : String(value));
+  function show(value) {
+    try {
+      if (typeof value === "object" && !(value instanceof Error)) return stringify(value, plain);
+    } catch {} // It refers to itself.
+    return String(value);
+  }
 
   let calls = [], waiting = [], log = [], logged = 0, end;
 
@@ -99,7 +104,9 @@
   async function run({ code, now, seed }) {
     fixTime(now);
     fixRandom(seed);
-    const value = stringify(await compile(exactLiterals(code))(), plain);
+    // A Markdown fence around the whole code can mean nothing else. Its lines stay, so that the others keep their numbers.
+    const unfenced = code.replace(/^(\s*)```(?:js|javascript)?(\r?\n[^]*\n)```\s*$/i, "$1$2");
+    const value = stringify(await compile(exactLiterals(unfenced))(), plain);
     end = { value };
   }
 

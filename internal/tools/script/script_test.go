@@ -22,6 +22,7 @@ func TestWhatAScriptGives(t *testing.T) {
 		{`return (await tools.echo({a: [1]})).a`, "[1]\n\nCalls: 1 OK.", ""},
 		{`return await tools.counter()`, "run 1", ""},
 		{`console.log("a", {b: new Set([1])}, 2n)`, "Log:\na {\"b\":[1]} 2\n\nCalls: none.", ""},
+		{"```js\nconst a = {}; a.a = a; console.log(a)\n```", "[object Object]", ""},
 		{`1`, "returned nothing", ""},
 		{`return (await tools.long()).length`, "500000", ""},
 		{`try { await tools.zzz() } catch (e) { return e.code }`, "tool_not_found\n\nCalls: 1 REFUSED.", ""},

@@ -43,8 +43,8 @@ func (b *inbox) groupOf(ctx context.Context, client pb.SidecarServiceClient, e *
 	return group, nil
 }
 
-// describeGroup gives a line to each call that is like the first, and shows any other in full.
-func describeGroup(group []*pb.Escalation) string {
+// DescribeGroup gives a line to each call that is like the first, and shows any other in full.
+func DescribeGroup(group []*pb.Escalation) string {
 	var (
 		b     strings.Builder
 		first = group[0]
@@ -75,7 +75,7 @@ func describeGroup(group []*pb.Escalation) string {
 
 // askGroup decides exactly the calls that it has shown.
 func (b *inbox) askGroup(ctx context.Context, group []*pb.Escalation, decide func(context.Context, *pb.ApproveEscalationRequest) error) (err error) {
-	fmt.Fprint(b.out, "\n", describeGroup(group))
+	fmt.Fprint(b.out, "\n", DescribeGroup(group))
 	ids := wire.Each(group, (*pb.Escalation).GetId)
 	request := &pb.ApproveEscalationRequest{EscalationId: ids[0], MoreEscalationIds: ids[1:], Decision: pb.ApprovalDecision_APPROVAL_DECISION_APPROVE}
 	var answer string
