@@ -37,7 +37,7 @@ type SessionOptions struct {
 	AllowRepeats, HoldRepeats bool
 	// Credentials are the end user's own tokens, by name. The sidecar never stores or shows them.
 	Credentials map[string]string
-	// Tools holds the patterns of the tools in scope. Nil means the client's functions, the MCP tools,
+	// Tools holds the patterns of the tools in scope. Nil means the client's functions, the MCP and API tools,
 	// and read_output, which is listed once a result has been truncated. Builtins adds to them: "*" stands for all that the sidecar has.
 	Tools, Builtins, Disabled []string
 	// Deferred holds the patterns of tools that Session.Tools lists only once search_tools has found them.
@@ -89,7 +89,7 @@ func (s *Session) message() *pb.Session {
 	patterns := s.o.Tools
 	if patterns == nil {
 		functions, _ := s.client.host.current()
-		patterns = append(slices.Collect(maps.Keys(functions)), "mcp__*", tool.ReadOutput)
+		patterns = append(slices.Collect(maps.Keys(functions)), "mcp__*", "api__*", tool.ReadOutput)
 	}
 	if s.o.YieldAfter > 0 {
 		patterns = append(slices.Clip(patterns), tool.WaitCall)

@@ -61,7 +61,7 @@ func (c *Chain) act(ctx context.Context, o *outcome) *tool.Result {
 // admit takes, in one transaction, the call's claims, budgets, quotas and a grant for one run, and records its intent.
 func (c *Chain) admit(ctx context.Context, o *outcome) error {
 	ctx, r, g := context.WithoutCancel(ctx), o.run, o.consent.grant
-	o.Grant, o.EffectID = g, c.effectID(o)
+	o.Grant, o.EffectID, o.NewEffect = g, c.effectID(o), o.repeat.Action != effect.Resume
 	if g != nil && !g.Reach.Widened() && o.edit == nil {
 		o.Previewed = o.consent.preview.State
 	}

@@ -239,6 +239,5 @@ func (c *Call) Deduplicates() time.Duration {
 
 // MayMeetItself reports whether the call's service deduplicates, and may have had its effect id before this attempt.
 func (c *Call) MayMeetItself() bool {
-	isNew := c.NewEffect || c.EffectID == string(c.ExecutionID)
-	return c.Deduplicates() > 0 && (c.Attempt > 1 || !isNew)
+	return c.Deduplicates() > 0 && (c.Attempt > 1 || !c.NewEffect)
 }

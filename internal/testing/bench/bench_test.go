@@ -47,6 +47,9 @@ func BenchmarkScript(b *testing.B) {
 	looping := func(name string) work {
 		return running(fmt.Sprintf("for (let i = 0; i < %d; i++) await tools.mcp__echo__%s({message: String(Math.random())})", calls, name))
 	}
+	together := func(name string) work {
+		return running(fmt.Sprintf("await Promise.all(Array.from({length: %d}, () => tools.mcp__echo__%s({message: String(Math.random())})))", calls, name))
+	}
 	oneByOne := func(request func() *pb.ExecuteToolRequest) work {
 		return func() (err error) {
 			for i := 0; i < calls && err == nil; i++ {
@@ -55,8 +58,12 @@ func BenchmarkScript(b *testing.B) {
 			return err
 		}
 	}
-	us := medians(b, 7, 1, looping("read"), oneByOne(keyedRead), looping("write"), oneByOne(keyedWrite))
-	report(b, map[string]float64{"first-start-ms": starts[0], "start-ms": median(starts), "inner-read/ExecuteTool": us[0] / us[1], "inner-write/ExecuteTool": us[2] / us[3]})
+	first := starts[0]
+	us := medians(b, 7, 1, looping("read"), oneByOne(keyedRead), looping("write"), oneByOne(keyedWrite), together("read"), together("write"))
+	report(b, map[string]float64{
+		"first-start-ms": first, "start-ms": median(starts), "looped-read/ExecuteTool": us[0] / us[1], "looped-write/ExecuteTool": us[2] / us[3],
+		"together-read/ExecuteTool": us[4] / us[1], "together-write/ExecuteTool": us[5] / us[3],
+	})
 }
 
 // BenchmarkScriptBytes counts what a model reads and writes to list 200 orders and refund each. It reads the tools' definitions and

@@ -47,6 +47,7 @@ START_PATIENCE = 30.0
 # How many tools are added to what a model is shown. Beyond that the oldest go; they can still be called.
 MAX_FOUND = 100
 SEARCH_TOOLS, READ_OUTPUT, WAIT_CALL, RUN_SCRIPT = "search_tools", "read_output", "wait_call", "run_script"
+CONFIGURED = ("mcp__*", "api__*")
 # The seconds that the sidecar may take to settle a call by a result that came late.
 SETTLE_TIME = 3.0
 
@@ -152,7 +153,7 @@ class Scope:
     def _fill(self, session: pb.Session, host: Host) -> pb.Session:
         session.CopyFrom(self.session)
         session.tool_host_id = host.id
-        tools = [*self.connection.functions, "mcp__*", READ_OUTPUT] if self.tools is None else self.tools
+        tools = [*self.connection.functions, *CONFIGURED, READ_OUTPUT] if self.tools is None else self.tools
         waits = [WAIT_CALL] if self.yield_after or WAIT_CALL in self.memory.found else []
         session.allowed_tools.patterns.extend([*tools, *self.builtins, *waits])
         session.allowed_tools.SetInParent()  # An empty list means no tools, and a missing one all.
@@ -187,7 +188,7 @@ class Scope:
         """The tools to show a model, or those that match a query."""
         scope, found = self, self.memory.found
         if self.tools is None and READ_OUTPUT not in found:
-            scope = replace(self, tools=[*self.connection.functions, "mcp__*"])
+            scope = replace(self, tools=[*self.connection.functions, *CONFIGURED])
         return scope._list(pb.ListToolsRequest(query=query, found_tools=found, format=format))
 
     def all_tools(self, format: str = "") -> Listing:

@@ -191,7 +191,7 @@ class _Base(Generic[S]):
     ) -> S:
         """Open a session, by default a new one. Pass its `id` to go on with it in another process.
 
-        It offers the process's functions and the MCP tools, or else the patterns in `tools`.
+        It offers the process's functions and the MCP and API tools, or else the patterns in `tools`.
         `builtins` adds patterns, or with True all that the sidecar has. `timeout` is the
         seconds that each attempt may take, in place of the tool's own or the default of two minutes.
 
