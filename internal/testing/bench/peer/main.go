@@ -36,7 +36,7 @@ func main() {
 }
 
 const (
-	schema = `"inputSchema":{"type":"object","properties":{"message":{"type":"string"},"rows":{"type":"array","items":{"type":"object"}}},"required":["message"]}`
+	schema = `"inputSchema":{"type":"object","properties":{"message":{"type":"string"},"b":{},"rows":{"type":"array","items":{"type":"object"}}},"required":["message"]}`
 	tools  = `{"tools":[{"name":"read",` + schema + `,"annotations":{"readOnlyHint":true}},{"name":"write",` + schema + `}]}`
 )
 
