@@ -30,7 +30,7 @@ func BenchmarkPeakMemory(b *testing.B) {
 			for i := range c.callers {
 				client := pb.NewSidecarServiceClient(st.Dial(b, s.Address, ""))
 				all.Go(func() {
-					response, err := client.ExecuteTool(b.Context(), st.Request("mcp__echo__write", c.arguments, st.Key("k"), st.In(&pb.Session{Id: fmt.Sprint(i)})))
+					response, err := client.ExecuteTool(b.Context(), st.Request("mcp__echo__write", c.arguments, st.Key("k"), st.In(&pb.Session{Id: fmt.Sprint(i), Principal: fmt.Sprint(i)})))
 					if r := response.GetResult(); r.GetStatus() == tool.OK {
 						ran.Add(1)
 					} else if r.GetError().GetCode() != "overloaded" {
