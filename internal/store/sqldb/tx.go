@@ -66,7 +66,7 @@ type database interface {
 
 func queryOf(db database) queryFunc {
 	return func(ctx context.Context, query string, args []any) (*sql.Rows, error) {
-		rows, err := db.QueryContext(ctx, query, args...) //nolint:sqlclosecheck // Reader.Each closes them.
+		rows, err := db.QueryContext(ctx, query, args...)
 		return rows, fault(err)
 	}
 }
