@@ -80,6 +80,7 @@ func (s *scanner) named(separator int) int {
 	var is bool
 	switch {
 	case isPlaceholder(value) || strings.Contains(value, "://") || next == "(" || next == "[":
+	case s.text[separator] == ':' && start == separator+1 && strings.HasSuffix(lead, ":"): // A part of a name, as in an ARN.
 	case tight && (strings.HasSuffix(lead, "?") || strings.HasSuffix(lead, "&")):
 		is = naming == credentialName || len(value) >= 20 && looksRandom(value) || naming == tokenName && isToken(value)
 	case naming == keyName, naming == tokenName && inPaging(lead):

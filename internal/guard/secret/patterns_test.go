@@ -36,6 +36,7 @@ var honest = []string{
 	`{"pagination": {"limit": 5, "token": "` + invented(40) + `"}}`, `{"token":"USDC"}`, `{"token":"0x` + strings.Repeat("a1", 20) + `"}`, `{"token":"tok_` + invented(24) + `"}`,
 	`{"key":"PROJ-1234","idempotency_key":"` + invented(32) + `","max_tokens":4096,"password":12345678}`, `{"password":"Passwort vergessen"}`,
 	"https://api.example/?page_token=" + invented(40) + "&key=name", "https://files.example/a?X-Amz-Signature=" + invented(64) + "&X-Amz-Security-Token=" + invented(64),
+	`{"ARN": "arn:aws:secretsmanager:eu-west-1:111122223333:secret:OrdersDatabase-x7Kq2p"}`,
 	"ssh://git@git.example:22/a", "http://localhost:8080/a@b", "postgres://user:password@localhost/db", "postgres://app:${DB_PASSWORD}@db/x", "https://%s:%s@host",
 	"connect(host=host, password=password)", "token = lexer.next2()", "password: str = field()", "api_key = os.environ['KEY']", "Token: sha256.New,", "PrivateKey: testRSA2048PrivateKey,", `secret = "MY_APP_SECRET_NAME"`,
 	"npm_config_fetch_retry_maxtimeout_for_all_the_hosts=1", "task-" + invented(40), "sk-learn-is-a-library-for-machine-learning", "PWD=/home/a1/project-2024",
