@@ -8,8 +8,8 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// A read that is repeated harms nothing, so it does not wait for its key to be written. Its claim is in memory
-// while it runs, and gets its row with its record. Only a crash, or a twin at another sidecar, makes it run twice.
+// A read that is repeated harms nothing, so where no peer could meet it, it does not wait for its key to be written.
+// Its claim is in memory while it runs, and gets its row with its record. Only a crash makes it run twice.
 
 // TakeForRead is Take in memory. WriteRead or DropRead must follow.
 func (c *Claims) TakeForRead(w *Wish) error {

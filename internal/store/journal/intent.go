@@ -84,7 +84,7 @@ func (in *Intent) Begin(ctx context.Context, spend Spend, record func() Record) 
 	switch free := len(spend.Budgets) == 0 && len(spend.Charges) == 0; {
 	case free && spend.Claims == nil:
 		return nil
-	case free && spend.Harmless && !in.journal.db.Failing():
+	case free && spend.Harmless && !in.journal.db.Shared() && !in.journal.db.Failing():
 		in.enter()
 		err := in.journal.claims.TakeForRead(spend.Claims)
 		if err == nil {

@@ -109,6 +109,7 @@ func (h *harness) run(rounds int, points []crashpoint.Point) {
 		}
 		h.traffic(work, []*st.Served{s}, after, s.Kill)
 		s.Kill()
+		h.crashed()
 	}
 	h.finish(h.start(state, ""))
 }

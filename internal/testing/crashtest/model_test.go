@@ -112,6 +112,15 @@ func (h *history) settle(o *op, settled bool) {
 	o.settled = o.settled || settled
 }
 
+// crashed forgets the results of reads outside a batch. On SQLite those are answered before they are written.
+func (h *history) crashed() {
+	for _, o := range h.ops {
+		if !o.batch && o.calls[0].GetTool() == "mcp__test__read" {
+			delete(h.acknowledged, o.key)
+		}
+	}
+}
+
 // passing reports whether a result only says that the sidecar could not answer yet.
 func passing(r *pb.ToolResult) bool {
 	return r.GetStatus() == tool.Skipped || r.GetError().GetCode() == "result_pending" || r.GetStatus() == tool.Refused && r.GetError().GetRetryable()
