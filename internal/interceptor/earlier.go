@@ -18,7 +18,7 @@ import (
 const (
 	// verifyPatience is how long a caller is kept waiting for a verifying tool.
 	verifyPatience = 10 * time.Second
-	// deliveryPoll is how often a call looks whether another sidecar's caller has been sent its result.
+	// deliveryPoll is how often a call looks whether another sidecar's caller is still there.
 	deliveryPoll = 10 * time.Millisecond
 )
 
@@ -71,7 +71,7 @@ func (c *Chain) followEarlier(ctx context.Context, o *outcome) *tool.Result {
 	switch {
 	case o.repeat.Action == effect.Replay:
 		ctx = context.WithoutCancel(ctx)
-	case o.repeat.Action == effect.Wait && cause.State == effect.TookEffect:
+	case o.repeat.Action == effect.Poll:
 		time.Sleep(deliveryPoll)
 		return nil
 	}

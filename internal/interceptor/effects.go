@@ -56,7 +56,7 @@ func (d *decider) byKey(ctx context.Context, r *run, read *reading) *plan {
 
 // claimsOf names what a call claims.
 func (d *decider) claimsOf(r *run, read *reading) (effect.Call, *tool.Error) {
-	call := effect.Call{ID: read.ExecutionID, Names: effect.Names{Key: r.key}, MayYield: r.yield != nil, Yielded: r.intent.Yielded()}
+	call := effect.Call{ID: read.ExecutionID, Names: effect.Names{Key: r.key}, Arrived: r.start, MayYield: r.yield != nil, Yielded: r.intent.Yielded()}
 	if !read.MayWrite() && !call.MayYield {
 		return call, nil
 	}

@@ -110,6 +110,24 @@ func TestSidecarsOnOnePostgreSQL(t *testing.T) {
 		})
 	})
 
+	t.Run("run other arguments beside a peer's call, and hold them once that peer has died", func(t *testing.T) {
+		server, ledger := st.TestServer(t)
+		config := fmt.Sprintf("%spolicy: {default: allow}\nstore: {url: %q, lease: 2s}", server, st.NewSchema(t, db.URL))
+		state, session := st.ShortDir(t), st.In(&pb.Session{Id: "s"})
+		dying := st.Serve(t, exec.Command(st.Binary(t), "serve", "--state-dir", state, "--config", st.WriteFile(t, "c.yaml", config)), state) //nolint:noctx // Serve stops it.
+		peer := st.Start(t, st.Config(config))
+		var first sync.WaitGroup
+		first.Go(func() {
+			_, _ = dying.Client.ExecuteTool(t.Context(), st.Request("mcp__test__write", fmt.Sprintf(`{"until":%q}`, state+"/never"), session))
+		})
+		st.Eventually(t, "the first call runs", func() bool { return ledger.Tools() == "write" })
+		st.Want(t, peer.Execute("mcp__test__write", `{}`, session), tool.OK)
+		dying.Kill()
+		first.Wait()
+		st.Equal(t, "the code", peer.Execute("mcp__test__write", `{}`, session).GetError().GetCode(), tool.CodeEarlierOutcomeUnknown)
+		st.Equal(t, "the server ran", ledger.Tools(), "write write")
+	})
+
 	t.Run("refuse writes while it is away and recover", func(t *testing.T) {
 		s, _ := pair(t, "")
 		running := s.Go("blocker", "{}", st.Key("in hand"))

@@ -27,8 +27,10 @@ const (
 	Replay
 	// Join answers it with the earlier result, once there is one.
 	Join
-	// Wait decides again once the earlier call has ended and its result is delivered.
+	// Wait decides again once the earlier call has ended.
 	Wait
+	// Poll decides again in a moment, since it is not yet known whether the earlier call's caller is still there.
+	Poll
 	// Resume runs it under the earlier call's effect id, which its service has not forgotten.
 	Resume
 	// Recheck runs it only if its effect is not found.
@@ -39,7 +41,7 @@ const (
 
 // precedence says which action wins where a call meets several claims. The very call that took effect is
 // answered, whatever else holds its tool.
-var precedence = []Action{Replay, Join, Duplicate, Exists, Unsure, Wait, Resume, Hold, Recheck, Run}
+var precedence = []Action{Replay, Join, Duplicate, Exists, Unsure, Wait, Poll, Resume, Hold, Recheck, Run}
 
 // A Verdict is an action and its reason.
 type Verdict struct {
@@ -224,7 +226,7 @@ func (s Settings) afterEffect(call Call, c Claim, now time.Time) Verdict {
 	case c.Caller == Heard, c.Caller == Waiting && call.Twin, !c.Collected.IsZero() && now.Sub(c.Collected) >= s.Hold:
 		return run
 	case c.Caller == Waiting && now.Sub(c.Since) < deliveryTime:
-		return wait
+		return Verdict{Action: Poll}
 	case c.Session == call.Session:
 		return Verdict{Action: Replay}
 	}
@@ -235,9 +237,13 @@ func (s Settings) afterEffect(call Call, c Claim, now time.Time) Verdict {
 func (s Settings) byTool(call Call, c Claim, now time.Time) Verdict {
 	here := c.Session == call.Session
 	switch {
-	case !call.Held() || call.Effect != "" || c.Tool != call.Tool || c.Identity == call.Identity || c.Caller != Unheard:
+	case !call.Held() || call.Effect != "" || c.Tool != call.Tool || c.Identity == call.Identity:
 		return run
 	case !here && (!call.Named || c.Principal != call.Principal):
+		return run
+	case c.Caller == Silent:
+		return Verdict{Action: Poll}
+	case c.Caller != Unheard:
 		return run
 	case c.State == TookEffect && c.Collected.IsZero():
 		return holdUntil(c.Since.Add(s.Hold), now)

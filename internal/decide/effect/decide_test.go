@@ -66,6 +66,7 @@ func TestTableOfVerdicts(t *testing.T) {
 	}{
 		{"runs, and its caller waits", first(effect.Running, effect.Waiting), wait, run, exists},
 		{"runs, and its caller was told RUNNING", first(effect.Running, effect.Waiting, yielded), join, run, exists},
+		{"runs at a sidecar that may have died", first(effect.Running, effect.Silent), wait, effect.Poll, exists},
 		{"runs, and its caller has gone", first(effect.Running, effect.Unheard), wait, hold, exists},
 		{"took effect, and nobody has heard", first(effect.TookEffect, effect.Unheard), replay, hold, exists},
 		{"the same, an hour ago", first(effect.TookEffect, effect.Unheard, anHourAgo), replay, run, exists},

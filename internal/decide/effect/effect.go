@@ -97,6 +97,8 @@ const (
 	Script
 	// Heard was sent the result while it was connected.
 	Heard
+	// Silent was Waiting at another sidecar, which has given no sign of life since the new call arrived. It is never stored.
+	Silent
 )
 
 // A Claim is an earlier call, as the ledger has it.
@@ -128,6 +130,7 @@ type Claim struct {
 type Call struct {
 	ID tool.ExecutionID
 	Names
+	Arrived time.Time
 	// Above holds the calls whose tools made this one. It is their work, and no repeat of them.
 	Above []tool.ExecutionID
 	// Old holds the names under which earlier releases would have stored it.

@@ -28,6 +28,7 @@ const (
 	waiting = "1"
 	script  = "2"
 	heard   = "3"
+	silent  = "4"
 )
 
 // Expiries drop what is older than the retention time. What waits to be settled stays.
@@ -79,7 +80,7 @@ func read(r sqldb.Reader, query string, args ...any) (all []effect.Claim, err er
 
 // lookUp is the one query. It has a part for each kind of claim, and leaves out only rows that no verdict can rest on.
 // Claims on a tool that hold for a time only are read from since on.
-func lookUp(r sqldb.Reader, call effect.Call, n effect.Names, since time.Time) ([]effect.Claim, error) {
+func (c *Claims) lookUp(r sqldb.Reader, call effect.Call, n effect.Names, since time.Time) ([]effect.Claim, error) {
 	var (
 		parts []string
 		args  []any
@@ -103,24 +104,26 @@ func lookUp(r sqldb.Reader, call effect.Call, n effect.Names, since time.Time) (
 	part(n.Identity != "" && call.Held(), columns+`asked = ? AND asked <> '' AND caller <> `+heard, n.Identity)
 	part(byTool, columns+`session = ? AND tool = ? AND since >= ? AND caller = `+unheard, call.Session, n.Tool, sinceHere)
 	part(byTool && call.Named, columns+`principal = ? AND tool = ? AND since >= ? AND caller = `+unheard, call.Principal, n.Tool, since)
+	part(byTool && c.db.Shared(), strings.Replace(columns, "caller", silent, 1)+`caller = `+waiting+` AND tool = ? AND (session = ? OR principal = ?)
+		AND ? NOT IN (identity, asked) AND began < ? AND `+sqldb.Silent, n.Tool, call.Session, call.Principal, call.Identity, call.Arrived, c.db.Self(), call.Arrived)
 	if len(parts) == 0 {
 		return nil, nil
 	}
 	return read(r, strings.Join(parts, " UNION ALL "), args...)
 }
 
-func met(r sqldb.Reader, call effect.Call, since time.Time) ([]effect.Claim, error) {
-	found, err := lookUp(r, call, call.Names, since)
-	for i, c := range found {
+func (c *Claims) met(r sqldb.Reader, call effect.Call, since time.Time) ([]effect.Claim, error) {
+	found, err := c.lookUp(r, call, call.Names, since)
+	for i, claim := range found {
 		// A call that was edited is the same as the one that its model sent, but is not to be resumed as that.
-		if c.Asked != "" && c.Asked == call.Identity {
-			found[i].Identity, found[i].EffectID = c.Asked, ""
+		if claim.Asked != "" && claim.Asked == call.Identity {
+			found[i].Identity, found[i].EffectID = claim.Asked, ""
 		}
 	}
 	if err != nil || len(call.Old) == 0 {
 		return found, err
 	}
-	return withOld(r, call, since, found)
+	return c.withOld(r, call, since, found)
 }
 
 // Met returns the claims that a call meets. A claim may stand in it twice. hold is effects.hold.
@@ -131,13 +134,13 @@ func (c *Claims) Met(ctx context.Context, call effect.Call, hold time.Duration) 
 		c.noteDepartures(call.Session)
 	}
 	since, reads := c.now().Add(-hold), c.runningReads(call.Key.Name)
-	found, err := met(c.db.Reader(ctx), call, since)
+	found, err := c.met(c.db.Reader(ctx), call, since)
 	onItsWay := func(c effect.Claim) bool {
 		return c.State == effect.TookEffect && (c.Caller == effect.Waiting || c.Caller == effect.Script)
 	}
 	if err == nil && slices.ContainsFunc(found, onItsWay) {
 		c.db.Flush()
-		found, err = met(c.db.Reader(ctx), call, since)
+		found, err = c.met(c.db.Reader(ctx), call, since)
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()

@@ -41,9 +41,9 @@ func (c *Claims) OldNames(call *tool.Call, identities func() []string, effectKey
 }
 
 // withOld adds the claims that a call meets under its old names, and gives them its new ones.
-func withOld(r sqldb.Reader, call effect.Call, since time.Time, found []effect.Claim) ([]effect.Claim, error) {
+func (c *Claims) withOld(r sqldb.Reader, call effect.Call, since time.Time, found []effect.Claim) ([]effect.Claim, error) {
 	for _, old := range call.Old {
-		more, err := lookUp(r, call, old, since)
+		more, err := c.lookUp(r, call, old, since)
 		if err != nil {
 			return nil, err
 		}

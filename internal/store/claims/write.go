@@ -37,7 +37,7 @@ func (c *Claims) Check(tx *sqldb.Tx, w *Wish) error {
 			tx.Lock("claim", name)
 		}
 	}
-	found, err := met(tx.Reader, w.Call, c.now().Add(-w.Hold))
+	found, err := c.met(tx.Reader, w.Call, c.now().Add(-w.Hold))
 	if err == nil && !w.Stands(found) {
 		return ErrOvertaken
 	}

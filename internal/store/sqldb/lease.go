@@ -55,7 +55,7 @@ func (l *lease) renew(ctx context.Context) error {
 		asked = time.Now()
 		now   time.Time
 	)
-	err := r.One(`UPDATE leases SET expires = `+databaseNow+` + ? WHERE owner = ? RETURNING `+databaseNow, []any{l.duration.Microseconds(), next.owner}, &now)
+	err := r.One(`UPDATE leases SET renewed = `+databaseNow+`, expires = `+databaseNow+` + ? WHERE owner = ? RETURNING `+databaseNow, []any{l.duration.Microseconds(), next.owner}, &now)
 	if errors.Is(err, ErrNotFound) {
 		next.owner = rand.Text()
 		err = r.One(`INSERT INTO leases (owner, expires) VALUES (?, `+databaseNow+` + ?) RETURNING `+databaseNow, []any{next.owner, l.duration.Microseconds()}, &now)
@@ -97,11 +97,10 @@ func (db *DB) Skew() time.Duration {
 // Owner returns the owner for the calls that a transaction opens. The transaction fails with ErrNoLease
 // if that has no lease, and no peer can take the lease away until it has ended.
 func (db *DB) Owner(tx *Tx) string {
-	if db.lease == nil {
-		return db.lone
+	owner := db.Self()
+	if db.lease != nil {
+		tx.Must(ErrNoLease, `SELECT 1 FROM leases WHERE owner = ? AND expires > `+databaseNow+` FOR KEY SHARE`, owner)
 	}
-	owner := db.lease.term.Load().owner
-	tx.Must(ErrNoLease, `SELECT 1 FROM leases WHERE owner = ? AND expires > `+databaseNow+` FOR KEY SHARE`, owner)
 	return owner
 }
 
@@ -116,6 +115,18 @@ func (db *DB) StillOwns(owner string) bool {
 
 // Ownerless is the condition for a row whose column owner names a sidecar that is gone. It takes the LoneOwner.
 const Ownerless = `owner <> ? AND owner NOT IN (SELECT owner FROM leases)`
+
+// Silent is the condition for a row whose column owner names another sidecar, which has not renewed its lease since
+// a time. It takes Self and that time.
+const Silent = `owner <> ? AND owner NOT IN (SELECT owner FROM leases WHERE renewed >= ?)`
+
+// Self is the owner of the calls that this sidecar opens now.
+func (db *DB) Self() string {
+	if db.lease == nil {
+		return db.lone
+	}
+	return db.lease.term.Load().owner
+}
 
 // LoneOwner is the owner of this process's calls where it needs no lease. No row of leases has it.
 func (db *DB) LoneOwner() string { return db.lone }

@@ -14,7 +14,7 @@ import (
 	_ "modernc.org/sqlite" // The database/sql driver.
 )
 
-var sqliteDialect = strings.NewReplacer("{serial}", "INTEGER PRIMARY KEY", "{bytes}", "BLOB", "{clustered}", "WITHOUT ROWID")
+var sqliteDialect = strings.NewReplacer("{serial}", "INTEGER PRIMARY KEY", "{bytes}", "BLOB", "{clustered}", "WITHOUT ROWID", "{shared}", "FALSE")
 
 // sqlite is the backend of a sidecar that is alone. All its writes go through one committer.
 type sqlite struct {

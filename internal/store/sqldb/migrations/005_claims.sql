@@ -36,6 +36,7 @@ CREATE INDEX claims_by_identity ON claims (identity) WHERE caller <> 3;
 CREATE INDEX claims_by_asked ON claims (asked) WHERE asked <> '' AND caller <> 3;
 CREATE INDEX claims_by_session ON claims (session, tool, since) WHERE caller = 0;
 CREATE INDEX claims_by_principal ON claims (principal, tool, since) WHERE caller = 0;
+CREATE INDEX claims_waiting ON claims (tool) WHERE {shared} AND caller = 1;
 CREATE INDEX claims_unfollowed ON claims (session, tool) WHERE caller = 0 AND followed = 0;
 CREATE INDEX claims_failed ON claims (session) WHERE state = 1 AND moved_on = 0;
 CREATE INDEX claims_listed ON claims (since) WHERE listed = 1;
@@ -51,6 +52,7 @@ CREATE TABLE sync_counts ( -- of each sidecar's synced writes on PostgreSQL
 	PRIMARY KEY (sidecar, slot)
 );
 
+ALTER TABLE leases ADD COLUMN renewed BIGINT NOT NULL DEFAULT 0;
 ALTER TABLE calls ADD COLUMN principal TEXT NOT NULL DEFAULT '';
 ALTER TABLE escalations ADD COLUMN behaviour TEXT NOT NULL DEFAULT ''; -- a digest of the tool's definition without its wording
 ALTER TABLE escalations ADD COLUMN parent TEXT NOT NULL DEFAULT '';    -- the same for those that asked together
