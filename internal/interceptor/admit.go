@@ -23,10 +23,10 @@ func (c *Chain) act(ctx context.Context, o *outcome) *tool.Result {
 	if o.Traits.Awaits != "" {
 		return c.waitFor(ctx, o)
 	}
-	r, limits, now := o.run, o.settings.Limits, c.Now()
+	r, limits, now := o.run, o.decider.settings.Limits, c.Now()
 	if !r.nested() {
-		defer c.inFlight.Add(-1)
-		if c.inFlight.Add(1) > int64(limits.InFlight) {
+		defer c.running.Add(-1)
+		if c.running.Add(1) > int64(limits.InFlight) {
 			return refusedBy("admit", limits.TooManyRunning())
 		}
 	}
@@ -54,14 +54,14 @@ func (c *Chain) act(ctx context.Context, o *outcome) *tool.Result {
 	}
 	defer c.yieldWhenDue(ctx, o)()
 	result := from("retry", c.retry(ctx, o))
-	result.Escalation = cmp.Or(result.Escalation, c.approvalOf(ctx, o.plan))
+	result.Escalation = cmp.Or(result.Escalation, o.approval(ctx))
 	return result
 }
 
 // admit takes, in one transaction, the call's claims, budgets, quotas and a grant for one run, and records its intent.
 func (c *Chain) admit(ctx context.Context, o *outcome) error {
 	ctx, r, g := context.WithoutCancel(ctx), o.run, o.consent.grant
-	o.Grant, o.EffectID, o.NewEffect = g, c.effectID(o), o.repeat.Action != effect.Resume
+	o.Grant, o.EffectID, o.NewEffect = g, o.effectID(), o.repeat.Action != effect.Resume
 	if g != nil && !g.Reach.Widened() && o.edit == nil {
 		o.Previewed = o.consent.preview.State
 	}
@@ -73,12 +73,12 @@ func (c *Chain) admit(ctx context.Context, o *outcome) error {
 	}
 	spend := journal.Spend{MayWrite: o.MayWrite(), Harmless: !o.MayWrite() && !o.Spec.Script && r.yield == nil, Budgets: o.findings.budgets}
 	if o.MayWrite() || !o.Key.IsZero() {
-		spend.Claims = c.wish(o)
+		spend.Claims = o.wish()
 	}
 	if len(o.findings.uses) > 0 {
 		spend.Charges = append(spend.Charges, c.Store.Quotas.Take(o.findings.uses, o.ExecutionID))
 	}
-	for _, g := range o.grants() {
+	for _, g := range o.edit.With(g) {
 		spend.Charges = append(spend.Charges, c.Store.Approvals.Use(g.ID, o.ExecutionID))
 	}
 	if values := o.approvedValues(); values != nil {
@@ -94,40 +94,6 @@ func (c *Chain) admit(ctx context.Context, o *outcome) error {
 		return nil
 	}
 	return err
-}
-
-// wish is what the plan's call is to claim. It stands for as long as the verdict is the same.
-func (c *Chain) wish(o *outcome) *claims.Wish {
-	settings, found := o.settings.Effects, o.repeat
-	w := &claims.Wish{Call: found.call, Hold: settings.Hold, Caller: effect.Heard, EffectID: o.EffectID}
-	w.Stands = func(earlier []effect.Claim) bool {
-		return settings.Decide(found.call, earlier, c.Now()).Action == found.Action
-	}
-	if o.MayWrite() || found.call.Yielded {
-		w.Caller = effect.Waiting
-	}
-	if o.Scripted && found.call.Held() {
-		w.Caller = effect.Script
-	}
-	if found.call.Effect != "" {
-		w.Window = cmp.Or(o.entry.Settings.EffectWindow, effect.DefaultWindow)
-	}
-	if found.Action == effect.Resume {
-		w.Began = found.Cause.Began
-	}
-	return w
-}
-
-// effectID does not change when a keyed call is sent again. The store's own key makes it unique
-// among sidecars that know nothing of each other.
-func (c *Chain) effectID(o *outcome) string {
-	switch {
-	case o.repeat.Action == effect.Resume:
-		return o.repeat.Cause.EffectID
-	case o.Key.IsZero():
-		return string(o.ExecutionID)
-	}
-	return c.Store.Digest("effect id", o.Session.ID, o.Key.Name, o.Key.Position, o.run.key.Request)[:32]
 }
 
 // lostRaces are the store's refusals of a call that another overtook after it was decided. Deciding again says why.

@@ -24,8 +24,8 @@ type consent struct {
 // approve is the last step of the gate. It refuses a call that was denied, also one that no longer needs asking.
 func (d *decider) approve(ctx context.Context, read *reading, f findings) (found consent, refusal *tool.Result) {
 	needed := len(f.reasons) > 0
-	if read.edit != nil && (!needed || read.edit.covers(read, f)) {
-		found.grant = read.edit.grants[0]
+	if read.edit != nil && (!needed || read.edit.Covers(guardsLeft(read, f))) {
+		found.grant = read.edit.Grants[0]
 	}
 	if !needed && !d.store.Approvals.HasOpen(read.Session.ID) {
 		return found, nil
@@ -66,7 +66,7 @@ func (d *decider) question(read *reading, f findings, preview tool.Preview) *app
 	q := &approval.Question{
 		Session: read.Session.ID, Principal: read.Session.Principal, Tool: name, Definition: read.Spec.Definition, Behaviour: read.Spec.Behaviour,
 		NoChange: preview.NoChange, LeavesGuard: leaves || f.guarded(), Line: policy.ReadLine(read.Traits.Shell), Key: read.Key.Name,
-		Usable: func(g *tool.Grant) bool { return !asking.edit.restsOn(g) && d.withinRights(&asking, g) },
+		Usable: func(g *tool.Grant) bool { return !asking.edit.RestsOn(g) && d.withinRights(&asking, g) },
 	}
 	q.Call.Now, q.Digest.Now = digests(read.identity())
 	q.Call.Old, q.Digest.Old = digests(read.oldIdentities()[0])
@@ -80,4 +80,15 @@ func (d *decider) question(read *reading, f findings, preview tool.Preview) *app
 func (d *decider) withinRights(read *reading, g *tool.Grant) bool {
 	approver := d.settings.Approvers[g.Approver]
 	return g.Approver == "" || approver.MayGive(g.Scope, g.Reach) == nil && approver.Fits(read.Spec.Name, read.policyInput)
+}
+
+// approval returns the decision that a call ran on, so that its record says who approved it and
+// why. A grant from another session or principal keeps its escalation to itself.
+func (p *plan) approval(ctx context.Context) *tool.Escalation {
+	g := p.Grant
+	if g == nil || g.Session != p.Session.ID || g.Principal != p.Session.Principal {
+		return nil
+	}
+	e, _ := p.decider.store.Approvals.Escalation(context.WithoutCancel(ctx), g.EscalationID, false) // The record has the grant's id in any case.
+	return e
 }

@@ -55,7 +55,7 @@ func (c *Chain) ask(ctx context.Context, o *outcome) *tool.Result {
 			return nil
 		case <-over:
 			return required
-		case <-c.running.draining:
+		case <-c.Store.InFlight.Stopping():
 			return required
 		}
 	}
@@ -87,7 +87,7 @@ func (c *Chain) escalate(ctx context.Context, o *outcome) (*tool.Escalation, *to
 		parent = g.id
 		for i, first := 0, !g.asked.Swap(true); first && i < len(g.later); i++ {
 			if p := c.decider().decide(ctx, g.later[i]); p.step == ask {
-				others = append(others, c.askOf(ctx, &outcome{plan: p, run: g.later[i], settings: o.settings}, parent))
+				others = append(others, c.askOf(ctx, p, parent))
 			}
 		}
 	}
@@ -98,7 +98,7 @@ func (c *Chain) escalate(ctx context.Context, o *outcome) (*tool.Escalation, *to
 			return pending, nil
 		}
 	}
-	standing, err := c.Store.Approvals.Escalate(ctx, o.settings.Approval, c.askOf(ctx, o, parent), others...)
+	standing, err := c.Store.Approvals.Escalate(ctx, o.decider.settings.Approval, c.askOf(ctx, o.plan, parent), others...)
 	if err != nil {
 		return nil, storeRefusal(err)
 	}
@@ -108,28 +108,17 @@ func (c *Chain) escalate(ctx context.Context, o *outcome) (*tool.Escalation, *to
 	return standing.Escalation, nil
 }
 
-func (c *Chain) askOf(ctx context.Context, o *outcome, parent tool.ExecutionID) approvals.Ask {
-	q, now := o.consent.question, c.Now()
+func (c *Chain) askOf(ctx context.Context, p *plan, parent tool.ExecutionID) approvals.Ask {
+	q, now := p.consent.question, c.Now()
 	return approvals.Ask{
 		Question: q,
-		Escalation: secret.Message(o.secrets, wire.Escalation(&tool.Escalation{
-			ID: approval.NewID("esc-"), Parent: parent, Session: o.Session, CallID: o.ID, Tool: o.Spec.Name, Arguments: string(o.Arguments),
-			Reason:      text.Clip(o.reason()+c.origins(ctx, o.plan), output.MaxMessage),
-			Preview:     approval.PreviewText(&o.Call, o.consent.preview, o.policyInput().Args, o.clean),
-			LeavesGuard: q.LeavesGuard, State: tool.Pending, Created: now, Expires: now.Add(o.settings.Approval.TTL),
+		Escalation: secret.Message(p.secrets, wire.Escalation(&tool.Escalation{
+			ID: approval.NewID("esc-"), Parent: parent, Session: p.Session, CallID: p.ID, Tool: p.Spec.Name, Arguments: string(p.Arguments),
+			Reason:      text.Clip(p.reason()+p.origins(ctx), output.MaxMessage),
+			Preview:     approval.PreviewText(&p.Call, p.consent.preview, p.policyInput().Args, p.clean),
+			LeavesGuard: q.LeavesGuard, State: tool.Pending, Created: now, Expires: now.Add(p.decider.settings.Approval.TTL),
 		})),
 		// The call's twin may have spent the grant that this one found gone.
-		Guard: func(tx *sqldb.Tx) error { return c.Store.Claims.Check(tx, c.wish(o)) },
+		Guard: func(tx *sqldb.Tx) error { return c.Store.Claims.Check(tx, p.wish()) },
 	}
-}
-
-// approvalOf returns the decision that a call ran on, so that its record says who approved it and
-// why. A grant from another session or principal keeps its escalation to itself.
-func (c *Chain) approvalOf(ctx context.Context, p *plan) *tool.Escalation {
-	g := p.Grant
-	if g == nil || g.Session != p.Session.ID || g.Principal != p.Session.Principal {
-		return nil
-	}
-	e, _ := c.Store.Approvals.Escalation(context.WithoutCancel(ctx), g.EscalationID, false) // The record has the grant's id in any case.
-	return e
 }

@@ -2,7 +2,6 @@ package interceptor
 
 import (
 	"context"
-	"errors"
 	"sync"
 
 	"github.com/google/uuid"
@@ -10,6 +9,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/store/crashpoint"
+	"github.com/toolsidecar/toolsidecar/internal/store/inflight"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
@@ -43,23 +43,18 @@ type Batch struct {
 // maxScriptReads is how many of a script's reads run at once.
 const maxScriptReads = 32
 
-var (
-	errBlocked = errors.New("an earlier call has not ended")
-	errHalted  = errors.New("an earlier call has stopped the script")
-)
-
 // RunBatch gives each call of the batch its one result. It fails only if the key was used for
 // something else or with ErrBusy, and then before it accepts anything.
 func (c *Chain) RunBatch(caller context.Context, b Batch) error {
 	ctx, cancel := context.WithCancelCause(caller)
 	defer cancel(nil)
-	defer c.running.add(&tool.Call{Request: b.Request}, nil, cancel)()
+	defer c.Store.InFlight.Add(&inflight.Work{Call: &tool.Call{Request: b.Request}, Cancel: cancel})()
 	release, ok := c.Intake.RoomToParse(ctx, wire.Each(b.Entries, func(e envelope.Entry) string { return e.Arguments })...)
 	if !ok {
 		return c.turnBatchAway(ctx, b)
 	}
 	defer release()
-	entries := c.opener(&b.Session).Flatten(b.Entries)
+	entries := c.decider().opener(&b.Session).Flatten(b.Entries)
 	calls := c.entryRuns(b.Request, entries, nil)
 	if !b.Key.IsZero() && len(calls) > 0 {
 		parts := []string{"batch", b.Session.Principal}
@@ -83,7 +78,7 @@ func (c *Chain) RunBatch(caller context.Context, b Batch) error {
 			call.receipt = c.Store.Claims.Receipt(caller)
 		}
 	}
-	c.markCopies(ctx, calls)
+	c.decider().markCopies(ctx, calls)
 	c.accept(ctx, calls)
 	b.Accepted(entries)
 	c.runEntries(ctx, calls, b.Concurrency, func(r *run, result *tool.Result) {
@@ -136,21 +131,6 @@ func (c *Chain) accept(ctx context.Context, runs []*run) {
 	crashpoint.Reach(crashpoint.AfterAccept)
 }
 
-// markCopies finds the calls of a message that are the same write as an earlier one. It looks before any runs,
-// so that the same one is the copy however they race, and when the batch is sent again.
-func (c *Chain) markCopies(ctx context.Context, runs []*run) {
-	if len(runs) < 2 {
-		return
-	}
-	d, seen := c.decider(), map[[2]string]bool{}
-	for _, r := range runs {
-		if read, refusal := d.read(ctx, r); refusal == nil && read.entry != nil && (read.MayWrite() || read.Spec.Script) {
-			same := [2]string{read.Spec.Name, read.identity()}
-			r.call.Duplicate, seen[same] = r.call.Duplicate || seen[same], true
-		}
-	}
-}
-
 func (c *Chain) runEntries(ctx context.Context, calls []*run, concurrency Concurrency, emit func(*run, *tool.Result)) {
 	// Once ctx has ended, each later entry is replayed if it is done, and else skipped.
 	ctx, block := context.WithCancelCause(ctx)
@@ -181,9 +161,9 @@ func (c *Chain) runEntries(ctx context.Context, calls []*run, concurrency Concur
 		for i, result := range results {
 			r := <-result
 			if r.Status == tool.ApprovalRequired || r.Status == tool.Running {
-				stop = errBlocked
+				stop = tool.ErrBlocked
 			} else if calls[i].call.Scripted && r.Halts() {
-				stop = errHalted
+				stop = tool.ErrHalted
 			}
 			emit(calls[i], r)
 		}

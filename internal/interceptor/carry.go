@@ -13,9 +13,7 @@ import (
 // An outcome is what came of a run's last plan.
 type outcome struct {
 	*plan
-	run      *run
-	settings *Settings
-	result   *tool.Result
+	result *tool.Result
 	// earlier is the call whose result this one is given. It gets no record of its own then.
 	earlier    tool.ExecutionID
 	dispatches []tool.Dispatch
@@ -26,18 +24,17 @@ type outcome struct {
 }
 
 func (c *Chain) newOutcome(r *run) *outcome {
-	return &outcome{plan: &plan{reading: r.unread()}, run: r, settings: c.Settings(), state: effect.DidNotAct}
+	return &outcome{plan: c.decider().newPlan(r, r.unread(), nil), state: effect.DidNotAct}
 }
 
 // carryOut decides, and does as the plan says. A call that has waited, or lost a race, is decided anew, so
 // that nothing decided earlier can outlive its reasons.
 func (c *Chain) carryOut(ctx context.Context, o *outcome) {
 	for o.result == nil {
-		d := c.decider()
-		o.plan, o.settings = d.decide(ctx, o.run), d.settings
-		if o.step == refuse && errors.Is(context.Cause(ctx), errBlocked) {
+		o.plan = c.decider().decide(ctx, o.run)
+		if o.step == refuse && errors.Is(context.Cause(ctx), tool.ErrBlocked) {
 			// It cannot run before the call that blocks it, but it can ask with that.
-			if p := d.decide(context.WithoutCancel(ctx), o.run); p.step == ask {
+			if p := o.decider.decide(context.WithoutCancel(ctx), o.run); p.step == ask {
 				o.plan, p.ApprovalWait = p, 0
 			}
 		}
@@ -72,5 +69,5 @@ func (c *Chain) countRepeat(o *outcome) {
 	if o.Spec != nil {
 		seen.Limit = o.Spec.Repeats
 	}
-	c.Sessions.Observe(lane, seen, o.settings.Limits.Repeats, c.Now())
+	c.Sessions.Observe(lane, seen, o.decider.settings.Limits.Repeats, c.Now())
 }

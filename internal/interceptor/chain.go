@@ -20,7 +20,6 @@ import (
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/decide/breaker"
-	"github.com/toolsidecar/toolsidecar/internal/decide/flow"
 	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store"
@@ -70,15 +69,14 @@ type Chain struct {
 
 	settings atomic.Pointer[Settings]
 	view     *store.View
-	running  registry
-	inFlight atomic.Int64
+	// running counts the calls that limits.in_flight bounds.
+	running atomic.Int64
 }
 
 // New makes a chain.
 func New(o Options, s Settings) *Chain {
 	c := &Chain{Options: o, view: o.Store.View()}
 	c.Intake = limit.NewIntake(func() int { return c.Settings().Limits.InFlightMB })
-	c.running.draining = make(chan struct{})
 	c.Reload(s)
 	return c
 }
@@ -109,7 +107,7 @@ func (c *Chain) Run(ctx context.Context, request tool.Request) *tool.Result {
 	}
 	defer release()
 	r := c.newRun(request, nil)
-	r.envelope, r.receipt = c.opener(&request.Session).Open(entryOf(&request)), c.Store.Claims.Receipt(ctx)
+	r.envelope, r.receipt = c.decider().open(&request), c.Store.Claims.Receipt(ctx)
 	defer r.receipt.Close()
 	return c.start(ctx, r)
 }
@@ -139,17 +137,4 @@ func (c *Chain) Unary(ctx context.Context, req any, _ *grpc.UnaryServerInfo, han
 		return nil, result.Fault
 	}
 	return &pb.ExecuteToolResponse{Result: wire.Result(result), MaxTextBytes: int32(c.Settings().Output.MaxTextBytes)}, nil
-}
-
-// RecordContext tells the gate of text that a session's model is given and that no tool wrote.
-func (c *Chain) RecordContext(ctx context.Context, session *tool.Session, text string, fromUser bool) error {
-	switch settings := &c.Settings().Flow; {
-	case !settings.On():
-		return nil
-	case !fromUser:
-		return c.Store.Exposures.Expose(ctx, session.ID)
-	case settings.TrustUserText && settings.Mode == flow.Ask:
-		return c.Store.Exposures.AddUserText(ctx, session, secret.Text(c.Secrets.Scope(), text))
-	}
-	return nil
 }

@@ -44,10 +44,10 @@ func (c *Chain) Review(ctx context.Context, requests []tool.Request) []Checked {
 	defer release()
 	runs := wire.Each(requests, func(request tool.Request) *run {
 		r := c.newRun(request, nil)
-		r.envelope = c.opener(&request.Session).Open(entryOf(&request))
+		r.envelope = c.decider().open(&request)
 		return r
 	})
-	c.markCopies(ctx, runs)
+	c.decider().markCopies(ctx, runs)
 	return wire.Each(runs, func(r *run) Checked {
 		o := c.foresee(ctx, r)
 		shown := secret.Message(r.secrets, &pb.Call{Arguments: string(o.Arguments), ShadowDecisions: wire.Each(o.findings.shadows, shadowDecision)}).Value()
@@ -62,7 +62,7 @@ func (c *Chain) foresee(ctx context.Context, r *run) *outcome {
 	says := func(words string) *tool.Result {
 		return &tool.Result{Status: tool.OK, Output: tool.Output{Text: words}}
 	}
-	c.survive(ctx, o, func() {
+	o.survive(ctx, func() {
 		o.plan = c.decider().decide(ctx, r)
 		switch action := o.repeat.Action; {
 		case o.step == refuse:
@@ -71,7 +71,7 @@ func (c *Chain) foresee(ctx context.Context, r *run) *outcome {
 			o.result = from("gate", approval.Required(o.Spec.Name, o.reason(), o.consent.pending))
 		case o.step == open:
 			children := c.entryRuns(r.call.Request, r.envelope.Children, r)
-			c.markCopies(ctx, children)
+			c.decider().markCopies(ctx, children)
 			o.result = envelope.Join(wire.Each(children, func(child *run) *tool.Result { return c.foresee(ctx, child).result }))
 		case o.step == followEarlier && action == effect.Replay:
 			o.result = says("The call would not run: it would get the result of " + string(o.repeat.Cause.ID) + ".")
@@ -80,7 +80,7 @@ func (c *Chain) foresee(ctx context.Context, r *run) *outcome {
 			o.result = says("The call would wait for the same call, which is running now.")
 		default:
 			o.Grant, o.result = o.consent.grant, says("The call would run.")
-			o.result.Escalation = c.approvalOf(ctx, o.plan)
+			o.result.Escalation = o.approval(ctx)
 		}
 	})
 	o.present(c.Now())
@@ -108,7 +108,7 @@ func (c *Chain) Assume(ctx context.Context, request tool.Request, output tool.Ou
 		if o.MayWrite() {
 			o.state = effect.TookEffect
 		}
-		c.Sessions.TakeRate(o.Session.ID, o.settings.Limits, c.Now()) // The gate has found room.
+		c.Sessions.TakeRate(o.Session.ID, o.decider.settings.Limits, c.Now()) // The gate has found room.
 	})
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
+	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
 	"github.com/toolsidecar/toolsidecar/internal/decide/breaker"
 	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
@@ -58,11 +59,17 @@ const (
 type plan struct {
 	step    step
 	refusal *tool.Result
+	run     *run
+	decider *decider
 
 	*reading
 	repeat   repeat
 	findings findings
 	consent  consent
+}
+
+func (d *decider) newPlan(r *run, read *reading, refusal *tool.Result) *plan {
+	return &plan{run: r, decider: d, reading: read, refusal: refusal}
 }
 
 // A reading is which call a model means.
@@ -79,7 +86,7 @@ type reading struct {
 	// identity is the same for every spelling of the arguments.
 	identity func() string
 	// edit is set once an approver's edit has taken the place of the model's arguments.
-	edit *edit
+	edit *approval.Edit
 }
 
 func (r *run) unread() *reading {
@@ -103,7 +110,7 @@ func (d *decider) decide(ctx context.Context, r *run) *plan {
 	if loop := d.loop(ctx, r, read); loop != nil {
 		refusal = refusedBy("loop", loop)
 	}
-	p := &plan{reading: read, refusal: refusal}
+	p := d.newPlan(r, read, refusal)
 	switch {
 	case refusal != nil:
 	case r.envelope != nil:
@@ -121,7 +128,7 @@ func (d *decider) decide(ctx context.Context, r *run) *plan {
 
 // judge is the stages that go by what a call means.
 func (d *decider) judge(ctx context.Context, r *run, read *reading) *plan {
-	p := &plan{reading: read}
+	p := d.newPlan(r, read, nil)
 	// effects comes after repair, which makes two spellings one call, and before the gate, so that nobody is
 	// asked about a repeat.
 	p.repeat, p.refusal = d.effects(ctx, r, read)
@@ -144,10 +151,10 @@ func (d *decider) judge(ctx context.Context, r *run, read *reading) *plan {
 		from("gate", p.refusal)
 	case grant == nil && len(p.findings.reasons) > 0:
 		p.step = ask
-	case grant != nil && grant.Patch != "" && !read.edit.restsOn(grant):
-		edited, refusal := d.edited(r, p)
+	case grant != nil && grant.Patch != "" && !read.edit.RestsOn(grant):
+		edited, refusal := p.edited()
 		if refusal != nil {
-			return &plan{reading: edited, refusal: refusal}
+			return d.newPlan(r, edited, refusal)
 		}
 		return d.judge(ctx, r, edited)
 	default:
@@ -167,7 +174,7 @@ func (d *decider) read(ctx context.Context, r *run) (*reading, *tool.Result) {
 		}
 		return read, nil
 	case ctx.Err() != nil:
-		return read, from("resolve", skipped(ctx))
+		return read, from("resolve", tool.SkipEnded(ctx))
 	}
 	if err := d.resolve(ctx, r, read); err != nil {
 		return read, refusedBy("resolve", err)

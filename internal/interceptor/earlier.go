@@ -88,7 +88,7 @@ func (c *Chain) followEarlier(ctx context.Context, o *outcome) *tool.Result {
 	case err != nil && o.repeat.underItsKey():
 		return from("journal", journal.Pending(err))
 	case err != nil && ctx.Err() != nil:
-		return from("effects", skipped(ctx))
+		return from("effects", tool.SkipEnded(ctx))
 	case err != nil:
 		return refusedBy("effects", journal.Down(err))
 	case o.repeat.Action == effect.Wait:
@@ -114,12 +114,12 @@ func (c *Chain) awaitCall(ctx context.Context, id tool.ExecutionID, patience tim
 // answerWith gives the call the result of an earlier one, which is RUNNING if that has none yet.
 func (c *Chain) answerWith(ctx context.Context, o *outcome, earlier *pb.Call, claim effect.Claim) *tool.Result {
 	ctx, o.earlier = context.WithoutCancel(ctx), tool.IDOf(earlier)
-	if o.settings.Flow.On() {
+	if o.decider.settings.Flow.On() {
 		c.expose(ctx, o, c.Catalog.EntryOf(ctx, earlier))
 	}
 	result := wire.FromCall(earlier)
 	if result.Status == tool.Open {
-		result = tool.StillRunning(o.earlier, result.Tool, c.running.update(o.earlier, func(*ticket) {}).progress)
+		result = tool.StillRunning(o.earlier, result.Tool, c.Store.InFlight.Progress(o.earlier))
 	} else {
 		c.collect(ctx, o.run, claim)
 	}

@@ -43,7 +43,7 @@ func (d *decider) byKey(ctx context.Context, r *run, read *reading) *plan {
 	if r.call.Key.IsZero() {
 		return nil
 	}
-	p := &plan{reading: read}
+	p := d.newPlan(r, read, nil)
 	p.repeat, p.refusal = d.meet(ctx, effect.Call{ID: r.call.ExecutionID, Names: effect.Names{Key: r.key}}, read)
 	switch {
 	case p.repeat.mayRun(), p.repeat.Action == effect.KeyClosed && r.envelope != nil: // Each child is then replayed or skipped.
@@ -75,7 +75,7 @@ func (d *decider) claimsOf(r *run, read *reading) (effect.Call, *tool.Error) {
 		call.Above = append(call.Above, above.call.ExecutionID)
 	}
 	if read.edit != nil {
-		call.Asked = read.edit.asked
+		call.Asked = read.edit.Asked
 	}
 	if m := read.Message; !read.Traits.Poll && (!read.Scripted || call.Tool != "") {
 		call.Copy, call.Message = read.Duplicate, claims.MessageName(names, session.ID, m, cmp.Or(call.Asked, call.Identity))
@@ -120,4 +120,53 @@ func (d *decider) meet(ctx context.Context, call effect.Call, read *reading) (re
 	default:
 		return found, nil
 	}
+}
+
+// markCopies finds the calls of a message that are the same write as an earlier one. It looks before any runs,
+// so that the same one is the copy however they race, and when the batch is sent again.
+func (d *decider) markCopies(ctx context.Context, runs []*run) {
+	if len(runs) < 2 {
+		return
+	}
+	seen := map[[2]string]bool{}
+	for _, r := range runs {
+		if read, refusal := d.read(ctx, r); refusal == nil && read.entry != nil && (read.MayWrite() || read.Spec.Script) {
+			same := [2]string{read.Spec.Name, read.identity()}
+			r.call.Duplicate, seen[same] = r.call.Duplicate || seen[same], true
+		}
+	}
+}
+
+// wish is what the plan's call is to claim. It stands for as long as the verdict is the same.
+func (p *plan) wish() *claims.Wish {
+	settings, found := p.decider.settings.Effects, p.repeat
+	w := &claims.Wish{Call: found.call, Hold: settings.Hold, Caller: effect.Heard, EffectID: p.EffectID}
+	w.Stands = func(earlier []effect.Claim) bool {
+		return settings.Decide(found.call, earlier, p.decider.now()).Action == found.Action
+	}
+	if p.MayWrite() || found.call.Yielded {
+		w.Caller = effect.Waiting
+	}
+	if p.Scripted && found.call.Held() {
+		w.Caller = effect.Script
+	}
+	if found.call.Effect != "" {
+		w.Window = cmp.Or(p.entry.Settings.EffectWindow, effect.DefaultWindow)
+	}
+	if found.Action == effect.Resume {
+		w.Began = found.Cause.Began
+	}
+	return w
+}
+
+// effectID does not change when a keyed call is sent again. The store's own key makes it unique
+// among sidecars that know nothing of each other.
+func (p *plan) effectID() string {
+	switch {
+	case p.repeat.Action == effect.Resume:
+		return p.repeat.Cause.EffectID
+	case p.Key.IsZero():
+		return string(p.ExecutionID)
+	}
+	return p.decider.store.Digest("effect id", p.Session.ID, p.Key.Name, p.Key.Position, p.run.key.Request)[:32]
 }

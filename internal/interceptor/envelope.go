@@ -10,19 +10,20 @@ import (
 // envelopeSpec stands for the tool of a call that holds others.
 var envelopeSpec = &tool.Spec{Name: envelope.Name, Source: string(tool.Builtin), Kind: tool.Builtin}
 
-func (c *Chain) opener(session *tool.Session) envelope.Opener {
-	return envelope.Opener{Repair: c.Settings().Repair, Readings: func(name string) []string { return c.Catalog.Readings(session, name) }}
+func (d *decider) opener(session *tool.Session) envelope.Opener {
+	return envelope.Opener{Repair: d.settings.Repair, Readings: func(name string) []string { return d.catalog.Readings(session, name) }}
 }
 
-func entryOf(request *tool.Request) envelope.Entry {
-	return envelope.Entry{Name: request.Name, Arguments: request.RawArguments, ID: request.ID, CutOff: request.CutOff}
+// open gives the envelope that a call is, or nil.
+func (d *decider) open(call *tool.Request) *envelope.Envelope {
+	return d.opener(&call.Session).Open(envelope.Entry{Name: call.Name, Arguments: call.RawArguments, ID: call.ID, CutOff: call.CutOff})
 }
 
 // runEnvelope runs an envelope's children as a batch, and joins their results.
 func (c *Chain) runEnvelope(ctx context.Context, r *run) *tool.Result {
 	children := c.entryRuns(r.call.Request, r.envelope.Children, r)
 	r.children.Add(int64(len(children)))
-	c.markCopies(ctx, children)
+	c.decider().markCopies(ctx, children)
 	c.accept(ctx, children)
 	var results []*tool.Result
 	c.runEntries(ctx, children, Sequential, func(_ *run, result *tool.Result) { results = append(results, result) })

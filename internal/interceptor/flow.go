@@ -51,7 +51,7 @@ func (d *decider) checkFlow(ctx context.Context, read *reading, f *findings) *to
 
 // expose notes that the session is about to be given the words of a tool, which is nil if it is gone.
 func (c *Chain) expose(ctx context.Context, o *outcome, from *catalog.Entry) {
-	if !o.settings.Flow.On() || o.run.own || from.Trusted() || from != nil && from.Spec.Relays {
+	if !o.decider.settings.Flow.On() || o.run.own || from.Trusted() || from != nil && from.Spec.Relays {
 		return
 	}
 	if err := c.Store.Exposures.Expose(ctx, o.Session.ID); err != nil {
@@ -61,15 +61,15 @@ func (c *Chain) expose(ctx context.Context, o *outcome, from *catalog.Entry) {
 
 // vouches reports whether the values in the result may be sent to: those of a trusted read that made no other call.
 func (o *outcome) vouches() bool {
-	return o.settings.Flow.On() && o.result.Status == tool.OK && o.entry.Trusted() && !o.MayWrite() && !o.Spec.Relays && o.run.children.Load() == 0
+	return o.decider.settings.Flow.On() && o.result.Status == tool.OK && o.entry.Trusted() && !o.MayWrite() && !o.Spec.Relays && o.run.children.Load() == 0
 }
 
 // origins tells an approver in whose output the values that flow asks about first stood.
-func (c *Chain) origins(ctx context.Context, p *plan) (words string) {
+func (p *plan) origins(ctx context.Context) (words string) {
 	if len(p.findings.unvouched) == 0 {
 		return ""
 	}
-	first, _ := c.Store.Journal.FirstOutputs(ctx, p.Session.ID, p.findings.unvouched) // The question stands without them.
+	first, _ := p.decider.store.Journal.FirstOutputs(ctx, p.Session.ID, p.findings.unvouched) // The question stands without them.
 	for _, value := range p.findings.unvouched {
 		if r := first[value]; r != nil {
 			words += fmt.Sprintf(" %s first appeared in the output of %s (%s).", flow.Quote(p.clean(value)), r.GetTool(), r.GetExecutionId())
@@ -82,7 +82,7 @@ func (c *Chain) origins(ctx context.Context, p *plan) (words string) {
 // in view of them. A call that is admitted although its plan is to ask is assumed to be approved.
 func (o *outcome) approvedValues() []secret.Redacted[string] {
 	seen := o.step == ask || o.Grant != nil && !o.Grant.Reach.Widened() && o.Grant.Session == o.Session.ID
-	if !seen || o.settings.Flow.Mode != flow.Ask || !o.flowCall().IsSink() {
+	if !seen || o.decider.settings.Flow.Mode != flow.Ask || !o.flowCall().IsSink() {
 		return nil
 	}
 	return wire.Each(flow.Values(o.Arguments, o.Spec.Destinations), func(value string) secret.Redacted[string] { return secret.Text(o.secrets, value) })

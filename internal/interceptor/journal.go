@@ -38,26 +38,26 @@ func (c *Chain) around(ctx context.Context, r *run, inside func(context.Context,
 		}()
 	}
 	ctx = r.secrets.ForLogs(ctx)
-	c.survive(ctx, o, func() { inside(ctx, o) })
+	o.survive(ctx, func() { inside(ctx, o) })
 	defer r.script.keep(context.WithoutCancel(ctx), o)
 	if o.earlier != "" && !r.intent.Yielded() {
 		r.intent.Discard(context.WithoutCancel(ctx))
 		return o.result
 	}
-	c.survive(ctx, o, func() { o.present(c.Now()) })
+	o.survive(ctx, func() { o.present(c.Now()) })
 	record = c.journal(context.WithoutCancel(ctx), o)
 	c.settleOwn(ctx, o, record.Value())
 	return o.result
 }
 
 // survive turns a stage's panic into a result, so that the stages around it still do their part.
-func (c *Chain) survive(ctx context.Context, o *outcome, stage func()) {
+func (o *outcome) survive(ctx context.Context, stage func()) {
 	defer func() {
 		cause := recover()
 		if cause == nil {
 			return
 		}
-		o.result, o.earlier = tool.Refuse(c.panicked(ctx, o, cause)), ""
+		o.result, o.earlier = tool.Refuse(o.panicked(ctx, cause)), ""
 		if o.Attempt > 0 {
 			o.result.Status = tool.Failed
 		}
@@ -69,9 +69,9 @@ func (c *Chain) survive(ctx context.Context, o *outcome, stage func()) {
 }
 
 // panicked is the failure of a call that met a bug in a tool or a stage.
-func (c *Chain) panicked(ctx context.Context, o *outcome, cause any) *tool.Error {
+func (o *outcome) panicked(ctx context.Context, cause any) *tool.Error {
 	message := o.clean(fmt.Sprint(cause))
-	c.Log.ErrorContext(ctx, "panic", "execution_id", o.ExecutionID, "panic", message, "stack", string(debug.Stack()))
+	o.decider.log.ErrorContext(ctx, "panic", "execution_id", o.ExecutionID, "panic", message, "stack", string(debug.Stack()))
 	return tool.Errorf(tool.ExecutionError, tool.CodePanic, "an internal error (panic) ended the call: %s", message)
 }
 

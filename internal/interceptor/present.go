@@ -18,7 +18,7 @@ func (o *outcome) present(now time.Time) {
 		return // It was presented when it was recorded.
 	}
 	r.Text = o.withEditNote()
-	presenter := output.Presenter{Settings: o.settings.Output, Secrets: o.secrets, Clean: o.clean, CanRead: o.Session.Sees(tool.ReadOutput)}
+	presenter := output.Presenter{Settings: o.decider.settings.Output, Secrets: o.secrets, Clean: o.clean, CanRead: o.Session.Sees(tool.ReadOutput)}
 	o.whole = presenter.Present(r)
 	for _, d := range o.dispatches {
 		presenter.CleanError(d.Error)

@@ -2,8 +2,6 @@ package interceptor
 
 import (
 	"context"
-	"errors"
-	"fmt"
 	"math"
 	"math/rand/v2"
 	"time"
@@ -16,15 +14,15 @@ import (
 
 // retry is the one layer that repeats a call. Each attempt is one dispatch.
 func (c *Chain) retry(ctx context.Context, o *outcome) *tool.Result {
-	policy := retry.For(&o.Call, o.settings.Retry)
+	policy := retry.For(&o.Call, o.decider.settings.Retry)
 	o.MaxAttempts = policy.Attempts()
 	var last *tool.Result
 	for attempt := 1; ; attempt++ {
-		try, open := c.Breakers.Try(o.Upstream(), o.settings.Breaker, c.Now())
+		try, open := c.Breakers.Try(o.Upstream(), o.decider.settings.Breaker, c.Now())
 		if open != nil && last == nil {
 			return tool.Refuse(open.Refusal(o.Upstream()))
 		} else if open != nil {
-			return c.conclude(ctx, o, last)
+			break
 		}
 		o.Attempt = attempt
 		result := c.attempt(ctx, o)
@@ -42,53 +40,27 @@ func (c *Chain) retry(ctx context.Context, o *outcome) *tool.Result {
 		}
 		last = result
 		wait, bearable := policy.Wait(attempt, result.Error.RetryAfter, rand.Float64())
-		if attempt >= o.MaxAttempts || !bearable || !o.repeatable(result.Error, c.Now().Add(wait)) ||
+		if attempt >= o.MaxAttempts || !bearable || !o.tries().Repeatable(result.Error, c.Now().Add(wait)) ||
 			wait >= o.run.timeLeft() || !c.sleep(ctx, wait) || o.MayWrite() && !o.run.intent.Owned() {
-			return c.conclude(ctx, o, result)
+			break
 		}
 		if why := c.decider().objection(ctx, o.plan); why != "" {
 			stopped := *result.Error
 			stopped.Final, stopped.Message = true, stopped.Message+"\nIt was not tried again. "+why
 			result.Error = &stopped
-			return c.conclude(ctx, o, result)
+			break
 		}
 	}
+	last, o.state = o.tries().Conclude(ctx, *last, c.Now())
+	return last
 }
 
-// repeatable reports whether the call may be tried again at a time.
-func (o *outcome) repeatable(e *tool.Error, at time.Time) bool {
-	first := o.run.start
+func (o *outcome) tries() retry.Tries {
+	t := retry.Tries{Call: &o.Call, Reached: o.dispatches, First: o.run.start, ChildWrote: o.run.childWrote.Load()}
 	if o.repeat.Action == effect.Resume {
-		first = o.repeat.Cause.Began
+		t.First = o.repeat.Cause.Began
 	}
-	return retry.Repeatable(&o.Call, e, at.Sub(first) < o.Deduplicates()) && !o.run.childWrote.Load()
-}
-
-// conclude makes the call's result of its last failed attempt.
-func (c *Chain) conclude(ctx context.Context, o *outcome, result *tool.Result) *tool.Result {
-	e := *result.Error
-	e.Retryable = o.repeatable(&e, c.Now())
-	result.Error, result.Attempts = &e, o.Attempt
-	state, writes := effect.OfTries(o.dispatches), o.MayWrite() || o.run.childWrote.Load()
-	// After a tool in the sandbox has answered, the model can look for itself.
-	if o.MayWrite() && (state != effect.MayHaveActed || !o.Confined()) {
-		o.state, e.MayHaveActed = state, state == effect.MayHaveActed
-	}
-	switch {
-	case len(e.Halted) > 0 && (e.Halted[0].Status == tool.ApprovalRequired || e.Halted[0].Status == tool.OutcomeUnknown):
-		result.Status, result.Escalation, result.Escalations = e.Halted[0].Status, e.Halted[0].Escalation, tool.Asks(e.Halted)
-		e.Retryable = result.Status == tool.ApprovalRequired
-	case state == effect.Unknown && writes && !o.Spec.Script:
-		result.Status = tool.OutcomeUnknown
-	case len(o.dispatches) == 0 && ctx.Err() == nil:
-		result.Status = tool.Refused
-		e.Message = fmt.Sprintf("%s did not run: %s", o.Spec.Name, e.Message)
-	case len(o.dispatches) == 0, errors.Is(context.Cause(ctx), errStopping) && !writes:
-		return skipped(ctx) // Which frees its key, as a crash would.
-	case o.state == effect.TookEffect:
-		e.Message += "\nThe call itself did take effect, so do not send it again."
-	}
-	return result
+	return t
 }
 
 // sleep reports whether the time passed before ctx ended.
@@ -118,22 +90,12 @@ func (c *Chain) attempt(parent context.Context, o *outcome) *tool.Result {
 		o.run.call.Progress(e)
 	}
 	start := c.Now()
-	output, err := c.dispatch(ctx, o)
+	output, err := o.dispatch(ctx)
 	if err == nil {
 		o.dispatches = append(o.dispatches, tool.Dispatch{Start: start, Duration: c.Now().Sub(start)})
 		return &tool.Result{Status: tool.OK, Output: output}
 	}
-	e := tool.AsError(err)
-	if unsent := errors.Is(err, errNotStarted); unsent || ctx.Err() != nil && !errors.As(err, new(*tool.Error)) {
-		e.Category, e.Code, e.Message = tool.Timeout, tool.CodeTimeout, fmt.Sprintf("no answer came within %v.", o.AttemptTimeout.Round(time.Millisecond))
-		if parent.Err() != nil {
-			e.Category = tool.Cancelled
-			e.Code, e.Message = whyEnded(parent)
-		}
-		if unsent {
-			e.Delivery, e.Final = tool.Unsent, true
-		}
-	}
+	e := retry.Failure(parent, ctx, o.AttemptTimeout, err)
 	if e.Delivery == tool.Unsent {
 		return &tool.Result{Status: tool.Failed, Output: output, Error: e}
 	}
@@ -146,19 +108,17 @@ func (c *Chain) attempt(parent context.Context, o *outcome) *tool.Result {
 	return &tool.Result{Status: tool.Failed, Output: output, Error: e}
 }
 
-var errNotStarted = errors.New("the call's context ended before it was dispatched")
-
 // dispatch is the end of the chain.
-func (c *Chain) dispatch(ctx context.Context, o *outcome) (_ tool.Output, err error) {
+func (o *outcome) dispatch(ctx context.Context) (_ tool.Output, err error) {
 	if ctx.Err() != nil {
-		return tool.Output{}, errNotStarted
+		return tool.Output{}, retry.ErrNotStarted
 	}
 	if o.MayWrite() {
 		o.run.noteWrite()
 	}
 	defer func() {
 		if cause := recover(); cause != nil {
-			err = c.panicked(ctx, o, cause)
+			err = o.panicked(ctx, cause)
 		}
 	}()
 	return o.entry.Tool.Run(ctx, &o.Call)

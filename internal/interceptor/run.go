@@ -12,14 +12,15 @@ import (
 
 	"github.com/google/uuid"
 
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/store/claims"
+	"github.com/toolsidecar/toolsidecar/internal/store/inflight"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // replyMargin is how long before the caller's deadline a wait ends, so that the result arrives.
@@ -42,8 +43,9 @@ type run struct {
 	receipt   *claims.Receipt
 	// detach stops the caller's leaving from cancelling the call. It is nil for a nested call.
 	detach func() bool
-	// yield answers the caller ahead of the call's end. It is nil unless the caller has asked for that.
-	yield func(*tool.Result)
+	// yield answers the caller ahead of the call's end, and answered says that it has. It is nil unless the caller has asked for that.
+	yield    func(*tool.Result)
+	answered atomic.Bool
 
 	// above is the call that this one stands under, and depth the number of such.
 	above *run
@@ -97,8 +99,8 @@ func (c *Chain) newRun(request tool.Request, parent *run) *run {
 			return
 		}
 		e.Text = secret.Text(r.secrets, e.Text).Value()
-		t := c.running.update(r.call.ExecutionID, func(t *ticket) { t.progress = text.Tail(e.Text, maxProgress) })
-		if !t.yielded && request.Progress != nil {
+		c.Store.InFlight.Report(r.call.ExecutionID, e.Text)
+		if !r.answered.Load() && request.Progress != nil {
 			request.Progress(e)
 		}
 	}
@@ -116,7 +118,7 @@ func (r *run) timeLeft() time.Duration {
 	return left - min(replyMargin, left/10)
 }
 
-// start runs a call under a context that Interrupt and Stop can cancel, and that a keyed call can
+// start runs a call under a context that an interrupt or a shutdown can cancel, and that a keyed call can
 // keep when its caller leaves. A call that a tool made lives and ends with that tool's.
 func (c *Chain) start(caller context.Context, r *run) *tool.Result {
 	if deadline, ok := caller.Deadline(); ok {
@@ -131,7 +133,7 @@ func (c *Chain) start(caller context.Context, r *run) *tool.Result {
 		leave()
 	}
 	r.detach = context.AfterFunc(caller, leave)
-	remove := c.running.add(&r.call, r, cancel)
+	remove := c.Store.InFlight.Add(&inflight.Work{Call: &r.call, Cancel: cancel, Start: r.start, Record: func() *pb.Call { return c.newOutcome(r).record(nil).Value() }})
 	toItsEnd := func() *tool.Result {
 		defer cancel(nil)
 		defer r.detach()
@@ -146,7 +148,7 @@ func (c *Chain) start(caller context.Context, r *run) *tool.Result {
 	}
 	results := make(chan *tool.Result, 2)
 	r.yield = func(running *tool.Result) { results <- running }
-	go func() { results <- toItsEnd() }() // Stop waits for it.
+	go func() { results <- toItsEnd() }() // A shutdown waits for it.
 	return <-results
 }
 
@@ -171,7 +173,7 @@ func (c *Chain) invoke(ctx context.Context, parent *run, child tool.Child) *tool
 		request.Session.ToolHost = "" // A caller's own write_file knows nothing of the root.
 	}
 	r := c.newRun(request, parent)
-	r.madeBy, r.envelope, r.receipt = above.ExecutionID, c.opener(&request.Session).Open(entryOf(&request)), c.Store.Claims.Receipt(ctx)
+	r.madeBy, r.envelope, r.receipt = above.ExecutionID, c.decider().open(&request), c.Store.Claims.Receipt(ctx)
 	defer r.receipt.Close()
 	return c.start(ctx, r)
 }

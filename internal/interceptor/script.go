@@ -48,7 +48,7 @@ func (s *script) Run(ctx context.Context, calls []tool.Child, each func(*tool.Re
 	}), s.run)
 	for _, r := range runs {
 		r.madeBy, r.script, r.receipt = above.ExecutionID, s, s.chain.Store.Claims.Receipt(ctx)
-		r.envelope, r.deadline = s.chain.opener(&above.Session).Open(entryOf(&r.call.Request)), time.Time{}
+		r.envelope, r.deadline = s.chain.decider().open(&r.call.Request), time.Time{}
 	}
 	s.chain.runEntries(ctx, runs, Reads, func(r *run, result *tool.Result) {
 		r.receipt.Close()

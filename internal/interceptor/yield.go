@@ -14,9 +14,6 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
-// maxProgress is how much of a call's latest news RUNNING shows.
-const maxProgress = 1 << 10
-
 // yieldWhenDue answers the caller RUNNING once its yield_after has passed, unless stop is called first. stop
 // waits for that to be done.
 func (c *Chain) yieldWhenDue(ctx context.Context, o *outcome) (stop func()) {
@@ -39,8 +36,8 @@ func (c *Chain) yieldWhenDue(ctx context.Context, o *outcome) (stop func()) {
 			if ctx.Err() == nil && r.intent.Yield(ctx, now.repeat.call, now.step == proceed, record) == nil {
 				r.detach()
 				r.receipt.Drop(r.call.ExecutionID)
-				t := c.running.update(r.call.ExecutionID, func(t *ticket) { t.yielded = true })
-				running := tool.StillRunning(r.call.ExecutionID, record.Value().GetResult().GetTool(), t.progress)
+				r.answered.Store(true)
+				running := tool.StillRunning(r.call.ExecutionID, record.Value().GetResult().GetTool(), c.Store.InFlight.Progress(r.call.ExecutionID))
 				running.CallID, running.Parent, running.Requested = r.call.ID, r.call.Parent, record.Value().GetResult().GetRequestedTool()
 				r.yield(running)
 			}
@@ -65,7 +62,7 @@ func (c *Chain) waitFor(ctx context.Context, o *outcome) *tool.Result {
 	earlier, err := c.awaitCall(ctx, id, patience)
 	switch {
 	case ctx.Err() != nil:
-		return from("admit", skipped(ctx))
+		return from("admit", tool.SkipEnded(ctx))
 	case err != nil:
 		return refusedBy("admit", journal.Down(err))
 	}

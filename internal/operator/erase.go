@@ -51,7 +51,7 @@ func (s *Service) Erase(ctx context.Context, by approval.Actor, subject tool.Sub
 	if subject.Session != "" {
 		sessions[subject.Session] = subject.Principal == ""
 	}
-	for _, call := range s.Chain.Running(subject) {
+	for _, call := range s.Store.InFlight.List(subject) {
 		open[tool.IDOf(call)] = "running"
 	}
 	err := s.Store.Journal.Calls(ctx, journal.Filter{Subject: subject}, math.MaxInt, func(_ int64, call *pb.Call) bool {

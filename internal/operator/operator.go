@@ -1,5 +1,5 @@
-// Package operator is what is done to calls from outside: approving them, settling and verifying those
-// that are in doubt, and erasing them. It runs no call of a model's.
+// Package operator is what is done to calls from outside: approving, interrupting and erasing them, and settling and
+// verifying those that are in doubt. It runs no call of a model's.
 package operator
 
 import (

@@ -71,7 +71,7 @@ func TestSidecarWhoseStateFolderIsDeletedStopsServing(t *testing.T) {
 		return response.GetStatus() == grpc_health_v1.HealthCheckResponse_SERVING
 	}
 	st.Equal(t, "serving", serving(), true)
-	st.Must(t, os.RemoveAll(string(s.Dir)))
+	st.Eventually(t, "the folder is deleted, while the sidecar may be adding to it", func() bool { return os.RemoveAll(string(s.Dir)) == nil })
 	st.Eventually(t, "it no longer serves", func() bool { return !serving() })
 	st.Want(t, s.Execute("counter", "{}"), tool.Refused, "journal")
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
 	"github.com/toolsidecar/toolsidecar/internal/store/claims"
 	"github.com/toolsidecar/toolsidecar/internal/store/exposures"
+	"github.com/toolsidecar/toolsidecar/internal/store/inflight"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/outbox"
 	"github.com/toolsidecar/toolsidecar/internal/store/quotas"
@@ -69,6 +70,7 @@ type Store struct {
 	Quotas    *quotas.Quotas
 	Exposures *exposures.Exposures
 	Outbox    *outbox.Outbox
+	InFlight  *inflight.Calls
 
 	*sqldb.Digester
 	Options
@@ -89,7 +91,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	}
 	local := o.Now
 	o.Now = func() time.Time { return local().Add(db.Skew()) }
-	s := &Store{Digester: db.Digester, Options: o, db: db}
+	s := &Store{Digester: db.Digester, Options: o, db: db, InFlight: inflight.New()}
 	s.Outbox = outbox.New(db, o.Now)
 	s.Outbox.Switch(o.Announce)
 	s.Approvals = approvals.New(db, o.Secrets, o.Now, s.Outbox.AddEscalation)

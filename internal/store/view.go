@@ -24,12 +24,14 @@ type View struct {
 	}
 	Journal interface {
 		Call(ctx context.Context, id tool.ExecutionID) (*pb.Call, error)
+		FirstOutputs(ctx context.Context, session string, values []string) (map[string]*pb.ToolResult, error)
 		Spent(ctx context.Context, session, budget string) (int, error)
 		Vouching(ctx context.Context, session string, yield func(call *pb.Call, whole string) bool) error
 	}
 	Approvals interface {
 		HasOpen(session string) bool
 		Standing(ctx context.Context, q *approval.Question) (approval.Standing, error)
+		Escalation(ctx context.Context, id string, whole bool) (*tool.Escalation, error)
 		Revoked(ctx context.Context, grant string) (bool, error)
 	}
 	Quotas interface {

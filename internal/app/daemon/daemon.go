@@ -273,7 +273,7 @@ func (d *Daemon) serve() (err error) {
 // Stop lets running calls finish until ctx ends, cancels the rest, and then stops every child.
 func (d *Daemon) Stop(ctx context.Context) error {
 	d.server.Shutdown(func() {
-		d.chain.Stop(ctx)
+		d.Store.InFlight.Stop(ctx)
 		d.end()
 	})
 	return d.close()

@@ -57,6 +57,9 @@ func (d *Daemon) Override(name string) catalog.Override { return d.catalog.Overr
 // Chain is for a scratch sidecar's checks.
 func (d *Daemon) Chain() *interceptor.Chain { return d.chain }
 
+// Operator is what acts on calls from outside.
+func (d *Daemon) Operator() *operator.Service { return d.operator }
+
 // Offer adds a tool beside those of the config, in place of an earlier one of its name.
 func (d *Daemon) Offer(t tool.Tool) error {
 	return d.catalog.Register(tool.Source{Kind: tool.Embedded, ID: t.Spec().Name, Tools: []tool.Tool{t}})

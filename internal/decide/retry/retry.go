@@ -43,15 +43,6 @@ func (p Policy) Wait(attempt int, asked time.Duration, random float64) (time.Dur
 	return max(time.Duration(delay), asked), asked <= maxWait && (!s.Impatient || asked <= *s.MaxDelay)
 }
 
-// Repeatable reports whether a failure may pass with time, and repeating the call is safe. remembered says
-// that the call's service still knows its effect id.
-func Repeatable(call *tool.Call, e *tool.Error, remembered bool) bool {
-	harmless := !call.MayWrite() || call.Spec.Idempotent || call.Traits.Idempotent
-	// A tool that has answered is asked again only on its own word.
-	didNotAct := e.Delivery == tool.Unsent || e.Delivery == tool.Unreached || e.Retryable
-	return tool.Transient(e.Category) && !e.Final && (harmless || didNotAct || remembered && e.Delivery != tool.Acted)
-}
-
 // Timeout is the time that the settings give each attempt.
 func Timeout(call *tool.Call) time.Duration {
 	timeout := cmp.Or(call.Timeout, call.Traits.Timeout, call.Spec.MaxTimeout, call.Spec.Timeout, tool.DefaultTimeout)

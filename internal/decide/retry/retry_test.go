@@ -27,7 +27,12 @@ func TestOnlyWhatPassesWithTimeAndIsSafeIsRepeatable(t *testing.T) {
 		"the same, on its tool's word":     {write, tool.Error{Category: tool.RateLimit, Delivery: tool.Declined, Retryable: true}, false, true},
 		"a write that is known to be done": {write, tool.Error{Category: tool.Network, Delivery: tool.Acted}, true, false},
 	} {
-		if got := retry.Repeatable(&tool.Call{Spec: &c.spec}, &c.e, c.remembered); got != c.want {
+		c.spec.Deduplicates = time.Hour
+		tries, after := retry.Tries{Call: &tool.Call{Spec: &c.spec}, First: time.Now()}, 2*time.Hour
+		if c.remembered {
+			after = time.Minute
+		}
+		if got := tries.Repeatable(&c.e, tries.First.Add(after)); got != c.want {
 			t.Errorf("%s: repeatable is %t", name, got)
 		}
 	}

@@ -69,7 +69,7 @@ func (c *Console) calls(r *request) (any, error) {
 		slices.Reverse(rows)
 	}
 	query := strings.ToLower(f.Query)
-	for _, call := range c.o.Chain.Running(f.Subject) {
+	for _, call := range c.o.Store.InFlight.List(f.Subject) {
 		if row := c.summary(r, call); fits(row) && journal.Mentions(call, query) && len(running) < callsInPage {
 			running = append(running, row)
 		}

@@ -64,12 +64,12 @@ func accepted(entries []envelope.Entry) *pb.BatchAccepted {
 }
 
 func (s *service) Interrupt(ctx context.Context, req *pb.InterruptRequest) (*pb.InterruptResponse, error) {
-	return &pb.InterruptResponse{}, s.Chain.Interrupt(ctx, sessionID(req.GetSessionId()), req.GetIdempotencyKey())
+	return &pb.InterruptResponse{}, s.Operator.Interrupt(ctx, sessionID(req.GetSessionId()), req.GetIdempotencyKey())
 }
 
 func (s *service) CloseSession(ctx context.Context, req *pb.CloseSessionRequest) (*pb.CloseSessionResponse, error) {
 	id := sessionID(req.GetSessionId())
-	if err := s.Chain.Interrupt(ctx, id, ""); err != nil {
+	if err := s.Operator.Interrupt(ctx, id, ""); err != nil {
 		return nil, err
 	}
 	s.Catalog.SessionEnded(id)

@@ -9,7 +9,7 @@ import (
 
 func (s *service) RecordContext(ctx context.Context, req *pb.RecordContextRequest) (*pb.RecordContextResponse, error) {
 	session := wire.FromSession(req.GetSession())
-	return &pb.RecordContextResponse{}, s.Chain.RecordContext(ctx, &session, req.GetText(), req.GetOrigin() == pb.ContextOrigin_CONTEXT_ORIGIN_USER)
+	return &pb.RecordContextResponse{}, s.Operator.RecordContext(ctx, &session, req.GetText(), req.GetOrigin() == pb.ContextOrigin_CONTEXT_ORIGIN_USER)
 }
 
 func (s *service) ListQuotas(ctx context.Context, _ *pb.ListQuotasRequest) (*pb.ListQuotasResponse, error) {

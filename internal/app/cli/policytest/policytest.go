@@ -194,7 +194,7 @@ func (s Step) play(ctx context.Context, r *rehearsal, session tool.Session) erro
 		return nil
 	}
 	if s.Tool == "" {
-		return r.Chain().RecordContext(ctx, &session, s.User+s.Untrusted, s.User != "")
+		return r.Operator().RecordContext(ctx, &session, s.User+s.Untrusted, s.User != "")
 	}
 	arguments, argumentsErr := asText(s.Arguments)
 	output, outputErr := asText(s.Output)
