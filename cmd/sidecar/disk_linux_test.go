@@ -6,14 +6,11 @@ import (
 	"path/filepath"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// A limit on the size of files makes every write fail as a full disk does, and needs no root.
 func TestFullDiskRefusesWritesKeepsResultsAndResumes(t *testing.T) {
 	u := newUser(t, st.ShortDir(t))
 	server, ledger := st.TestServer(t)
@@ -24,15 +21,12 @@ func TestFullDiskRefusesWritesKeepsResultsAndResumes(t *testing.T) {
 		st.Equal(t, "error", err, nil)
 		return response.GetResult()
 	}
-	room := func(bytes uint64) {
-		st.Must(t, unix.Prlimit(s.Cmd.Process.Pid, unix.RLIMIT_FSIZE, &unix.Rlimit{Cur: bytes, Max: unix.RLIM_INFINITY}, nil))
-	}
 	release, running := filepath.Join(u.workspace, "release"), make(chan *pb.ToolResult)
 	slow := fmt.Sprintf(`{"until":%q}`, release)
 	go func() { running <- execute("write", slow, "slow") }()
 	st.Eventually(t, "the call runs", func() bool { return ledger.Tools() == "write" })
 
-	room(0)
+	free := s.FillDisk(t)
 	st.Must(t, os.WriteFile(release, nil, 0o600))
 	inHand := <-running
 	st.Want(t, inHand, tool.OK)
@@ -44,7 +38,7 @@ func TestFullDiskRefusesWritesKeepsResultsAndResumes(t *testing.T) {
 	st.Must(t, err)
 	st.Want(t, script.GetResult(), tool.Failed, "cannot write its journal")
 
-	room(unix.RLIM_INFINITY)
+	free()
 	st.Want(t, execute("write", "{}", "later"), tool.OK)
 	st.Eventually(t, "the result in hand is written", func() bool {
 		list, err := s.Client.ListCalls(t.Context(), &pb.ListCallsRequest{Status: tool.OK})

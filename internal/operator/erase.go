@@ -84,11 +84,8 @@ func (s *Service) Erase(ctx context.Context, by approval.Actor, subject tool.Sub
 			return 0, err
 		}
 	}
-	// The record comes first, since SQLite would give it the position of the last call that is erased.
-	if err := s.recordErasure(ctx, by, subject, len(calls)); err != nil {
-		return 0, err
-	}
-	return len(calls), s.Store.Erase(ctx, subject, slices.Collect(maps.Keys(sessions)), calls)
+	s.Log.InfoContext(ctx, "erasure", "by", by.String(), "calls", len(calls))
+	return len(calls), s.Store.Erase(ctx, subject, slices.Collect(maps.Keys(sessions)), calls, s.erasureRecord(by, subject, len(calls)))
 }
 
 // needsSettling reports whether a call in doubt would hold others for good once its record is gone.
@@ -105,18 +102,15 @@ func unsettled(open map[tool.ExecutionID]string) error {
 	return fmt.Errorf("%w, since %d calls must first end, or be settled with `sidecar resolve`: %s", ErrUnsettled, len(open), strings.Join(named, ", "))
 }
 
-// recordErasure names the subject by a digest, which is the same if it is erased again.
-func (s *Service) recordErasure(ctx context.Context, by approval.Actor, subject tool.Subject, calls int) error {
-	arguments, err := json.Marshal(map[string]any{"by": by.String(), "calls": calls, "subject": s.Store.Digest("erased", subject.Session, subject.Principal)})
-	if err != nil {
-		return err
-	}
-	s.Log.InfoContext(ctx, "erasure", "by", by.String(), "calls", calls)
-	return s.Store.Journal.Note(ctx, secret.Message(s.Secrets.Scope(), &pb.Call{
+// erasureRecord names the subject by a digest, which is the same if it is erased again.
+func (s *Service) erasureRecord(by approval.Actor, subject tool.Subject, calls int) journal.Record {
+	digest := s.Store.Digest("erased", subject.Session, subject.Principal)
+	arguments, _ := json.Marshal(map[string]any{"by": by.String(), "calls": calls, "subject": digest}) // Texts and a number cannot fail.
+	return secret.Message(s.Secrets.Scope(), &pb.Call{
 		SessionId: erasuresSession, Arguments: string(arguments), CreateTime: wire.Time(s.Now()),
 		Result: &pb.ToolResult{
 			ExecutionId: uuid.Must(uuid.NewV7()).String(), Tool: erasureTool, RequestedTool: erasureTool, Status: tool.OK, Attempts: 1,
 			Text: fmt.Sprintf("%s erased %d calls.", by, calls),
 		},
-	}))
+	})
 }

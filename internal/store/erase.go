@@ -3,7 +3,6 @@ package store
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"github.com/toolsidecar/toolsidecar/internal/store/claims"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
@@ -17,8 +16,9 @@ import (
 const erasedAtOnce = 200
 
 // Erase removes what is stored of a subject, which has made these calls in these sessions. Claims, budgets and sums stay:
-// they hold only keyed digests. The calls go last, so that an erasure which fails can be made again.
-func (s *Store) Erase(ctx context.Context, subject tool.Subject, sessions []string, calls []tool.ExecutionID) error {
+// they hold only keyed digests. The calls go last, so that an erasure which fails can be made again. The
+// record of the erasure is written with the last of them.
+func (s *Store) Erase(ctx context.Context, subject tool.Subject, sessions []string, calls []tool.ExecutionID, record journal.Record) error {
 	err := s.Approvals.Erase(ctx, subject)
 	write := func(op func(*sqldb.Tx) error) {
 		if err == nil {
@@ -29,18 +29,27 @@ func (s *Store) Erase(ctx context.Context, subject tool.Subject, sessions []stri
 		quotas.Erase(tx, subject)
 		return errors.Join(s.Exposures.Erase(tx, subject, sessions), outbox.Erase(tx, subject))
 	})
-	for some := range slices.Chunk(calls, erasedAtOnce) {
+	for ; len(calls) > erasedAtOnce; calls = calls[erasedAtOnce:] {
 		write(func(tx *sqldb.Tx) error {
-			for _, id := range some {
-				claims.Erase(tx, id)
-				quotas.EraseCall(tx, id)
-				journal.Erase(tx, id)
-			}
+			eraseCalls(tx, calls[:erasedAtOnce])
 			return nil
 		})
 	}
+	write(func(tx *sqldb.Tx) error {
+		err := journal.Note(tx, record) // First, or SQLite would give it the position of a call that is erased.
+		eraseCalls(tx, calls)
+		return err
+	})
 	if err != nil {
 		return err
 	}
 	return s.db.Scrub()
+}
+
+func eraseCalls(tx *sqldb.Tx, calls []tool.ExecutionID) {
+	for _, id := range calls {
+		claims.Erase(tx, id)
+		quotas.EraseCall(tx, id)
+		journal.Erase(tx, id)
+	}
 }

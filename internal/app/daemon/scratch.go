@@ -9,6 +9,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/app/config"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
+	"github.com/toolsidecar/toolsidecar/internal/operator"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/store/statedir"
 	"github.com/toolsidecar/toolsidecar/internal/tool"

@@ -1,8 +1,6 @@
 package journal
 
 import (
-	"context"
-
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -26,11 +24,12 @@ func Erase(tx *sqldb.Tx, id tool.ExecutionID) {
 }
 
 // Note records something that an operator has done, as a call that has ended.
-func (j *Journal) Note(ctx context.Context, record Record) error {
+func Note(tx *sqldb.Tx, record Record) error {
 	r, err := rowOf(record.Value())
 	if err != nil {
 		return err
 	}
 	r.first = true
-	return j.save(ctx, &ending{row: r}, sqldb.Synced)
+	r.put(tx)
+	return nil
 }

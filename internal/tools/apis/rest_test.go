@@ -285,3 +285,23 @@ func TestCommandPrintsAConfigThatLoads(t *testing.T) {
 	out, _ = exec.CommandContext(t.Context(), st.Binary(t), "apis", os.DevNull).CombinedOutput()
 	st.Equal(t, "the error is "+string(out), strings.Contains(string(out), "is not a file"), true)
 }
+
+func TestAPIPastALimitSaysWhichAndTakesOnlyItselfDown(t *testing.T) {
+	url := serve(t, func(http.ResponseWriter, *http.Request) {})
+	var paths []string
+	for i := range 10_001 {
+		paths = append(paths, fmt.Sprintf(`"/%d": {"get": {}}`, i))
+	}
+	many := st.WriteFile(t, "many.json", `{"openapi": "3.0.0", "paths": {`+strings.Join(paths, ",")+`}}`)
+	huge := st.WriteFile(t, "huge", "")
+	st.Must(t, os.Truncate(huge, 64<<20+1))
+	s := st.Start(t, st.Config(shop(url, "")+fmt.Sprintf(`
+  many: {openapi: %[1]q, base_url: %[3]q, operations: ["GET /*"]}
+  document: {openapi: %[2]q, base_url: %[3]q, operations: [a]}
+  descriptors: {grpc: %[4]q, descriptors: %[2]q, operations: [a]}
+`, many, huge, url, strings.TrimPrefix(url, "http://"))))
+	for name, limit := range map[string]string{"many": "the limit is 10000", "document": "64 MiB", "descriptors": "64 MiB"} {
+		st.Want(t, s.Execute("api__"+name+"__x", "{}"), tool.Refused, "api:"+name+" is down", limit)
+	}
+	st.Want(t, s.Execute(get, `{"id":"1"}`), tool.OK)
+}
