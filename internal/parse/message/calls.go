@@ -112,7 +112,7 @@ func patchOf(operation object) string {
 // from a later one with the same calls: its calls' ids are mere counters, and it has no id of its own.
 func Identify(id string, calls []envelope.Entry) tool.Message {
 	unique := tool.IsUnique(id)
-	if slices.ContainsFunc(calls, func(e envelope.Entry) bool { return tool.IsUnique(string(e.ID)) }) {
+	if slices.ContainsFunc(calls, hasUniqueID) {
 		id, unique = "", true // So that the message alone is the same as its response.
 	} else if id == "" {
 		return tool.Message{}
@@ -123,6 +123,11 @@ func Identify(id string, calls []envelope.Entry) tool.Message {
 		fmt.Fprintf(digest, "%q%q%q", e.ID, e.Name, arguments.Canonical(e.Arguments))
 	}
 	return tool.Message{ID: fmt.Sprintf("%x", digest.Sum(nil)), Unique: unique}
+}
+
+// hasUniqueID leaves aside the tool's name, with which some servers end a counter, as in "tool_0_refund".
+func hasUniqueID(e envelope.Entry) bool {
+	return tool.IsUnique(strings.TrimRight(strings.TrimSuffix(string(e.ID), e.Name), "_-.:"))
 }
 
 // Identity is Identify for this message. Ask for it before Calls.

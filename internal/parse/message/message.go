@@ -154,6 +154,9 @@ func (m *Message) takeMessage(holder object) (reasons string, err error) {
 
 func (m *Message) takeItems(items value) (reasons string, err error) {
 	m.Format, m.blocks = Responses, objectsOf(items)
+	if len(m.blocks) < len(listOf(items)) {
+		return "", errors.New("expected the output of a Responses request, whose items are objects")
+	}
 	for _, item := range m.blocks {
 		if item.get("text", "function", "toolUse", "functionCall") != nil || item.str("type") == "tool_use" {
 			return "", errors.New("expected the whole assistant message, not its content or its tool_calls")
@@ -165,6 +168,10 @@ func (m *Message) takeItems(items value) (reasons string, err error) {
 
 func (m *Message) takeCandidate(candidate object) (reasons string) {
 	m.Format, m.head = Gemini, candidate.obj("content").with("role", "model")
+	// Protobuf's JSON may give an enum as its number, and Google's older SDKs do.
+	if number := candidate.get("finishReason", "finish_reason"); number.Kind() == '0' {
+		return cmp.Or(map[string]string{"1": "STOP", "2": "MAX_TOKENS", "3": "SAFETY"}[string(number)], string(number))
+	}
 	return reasonsOf(candidate, "finishReason", "finish_reason")
 }
 
