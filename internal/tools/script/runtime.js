@@ -17,11 +17,6 @@
   BigInt.prototype.toJSON = function () {
     return rawJSON(String(this));
   };
-  const exactly = (key, value) => {
-    if (typeof value === "number" && unsafe(String(value)))
-      throw new RangeError(`${key} is ${value}, a Number that may have lost digits. Keep such an id a BigInt or a string.`);
-    return value;
-  };
 
   const compile = (code) => evaluate(`(async function () {${code}\n})`);
   const compiles = (code) => {
@@ -88,6 +83,17 @@
   };
   globalThis.console = { log: write, info: write, warn: write, error: write, debug: write };
 
+  // exactly refuses an argument that JSON would turn into another, such as null or {}.
+  function exactly(key, value) {
+    const name = key || "The argument";
+    if (typeof value === "number" && unsafe(String(value)))
+      throw new RangeError(`${name} is ${value}, a Number that may have lost digits. Keep such an id a BigInt or a string.`);
+    if (value instanceof Promise) throw new TypeError(`${name} is a Promise. Put await before the call that gave it.`);
+    const lost = typeof value === "number" ? !Number.isFinite(value) : this[key] instanceof Date && value === null;
+    if (lost || typeof value === "function" || value instanceof RegExp)
+      throw new TypeError(`${name} is ${typeof value === "function" ? "a function" : this[key]}, which a tool cannot be given.`);
+    return plain(key, value);
+  }
   const call = (name) => (args = {}) => {
     const error = new Error();
     calls.push({ name, arguments: stringify(args, exactly) ?? "null", line: lineOf(error) });

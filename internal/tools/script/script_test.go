@@ -36,6 +36,12 @@ func TestWhatAScriptGives(t *testing.T) {
 		{`return JSON.stringify(JSON.parse('[1234567890123456789, 0.1234567890123456]'))`, `[1234567890123456789,0.1234567890123456]`, ""},
 		{`await tools.echo({id: Number("1234567890123456789")})`, "lost digits", failed},
 
+		{`return await tools.echo({ids: new Set([1]), by: new Map([["a", 2]]), note: undefined})`, `{"ids":[1],"by":{"a":2}}`, ""},
+		{`await tools.echo({amount: {}.total * 2})`, "amount is NaN", failed},
+		{`await tools.echo({until: new Date("soon")})`, "until is Invalid Date", failed},
+		{`await tools.echo({filter: tools.echo({})})`, "filter is a Promise", failed},
+		{`await tools.echo({filter: o => o.paid})`, "filter is a function", failed},
+
 		{"await tools.echo({n: 1})\n\nnull.x", "At line 3: null.x\n\nCalls: 1 OK.\n\nDone:\necho {\"n\":1}", failed},
 		{"\nawait tools.zzz()", "At line 2: await tools.zzz()", failed},
 		{"\nlet a = ;", "At line 2", failed},
