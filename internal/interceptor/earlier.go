@@ -58,7 +58,7 @@ func (c *Chain) afterRefusal(ctx context.Context, o *outcome) {
 
 // collect notes that the run's caller gets a result that its own caller had not heard.
 func (c *Chain) collect(ctx context.Context, r *run, of effect.Claim) {
-	ours := of.Caller == effect.Script && r.script != nil // Nobody but the script has it yet.
+	ours := of.Caller.IsScript() && r.script != nil // Nobody but the script has it yet.
 	if of.Caller != effect.Heard && !ours && of.Collected.IsZero() && r.receipt.Connected() {
 		_ = c.Store.Claims.Collect(ctx, of.ID) // Else other calls stay held for a while.
 	}

@@ -84,8 +84,8 @@ func (c *Chain) journal(ctx context.Context, o *outcome) journal.Record {
 	if result.Status != tool.OK && len(o.dispatches) > 0 {
 		r.receipt.Drop(o.ExecutionID)
 	}
-	if s, ok := o.Script.(*script); ok && result.Status == tool.OK {
-		s.finish(ctx)
+	if s, ok := o.Script.(*script); ok {
+		s.end(ctx, result)
 	}
 	record := o.record(result)
 	err := r.intent.End(ctx, journal.Outcome{

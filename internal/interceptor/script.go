@@ -64,8 +64,8 @@ func (s *script) Kept() int {
 
 // keep notes the outcome of one of the script's calls. s is nil for any other call.
 func (s *script) keep(ctx context.Context, o *outcome) {
-	ours := o.earlier == "" && o.state == effect.TookEffect || o.earlier != "" && o.repeat.Cause.Caller == effect.Script
-	if s == nil || o.result.Status != tool.OK || !o.repeat.call.Held() && o.repeat.Cause.Caller != effect.Script {
+	ours := o.earlier == "" && o.state == effect.TookEffect || o.earlier != "" && o.repeat.Cause.Caller.IsScript()
+	if s == nil || o.result.Status != tool.OK || !o.repeat.call.Held() && !o.repeat.Cause.Caller.IsScript() {
 		return
 	}
 	if !ours {
@@ -76,10 +76,17 @@ func (s *script) keep(ctx context.Context, o *outcome) {
 	s.kept[o.result.ExecutionID] = true
 }
 
-// finish lets the script's writes be made again, once its result has been heard.
-func (s *script) finish(ctx context.Context) {
-	id := s.run.call.ExecutionID
-	if s.Kept() > 0 && s.chain.Store.Claims.Finish(ctx, id, slices.Sorted(maps.Keys(s.kept))) == nil && !s.run.intent.Yielded() {
-		s.run.receipt.AddScript(id)
+// end lets the script's writes be made again once its result has been heard: in any session if it has finished, and
+// in other sessions if it has failed with no call left open.
+func (s *script) end(ctx context.Context, result *tool.Result) {
+	id, writes, waits := s.run.call.ExecutionID, slices.Sorted(maps.Keys(s.kept)), !s.run.intent.Yielded()
+	switch {
+	case len(writes) == 0:
+	case result.Status == tool.OK:
+		if s.chain.Store.Claims.Finish(ctx, id, writes) == nil && waits {
+			s.run.receipt.AddScript(id)
+		}
+	case result.Status == tool.Failed && len(result.Error.Halted) == 0 && waits:
+		s.run.receipt.AddReported(writes)
 	}
 }

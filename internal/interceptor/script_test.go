@@ -189,3 +189,17 @@ func TestScriptsThatRaceInOneSessionPayOnce(t *testing.T) {
 	}
 	st.Equal(t, "paid", b.counts(), "1 1 1 1 1 1")
 }
+
+func TestFailedScriptsWritesAreReplayedOnlyInItsSession(t *testing.T) {
+	s := st.Start(t)
+	const failing = `{"code": "await tools.counter({}); throw 1"}`
+	for range 2 {
+		st.Want(t, s.Execute("run_script", failing, in("a", "")), tool.Failed)
+	}
+	st.Equal(t, "runs in one session", s.Runs("counter"), 1)
+	st.Want(t, s.Execute("counter", "{}", in("b", "")), tool.OK)
+	st.Want(t, s.Execute("run_script", `{"code": "await tools.counter({})"}`, in("a", "")), tool.OK)
+	st.Equal(t, "runs in two", s.Runs("counter"), 2)
+	st.Want(t, s.Execute("counter", "{}", in("a", "")), tool.OK)
+	st.Equal(t, "runs once a script has finished", s.Runs("counter"), 3)
+}

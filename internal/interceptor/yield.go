@@ -66,5 +66,9 @@ func (c *Chain) waitFor(ctx context.Context, o *outcome) *tool.Result {
 	case err != nil:
 		return refusedBy("admit", journal.Down(err))
 	}
-	return c.answerWith(ctx, o, earlier, claim)
+	result := c.answerWith(ctx, o, earlier, claim)
+	if result.Status == tool.OK && !o.Scripted {
+		o.run.receipt.AddAwaited(id)
+	}
+	return result
 }

@@ -66,3 +66,13 @@ func TestBatchStopsAtACallThatIsStillRunning(t *testing.T) {
 	startBatch(t, s, request).want(tool.OK, tool.OK)
 	st.Equal(t, "runs", s.Runs("blocker")+s.Runs("counter"), 2)
 }
+
+func TestLongCallRunsAgainOnceWaitCallHasGivenItsResult(t *testing.T) {
+	s := st.Start(t)
+	first := s.Execute("blocker", "{}", yieldSoon)
+	close(s.Gate)
+	st.Want(t, waitCall(s, first, 60_000), tool.OK)
+	st.Equal(t, "the repeat is replayed", s.Execute("blocker", "{}").GetReplayed(), false)
+	st.Want(t, waitCall(s, first, 0), tool.OK)
+	st.Equal(t, "runs", s.Runs("blocker"), 2)
+}

@@ -195,7 +195,7 @@ func (s Settings) byIdentity(call Call, c Claim, now time.Time) Verdict {
 			return Verdict{Action: Replay}
 		}
 		return run
-	case here && c.Caller == Script && c.State == TookEffect:
+	case here && c.Caller.IsScript() && c.State == TookEffect:
 		return Verdict{Action: Replay}
 	}
 	switch c.State {
@@ -223,7 +223,7 @@ func (s Settings) byIdentity(call Call, c Claim, now time.Time) Verdict {
 
 func (s Settings) afterEffect(call Call, c Claim, now time.Time) Verdict {
 	switch {
-	case c.Caller == Heard, c.Caller == Waiting && call.Twin, !c.Collected.IsZero() && now.Sub(c.Collected) >= s.Hold:
+	case c.Caller == Heard, c.Caller == Reported, c.Caller == Waiting && call.Twin, !c.Collected.IsZero() && now.Sub(c.Collected) >= s.Hold:
 		return run
 	case c.Caller == Waiting && now.Sub(c.Since) < deliveryTime:
 		return Verdict{Action: Poll}

@@ -100,6 +100,9 @@ func TestHowFarAHoldReaches(t *testing.T) {
 	for what, c := range map[string][2]effect.Action{
 		"the same call in another session":               {action(next("same", elsewhere, anonymous), old), hold},
 		"an unheard result in another session":           {action(next("same", elsewhere), first(effect.TookEffect, effect.Unheard)), exists},
+		"a failed script's write, reported":              {action(next("same"), first(effect.TookEffect, effect.Reported)), replay},
+		"the same write in another session":              {action(next("same", elsewhere), first(effect.TookEffect, effect.Reported)), run},
+		"the same, if it was not reported":               {action(next("same", elsewhere), first(effect.TookEffect, effect.Script)), exists},
 		"may have acted, in another session":             {action(next("same", elsewhere), first(effect.MayHaveActed, effect.Unheard)), run},
 		"other arguments of a named principal":           {action(next("other", elsewhere), unknown), hold},
 		"the same, an hour later":                        {action(next("other", elsewhere), old), run},

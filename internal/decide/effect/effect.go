@@ -97,9 +97,14 @@ const (
 	Script
 	// Heard was sent the result while it was connected.
 	Heard
+	// Reported is a script that has failed, and whose own caller has heard what it did.
+	Reported
 	// Silent was Waiting at another sidecar, which has given no sign of life since the new call arrived. It is never stored.
 	Silent
 )
+
+// IsScript reports whether the call's session gets its result again, until a script with that call has finished.
+func (c Caller) IsScript() bool { return c == Script || c == Reported }
 
 // A Claim is an earlier call, as the ledger has it.
 type Claim struct {

@@ -24,11 +24,12 @@ const (
 	didNotAct    = "4"
 	asking       = "7"
 
-	unheard = "0"
-	waiting = "1"
-	script  = "2"
-	heard   = "3"
-	silent  = "4"
+	unheard  = "0"
+	waiting  = "1"
+	script   = "2"
+	heard    = "3"
+	reported = "4"
+	silent   = "5"
 )
 
 // Expiries drop what is older than the retention time. What waits to be settled stays.
@@ -136,7 +137,7 @@ func (c *Claims) Met(ctx context.Context, call effect.Call, hold time.Duration) 
 	since, reads := c.now().Add(-hold), c.runningReads(call.Key.Name)
 	found, err := c.met(c.db.Reader(ctx), call, since)
 	onItsWay := func(c effect.Claim) bool {
-		return c.State == effect.TookEffect && (c.Caller == effect.Waiting || c.Caller == effect.Script)
+		return c.State == effect.TookEffect && (c.Caller == effect.Waiting || c.Caller == effect.Script || c.Yielded && !c.Collected.IsZero())
 	}
 	if err == nil && slices.ContainsFunc(found, onItsWay) {
 		c.db.Flush()

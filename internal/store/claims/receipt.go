@@ -23,11 +23,17 @@ type Receipt struct {
 	// writes says of each call whether its claim is bare.
 	writes  map[tool.ExecutionID]bool
 	session string
-	// scripts holds those that have finished.
-	scripts []tool.ExecutionID
-	unwatch func() bool
+	// onHearing holds what else is to be written if the caller is sent its results.
+	onHearing []update
+	unwatch   func() bool
 	// left says that the caller's leaving has been written.
 	left bool
+}
+
+// An update is a statement that takes the id of a call.
+type update struct {
+	statement string
+	id        tool.ExecutionID
 }
 
 // Receipt must be closed.
@@ -51,9 +57,25 @@ func (r *Receipt) Add(session string, id tool.ExecutionID, bare bool) {
 
 // AddScript follows the result of a script that has finished, and so those of the writes that Finish gave it.
 func (r *Receipt) AddScript(id tool.ExecutionID) {
+	r.addUpdate(`UPDATE claims SET caller = `+heard+` WHERE owner = ? AND caller = `+script, id)
+}
+
+// AddReported follows the report of a script that has failed, which names the writes that it made.
+func (r *Receipt) AddReported(writes []tool.ExecutionID) {
+	r.addUpdate(`UPDATE claims SET caller = `+reported+` WHERE execution = ? AND caller = `+script, writes...)
+}
+
+// AddAwaited follows the result of a write that took effect to the caller that was told to wait for it.
+func (r *Receipt) AddAwaited(id tool.ExecutionID) {
+	r.addUpdate(`UPDATE claims SET caller = `+heard+` WHERE execution = ? AND state = `+tookEffect+` AND caller = `+unheard, id)
+}
+
+func (r *Receipt) addUpdate(statement string, ids ...tool.ExecutionID) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.scripts = append(r.scripts, id)
+	for _, id := range ids {
+		r.onHearing = append(r.onHearing, update{statement, id})
+	}
 }
 
 // Drop forgets a call whose caller is not given a result that took effect.
@@ -72,8 +94,8 @@ func (r *Receipt) Close() {
 	if !connected {
 		r.noteDeparture()
 	}
-	writes, scripts := r.take()
-	if len(writes)+len(scripts) == 0 || !connected {
+	writes, updates := r.take()
+	if len(writes)+len(updates) == 0 || !connected {
 		return
 	}
 	_ = r.claims.db.Write(context.WithoutCancel(r.caller), sqldb.Background, func(tx *sqldb.Tx) error { // Else they count as unheard.
@@ -85,14 +107,14 @@ func (r *Receipt) Close() {
 				tx.Do(`UPDATE claims SET caller = `+heard+sent, id)
 			}
 		}
-		for _, id := range scripts {
-			tx.Do(`UPDATE claims SET caller = `+heard+` WHERE owner = ? AND caller = `+script, id)
+		for _, u := range updates {
+			tx.Do(u.statement, u.id)
 		}
 		return nil
 	})
 }
 
-func (r *Receipt) take() (map[tool.ExecutionID]bool, []tool.ExecutionID) {
+func (r *Receipt) take() (map[tool.ExecutionID]bool, []update) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	writes := r.writes
@@ -101,7 +123,7 @@ func (r *Receipt) take() (map[tool.ExecutionID]bool, []tool.ExecutionID) {
 		r.claims.follow(r, false)
 	}
 	r.writes = nil
-	return writes, r.scripts
+	return writes, r.onHearing
 }
 
 // noteDeparture returns once the leaving of a caller that has left is written.

@@ -33,7 +33,7 @@ func (c *Claims) Keep(ctx context.Context, id tool.ExecutionID) error {
 func (c *Claims) Finish(ctx context.Context, id tool.ExecutionID, writes []tool.ExecutionID) error {
 	return c.db.Write(ctx, sqldb.Committed, func(tx *sqldb.Tx) error {
 		for _, write := range writes {
-			tx.Do(`UPDATE claims SET owner = ? WHERE execution = ? AND caller = `+script, id, write)
+			tx.Do(`UPDATE claims SET owner = ?, caller = `+script+` WHERE execution = ? AND caller IN (`+script+`, `+reported+`)`, id, write)
 		}
 		return nil
 	})

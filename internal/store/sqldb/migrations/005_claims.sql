@@ -2,7 +2,7 @@
 CREATE TABLE claims (
 	execution TEXT PRIMARY KEY, -- for a closed key, its digest
 	state     INTEGER NOT NULL, -- 0 unknown, 1 may have acted, 2 running, 3 took effect, 4 did not act, 5 not applied, 6 closed, 7 asking
-	caller    INTEGER NOT NULL, -- 0 has not heard, 1 waits, 2 is a script, 3 has heard
+	caller    INTEGER NOT NULL, -- 0 has not heard, 1 waits, 2 is a script, 3 has heard, 4 is a script whose failure was heard
 	owner     TEXT NOT NULL,    -- the sidecar at which the caller waits, or the script that has finished
 	session   TEXT NOT NULL,
 	principal TEXT NOT NULL,
