@@ -5,6 +5,7 @@ from pathlib import Path
 import grpc
 import pytest
 from conftest import eventually
+from test_docs import examples
 from toolsidecar import AsyncSidecar, Sidecar, SidecarError
 from toolsidecar.v1 import sidecar_pb2 as pb
 
@@ -41,6 +42,16 @@ def test_a_build_is_approved_by_the_callback_and_ends_in_its_result(model, wait)
     assert last.result.status == pb.CALL_STATUS_OK, last
     assert "echo 42" in Path(last.result.artifact_path).read_text()
     assert events[-1].log.phase == pb.BUILD_PHASE_COMPLETE
+
+
+def test_the_example_in_the_manual_builds_a_script(model, capsys):
+    need = {"name": "sum", "description": "Print the sum.", "software_type": "script", "language": "bash"}
+    script = {"path": "main.sh", "content": '#!/bin/sh\nawk "BEGIN { print $1 + $2 }"\n'}
+    model.says(json.dumps(need), ("a", "write_file", json.dumps(script)))
+    with Sidecar.start({"builder": {"model": "scripted", "base_url": model.url}}) as sidecar:
+        exec(examples("builder.md")[0], {"session": sidecar.session(on_approval=lambda _: True)})
+    printed = capsys.readouterr().out
+    assert "'examples'" in printed and "main.sh" in printed
 
 
 def test_examples_decide_and_the_run_command_works():
