@@ -107,7 +107,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 		s.Log.Warn("some calls have an unknown outcome; `sidecar history --unresolved` lists them, and `sidecar resolve` settles one", "unresolved", n)
 	}
 	_ = s.Claims.LookForOld(ctx)     // In doubt there are some.
-	_, _, _ = s.Journal.Settled(ctx) // It is remembered for a time when a peer has stalled.
+	_, _, _ = s.Journal.Watermark(ctx) // It is remembered for a time when a peer has stalled.
 	s.Approvals.Wake(ctx)
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))
 	s.every(ctx, time.Hour, "look for claims of earlier releases", s.Claims.LookForOld)

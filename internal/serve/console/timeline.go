@@ -52,7 +52,7 @@ func (c *Console) calls(r *request) (any, error) {
 		return nil, cmp.Or(err, fmt.Errorf("%w: no such kind of call", errBadRequest))
 	}
 	f.Session = cmp.Or(f.Session, tool.DefaultSession)
-	settled, _, err := c.o.Store.Journal.Settled(r.Context())
+	watermark, _, err := c.o.Store.Journal.Watermark(r.Context())
 	if err != nil {
 		return nil, err
 	}
@@ -81,7 +81,7 @@ func (c *Console) calls(r *request) (any, error) {
 		}
 		return true
 	})
-	return object{"session": sessionRef(f.Session), "calls": rows, "more": more, "settled": settled, "waiting": waiting, "running": running}, errors.Join(err, waitingErr)
+	return object{"session": sessionRef(f.Session), "calls": rows, "more": more, "watermark": watermark, "waiting": waiting, "running": running}, errors.Join(err, waitingErr)
 }
 
 func (c *Console) undo(r *request) (any, error) {

@@ -30,7 +30,7 @@ func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.
 	if err != nil {
 		return nil, err
 	}
-	settled, current, err := s.Store.Journal.Settled(ctx)
+	watermark, current, err := s.Store.Journal.Watermark(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -48,7 +48,7 @@ func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.
 		Unresolved:  req.GetUnresolved(),
 	}
 	if current || follows {
-		filter.Through = cmp.Or(settled, -1)
+		filter.Through = cmp.Or(watermark, -1)
 	}
 	by := actor(ctx, "")
 	filter.Unresolved = filter.Unresolved || by.Approver
@@ -63,14 +63,14 @@ func (s *service) ListCalls(ctx context.Context, req *pb.ListCallsRequest) (*pb.
 	response := &pb.ListCallsResponse{Calls: p.items, NextPageToken: p.next(position)}
 	switch {
 	case p.more && !filter.NewestFirst:
-		settled = min(settled, position)
+		watermark = min(watermark, position)
 	case from > 0 && filter.NewestFirst:
-		settled = min(settled, from)
+		watermark = min(watermark, from)
 	}
 	if follows {
-		settled = max(settled, from)
+		watermark = max(watermark, from)
 	}
-	response.FollowToken = following + pageToken(settled)
+	response.FollowToken = following + pageToken(watermark)
 	if follows && p.more {
 		response.NextPageToken = response.GetFollowToken()
 	}

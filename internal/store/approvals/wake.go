@@ -63,7 +63,7 @@ func (a *Approvals) forgetExpired(now time.Time) {
 	})
 }
 
-// A changedRow is an escalation that has been opened or settled.
+// A changedRow is an escalation that has been opened or has ended.
 type changedRow struct {
 	id, session, digest string
 	state               tool.EscalationState

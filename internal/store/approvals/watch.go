@@ -62,7 +62,7 @@ func (a *Approvals) Watch(ctx context.Context, from Place, send func(*tool.Escal
 			record []byte
 			opened int64
 		)
-		// An escalation changes twice: when it opens, and when it is settled.
+		// An escalation changes twice: when it opens, and when it ends.
 		err := a.db.Reader(ctx).Each(`SELECT opened AS change, 1, record FROM escalations WHERE opened > ? AND (settled = 0 OR settled > ?)
 			UNION ALL SELECT settled, 0, record FROM escalations WHERE settled > ? ORDER BY 1 LIMIT 32`,
 			[]any{after, start, max(after, start)}, []any{&after, &opened, &record}, func() error {

@@ -41,8 +41,8 @@ type Journal struct {
 	calls endedCalls
 	// searching holds a token while a step of a search reads, so that searches take one connection between them.
 	searching chan struct{}
-	// settled is a position up to which no call can still appear.
-	settled atomic.Int64
+	// watermark is a position up to which no call can still appear.
+	watermark atomic.Int64
 
 	mu sync.Mutex
 	// running holds, for each call that this process has begun, a channel that is closed at its end.

@@ -43,21 +43,21 @@ const (
 	stepBytes     = 4 << 20
 )
 
-// settlePatience is how long Settled waits for the transactions of others.
-const settlePatience = 250 * time.Millisecond
+// watermarkPatience is how long Watermark waits for the transactions of others.
+const watermarkPatience = 250 * time.Millisecond
 
-// Settled gives a position up to which no call can still appear. On PostgreSQL one can commit after a later one. Unless
+// Watermark gives a position up to which no call can still appear. On PostgreSQL one can commit after a later one. Unless
 // a transaction has stalled, the position is current: no call that has been answered lies beyond it.
-func (j *Journal) Settled(ctx context.Context) (position int64, current bool, err error) {
+func (j *Journal) Watermark(ctx context.Context) (position int64, current bool, err error) {
 	if position, err = j.lastPosition(ctx); err != nil {
 		return 0, false, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, settlePatience)
+	ctx, cancel := context.WithTimeout(ctx, watermarkPatience)
 	defer cancel()
 	if j.db.AwaitWriters(ctx, "calls") != nil {
-		return j.settled.Load(), false, nil // What was settled before still is.
+		return j.watermark.Load(), false, nil // The last one still holds.
 	}
-	j.settled.Store(position)
+	j.watermark.Store(position)
 	return position, true, nil
 }
 

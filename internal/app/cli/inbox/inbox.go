@@ -111,7 +111,7 @@ type inbox struct {
 
 var (
 	errQuit    = errors.New("quit")
-	errSettled = errors.New("it was decided elsewhere, or has expired")
+	errEnded = errors.New("it was decided elsewhere, or has expired")
 )
 
 // Run asks about each pending escalation, and those that come later, until the input ends.
@@ -159,7 +159,7 @@ func (b *inbox) next(ctx context.Context, client pb.SidecarServiceClient, decide
 		if line == "q" {
 			return errQuit
 		}
-		return ignore(err, errSettled)
+		return ignore(err, errEnded)
 	}
 	if group, err := b.groupOf(ctx, client, b.pending[0]); err != nil {
 		return err
@@ -174,7 +174,7 @@ func (b *inbox) next(ctx context.Context, client pb.SidecarServiceClient, decide
 	request, err := b.ask(ctx, e)
 	b.drop(e)
 	switch {
-	case errors.Is(err, errSettled):
+	case errors.Is(err, errEnded):
 		// An answer that is half typed must not land on the next call.
 		_, err = b.prompt(ctx, nil, "\nThat call was decided elsewhere, or has expired. Press Enter to go on.")
 	case request != nil:
@@ -199,7 +199,7 @@ func (b *inbox) drop(e *pb.Escalation) {
 	b.pending = slices.DeleteFunc(b.pending, func(p *pb.Escalation) bool { return p.GetId() == e.GetId() })
 }
 
-// wait returns the next line, or errSettled once a change to the escalations has made over true.
+// wait returns the next line, or errEnded once a change to the escalations has made over true.
 func (b *inbox) wait(ctx context.Context, over func() bool) (string, error) {
 	for !over() {
 		select {
@@ -213,7 +213,7 @@ func (b *inbox) wait(ctx context.Context, over func() bool) (string, error) {
 			return "", context.Cause(ctx)
 		}
 	}
-	return "", errSettled
+	return "", errEnded
 }
 
 // prompt asks a question that lasts while e, if there is one, is pending.

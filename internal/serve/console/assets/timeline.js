@@ -111,8 +111,8 @@ function calls(key, at, firstPage) {
     const from = first ? "before=" + (before ?? (at?.position ? at.position + 1 : 0)) : "after=" + after;
     page = await api(`calls?session=${key}&${from}&${filter}`, "GET", undefined, loading.signal);
     if (first) firstPage(page);
-    // On PostgreSQL a call can commit after a later one, so what is not settled is read again.
-    after = Math.min(page.settled, (first ? at?.position : page.more && page.calls.at(-1).position) || Infinity);
+    // On PostgreSQL a call can commit after a later one, so what lies past the watermark is read again.
+    after = Math.min(page.watermark, (first ? at?.position : page.more && page.calls.at(-1).position) || Infinity);
     for (const call of page.calls.filter((call) => !rows.has(call.id))) rows.set(call.id, row(call));
   }
 
