@@ -10,6 +10,8 @@ RELEASES := internal/testing/repocheck/testdata/releases
 GOTEST ?=
 PYTEST ?=
 export PATH := $(T)/bin:$(PATH)
+# Tests are compiled as the binary is, so that the two share Go's cache. Only the race detector needs cgo.
+CGO := CGO_ENABLED=$(if $(findstring -race,$(GOTEST)),1,0)
 
 .PHONY: stubborn quick release crates conformance demo dist rust-wasm bench crash build test test-go test-python test-tools check lint generate
 build: ## Write bin/sidecar.
@@ -18,7 +20,7 @@ build: ## Write bin/sidecar.
 test: test-go test-python ## Run all tests. GOTEST=-race adds the race detector.
 
 quick: ## Run the tests that need only Go, but for those that compile whole projects.
-	go test -short -vet=off -p 4 -parallel 8 ./...
+	$(CGO) go test -short -vet=off -p 4 -parallel 8 ./...
 
 bench: test-tools ## Measure the real binary. SOAK=1m shortens the mixed load.
 	go test -run '^$$' -bench . -p 1 ./internal/catalog ./internal/parse/arguments ./internal/decide/policy ./internal/tools/wasm
@@ -32,7 +34,7 @@ stubborn: build $(VENV)/ready ## Make 2,000 refunds through the sidecar with a m
 	go test -count=1 -v ./internal/tools/apis -run Stubborn -rounds 200
 
 test-go: test-tools
-	go run ./internal/testing/sidecartest/withpostgres go test -timeout 30m $(GOTEST) ./...
+	$(CGO) go run ./internal/testing/sidecartest/withpostgres go test -timeout 30m $(GOTEST) ./...
 
 test-python: build test-tools .tools/newest/ready
 	$(VENV)/bin/python -m pytest -q $(PYTEST) clients/python
