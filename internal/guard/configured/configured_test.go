@@ -10,6 +10,7 @@ import (
 
 func TestCredentialsAreToldFromOtherSettings(t *testing.T) {
 	const key = "k3y-0123456789abc"
+	const random = "q7Zk2Xw9Lpq7Zk2Xw9Lpq7Zk2Xw9Lp"
 	for _, c := range []struct{ name, value, want string }{
 		{"GITHUB_PERSONAL_ACCESS_TOKEN", key, key},
 		{"BRAVE_API_KEY", key, key},
@@ -21,6 +22,11 @@ func TestCredentialsAreToldFromOtherSettings(t *testing.T) {
 		{"DATABASE_URL", "postgres://app:" + key + "@db/shop", key},
 		{"HEADERS", `{"Authorization": "Bearer ` + key + `"}`, key},
 		{"", "https://mcp.example.com/?api_key=" + key, key},
+		{"SLACK_XOXC", random, random},
+		{"WEBHOOK_URL", "https://hooks.example.com/" + random, random},
+		{"", "https://mcp.example.com/s/" + random + "/mcp", random},
+		{"SPREADSHEET_ID", random, ""},
+		{"MODEL", "Meta-Llama-3-70B-Instruct-Turbo", ""},
 		{"Authorization", "Bearer ", ""},
 		{"PROJECT_KEY", "INFRA", ""},
 		{"MAX_TOKENS", "100000000000000", ""},
@@ -38,8 +44,8 @@ func TestCredentialsAreToldFromOtherSettings(t *testing.T) {
 }
 
 func TestCredentialsAreFoundOnACommandLine(t *testing.T) {
-	got := configured.InArguments(strings.Fields("-y some-long-package --api-key first-one --token=second-one -e APP_SECRET=third-one --port 8080808"))
-	if want := []string{"first-one", "second-one", "third-one"}; !slices.Equal(got, want) {
+	got := configured.InArguments(strings.Fields("-y some-long-package --api-key first-one --token=second-one -e APP_SECRET=third-one --port 8080808 --header X-Auth:the-fourth-one"))
+	if want := []string{"first-one", "second-one", "third-one", "the-fourth-one"}; !slices.Equal(got, want) {
 		t.Errorf("got %q, want %q", got, want)
 	}
 }

@@ -10,10 +10,11 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
-// maskAsValue matches the mask where a value belongs: as a whole text, after a name, or after a scheme such as Bearer.
+// maskAsValue matches the mask where a value belongs: as a whole line, after a name or a scheme such as Bearer, or in a list or URL.
 // One in a sentence is only talk of it.
-var maskAsValue = regexp.MustCompile(`(?i)^\s*\[REDACTED\]\s*$|=\s*\\*["']?\[REDACTED\]|:\s*\\*["']\[REDACTED\]|:\[REDACTED\]|` +
-	`(?m:^[\s-]*[\w.-]+:\s+\[REDACTED\]\s*$)|(?:bearer|basic) \[REDACTED\]|://\[REDACTED\]@|>\[REDACTED\]</|=%5BREDACTED%5D`)
+var maskAsValue = regexp.MustCompile(`(?im)^\s*\[REDACTED\]\s*$|=>?\s*\\*["']?\[REDACTED\]|:\s*\\*["']\[REDACTED\]|:\[REDACTED\]|` +
+	`^[\s-]*[\w.-]+:\s+\[REDACTED\]\s*(?:$|#)|(?:bearer|basic|--[\w-]+) \[REDACTED\]|://\S*\[REDACTED\]|>\[REDACTED\]</|=%5BREDACTED%5D|` +
+	`\[\s*\\*["']\[REDACTED\]|,\[REDACTED\]`)
 
 // RefuseMask refuses the JSON arguments of a write that has the mask in place of a value, as when a model sends back
 // what it has read. It gives nil for any others.

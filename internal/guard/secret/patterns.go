@@ -1,6 +1,7 @@
 package secret
 
 import (
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -17,7 +18,10 @@ var issued = func() (byLetter [256][]prefix) {
 		"ghp_": 20, "gho_": 20, "ghu_": 20, "ghs_": 20, "ghr_": 20, "github_pat_": 20, "glpat-": 20, "gldt-": 20, "glrt-": 20,
 		"xoxb-": 20, "xoxp-": 20, "xoxa-": 20, "xoxr-": 20, "xapp-": 20, "sk_live_": 16, "sk_test_": 16, "rk_live_": 16, "whsec_": 24,
 		"sk-": 32, "AIza": 35, "GOCSPX-": 20, "ya29.": 30, "npm_": 36, "pypi-": 50, "hf_": 30, "shpat_": 32, "dop_v1_": 40, "hvs.": 24,
-		"dckr_pat_": 20, "lin_api_": 30, "AGE-SECRET-KEY-": 40,
+		"dckr_pat_": 20, "lin_api_": 30, "AGE-SECRET-KEY-": 40, "gsk_": 40, "xai-": 60, "pplx-": 40, "r8_": 36, "dapi": 32, "ATATT3": 100,
+		"sbp_": 40, "glsa_": 40, "ntn_": 40, "xoxc-": 20, "xoxd-": 20,
+		// These begin a private key in base64, as Kubernetes keeps one.
+		"LS0tLS1CRUdJTiBQUklWQVRFIEtF": 100, "LS0tLS1CRUdJTiBSU0EgUFJJVkFU": 100, "LS0tLS1CRUdJTiBFQyBQUklWQVRF": 100,
 	} {
 		byLetter[text[0]] = append(byLetter[text[0]], prefix{text, rest})
 	}
@@ -42,13 +46,15 @@ func scan(text string) scanner {
 	for at := 0; at < len(text); at++ {
 		switch c := text[at]; {
 		case c == ':' && (strings.HasPrefix(text[at:], "://") || strings.HasPrefix(text[at:], `:\/\/`)):
-			s.userinfo(at)
-		case c == ':' || c == '=':
+			s.url(at)
+		case c == ':' || c == '=' || c == '>':
 			at = max(at, s.named(at))
 		case c == '@':
 			s.mysql(at)
 		case c == '-' && (at == 0 || text[at-1] != '-') && (at+1 == len(text) || text[at+1] == '-'):
-			at = max(at, s.privateKey(at))
+			at = max(at, s.privateKey(at), s.flag(at))
+		case c == 'e' && strings.HasPrefix("eyJ", text[at:min(at+3, len(text))]) && s.startsWord(at):
+			at = max(at, s.jwt(at))
 		case issued[c] != nil && s.startsWord(at):
 			at = max(at, s.prefixed(at))
 		}
@@ -123,19 +129,55 @@ func (s *scanner) prefixed(at int) int {
 	return at
 }
 
-// userinfo finds the password of a URL, and a token that stands in place of its user.
-func (s *scanner) userinfo(colon int) {
+// jwt finds a signed token, unless its place says that the next call needs it, as for a cursor or in a link.
+func (s *scanner) jwt(at int) int {
+	end := s.run(at, at, func(c byte) bool { return isTokenByte(c) || c == '.' })
+	token, lead := strings.TrimRight(s.text[at:end], "."), s.text[max(at-maxLead, 0):at]
+	if strings.Count(token, ".") != 2 || !strings.Contains(token, ".eyJ") || len(token)-strings.LastIndexByte(token, '.') < 20 {
+		return at + len(token) - 1
+	}
+	field := strings.TrimRight(lead, ` "'\`)
+	name := strings.ToLower(nameBefore(strings.TrimRight(field, ":=")))
+	inLink := strings.HasSuffix(lead, "/") || strings.HasSuffix(lead, "?"+name+"=") || strings.HasSuffix(lead, "&"+name+"=")
+	isValue := strings.HasSuffix(field, ":") || strings.HasSuffix(field, "=")
+	if needed := inLink || isValue && (field != strings.TrimRight(lead, " ") || isPaging(name) || strings.HasSuffix(name, "token")); !needed {
+		s.add(at, at+len(token))
+	}
+	return end - 1
+}
+
+var (
+	// hookAddress matches what stands before the credential in the URLs that hold one in their path.
+	hookAddress = regexp.MustCompile(`^(hooks\.slack\.com/services/\w+/\w+/|discord(app)?\.com/api/webhooks/\d+/|api\.telegram\.org/bot\d+:)`)
+	// port matches what follows the colon of a host, and not of a user.
+	port = regexp.MustCompile(`^(\d*|[$%*].*|(?i:port))$`)
+)
+
+// url finds the password of a URL, a token that stands in place of its user, and that of a webhook.
+func (s *scanner) url(colon int) {
 	start := colon + len("://")
 	if s.text[colon+1] == '\\' {
 		start += 2
 	}
-	end := s.run(start, start, func(c byte) bool { return isValueByte(c) && c != '/' && c != '?' })
+	end := s.run(start, start, func(c byte) bool { return isValueByte(c) && c != '/' && c != '?' && c != '#' })
+	pathEnd := s.run(end, start, func(c byte) bool { return isValueByte(c) && c != ':' && c != '@' })
+	if address := hookAddress.FindString(s.text[start:min(pathEnd+1, len(s.text))]); address != "" {
+		from := start + len(address)
+		if to := s.run(from, start, isTokenByte); to-from >= 20 && looksRandom(s.text[from:to]) {
+			s.add(from, to)
+		}
+		return
+	}
 	at := strings.LastIndexByte(s.text[start:end], '@')
+	// People leave a / ? or # in a password unescaped.
+	if host, after, _ := strings.Cut(s.text[start:end], ":"); at < 0 && strings.HasPrefix(s.text[pathEnd:], "@") && host != "" && !port.MatchString(after) {
+		at = pathEnd - start
+	}
 	if at < 0 {
 		return
 	}
 	user, password, _ := strings.Cut(s.text[start:start+at], ":")
-	if len(user) >= 20 && looksRandom(user) && !strings.ContainsAny(user, ".@%") && (password == "" || password == "x-oauth-basic") {
+	if len(user) >= 20 && looksRandom(user) && !strings.ContainsAny(user, ".@%") && (len(password) <= 1 || password == "x-oauth-basic") {
 		s.add(start, start+len(user))
 	} else if !isPlaceholder(password) && password != user {
 		s.add(start+len(user)+1, start+at)
@@ -156,29 +198,50 @@ func (s *scanner) mysql(at int) {
 	}
 }
 
-// privateKey finds each line of a key in PEM, also where the line breaks are escapes.
+// keyHeader matches the first line of a private key in PEM or of PGP.
+var keyHeader = regexp.MustCompile(`^-+BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----`)
+
+// privateKey finds each line of a key, also where the line breaks are escapes, and where other text stands between
+// the lines: a key's headers, quotes, or the margin that diff, grep or cat -n adds.
 func (s *scanner) privateKey(at int) int {
-	const begin, kind, shortestLine = "-----BEGIN ", "PRIVATE KEY-----", 40
-	header, _, _ := strings.Cut(s.text[at:min(at+64, len(s.text))], "\n")
-	i := strings.Index(header, kind)
-	if !strings.HasPrefix(header, begin) || i < 0 {
-		if at+len(header) == len(s.text) && (strings.HasPrefix(begin, header) || strings.HasPrefix(header, begin)) {
+	const begin, shortestLine, widestGap = "BEGIN ", 40, 200
+	line, _, _ := strings.Cut(s.text[at:min(at+64, len(s.text))], "\n")
+	words := strings.TrimLeft(line, "-")
+	if !strings.HasPrefix(words, begin) && !strings.HasPrefix(begin, words) {
+		return at
+	}
+	header := keyHeader.FindString(line)
+	if header == "" {
+		if at+len(line) == len(s.text) {
 			s.open = min(s.open, at)
 		}
 		return at
 	}
-	end := at + i + len(kind)
-	for lines := 0; ; lines++ {
-		start := s.run(end, at, func(c byte) bool { return c <= ' ' || c == '\\' })
-		for start < len(s.text) && s.text[start-1] == '\\' && (s.text[start] == 'n' || s.text[start] == 'r') {
-			start = s.run(start+1, at, func(c byte) bool { return c <= ' ' || c == '\\' })
+	done, found := at+len(header), false
+	for end := done; end < len(s.text) && end-done < widestGap; {
+		start := s.run(end, at, func(c byte) bool { return !isBase64Byte(c) })
+		if start < len(s.text) && s.text[start-1] == '\\' && strings.IndexByte("nrt", s.text[start]) >= 0 {
+			start++
 		}
 		end = s.run(start, at, isBase64Byte)
-		if end-start < shortestLine && (lines == 0 || end == start || (end-start)%2 != 0) {
-			return start - 1
-		}
-		if s.add(start, end); end-start < shortestLine {
+		switch word := s.text[start:end]; {
+		case start-done >= widestGap, (word == "END" || word == "BEGIN") && s.text[start-1] == '-':
+			return done - 1
+		case len(word) >= shortestLine && (found || looksRandom(word)):
+			s.add(start, end)
+			done, found = end, true
+		case found && len(word) >= 4 && s.endsKeyLine(end, at):
+			s.add(start, end)
 			return end - 1
 		}
 	}
+	if len(s.text)-done < widestGap && len(s.text)-at < maxValue {
+		s.open = min(s.open, at)
+	}
+	return done - 1
+}
+
+func (s *scanner) endsKeyLine(end, key int) bool {
+	rest := s.text[s.run(end, key, func(c byte) bool { return c == ' ' || c == '-' }):]
+	return rest == "" || strings.IndexByte("\r\n\\\"'", rest[0]) >= 0 || rest[0] == 'E' && s.text[len(s.text)-len(rest)-1] == '-'
 }

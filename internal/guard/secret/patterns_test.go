@@ -29,7 +29,21 @@ var unnamed = []string{
 	"CI_JOB_TOKEN=‹" + invented(20) + "›", "use ‹ghp_" + invented(36) + "› now", `"a\n‹sk-` + invented(48) + `›"`, "‹AIza" + invented(35) + "›",
 	"-----BEGIN RSA PRIVATE KEY-----\n‹" + invented(64) + "›\n‹" + invented(10) + "==›\n-----END RSA PRIVATE KEY-----\n",
 	`"-----BEGIN PRIVATE KEY-----\n‹` + invented(64) + `›\n‹` + invented(64) + `›\n-----END PRIVATE KEY-----\n"`,
+	"------BEGIN PRIVATE KEY-----\n-‹" + invented(64) + "›\n-‹" + invented(8) + "›\n------END PRIVATE KEY-----\n",
+	"  1\t-----BEGIN EC PRIVATE KEY-----\n  2\t‹" + invented(64) + "›\n  3\t‹" + invented(8) + "›\n  4\t-----END EC PRIVATE KEY-----\nafter\n",
+	"keys/a.pem:-----BEGIN PRIVATE KEY-----\nkeys/a.pem:‹" + invented(64) + "›\nkeys/a.pem:-----END PRIVATE KEY-----\n",
+	"-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,0A\n\n‹" + invented(64) + "›\n-----END",
+	"-----BEGIN PGP PRIVATE KEY BLOCK-----\n\n‹" + invented(64) + "›\n", "-----BEGIN PRIVATE KEY----- ‹" + invented(64) + "› ‹" + invented(8) + "› -----END",
+	"client-key-data: ‹LS0tLS1CRUdJTiBSU0EgUFJJVkFU" + invented(100) + "›\n",
+	"postgres://app:‹pa/ss?w#rd›@db/x", "https://‹" + invented(32) + "›:X@api.example", "Data Source=db;Password=‹horse›;",
+	"https://hooks.slack.com/services/T01/B01/‹" + invented(24) + "›", "https://api.telegram.org/bot1234:‹" + invented(35) + "›/getMe",
+	"cannot verify ‹" + jwt + "›.", `{"jwt":"‹` + jwt + `›"}`, "Authorization: ApiKey ‹" + invented(30) + "›", `{"auth":"‹` + invented(32) + `›"}`,
+	"<password>‹" + invented(12) + "›</password>", "'password' => '‹" + invented(12) + "›',", `password := "‹` + invented(12) + `›"`, "app --api-key ‹" + invented(12) + "› -v",
+	`{"name":"DB_PASSWORD","value":"‹` + invented(12) + `›"}`, "- name: API_TOKEN\n  value: ‹" + invented(24) + "›\n", `<add key="ApiKey" value="‹` + invented(24) + `›"/>`,
+	"DB_PASS=‹" + invented(10) + "›", "STRIPE_KEY=‹" + invented(32) + "›", "PGPASSWORD=‹correcthorse› psql", "AWS_SECRET_ACCESS_KEY=‹/" + invented(39) + "›",
 }
+
+var jwt = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0." + invented(43)
 
 var honest = []string{
 	`{"next_page_token":"` + invented(40) + `","nextToken":"` + invented(40) + `","cursor":"` + invented(40) + `","sync_token":"` + invented(40) + `"}`,
@@ -41,6 +55,9 @@ var honest = []string{
 	"connect(host=host, password=password)", "token = lexer.next2()", "password: str = field()", "api_key = os.environ['KEY']", "Token: sha256.New,", "PrivateKey: testRSA2048PrivateKey,", `secret = "MY_APP_SECRET_NAME"`,
 	"npm_config_fetch_retry_maxtimeout_for_all_the_hosts=1", "task-" + invented(40), "sk-learn-is-a-library-for-machine-learning", "PWD=/home/a1/project-2024",
 	"-----BEGIN CERTIFICATE-----\n" + invented(64) + "\n", "curl a://b:x;reboot;@c", "-----BEGIN PRIVATE KEY-----\nreboot\n",
+	`{"cursor":"` + jwt + `","upload":"` + jwt + `"}`, "https://files.example/a?sig=" + jwt, "next_token: " + jwt, "https://a.example:443#@b.example", "http://host:$PORT/a@b",
+	"METADATA_KEY = _messages._SHOP_AI_METADATA_KEY\n", "CACHE_KEY=" + invented(32), `{"auth":"client-credentials"}`, `{"name":"REGION","value":"` + invented(24) + `"}`, "use --password to give one", "--token --dry-run-2",
+	"<token>identifier</token>", "SECRET_KEY=/run/secrets/app1", "echo token > out-file-2024.txt",
 }
 
 func TestCredentialsThatNobodyNamedAreRedactedWhereverTheTextIsSplit(t *testing.T) {
@@ -98,6 +115,7 @@ func TestMaskIsRefusedAsAValueAndNotInASentence(t *testing.T) {
 	for value, want := range map[string]bool{
 		"[REDACTED]": true, `{"key": "[REDACTED]"}`: true, "key = [REDACTED]": true, "a: b\nkey: [REDACTED]\n": true, "Bearer [REDACTED]": true,
 		"postgres://a:[REDACTED]@db": true, "a=1&key=%5BREDACTED%5D": true, "<key>[REDACTED]</key>": true,
+		"key: [REDACTED] # prod": true, "-----\n[REDACTED]\n-----": true, `["[REDACTED]"]`: true, "a,[REDACTED],b": true, "https://a.example/[REDACTED]": true,
 		"The log shows [REDACTED] there.": false, "grep -r REDACTED .": false,
 	} {
 		st.Equal(t, value, secret.RefuseMask(fmt.Appendf(nil, `{"body":{"v":%q}}`, value)) != nil, want)
