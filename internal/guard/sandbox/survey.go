@@ -154,7 +154,8 @@ func isPublic(path string) bool {
 	if name := filepath.Base(path); !rules.IsKeyName(name) || rules.IsCredentialName(name) {
 		return false
 	}
-	return !bytes.Contains(readSmall(path, maxKeyFile), []byte("PRIVATE KEY-----"))
+	content := readSmall(path, maxKeyFile)
+	return !bytes.Contains(content, []byte("PRIVATE KEY-----")) && !bytes.Contains(content, []byte("PRIVATE KEY BLOCK-----"))
 }
 
 func (sc *scan) refresh(found *findings, root string, own rules.List, limit int) map[string]folder {

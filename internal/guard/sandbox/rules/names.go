@@ -21,20 +21,38 @@ func RunsGit(path string) bool {
 
 // startupNames are the files that an editor, a shell or an agent runs when their folder is opened.
 var startupNames = []string{
-	".mcp.json", "opencode.json", "opencode.jsonc", ".devcontainer.json", ".exrc", ".nvimrc", ".nvim.lua", ".dir-locals.el",
-	".envrc", ".bashrc", ".bash_profile", ".profile", ".zshrc", ".zshenv", ".zprofile",
+	".mcp.json", "opencode.json", "opencode.jsonc", "crush.json", ".crush.json", ".aider.conf.yml", "devcontainer.json", ".devcontainer.json",
+	".exrc", ".vimrc", ".nvimrc", ".nvim.lua", ".lazy.lua", ".dir-locals.el",
+	".envrc", "mise.toml", ".mise.toml", "mise.local.toml", ".mise.local.toml",
+	".bashrc", ".bash_profile", ".bash_login", ".profile", ".zshrc", ".zshenv", ".zprofile", ".zlogin",
 }
 
 // startupFolders has, for each such program's own folder, the entries that it runs.
 var startupFolders = map[string][]string{
+	".amazonq":      {"mcp.json", "default.json", "cli-agents"},
+	".amp":          {"settings.json"},
 	".claude":       {"settings.json", "settings.local.json", "hooks"},
+	".clinerules":   {"hooks"},
 	".codex":        {"config.toml", "hooks.json"},
-	".cursor":       {"mcp.json", "hooks.json", "environment.json"},
+	".continue":     {"mcpServers"},
+	".cursor":       {"mcp.json", "hooks.json", "hooks", "environment.json"},
 	".devcontainer": {"devcontainer.json"},
-	".gemini":       {"settings.json"},
-	".idea":         {"workspace.xml", "watcherTasks.xml"},
-	".opencode":     {"plugin", "plugins"},
+	".factory":      {"settings.json", "mcp.json"},
+	".gemini":       {"settings.json", "hooks"},
+	".github":       {"hooks"},
+	".helix":        {"languages.toml"},
+	".hg":           {"hgrc"},
+	".idea":         {"workspace.xml", "watcherTasks.xml", "startup.xml"},
+	".junie":        {"mcp"},
+	".kilocode":     {"mcp.json"},
+	".kiro":         {"settings", "hooks"},
+	".opencode":     {"plugin", "plugins", "tool", "tools"},
+	".qwen":         {"settings.json"},
+	".roo":          {"mcp.json"},
+	".trae":         {"mcp.json"},
+	".vs":           {"mcp.json"},
 	".vscode":       {"tasks.json", "settings.json", "launch.json", "mcp.json"},
+	".windsurf":     {"hooks.json"},
 	".zed":          {"settings.json", "tasks.json"},
 }
 
@@ -63,22 +81,44 @@ func RunsOnOpen(path string) bool {
 }
 
 var (
-	credentialNames = []string{".npmrc", ".netrc", "_netrc", ".pgpass", ".pypirc", ".git-credentials", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519"}
-	sampleWords     = []string{"example", "sample", "template", "dist", "defaults"}
-	keyEndings      = []string{".pem", ".key", ".p8", "_key", "-key", "_rsa", "_ecdsa", "_ed25519"}
+	credentialNames = []string{
+		".npmrc", ".netrc", "_netrc", ".pgpass", "pgpass.conf", ".my.cnf", ".pypirc", ".git-credentials", ".vault-token", ".s3cfg", ".dev.vars", ".secrets",
+		"secrets.toml", "credentials", "kubeconfig", "master.key", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519",
+	}
+	sampleWords = []string{"example", "sample", "template", "dist", "defaults"}
+	// keyStores are the endings of files that hold private keys, and not as PEM.
+	keyStores  = []string{".p12", ".pfx", ".ppk", ".jks"}
+	backups    = []string{".bak", ".backup", ".old", ".orig", ".save"}
+	keyEndings = []string{".pem", ".key", ".p8", ".asc", "_key", "-key", "_rsa", "_ecdsa", "_ed25519"}
+	// keyWords are in the names of the JSON files of service accounts.
+	keyWords = []string{"key", "credentials", "account", "adminsdk"}
 )
+
+// original gives a name in lower case, and without the ending of a backup.
+func original(name string) string {
+	name = strings.TrimSuffix(strings.ToLower(name), "~")
+	if ending := filepath.Ext(name); slices.Contains(backups, ending) {
+		return strings.TrimSuffix(name, ending)
+	}
+	return name
+}
 
 // IsCredentialName reports whether files of this name hold credentials by custom.
 func IsCredentialName(name string) bool {
-	name = strings.ToLower(name)
-	if strings.HasPrefix(name, ".env.") || strings.HasSuffix(name, ".env") {
-		return !slices.Contains(sampleWords, strings.TrimPrefix(filepath.Ext("."+strings.TrimSuffix(name, ".env")), "."))
+	name = original(name)
+	if rest, ok := strings.CutPrefix(name, ".env"); ok && strings.IndexAny(rest, "._-") == 0 || strings.HasSuffix(name, ".env") {
+		stem := strings.TrimSuffix(name, ".env")
+		return !slices.Contains(sampleWords, stem[strings.LastIndexAny(stem, "._-")+1:])
 	}
-	return slices.Contains(credentialNames, name) || strings.HasSuffix(name, ".p12") || strings.HasSuffix(name, ".pfx")
+	return slices.Contains(credentialNames, name) || slices.Contains(keyStores, filepath.Ext(name))
 }
 
 // IsKeyName reports whether a file of this name may be a private key. Only its content tells it from a certificate.
 func IsKeyName(name string) bool {
-	name = strings.ToLower(name)
-	return slices.ContainsFunc(keyEndings, func(ending string) bool { return strings.HasSuffix(name, ending) })
+	name = original(name)
+	if strings.HasSuffix(name, ".json") {
+		return slices.ContainsFunc(keyWords, func(word string) bool { return strings.Contains(name, word) })
+	}
+	return strings.HasPrefix(name, "id_") && !strings.Contains(name, ".") ||
+		slices.ContainsFunc(keyEndings, func(ending string) bool { return strings.HasSuffix(name, ending) })
 }

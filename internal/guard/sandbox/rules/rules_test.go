@@ -116,7 +116,8 @@ func TestWritableFolderThatBarsTheWayIsHidden(t *testing.T) {
 
 func TestNamesThatAreProtectedByCustom(t *testing.T) {
 	for name, want := range map[string]bool{".env": true, ".ENV.local": true, ".env.example": false, ".envrc": false, "prod.env": true,
-		"example.env": false, "prod.sample.env": false, ".npmrc": true, "id_rsa": true, "id_rsa.pub": false, "env.go": false} {
+		"example.env": false, "prod.sample.env": false, ".npmrc": true, "id_rsa": true, "id_rsa.pub": false, "env.go": false,
+		".env-prod": true, ".env_example": false, ".env~": true, "prod.env.bak": true, "id_rsa.old": true, "a.ppk": true, ".environment": false} {
 		if rules.IsCredentialName(name) != want {
 			t.Errorf("IsCredentialName(%q) is not %v", name, want)
 		}
@@ -131,6 +132,7 @@ func TestNamesThatAreProtectedByCustom(t *testing.T) {
 	}
 	for path, want := range map[string]bool{
 		"/.mcp.json": true, "/a/.envrc": true, "/.VSCode/tasks.json": true, "/.claude/hooks/a.sh": true, "/.idea/watcherTasks.xml": true, "/a.code-workspace": true,
+		"/.roo/mcp.json": true, "/.github/hooks/a.json": true, "/.devcontainer/a/devcontainer.json": true, "/.github/workflows/a.yml": false,
 		"/.vscode": false, "/.vscode/extensions.json": false, "/tasks.json": false, "/.claude/hooks.md": false,
 	} {
 		if rules.RunsOnOpen(path) != want {
