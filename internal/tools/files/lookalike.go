@@ -82,9 +82,9 @@ func (t tree) lookalikeIn(folder, name string) string {
 	}
 	defer dir.Close()
 	entries, _ := fs.ReadDir(dir.FS(), ".")
-	want := plain(name)
+	want := strings.TrimSpace(plain(name))
 	for _, entry := range entries {
-		if plain(entry.Name()) == want {
+		if strings.EqualFold(strings.TrimSpace(plain(entry.Name())), want) {
 			return entry.Name()
 		}
 	}

@@ -144,7 +144,7 @@ func (d *draft) file(path string, itself bool) (*change, error) {
 			return nil, err
 		}
 	}
-	c.encoding, d.changes = d.encoding, append(d.changes, c)
+	c.encoding, c.patched, d.changes = d.encoding, c.exists, append(d.changes, c)
 	return c, nil
 }
 
@@ -208,7 +208,8 @@ func (d *draft) edit(ctx context.Context, e *edit) (string, error) {
 	if d.unfollowed(e.from) != c.resolved {
 		return "", tool.Invalid("%q is a symbolic link; use exec_command to move or delete it", e.from)
 	}
-	if c.exists = false; e.to == "" {
+	c.exists, c.patched = false, false
+	if e.to == "" {
 		return "D " + e.from, nil
 	}
 	to, err := d.vacant(e.to)

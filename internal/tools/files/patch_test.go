@@ -67,6 +67,7 @@ func TestPatchChangesOnlyWhatItNames(t *testing.T) {
 		{"deleted and added", "a\n", envelope("*** Delete File: f\n*** Add File: f\n+b\n\n+c"), "b\n\nc\n"},
 	} {
 		put(t, s.Workspace, files{"f": c.before})
+		call(s, "read_file", "path", "f")
 		if result := call(s, "apply_patch", "input", c.patch); result.GetStatus() != tool.OK {
 			t.Errorf("%s: %s", c.name, result.GetText())
 		}

@@ -39,6 +39,7 @@ func TestWriteOverAFileThatChangedSinceItWasReadIsRefused(t *testing.T) {
 	wantCode(t, call(s, "write_file", "path", "f", "content", "x"), "file_changed")
 	wantCode(t, call(s, "apply_patch", "path", "f", "old_string", "a", "new_string", "c"), "")
 	wantCode(t, call(s, "write_file", "path", "f", "content", "x"), "file_changed")
+	wantCode(t, call(s, "apply_patch", "input", "*** Begin Patch\n*** Delete File: f\n*** Add File: f\n+x\n*** End Patch"), "file_changed")
 	st.Equal(t, "the file", content(s, "f"), "c\nmine\n")
 
 	call(s, "read_file", "path", "f")
@@ -58,6 +59,7 @@ func TestMaskNeverTakesThePlaceOfASecret(t *testing.T) {
 	st.Equal(t, "what is read", read, "debug = 0\nurl = postgres://app:[REDACTED]@db/x\n")
 	st.Want(t, call(s, "write_file", "path", "f", "content", read), tool.Failed, "apply_patch")
 	wantCode(t, call(s, "apply_patch", "input", "*** Begin Patch\n*** Delete File: f\n*** Add File: f\n+url = [REDACTED]\n*** End Patch"), "redacted_value")
+	wantCode(t, call(s, "apply_patch", "input", "*** Begin Patch\n*** Delete File: f\n*** Add File: g\n+url = [REDACTED]\n*** End Patch"), "redacted_value")
 	wantCode(t, call(s, "exec_command", "cmd", "cat >f <<E\n"+read+"E"), "redacted_value")
 	wantCode(t, call(s, "put", "body", map[string]string{"key": "[REDACTED]"}), "redacted_value")
 	st.Want(t, call(s, "apply_patch", "path", "f", "old_string", read, "new_string", "x"), tool.Failed, "leave it out of the edit")
@@ -72,6 +74,7 @@ func TestEncodingIsNamedAndNeverGuessed(t *testing.T) {
 	for encoding, c := range map[string]struct{ saved, text, added, savedAdded string }{
 		"shift_jis": {"\x93\xfa\x96\x7b\n", "日本\n", "語", "\x8c\xea"}, "gbk": {"\xd6\xd0\n", "中\n", "文", "\xce\xc4"},
 		"windows-1252": {"caf\xe9\n", "café\n", "€", "\x80"}, "utf-8": {"é\xff\n", "é\uFFFD\n", "ü", "ü"},
+		"cp932": {"\x93\xfa\n", "日\n", "語", "\x8c\xea"}, "latin-1": {"\xe9\n", "é\n", "ü", "\xfc"}, "cp437": {"\x82\n", "é\n", "ü", "\x81"},
 	} {
 		put(t, s.Workspace, files{encoding: c.saved + "a\n"})
 		st.Want(t, call(s, "read_file", "path", encoding), tool.Failed, `"encoding"`)
@@ -85,6 +88,21 @@ func TestEncodingIsNamedAndNeverGuessed(t *testing.T) {
 	}
 	st.Want(t, call(s, "write_file", "path", "shift_jis", "content", "한", "encoding", "shift_jis"), tool.Failed, "lacks a character")
 	st.Want(t, call(s, "read_file", "path", "gbk", "encoding", "klingon"), tool.Failed, "not known")
+}
+
+func TestWrongEncodingGarblesNoFile(t *testing.T) {
+	s := st.Start(t, st.Config(unlimited))
+	put(t, s.Workspace, files{"new": "café x\n", "old": "caf\xe9 x\n"})
+	st.Want(t, call(s, "apply_patch", "path", "new", "old_string", "x", "new_string", "é", "encoding", "windows-1252"), tool.Failed, "is UTF-8")
+	st.Want(t, call(s, "apply_patch", "path", "old", "old_string", "x", "new_string", "é", "encoding", "utf-8"), tool.Failed, "is not UTF-8")
+	read := call(s, "read_file", "path", "old", "encoding", "utf-8").GetText()
+	st.Want(t, call(s, "write_file", "path", "old", "content", read, "encoding", "utf-8"), tool.Failed, "U+FFFD")
+	st.Equal(t, "the files", content(s, "new")+content(s, "old"), "café x\ncaf\xe9 x\n")
+	st.Want(t, call(s, "search_files", "pattern", "café"), tool.OK, "new:1:", "1 files are not UTF-8")
+
+	call(s, "write_file", "path", "new", "content", "é", "encoding", "windows-1252")
+	call(s, "write_file", "path", "old", "content", "é", "encoding", "utf-8")
+	st.Equal(t, "the converted files", content(s, "new")+content(s, "old"), "\xe9é")
 }
 
 func TestWritesKeepAFilesFormAndAttributes(t *testing.T) {
@@ -116,9 +134,11 @@ func TestUntrackedCredentialFilesAreHidden(t *testing.T) {
 	s := st.Start(t, st.With(func(o *daemon.Options) { o.ConfigFile = filepath.Join(o.Workspace, "c.yaml") }),
 		st.Config(unlimited+"mcpServers: {a: {disabled: true, command: a, env: {API_KEY: 0123456789abcdef}}}"))
 	put(t, s.Workspace, files{".npmrc": "x", "a/.netrc": "x", ".pgpass": "x", "prod.env": "x", "id_ed25519": "x", "tls/server.pem": key, "deploy_key": key,
+		"id_rsa_work": key, "service-account.json": key, "me.asc": "-----BEGIN PGP PRIVATE KEY BLOCK-----\n", ".aws/credentials": "x",
 		"tls/ca.pem": "x", "sample.env": "x", "tracked/.npmrc": "x"})
 	shell(t, s.Workspace, "git init -q; git add tracked")
-	for _, name := range []string{".npmrc", "a/.netrc", ".pgpass", "prod.env", "id_ed25519", "tls/server.pem", "deploy_key", "c.yaml"} {
+	for _, name := range []string{".npmrc", "a/.netrc", ".pgpass", "prod.env", "id_ed25519", "tls/server.pem", "deploy_key", "c.yaml",
+		"id_rsa_work", "service-account.json", "me.asc", ".aws/credentials"} {
 		wantCode(t, call(s, "read_file", "path", name), "hidden_path")
 	}
 	st.Equal(t, "what a search finds", call(s, "search_files", "pattern", ".").GetText(), "sample.env:1:x\ntls/ca.pem:1:x\ntracked/.npmrc:1:x")
@@ -150,6 +170,7 @@ func TestImageIsReadAndALookalikeIsNamed(t *testing.T) {
 	part := call(s, "read_file", "path", "shot.jpg").GetContent()[0]
 	st.Equal(t, "the image", part.GetMimeType()+string(part.GetData()), "image/png"+picture.String())
 	st.Want(t, call(s, "read_file", "path", "caf\u00e9/menu"), tool.Failed, `cafe\u0301/menu`, "U+0301 (NFD)")
+	st.Want(t, call(s, "read_file", "path", "Shot.JPG "), tool.Failed, `"shot.jpg" does`)
 	st.Want(t, call(s, "list_dir", "path", "caf\u00e9"), tool.Failed, "U+0301")
 	st.Want(t, call(s, "apply_patch", "path", "9.41 AM", "old_string", "a", "new_string", "b"), tool.Failed, "U+202F (a no-break space)")
 	st.Want(t, call(s, "apply_patch", "path", "cafe\u0301/menu", "old_string", "a = 1", "new_string", "b"), tool.Failed, "U+00A0")

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/bmatcuk/doublestar/v4"
 	"github.com/go-git/go-git/v5/plumbing/format/gitignore"
@@ -65,6 +66,8 @@ type search struct {
 	full bool
 	// withheld counts the paths that the policy keeps from read_file or list_dir, and unread the files that cannot be searched.
 	withheld, unread int
+	// undecoded counts the files that are not UTF-8, if the pattern is not ASCII.
+	undecoded int
 }
 
 func (w *workspace) searchFiles(ctx context.Context, call *tool.Call, a searchFilesArgs) (tool.Output, error) {
@@ -104,6 +107,9 @@ func (s *search) result() string {
 	}
 	if s.unread > 0 {
 		s.lines = append(s.lines, fmt.Sprintf("[%d paths were not searched: they cannot be read, or have over %d MiB.]", s.unread, maxReadBytes>>20))
+	}
+	if s.undecoded > 0 {
+		s.lines = append(s.lines, fmt.Sprintf(`[%d files are not UTF-8, so only ASCII can match in them. read_file reads one with "encoding".]`, s.undecoded))
 	}
 	return strings.Join(s.lines, "\n")
 }
@@ -193,6 +199,9 @@ func (s *search) file(dir *os.Root, path string) {
 	content, _ := readText(io.LimitReader(f, maxReadBytes), name, 0, encoding.Nop, func(r io.Reader) ([]byte, error) {
 		return io.ReadAll(&redacting{from: bufio.NewReader(r), redactor: s.call.Secrets.StreamByLine()})
 	})
+	if pattern := s.pattern.String(); utf8.RuneCountInString(pattern) < len(pattern) && !utf8.ValidString(content) {
+		s.undecoded++
+	}
 	number := 0
 	for line := range strings.Lines(content) {
 		number++

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 	"syscall"
 	"unicode/utf8"
@@ -48,12 +49,6 @@ func (w *workspace) writeFile(_ context.Context, call *tool.Call, a writeFileArg
 	c, err := t.replacing(a)
 	if err != nil {
 		return tool.Output{}, err
-	}
-	if w.isStale(t, call, c) {
-		if old, known := t.before(c); !known || !bytes.Equal(old, c.content) {
-			return tool.Output{}, tool.Answerf(tool.InvalidParameters, tool.CodeFileChanged,
-				"%q has changed since you last read or wrote it, so nothing was written. Read it again, and keep those changes", a.Path)
-		}
 	}
 	verb := "Created"
 	if c.old != nil {
@@ -118,6 +113,8 @@ type change struct {
 	old, like fs.FileInfo
 	exists    bool
 	content   []byte
+	// patched says that the content was made from the old one, and so keeps what others have changed there.
+	patched bool
 	// executable, if set, overrides that part of the mode.
 	executable *bool
 	// attributes are the extended ones of like.
@@ -141,15 +138,19 @@ func (t tree) change(path, resolved string) (*change, error) {
 func (w *workspace) save(t tree, call *tool.Call, changes []*change, text string) (tool.Output, error) {
 	var paths, notes []string
 	var known []*change
+	if err := t.keepsSecrets(changes, call.Secrets); err != nil {
+		return tool.Output{}, err
+	}
 	for _, c := range changes {
-		if err := t.harmless(c, call.Secrets); err != nil {
+		stale := w.isStale(t, call, c)
+		if err := t.harmless(c, stale); err != nil {
 			return tool.Output{}, err
 		}
 		if c.old != nil && c.exists && c.old.Sys().(*syscall.Stat_t).Nlink > 1 {
 			notes = append(notes, c.path+" had other hard links. They are now separate files, and keep the old content.")
 		}
 		// A patch does not show the session what others have changed in the file.
-		if paths = append(paths, c.resolved); !w.isStale(t, call, c) {
+		if paths = append(paths, c.resolved); !stale {
 			known = append(known, c)
 		}
 	}
@@ -166,8 +167,8 @@ func (w *workspace) save(t tree, call *tool.Call, changes []*change, text string
 	return tool.Output{Text: text, Changed: report.Changed}, nil
 }
 
-// harmless refuses a change to a file that is marked read-only, and one that puts the mask in place of a secret.
-func (t tree) harmless(c *change, secrets tool.Secrets) error {
+// harmless refuses to replace a stale file, to change one that is marked read-only, or to garble one.
+func (t tree) harmless(c *change, stale bool) error {
 	if c.old == nil || !c.exists || !c.old.Mode().IsRegular() {
 		return nil
 	}
@@ -175,21 +176,53 @@ func (t tree) harmless(c *change, secrets tool.Secrets) error {
 		return tool.Answerf(tool.PermissionDenied, tool.CodePermissionDenied,
 			"%q is read-only (mode %o), so nothing was changed. If it is meant to change, run chmod u+w on it first", c.path, c.old.Mode().Perm())
 	}
-	asText := func(content []byte) string {
-		text, _ := readText(bytes.NewReader(content), c.path, 0, cmp.Or(c.encoding, encoding.Nop), io.ReadAll) // A binary file has none.
-		return text
-	}
-	after := asText(c.content)
-	if !strings.Contains(after, secret.Mask) {
+	blind := stale && !c.patched
+	if !blind && c.encoding == nil {
 		return nil
 	}
 	old, known := t.before(c)
+	if blind && (!known || !bytes.Equal(old, c.content)) {
+		return tool.Answerf(tool.InvalidParameters, tool.CodeFileChanged,
+			"%q has changed since you last read or wrote it, so nothing was written. Read it again, and keep those changes", c.path)
+	}
+	return c.garbles(old)
+}
+
+// keepsSecrets refuses changes that take a secret out of a file and put the mask in its place, there or in another.
+func (t tree) keepsSecrets(changes []*change, secrets tool.Secrets) error {
+	asText := func(c *change, content []byte) string {
+		text, _ := readText(bytes.NewReader(content), c.path, 0, cmp.Or(c.encoding, encoding.Nop), io.ReadAll) // A binary file has none.
+		return text
+	}
 	masks := func(text string) int { return strings.Count(text, secret.Mask) }
-	before := asText(old)
+	if !slices.ContainsFunc(changes, func(c *change) bool { return c.exists && masks(asText(c, c.content)) > 0 }) {
+		return nil
+	}
 	secretsIn := func(text string) int { return masks(secrets.Redact(text)) - masks(text) }
-	if !known || masks(after) > masks(before) && secretsIn(after) < secretsIn(before) {
+	moreMasks, lostSecrets, loser := 0, 0, ""
+	for _, c := range changes {
+		var before, after string
+		known := true
+		if c.exists {
+			after = asText(c, c.content)
+		}
+		if c.old != nil && c.old.Mode().IsRegular() {
+			var old []byte
+			old, known = t.before(c)
+			before = asText(c, old)
+		}
+		lost := secretsIn(before) - secretsIn(after)
+		if !known && masks(after) > 0 {
+			lost = 1
+		}
+		if lost > 0 {
+			loser = c.path
+		}
+		moreMasks, lostSecrets = moreMasks+masks(after)-masks(before), lostSecrets+lost
+	}
+	if moreMasks > 0 && lostSecrets > 0 {
 		return tool.Answerf(tool.InvalidParameters, tool.CodeRedactedValue, "%s only stands for a secret that %q holds, and writing it would destroy that, so nothing was changed. "+
-			"Edit the file with apply_patch, and leave the lines that show %s out of the edit", secret.Mask, c.path, secret.Mask)
+			"Edit the file with apply_patch, and leave the lines that show %s out of the edit", secret.Mask, loser, secret.Mask)
 	}
 	return nil
 }
