@@ -11,9 +11,12 @@ import (
 	"mime/multipart"
 	"net/textproto"
 	"net/url"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+
+	"golang.org/x/text/encoding/htmlindex"
 )
 
 // The media types of forms.
@@ -22,16 +25,19 @@ const (
 	Multipart  = "multipart/form-data"
 )
 
-// EncodeBody writes a JSON value as a Content-Type says, and gives the type to send. A string is sent as it is.
-// With no type, anything else is sent as JSON.
+// EncodeBody writes a JSON value as a Content-Type says, and gives the type to send. A string is the document
+// itself, unless it is a JSON object for a form. With no type, anything else is sent as JSON.
 func EncodeBody(contentType string, value json.RawMessage) (_ string, body []byte, err error) {
-	if value[0] == '"' {
-		var text string
-		err := json.Unmarshal(value, &text)
-		return contentType, []byte(text), err
+	mediaType, params, _ := mime.ParseMediaType(contentType) // A malformed one says nothing.
+	isForm := mediaType == URLEncoded || mediaType == Multipart
+	var text string
+	isText := json.Unmarshal(value, &text) == nil
+	if isText && isForm && strings.HasPrefix(text, "{") && json.Valid([]byte(text)) {
+		value, isText = json.RawMessage(text), false
 	}
-	switch mediaType, _, _ := mime.ParseMediaType(contentType); { // A malformed one says nothing.
-	case mediaType == URLEncoded, mediaType == Multipart:
+	switch {
+	case isText:
+	case isForm:
 		var members map[string]any
 		dec := json.NewDecoder(bytes.NewReader(value))
 		if dec.UseNumber(); dec.Decode(&members) != nil {
@@ -42,12 +48,55 @@ func EncodeBody(contentType string, value json.RawMessage) (_ string, body []byt
 			fields = append(fields, Flatten(name, members[name], false)...)
 		}
 		return EncodeForm(contentType, fields)
-	case strings.HasSuffix(mediaType, "/xml"), strings.HasSuffix(mediaType, "+xml"):
-		return "", nil, fmt.Errorf("%s takes the document as a string", mediaType)
+	case takesJSON.MatchString(mediaType):
+		text, err = jsonText(mediaType, value)
+		contentType = cmp.Or(contentType, "application/json")
+	default:
+		err = fmt.Errorf("%s takes the document as a string", mediaType)
 	}
-	var compact bytes.Buffer
-	err = json.Compact(&compact, value)
-	return cmp.Or(contentType, "application/json"), compact.Bytes(), err
+	if err == nil {
+		text, err = inCharset(params["charset"], text)
+	}
+	return contentType, []byte(text), err
+}
+
+var (
+	// takesJSON matches the media types of which JSON is a document, and those that say nothing.
+	takesJSON = regexp.MustCompile(`^$|json|yaml|javascript|^text/plain$|^application/octet-stream$`)
+	jsonLines = regexp.MustCompile(`ndjson|jsonl|json-lines`)
+)
+
+// jsonText compacts a value. As JSON Lines, each item of a list is a line.
+func jsonText(mediaType string, value json.RawMessage) (string, error) {
+	items, ending := []json.RawMessage{value}, ""
+	if jsonLines.MatchString(mediaType) {
+		ending = "\n"
+		var list []json.RawMessage
+		if json.Unmarshal(value, &list) == nil {
+			items = list
+		}
+	}
+	var out bytes.Buffer
+	for _, item := range items {
+		if err := json.Compact(&out, item); err != nil {
+			return "", err
+		}
+		out.WriteString(ending)
+	}
+	return out.String(), nil
+}
+
+// inCharset encodes a text. It stays UTF-8 if the charset is not known.
+func inCharset(name, text string) (string, error) {
+	named, _ := htmlindex.Get(name)
+	if named == nil {
+		return text, nil
+	}
+	encoded, err := named.NewEncoder().String(text)
+	if err != nil {
+		return "", fmt.Errorf("the charset %s lacks one of its characters", name)
+	}
+	return encoded, nil
 }
 
 // A Field is one value of a form. FileName and ContentType count only in multipart.
@@ -85,7 +134,18 @@ func Flatten(name string, value any, indexed bool) (fields []Field) {
 func EncodeForm(contentType string, fields []Field) (_ string, body []byte, err error) {
 	mediaType, params, _ := mime.ParseMediaType(contentType) // The caller has read it.
 	pairs := make([]string, len(fields))
-	for i, f := range fields {
+	fields = slices.Clone(fields)
+	for i := range fields {
+		f := &fields[i]
+		if f.FileName == "" {
+			f.Value, err = inCharset(params["charset"], f.Value)
+		}
+		if err == nil {
+			f.Name, err = inCharset(params["charset"], f.Name)
+		}
+		if err != nil {
+			return "", nil, err
+		}
 		pairs[i] = url.QueryEscape(f.Name) + "=" + url.QueryEscape(f.Value)
 	}
 	encoded := []byte(strings.Join(pairs, "&"))

@@ -38,7 +38,8 @@ func TestWriteThatBecameAReadIsNoSuccess(t *testing.T) {
 	r.call(tool.Failed, "unexpected_status", "/?status=302", "")
 	r.call(tool.OK, "", "/?status=303&Location=/orders/1", "")
 	r.call(tool.OK, "", "/?status=302&Location=/orders/1", `"validation":{"expected_status":302}`)
-	r.call(tool.OK, "", "/?status=302&Location=/orders/1", `"method":"GET"`)
+	result, _ := r.call(tool.OK, "", "/?status=302&Location=/login", `"method":"GET"`)
+	st.Want(t, result, tool.OK, "is from http://api.example.com/login")
 }
 
 func TestBodyIsEncodedAsItsTypeSays(t *testing.T) {
@@ -51,7 +52,19 @@ func TestBodyIsEncodedAsItsTypeSays(t *testing.T) {
 		st.Equal(t, kind, string(out.Body), `"map[l:[1 2] m[k][0]:[true] n:[9007199254740993] to:[a&é]]"`)
 		r.call(tool.Refused, "invalid_config", "/", `"headers":{"content-type":"`+kind+`"},"body":[1]`)
 	}
-	r.call(tool.Refused, "invalid_config", "/", `"headers":{"content-type":"text/xml"},"body":{"a":1}`)
+	for _, kind := range []string{"text/xml", "text/csv", "application/json; charset=latin1"} {
+		r.call(tool.Refused, "invalid_config", "/", `"headers":{"content-type":"`+kind+`"},"body":{"a":"日"}`)
+	}
+	for _, c := range []struct{ kind, body, want string }{
+		{"application/x-www-form-urlencoded", `"{\"to\":\"ann\"}"`, "to=ann"},
+		{"application/x-www-form-urlencoded; charset=shift_jis", `{"a":"日"}`, "a=%93%FA"},
+		{"text/plain; charset=iso-8859-1", `"é"`, "\xe9"},
+		{"application/x-ndjson", `[{"a": 1}, {"a": 2}]`, "{\"a\":1}\n{\"a\":2}\n"},
+	} {
+		r.take()
+		r.call(tool.OK, "", "/", `"headers":{"content-type":"`+c.kind+`"},"body":`+c.body)
+		st.Equal(t, c.kind, r.take()[0].body, c.want)
+	}
 }
 
 func TestPageIsReadInTheCharsetThatItNames(t *testing.T) {
@@ -61,11 +74,17 @@ func TestPageIsReadInTheCharsetThatItNames(t *testing.T) {
 		{"text/html; charset=shift_jis", "<meta charset=utf-8>\x93\xfa\x96\x7b", "日本"},
 		{"text/html", strings.Repeat(" ", 2000) + "日本", "日本"},
 		{"application/json", `"<meta charset=shift_jis>日本"`, "日本"},
+		{"application/rss+xml", "<?xml version='1.0' encoding='Shift_JIS'?>\x93\xfa\x96\x7b", "日本"},
+		{"text/html", strings.Repeat(" ", 2000) + "<meta charset=shift_jis>\x93\xfa\x96\x7b", "日本"},
 		{"text/plain", "\xff\xfeh\x00i\x00", `"hi"`},
 	} {
-		_, out := r.call(tool.OK, "", "/?"+url.Values{"type": {c.kind}, "body": {c.body}}.Encode(), `"method":"GET"`)
-		if !strings.Contains(string(out.Body), c.want) {
-			t.Errorf("%s gave %s, want %s", c.kind, out.Body, c.want)
+		result, out := r.call(tool.OK, "", "/?"+url.Values{"type": {c.kind}, "body": {c.body}}.Encode(), `"method":"GET"`)
+		if !strings.Contains(string(out.Body), c.want) || strings.Contains(result.GetText(), "notes") {
+			t.Errorf("%s gave %s, want %s", c.kind, result.GetText(), c.want)
 		}
+	}
+	for _, kind := range []string{"text/html", "text/csv", "text/plain; charset=utf-8"} {
+		result, _ := r.call(tool.OK, "", "/?"+url.Values{"type": {kind}, "body": {"\x93\xfa"}}.Encode(), `"method":"GET"`)
+		st.Want(t, result, tool.OK, "may be wrong")
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"net/url"
+	"time"
 
 	lru "github.com/hashicorp/golang-lru/v2"
 	"golang.org/x/oauth2/clientcredentials"
@@ -18,12 +19,15 @@ import (
 type Client struct {
 	Options
 	tokens *tokens
+	// notBefore has the times until which servers have asked not to be sent a request again.
+	notBefore *lru.Cache[[sha256.Size]byte, time.Time]
 }
 
 // NewClient makes a client with no token.
 func NewClient(o Options) *Client {
 	cache, _ := lru.New[[sha256.Size]byte, *token](maxTokens) // The size is positive.
-	return &Client{Options: o, tokens: cache}
+	notBefore, _ := lru.New[[sha256.Size]byte, time.Time](maxWaiting)
+	return &Client{Options: o, tokens: cache, notBefore: notBefore}
 }
 
 // A Request goes to an origin that the operator has named, and that may therefore be internal.

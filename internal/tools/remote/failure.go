@@ -96,6 +96,9 @@ func (x *exchange) failureOf(call *tool.Call, r *report) *tool.Error {
 	e.Message += "."
 	e.Retryable, e.Final = retried && declined(status), !retried
 	e.RetryAfter, _ = retryafter.Read(x.response.Header, x.start.Add(x.elapsed))
+	if e.RetryAfter > 0 {
+		e.Message += fmt.Sprintf(" It asks for a wait of %v.", wholeSeconds(e.RetryAfter))
+	}
 	if retried && call.MaxAttempts > 1 {
 		if !tool.Transient(e.Category) {
 			e.Category = tool.Unavailable // The call says that this status passes with time.

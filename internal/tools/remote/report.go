@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"mime"
 	"net/http"
+	"regexp"
 	"strconv"
 	"strings"
 	"time"
@@ -35,6 +36,8 @@ type report struct {
 	ValidationErrors []string                   `json:"validation_errors"`
 	RetryCount       int                        `json:"retry_count"`
 	Error            *reportedError             `json:"error"`
+	// Notes say what the body alone would hide.
+	Notes []string `json:"notes,omitempty"`
 
 	// content is the body as redacted text, and parsed says that it is JSON.
 	content        string
@@ -62,7 +65,13 @@ func (x *exchange) report(call *tool.Call) *report {
 		}
 	}
 	if x.response != nil && x.err == nil {
-		mediaType, content, isText := decode(x.response.Header.Get("Content-Type"), x.received)
+		mediaType, content, isText, guessed := decode(x.response.Header.Get("Content-Type"), x.received)
+		if x.redirects > 0 && x.response.Request.URL.String() != x.url.String() {
+			r.Notes = append(r.Notes, r.redact("After a redirect, this answer is from "+withoutQuery(x.response.Request.URL)))
+		}
+		if guessed {
+			r.Notes = append(r.Notes, "The body is not UTF-8 and names no charset that fits it, so characters beyond ASCII may be wrong.")
+		}
 		start := strings.TrimLeft(content, " \t\r\n")
 		looksLikeJSON := isJSON(mediaType) || strings.HasPrefix(start, "{") || strings.HasPrefix(start, "[")
 		switch {
@@ -86,21 +95,33 @@ func isJSON(mediaType string) bool {
 	return strings.HasSuffix(mediaType, "/json") || strings.HasSuffix(mediaType, "+json")
 }
 
-// decode gives a body as UTF-8 text, by its byte order mark, its Content-Type or a page's <meta> tag.
-func decode(contentType string, body []byte) (mediaType, content string, isText bool) {
+// declared matches the charset in an XML declaration, or in a <meta> tag that lies past the KiB which the library reads.
+var declared = regexp.MustCompile(`(?i)(?:^\s*<\?xml[^>]*encoding|<meta[^>]*charset)\s*=\s*["']?([\w-]+)`)
+
+// decode gives a body as UTF-8 text, by its byte order mark, its Content-Type or its own declaration.
+func decode(contentType string, body []byte) (mediaType, content string, isText, guessed bool) {
 	mediaType, _, _ = mime.ParseMediaType(contentType) // A malformed one says nothing.
 	encoding, name, certain := charset.DetermineEncoding(body, contentType)
-	// The library looks at the first KiB, and takes a page that is ASCII so far for Windows-1252.
-	isPage := mediaType == "" || strings.Contains(mediaType, "html")
-	if certain || isPage && (name != "windows-1252" || !utf8.Valid(body)) {
+	isPage, valid := mediaType == "" || strings.Contains(mediaType, "html"), utf8.Valid(body)
+	// The library takes a page of which it knows nothing for Windows-1252.
+	certain = certain || isPage && name != "windows-1252"
+	if !certain && !valid {
+		if match := declared.FindSubmatch(body[:min(len(body), 64<<10)]); match != nil {
+			if named, _ := charset.Lookup(string(match[1])); named != nil {
+				encoding, certain = named, true
+			}
+		}
+	}
+	if certain || isPage && !valid {
 		if decoded, err := encoding.NewDecoder().Bytes(body); err == nil {
 			body = decoded
 		}
 	}
 	if bytes.IndexByte(body, 0) >= 0 {
-		return mediaType, "", false
+		return mediaType, "", false, false
 	}
-	return mediaType, strings.TrimPrefix(text.Valid(string(body)), "\uFEFF"), true
+	content = strings.TrimPrefix(text.Valid(string(body)), "\uFEFF")
+	return mediaType, content, true, !valid && (!certain || strings.Contains(content, "\uFFFD"))
 }
 
 // extract fills in the fields at the dotted paths, until they are as large as a body may be.

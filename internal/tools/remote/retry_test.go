@@ -110,6 +110,12 @@ func TestDelaysGrowAndHonourRetryAfter(t *testing.T) {
 	for _, wait := range []string{"30", date} {
 		result, _ := r.call(tool.Failed, "rate_limited", "/?status=429&Retry-After="+wait, `"retry":{"max_delay":1}`)
 		st.Equal(t, "attempts, and a retry_after", fmt.Sprint(result.GetAttempts(), result.GetError().GetRetryAfter().AsDuration() >= 30*time.Second), "1 true")
+		st.Want(t, result, tool.Failed, "asks for a wait")
+		r.take()
+		for i := range 6 {
+			result, _ = r.call(tool.Refused, "rate_limited", "/?status=429&Retry-After="+wait, fmt.Sprintf(`"retry":{"max_delay":%d}`, i+2))
+		}
+		st.Equal(t, "requests of a new call, and a retry_after", fmt.Sprint(len(r.take()), result.GetError().GetRetryAfter().AsDuration() > 0), "0 true")
 	}
 }
 

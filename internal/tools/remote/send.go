@@ -3,6 +3,7 @@ package remote
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -22,6 +23,9 @@ const (
 	maxRedirects = 10
 	// maxBodyBytes bounds a response, after decompression.
 	maxBodyBytes = 10 << 20
+	// maxWaiting bounds the requests whose Retry-After is remembered, and maxWait for how long.
+	maxWaiting = 1024
+	maxWait    = time.Hour
 )
 
 var errRedirect = errors.New("a redirect was not followed")
@@ -76,6 +80,14 @@ func (t *trigger) Run(ctx context.Context, call *tool.Call) (tool.Output, error)
 
 // attempt gives no report for a call that was cancelled, and no error for a success.
 func (c *Client) attempt(ctx context.Context, call *tool.Call, x *exchange) (*report, *tool.Error) {
+	// The chain makes a call's own attempts wait, but a model may send the request again as a new call.
+	request := x.identity(call)
+	if until, ok := c.notBefore.Get(request); ok && call.Attempt == 1 && until.After(x.start) {
+		wait := until.Sub(x.start)
+		e := tool.Errorf(tool.RateLimit, tool.CodeRateLimited, "the server has asked for a wait, of which %v is left.", wholeSeconds(wait))
+		e.Delivery, e.ByService = tool.Unsent, true // The server is up, so its circuit stays closed.
+		return x.report(call), e.TryLater(wait)
+	}
 	if x.oauth != nil {
 		if e := c.addToken(ctx, x.plan); e != nil {
 			return x.report(call), e
@@ -90,13 +102,26 @@ func (c *Client) attempt(ctx context.Context, call *tool.Call, x *exchange) (*re
 		if x.oauth != nil && r.StatusCode == http.StatusUnauthorized {
 			c.tokens.Remove(x.tokenKey())
 		}
-		return r, x.judge(call, r)
+		e := x.judge(call, r)
+		if e != nil && e.RetryAfter > 0 && (r.StatusCode == http.StatusTooManyRequests || r.StatusCode == http.StatusServiceUnavailable) {
+			c.notBefore.Add(request, x.start.Add(min(e.RetryAfter, maxWait)))
+		}
+		return r, e
 	case !errors.Is(ctx.Err(), context.Canceled):
 		return r, x.transportFailure(ctx, call)
 	case x.connected.Load() || x.redirects > 0:
 		return nil, tool.Errorf(tool.Cancelled, tool.CodeCancelled, "it was cancelled after its request was sent.")
 	}
 	return nil, cancelledUnsent()
+}
+
+// identity is the same for the same request of the same user.
+func (x *exchange) identity(call *tool.Call) [sha256.Size]byte {
+	return sha256.Sum256(fmt.Appendf(nil, "%q %s %q %q %x", call.Session.Principal, x.method, x.url, x.header.Get("Authorization"), sha256.Sum256(x.body)))
+}
+
+func wholeSeconds(wait time.Duration) time.Duration {
+	return (wait + time.Second - 1).Truncate(time.Second)
 }
 
 // roundTripper is a function as an http.RoundTripper.
