@@ -139,7 +139,7 @@ func TestGeminiSettingsLoadAndTheirSwitchesHold(t *testing.T) {
 func TestFileOfEachClientGivesItsServers(t *testing.T) {
 	files, err := filepath.Glob("testdata/clients/*.json")
 	st.Must(t, err)
-	st.Equal(t, "files", len(files), 10)
+	st.Equal(t, "files", len(files), 12)
 	for _, file := range files {
 		c, _, err := config.Load(file)
 		st.Must(t, err)

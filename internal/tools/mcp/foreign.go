@@ -20,7 +20,7 @@ func (Server) ForeignKey(key string, nearMiss bool) bool {
 	if toolSwitch.MatchString(key) {
 		return false
 	}
-	known := []string{"description", "name", "dev", "gallery", "version", "trust", "tools", "auth", "transport", "source", "icon", "sandbox"}
+	known := []string{"description", "name", "dev", "gallery", "version", "trust", "tools", "auth", "transport", "source", "icon", "sandbox", "settings"}
 	return slices.Contains(known, key) || !nearMiss && key != strings.ToLower(key)
 }
 
@@ -36,6 +36,7 @@ var Spellings = struct {
 		{"mcp"},             // opencode
 		{"context_servers"}, // Zed
 		{"amp.mcpServers"},  // Amp
+		{"mcp_servers"},     // Codex's table, as YAML or JSON
 	},
 	Keys: map[string]string{
 		"serverUrl": "url", "environment": "env", "env_file": "envFile", "isActive": "enabled",
@@ -52,6 +53,12 @@ var Spellings = struct {
 
 // Translate implements document.Translator for the spellings of other clients that have one meaning.
 func (Server) Translate(m *document.Mapping) {
+	if command := m.Get("command"); command != nil && command.Kind == yaml.MappingNode { // Zed's {path, args, env}
+		for entry := range slices.Chunk(m.Take("command").Content, 2) {
+			m.Set(entry[0].Value, entry[1])
+		}
+		m.Rename("path", "command")
+	}
 	if tools := m.Get("tools"); tools != nil && tools.Kind == yaml.SequenceNode {
 		m.Rename("tools", "includeTools")
 	} else if tools != nil && tools.Kind == yaml.MappingNode {

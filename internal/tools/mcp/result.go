@@ -6,7 +6,9 @@ import (
 	"encoding/json"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -34,6 +36,9 @@ type content struct {
 	URI      string   `json:"uri,omitzero"`
 	Name     string   `json:"name,omitzero"`
 	Resource *content `json:"resource,omitzero"`
+	// Description is a link's. Rest has the members of a type that is not known.
+	Description string         `json:"description,omitzero"`
+	Rest        jsontext.Value `json:",embed"`
 }
 
 func (r *callResult) output() (out tool.Output, _ error) {
@@ -121,18 +126,32 @@ func (c content) part() (tool.Part, string) {
 	if c.Resource != nil {
 		c = *c.Resource
 	}
-	data, err := base64.StdEncoding.DecodeString(cmp.Or(c.Data, c.Blob))
-	if found := http.DetectContentType(data); strings.HasPrefix(found, "image/") {
+	data, err := decodeBase64(cmp.Or(c.Data, c.Blob))
+	found := http.DetectContentType(data)
+	if strings.HasPrefix(found, "image/") {
 		c.MIMEType = found
 	}
 	part := tool.Part{Type: kind, MIMEType: c.MIMEType, Data: data, Text: cmp.Or(c.Text, c.Name), URI: c.URI}
 	label := strings.Join(strings.Fields(kind+" "+c.URI+" "+c.MIMEType), " ")
+	shown := strings.TrimSuffix(part.Text+"\n"+c.Description, "\n")
 	switch {
+	case !slices.Contains([]string{"image", "audio", "resource", "resource_link"}, kind) && len(data) == 0:
+		return part, "[" + label + "]\n" + string(encode(c))
 	case err != nil:
 		part.Data = nil
 		return part, fmt.Sprintf("[%s, whose data is not base64]", label)
+	case len(data) > 0 && (kind == "resource" || c.MIMEType == "image/svg+xml") && utf8.Valid(data) && strings.HasPrefix(found, "text/"):
+		shown = string(data)
 	case len(data) > 0:
 		return part, fmt.Sprintf("[%s, %d bytes]", label, len(data))
 	}
-	return part, strings.TrimSuffix("["+label+"]\n"+part.Text, "\n")
+	return part, strings.TrimSuffix("["+label+"]\n"+shown, "\n")
+}
+
+// decodeBase64 also reads a data URL, the alphabet for URLs, and data without padding.
+func decodeBase64(text string) ([]byte, error) {
+	if _, data, ok := strings.Cut(text, ";base64,"); ok {
+		text = data
+	}
+	return base64.RawStdEncoding.DecodeString(strings.NewReplacer("-", "+", "_", "/").Replace(strings.TrimRight(text, "=\r\n")))
 }

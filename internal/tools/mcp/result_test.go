@@ -3,6 +3,8 @@ package mcp
 import (
 	"strings"
 	"testing"
+
+	"github.com/go-json-experiment/json"
 )
 
 func TestStructuredContentIsAddedWhereTheTextLacksIt(t *testing.T) {
@@ -36,6 +38,24 @@ func TestStructuredContentIsAddedWhereTheTextLacksIt(t *testing.T) {
 		}
 		if out, err := r.output(); err != nil || out.Text != want || string(out.JSON) != c.structured {
 			t.Errorf("%q with %s gave %q and %v", c.blocks, c.structured, out.Text, err)
+		}
+	}
+}
+
+func TestContentOfEachKindReachesTheText(t *testing.T) {
+	for block, want := range map[string]string{
+		`{"type":"resource","resource":{"uri":"f:a","mimeType":"text/csv","blob":"YSxi"}}`: "[resource f:a text/csv]\na,b",
+		`{"type":"resource","resource":{"uri":"f:a","blob":"AAE="}}`:                       "[resource f:a, 2 bytes]",
+		`{"type":"resource_link","uri":"f:a","name":"a","description":"in pence"}`:         "[resource_link f:a]\na\nin pence",
+		`{"type":"json","json":{"a":1}}`:                                                   "[json]\n" + `{"type":"json","json":{"a":1}}`,
+		`{"type":"image","data":"data:image/png;base64,iVBORw0KGgo"}`:                      "[image image/png, 8 bytes]",
+	} {
+		var r callResult
+		if err := json.Unmarshal([]byte(`{"content":[`+block+`]}`), &r); err != nil {
+			t.Fatal(err)
+		}
+		if out, err := r.output(); err != nil || out.Text != want {
+			t.Errorf("%s gave %q and %v", block, out.Text, err)
 		}
 	}
 }

@@ -116,7 +116,7 @@ func (s Seconds) Warning() string {
 
 var credentialHeader = regexp.MustCompile(`(?i)auth|token|key|secret|cookie`)
 
-// expand fills in a leading ~/, ${VAR}, ${VAR:-default}, and VS Code's ${env:VAR}, ${workspaceFolder} and ${userHome}.
+// expand fills in a leading ~/, ${VAR}, ${VAR:-default}, and VS Code's ${env:VAR}, ${workspaceFolder} and their like.
 // A header that names a session's credential is left out if there are no credentials.
 func (s Server) expand(workspace string, credentials tool.Credentials, addSecret func(...string)) (_ Server, err error) {
 	var filled []string
@@ -124,6 +124,10 @@ func (s Server) expand(workspace string, credentials tool.Credentials, addSecret
 		switch name {
 		case "workspaceFolder":
 			return workspace, nil
+		case "workspaceFolderBasename":
+			return filepath.Base(workspace), nil
+		case "/", "pathSeparator":
+			return "/", nil
 		case "userHome":
 			return os.Getenv("HOME"), nil
 		}

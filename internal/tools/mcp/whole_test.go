@@ -135,11 +135,11 @@ func TestProgressExtendsTheTimeoutUpToItsCeiling(t *testing.T) {
 func TestServerGetsItsEnvFileAndProxiesAndTheirCredentialsAreRedacted(t *testing.T) {
 	t.Setenv("https_proxy", "http://me:proxy-password@127.0.0.1:1")
 	file := st.WriteFile(t, ".env", "\uFEFF# settings\nexport REGION='eu west'\r\nOWN=beaten\nSHOP_API_KEY=key-from-the-file\n")
-	entry := fmt.Sprintf("envFile: %q, env: {SHOP_TOKEN: token-in-the-config, ", file)
+	entry := fmt.Sprintf("envFile: %q, env: {SHOP_TOKEN: token-in-the-config, DIR: 'a${/}b', ", file)
 	s := st.Start(t, st.Config(strings.Replace(quirky(t), "env: {", entry, 1)+
 		"  off: {url: u, disabled: true, headers: {X-Key: header-of-a-server}}\n  lost: {command: x, envFile: none.env}\n"))
 	st.Want(t, s.Execute("mcp__q__env", "{}"), tool.OK,
-		"REGION=eu west", "OWN=fallback", "SHOP_API_KEY=[REDACTED]", "SHOP_TOKEN=[REDACTED]", "https_proxy=http://me:[REDACTED]@127.0.0.1:1")
+		"REGION=eu west", "DIR=a/b", "OWN=fallback", "SHOP_API_KEY=[REDACTED]", "SHOP_TOKEN=[REDACTED]", "https_proxy=http://me:[REDACTED]@127.0.0.1:1")
 	st.Want(t, s.Execute("echo", `{"seen":"header-of-a-server"}`), tool.OK, "[REDACTED]")
 	st.Want(t, s.Execute("mcp__lost__x", "{}"), tool.Refused, "envFile", "none.env")
 }

@@ -45,7 +45,7 @@ func fitImages(parts []tool.Part) (fitted []tool.Part, notes string) {
 		case err != nil || config.Width == 0 || config.Height == 0:
 			err = errors.New("it is not a PNG, JPEG, GIF or WebP")
 		case max(config.Width, config.Height) <= maxImageSide && len(part.Data) <= maxImageBytes:
-			part.MIMEType = "image/" + format
+			part.MIMEType, err = "image/"+format, intact(part.Data, config, format)
 		default:
 			var size image.Point
 			if size, err = shrink(&part, config); err == nil {
@@ -59,6 +59,22 @@ func fitImages(parts []tool.Part) (fitted []tool.Part, notes string) {
 		fitted = append(fitted, part)
 	}
 	return fitted, notes
+}
+
+// endings mark the end of an image, by its format.
+var endings = map[string]string{"png": "IEND\xaeB`\x82", "jpeg": "\xff\xd9"}
+
+// intact refuses an image that is cut off. Decoding alone cannot judge that, since the library is stricter than most.
+func intact(data []byte, config image.Config, format string) error {
+	if bytes.HasSuffix(data, []byte(endings[format])) || config.Width*config.Height > maxDecodedPixels {
+		return nil
+	}
+	shrinking.Lock()
+	defer shrinking.Unlock()
+	if _, _, err := image.Decode(bytes.NewReader(data)); err != nil {
+		return errors.New("it is cut off or damaged")
+	}
+	return nil
 }
 
 func shrink(part *tool.Part, config image.Config) (size image.Point, _ error) {

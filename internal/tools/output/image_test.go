@@ -37,6 +37,7 @@ func TestImagesReachTheModelAsAProviderTakesThem(t *testing.T) {
 		{asPNG(image.NewGray(image.Rect(0, 0, 100, 9000))), "image/png 88 8000", "shrunk from 100 by 9000 to 88 by 8000"},
 		{asPNG(noise), "image/png 500 500", "shrunk from 1000 by 1000"},
 		{[]byte("GIF89a\xff\xff\xff\xff\x00\x00\x00"), "", "left out: it has 65535 by 65535 pixels"},
+		{asPNG(noise)[:1000], "", "left out: it is cut off"},
 		{[]byte("<svg/>"), "", "left out: it is not a PNG"},
 	} {
 		data = c.data
