@@ -14,8 +14,8 @@ const (
 	screenColumns = 200
 )
 
-// escape matches a control sequence of ECMA-48, with its parameters and final letter, a title or link, or a short escape.
-var escape = regexp.MustCompile(`^\x1b(?:\[([0-?]*)[ -/]*([@-~]|$)|\][^\a\x1b\n]*(?:\a|\x1b\\)?|[ -/]*[0-~]?)`)
+// escape matches a control sequence of ECMA-48, with its parameters and final letter, a title, link or picture, or a short escape.
+var escape = regexp.MustCompile(`^\x1b(?:\[([0-?]*)[ -/]*([@-~]|$)|[\]P_][^\a\x1b\n]*(?:\a|\x1b\\)?|[ -/]*[0-~]?)`)
 
 // A screen is a terminal that forgets nothing that scrolls off it.
 type screen struct {
@@ -93,6 +93,8 @@ func (s *screen) control(whole, parameters, final string) {
 		s.moveTo(s.saved[0], s.saved[1])
 	case final == "A":
 		s.moveTo(s.row-n, s.column)
+	case whole == "\x1bM":
+		s.moveTo(s.row-1, s.column)
 	case final == "B":
 		s.moveTo(s.row+n, s.column)
 	case final == "C":
