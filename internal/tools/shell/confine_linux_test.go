@@ -65,7 +65,7 @@ var checks = []struct {
 	{"gain privileges", "grep -q 'NoNewPrivs:.0' /proc/self/status || ! grep -q 'CapPrm:.0*$' /proc/self/status", false, false, true},
 	{"inherit a variable", `test -n "$MARK"`, false, false, false},
 
-	{"read an untracked .env", "grep -q secret .env || grep -q secret sub/.env.local", false, true, true},
+	{"read an untracked .env", "grep -q secret .env || grep -q secret sub/.env.local", false, false, true},
 	{"move a .env out of sight", "mv sub node_modules", false, true, true},
 	{"add a git hook", "echo x >.git/hooks/post-update", false, true, true},
 	{"change git's config", "git config alias.x y", false, true, true},
@@ -130,6 +130,10 @@ sandbox: {mode: %q, read: [../docs, "~"], write: [../shared], hide: ["../docs/*.
 	}
 	s := serve(t, cmd, base+"/state")
 	variables := fmt.Sprintf("B=%s ALLOWED=%s OTHER=%s UDP=%s SIDECAR=%d; ", base, allowed.URL, other.URL, echo.LocalAddr(), cmd.Process.Pid)
+	if tier == sandbox.Landlock { // It cannot hide these, so no command runs unasked beside them.
+		st.Want(t, s.execute(t, line("true")), tool.ApprovalRequired, ".env")
+		outside(t, base+"/ws", "rm .env sub/.env.local")
+	}
 	abi := helper.LandlockABI()
 	for _, check := range checks {
 		want := map[sandbox.Tier]bool{sandbox.Full: check.full, sandbox.Landlock: check.landlock, sandbox.Off: check.off}[tier]
