@@ -60,7 +60,7 @@ func namingOf(name string) naming {
 const maxLead = 80
 
 // pairName matches the name in {"name": "DB_PASSWORD", "value": …}, and its like in YAML and XML.
-var pairName = regexp.MustCompile(`(?i)(?:name|key)["'\\]*[:=][\s"'\\]*([\w.-]+)[\s"'\\,]+$`)
+var pairName = regexp.MustCompile(`(?i)(?:name|key)["'\\]*[:=][\s"'\\]*[\w.-]+[\s"'\\,]+$`)
 
 // flag finds the value in --name value.
 func (s *scanner) flag(at int) int {
@@ -86,8 +86,8 @@ func (s *scanner) named(separator int) int {
 		lead, name = " ", name[1:]
 	}
 	if strings.EqualFold(name, "value") {
-		if pair := pairName.FindStringSubmatch(lead); pair != nil {
-			name = pair[1]
+		if paired := nameBefore(strings.TrimRight(lead, " \t\r\n\"'\\,")); namingOf(paired) != otherName && pairName.MatchString(lead) {
+			name = paired
 		}
 	}
 	naming := namingOf(name)

@@ -198,8 +198,12 @@ func (s *scanner) mysql(at int) {
 	}
 }
 
-// keyHeader matches the first line of a private key in PEM or of PGP.
-var keyHeader = regexp.MustCompile(`^-+BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----`)
+var (
+	// keyHeader matches the first line of a private key in PEM or of PGP.
+	keyHeader = regexp.MustCompile(`^-+BEGIN [A-Z0-9 ]*PRIVATE KEY( BLOCK)?-----`)
+	// escaped matches what belongs to a backslash before it.
+	escaped = regexp.MustCompile(`^(u[[:xdigit:]]{4}|.)`)
+)
 
 // privateKey finds each line of a key, also where the line breaks are escapes, and where other text stands between
 // the lines: a key's headers, quotes, or the margin that diff, grep or cat -n adds.
@@ -220,8 +224,8 @@ func (s *scanner) privateKey(at int) int {
 	done, found := at+len(header), false
 	for end := done; end < len(s.text) && end-done < widestGap; {
 		start := s.run(end, at, func(c byte) bool { return !isBase64Byte(c) })
-		if start < len(s.text) && s.text[start-1] == '\\' && strings.IndexByte("nrt", s.text[start]) >= 0 {
-			start++
+		if s.text[start-1] == '\\' {
+			start += len(escaped.FindString(s.text[start:min(start+len("u0000"), len(s.text))]))
 		}
 		end = s.run(start, at, isBase64Byte)
 		switch word := s.text[start:end]; {
@@ -230,7 +234,7 @@ func (s *scanner) privateKey(at int) int {
 		case len(word) >= shortestLine && (found || looksRandom(word)):
 			s.add(start, end)
 			done, found = end, true
-		case found && len(word) >= 4 && s.endsKeyLine(end, at):
+		case found && len(word) >= 4 && !strings.ContainsAny(s.text[done:start], ",;&|}") && s.endsKeyLine(end, at):
 			s.add(start, end)
 			return end - 1
 		}

@@ -34,6 +34,7 @@ var unnamed = []string{
 	"keys/a.pem:-----BEGIN PRIVATE KEY-----\nkeys/a.pem:‹" + invented(64) + "›\nkeys/a.pem:-----END PRIVATE KEY-----\n",
 	"-----BEGIN RSA PRIVATE KEY-----\nProc-Type: 4,ENCRYPTED\nDEK-Info: AES-128-CBC,0A\n\n‹" + invented(64) + "›\n-----END",
 	"-----BEGIN PGP PRIVATE KEY BLOCK-----\n\n‹" + invented(64) + "›\n", "-----BEGIN PRIVATE KEY----- ‹" + invented(64) + "› ‹" + invented(8) + "› -----END",
+	`{"a":"-----BEGIN PRIVATE KEY-----\u000a‹` + invented(64) + `›\u0026","path":"notes"}`,
 	"client-key-data: ‹LS0tLS1CRUdJTiBSU0EgUFJJVkFU" + invented(100) + "›\n",
 	"postgres://app:‹pa/ss?w#rd›@db/x", "https://‹" + invented(32) + "›:X@api.example", "Data Source=db;Password=‹horse›;",
 	"https://hooks.slack.com/services/T01/B01/‹" + invented(24) + "›", "https://api.telegram.org/bot1234:‹" + invented(35) + "›/getMe",
