@@ -45,7 +45,7 @@ func postgresSchema(t *testing.T, version int) string {
 		st.Must(t, err)
 		steps = append(steps, string(step))
 	}
-	dialect := strings.NewReplacer("{serial}", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "{bytes}", "BYTEA", "{clustered}", "")
+	dialect := strings.NewReplacer("{serial}", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "{bytes}", "BYTEA", "{clustered}", "", "{shared}", "TRUE")
 	return dialect.Replace(strings.Join(steps, "\n"))
 }
 
