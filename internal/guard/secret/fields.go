@@ -26,6 +26,9 @@ var tokenOwners = []string{"", "id", "bot", "app", "user", "admin", "oauth", "jw
 
 var pagingWords = []string{"page", "paging", "pagination", "next", "cursor", "continuation"}
 
+// verdicts are what a form or a schema says of a field such as "password".
+var verdicts = []string{"required", "optional", "incorrect", "mismatch", "disabled", "redacted"}
+
 // plainKeys are the words that make a variable such as CACHE_KEY no credential.
 var plainKeys = regexp.MustCompile(`PUB|IDEMPOTENCY|CACHE|GPG|HOST|SITE|OBJECT|S3|PARTITION|PRIMARY|SORT|ROUTING|PROJECT|STORAGE`)
 
@@ -128,6 +131,8 @@ func (s *scanner) named(separator int) int {
 		is = looksRandom(value) && isToken(value) && !isName(value) && value[0] != '-' && (s.text[separator] == ' ' || next == "<")
 	case tight && next != "," && next != ")" && inDSN(lead):
 		is = true
+	case quoted && naming == credentialName && before != bare && len(value) >= distinctive && next != " " && !isName(value):
+		is = !slices.Contains(verdicts, value) // In JSON even a plain word is one.
 	case quoted:
 		is = next != " " && !isName(value) && (isToken(value) || naming == credentialName && len(value) >= 6 && looksRandom(value))
 	default: // It may be a program's variable or type, or a number in JSON.

@@ -41,6 +41,7 @@ var unnamed = []string{
 	"cannot verify ‹" + jwt + "›.", `{"jwt":"‹` + jwt + `›"}`, "Authorization: ApiKey ‹" + invented(30) + "›", `{"auth":"‹` + invented(32) + `›"}`,
 	"<password>‹" + invented(12) + "›</password>", "'password' => '‹" + invented(12) + "›',", `password := "‹` + invented(12) + `›"`, "app --api-key ‹" + invented(12) + "› -v",
 	`{"name":"DB_PASSWORD","value":"‹` + invented(12) + `›"}`, "- name: API_TOKEN\n  value: ‹" + invented(24) + "›\n", `<add key="ApiKey" value="‹` + invented(24) + `›"/>`,
+	`{"password":"‹swordfish›"}`, `{"api_key": "‹open-sesame›"}`,
 	"DB_PASS=‹" + invented(10) + "›", "STRIPE_KEY=‹" + invented(32) + "›", "PGPASSWORD=‹correcthorse› psql", "AWS_SECRET_ACCESS_KEY=‹/" + invented(39) + "›",
 }
 
@@ -58,6 +59,7 @@ var honest = []string{
 	"-----BEGIN CERTIFICATE-----\n" + invented(64) + "\n", "curl a://b:x;reboot;@c", "-----BEGIN PRIVATE KEY-----\nreboot\n",
 	`{"cursor":"` + jwt + `","upload":"` + jwt + `"}`, "https://files.example/a?sig=" + jwt, "next_token: " + jwt, "https://a.example:443#@b.example", "http://host:$PORT/a@b",
 	"METADATA_KEY = _messages._SHOP_AI_METADATA_KEY\n", "CACHE_KEY=" + invented(32), `{"auth":"client-credentials"}`, `{"name":"REGION","value":"` + invented(24) + `"}`, "use --password to give one", "--token --dry-run-2",
+	`{"errors":{"password":"required"}}`, `{"password":"Contraseña"}`, `{"api_key":"string"}`,
 	"<token>identifier</token>", "SECRET_KEY=/run/secrets/app1", "echo token > out-file-2024.txt",
 }
 
