@@ -6,6 +6,7 @@ import re
 import signal
 import threading
 import time
+from unittest import mock
 
 import pytest
 from conftest import PATIENCE, PNG
@@ -45,6 +46,19 @@ def test_an_image_reaches_the_model_and_a_blank_result_has_words(model, sidecar,
     model.says([("a", "snap", "{}"), ("b", "hush", "{}")])
     RUNNERS[framework](sidecar.session(), [hush], "Go.")
     assert "iVBORw0KGgo" in json.dumps(model.requests[-1]) and "no text output" in model.results["b"]
+
+
+def test_a_session_without_tools_is_not_listed_at_each_step(model, sidecar, framework, monkeypatch):
+    def note(n: int) -> str:
+        """Write a number down."""
+        counts.append(listing.call_count)
+        return "noted"
+
+    counts, listing = [], mock.Mock(wraps=sidecar.stub.ListTools)
+    monkeypatch.setattr(sidecar.stub, "ListTools", listing)
+    model.says(*[(f"c{n}", "note", json.dumps({"n": n})) for n in range(3)])
+    RUNNERS[framework](sidecar.session(tools=[]), [note], "Go.")
+    assert counts == [listing.call_count] * 3
 
 
 def test_a_slow_call_yields_and_the_model_is_shown_wait_call(model, sidecar, framework):

@@ -281,6 +281,16 @@ def test_a_later_middleware_cannot_change_what_was_approved(model, sidecar, weat
     assert runs == [] and "changed the arguments" in model.results["c2"]
 
 
+def test_streamed_arguments_are_heard_from_a_model_that_a_later_middleware_chose(
+    model, sidecar, weather, runs
+):
+    other = ChatOpenAI(model="other", streaming=True)
+    choose = wrap_model_call(lambda request, handler: handler(request.override(model=other)))
+    model.says(TRUNCATED)
+    agent([weather], SidecarMiddleware(sidecar.session()), choose).invoke(HELLO)
+    assert runs == [] and "cut off" in model.results["c3"]
+
+
 @pytest.mark.parametrize("rewritten", [True, False])
 def test_a_graph_that_streams_runs_no_call_that_was_cut_off(model, sidecar, weather, runs, rewritten):
     guard = SidecarMiddleware(sidecar.session())

@@ -1,6 +1,8 @@
 """Prints the microseconds of a step of the framework that is named, alone and with its adapter.
 
-A step is one answer of a model in this process, with one call of a function that writes.
+The adapter is timed twice: with a session that adds no tools, and with a default one, whose tools
+are listed before each step. A step is one answer of a model in this process, with one call of a
+function that writes.
 """
 
 import asyncio
@@ -131,4 +133,5 @@ async def medians(*agents: Agent) -> list[float]:
 if __name__ == "__main__":
     with Sidecar.connect(state_dir=sys.argv[1]) as sidecar:
         make = globals()[sys.argv[2]]
-        print(*asyncio.run(medians(make(None), make(sidecar.session(tools=[])))))
+        sessions = None, sidecar.session(tools=[]), sidecar.session()
+        print(*asyncio.run(medians(*map(make, sessions))))

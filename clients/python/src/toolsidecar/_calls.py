@@ -168,6 +168,12 @@ class Scope:
             return False
         return not any(fnmatch.fnmatchcase(READ_OUTPUT, pattern) for pattern in self.builtins)
 
+    @property
+    def is_empty(self) -> bool:
+        """Report whether no tool can be in scope, whatever the sidecar has."""
+        helpers = self.session.deferred_tools or self.yield_after or self.memory.found
+        return self.tools is not None and not (self.tools or self.builtins or helpers)
+
     def holding(self, hold_repeats: bool | None) -> Scope:
         """None leaves it to the session."""
         if hold_repeats is None:

@@ -196,3 +196,7 @@ def json_object(text: str) -> dict[str, Any] | None:
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None
+
+
+def same_arguments(one: str, other: str) -> bool:
+    return one == other or json_object(one) == json_object(other)

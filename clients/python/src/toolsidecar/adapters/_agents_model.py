@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import AsyncIterator
-from functools import partial
 from typing import Any
 
 from agents import (
@@ -38,8 +37,8 @@ class ReviewedModel(Model):
         return self._inner._get_request_settings(settings, **request)
 
     async def _step(self, history: Any, tools: list[Tool], handoffs: list[Any]) -> _Step:
-        make = partial(_Step, self._router, history, tools, handoffs)
-        return await off_loop(make) if self._router.bridge.defers else make()
+        await self._router.abandon_rejected(history)
+        return await self._router.bridge.arranging(_Step, self._router, history, tools, handoffs)
 
     async def get_response(
         self,
@@ -52,7 +51,6 @@ class ReviewedModel(Model):
         *args: Any,
         **kwargs: Any,
     ) -> ModelResponse:
-        await self._router.abandon_rejected(input)
         step = await self._step(input, tools, handoffs)
         response = await step.listener.listen(self._inner, streamed=False).get_response(
             system_instructions, input, model_settings, step.tools, output_schema, handoffs, *args, **kwargs
@@ -72,7 +70,6 @@ class ReviewedModel(Model):
         *args: Any,
         **kwargs: Any,
     ) -> AsyncIterator[Any]:
-        await self._router.abandon_rejected(input)
         step = await self._step(input, tools, handoffs)
         events: Any = step.listener.listen(self._inner, streamed=True).stream_response(
             system_instructions, input, model_settings, step.tools, output_schema, handoffs, *args, **kwargs

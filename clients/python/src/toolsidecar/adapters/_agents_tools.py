@@ -7,9 +7,9 @@ import contextvars
 import copy
 import itertools
 import json
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,7 +28,7 @@ from .._calls import RUN_SCRIPT, Scope
 from .._errors import ToolError
 from .._failures import Reworded
 from .._functions import CallContext
-from .._results import Call, Result, Status, escalations_of, json_object
+from .._results import Call, Result, Status, escalations_of, json_object, same_arguments
 from .._threads import await_steps, off_loop
 from ..v1 import sidecar_pb2 as pb
 from ._history import qualified
@@ -83,8 +83,10 @@ def agent_of(tool: Tool) -> Any:
 
 def definition_of(routed: FunctionTool, description: str) -> FunctionTool:
     """The tool as the model is shown it."""
-    shown: FunctionTool = copy.copy(getattr(routed, _ORIGINAL))
-    shown.description = description or shown.description
+    shown: FunctionTool = getattr(routed, _ORIGINAL)
+    if description:
+        shown = copy.copy(shown)
+        shown.description = description
     return shown
 
 
@@ -214,7 +216,7 @@ class Router:
         """`item` is the call as the run holds it, where the SDK gives it."""
         reviewed, scope = self._reviews.get((call_id, name, _digest(arguments))) or (None, self.scope([name]))
         saved = (getattr(item, "provider_data", None) or {}).get(_NOTES)
-        if saved and (name == UNKNOWN_TOOL or _digest(saved["arguments"]) == _digest(arguments)):
+        if saved and (name == UNKNOWN_TOOL or same_arguments(saved["arguments"], arguments)):
             return saved, scope
         if reviewed and not saved:
             return reviewed, scope
@@ -253,7 +255,9 @@ class Router:
         else:
             self._natives.pop(name, None)
         routed = copy.copy(tool)
-        routed.on_invoke_tool = partial(self._invoke, tool)
+        # A copy rebuilds its schema, so this one is made when it is first needed, and kept.
+        raising = cache(lambda: set_function_tool_failure_error_function(copy.copy(tool), None))
+        routed.on_invoke_tool = partial(self._invoke, tool, raising)
         routed.needs_approval = partial(self._needs_approval, tool)
         # A refusal does not fit an output schema, and the SDK would end the run for it.
         routed.output_json_schema = routed._output_type_adapter = None
@@ -286,7 +290,13 @@ class Router:
             self.bridge.order_of(reviewed).skip(reviewed.get("place", 0))
         return asks
 
-    async def _invoke(self, tool: FunctionTool, context: ToolContext[Any], arguments: str) -> Any:
+    async def _invoke(
+        self,
+        tool: FunctionTool,
+        raising: Callable[[], FunctionTool],
+        context: ToolContext[Any],
+        arguments: str,
+    ) -> Any:
         call_id, name = context.tool_call_id, tool.qualified_name
         reviewed, scope = self._recall(call_id, name, arguments, context.tool_call)
         approved = context.is_tool_approved(name, call_id)
@@ -301,7 +311,7 @@ class Router:
             )
 
         def native(call: CallContext) -> Any:
-            return self._run_own(tool, context, call.arguments, unasked)
+            return self._run_own(tool, raising(), context, call.arguments, unasked)
 
         render = _render if tool.output_json_schema is None else _as_json
         run = Run(
@@ -315,16 +325,19 @@ class Router:
         return _output(tool, result, run.output(result))
 
     async def _run_own(
-        self, tool: FunctionTool, context: ToolContext[Any], arguments: str, unasked: bool
+        self,
+        tool: FunctionTool,
+        raising: FunctionTool,
+        context: ToolContext[Any],
+        arguments: str,
+        unasked: bool,
     ) -> Any:
-        """The SDK would turn an exception into a result. The sidecar gets it, in the SDK's words."""
+        """`tool` makes a result of an exception. `raising` lets the sidecar have it, in the SDK's words."""
         if unasked and await _asks_user(tool, context, json.loads(arguments), context.tool_call_id):
             raise ToolError("it needs the user's approval first. Call it again.", code="no_handler")
         calling.set(self)
         try:
-            output = await set_function_tool_failure_error_function(copy.copy(tool), None).on_invoke_tool(
-                context, arguments
-            )
+            output = await raising.on_invoke_tool(context, arguments)
         except Exception as error:
             words = await maybe_invoke_function_tool_failure_error_function(
                 function_tool=tool, context=context, error=error

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import uuid
+from collections.abc import Iterator
 from typing import Any
 
-from langchain.agents.middleware import ModelRequest
 from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, Callbacks
-from langchain_core.language_models import BaseChatModel
+from langchain_core.runnables.config import var_child_runnable_config
 
 
 def _with(callbacks: Callbacks, handler: BaseCallbackHandler) -> Callbacks:
@@ -22,15 +23,21 @@ class Chunks(BaseCallbackHandler):
     """Keeps streamed arguments as they came. LangChain completes those that are cut off or malformed."""
 
     run_inline = True
+    # Else LangChain writes the whole history out as text for it.
+    ignore_chat_model = True
 
     def __init__(self) -> None:
         self._calls: dict[object, tuple[list[str], list[str]]] = {}
 
-    def listen(self, request: ModelRequest[Any]) -> ModelRequest[Any]:
-        model = request.model
-        if not isinstance(model, BaseChatModel):
-            return request
-        return request.override(model=model.model_copy(update={"callbacks": _with(model.callbacks, self)}))
+    @contextlib.contextmanager
+    def listening(self) -> Iterator[Chunks]:
+        """Hear the model that is called inside, which takes its config from the context."""
+        config = var_child_runnable_config.get() or {}
+        token = var_child_runnable_config.set({**config, "callbacks": _with(config.get("callbacks"), self)})
+        try:
+            yield self
+        finally:
+            var_child_runnable_config.reset(token)
 
     def on_llm_new_token(self, token: Any, *, chunk: Any = None, run_id: uuid.UUID, **_: Any) -> None:
         for piece in getattr(getattr(chunk, "message", None), "tool_call_chunks", ()):

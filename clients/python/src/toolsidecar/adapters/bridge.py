@@ -11,13 +11,14 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import functools
 import json
 import logging
 import re
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 from .._calls import RUN_SCRIPT, SEARCH_TOOLS, WAIT_CALL, Scope, as_list, to_duration
 from .._errors import SidecarError
@@ -50,6 +51,8 @@ __all__ = [
     "stable_key",
     "unreviewed",
 ]
+
+T = TypeVar("T")
 
 log = logging.getLogger("toolsidecar")
 
@@ -114,7 +117,9 @@ class Bridge:
 
     def refresh(self) -> None:
         """Bring `offered` up to date. Call it before each request to the model."""
-        if self._listed is not None and self._scope.all_tools().tools == self._listed:
+        if self._stays_empty() or (
+            self._listed is not None and self._scope.all_tools().tools == self._listed
+        ):
             return
         listing, offered = self._scope.all_tools("openai-responses"), {}
         for tool, definition in zip(listing.tools, listing.definitions, strict=True):
@@ -123,10 +128,17 @@ class Bridge:
             plain.input_schema_json = json.dumps(definition["parameters"])
         self._offered, self._listed = offered, listing.tools
 
-    @property
-    def defers(self) -> bool:
-        """Report whether the session has deferred tools. Only then does `arrange` ask the sidecar."""
-        return bool(self._scope.session.deferred_tools)
+    async def arefresh(self) -> None:
+        """`refresh` for asyncio."""
+        if not self._stays_empty():
+            await off_loop(self.refresh)
+
+    def _stays_empty(self) -> bool:
+        return self._listed == [] and self._scope.is_empty
+
+    async def arranging(self, function: Callable[..., T], *args: Any) -> T:
+        """Call what calls `arrange`, which asks the sidecar only if the session has deferred tools."""
+        return await off_loop(function, *args) if self._scope.session.deferred_tools else function(*args)
 
     def order_of(self, reviewed: Review) -> Order:
         order: Order = self._orders.setdefault(reviewed.get("message_id") or reviewed["key"], Order())
@@ -154,7 +166,9 @@ class Bridge:
         names, found, kept = list(names), self._scope.memory.found, set(theirs)
         scope = self.scope((name for name in names if name not in kept), natives)
         ours = set(scope.tools or ())
-        listed = {tool.name: tool for tool in scope.list_tools().tools} if self.defers else None
+        listed = (
+            {tool.name: tool for tool in scope.list_tools().tools} if scope.session.deferred_tools else None
+        )
         hidden = set() if listed is None else ours - listed.keys()
         helpers = {name for name in ours - scope.extra.keys() if self.is_helper(name)}
         hidden |= helpers - {SEARCH_TOOLS, WAIT_CALL, *found}
@@ -196,15 +210,20 @@ class Bridge:
         is_agent: bool = False,
     ) -> pb.HostedTool:
         """Describe a framework's tool. `hints` are its MCP annotations, as an object or a mapping."""
-        fields = hints if isinstance(hints, Mapping) else getattr(hints, "__dict__", {})
-        hinted = any(fields.get(key) is True for key in ("readOnlyHint", "read_only_hint"))
         return pb.HostedTool(
             name=name,
             description=(description or "")[:16000],
             input_schema_json=json.dumps(schema, default=str),
-            read_only=hinted or name in self._read_only,
+            read_only=self.reads(name, hints),
             needs_approval=name in self._needs_approval,
             timeout=to_duration(24 * 3600) if is_agent else None,  # Its own calls may wait for a person.
+        )
+
+    def reads(self, name: str, hints: Any) -> bool:
+        """Report whether a framework's tool changes nothing."""
+        fields = hints if isinstance(hints, Mapping) else getattr(hints, "__dict__", {})
+        return name in self._read_only or any(
+            fields.get(k) is True for k in ("readOnlyHint", "read_only_hint")
         )
 
     def verify(self, natives: Iterable[pb.HostedTool], shown: Iterable[str] | None = None) -> None:
@@ -269,6 +288,7 @@ def _text_of(content: Any) -> str:
     return "\n".join(text for text in texts if isinstance(text, str))
 
 
+@functools.lru_cache(4096)
 def hostable(name: str) -> bool:
     """Report whether the sidecar takes a tool of this name. It keeps its envelopes' names to itself."""
     letters = re.sub(r"[_.-]", "", name.lower()).removeprefix("functions")

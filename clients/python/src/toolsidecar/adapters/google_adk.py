@@ -6,7 +6,6 @@ import copy
 import json
 import uuid
 from collections.abc import Iterable
-from functools import partial
 from typing import Any, TypeVar
 
 from google.adk.agents import BaseAgent, LlmAgent
@@ -134,7 +133,7 @@ class _SessionTools(BaseToolset):
         self._bridge, self._taken, self._helpers_only = bridge, taken, helpers_only
 
     async def get_tools(self, readonly_context: Any = None) -> list[Any]:
-        await off_loop(self._bridge.refresh)
+        await self._bridge.arefresh()
         return [
             _SessionTool(tool)
             for name, tool in self._bridge.offered.items()
@@ -200,8 +199,7 @@ class _Hooks:
         self._requests.put(
             _request_id(callback_context), (self._bridge.scope(tools.keys() - theirs, natives), theirs)
         )
-        arrange = partial(self._bridge.arrange, declared, natives, theirs)
-        arranged = await off_loop(arrange) if self._bridge.defers else arrange()
+        arranged = await self._bridge.arranging(self._bridge.arrange, declared, natives, theirs)
         shown = [
             declared[n].model_copy(update={"description": d}) if d else declared[n]
             for n, d in arranged.items()

@@ -89,7 +89,6 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         return request.override(tools=tools), request.override(tools=self._arrange(tools))
 
     def _current(self, tools: Iterable[Any]) -> list[Any]:
-        self._bridge.refresh()
         offered = self._bridge.offered
         kept = [
             self._offer(_name_of(t)) if _is_ours(t) else t
@@ -102,6 +101,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
 
     def shown(self, tools: Iterable[Any]) -> list[Any]:
         """For a graph of your own: the tools to bind to the model now, without the deferred ones."""
+        self._bridge.refresh()
         return self._arrange(self._current(tools))
 
     def _routes(self, tool: Any) -> bool:
@@ -137,11 +137,12 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]
     ) -> ModelResponse[Any]:
+        self._bridge.refresh()
         request, asked = self._prepare_tools(request)
         while True:
-            chunks = Chunks()
             try:
-                return self._review(request, handler(chunks.listen(asked)), chunks)
+                with Chunks().listening() as chunks:
+                    return self._review(request, handler(asked), chunks)
             except ValidationError as error:
                 asked = _reask(request, asked, error)
 
@@ -150,11 +151,12 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
         request: ModelRequest[Any],
         handler: Callable[[ModelRequest[Any]], Awaitable[ModelResponse[Any]]],
     ) -> ModelResponse[Any]:
-        request, asked = await off_loop(self._prepare_tools, request)
+        await self._bridge.arefresh()
+        request, asked = await self._bridge.arranging(self._prepare_tools, request)
         while True:
-            chunks = Chunks()
             try:
-                return await off_loop(self._review, request, await handler(chunks.listen(asked)), chunks)
+                with Chunks().listening() as chunks:
+                    return await off_loop(self._review, request, await handler(asked), chunks)
             except ValidationError as error:
                 asked = _reask(request, asked, error)
 
@@ -182,6 +184,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
 
     def rewrite(self, message: AIMessage, tools: Iterable[Any]) -> AIMessage:
         """For a graph of your own: repair the calls of a message from a model that was shown `tools`."""
+        self._bridge.refresh()
         return self._rewrite(message, self._current(tools), set(), {})
 
     def _rewrite(

@@ -15,7 +15,7 @@ from agents.run_internal import run_loop
 from .._session import AsyncSession, Session
 from ._agents_model import ReviewedModel
 from ._agents_tools import Router, calling
-from .bridge import Bridge, off_loop
+from .bridge import Bridge
 
 A = TypeVar("A", bound=Agent[Any])
 
@@ -174,7 +174,7 @@ async def _get_all_tools(agent: Any, run_context: RunContextWrapper[Any]) -> lis
         return tools
     if attachment is not _as_guest(agent):
         agent.handoffs = attachment.family.handoffs(agent.handoffs)
-    await off_loop(attachment.family.bridge.refresh)
+    await attachment.family.bridge.arefresh()
     removed = attachment.listed - {tool.name for tool in tools}  # The user has taken these out.
     tools = attachment.router.with_session_tools(tools, skip=removed)
     attachment.family.verify(tools)

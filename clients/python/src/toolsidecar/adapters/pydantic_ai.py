@@ -8,9 +8,9 @@ import uuid
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
-from pydantic_ai import FunctionToolset, RunContext, Tool, ToolDefinition, exceptions
+from pydantic_ai import FunctionToolset, RunContext, ToolDefinition, exceptions
 from pydantic_ai.capabilities import AbstractCapability, CapabilityOrdering
 from pydantic_ai.messages import (
     BinaryContent,
@@ -24,11 +24,12 @@ from pydantic_ai.messages import (
 )
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
+from pydantic_core import SchemaValidator, core_schema
 
 from .._calls import Scope
 from .._errors import ToolError
 from .._functions import CallContext, Handler, running
-from .._results import Call, Decision, Status, json_object
+from .._results import Call, Decision, Status, same_arguments
 from .._session import AsyncSession, Session
 from .._threads import off_loop
 from ..v1 import sidecar_pb2 as pb
@@ -62,6 +63,8 @@ _FAILURES = (
 _PASSES = (exceptions.CallDeferred, exceptions.ApprovalRequired, exceptions.SkipToolExecution)
 # The kinds of tools that only steer the framework.
 _STEERING = ("tool-search", "capability-load")
+# The sidecar checks the arguments of the session's tools.
+_ANY = SchemaValidator(core_schema.any_schema())
 
 
 class SidecarCapability(AbstractCapability[Any]):
@@ -129,10 +132,8 @@ class SidecarCapability(AbstractCapability[Any]):
         self._bridge.refuse_unrouted(name for name in theirs if _is_function(had[name]))
         self._bridge.warn_unrouted(name for name in theirs if had[name].kind == "external")
         self._bridge.warn_unrouted(tool.kind for tool in given.native_tools)
-        arrange = partial(
-            self._bridge.arrange, had, self._natives(had.values()), theirs, self._scripted(had.values())
-        )
-        shown = await off_loop(arrange) if self._bridge.defers else arrange()
+        natives, scripted = self._natives(had.values()), self._scripted(had.values())
+        shown = await self._bridge.arranging(self._bridge.arrange, had, natives, theirs, scripted)
         self._hidden.put(
             (ctx.run_id, ctx.run_step), [tool for name, tool in had.items() if name not in shown]
         )
@@ -199,26 +200,28 @@ class SidecarCapability(AbstractCapability[Any]):
         metadata = {**(response.metadata or {}), _NOTES: {"shown": shown, "calls": reviews}}
         return replace(response, parts=parts, metadata=metadata)
 
-    def _recall(self, ctx: RunContext[Any], call: ToolCallPart) -> tuple[Scope, Review]:
+    def _recall(self, ctx: RunContext[Any], call: ToolCallPart) -> Review:
         last, notes = _last_response(ctx.messages)
         reviewed = notes.get("calls", {}).get(call.tool_call_id)
-        if reviewed is None or json_object(reviewed["arguments"]) != json_object(_text(call)):
+        if reviewed is None or not same_arguments(reviewed["arguments"], _text(call)):
             key = stable_key(
                 last.timestamp if last else uuid.uuid4(), call.tool_call_id, call.tool_name, _text(call)
             )
-            reviewed = unreviewed(call.tool_name, _text(call), key)
-        tools = (ctx.tool_manager.tools if ctx.tool_manager else None) or {}
-        shown = notes.get("shown", [call.tool_name])
-        return self._bridge.scope(shown, self._natives(tool.tool_def for tool in tools.values())), reviewed
+            return unreviewed(call.tool_name, _text(call), key)
+        return cast(Review, reviewed)
+
+    def _scope(self, ctx: RunContext[Any], call: ToolCallPart) -> Scope:
+        shown = _last_response(ctx.messages)[1].get("shown", [call.tool_name])
+        return self._bridge.scope(shown, self._natives(_definitions(ctx)))
 
     async def wrap_tool_validate(
         self, ctx: RunContext[Any], *, call: ToolCallPart, tool_def: ToolDefinition, args: Any, handler: Any
     ) -> Any:
         if self._routes(tool_def) and not _gated(call.tool_name, call.tool_call_id):
-            scope, reviewed = self._recall(ctx, call)
+            reviewed = self._recall(ctx, call)
             # The sidecar's refusal uses up none of the tool's retries, so it cannot end the run.
             if reviewed["status"] == Status.REFUSED:
-                checked = await off_loop(scope.check, call_of(reviewed))
+                checked = await off_loop(self._scope(ctx, call).check, call_of(reviewed))
                 if checked.status is Status.REFUSED:
                     await self._run(ctx, call, None)
         return await handler(args)
@@ -230,7 +233,7 @@ class SidecarCapability(AbstractCapability[Any]):
             return await handler(args)
 
         async def native(hosted: CallContext) -> Any:
-            if json_object(hosted.arguments) == json_object(_text(call)):
+            if same_arguments(hosted.arguments, _text(call)):
                 return await handler(args)
             # An approver has edited the call, so the framework must read its arguments anew.
             assert ctx.tool_manager
@@ -245,15 +248,12 @@ class SidecarCapability(AbstractCapability[Any]):
         return await self._run(ctx, call, native)
 
     async def _run(self, ctx: RunContext[Any], call: ToolCallPart, native: Handler | None) -> Any:
-        scope, reviewed = self._recall(ctx, call)
+        scope, reviewed = self._scope(ctx, call), self._recall(ctx, call)
         answer = Decision(True) if ctx.tool_call_approved else None
         asked = _last_response(ctx.messages)[1].get("calls", {}).get(call.tool_call_id, reviewed)
         if answer and asked is not reviewed and asked["status"] == Status.APPROVAL_REQUIRED:
             reviewed, answer = asked, Decision(True, arguments=call.args_as_dict())  # It has override_args.
-        tools = (ctx.tool_manager.tools if ctx.tool_manager else None) or {}
-        scripted = dict.fromkeys(
-            self._scripted(t.tool_def for t in tools.values()), partial(_for_script, ctx)
-        )
+        scripted = dict.fromkeys(self._scripted(_definitions(ctx)), partial(_for_script, ctx))
         run = Run(
             self._bridge,
             scope,
@@ -287,6 +287,11 @@ async def _for_script(ctx: RunContext[Any], call: CallContext) -> Any:
     except (exceptions.ApprovalRequired, exceptions.CallDeferred):
         raise ToolError("it cannot be part of a script. Call it by itself.", code="no_handler") from None
     return output.return_value if isinstance(output, ToolReturn) else output
+
+
+def _definitions(ctx: RunContext[Any]) -> list[ToolDefinition]:
+    tools = ctx.tool_manager.tools if ctx.tool_manager else None
+    return [tool.tool_def for tool in (tools or {}).values()]
 
 
 def _stand_ins(messages: Sequence[ModelMessage]) -> list[str]:
@@ -336,28 +341,47 @@ class _SessionTools(WrapperToolset[Any]):
     helpers: bool
 
     async def get_tools(self, ctx: RunContext[Any]) -> dict[str, ToolsetTool[Any]]:
-        others = await self.wrapped.get_tools(ctx)
-        tools: list[Tool[Any]] = []
         if not self.helpers:
-            await off_loop(self.bridge.refresh)
-            empty = {"type": "object", "properties": {}}
-            tools += [Tool.from_schema(_never, name, "", empty) for name in _stand_ins(ctx.messages)]
-        for name, tool in self.bridge.offered.items():
-            if self.bridge.is_helper(name) == self.helpers and name not in others:
-                tools.append(Tool.from_schema(_never, name, tool.description, parameters(tool)))
-        found = {**others, **await FunctionToolset(tools, metadata={_NOTES: True}).get_tools(ctx)}
-        return {name: self._in_order(tool) for name, tool in found.items()} if self.helpers else found
+            await self.bridge.arefresh()
+            return self._tools(
+                ctx, (t for t in self.bridge.offered.values() if not self.bridge.is_helper(t.name))
+            )
+        others = await self.wrapped.get_tools(ctx)
+        helpers = [t for n, t in self.bridge.offered.items() if self.bridge.is_helper(n) and n not in others]
+        helpers += [
+            pb.Tool(name=name, input_schema_json='{"type": "object"}') for name in _stand_ins(ctx.messages)
+        ]
+        return {**{name: self._in_order(tool) for name, tool in others.items()}, **self._tools(ctx, helpers)}
+
+    def _tools(self, ctx: RunContext[Any], tools: Iterable[pb.Tool]) -> dict[str, ToolsetTool[Any]]:
+        """Only definitions: wrap_tool_execute answers in their place."""
+        definitions = (
+            ToolDefinition(
+                name=tool.name,
+                description=tool.description,
+                parameters_json_schema=parameters(tool),
+                sequential=not tool.read_only,
+                metadata={_NOTES: True},
+            )
+            for tool in tools
+        )
+        return {
+            about.name: ToolsetTool(
+                toolset=self, tool_def=about, max_retries=ctx.max_retries, args_validator=_ANY
+            )
+            for about in definitions
+        }
 
     def _in_order(self, tool: ToolsetTool[Any]) -> ToolsetTool[Any]:
         """A write runs alone, after the calls before it."""
         about, metadata = tool.tool_def, tool.tool_def.metadata or {}
-        known = self.bridge.offered.get(about.name) if _NOTES in metadata else None
-        reads = (known or self.bridge.describe(about.name, "", {}, metadata.get("annotations"))).read_only
-        return (
-            tool
-            if reads or not _is_function(about)
-            else replace(tool, tool_def=replace(about, sequential=True))
-        )
+        if (
+            _NOTES in metadata
+            or not _is_function(about)
+            or self.bridge.reads(about.name, metadata.get("annotations"))
+        ):
+            return tool
+        return replace(tool, tool_def=replace(about, sequential=True))
 
     async def call_tool(
         self, name: str, tool_args: dict[str, Any], ctx: RunContext[Any], tool: ToolsetTool[Any]
@@ -395,7 +419,3 @@ def _text(call: ToolCallPart) -> str:
 def _render(output: Any) -> str:
     value = output.return_value if isinstance(output, ToolReturn) else output
     return ToolReturnPart("", value).model_response_str()
-
-
-def _never(**arguments: Any) -> str:
-    raise NotImplementedError  # wrap_tool_execute answers in its place.
