@@ -2,7 +2,8 @@
 
 import asyncio
 
-from agents import Agent, Model, OpenAIResponsesModel, Runner
+from agents import Agent, Model, OpenAIResponsesModel, RunConfig, Runner
+from agents.run_internal import run_loop
 from openai import AsyncOpenAI
 from toolsidecar.adapters.openai_agents import attach
 
@@ -24,3 +25,12 @@ def test_a_streamed_run_goes_on_while_its_model_has_not_ended_the_turn(model, si
 
     model.says("I am looking.")
     assert asyncio.run(main()) == "done"
+
+
+def test_the_runner_hears_how_the_model_takes_live_input(model, sidecar):
+    class Patient(OpenAIResponsesModel):
+        def get_live_input_mode(self):
+            return "queue"
+
+    agent = attach(Agent(name="a", model=Patient("m", AsyncOpenAI())), sidecar.session())
+    assert run_loop.get_model(agent, RunConfig()).get_live_input_mode() == "queue"

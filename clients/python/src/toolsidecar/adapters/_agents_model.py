@@ -6,13 +6,7 @@ import copy
 from collections.abc import AsyncIterator
 from typing import Any
 
-from agents import (
-    FunctionTool,
-    Model,
-    ModelResponse,
-    ModelSettings,
-    Tool,
-)
+from agents import FunctionTool, Model, ModelResponse, ModelSettings, Tool
 from openai.types.responses import ResponseCompletedEvent, ResponseFunctionToolCall, ResponseOutputMessage
 
 from .._results import CutOffCall, new_call
@@ -99,6 +93,10 @@ class ReviewedModel(Model):
 
     def get_retry_advice(self, request: Any) -> Any:
         return self._inner.get_retry_advice(request)
+
+    def get_live_input_mode(self) -> Any:
+        """Only versions that ask for it have it."""
+        return self.__getattr__("get_live_input_mode")()
 
     async def _cleanup_on_run_end(self, owner: object) -> None:
         await self._inner._cleanup_on_run_end(owner)

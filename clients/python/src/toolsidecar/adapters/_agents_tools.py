@@ -247,9 +247,8 @@ class Router:
         name = tool.qualified_name
         if native:
             schema = _relax(tool.params_json_schema) if tool.strict_json_schema else tool.params_json_schema
-            hints = getattr(tool, "_mcp_annotations", None)
             self._natives[name] = self.bridge.describe(
-                name, tool.description, schema, hints, bool(agent_of(tool))
+                name, tool.description, schema, tool.mcp_annotations, bool(agent_of(tool))
             )
             self.family.adopt(agent_of(tool))
         else:

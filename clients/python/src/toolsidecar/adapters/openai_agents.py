@@ -183,9 +183,10 @@ async def _get_all_tools(agent: Any, run_context: RunContextWrapper[Any]) -> lis
 
 @functools.cache
 def _wrap_choice_of_model() -> None:
-    """The SDK has no hook between a model and the runner, and a RunConfig's model replaces the agent's.
+    """The first `attach` wraps the runner's choice of a model. For other agents it stays as it was.
 
-    So the first `attach` wraps the runner's choice of a model. For other agents it stays as it was.
+    No public hook will do. `on_llm_end` comes after the runner has raised on a faulty call, and a wrapper
+    in `Agent.model` would be replaced by a RunConfig's model and could not see its provider.
     """
     choose = run_loop.get_model
 
