@@ -11,7 +11,7 @@ from langchain_core.callbacks import BaseCallbackHandler, BaseCallbackManager, C
 from langchain_core.runnables.config import var_child_runnable_config
 
 
-def _with(callbacks: Callbacks, handler: BaseCallbackHandler) -> Callbacks:
+def with_handler(callbacks: Callbacks, handler: BaseCallbackHandler) -> Callbacks:
     if not isinstance(callbacks, BaseCallbackManager):
         return [*(callbacks or ()), handler]
     callbacks = callbacks.copy()
@@ -33,7 +33,9 @@ class Chunks(BaseCallbackHandler):
     def listening(self) -> Iterator[Chunks]:
         """Hear the model that is called inside, which takes its config from the context."""
         config = var_child_runnable_config.get() or {}
-        token = var_child_runnable_config.set({**config, "callbacks": _with(config.get("callbacks"), self)})
+        token = var_child_runnable_config.set(
+            {**config, "callbacks": with_handler(config.get("callbacks"), self)}
+        )
         try:
             yield self
         finally:

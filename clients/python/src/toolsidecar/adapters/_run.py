@@ -28,9 +28,9 @@ Answer = bool | Decision | None
 _HANDED_BACK = "handed_to_framework"
 
 
-def changed(tool: str) -> ToolError:
-    """For arguments that are no longer those which the gate has seen."""
-    why = f"it did not run, since the program changed the arguments of {tool} after they had been checked."
+def changed(tool: str, what: str = "the arguments") -> ToolError:
+    """For a call that is no longer the one which the gate has seen."""
+    why = f"it did not run, since the program changed {what} after the call of {tool} had been checked."
     return ToolError(why, category="policy_violation", code="arguments_changed")
 
 

@@ -24,9 +24,9 @@ from .._session import AsyncSession, Session
 from .._threads import Steps, await_steps, block_on, off_loop
 from ..v1 import sidecar_pb2 as pb
 from ._history import fresh_id, images_of, qualified, safe_name, take_calls
-from ._langchain_callbacks import Chunks
+from ._langchain_callbacks import Chunks, with_handler
 from ._langchain_messages import calls_of, fields_of, reviewed_block, stop_reasons
-from ._langchain_tool import Watched
+from ._langchain_tool import Sentry, Watched
 from ._langgraph_questions import Questions
 from ._review import put_in_order
 from .bridge import UNKNOWN_TOOL, Bridge, Review, Run, parameters, review_message, stable_key, unreviewed
@@ -295,18 +295,20 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
             for c, other in zip(written, review_message(scope, written, reasons), strict=True):
                 if c.call_id == call["id"]:
                     reviewed["cut_off"], reviewed["stop_note"] = other["cut_off"], other["stop_note"]
-        watched: list[Watched] = []
+        attempts: list[Watched] = []
+        config, callbacks = request.runtime.config, request.runtime.config.get("callbacks")
 
         def native(hosted: CallContext) -> Any:
             repaired: ToolCall = {**call, "name": hosted.tool, "args": json.loads(hosted.arguments)}
             tool = by_name.get(hosted.tool)
-            watched[:] = [Watched(tool, hosted.arguments, scope.extra[hosted.tool].read_only)] if tool else []
-            return handler(
-                replace(request, tool_call=repaired, tool=cast(Any, watched[0]) if watched else None)
-            )
+            watched: Any = Watched(tool, hosted.tool, hosted.arguments, scope.extra[hosted.tool].read_only)
+            attempts.append(watched)
+            # The node runs whatever tool it is handed with this very config, which is the call's own.
+            config["callbacks"] = with_handler(callbacks, Sentry(watched))
+            return handler(replace(request, tool_call=repaired, tool=watched if tool else None))
 
         def caught(output: Any) -> BaseException | None:
-            return watched[0].behind(output) if watched else None
+            return attempts[-1].behind(output)
 
         run = Run(self._bridge, scope, reviewed, call["id"] or "", native, _render, (GraphBubbleUp,), caught)
         questions = Questions.of_node()
