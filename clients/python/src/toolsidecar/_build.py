@@ -14,7 +14,7 @@ import grpc
 from . import _threads
 from ._calls import LONGEST_WAIT, Scope, to_duration
 from ._endpoint import StrPath
-from ._errors import SidecarError
+from ._errors import SidecarError, require_known
 from ._threads import Pause, Steps
 from .v1 import sidecar_pb2 as pb
 from .v1.sidecar_pb2_grpc import SidecarServiceStub
@@ -75,10 +75,7 @@ def _example(given: Mapping[str, Any] | pb.BuildExample) -> pb.BuildExample:
 
 
 def _request(description: str | None, options: BuildOptions) -> pb.StreamBuildRequest:
-    if unknown := options.keys() - BuildOptions.__optional_keys__:
-        raise TypeError(
-            f"unknown option {min(unknown)!r}; there are {sorted(BuildOptions.__optional_keys__)}"
-        )
+    require_known(options, BuildOptions)
     inputs = options.keys() & {"requirement", "source_dir", "repair"}
     if len(inputs) + (description is not None) != 1 or ("error" in options and "repair" not in options):
         raise TypeError("give one of description, requirement, source_dir and repair; error goes with repair")

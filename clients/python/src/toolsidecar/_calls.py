@@ -16,10 +16,10 @@ import shlex
 import sys
 import threading
 import time
-from collections.abc import Awaitable, Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import timedelta
-from typing import Any, TypedDict
+from typing import Any, TypedDict, cast
 
 import grpc
 from google.protobuf.duration_pb2 import Duration
@@ -142,25 +142,24 @@ class Scope:
         tools = pb.ToolRegistration(tools=[self.extra[name] for name in sorted(self.extra)])
         return hashlib.sha256(tools.SerializeToString()).digest()
 
-    @contextlib.contextmanager
-    def _host(self) -> Iterator[Host]:
+    def _ask(
+        self, rpc: str, request: Any, results: Callable[[Any], Iterable[pb.ToolResult]] = lambda _: ()
+    ) -> Any:
+        """Make an RPC in this scope that runs nothing. It is made again if `results` show a restart."""
         host = self.connection.hold(self.extra, self._digest)
         try:
-            yield host
+            self._fill(request.session, host)
+            return self.connection.ask(rpc, request, host, lambda reply: _restarted(results(reply), host))
         finally:
             self.connection.release(host)
 
-    def _fill(self, session: pb.Session, host: Host) -> pb.Session:
+    def _fill(self, session: pb.Session, host: Host) -> None:
         session.CopyFrom(self.session)
         session.tool_host_id = host.id
         tools = [*self.connection.functions, *CONFIGURED, READ_OUTPUT] if self.tools is None else self.tools
         waits = [WAIT_CALL] if self.yield_after or WAIT_CALL in self.memory.found else []
         session.allowed_tools.patterns.extend([*tools, *self.builtins, *waits])
         session.allowed_tools.SetInParent()  # An empty list means no tools, and a missing one all.
-        return session
-
-    def _message(self, host: Host) -> pb.Session:
-        return self._fill(pb.Session(), host)
 
     def is_latent(self, tool: pb.Tool) -> bool:
         """Report whether this is a read_output that nobody asked for, to be shown once it is of use."""
@@ -188,7 +187,7 @@ class Scope:
             text=encodable(text) if origin == "user" else "",  # Untrusted text is not kept.
             origin=pb.ContextOrigin.Value("CONTEXT_ORIGIN_" + origin.upper()),
         )
-        self.connection.persist(lambda stub: stub.RecordContext(request, metadata=self.connection.metadata()))
+        self.connection.ask("RecordContext", request)
 
     def list_tools(self, query: str = "", format: str = "") -> Listing:
         """The tools to show a model, or those that match a query."""
@@ -209,19 +208,15 @@ class Scope:
         listing = Listing()
         if not self.memory.listed:
             request.wait.CopyFrom(to_duration(START_PATIENCE))
-        with self._host() as host:
-            self._fill(request.session, host)
-            while True:
-                page = self.connection.persist(
-                    lambda stub: stub.ListTools(request, metadata=self.connection.metadata()), host
-                )
-                listing.tools += page.tools
-                listing.definitions += json.loads(page.definitions_json or "[]")
-                listing.instructions += page.instructions
-                request.page_token = page.next_page_token
-                request.ClearField("wait")
-                if not request.page_token:
-                    break
+        while True:
+            page = self._ask("ListTools", request)
+            listing.tools += page.tools
+            listing.definitions += json.loads(page.definitions_json or "[]")
+            listing.instructions += page.instructions
+            request.page_token = page.next_page_token
+            request.ClearField("wait")
+            if not request.page_token:
+                break
         down = "{} is starting or down, so the model may lack its tools until it is up."
         warnings = frozenset([*map(down.format, page.missing_sources), *(page.warnings if warn else ())])
         for warning in sorted(warnings - self.memory.warnings):
@@ -232,38 +227,19 @@ class Scope:
     def parse_calls(self, text: str) -> tuple[list[Call], str]:
         if not text.strip():
             return [], text
-        with self._host() as host:
-            request = pb.ParseCallsRequest(text=encodable(text), session=self._message(host))
-            parsed = self.connection.persist(
-                lambda stub: stub.ParseCalls(request, metadata=self.connection.metadata()), host
-            )
+        parsed = self._ask("ParseCalls", pb.ParseCallsRequest(text=encodable(text)))
         return [new_call(c.tool, c.arguments, c.call_id, c.cut_off) for c in parsed.calls], parsed.text
 
-    def review(self, request: pb.ReviewMessageRequest) -> pb.ReviewMessageResponse:
-        with self._host() as host:
-            self._fill(request.session, host)
-            return self.connection.persist(
-                lambda stub: stub.ReviewMessage(request, metadata=self.connection.metadata()),
-                host,
-                lambda response: any(_restarted(call.result, host) for call in response.calls),
-            )
+    def review(self, request: pb.ReviewMessageRequest) -> Any:
+        return self._ask("ReviewMessage", request, lambda reply: (call.result for call in reply.calls))
 
     def check(self, call: Call, duplicate: bool = False) -> Result:
         if isinstance(sent := encode(call, ROOM), Result):
             return sent
-        with self._host() as host:
-            request = pb.CheckToolRequest(
-                tool=sent.tool,
-                arguments=sent.arguments,
-                session=self._message(host),
-                duplicate_in_message=duplicate,
-                cut_off=sent.cut_off,
-            )
-            response = self.connection.persist(
-                lambda stub: stub.CheckTool(request, metadata=self.connection.metadata()),
-                host,
-                lambda response: _restarted(response.result, host),
-            )
+        request = pb.CheckToolRequest(
+            tool=sent.tool, arguments=sent.arguments, duplicate_in_message=duplicate, cut_off=sent.cut_off
+        )
+        response = self._ask("CheckTool", request, lambda reply: [reply.result])
         arguments = None if response.arguments_truncated else response.arguments or None
         return Result(response.result, Call(response.result.tool or sent.tool, arguments))
 
@@ -286,15 +262,10 @@ class Scope:
             cut_off=sent.cut_off,
             message_id=message_id,
         )
-
-        def send(stub: SidecarServiceStub) -> list[Result]:
-            return [Result(stub.ExecuteTool(request, metadata=self.connection.metadata()).result, call, key)]
-
-        async def wait(stub: Any) -> list[Result]:
-            response = await stub.ExecuteTool(request, metadata=self.connection.metadata())
-            return [Result(response.result, call, key)]
-
-        return (yield from self._run(request, key, options, send, wait, handler))[0]
+        (result,) = yield from self._run(
+            "ExecuteTool", request, key, options, lambda reply: [Result(reply.result, call, key)], handler
+        )
+        return result
 
     def execute_batch(
         self, calls: Sequence[Call], concurrency: str, options: CallOptions
@@ -320,14 +291,8 @@ class Scope:
             accepted[:] = first.accepted.calls
             return [Result(event.result, _accepted(a), key) for a, event in zip(accepted, rest, strict=True)]
 
-        def send(stub: SidecarServiceStub) -> list[Result]:
-            return read(stub.ExecuteBatch(request, metadata=self.connection.metadata()))
-
-        async def wait(stub: Any) -> list[Result]:
-            return read([e async for e in stub.ExecuteBatch(request, metadata=self.connection.metadata())])
-
         if request.calls:
-            results = yield from self._run(request, key, options, send, wait, None)
+            results = yield from self._run("ExecuteBatch", request, key, options, read)
             waiting = iter([group for group in groups if not group])
             for entry, result in zip(accepted, results, strict=True):
                 if entry.parent_call_id in ("", entry.call_id):  # Any other is a later call of an envelope.
@@ -346,13 +311,7 @@ class Scope:
                 Result(r, _accepted(call), key) for r, call in zip(reply.results, reply.calls, strict=True)
             ]
 
-        def send(stub: SidecarServiceStub) -> list[Result]:
-            return read(stub.Respond(request, metadata=self.connection.metadata()))
-
-        async def wait(stub: Any) -> list[Result]:
-            return read(await stub.Respond(request, metadata=self.connection.metadata()))
-
-        results = yield from self._run(request, key, options, send, wait, None)
+        results = yield from self._run("Respond", request, key, options, read)
         self.memory.paused.pop(digest, None)
         if replies[0].paused:
             self.memory.paused[digest] = key
@@ -361,22 +320,18 @@ class Scope:
     def _key_of(self, request: pb.RespondRequest) -> str:
         asking = copy.deepcopy(request)
         asking.key_only = True
-        with self._host() as host:
-            self._fill(asking.session, host)
-            return self.connection.persist(
-                lambda stub: stub.Respond(asking, metadata=self.connection.metadata()), host
-            ).idempotency_key
+        return str(self._ask("Respond", asking).idempotency_key)
 
     def _run(
         self,
+        rpc: str,
         request: pb.ExecuteToolRequest | pb.ExecuteBatchRequest | pb.RespondRequest,
         key: str,
         options: CallOptions,
-        send: Callable[[SidecarServiceStub], list[Result]],
-        wait: Callable[[Any], Awaitable[list[Result]]],
-        handler: Handler | None,
+        read: Callable[[Any], list[Result]],
+        handler: Handler | None = None,
     ) -> Steps[list[Result]]:
-        """`send` and `wait` make the same RPC, the latter with an asyncio stub."""
+        """Make an RPC that runs calls, and see them through approval. `read` takes its reply or events."""
         request.idempotency_key = key
         if timeout := options.get("timeout") or self.timeout:
             request.timeout.CopyFrom(to_duration(timeout))
@@ -393,7 +348,14 @@ class Scope:
         host.add_caller(session_id, key, caller)
 
         def restarted(results: list[Result]) -> bool:
-            return any(_restarted(r.proto, host) for r in results)
+            return _restarted((r.proto for r in results), host)
+
+        def send(stub: SidecarServiceStub) -> list[Result]:
+            return read(getattr(stub, rpc)(request, metadata=self.connection.metadata()))
+
+        async def wait(stub: Any) -> list[Result]:
+            reply = getattr(stub, rpc)(request, metadata=self.connection.metadata())
+            return read([event async for event in reply] if rpc == "ExecuteBatch" else await reply)
 
         def send_now() -> list[Result]:
             results, deadline = self.connection.persist(send, host, restarted), None
@@ -476,9 +438,7 @@ class Scope:
         if not escalation.arguments_truncated:
             return escalation
         request = pb.GetEscalationRequest(escalation_id=escalation.id)
-        return self.connection.persist(
-            lambda stub: stub.GetEscalation(request, metadata=self.connection.metadata())
-        ).escalation
+        return cast(pb.Escalation, self.connection.ask("GetEscalation", request).escalation)
 
     def decide(self, ids: Sequence[str], decision: bool | Decision) -> None:
         """Decide those that nobody else has decided first."""
@@ -552,10 +512,12 @@ def as_one(escalations: Sequence[pb.Escalation]) -> pb.Escalation:
     return one
 
 
-def _restarted(result: pb.ToolResult, host: Host) -> bool:
+def _restarted(results: Iterable[pb.ToolResult], host: Host) -> bool:
     """Report whether a call did not run only because the sidecar or the host's stream went down."""
-    if result.status == pb.CALL_STATUS_OK:
-        return False
+    return any(_met_restart(result, host) for result in results if result.status != pb.CALL_STATUS_OK)
+
+
+def _met_restart(result: pb.ToolResult, host: Host) -> bool:
     code = result.error.code
     if code == "tool_host_gone":
         return result.status == pb.CALL_STATUS_REFUSED and result.tool in {*host.functions, *host.extra}

@@ -6,25 +6,38 @@ import math
 import sys
 import uuid
 from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypeVar, cast, overload
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypedDict, TypeVar, cast, overload
 
 from . import _calls, _operator
 from ._connection import Connection
 from ._endpoint import StrPath, discover
-from ._errors import SidecarError
+from ._errors import SidecarError, require_known
 from ._functions import make_function
 from ._process import Process
-from ._results import Decision
 from ._session import AsyncSession, Session
 from ._threads import off_loop
 from .v1 import sidecar_pb2 as pb
 from .v1.sidecar_pb2_grpc import SidecarServiceStub
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    from typing_extensions import Self, Unpack
 
 F = TypeVar("F", bound=Callable[..., Any])
 S = TypeVar("S", Session, AsyncSession)
+
+
+class ToolOptions(TypedDict, total=False):
+    # These three replace what the function's name, docstring and hints say.
+    name: str
+    description: str
+    schema: Mapping[str, Any] | None
+    read_only: bool
+    idempotent: bool
+    needs_approval: bool
+    # A CEL expression, such as "string(args.order)". Calls with one value are one effect, which happens once.
+    effect_key: str
+    # The seconds that it may go without a result or progress, in place of two minutes.
+    timeout: float | None
 
 
 class _Base(Generic[S]):
@@ -99,69 +112,23 @@ class _Base(Generic[S]):
         return self._connection.metadata(operator=operator)
 
     @overload
-    def tool(
-        self,
-        function: F,
-        /,
-        *,
-        name: str = "",
-        description: str = "",
-        schema: Mapping[str, Any] | None = None,
-        read_only: bool = False,
-        idempotent: bool = False,
-        needs_approval: bool = False,
-        effect_key: str = "",
-        timeout: float | None = None,
-    ) -> F: ...
+    def tool(self, function: F, /, **options: Unpack[ToolOptions]) -> F: ...
 
     @overload
-    def tool(
-        self,
-        /,
-        *,
-        name: str = "",
-        description: str = "",
-        schema: Mapping[str, Any] | None = None,
-        read_only: bool = False,
-        idempotent: bool = False,
-        needs_approval: bool = False,
-        effect_key: str = "",
-        timeout: float | None = None,
-    ) -> Callable[[F], F]: ...
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[F], F]: ...
 
-    def tool(
-        self,
-        function: Any = None,
-        /,
-        *,
-        name: str = "",
-        description: str = "",
-        schema: Mapping[str, Any] | None = None,
-        read_only: bool = False,
-        idempotent: bool = False,
-        needs_approval: bool = False,
-        effect_key: str = "",
-        timeout: float | None = None,
-    ) -> Any:
+    def tool(self, function: Any = None, /, **options: Unpack[ToolOptions]) -> Any:
         """Offer a function, sync or async, to this process's sessions, and return it unchanged.
 
         Its name, docstring and type hints describe it. A later tool of the same name replaces it.
-        `effect_key` is a CEL expression, such as "string(args.order)": calls with the same value are
-        one effect, which happens once. `timeout` is the seconds that it may go without a result or
-        progress, in place of two minutes.
         """
+        require_known(options, ToolOptions)
         local_names = sys._getframe(1).f_locals
+        fields: dict[str, Any] = dict(options)
+        schema, timeout = fields.pop("schema", None), fields.pop("timeout", None)
 
         def add(function: F) -> F:
-            spec = pb.HostedTool(
-                name=name,
-                description=description,
-                read_only=read_only,
-                idempotent=idempotent,
-                needs_approval=needs_approval,
-                effect_key=effect_key,
-                timeout=_calls.to_duration(timeout) if timeout else None,
-            )
+            spec = pb.HostedTool(**fields, timeout=_calls.to_duration(timeout) if timeout else None)
             self._connection.add(make_function(function, spec, schema, local_names))
             return function
 
@@ -240,19 +207,6 @@ class Sidecar(_Base[Session], _operator.Operator):
 
     _session_class = Session
 
-    def decide(self, escalation_id: str | Sequence[str], decision: bool | Decision) -> pb.Escalation:
-        """Approve or deny, with the operator's token, one escalation or a list. Their calls can then run."""
-        return _operator.decide(self._connection, escalation_id, decision)
-
-    def resolve(
-        self, execution_id: str, *, applied: bool, text: str = "", reason: str = "", decided_by: str = ""
-    ) -> pb.Call:
-        """Say, with the operator's token, whether a call that may have acted did.
-
-        If it did, a repeat of it gets `text` as its result. If not, a repeat runs.
-        """
-        return _operator.resolve(self._connection, execution_id, applied, text, reason, decided_by)
-
     def close(self) -> None:
         """Withdraw the functions, and stop the sidecar if this client started it."""
         self._connection.close()
@@ -268,16 +222,6 @@ class AsyncSidecar(_Base[AsyncSession], _operator.AsyncOperator):
     """`Sidecar` for asyncio. Only `start` and `connect` block, for as long as a start takes."""
 
     _session_class = AsyncSession
-
-    async def decide(self, escalation_id: str | Sequence[str], decision: bool | Decision) -> pb.Escalation:
-        return await off_loop(_operator.decide, self._connection, escalation_id, decision)
-
-    async def resolve(
-        self, execution_id: str, *, applied: bool, text: str = "", reason: str = "", decided_by: str = ""
-    ) -> pb.Call:
-        return await off_loop(
-            _operator.resolve, self._connection, execution_id, applied, text, reason, decided_by
-        )
 
     async def close(self) -> None:
         await off_loop(self._connection.close)

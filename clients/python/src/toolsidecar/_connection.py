@@ -139,6 +139,19 @@ class Connection:
 
         self.persist(send)
 
+    def ask(
+        self,
+        rpc: str,
+        request: Any,
+        host: Host | None = None,
+        again: Callable[[Any], bool] = lambda _: False,
+        *,
+        operator: bool = False,
+    ) -> Any:
+        """`persist` with the unary RPC of this name."""
+        metadata = self.metadata(operator=operator)
+        return self.persist(lambda stub: getattr(stub, rpc)(request, metadata=metadata), host, again)
+
     def persist(
         self,
         send: Callable[[SidecarServiceStub], T],

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from datetime import timedelta
 
 import grpc
@@ -61,3 +62,9 @@ class OutcomeUnknown(Exception):
 def encodable(text: str) -> str:
     """Replace the lone surrogates that a str may hold and UTF-8 may not."""
     return text if text.isascii() else text.encode(errors="replace").decode()
+
+
+def require_known(options: Mapping[str, object], kind: type) -> None:
+    """Check keywords against their TypedDict. A misspelled idempotency_key must not pass unnoticed."""
+    if unknown := options.keys() - kind.__annotations__.keys():
+        raise TypeError(f"unknown option {min(unknown)!r}; there are {sorted(kind.__annotations__)}")

@@ -117,10 +117,6 @@ def _meaning(error: BaseException) -> Meaning:
     return next(filter(None, by_response), (meanings[0][1][0] if meanings else "execution_error", False))
 
 
-def lost_its_answer(error: BaseException) -> bool:
-    return failure(error).outcome_unknown
-
-
 def failure(error: BaseException) -> pb.HostedResult:
     message = f"{type(error).__name__}: {error}"
     if isinstance(error, Reworded) and error.__cause__:

@@ -15,10 +15,10 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 
 import grpc
 
-from . import _threads
 from ._connection import Connection
 from ._errors import SidecarError, SidecarUnavailable
 from ._results import Decision, Status
+from ._threads import for_asyncio, off_loop
 from .v1 import sidecar_pb2 as pb
 from .v1.sidecar_pb2_grpc import SidecarServiceStub
 
@@ -45,9 +45,8 @@ class HistoryFilter(TypedDict, total=False):
     newest_first: bool
 
 
-def _ask(connection: Connection, rpc: str, request: Any, *, operator: bool = True) -> Any:
-    metadata = connection.metadata(operator=operator)
-    return connection.persist(lambda stub: getattr(stub, rpc)(request, metadata=metadata))
+def _ask(connection: Connection, rpc: str, request: Any) -> Any:
+    return connection.ask(rpc, request, operator=True)
 
 
 def _pages(connection: Connection, rpc: str, request: Any, field: str) -> Iterator[Any]:
@@ -107,25 +106,13 @@ def decide(connection: Connection, ids: str | Sequence[str], decision: bool | De
 
 
 def withdraw(connection: Connection, escalation_id: str) -> None:
-    _ask(
-        connection,
-        "WithdrawEscalation",
-        pb.WithdrawEscalationRequest(escalation_id=escalation_id),
-        operator=False,
-    )
+    connection.ask("WithdrawEscalation", pb.WithdrawEscalationRequest(escalation_id=escalation_id))
 
 
-def resolve(
-    connection: Connection, execution_id: str, applied: bool, text: str, reason: str, by: str
-) -> pb.Call:
-    if not isinstance(applied, bool):  # The text "no" is true.
-        raise TypeError(f"applied is True or False, not {applied!r}")
-    outcome = pb.CALL_OUTCOME_APPLIED if applied else pb.CALL_OUTCOME_NOT_APPLIED
-    request = pb.ResolveCallRequest(
-        execution_id=execution_id, outcome=outcome, text=text, reason=reason, decided_by=by
-    )
-    metadata = connection.metadata(operator=True)
-    return connection.persist(lambda stub: stub.ResolveCall(request, metadata=metadata)).call
+def _escalations(connection: Connection, state: State | None, session: str) -> list[pb.Escalation]:
+    name = "ESCALATION_STATE_" + (state or "unspecified").upper()
+    request = pb.ListEscalationsRequest(state=pb.EscalationState.Value(name), session_id=session)
+    return list(_pages(connection, "ListEscalations", request, "escalations"))
 
 
 class _Watch:
@@ -170,14 +157,29 @@ class Operator:
 
     _connection: Connection
 
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+    def decide(self, escalation_id: str | Sequence[str], decision: bool | Decision) -> pb.Escalation:
+        """Approve or deny, with the operator's token, one escalation or a list. Their calls can then run."""
+        return decide(self._connection, escalation_id, decision)
+
+    def resolve(
+        self, execution_id: str, *, applied: bool, text: str = "", reason: str = "", decided_by: str = ""
+    ) -> pb.Call:
+        """Say, with the operator's token, whether a call that may have acted did.
+
+        If it did, a repeat of it gets `text` as its result. If not, a repeat runs.
+        """
+        if not isinstance(applied, bool):  # The text "no" is true.
+            raise TypeError(f"applied is True or False, not {applied!r}")
+        outcome = pb.CALL_OUTCOME_APPLIED if applied else pb.CALL_OUTCOME_NOT_APPLIED
+        request = pb.ResolveCallRequest(
+            execution_id=execution_id, outcome=outcome, text=text, reason=reason, decided_by=decided_by
+        )
+        call: pb.Call = _ask(self._connection, "ResolveCall", request).call
+        return call
 
     def escalations(self, state: State | None = "pending", *, session: str = "") -> list[pb.Escalation]:
         """List escalations, oldest first. The state None gives all."""
-        name = "ESCALATION_STATE_" + (state or "unspecified").upper()
-        request = pb.ListEscalationsRequest(state=pb.EscalationState.Value(name), session_id=session)
-        return list(_pages(self._connection, "ListEscalations", request, "escalations"))
+        return _escalations(self._connection, state, session)
 
     def watch(self) -> Generator[pb.Escalation, None, None]:
         """Yield the pending escalations and then each change, with no gap or duplicate across a restart."""
@@ -191,7 +193,7 @@ class Operator:
 
     def denials(self, *, session: str = "") -> list[pb.Escalation]:
         """List the denials that still refuse their calls."""
-        denied = self.escalations("denied", session=session)
+        denied = _escalations(self._connection, "denied", session)
         return [e for e in denied if e.expire_time.ToNanoseconds() > time.time_ns()]
 
     def lift_denial(self, escalation_id: str) -> None:
@@ -267,48 +269,21 @@ class AsyncOperator:
 
     _connection: Connection
 
-    async def escalations(self, state: State | None = "pending", *, session: str = "") -> list[pb.Escalation]:
-        return await _threads.off_loop(Operator(self._connection).escalations, state, session=session)
+    decide = for_asyncio(Operator.decide)
+    resolve = for_asyncio(Operator.resolve)
+    escalations = for_asyncio(Operator.escalations)
+    withdraw = for_asyncio(Operator.withdraw)
+    denials = for_asyncio(Operator.denials)
+    lift_denial = for_asyncio(Operator.lift_denial)
+    grants = for_asyncio(Operator.grants)
+    revoke = for_asyncio(Operator.revoke)
+    quotas = for_asyncio(Operator.quotas)
+    accept_loss = for_asyncio(Operator.accept_loss)
+    undo = for_asyncio(Operator.undo)
+    erase = for_asyncio(Operator.erase)
+    history = for_asyncio(Operator.history)
 
     async def watch(self) -> AsyncIterator[pb.Escalation]:
         with contextlib.closing(_Watch(self._connection)) as watch:
             while True:
-                yield await _threads.off_loop(watch.receive)
-
-    async def withdraw(self, escalation_id: str) -> None:
-        await _threads.off_loop(withdraw, self._connection, escalation_id)
-
-    async def denials(self, *, session: str = "") -> list[pb.Escalation]:
-        return await _threads.off_loop(Operator(self._connection).denials, session=session)
-
-    async def lift_denial(self, escalation_id: str) -> None:
-        await _threads.off_loop(Operator(self._connection).lift_denial, escalation_id)
-
-    async def grants(self, *, session: str = "") -> list[pb.Grant]:
-        return await _threads.off_loop(Operator(self._connection).grants, session=session)
-
-    async def revoke(self, grant_id: str) -> None:
-        await _threads.off_loop(Operator(self._connection).revoke, grant_id)
-
-    async def quotas(self) -> list[pb.QuotaUse]:
-        return await _threads.off_loop(Operator(self._connection).quotas)
-
-    async def accept_loss(self) -> bool:
-        return await _threads.off_loop(Operator(self._connection).accept_loss)
-
-    async def undo(
-        self, execution_id: str = "", *, session: str = "", turn: str = "", dry_run: bool = False
-    ) -> pb.UndoCallResponse:
-        undo = Operator(self._connection).undo
-        return await _threads.off_loop(undo, execution_id, session=session, turn=turn, dry_run=dry_run)
-
-    async def erase(
-        self, *, principal: str = "", session: str = "", dry_run: bool = False, erased_by: str = ""
-    ) -> int:
-        erase = Operator(self._connection).erase
-        return await _threads.off_loop(
-            erase, principal=principal, session=session, dry_run=dry_run, erased_by=erased_by
-        )
-
-    async def history(self, *, limit: int | None = None, **only: Unpack[HistoryFilter]) -> list[pb.Call]:
-        return await _threads.off_loop(Operator(self._connection).history, limit=limit, **only)
+                yield await off_loop(watch.receive)

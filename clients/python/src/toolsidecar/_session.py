@@ -12,10 +12,10 @@ import grpc
 from . import _messages
 from ._build import Build, BuildOptions
 from ._calls import CallOptions, Scope
-from ._errors import SidecarError
+from ._errors import SidecarError, require_known
 from ._messages import Format, Turn
 from ._results import Arguments, Call, CutOffCall, Result, new_call
-from ._threads import Steps, await_steps, block_on, off_loop
+from ._threads import Steps, blocking, for_asyncio
 from .v1 import sidecar_pb2 as pb
 
 if TYPE_CHECKING:
@@ -41,6 +41,7 @@ class _Base:
 class Session(_Base):
     """One conversation's calls, budgets, keys and approvals. Get one from `Sidecar.session`."""
 
+    @blocking
     def execute(
         self,
         tool: str,
@@ -49,25 +50,24 @@ class Session(_Base):
         call_id: str = "",
         cut_off: bool = False,
         **options: Unpack[CallOptions],
-    ) -> Result:
+    ) -> Steps[Result]:
         """Run one call as the model wrote it. Ctrl-C interrupts it.
 
         `cut_off` says that the provider stopped the model before the call was complete.
         """
-        return block_on(self._scope.execute(new_call(tool, arguments, call_id, cut_off), _known(options)))
+        require_known(options, CallOptions)
+        return (yield from self._scope.execute(new_call(tool, arguments, call_id, cut_off), options))
 
+    @blocking
     def execute_batch(
         self, calls: Calls, *, concurrency: Concurrency = "sequential", **options: Unpack[CallOptions]
-    ) -> list[Result]:
-        """Run the calls of one model message. An envelope gives a result for each call in it."""
-        return block_on(self._execute_batch(calls, concurrency, options))
-
-    def _execute_batch(
-        self, calls: Calls, concurrency: Concurrency, options: CallOptions
     ) -> Steps[list[Result]]:
-        groups = yield from self._scope.execute_batch(list(map(_call, calls)), concurrency, _known(options))
+        """Run the calls of one model message. An envelope gives a result for each call in it."""
+        require_known(options, CallOptions)
+        groups = yield from self._scope.execute_batch(list(map(_call, calls)), concurrency, options)
         return [result for group in groups for result in group]
 
+    @blocking
     def respond(
         self,
         message: Any,
@@ -77,7 +77,7 @@ class Session(_Base):
         stop_reason: str | None = None,
         text_calls: bool | Format = False,
         **options: Unpack[CallOptions],
-    ) -> Turn:
+    ) -> Steps[Turn]:
         """Run the calls of an assistant message, and return the messages to append.
 
         `message` is a dict or an SDK's object in the shape of OpenAI's chat API, Anthropic, Bedrock
@@ -90,17 +90,7 @@ class Session(_Base):
         A response that is sent again replays, unless its ids are mere counters such as "call_0". For
         such a one, save an `idempotency_key` with it.
         """
-        return block_on(self._respond(message, concurrency, hold_repeats, stop_reason, text_calls, options))
-
-    def _respond(
-        self,
-        message: Any,
-        concurrency: Concurrency,
-        hold_repeats: bool | None,
-        stop_reason: str | None,
-        text_calls: bool | Format,
-        options: CallOptions,
-    ) -> Steps[Turn]:
+        require_known(options, CallOptions)
         if not stop_reason:
             _messages.require_stop_reason(message)
         request = pb.RespondRequest(
@@ -111,7 +101,7 @@ class Session(_Base):
             concurrency=pb.BatchConcurrency.Value("BATCH_CONCURRENCY_" + concurrency.upper()),
         )
         with _bad_values():
-            return (yield from self._scope.holding(hold_repeats).respond(request, _known(options)))
+            return (yield from self._scope.holding(hold_repeats).respond(request, options))
 
     def parse_calls(self, text: str) -> tuple[list[Call], str]:
         """Find the calls that a model wrote as text, for `execute_batch`, and the text that remains."""
@@ -159,9 +149,7 @@ class Session(_Base):
 
     def close(self) -> None:
         """End the session's calls, processes, pending escalations and grants."""
-        request = pb.CloseSessionRequest(session_id=self.id)
-        connection = self._scope.connection
-        connection.persist(lambda stub: stub.CloseSession(request, metadata=connection.metadata()))
+        self._scope.connection.ask("CloseSession", pb.CloseSessionRequest(session_id=self.id))
 
     def __enter__(self) -> Self:
         return self
@@ -191,79 +179,25 @@ def _call(call: Any) -> Call:
     return call if isinstance(call, CutOffCall) else Call(*call)
 
 
-def _known(options: CallOptions) -> CallOptions:
-    """A misspelled idempotency_key must not pass unnoticed."""
-    if unknown := options.keys() - CallOptions.__optional_keys__:
-        raise TypeError(f"unknown option {min(unknown)!r}; there are {sorted(CallOptions.__optional_keys__)}")
-    return options
-
-
 class AsyncSession(_Base):
     """`Session` for asyncio. Cancelling a task interrupts its call, and async tools run on its loop."""
 
-    def __init__(self, scope: Scope) -> None:
-        super().__init__(scope)
-        self._sync = Session(scope)
-
-    async def execute(
-        self,
-        tool: str,
-        arguments: Arguments = None,
-        *,
-        call_id: str = "",
-        cut_off: bool = False,
-        **options: Unpack[CallOptions],
-    ) -> Result:
-        return await await_steps(
-            self._scope.execute(new_call(tool, arguments, call_id, cut_off), _known(options))
-        )
-
-    async def execute_batch(
-        self, calls: Calls, *, concurrency: Concurrency = "sequential", **options: Unpack[CallOptions]
-    ) -> list[Result]:
-        return await await_steps(self._sync._execute_batch(calls, concurrency, options))
-
-    async def respond(
-        self,
-        message: Any,
-        *,
-        concurrency: Concurrency = "sequential",
-        hold_repeats: bool | None = None,
-        stop_reason: str | None = None,
-        text_calls: bool | Format = False,
-        **options: Unpack[CallOptions],
-    ) -> Turn:
-        steps = self._sync._respond(message, concurrency, hold_repeats, stop_reason, text_calls, options)
-        return await await_steps(steps)
-
-    async def parse_calls(self, text: str) -> tuple[list[Call], str]:
-        return await off_loop(self._sync.parse_calls, text)
-
-    async def check(self, tool: str, arguments: Arguments = None, *, cut_off: bool = False) -> Result:
-        return await off_loop(lambda: self._sync.check(tool, arguments, cut_off=cut_off))
-
-    async def tools(self, query: str = "") -> list[pb.Tool]:
-        return await off_loop(self._sync.tools, query)
-
-    async def instructions(self) -> str:
-        return await off_loop(self._sync.instructions)
-
-    async def tool_definitions(self, format: Format, query: str = "") -> list[dict[str, Any]]:
-        return await off_loop(self._sync.tool_definitions, format, query)
+    execute = for_asyncio(Session.execute)
+    execute_batch = for_asyncio(Session.execute_batch)
+    respond = for_asyncio(Session.respond)
+    parse_calls = for_asyncio(Session.parse_calls)
+    check = for_asyncio(Session.check)
+    tools = for_asyncio(Session.tools)
+    instructions = for_asyncio(Session.instructions)
+    tool_definitions = for_asyncio(Session.tool_definitions)
+    record_context = for_asyncio(Session.record_context)
+    interrupt = for_asyncio(Session.interrupt)
+    close = for_asyncio(Session.close)
 
     def build(
         self, description: str | None = None, **options: Unpack[BuildOptions]
     ) -> AsyncGenerator[pb.StreamBuildResponse, None]:
         return Build(self._scope, description, options).async_events()
-
-    async def record_context(self, text: str, origin: Literal["user", "untrusted"]) -> None:
-        await off_loop(self._sync.record_context, text, origin)
-
-    async def interrupt(self, idempotency_key: str = "") -> None:
-        await off_loop(self._sync.interrupt, idempotency_key)
-
-    async def close(self) -> None:
-        await off_loop(self._sync.close)
 
     async def __aenter__(self) -> Self:
         return self

@@ -14,9 +14,9 @@ import functools
 import os
 import queue
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
 from dataclasses import dataclass, field
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -144,6 +144,31 @@ async def await_steps(steps: Steps[T]) -> T:
                 value = await step.awaiting()
                 paused.pop_all()  # Steps that a worker is running cannot be closed.
     return step[0]
+
+
+def blocking(steps: Callable[P, Steps[T]]) -> Callable[P, T]:
+    """Make a plain method of one that is written as steps."""
+
+    @functools.wraps(steps)
+    def method(*args: P.args, **kwargs: P.kwargs) -> T:
+        return block_on(steps(*args, **kwargs))
+
+    return method
+
+
+def for_asyncio(
+    plain: Callable[Concatenate[Any, P], T],
+) -> Callable[Concatenate[Any, P], Coroutine[Any, Any, T]]:
+    """Make the twin of a blocking method, for a class that has the attributes which it uses."""
+    steps: Callable[..., Steps[T]] | None = getattr(plain, "__wrapped__", None)
+
+    @functools.wraps(plain)
+    async def method(self: Any, /, *args: P.args, **kwargs: P.kwargs) -> T:
+        if steps:
+            return await await_steps(steps(self, *args, **kwargs))
+        return await off_loop(plain, self, *args, **kwargs)
+
+    return method
 
 
 class BackgroundLoop:

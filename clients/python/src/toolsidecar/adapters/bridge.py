@@ -18,10 +18,12 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
+
+from typing_extensions import Unpack
 
 from .._calls import RUN_SCRIPT, SEARCH_TOOLS, WAIT_CALL, Scope, as_list, to_duration
-from .._errors import SidecarError
+from .._errors import SidecarError, require_known
 from .._functions import running
 from .._session import AsyncSession, Session
 from .._threads import off_loop, workers
@@ -34,6 +36,7 @@ from ._run import Run
 __all__ = [
     "UNKNOWN_TOOL",
     "Bridge",
+    "Options",
     "Recent",
     "Review",
     "Run",
@@ -64,30 +67,38 @@ _LOOP_PATIENCE = 0.1
 inside_tool = contextvars.ContextVar("toolsidecar_inside_tool", default=False)
 
 
+class Options(TypedDict, total=False):
+    """What every adapter takes."""
+
+    # Names of the framework's tools: those that change nothing, those whose calls the operator must
+    # approve, and those that do not pass the sidecar.
+    read_only: Iterable[str]
+    needs_approval: Iterable[str]
+    unguarded: Iterable[str]
+    # A call that needs approval pauses the run in the framework's way. With False it waits.
+    pause: bool
+    # A message without calls is searched for calls in its text.
+    text_calls: bool
+    # These replace the session's.
+    hold_repeats: bool | None
+    yield_after: float | None
+
+
 class Bridge:
     """One session, as an adapter uses it. Methods that ask the sidecar block: await them with `off_loop`."""
 
-    def __init__(
-        self,
-        session: Session | AsyncSession,
-        pause: bool = True,
-        read_only: Iterable[str] = (),
-        needs_approval: Iterable[str] = (),
-        hold_repeats: bool | None = None,
-        text_calls: bool = False,
-        unguarded: Iterable[str] = (),
-        yield_after: float | None = None,
-    ) -> None:
-        self.text_calls = text_calls
-        self._scope = replace(
-            session._scope.holding(hold_repeats), yield_after=yield_after or session._scope.yield_after
-        )
-        self._read_only, self._needs_approval = set(as_list(read_only)), set(as_list(needs_approval))
-        self._unguarded = set(as_list(unguarded))
+    def __init__(self, session: Session | AsyncSession, **options: Unpack[Options]) -> None:
+        require_known(options, Options)
+        self.text_calls = options.get("text_calls", False)
+        scope = session._scope.holding(options.get("hold_repeats"))
+        self._scope = replace(scope, yield_after=options.get("yield_after") or scope.yield_after)
+        self._read_only = set(as_list(options.get("read_only", ())))
+        self._needs_approval = set(as_list(options.get("needs_approval", ())))
+        self._unguarded = set(as_list(options.get("unguarded", ())))
         self._warned: set[str] = set()
         self._recorded, self._orders = Recent(4096), Recent(1024)
         # A callback decides on the spot.
-        self.pauses = pause and self._scope.on_approval is None
+        self.pauses = options.get("pause", True) and self._scope.on_approval is None
         self.session_id = session.id
         self._listed: list[pb.Tool] | None = None
         self._offered: dict[str, pb.Tool] = {}

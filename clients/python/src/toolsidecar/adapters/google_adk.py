@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import json
 import uuid
-from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from google.adk.agents import BaseAgent, LlmAgent
@@ -13,6 +12,7 @@ from google.adk.code_executors import BuiltInCodeExecutor
 from google.adk.tools import AgentTool, BaseTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
+from typing_extensions import Unpack
 
 from .._functions import CallContext
 from .._results import Decision, Status, new_call
@@ -22,6 +22,7 @@ from ..v1 import sidecar_pb2 as pb
 from .bridge import (
     UNKNOWN_TOOL,
     Bridge,
+    Options,
     Recent,
     Run,
     Scope,
@@ -43,30 +44,13 @@ _NOTES = "toolsidecar"
 _STEERING = ("transfer_to_agent", "exit_loop", "set_model_response", "finish_task")
 
 
-def attach(
-    agent: A,
-    session: Session | AsyncSession,
-    *,
-    read_only: Iterable[str] = (),
-    needs_approval: Iterable[str] = (),
-    pause: bool = True,
-    hold_repeats: bool | None = None,
-    text_calls: bool = False,
-    unguarded: Iterable[str] = (),
-    yield_after: float | None = None,
-) -> A:
+def attach(agent: A, session: Session | AsyncSession, **options: Unpack[Options]) -> A:
     """Route the tools of the agent and its sub-agents through the session, and return the agent.
 
-    The topmost agents that have a model are given the session's tools. `read_only` and `needs_approval`
-    name tools of the agents'. A call that needs approval asks for ADK's confirmation, or without `pause`
-    waits. With `text_calls`, a message without calls is searched for calls in its text.
-    Tools in `unguarded` do not pass the sidecar. `yield_after` replaces the session's.
+    The topmost agents that have a model are given the session's tools. A call that pauses asks for
+    ADK's confirmation.
     """
-    _attach(
-        agent,
-        Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls, unguarded, yield_after),
-        False,
-    )
+    _attach(agent, Bridge(session, **options), False)
     return agent
 
 

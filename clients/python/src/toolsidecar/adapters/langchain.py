@@ -17,6 +17,7 @@ from langgraph.errors import GraphBubbleUp
 from langgraph.prebuilt.tool_node import ToolCallRequest
 from langgraph.types import Command
 from pydantic import ValidationError
+from typing_extensions import Unpack
 
 from .._functions import CallContext
 from .._results import Call, CutOffCall, Decision, Result, Status, json_object, new_call
@@ -29,7 +30,17 @@ from ._langchain_messages import calls_of, fields_of, reviewed_block, stop_reaso
 from ._langchain_tool import Sentry, Watched
 from ._langgraph_questions import Questions
 from ._review import put_in_order
-from .bridge import UNKNOWN_TOOL, Bridge, Review, Run, parameters, review_message, stable_key, unreviewed
+from .bridge import (
+    UNKNOWN_TOOL,
+    Bridge,
+    Options,
+    Review,
+    Run,
+    parameters,
+    review_message,
+    stable_key,
+    unreviewed,
+)
 
 Answer = ToolMessage | Command[Any]
 
@@ -42,27 +53,12 @@ _REASKS = 3
 class SidecarMiddleware(AgentMiddleware[Any, Any]):
     """Routes an agent's tools through the session, and gives it the session's tools.
 
-    Put it last in the list, so that it sees the tools that the model is shown. `read_only` and
-    `needs_approval` name tools of the agent's. A call that needs approval interrupts the graph, or
-    without `pause` waits. With `text_calls`, a message without calls is searched for calls in its text.
-    Tools in `unguarded` do not pass the sidecar. `yield_after` replaces the session's.
+    Put it last in the list, so that it sees the tools that the model is shown. A call that pauses
+    interrupts the graph.
     """
 
-    def __init__(
-        self,
-        session: Session | AsyncSession,
-        *,
-        read_only: Iterable[str] = (),
-        needs_approval: Iterable[str] = (),
-        pause: bool = True,
-        hold_repeats: bool | None = None,
-        text_calls: bool = False,
-        unguarded: Iterable[str] = (),
-        yield_after: float | None = None,
-    ) -> None:
-        self._bridge = Bridge(
-            session, pause, read_only, needs_approval, hold_repeats, text_calls, unguarded, yield_after
-        )
+    def __init__(self, session: Session | AsyncSession, **options: Unpack[Options]) -> None:
+        self._bridge = Bridge(session, **options)
         self._offered: dict[str, tuple[pb.Tool, BaseTool]] = {}
         self._registered: set[str] = set()
         self._specs: dict[str, tuple[BaseTool, pb.HostedTool]] = {}

@@ -11,11 +11,12 @@ from typing import Any, TypeVar
 
 from agents import Agent, Handoff, Model, ModelProvider, RunConfig, RunContextWrapper, Tool
 from agents.run_internal import run_loop
+from typing_extensions import Unpack
 
 from .._session import AsyncSession, Session
 from ._agents_model import ReviewedModel
 from ._agents_tools import Router, calling
-from .bridge import Bridge
+from .bridge import Bridge, Options
 
 A = TypeVar("A", bound=Agent[Any])
 
@@ -24,30 +25,18 @@ def attach(
     agent: A,
     session: Session | AsyncSession,
     *,
-    read_only: Iterable[str] = (),
-    needs_approval: Iterable[str] = (),
-    pause: bool = True,
-    hold_repeats: bool | None = None,
-    text_calls: bool = False,
-    unguarded: Iterable[str] = (),
-    yield_after: float | None = None,
     provider: ModelProvider | None = None,
+    **options: Unpack[Options],
 ) -> A:
     """Route the agent's function tools through the session, give it the session's tools, and return it.
 
     The tools of its `mcp_servers` are routed too, as are those of the agents that are its tools. It
-    hands off to copies whose tools are.
-    `read_only` and `needs_approval` name tools of the agent's. A call that needs approval is one of
-    the run's `interruptions`, or without `pause` waits. `provider` finds a model that is given by name.
-    With `text_calls`, a message without calls is searched for calls in its text.
-    Tools in `unguarded` do not pass the sidecar. `yield_after` replaces the session's.
+    hands off to copies whose tools are. A call that pauses is one of the run's `interruptions`.
+    `provider` finds a model that is given by name.
     """
     if getattr(agent, "_sidecar", None):
         raise ValueError("the agent is attached already; attach a clone of it to each session")
-    family = _Family(
-        Bridge(session, pause, read_only, needs_approval, hold_repeats, text_calls, unguarded, yield_after),
-        provider,
-    )
+    family = _Family(Bridge(session, **options), provider)
     before = agent.__class__, agent.tools, agent.handoffs
     _wrap_choice_of_model()
     try:

@@ -25,6 +25,7 @@ from pydantic_ai.messages import (
 from pydantic_ai.models import ModelRequestContext
 from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from pydantic_core import SchemaValidator, core_schema
+from typing_extensions import Unpack
 
 from .._calls import Scope
 from .._errors import ToolError
@@ -38,6 +39,7 @@ from ._run import changed
 from .bridge import (
     UNKNOWN_TOOL,
     Bridge,
+    Options,
     Recent,
     Review,
     Run,
@@ -70,27 +72,11 @@ _ANY = SchemaValidator(core_schema.any_schema())
 class SidecarCapability(AbstractCapability[Any]):
     """Routes an agent's tools through the session, and gives it the session's tools.
 
-    `read_only` and `needs_approval` name tools of the agent's. A call that needs approval ends the
-    run with DeferredToolRequests, which must be among its output types, or without `pause` waits.
-    With `text_calls`, a message without calls is searched for calls in its text.
-    Tools in `unguarded` do not pass the sidecar. `yield_after` replaces the session's.
+    A call that pauses ends the run with DeferredToolRequests, which must be among its output types.
     """
 
-    def __init__(
-        self,
-        session: Session | AsyncSession,
-        *,
-        read_only: Iterable[str] = (),
-        needs_approval: Iterable[str] = (),
-        pause: bool = True,
-        hold_repeats: bool | None = None,
-        text_calls: bool = False,
-        unguarded: Iterable[str] = (),
-        yield_after: float | None = None,
-    ) -> None:
-        self._bridge = Bridge(
-            session, pause, read_only, needs_approval, hold_repeats, text_calls, unguarded, yield_after
-        )
+    def __init__(self, session: Session | AsyncSession, **options: Unpack[Options]) -> None:
+        self._bridge = Bridge(session, **options)
         # The tools that a step has and does not show.
         self._hidden = Recent(1024)
 
