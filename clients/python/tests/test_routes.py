@@ -1,6 +1,7 @@
 """No call of an OpenAI Agents SDK agent goes round the sidecar unnoticed."""
 
 import asyncio
+import subprocess
 import sys
 from pathlib import Path
 
@@ -146,6 +147,16 @@ def test_the_run_config_chooses_the_model(model, sidecar, billing, given):
         config = RunConfig(**{given: choices[given]})
         asyncio.run(Runner.run(attach(billing, sidecar.session()), "Go.", run_config=config))
     assert gateway.results == {"a": "refunded"} and model.requests == []
+
+
+def test_importing_the_adapter_patches_nothing():
+    code = """
+from agents.run_internal import run_loop
+before = dict(vars(run_loop))
+import toolsidecar.adapters.openai_agents
+assert vars(run_loop) == before
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
 
 
 def test_the_prompt_cache_key_survives(model, sidecar):

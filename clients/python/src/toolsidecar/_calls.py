@@ -269,11 +269,11 @@ class Scope:
 
     def execute_batch(
         self, calls: Sequence[Call], concurrency: str, options: CallOptions
-    ) -> Steps[list[list[Result]]]:
-        """Return the results of each call: several for an envelope."""
+    ) -> Steps[list[Result]]:
         key = options.get("idempotency_key") or new_key()
         mode = pb.BatchConcurrency.Value("BATCH_CONCURRENCY_" + concurrency.upper())
         request, room = pb.ExecuteBatchRequest(concurrency=mode), ROOM
+        # The results of each call: several for an envelope.
         groups: list[list[Result]] = [[] for _ in calls]
         for call, group in zip(calls, groups, strict=True):
             sent = encode(call, room)
@@ -298,7 +298,7 @@ class Scope:
                 if entry.parent_call_id in ("", entry.call_id):  # Any other is a later call of an envelope.
                     group = next(waiting, group)
                 group.append(result)
-        return groups
+        return [result for group in groups for result in group]
 
     def respond(self, request: pb.RespondRequest, options: CallOptions) -> Steps[Turn]:
         digest = hashlib.sha256(request.response_json.encode()).digest()

@@ -64,8 +64,7 @@ class Session(_Base):
     ) -> Steps[list[Result]]:
         """Run the calls of one model message. An envelope gives a result for each call in it."""
         require_known(options, CallOptions)
-        groups = yield from self._scope.execute_batch(list(map(_call, calls)), concurrency, options)
-        return [result for group in groups for result in group]
+        return (yield from self._scope.execute_batch(list(map(_call, calls)), concurrency, options))
 
     @blocking
     def respond(

@@ -10,7 +10,6 @@ import json
 from collections.abc import Callable, Container, Iterable
 from dataclasses import replace
 from functools import cache, partial
-from types import SimpleNamespace
 from typing import Any
 
 import agents
@@ -32,6 +31,7 @@ from .._results import Call, Result, Status, escalations_of, json_object, same_a
 from .._threads import await_steps, off_loop
 from ..v1 import sidecar_pb2 as pb
 from ._history import qualified
+from ._run import Asked
 from .bridge import (
     UNKNOWN_TOOL,
     Bridge,
@@ -62,14 +62,6 @@ _HOSTED = (
 )
 # The router whose tool is running. An agent that runs as that tool belongs to its session.
 calling: contextvars.ContextVar[Router | None] = contextvars.ContextVar("toolsidecar_router", default=None)
-
-
-class _Asked(Exception):
-    """An agent that runs as a tool waits for an approval, and will be run again."""
-
-    def __init__(self, output: Any) -> None:
-        super().__init__()
-        self.output = output
 
 
 async def _never(context: ToolContext[Any], arguments: str) -> str:
@@ -212,18 +204,18 @@ class Router:
             update["namespace"] = namespace or None
         return call.model_copy(update=update)
 
-    def _recall(self, call_id: str, name: str, arguments: str, item: object = None) -> tuple[Review, Scope]:
+    def _recall(self, call_id: str, name: str, arguments: str, item: Any = ()) -> tuple[Review, Scope]:
         """`item` is the call as the run holds it, where the SDK gives it."""
         reviewed, scope = self._reviews.get((call_id, name, _digest(arguments))) or (None, self.scope([name]))
-        saved = (getattr(item, "provider_data", None) or {}).get(_NOTES)
+        fields = dict(item or ())
+        saved = (fields.get("provider_data") or {}).get(_NOTES)
         if saved and (name == UNKNOWN_TOOL or same_arguments(saved["arguments"], arguments)):
             return saved, scope
         if reviewed and not saved:
             return reviewed, scope
         # The call was edited.
-        return unreviewed(
-            name, arguments, stable_key(saved, getattr(item, "id", None), call_id, name, arguments)
-        ), scope
+        key = stable_key(saved, fields.get("id"), call_id, name, arguments)
+        return unreviewed(name, arguments, key), scope
 
     async def abandon_rejected(self, history: Any) -> None:
         """The SDK tells no hook of a rejection. It shows as a result that no tool gave."""
@@ -234,13 +226,11 @@ class Router:
         answered = {item.get("call_id") for item in results}
         for item in items:
             if item.get("type") == "function_call" and item.get("call_id") in answered:
-                saved = SimpleNamespace(id=item.get("id"), provider_data=item.get("provider_data"))
                 reviewed, _ = self._recall(
-                    item["call_id"], qualified(item["name"], item), item["arguments"], saved
+                    item["call_id"], qualified(item["name"], item), item["arguments"], item
                 )
-                if (
-                    reviewed["status"] == Status.APPROVAL_REQUIRED or "shown" in reviewed
-                ) and not self._invoked.get(reviewed["key"]):
+                asked = reviewed["status"] == Status.APPROVAL_REQUIRED or "shown" in reviewed
+                if asked and not self._invoked.get(reviewed["key"]):
                     await off_loop(self.bridge.abandon, [reviewed["key"], _asking_key(reviewed)])
 
     def route(self, tool: FunctionTool, native: bool) -> FunctionTool:
@@ -314,12 +304,12 @@ class Router:
 
         render = _render if tool.output_json_schema is None else _as_json
         run = Run(
-            self.bridge, scope, reviewed, call_id, native, render, (_Asked,), failures=(AgentsException,)
+            self.bridge, scope, reviewed, call_id, native, render, (Asked,), failures=(AgentsException,)
         )
         self._invoked.put(reviewed["key"], True)
         try:
             result = await run.aexecute(answer=approved or None, wait=True)
-        except _Asked as asked:
+        except Asked as asked:
             return asked.output
         return _output(tool, result, run.output(result))
 
@@ -349,7 +339,7 @@ class Router:
                 context.tool_call, scope_id=get_agent_tool_state_scope(context)
             )
             if getattr(nested, "interruptions", None):
-                raise _Asked(output)
+                raise Asked(output)
         return output
 
 

@@ -5,19 +5,23 @@ from __future__ import annotations
 import base64
 import hashlib
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any
 
 from .._results import Call, Result
 from ..v1 import sidecar_pb2 as pb
 
+# Stands in for a name that means no tool, in frameworks that would raise on it. No model is shown it.
+UNKNOWN_TOOL = "unknown_tool"
 # Stands in for arguments that cannot be read. A model tends to repeat what it sees in its history.
 UNREADABLE = '{"invalid_arguments": true}'
 _REASONS = ("finish_reason", "native_finish_reason", "stopReason", "finishReason", "done_reason")
 
 
-def safe_name(name: str) -> str:
-    return re.sub(r"[^A-Za-z0-9_-]", "_", name[:64]) or "unknown_tool"
+def stand_in(name: str, taken: Container[str]) -> str:
+    """The name in the history of a call that means no tool. Providers take it, and no tool has it."""
+    safe = re.sub(r"[^A-Za-z0-9_-]", "_", name[:64])
+    return safe if safe and safe not in taken else UNKNOWN_TOOL
 
 
 def fresh_id(call_id: str, taken: set[str]) -> str:

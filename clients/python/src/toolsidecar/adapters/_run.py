@@ -34,6 +34,14 @@ def changed(tool: str, what: str = "the arguments") -> ToolError:
     return ToolError(why, category="policy_violation", code="arguments_changed")
 
 
+class Asked(Exception):
+    """A tool has asked its framework for an answer, and will be run again. Give it as one of `passes`."""
+
+    def __init__(self, output: Any) -> None:
+        super().__init__()
+        self.output = output
+
+
 class Run:
     """One call on its way through the sidecar."""
 
@@ -109,18 +117,19 @@ class Run:
             result.proto.text += self._reviewed.get("stop_note", "")
         return result
 
-    def deny(self, answer: Decision, shown: Sequence[str]) -> Steps[Result | None]:
-        """Take a no. Only a script has a result then, which says what it had done before it asked."""
+    def deny(self, answer: Decision, shown: Sequence[str]) -> Steps[str]:
+        """Take a no, and give the words for the model. A script's say what it had done before it asked."""
         if not self._scope.connection.endpoint.operator_token:
             for escalation_id in shown:
                 self._scope.withdraw(escalation_id)
-            return None
-        if shown:
-            self._scope.decide(shown, answer)
-        if self._reviewed["name"] != RUN_SCRIPT:
-            return None
-        result = yield from self._send(wait=False)
-        return None if result.status is Status.APPROVAL_REQUIRED else result
+        else:
+            if shown:
+                self._scope.decide(shown, answer)
+            if self._reviewed["name"] == RUN_SCRIPT:
+                result = yield from self._send(wait=False)
+                if result.status is not Status.APPROVAL_REQUIRED:
+                    return result.text
+        return f"The call was denied, so it did not run. {answer.reason}".strip()
 
     def _edit(self, answer: Decision, arguments: Mapping[str, Any], shown: Sequence[str]) -> Steps[None]:
         """Approve the call with other arguments. Failing that, they become a call of their own."""

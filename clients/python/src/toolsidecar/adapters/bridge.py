@@ -28,7 +28,7 @@ from .._functions import running
 from .._session import AsyncSession, Session
 from .._threads import off_loop, workers
 from ..v1 import sidecar_pb2 as pb
-from ._history import fresh_id, images_of, safe_name
+from ._history import UNKNOWN_TOOL, images_of
 from ._order import Order, Recent
 from ._review import Review, call_of, review, review_message, stable_key, unreviewed
 from ._run import Run
@@ -42,7 +42,6 @@ __all__ = [
     "Run",
     "Scope",
     "call_of",
-    "fresh_id",
     "hostable",
     "images_of",
     "inside_tool",
@@ -50,7 +49,6 @@ __all__ = [
     "parameters",
     "review",
     "review_message",
-    "safe_name",
     "stable_key",
     "unreviewed",
 ]
@@ -59,8 +57,6 @@ T = TypeVar("T")
 
 log = logging.getLogger("toolsidecar")
 
-# Stands in for a name that means no tool, in frameworks that would raise on it. No model is shown it.
-UNKNOWN_TOOL = "unknown_tool"
 # The seconds for which an event loop may be kept waiting for the first list of tools.
 _LOOP_PATIENCE = 0.1
 # Set while a tool runs that the sidecar does not, such as an agent that is another's tool.

@@ -19,8 +19,9 @@ from .._results import Decision, Status, new_call
 from .._session import AsyncSession, Session
 from .._threads import await_steps
 from ..v1 import sidecar_pb2 as pb
+from ._history import stand_in
+from ._run import Asked
 from .bridge import (
-    UNKNOWN_TOOL,
     Bridge,
     Options,
     Recent,
@@ -31,7 +32,6 @@ from .bridge import (
     off_loop,
     parameters,
     review_message,
-    safe_name,
     stable_key,
     unreviewed,
 )
@@ -123,14 +123,6 @@ class _SessionTools(BaseToolset):
             for name, tool in self._bridge.offered.items()
             if name not in self._taken and (self._bridge.is_helper(name) or not self._helpers_only)
         ]
-
-
-class _Asked(Exception):
-    """A tool has asked ADK for a confirmation or a login, and will be run again."""
-
-    def __init__(self, output: Any) -> None:
-        super().__init__()
-        self.output = output
 
 
 class _Hooks:
@@ -228,9 +220,7 @@ class _Hooks:
             if not made.id or made.id in reviews:
                 made.id = f"adk-{uuid.uuid4()}"  # ADK sends no id with this prefix to Gemini.
             reviews[made.id] = reviewed
-            if not reviewed["name"]:
-                taken = safe_name(name) in {*theirs, *(scope.tools or ())}
-                reviewed["name"] = UNKNOWN_TOOL if taken else safe_name(name)
+            reviewed["name"] = reviewed["name"] or stand_in(name, {*theirs, *(scope.tools or ())})
             made.name, made.args = reviewed["name"], json.loads(reviewed["arguments"])
         if reviews:
             notes = {"tools": list(scope.tools or ()), "calls": reviews}
@@ -270,18 +260,17 @@ class _Hooks:
             output = await tool.run_async(args=json.loads(call.arguments), tool_context=tool_context)
             actions = tool_context.actions
             if call_id in actions.requested_tool_confirmations or call_id in actions.requested_auth_configs:
-                raise _Asked(output)
+                raise Asked(output)
             return output
 
         scope = self._bridge.scope(notes.get("tools", [tool.name]), self._natives.values())
-        run = Run(self._bridge, scope, reviewed, call_id, native, _render, (_Asked,))
+        run = Run(self._bridge, scope, reviewed, call_id, native, _render, (Asked,))
         shown = _shown(tool_context.session.events, call_id) if confirmation else []
         if confirmation and not confirmation.confirmed:
-            denied = await await_steps(run.in_order(run.deny(Decision(False), shown)))
-            return {"error": denied.text if denied else "The call was denied, so it did not run."}
+            return {"error": await await_steps(run.in_order(run.deny(Decision(False), shown)))}
         try:
             result = await await_steps(run.in_order(run.steps(True if confirmation else None, shown)))
-        except _Asked as asked:
+        except Asked as asked:
             return _response(tool, asked.output)
         if result.status is Status.APPROVAL_REQUIRED and self._bridge.pauses:
             about = await off_loop(run.describe, result)

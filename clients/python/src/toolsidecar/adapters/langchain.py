@@ -24,14 +24,13 @@ from .._results import Call, CutOffCall, Decision, Result, Status, json_object, 
 from .._session import AsyncSession, Session
 from .._threads import Steps, await_steps, block_on, off_loop
 from ..v1 import sidecar_pb2 as pb
-from ._history import fresh_id, images_of, qualified, safe_name, take_calls
+from ._history import fresh_id, images_of, qualified, stand_in, take_calls
 from ._langchain_callbacks import Chunks, with_handler
 from ._langchain_messages import calls_of, fields_of, reviewed_block, stop_reasons
 from ._langchain_tool import Sentry, Watched
 from ._langgraph_questions import Questions
 from ._review import put_in_order
 from .bridge import (
-    UNKNOWN_TOOL,
     Bridge,
     Options,
     Review,
@@ -230,8 +229,7 @@ class SidecarMiddleware(AgentMiddleware[Any, Any]):
                     {**call, "id": call_id, **({} if whole else {"args": reviewed["raw_arguments"]})}
                 )
                 continue
-            if not reviewed["name"]:
-                reviewed["name"] = UNKNOWN_TOOL if safe_name(name) in {*shown, *theirs} else safe_name(name)
+            reviewed["name"] = reviewed["name"] or stand_in(name, {*shown, *theirs})
             reviews[call_id] = reviewed
             arguments = json.loads(reviewed["arguments"])
             calls.append(ToolCall(name=reviewed["name"], args=arguments, id=call_id, type="tool_call"))
@@ -335,7 +333,8 @@ def _converse(call: ToolCall, run: Run, questions: Questions, key: str, pauses: 
         for question, resumed in questions.answers(key):
             answer = _decision(resumed, call["name"])
             if answer and not answer.approve:
-                return (yield from _deny(call, run, answer, question))
+                words = yield from run.deny(answer, question["escalation_ids"])
+                return _message(call, words, ok=False)
             result = yield from run.steps(answer, question["escalation_ids"])
         result = result or (yield from run.steps())
         if pauses and result.status is Status.APPROVAL_REQUIRED:
@@ -346,12 +345,6 @@ def _converse(call: ToolCall, run: Run, questions: Questions, key: str, pauses: 
     except GraphBubbleUp as pause:
         questions.paused = questions.paused or pause
         raise
-
-
-def _deny(call: ToolCall, run: Run, answer: Decision, question: dict[str, Any]) -> Steps[ToolMessage]:
-    result = yield from run.deny(answer, question["escalation_ids"])
-    words = result.text if result else f"The call was denied, so it did not run. {answer.reason}".strip()
-    return _message(call, words, ok=False)
 
 
 def _decision(resumed: Any, tool: str) -> Decision | None:

@@ -6,10 +6,10 @@ import copy
 import functools
 import weakref
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from agents import Agent, Handoff, Model, ModelProvider, RunConfig, RunContextWrapper, Tool
+from agents import Agent, Handoff, Model, RunConfig, RunContextWrapper, Tool
 from agents.run_internal import run_loop
 from typing_extensions import Unpack
 
@@ -21,22 +21,15 @@ from .bridge import Bridge, Options
 A = TypeVar("A", bound=Agent[Any])
 
 
-def attach(
-    agent: A,
-    session: Session | AsyncSession,
-    *,
-    provider: ModelProvider | None = None,
-    **options: Unpack[Options],
-) -> A:
+def attach(agent: A, session: Session | AsyncSession, **options: Unpack[Options]) -> A:
     """Route the agent's function tools through the session, give it the session's tools, and return it.
 
     The tools of its `mcp_servers` are routed too, as are those of the agents that are its tools. It
     hands off to copies whose tools are. A call that pauses is one of the run's `interruptions`.
-    `provider` finds a model that is given by name.
     """
     if getattr(agent, "_sidecar", None):
         raise ValueError("the agent is attached already; attach a clone of it to each session")
-    family = _Family(Bridge(session, **options), provider)
+    family = _Family(Bridge(session, **options))
     before = agent.__class__, agent.tools, agent.handoffs
     _wrap_choice_of_model()
     try:
@@ -64,8 +57,8 @@ class _Family:
     Those are copied, since the originals may serve other sessions too.
     """
 
-    def __init__(self, bridge: Bridge, provider: ModelProvider | None) -> None:
-        self.bridge, self.provider = bridge, provider
+    def __init__(self, bridge: Bridge) -> None:
+        self.bridge = bridge
         # Each member under the id of its original.
         self._members: dict[int, Any] = {}
         # The same for the agents that are tools.
@@ -181,10 +174,7 @@ def _wrap_choice_of_model() -> None:
 
     def get_model(agent: Agent[Any], run_config: RunConfig) -> Model:
         attachment: _Attachment | None = getattr(agent, "_sidecar", None)
-        if attachment is None:
-            return choose(agent, run_config)
-        if provider := attachment.family.provider:
-            run_config = replace(run_config, model_provider=provider)
-        return ReviewedModel(choose(agent, run_config), attachment.router)
+        model = choose(agent, run_config)
+        return ReviewedModel(model, attachment.router) if attachment else model
 
     run_loop.get_model = get_model
