@@ -75,9 +75,9 @@ func (d *decider) newPlan(r *run, read *reading, refusal *tool.Result) *plan {
 // A reading is which call a model means.
 type reading struct {
 	tool.Call
-	secrets *secret.Scope
+	secrets *secret.Masker
 	// guessed is made by guessing, when it is first needed.
-	guessed *secret.Scope
+	guessed *secret.Masker
 	// opened says that the call is an envelope whose children read its arguments.
 	opened bool
 	// entry is nil if no tool was found, and Arguments if they could not be read.

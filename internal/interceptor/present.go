@@ -33,8 +33,8 @@ func (read *reading) clean(s string) string {
 	return secret.Text(read.secrets, s).Value()
 }
 
-// guessing is the scope for arguments that no tool has read, and so named the credentials of.
-func (read *reading) guessing() *secret.Scope {
+// guessing is the masker for arguments that no tool has read, and so named the credentials of.
+func (read *reading) guessing() *secret.Masker {
 	if read.guessed == nil {
 		read.guessed = read.secrets.Guessing(text.Head(read.RawArguments, tool.MaxArgumentBytes))
 	}

@@ -35,7 +35,7 @@ type run struct {
 	deadline time.Time
 	// envelope is set if the call holds others.
 	envelope *envelope.Envelope
-	secrets  *secret.Scope
+	secrets  *secret.Masker
 	key      effect.Key
 	// canonical gives the model's argument text in canonical form.
 	canonical func() string
@@ -75,7 +75,7 @@ type waited struct {
 }
 
 func (c *Chain) newRun(request tool.Request, parent *run) *run {
-	r := &run{start: c.Now(), secrets: c.Secrets.With(request.Session.Credentials).Scope()}
+	r := &run{start: c.Now(), secrets: c.Secrets.With(request.Session.Credentials).Masker()}
 	r.call = tool.Call{Request: request, ExecutionID: tool.ExecutionID(uuid.Must(uuid.NewV7()).String())}
 	r.call.Root = cmp.Or(request.Root, c.Workspace)
 	r.call.Session.ID = cmp.Or(request.Session.ID, tool.DefaultSession)

@@ -67,7 +67,7 @@ func (s *Service) checkDecision(ctx context.Context, id string, d approval.Decis
 // checkEdit tells the approver at once of an edit that could never run. The gate has the last word
 // when the call comes, since only it has the arguments with their credentials.
 func (s *Service) checkEdit(ctx context.Context, e *tool.Escalation, d approval.Decision) error {
-	if strings.Contains(d.Patch, secret.Mask) || s.Secrets.Scope().RedactArguments(d.Patch) != d.Patch {
+	if strings.Contains(d.Patch, secret.Mask) || s.Secrets.Masker().RedactArguments(d.Patch) != d.Patch {
 		return fmt.Errorf("%w: the edit holds a credential or %s, and neither can be stored; leave those arguments out of it", approval.ErrInvalid, secret.Mask)
 	}
 	edited := string(approval.Merge([]byte(e.Arguments), []byte(d.Patch)))
@@ -79,7 +79,7 @@ func (s *Service) checkEdit(ctx context.Context, e *tool.Escalation, d approval.
 			}
 		}
 		if refusal != nil {
-			return fmt.Errorf("%w: the edited call would be refused: %s", approval.ErrInvalid, secret.Text(s.Secrets.Scope(), refusal.Message).Value())
+			return fmt.Errorf("%w: the edited call would be refused: %s", approval.ErrInvalid, secret.Text(s.Secrets.Masker(), refusal.Message).Value())
 		}
 	}
 	if !s.Sees(ctx, d.By, &tool.Escalation{Tool: e.Tool, Arguments: edited, Session: e.Session}) {

@@ -16,7 +16,7 @@ func (s *Service) RecordContext(ctx context.Context, session *tool.Session, text
 	case !fromUser:
 		return s.Store.Exposures.Expose(ctx, session.ID)
 	case settings.TrustUserText && settings.Mode == flow.Ask:
-		return s.Store.Exposures.AddUserText(ctx, session, secret.Text(s.Secrets.Scope(), text))
+		return s.Store.Exposures.AddUserText(ctx, session, secret.Text(s.Secrets.Masker(), text))
 	}
 	return nil
 }

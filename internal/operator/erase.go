@@ -106,7 +106,7 @@ func unsettled(open map[tool.ExecutionID]string) error {
 func (s *Service) erasureRecord(by approval.Actor, subject tool.Subject, calls int) journal.Record {
 	digest := s.Store.Digest("erased", subject.Session, subject.Principal)
 	arguments, _ := json.Marshal(map[string]any{"by": by.String(), "calls": calls, "subject": digest}) // Texts and a number cannot fail.
-	return secret.Message(s.Secrets.Scope(), &pb.Call{
+	return secret.Message(s.Secrets.Masker(), &pb.Call{
 		SessionId: erasuresSession, Arguments: string(arguments), CreateTime: wire.Time(s.Now()),
 		Result: &pb.ToolResult{
 			ExecutionId: uuid.Must(uuid.NewV7()).String(), Tool: erasureTool, RequestedTool: erasureTool, Status: tool.OK, Attempts: 1,

@@ -46,7 +46,7 @@ func (s *Service) Settle(ctx context.Context, by approval.Actor, id tool.Executi
 
 func (s *Service) stamped(r *pb.Resolution) secret.Redacted[*pb.Resolution] {
 	r.DecideTime = wire.Time(s.Now())
-	return secret.Message(s.Secrets.Scope(), r)
+	return secret.Message(s.Secrets.Masker(), r)
 }
 
 func (s *Service) settle(ctx context.Context, id tool.ExecutionID, r *pb.Resolution) (*pb.Call, error) {
@@ -59,7 +59,7 @@ func (s *Service) settle(ctx context.Context, id tool.ExecutionID, r *pb.Resolut
 
 // resolutionText redacts and bounds an output that is to stand for a lost one.
 func (s *Service) resolutionText(output tool.Output) string {
-	words := secret.Text(s.Secrets.Scope(), cmp.Or(output.Text, s.Secrets.Scope().RedactJSON(string(output.JSON)))).Value()
+	words := secret.Text(s.Secrets.Masker(), cmp.Or(output.Text, s.Secrets.Masker().RedactJSON(string(output.JSON)))).Value()
 	return text.Fit(words, s.Chain.Settings().Output.MaxTextBytes, func(_, n int) string {
 		return fmt.Sprintf("\n[%d bytes are left out here, since the result came after its call had ended.]\n", n)
 	})

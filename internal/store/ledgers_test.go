@@ -171,7 +171,7 @@ var ledgerContract = map[string]func(*testing.T, *bench){
 		q := &approval.Question{Session: "s", Tool: "t", Call: approval.Digests{Now: "c"}, Digest: approval.Digests{Now: "d"}}
 		asked := wire.Escalation(&tool.Escalation{ID: "e", Tool: "t", Session: tool.Session{ID: "s"}, State: tool.Pending, Expires: b.Now().Add(time.Hour)})
 		_, err := b.Approvals.Escalate(t.Context(), approval.Defaults(), approvals.Ask{
-			Question: q, Escalation: secret.Message(secret.New().Scope(), asked), Guard: func(*sqldb.Tx) error { return nil },
+			Question: q, Escalation: secret.Message(secret.New().Masker(), asked), Guard: func(*sqldb.Tx) error { return nil },
 		})
 		st.Must(t, err)
 		st.Equal(t, "the session has one open", b.Approvals.HasOpen("s"), true)
@@ -190,7 +190,7 @@ var ledgerContract = map[string]func(*testing.T, *bench){
 	},
 	"what a user wrote vouches only in that user's session": func(t *testing.T, b *bench) {
 		ann := &tool.Session{ID: "s", Principal: "ann"}
-		st.Must(t, errors.Join(b.Exposures.Expose(t.Context(), "s"), b.Exposures.AddUserText(t.Context(), ann, secret.Text(secret.New().Scope(), "hi"))))
+		st.Must(t, errors.Join(b.Exposures.Expose(t.Context(), "s"), b.Exposures.AddUserText(t.Context(), ann, secret.Text(secret.New().Masker(), "hi"))))
 		st.Equal(t, "exposed", fmt.Sprint(b.Exposures.Exposed(t.Context(), "s"), b.Exposures.Exposed(t.Context(), "t")), "true false")
 		for session, want := range map[*tool.Session]string{ann: "hi", {ID: "s", Principal: "ben"}: "", {ID: "t", Principal: "ann"}: ""} {
 			var got string

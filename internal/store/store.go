@@ -106,7 +106,7 @@ func Open(ctx context.Context, o Options) (*Store, error) {
 	if n, _ := s.Journal.CountUnresolved(ctx); n > 0 {
 		s.Log.Warn("some calls have an unknown outcome; `sidecar history --unresolved` lists them, and `sidecar resolve` settles one", "unresolved", n)
 	}
-	_ = s.Claims.LookForOld(ctx)     // In doubt there are some.
+	_ = s.Claims.LookForOld(ctx)       // In doubt there are some.
 	_, _, _ = s.Journal.Watermark(ctx) // It is remembered for a time when a peer has stalled.
 	s.Approvals.Wake(ctx)
 	ctx, s.stop = context.WithCancel(context.WithoutCancel(ctx))

@@ -10,26 +10,26 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
-// Redacted is a value that has been through a Scope. The store and the traces take nothing else.
+// Redacted is a value that has been through a Masker. The store and the traces take nothing else.
 type Redacted[T any] struct{ value T }
 
 // Value returns the value, which must not be changed.
 func (r Redacted[T]) Value() T { return r.value }
 
 // Text redacts a text.
-func Text(s *Scope, plain string) Redacted[string] {
+func Text(s *Masker, plain string) Redacted[string] {
 	return Redacted[string]{text.Valid(s.Redact(plain))}
 }
 
 // Message redacts every string and all bytes of a message, in place, and mends invalid UTF-8. A field
 // that the contract gains is covered with no change here.
-func Message[M proto.Message](s *Scope, message M) Redacted[M] {
+func Message[M proto.Message](s *Masker, message M) Redacted[M] {
 	s.walk("", reflect.ValueOf(message))
 	return Redacted[M]{message}
 }
 
 // redactField redacts the text of a field with this name.
-func (s *Scope) redactField(name, value string) string {
+func (s *Masker) redactField(name, value string) string {
 	switch name {
 	case "id", "execution_id", "parent_execution_id", "escalation_id", "grant_id", "replaces", "approver", "effect_id", "session_id", "principal", "idempotency_key", "tool":
 		return value // The store finds records by these. No model or tool writes them.
@@ -47,7 +47,7 @@ func (s *Scope) redactField(name, value string) string {
 
 // walk redacts what a field of this name holds. It reads the generated structs, since protoreflect takes
 // several times as long.
-func (s *Scope) walk(name string, v reflect.Value) {
+func (s *Masker) walk(name string, v reflect.Value) {
 	switch v.Kind() {
 	case reflect.String:
 		if plain := v.String(); plain != "" {
@@ -71,7 +71,7 @@ func (s *Scope) walk(name string, v reflect.Value) {
 	}
 }
 
-func (s *Scope) walkSlice(name string, v reflect.Value) {
+func (s *Masker) walkSlice(name string, v reflect.Value) {
 	if v.Len() > 0 && v.Type().Elem().Kind() == reflect.Uint8 {
 		plain := string(v.Bytes())
 		if masked := s.Redact(plain); masked != plain {
@@ -84,7 +84,7 @@ func (s *Scope) walkSlice(name string, v reflect.Value) {
 	}
 }
 
-func (s *Scope) walkMap(name string, m reflect.Value) {
+func (s *Masker) walkMap(name string, m reflect.Value) {
 	redacted := func(plain reflect.Value) reflect.Value {
 		v := reflect.New(plain.Type()).Elem()
 		v.Set(plain)

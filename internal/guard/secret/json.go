@@ -10,7 +10,7 @@ import (
 // keys are left alone, or the password "body" would rename a field.
 const longKey = 20
 
-// RedactJSON is Scope.RedactJSON with only the operator's secrets.
+// RedactJSON is Masker.RedactJSON with only the operator's secrets.
 func (s *Set) RedactJSON(text string) string {
 	return redactJSON(text, s.load().needles, nil, false)
 }

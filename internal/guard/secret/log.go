@@ -9,25 +9,25 @@ import (
 )
 
 // Handler wraps a log handler so that no secret of the set, and no URL's query or password, reaches it.
-// Nor does one of the scope in a record's context. Attributes given to With are cleaned then, of the
+// Nor does one of the masker in a record's context. Attributes given to With are cleaned then, of the
 // secrets known by then.
-func (s *Set) Handler(next slog.Handler) slog.Handler { return handler{next, s.Scope()} }
+func (s *Set) Handler(next slog.Handler) slog.Handler { return handler{next, s.Masker()} }
 
-type scopeKey struct{}
+type maskerKey struct{}
 
-// ForLogs returns a context under which the logs are redacted with this scope.
-func (s *Scope) ForLogs(ctx context.Context) context.Context {
-	return context.WithValue(ctx, scopeKey{}, s)
+// ForLogs returns a context under which the logs are redacted with this masker.
+func (s *Masker) ForLogs(ctx context.Context) context.Context {
+	return context.WithValue(ctx, maskerKey{}, s)
 }
 
 type handler struct {
 	slog.Handler
-	scope *Scope
+	masker *Masker
 }
 
 func (h handler) Handle(ctx context.Context, r slog.Record) error {
-	if scope, ok := ctx.Value(scopeKey{}).(*Scope); ok {
-		h.scope = scope
+	if masker, ok := ctx.Value(maskerKey{}).(*Masker); ok {
+		h.masker = masker
 	}
 	clean := slog.NewRecord(r.Time, r.Level, h.text(r.Message), r.PC)
 	r.Attrs(func(a slog.Attr) bool {
@@ -38,11 +38,11 @@ func (h handler) Handle(ctx context.Context, r slog.Record) error {
 }
 
 func (h handler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return handler{h.Handler.WithAttrs(h.attrs(attrs)), h.scope}
+	return handler{h.Handler.WithAttrs(h.attrs(attrs)), h.masker}
 }
 
 func (h handler) WithGroup(name string) slog.Handler {
-	return handler{h.Handler.WithGroup(name), h.scope}
+	return handler{h.Handler.WithGroup(name), h.masker}
 }
 
 func (h handler) attrs(attrs []slog.Attr) []slog.Attr {
@@ -78,7 +78,7 @@ var (
 )
 
 func (h handler) text(s string) string {
-	if s = h.scope.Redact(s); strings.Contains(s, "://") {
+	if s = h.masker.Redact(s); strings.Contains(s, "://") {
 		s = urlQuery.ReplaceAllString(urlPassword.ReplaceAllString(s, "$1"), "$1")
 	}
 	return s

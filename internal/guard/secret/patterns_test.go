@@ -66,24 +66,24 @@ var honest = []string{
 func TestCredentialsThatNobodyNamedAreRedactedWhereverTheTextIsSplit(t *testing.T) {
 	for _, marked := range append(unnamed, honest...) {
 		text, want := strings.NewReplacer("‹", "", "›", "").Replace(marked), regexp.MustCompile("‹.*?›").ReplaceAllString(marked, secret.Mask)
-		scope := secret.New().Scope()
-		st.Equal(t, "the text", scope.Redact(text), want)
-		st.Equal(t, "a second pass", scope.Redact(want), want)
+		masker := secret.New().Masker()
+		st.Equal(t, "the text", masker.Redact(text), want)
+		st.Equal(t, "a second pass", masker.Redact(want), want)
 		if json.Valid([]byte(text)) {
-			st.Equal(t, "the JSON", scope.RedactJSON(text), want)
+			st.Equal(t, "the JSON", masker.RedactJSON(text), want)
 		}
 		for cut := range len(text) {
-			stream := scope.Stream()
+			stream := masker.Stream()
 			if got := stream.Next(text[:cut]) + stream.Next(text[cut:]) + stream.Flush(); got != want {
 				t.Errorf("split at %d: %q, want %q", cut, got, want)
 				break
 			}
 		}
 	}
-	st.Equal(t, "MySQL's form", secret.New().Scope().Redact("open app:hunter2@tcp(db)/x"), "open app:[REDACTED]@tcp(db)/x")
+	st.Equal(t, "MySQL's form", secret.New().Masker().Redact("open app:hunter2@tcp(db)/x"), "open app:[REDACTED]@tcp(db)/x")
 	off := secret.New()
 	off.Configure(secret.Redaction{})
-	st.Equal(t, "with patterns off", off.Scope().Redact("a://b:hunter2@c"), "a://b:hunter2@c")
+	st.Equal(t, "with patterns off", off.Masker().Redact("a://b:hunter2@c"), "a://b:hunter2@c")
 }
 
 // Go's own source, with its tests' data and its manuals, stands for what a model reads in honest work.
@@ -91,14 +91,14 @@ func TestPatternsLeaveRealTextAlone(t *testing.T) {
 	st.NotQuick(t, "it reads 100 MB")
 	root, err := exec.CommandContext(t.Context(), "go", "env", "GOROOT").Output()
 	st.Must(t, err)
-	scope, lines, changed := secret.New().Scope(), 0, 0
+	masker, lines, changed := secret.New().Masker(), 0, 0
 	st.Must(t, filepath.WalkDir(filepath.Join(strings.TrimSpace(string(root)), "src")+"/", func(path string, entry fs.DirEntry, err error) error {
 		if err != nil || !entry.Type().IsRegular() {
 			return err
 		}
 		content, err := os.ReadFile(path)
 		lines += strings.Count(string(content), "\n")
-		if masked := scope.Redact(string(content)); masked != string(content) && !strings.Contains(masked, "PRIVATE KEY-----") {
+		if masked := masker.Redact(string(content)); masked != string(content) && !strings.Contains(masked, "PRIVATE KEY-----") {
 			for line := range strings.Lines(masked) {
 				if strings.Contains(line, secret.Mask) {
 					changed++
@@ -131,9 +131,9 @@ func FuzzPatterns(f *testing.F) {
 	}
 	f.Fuzz(func(t *testing.T, text string) {
 		document, _ := json.Marshal(map[string]string{"token": text, "text": text})
-		if masked := secret.New().Scope().RedactJSON(string(document)); !json.Valid([]byte(masked)) {
+		if masked := secret.New().Masker().RedactJSON(string(document)); !json.Valid([]byte(masked)) {
 			t.Errorf("%s became %s", document, masked)
 		}
-		secret.New().Scope().Redact(text)
+		secret.New().Masker().Redact(text)
 	})
 }

@@ -71,7 +71,7 @@ func TestOverlappingSecretsLeaveNoRemains(t *testing.T) {
 }
 
 func TestShortLiteralMasksOnlyWholeWordsInStrings(t *testing.T) {
-	got := scope("pass", "true", `,"a":"pass`).RedactJSON(`{"pass":true,"a":"pass passed true"}`)
+	got := masker("pass", "true", `,"a":"pass`).RedactJSON(`{"pass":true,"a":"pass passed true"}`)
 	st.Equal(t, "JSON", got, `{"pass":true,"a":"[REDACTED] passed [REDACTED]"}`)
 }
 
@@ -83,7 +83,7 @@ func TestCredentialFieldsAreMaskedByName(t *testing.T) {
 		`{"cmd":"password='$(make clean)'"}`:                `{"cmd":"password='$(make clean)'"}`,
 		`{"auth":{"password_env":"NAME"},"value":"v"}`:      `{"auth":{"password_env":"NAME"},"value":"v"}`,
 	} {
-		st.Equal(t, arguments, scope().RedactArguments(arguments), want)
+		st.Equal(t, arguments, masker().RedactArguments(arguments), want)
 	}
 }
 
@@ -94,7 +94,7 @@ func TestCredentialsInMalformedArgumentsAreMasked(t *testing.T) {
 		`{"auth": "{\"token\": \"hunter22\"}",`, `{"headers": {"Authorization": "Bearer hunter22"}, "body": "hunter22",}`,
 		`{"url": "https://me:hunter22@example.com/"`, `{"url": "https://example.com/?a=1&api_key=hunter22&b=2"`, `{“token”: “hunter22”}`,
 	} {
-		if got := scope().RedactArguments(arguments); strings.Contains(got, "hunter") || !strings.Contains(got, secret.Mask) {
+		if got := masker().RedactArguments(arguments); strings.Contains(got, "hunter") || !strings.Contains(got, secret.Mask) {
 			t.Errorf("%s became %s", arguments, got)
 		}
 	}
@@ -147,11 +147,11 @@ func FuzzRedactedArgumentsStayJSON(f *testing.F) {
 	f.Add(`{"auth":{"token":"abcd"},"password":1e5,"a":["\\","\"abcd"]}`, "abcd")
 	f.Add(`{"token": "a://b:c@`, `":"`)
 	f.Fuzz(func(t *testing.T, arguments, literal string) {
-		got := scope(literal).RedactArguments(arguments)
+		got := masker(literal).RedactArguments(arguments)
 		if jsontext.Value(arguments).IsValid() && !json.Valid([]byte(got)) {
 			t.Errorf("%s became %s", arguments, got)
 		}
-		if got := scope(literal).RedactJSON(arguments); json.Valid([]byte(arguments)) && !json.Valid([]byte(got)) {
+		if got := masker(literal).RedactJSON(arguments); json.Valid([]byte(arguments)) && !json.Valid([]byte(got)) {
 			t.Errorf("%s became %s", arguments, got)
 		}
 	})
@@ -160,7 +160,7 @@ func FuzzRedactedArgumentsStayJSON(f *testing.F) {
 func BenchmarkNothingToRedact(b *testing.B) {
 	s := secret.New("ZQ3HNS5XKJ2WPM7RBT4VYC6DFG", "LM2AEU7IOW4XKJ5HNS3PQR6TBV", "ghp_0123456789abcdefghijklmnopqrstuvwxyz")
 	arguments := `{"path":"internal/secret/secret.go","offset":1,"content":"` + strings.Repeat("some ordinary text ", 50) + `"}`
-	for name, redact := range map[string]func(string) string{"text": s.Scope().Redact, "arguments": func(text string) string { return s.Scope().RedactArguments(text) }} {
+	for name, redact := range map[string]func(string) string{"text": s.Masker().Redact, "arguments": func(text string) string { return s.Masker().RedactArguments(text) }} {
 		b.Run(name, func(b *testing.B) {
 			b.ReportAllocs()
 			for b.Loop() {

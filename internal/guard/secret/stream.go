@@ -11,13 +11,13 @@ import (
 const lookBehind = 2 * narrowestWrap
 
 // Stream returns a redactor for one text that arrives in pieces. It takes up secrets that are added later.
-func (s *Scope) Stream() tool.Redactor { return &stream{scope: s} }
+func (s *Masker) Stream() tool.Redactor { return &stream{masker: s} }
 
 // StreamByLine is Stream that keeps the line breaks inside a secret.
-func (s *Scope) StreamByLine() tool.Redactor { return &stream{scope: s, byLine: true} }
+func (s *Masker) StreamByLine() tool.Redactor { return &stream{masker: s, byLine: true} }
 
 type stream struct {
-	scope  *Scope
+	masker *Masker
 	byLine bool
 	// text is the end of what was written, of which text[:done] has been passed on or masked.
 	text string
@@ -25,13 +25,13 @@ type stream struct {
 }
 
 func (s *stream) lists() [][]needle {
-	return [][]needle{s.scope.set.load().needles, s.scope.literals()}
+	return [][]needle{s.masker.set.load().needles, s.masker.literals()}
 }
 
 func (s *stream) Next(piece string) string {
 	s.text += piece
 	lists := s.lists()
-	patterns := s.scope.patterns(s.text)
+	patterns := s.masker.patterns(s.text)
 	held := min(undecided(s.text, lists), max(patterns.open, s.done))
 	out := s.release(held, lists, patterns.found)
 	drop := max(held-lookBehind, 0)
@@ -41,7 +41,7 @@ func (s *stream) Next(piece string) string {
 }
 
 func (s *stream) Flush() string {
-	out := s.release(len(s.text), s.lists(), s.scope.patterns(s.text).found)
+	out := s.release(len(s.text), s.lists(), s.masker.patterns(s.text).found)
 	s.text, s.done = "", 0
 	return out
 }

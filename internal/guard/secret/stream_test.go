@@ -22,7 +22,7 @@ func TestEachLineOfASecretIsRedacted(t *testing.T) {
 		strings.ReplaceAll(pem, "\n", "\r\n"):                     "-----BEGIN KEY-----\r\n[REDACTED]\r\n[REDACTED]\r\n[REDACTED]\r\n-----END KEY-----",
 	} {
 		st.Equal(t, "the operator's", secret.New(pem).Redact(text), want)
-		st.Equal(t, "a call's", scope(pem).Redact(text), want)
+		st.Equal(t, "a call's", masker(pem).Redact(text), want)
 	}
 }
 
@@ -54,7 +54,7 @@ print(subprocess.run(["bash", "-xc", ': "$DUMMY"'], env={"DUMMY": s}, stderr=sub
 
 func TestStreamGivesWhatRedactGivesWhereverItIsSplit(t *testing.T) {
 	long := strings.Repeat("0123456789", 9)
-	s := secret.New(pem, "pä/ss😀word", long, "abcdefgh", "efghijkl").Scope()
+	s := secret.New(pem, "pä/ss😀word", long, "abcdefgh", "efghijkl").Masker()
 	s.Add("pass")
 	encoded := base64.StdEncoding.EncodeToString([]byte("...." + long))
 	parts := []string{
@@ -78,7 +78,7 @@ func TestStreamGivesWhatRedactGivesWhereverItIsSplit(t *testing.T) {
 }
 
 func TestStreamHoldsBackOnlyTheStartOfASecret(t *testing.T) {
-	stream := secret.New("hunter2222").Scope().Stream()
+	stream := secret.New("hunter2222").Masker().Stream()
 	st.Equal(t, "a prompt", stream.Next("Name? "), "Name? ")
 	st.Equal(t, "a start", stream.Next("the hunt"), "the ")
 	st.Equal(t, "no secret after all", stream.Next("s, hunter22"), "hunts, ")

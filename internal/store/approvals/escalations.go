@@ -26,7 +26,7 @@ func (a *Approvals) stamp(tx *sqldb.Tx, e *tool.Escalation) (change int64, recor
 	// The arguments were redacted whole. Once they are cut, they would be taken for malformed ones.
 	message := wire.Escalation(e)
 	message.Arguments, message.ArgumentsPatch = "", ""
-	message = secret.Message(a.secrets.Scope(), message).Value()
+	message = secret.Message(a.secrets.Masker(), message).Value()
 	message.Arguments, message.ArgumentsPatch = e.Arguments, e.Patch
 	*e = *wire.FromEscalation(message)
 	if err := a.announce(tx, message); err != nil {

@@ -24,7 +24,7 @@ const live = `revoked = 0 AND spent_by = '' AND expires > ?`
 
 // insertGrant files a grant under a name of its escalation that no other grant has.
 func (a *Approvals) insertGrant(tx *sqldb.Tx, g *tool.Grant, escalation string) error {
-	message := secret.Message(a.secrets.Scope(), wire.Grant(g)).Value()
+	message := secret.Message(a.secrets.Masker(), wire.Grant(g)).Value()
 	g.DecidedBy = message.GetDecidedBy()
 	record, err := proto.Marshal(message)
 	if err != nil {

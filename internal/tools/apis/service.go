@@ -181,5 +181,5 @@ func randomShaped(call *tool.Call) string {
 // ownHeaders go with the sidecar's own requests for the service's description, which have no session.
 func (s *service) ownHeaders(ctx context.Context) (http.Header, error) {
 	header, _ := s.headers(nil)
-	return header, s.web.Authorize(ctx, header, s.oauth, s.roots, s.Secrets.Scope())
+	return header, s.web.Authorize(ctx, header, s.oauth, s.roots, s.Secrets.Masker())
 }

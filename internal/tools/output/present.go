@@ -43,7 +43,7 @@ func (s Settings) Validate() error {
 // A Presenter makes a call's result fit to be given to a model.
 type Presenter struct {
 	Settings
-	Secrets *secret.Scope
+	Secrets *secret.Masker
 	// Clean redacts a text.
 	Clean func(string) string
 	// CanRead says that the session has read_output. A model must not be sent to a tool that it will be refused.

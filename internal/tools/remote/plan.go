@@ -45,7 +45,7 @@ type plan struct {
 	// configured says that trust is the operator's word on this origin, and holds for no other.
 	configured bool
 	oauth      *clientcredentials.Config
-	// secrets is the call's scope. Credentials that are derived or fetched are added to it.
+	// secrets is the call's masker. Credentials that are derived or fetched are added to it.
 	secrets tool.Secrets
 	// named holds the secrets that a call may name: the operator's and its session's.
 	named *secret.Set

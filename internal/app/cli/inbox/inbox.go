@@ -110,7 +110,7 @@ type inbox struct {
 }
 
 var (
-	errQuit    = errors.New("quit")
+	errQuit  = errors.New("quit")
 	errEnded = errors.New("it was decided elsewhere, or has expired")
 )
 

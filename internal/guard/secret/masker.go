@@ -7,14 +7,14 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// maxScope bounds the values in one scope, to which many children may add.
-const maxScope = 16 * maxExtra
+// maxValues bounds the values in one masker, to which many children may add.
+const maxValues = 16 * maxExtra
 
-// A Scope holds the secrets of one call: the operator's, and the credentials that stand in the call's
+// A Masker holds the secrets of one call: the operator's, and the credentials that stand in the call's
 // own arguments, that its tool fetched, or that its children met. It is safe for concurrent use.
-type Scope struct {
+type Masker struct {
 	set    *Set
-	parent *Scope
+	parent *Masker
 
 	mu      sync.Mutex
 	values  []string
@@ -26,26 +26,26 @@ type Scope struct {
 	}
 }
 
-// Scope returns a scope with only the operator's secrets.
-func (s *Set) Scope() *Scope { return &Scope{set: s} }
+// Masker returns a masker with only the operator's secrets.
+func (s *Set) Masker() *Masker { return &Masker{set: s} }
 
-// Child returns the scope of a nested call. What is added to it is added to s too, but it inherits
+// Child returns the masker of a nested call. What is added to it is added to s too, but it inherits
 // nothing: a model could otherwise hide a child's arguments from an approver by calling them a password.
-func (s *Scope) Child() *Scope { return &Scope{set: s.set, parent: s} }
+func (s *Masker) Child() *Masker { return &Masker{set: s.set, parent: s} }
 
-// Add redacts more values from now on, in this scope and those above it.
-func (s *Scope) Add(values ...string) {
-	for scope := s; scope != nil && len(values) > 0; scope = scope.parent {
-		scope.add(values[:min(len(values), maxExtra)])
+// Add redacts more values from now on, in this masker and those above it.
+func (s *Masker) Add(values ...string) {
+	for masker := s; masker != nil && len(values) > 0; masker = masker.parent {
+		masker.add(values[:min(len(values), maxExtra)])
 	}
 }
 
-func (s *Scope) add(values []string) {
+func (s *Masker) add(values []string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var fresh []string
 	for _, value := range values {
-		if len(s.values) < maxScope && !slices.Contains(s.values, value) {
+		if len(s.values) < maxValues && !slices.Contains(s.values, value) {
 			s.values, fresh = append(s.values, value), append(fresh, value)
 		}
 	}
@@ -54,50 +54,50 @@ func (s *Scope) add(values []string) {
 	}
 }
 
-// Guessing returns a scope that also has what look like credentials in arguments that no tool has
+// Guessing returns a masker that also has what look like credentials in arguments that no tool has
 // read. It errs towards masking too much, so it is not for a call that somebody is to approve.
-func (s *Scope) Guessing(arguments string) *Scope {
+func (s *Masker) Guessing(arguments string) *Masker {
 	guessed := Literals(arguments)
 	if guessed == nil {
 		return s
 	}
-	wider := &Scope{set: s.set, needles: s.literals()}
+	wider := &Masker{set: s.set, needles: s.literals()}
 	wider.Add(guessed...)
 	return wider
 }
 
-func (s *Scope) literals() []needle {
+func (s *Masker) literals() []needle {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.needles
 }
 
-// Redact masks the scope's secrets in any text, also where they are base64-, URL- or JSON-encoded, and what the patterns find.
-func (s *Scope) Redact(text string) string {
+// Redact masks the masker's secrets in any text, also where they are base64-, URL- or JSON-encoded, and what the patterns find.
+func (s *Masker) Redact(text string) string {
 	return s.maskPatterns(mask(text, s.set.load().needles, s.literals()))
 }
 
 // patterns finds the credentials that nobody has named, unless the operator has switched that off.
-func (s *Scope) patterns(text string) scanner {
+func (s *Masker) patterns(text string) scanner {
 	if s.set.load().noPatterns {
 		return scanner{open: len(text)}
 	}
 	return scan(text)
 }
 
-func (s *Scope) maskPatterns(text string) string {
+func (s *Masker) maskPatterns(text string) string {
 	return masked(text, inOrder(s.patterns(text).found))
 }
 
 // RedactJSON is Redact for JSON text. It sees through any escape, and masks the call's own values
 // only inside strings, so that a model cannot change a document's shape by calling a piece of it a password.
-func (s *Scope) RedactJSON(text string) string {
+func (s *Masker) RedactJSON(text string) string {
 	return s.maskPatterns(redactJSON(text, s.set.load().needles, s.literals(), false))
 }
 
 // RedactArguments is RedactJSON for a call's arguments, which may be malformed. It also masks the
 // value of each field whose name says that it is a credential.
-func (s *Scope) RedactArguments(arguments string) string {
+func (s *Masker) RedactArguments(arguments string) string {
 	known := s.set.load()
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -18,14 +18,14 @@ import (
 	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
-func scope(literals ...string) *secret.Scope {
-	s := secret.New().Scope()
+func masker(literals ...string) *secret.Masker {
+	s := secret.New().Masker()
 	s.Add(literals...)
 	return s
 }
 
 func TestChildAddsToItsParentAndInheritsNothing(t *testing.T) {
-	parent := scope("parent-password")
+	parent := masker("parent-password")
 	first, second := parent.Child(), parent.Child()
 	first.Add("child-password")
 	const both = "parent-password child-password"
@@ -34,10 +34,10 @@ func TestChildAddsToItsParentAndInheritsNothing(t *testing.T) {
 	st.Equal(t, "its sibling", second.Redact(both), both)
 }
 
-func TestLogsTakeTheScopeOfTheirContext(t *testing.T) {
+func TestLogsTakeTheMaskerOfTheirContext(t *testing.T) {
 	var out bytes.Buffer
 	log := slog.New(secret.New().Handler(slog.NewTextHandler(&out, nil)))
-	log.InfoContext(scope("hunter2222").ForLogs(t.Context()), "got hunter2222", "error", errors.New("hunter2222"))
+	log.InfoContext(masker("hunter2222").ForLogs(t.Context()), "got hunter2222", "error", errors.New("hunter2222"))
 	st.Equal(t, "masks in "+out.String(), strings.Count(out.String(), secret.Mask), 2)
 }
 
@@ -89,7 +89,7 @@ func TestSecretPlantedInEveryFieldRemainsOnlyInIdentifiers(t *testing.T) {
 	const planted = "planted-secret-value"
 	for _, message := range []proto.Message{&pb.Call{}, &pb.Escalation{}, &pb.Grant{}} {
 		plant(message.ProtoReflect(), planted)
-		shown := prototext.Format(secret.Message(secret.New(planted).Scope(), message).Value())
+		shown := prototext.Format(secret.Message(secret.New(planted).Masker(), message).Value())
 		st.Equal(t, "something is masked", strings.Contains(shown, secret.Mask), true)
 		for line := range strings.Lines(shown) {
 			name, _, _ := strings.Cut(strings.TrimSpace(line), ":")
