@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socketserver
 import struct
+import subprocess
 import threading
 from http.server import BaseHTTPRequestHandler
 
@@ -142,3 +143,10 @@ def test_a_connection_that_a_database_drops_is_unknown(sidecar, server, client):
     with serving(server) as port:
         assert outcome(sidecar, lambda: client(port)) is Status.OUTCOME_UNKNOWN
     assert outcome(sidecar, lambda: client(port)) is Status.FAILED
+
+
+@pytest.mark.parametrize(
+    ("line", "want"), [("kill -9 $$", Status.OUTCOME_UNKNOWN), ("exit 1", Status.FAILED)]
+)
+def test_a_child_that_is_killed_is_unknown(sidecar, line, want):
+    assert outcome(sidecar, lambda: subprocess.run(["sh", "-c", line], check=True)) is want

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import collections
 import dataclasses
 import datetime
 import decimal
@@ -177,6 +178,8 @@ def test_data_goes_whole_and_nothing_goes_as_its_repr(sidecar):
         (numpy.arange(2000), list(range(2000))),
         ({"n": numpy.int64(3), "day": numpy.datetime64("2031-03-04")}, {"n": 3, "day": "2031-03-04"}),
         (db.execute("SELECT 1 AS id, 'x' AS name").fetchall(), [{"id": 1, "name": "x"}]),
+        ({"rows": [collections.namedtuple("Row", "id name")(1, "x")]}, {"rows": [{"id": 1, "name": "x"}]}),
+        (numpy.array([(1, "x")], [("id", int), ("name", "U1")]), [{"id": 1, "name": "x"}]),
         ({"handle": db}, None),
     ]
     sidecar.tool(lambda i: values[i][0], name="give")

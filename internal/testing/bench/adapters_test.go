@@ -23,10 +23,10 @@ func BenchmarkAdapters(b *testing.B) {
 			cmd.Stderr, cmd.Env = os.Stderr, append(os.Environ(), "PYTHONPATH="+filepath.Join(st.Root(), "clients/python/src"))
 			out, err := cmd.Output()
 			st.Must(b, err)
-			var alone, with float64
-			_, err = fmt.Sscan(string(out), &alone, &with)
+			var alone, bare, usual float64
+			_, err = fmt.Sscan(string(out), &alone, &bare, &usual)
 			st.Must(b, err)
-			report(b, map[string]float64{"alone-µs": alone, "adapter/alone": with / alone})
+			report(b, map[string]float64{"alone-µs": alone, "adapter/alone": usual / alone, "no-sidecar-tools/alone": bare / alone})
 		})
 	}
 }

@@ -26,6 +26,7 @@ _NAMES: dict[str, Meaning] = {
     "Timeout|TimedOut|DeadlineExceeded": _TIMEOUT,
     "Connection(Error|Closed|Lost|Reset)|Disconnected|NetworkError|CancelledError|SSLEOF": _LOST,
     "IncompleteRead|BadStatusLine|^(Remote)?ProtocolError|ChunkedEncoding|PayloadError": _LOST,
+    "BrokenExecutor|WorkerLost": ("execution_error", True),
 }
 # gRPC does not say whether an UNAVAILABLE call was sent.
 _GRPC = {"DEADLINE_EXCEEDED": _TIMEOUT, "UNAVAILABLE": _LOST, "CANCELLED": _LOST}
@@ -55,7 +56,8 @@ def _by_status(holder: Any) -> Meaning | None:
 
 
 def _own_meaning(error: BaseException) -> Meaning | None:
-    if isinstance(error, OutcomeUnknown):
+    killed = isinstance(code := _field(error, "returncode"), int) and code < 0
+    if killed or isinstance(error, OutcomeUnknown):
         return "execution_error", True
     if (
         meaning := _by_status(error)
@@ -66,17 +68,14 @@ def _own_meaning(error: BaseException) -> Meaning | None:
     names = [kind.__name__ for kind in type(error).__mro__]
     if "RpcError" in names and callable(code := _field(error, "code")):
         return _GRPC.get(code().name)
-    if (
-        "McpError" in names
-    ):  # Version 1 of the MCP SDK has one class for all errors, and these codes for its own.
+    # Version 1 of the MCP SDK has one class for all errors, and these codes for its own.
+    if "McpError" in names:
         return {408: _TIMEOUT, -32000: _LOST}.get(_field(error, "error.code"))
     state = _field(error, "sqlstate") or _field(error, "pgcode")
     if state in _CONNECTION_ENDED:
         return _LOST
     if "OperationalError" in names and not state and (hasattr(error, "sqlstate") or hasattr(error, "pgcode")):
-        return (
-            _UNSENT if _field(error, "pgconn") else _LOST
-        )  # The server said nothing, so it was not reached.
+        return _UNSENT if _field(error, "pgconn") else _LOST  # The server said nothing.
     return next((m for name in names for pattern, m in _NAMES.items() if re.search(pattern, name)), None)
 
 

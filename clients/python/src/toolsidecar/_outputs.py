@@ -19,7 +19,9 @@ def success(value: Any) -> pb.HostedResult:
         result = pb.HostedResult(content=[value])
     else:
         try:
-            data = pydantic_core.to_json(value, by_alias=False, inf_nan_mode="strings", fallback=_plain)
+            data = pydantic_core.to_json(
+                _named(value), by_alias=False, inf_nan_mode="strings", fallback=_plain
+            )
         except Exception as error:
             why = f"it ran, but the {type(value).__name__} that it returned has no JSON form: {error}"
             return pb.HostedResult(error=ToolError(why, code="output_not_encodable").proto, applied=True)
@@ -32,12 +34,23 @@ def success(value: Any) -> pb.HostedResult:
     return result
 
 
+def _named(value: Any) -> Any:
+    """Keep the names of rows that are named tuples, which pydantic would write as lists."""
+    if isinstance(value, tuple) and hasattr(value, "_asdict"):
+        value = value._asdict()
+    if type(value) is dict:
+        return {key: _named(member) for key, member in value.items()}
+    return [_named(item) for item in value] if type(value) in (list, tuple) else value
+
+
 def _plain(value: Any) -> Any:
     """Know tables, arrays and rows by their methods, so that no library need be imported."""
     if hasattr(value, "notna") and hasattr(value, "index"):
         return _table(value)
     if getattr(getattr(value, "dtype", None), "kind", "") in ("m", "M"):
         value = value.astype(str)  # Else NumPy gives a time as a count of nanoseconds.
+    if names := getattr(getattr(value, "dtype", None), "names", None):
+        return list(value) if value.ndim else {name: value[name] for name in names}
     for method in ("to_dicts", "to_pylist", "tolist", "to_list", "_asdict"):
         if hasattr(value, method):
             return getattr(value, method)()
