@@ -16,7 +16,7 @@ func TestWhatAScriptGives(t *testing.T) {
 	long := st.Tool(tool.Spec{Name: "long", ReadOnly: true}, func(context.Context, *tool.Call) (tool.Output, error) {
 		return tool.Output{Text: strings.Repeat("word ", 100_000)}, nil
 	})
-	s := st.Start(t, st.Tools(long), st.Config("scripts: {max_calls: 5, memory_mb: 16, cpu: 1s}"))
+	s := st.Start(t, st.Tools(long), st.Config("scripts: {max_calls: 5, memory_mb: 16, cpu: 1m}"))
 	const failed, limit = tool.CodeScriptFailed, tool.CodeScriptLimit
 	for _, c := range []struct{ code, words, errorCode string }{
 		{`return (await tools.echo({a: [1]})).a`, "[1]\n\nCalls: 1 OK.", ""},
@@ -51,8 +51,6 @@ func TestWhatAScriptGives(t *testing.T) {
 
 		{`for (let n = 0; ; n++) await tools.echo({n})`, "Calls: 5 OK.", limit},
 		{`await Promise.all([1, 2, 3, 4, 5, 6].map(n => tools.echo({n})))`, "Calls: none.", limit},
-		{`/(a+)+b/.test("a".repeat(80))`, "scripts.cpu", limit},
-		{`for (;;) await 1`, "scripts.cpu", limit},
 		{`for (const all = []; ;) all.push({})`, "scripts.memory_mb", limit},
 		{`new ArrayBuffer(1e9)`, "scripts.memory_mb", limit},
 		{`(function f() { f() })()`, "stack overflow", limit},
@@ -61,6 +59,15 @@ func TestWhatAScriptGives(t *testing.T) {
 		if !strings.Contains(r.GetText(), c.words) || r.GetError().GetCode() != c.errorCode {
 			t.Errorf("%s\ngave %s %q, want %s %q", c.code, r.GetError().GetCode(), r.GetText(), c.errorCode, c.words)
 		}
+	}
+}
+
+func TestRunawayIsStoppedWhenItsTimeIsUp(t *testing.T) {
+	s := st.Start(t, st.Config("scripts: {cpu: 200ms}"))
+	for _, code := range []string{`/(a+)+b/.test("a".repeat(80))`, `for (;;) await 1`} {
+		r := s.Execute("run_script", arguments(code))
+		st.Want(t, r, tool.Failed, "scripts.cpu")
+		st.Equal(t, "the code", r.GetError().GetCode(), tool.CodeScriptLimit)
 	}
 }
 
