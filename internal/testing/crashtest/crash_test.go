@@ -115,6 +115,7 @@ func (h *harness) run(rounds int, points []crashpoint.Point) {
 }
 
 func TestNoCrashRepeatsAnEffectOrLosesAResult(t *testing.T) {
+	st.NotQuick(t, "compiles a sidecar with crash points")
 	h := newHarness(t, "")
 	h.run(*rounds, points)
 	for _, v := range h.violations {
@@ -123,6 +124,7 @@ func TestNoCrashRepeatsAnEffectOrLosesAResult(t *testing.T) {
 }
 
 func TestHarnessFailsWithoutTheIntentRecord(t *testing.T) {
+	st.NotQuick(t, "compiles a sidecar with crash points")
 	h := newHarness(t, "", withoutIntents(t))
 	h.run(8, []crashpoint.Point{crashpoint.BeforeResult})
 	if all := strings.Join(h.violations, "\n"); !strings.Contains(all, "a key has two effects") {

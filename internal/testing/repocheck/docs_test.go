@@ -42,7 +42,8 @@ func blocks(page, language string) (found []string) {
 func TestLinksInTheManualLeadSomewhere(t *testing.T) {
 	all := pages(t)
 	for path, page := range all {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`).FindAllStringSubmatch(page, -1) {
+		prose := regexp.MustCompile("(?ms)^```.*?^```").ReplaceAllString(page, "")
+		for _, link := range regexp.MustCompile(`\]\(([^):#]*)#?([^):]*)\)`).FindAllStringSubmatch(prose, -1) {
 			target := path
 			if link[1] != "" {
 				target = filepath.Join(filepath.Dir(path), link[1])
