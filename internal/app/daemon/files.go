@@ -15,6 +15,7 @@ const patchFile = "patch"
 func (d *Daemon) addFileTools() error {
 	tools, search := files.Tools(files.Options{
 		Sandbox: d.Sandbox, History: d.History, PatchFile: d.Dir.Path(patchFile), Allows: d.allowsUnasked,
+		SeenFile: d.Dir.Path("seen"), Digest: d.Store.Digest,
 		Settings: func() tool.Settings { return d.chain.Settings().ForTools() },
 	})
 	return errors.Join(

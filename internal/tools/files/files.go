@@ -10,8 +10,6 @@ import (
 	"sync"
 	"syscall"
 
-	lru "github.com/hashicorp/golang-lru/v2"
-
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tools/undo"
@@ -24,6 +22,9 @@ type Options struct {
 	History *undo.History
 	// PatchFile is where a patch is described while it is applied, for Recover.
 	PatchFile string
+	// SeenFile is where the versions that sessions know are kept, under names that Digest makes.
+	SeenFile string
+	Digest   func(parts ...string) string
 	// Settings gives those that hold just now.
 	Settings func() tool.Settings
 	// Allows reports whether the call's session could use the named tool on a path without asking.
@@ -32,8 +33,7 @@ type Options struct {
 
 // Tools returns the file tools. search_files comes apart, since it gives way to a user's tool of its name.
 func Tools(o Options) (tools []tool.Tool, search tool.Tool) {
-	w, box := &workspace{Options: o}, o.Sandbox
-	w.seen, _ = lru.New[seenKey, version](maxSeen) // It fails only for a size under 1.
+	w, box := &workspace{Options: o, seen: openVersions(o.SeenFile)}, o.Sandbox
 	return []tool.Tool{
 		inspected{box, tool.Func(readFileSpec, w.readFile), inspectPath},
 		inspected{box, tool.Func(listDirSpec, w.listDir), inspectPath},
@@ -44,8 +44,7 @@ func Tools(o Options) (tools []tool.Tool, search tool.Tool) {
 
 type workspace struct {
 	Options
-	// seen has the version of each file that a session last read or wrote.
-	seen *lru.Cache[seenKey, version]
+	seen *versions
 	// writing keeps two patches to one file from losing one's changes.
 	writing sync.Mutex
 }

@@ -67,7 +67,7 @@ func (w *workspace) readFile(ctx context.Context, call *tool.Call, a readFileArg
 	if err != nil {
 		return tool.Output{}, err
 	}
-	w.seen.Add(keyOf(call, resolved), read)
+	w.seen.set(w.keyOf(call, resolved), read)
 	return tool.Output{Text: cmp.Or(part, "[The file is empty.]")}, nil
 }
 

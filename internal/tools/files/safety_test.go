@@ -48,6 +48,11 @@ func TestWriteOverAFileThatChangedSinceItWasReadIsRefused(t *testing.T) {
 	wantCode(t, call(s, "write_file", "path", "f", "content", "x"), "")
 	wantCode(t, s.Execute("write_file", `{"path":"f","content":"y"}`, st.In(&pb.Session{Id: "other"})), "")
 	wantCode(t, call(s, "write_file", "path", "f", "content", "z"), "file_changed")
+	for range 2 {
+		s.Restart()
+		wantCode(t, call(s, "write_file", "path", "f", "content", "z"), "file_changed")
+		wantCode(t, call(s, "write_file", "path", "g", "content", fmt.Sprint(s.Now())), "")
+	}
 }
 
 func TestMaskNeverTakesThePlaceOfASecret(t *testing.T) {

@@ -9,14 +9,11 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-// maxSeen bounds the files, of all sessions, whose version is remembered. The one that was least lately used goes first.
-const maxSeen = 50_000
-
 // A seenKey names a resolved path as one session knows it.
 type seenKey [sha256.Size]byte
 
-func keyOf(call *tool.Call, resolved string) seenKey {
-	return sha256.Sum256(fmt.Appendf(nil, "%q %q %q", call.Session.Principal, call.Session.ID, resolved))
+func (w *workspace) keyOf(call *tool.Call, resolved string) seenKey {
+	return sha256.Sum256([]byte(w.Digest("seen file", call.Session.Principal, call.Session.ID, resolved)))
 }
 
 // A version identifies what a file holds.
@@ -35,7 +32,7 @@ func versionOf(f io.ReaderAt, info fs.FileInfo) version {
 
 // isStale reports whether a file has changed since the session last read or wrote it.
 func (w *workspace) isStale(t tree, call *tool.Call, c *change) bool {
-	seen, ok := w.seen.Get(keyOf(call, c.resolved))
+	seen, ok := w.seen.known.Get(w.keyOf(call, c.resolved))
 	if !ok || c.old == nil {
 		return false
 	}
@@ -50,8 +47,8 @@ func (w *workspace) isStale(t tree, call *tool.Call, c *change) bool {
 // noteWritten makes what a call has written the version that its session knows.
 func (w *workspace) noteWritten(call *tool.Call, c *change) {
 	if c.exists && len(c.content) <= maxComparedBytes {
-		w.seen.Add(keyOf(call, c.resolved), sha256.Sum256(c.content))
+		w.seen.set(w.keyOf(call, c.resolved), sha256.Sum256(c.content))
 	} else {
-		w.seen.Remove(keyOf(call, c.resolved))
+		w.seen.set(w.keyOf(call, c.resolved), version{})
 	}
 }
