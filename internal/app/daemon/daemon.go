@@ -219,7 +219,9 @@ func (d *Daemon) linkChain() error {
 	}
 	d.operator = &operator.Service{
 		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Hosts: hosted.New(d.catalog), Now: d.Store.Now, Log: d.log, Started: d.Store.Now(),
-		Erasers: []func(tool.Subject, []tool.ExecutionID) error{func(_ tool.Subject, calls []tool.ExecutionID) error { return d.History.Forget(calls...) }},
+		Erasers: []func(tool.Subject, []tool.ExecutionID) error{
+			func(subject tool.Subject, calls []tool.ExecutionID) error { return d.History.Forget(subject, calls) }, // It is opened later.
+		},
 	}
 	d.chain = interceptor.New(interceptor.Options{
 		Catalog: d.catalog, Store: d.Store, Secrets: d.secrets, Settler: d.operator, Workspace: d.Workspace,

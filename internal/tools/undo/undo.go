@@ -85,12 +85,12 @@ type record struct {
 
 // Caller says whose a change is.
 type Caller struct {
-	ID, Parent    tool.ExecutionID
-	Session, Turn string
+	ID, Parent               tool.ExecutionID
+	Session, Turn, Principal string
 }
 
 func callerOf(call *tool.Call) Caller {
-	return Caller{ID: call.ExecutionID, Parent: call.Parent, Session: call.Session.ID, Turn: call.Session.Turn}
+	return Caller{ID: call.ExecutionID, Parent: call.Parent, Session: call.Session.ID, Turn: call.Session.Turn, Principal: call.Session.Principal}
 }
 
 // Open reads the history, and finishes the records of the calls that a crash cut short.
@@ -119,15 +119,17 @@ func (h *History) Close() error {
 	return nil
 }
 
-// Forget drops all that is kept of the calls with these ids, which can then not be undone.
-func (h *History) Forget(ids ...tool.ExecutionID) error {
+// Forget drops all that is kept of a subject's calls, which can then not be undone. ids are those that the journal still has.
+func (h *History) Forget(subject tool.Subject, ids []tool.ExecutionID) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	named := map[tool.ExecutionID]bool{}
 	for _, id := range ids {
 		named[id] = true
 	}
-	isNamed := func(c Caller) bool { return named[c.ID] || c.Parent != "" && named[c.Parent] }
+	isNamed := func(c Caller) bool {
+		return subject.Has(c.Session, c.Principal) || named[c.ID] || c.Parent != "" && named[c.Parent]
+	}
 	before := len(h.records) + len(h.open)
 	for _, c := range slices.Clone(h.open) {
 		if isNamed(c.Caller) {

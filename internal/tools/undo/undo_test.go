@@ -250,9 +250,9 @@ func TestRebuiltFoldersAreLeftOutAndSayIt(t *testing.T) {
 
 func TestForgottenCallLeavesNothingBehind(t *testing.T) {
 	s := start(t, "", "true")
-	wrote := s.Execute("write_file", object("path", "f", "content", "personal"), session("private"))
+	s.Execute("write_file", object("path", "f", "content", "personal"), session("private"))
 	undo(t, s, last())
-	st.Must(t, s.History.Forget(tool.ExecutionID(wrote.GetExecutionId())))
+	st.Must(t, s.History.Forget(tool.Subject{Session: "private"}, nil)) // As if the journal had pruned the call.
 	st.Equal(t, "the files that have it", byUser(t, s.Dir.Path("undo"), "grep -rla -e personal -e private . || true"), "")
 }
 
