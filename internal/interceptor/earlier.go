@@ -68,12 +68,12 @@ func (c *Chain) collect(ctx context.Context, r *run, of effect.Claim) {
 // to be decided again.
 func (c *Chain) followEarlier(ctx context.Context, o *outcome) *tool.Result {
 	r, cause := o.run, o.repeat.Cause
-	switch {
-	case o.repeat.Action == effect.Replay:
-		ctx = context.WithoutCancel(ctx)
-	case o.repeat.Action == effect.Poll:
+	if o.repeat.Action == effect.Poll {
 		time.Sleep(deliveryPoll)
 		return nil
+	}
+	if o.repeat.Action == effect.Replay {
+		ctx = context.WithoutCancel(ctx)
 	}
 	patience := time.Duration(math.MaxInt64)
 	if r.yield != nil && !r.intent.Yielded() && cause.Yielded && o.repeat.Action == effect.Join {

@@ -53,7 +53,7 @@ func scan(text string) scanner {
 			s.mysql(at)
 		case c == '-' && (at == 0 || text[at-1] != '-') && (at+1 == len(text) || text[at+1] == '-'):
 			at = max(at, s.privateKey(at), s.flag(at))
-		case c == 'e' && strings.HasPrefix("eyJ", text[at:min(at+3, len(text))]) && s.startsWord(at):
+		case c == 'e' && mayStartWith(text[at:], "eyJ") && s.startsWord(at):
 			at = max(at, s.jwt(at))
 		case issued[c] != nil && s.startsWord(at):
 			at = max(at, s.prefixed(at))
@@ -74,6 +74,11 @@ func (s *scanner) run(start, undecided int, fits func(byte) bool) int {
 		s.open = min(s.open, undecided)
 	}
 	return end
+}
+
+// mayStartWith also holds for a text that ends within the prefix, since more of it may come.
+func mayStartWith(text, prefix string) bool {
+	return strings.HasPrefix(text, prefix[:min(len(prefix), len(text))])
 }
 
 // startsWord also holds after an escape such as \n.
