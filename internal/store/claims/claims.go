@@ -60,8 +60,13 @@ func New(db *sqldb.DB, now func() time.Time) *Claims {
 	return &Claims{db: db, now: now, receipts: map[string]map[*Receipt]bool{}, unsaved: map[tool.ExecutionID]bool{}, reads: map[string][]effect.Claim{}}
 }
 
-const columns = `SELECT execution, state, caller, session, principal, key, position, request, root, message, slot, identity, asked, tool, effect,
+const (
+	afterCaller = `, session, principal, key, position, request, root, message, slot, identity, asked, tool, effect,
 	effect_id, began, since, span, collected, lingers, yielded, listed, followed, moved_on FROM claims WHERE `
+	columns = `SELECT execution, state, caller` + afterCaller
+	// asSilent is columns with Silent for each row's caller.
+	asSilent = `SELECT execution, state, ` + silent + afterCaller
+)
 
 func read(r sqldb.Reader, query string, args ...any) (all []effect.Claim, err error) {
 	var (
@@ -105,7 +110,7 @@ func (c *Claims) lookUp(r sqldb.Reader, call effect.Call, n effect.Names, since 
 	part(n.Identity != "" && call.Held(), columns+`asked = ? AND asked <> '' AND caller <> `+heard, n.Identity)
 	part(byTool, columns+`session = ? AND tool = ? AND since >= ? AND caller = `+unheard, call.Session, n.Tool, sinceHere)
 	part(byTool && call.Named, columns+`principal = ? AND tool = ? AND since >= ? AND caller = `+unheard, call.Principal, n.Tool, since)
-	part(byTool && c.db.Shared(), strings.Replace(columns, "caller", silent, 1)+`caller = `+waiting+` AND tool = ? AND (session = ? OR principal = ?)
+	part(byTool && c.db.Shared(), asSilent+`caller = `+waiting+` AND tool = ? AND (session = ? OR principal = ?)
 		AND ? NOT IN (identity, asked) AND began < ? AND `+sqldb.Silent, n.Tool, call.Session, call.Principal, call.Identity, call.Arrived, c.db.Self(), call.Arrived)
 	if len(parts) == 0 {
 		return nil, nil
