@@ -1,9 +1,6 @@
 package bench
 
 import (
-	"fmt"
-	"os"
-	"os/exec"
 	"path/filepath"
 	"testing"
 
@@ -19,13 +16,8 @@ func BenchmarkAdapters(b *testing.B) {
 			if framework == "google_adk" {
 				python = filepath.Join(st.Root(), ".tools/adk/bin/python")
 			}
-			cmd := exec.CommandContext(b.Context(), python, "adapters.py", state, framework)
-			cmd.Stderr, cmd.Env = os.Stderr, append(os.Environ(), "PYTHONPATH="+filepath.Join(st.Root(), "clients/python/src"))
-			out, err := cmd.Output()
-			st.Must(b, err)
 			var alone, bare, usual float64
-			_, err = fmt.Sscan(string(out), &alone, &bare, &usual)
-			st.Must(b, err)
+			runPython(b, python, []string{"adapters.py", state, framework}, &alone, &bare, &usual)
 			report(b, map[string]float64{"alone-µs": alone, "adapter/alone": usual / alone, "no-sidecar-tools/alone": bare / alone})
 		})
 	}

@@ -96,16 +96,21 @@ func BenchmarkScriptBytes(b *testing.B) {
 	report(b, map[string]float64{"one-a-message-KB": one / 1e3, "script-KB": all / 1e3, "one-a-message/script": one / all})
 }
 
-func BenchmarkPython(b *testing.B) {
-	state := st.ShortDir(b)
-	startSidecar(b, state, "")
-	cmd := exec.CommandContext(b.Context(), st.Program(b, "python"), "calls.py", state)
+// runPython runs a script on the checkout's client, and scans the figures that it prints.
+func runPython(b *testing.B, python string, args []string, figures ...any) {
+	cmd := exec.CommandContext(b.Context(), python, args...)
 	cmd.Stderr, cmd.Env = os.Stderr, append(os.Environ(), "PYTHONPATH="+filepath.Join(st.Root(), "clients/python/src"))
 	out, err := cmd.Output()
 	st.Must(b, err)
-	var stub, session, function float64
-	_, err = fmt.Sscan(string(out), &stub, &session, &function)
+	_, err = fmt.Sscan(string(out), figures...)
 	st.Must(b, err)
+}
+
+func BenchmarkPython(b *testing.B) {
+	state := st.ShortDir(b)
+	startSidecar(b, state, "")
+	var stub, session, function float64
+	runPython(b, st.Program(b, "python"), []string{"calls.py", state}, &stub, &session, &function)
 	report(b, map[string]float64{"stub-µs": stub, "session/stub": session / stub, "function/stub": function / stub})
 }
 
