@@ -134,7 +134,7 @@ func (q *Quota) Excess(used, amount, freed *big.Rat, wait time.Duration) *tool.E
 	if amount.Cmp(q.Max.Rat()) > 0 {
 		e.Message += " It is more than the whole quota, so waiting does not help."
 	} else if freed != nil {
-		e.Message += fmt.Sprintf(" %s more comes free in %s.", Format(freed), text.Duration((wait + time.Second - 1).Truncate(time.Second)))
+		e.Message += fmt.Sprintf(" %s more comes free in %s.", Format(freed), text.Duration(text.WholeSeconds(wait)))
 		return e.TryLater(wait)
 	}
 	return e

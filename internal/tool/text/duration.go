@@ -15,3 +15,8 @@ func Duration(d time.Duration) string {
 	}
 	return s
 }
+
+// WholeSeconds rounds a wait up, so that whoever is told it does not come back too early.
+func WholeSeconds(wait time.Duration) time.Duration {
+	return (wait + time.Second - 1).Truncate(time.Second)
+}

@@ -14,6 +14,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
 	"github.com/toolsidecar/toolsidecar/internal/parse/retryafter"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 var retriedByDefault = statuses{429, 500, 502, 503, 504}
@@ -97,7 +98,7 @@ func (x *exchange) failureOf(call *tool.Call, r *report) *tool.Error {
 	e.Retryable, e.Final = retried && declined(status), !retried
 	e.RetryAfter, _ = retryafter.Read(x.response.Header, x.start.Add(x.elapsed))
 	if e.RetryAfter > 0 {
-		e.Message += fmt.Sprintf(" It asks for a wait of %v.", wholeSeconds(e.RetryAfter))
+		e.Message += fmt.Sprintf(" It asks for a wait of %v.", text.WholeSeconds(e.RetryAfter))
 	}
 	if retried && call.MaxAttempts > 1 {
 		if !tool.Transient(e.Category) {

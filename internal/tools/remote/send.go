@@ -17,6 +17,7 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 const (
@@ -84,7 +85,7 @@ func (c *Client) attempt(ctx context.Context, call *tool.Call, x *exchange) (*re
 	request := x.identity(call)
 	if until, ok := c.notBefore.Get(request); ok && call.Attempt == 1 && until.After(x.start) {
 		wait := until.Sub(x.start)
-		e := tool.Errorf(tool.RateLimit, tool.CodeRateLimited, "the server has asked for a wait, of which %v is left.", wholeSeconds(wait))
+		e := tool.Errorf(tool.RateLimit, tool.CodeRateLimited, "the server has asked for a wait, of which %v is left.", text.WholeSeconds(wait))
 		e.Delivery, e.ByService = tool.Unsent, true // The server is up, so its circuit stays closed.
 		return x.report(call), e.TryLater(wait)
 	}
@@ -118,10 +119,6 @@ func (c *Client) attempt(ctx context.Context, call *tool.Call, x *exchange) (*re
 // identity is the same for the same request of the same user.
 func (x *exchange) identity(call *tool.Call) [sha256.Size]byte {
 	return sha256.Sum256(fmt.Appendf(nil, "%q %s %q %q %x", call.Session.Principal, x.method, x.url, x.header.Get("Authorization"), sha256.Sum256(x.body)))
-}
-
-func wholeSeconds(wait time.Duration) time.Duration {
-	return (wait + time.Second - 1).Truncate(time.Second)
 }
 
 // roundTripper is a function as an http.RoundTripper.
