@@ -154,11 +154,12 @@ func declare(t tool.Tool, from *tool.Source) *Entry {
 			source, spec.Name, description, arguments.Canonical(string(schema)), spec.ReadOnly, spec.Idempotent, spec.Definition))
 		return hex.EncodeToString(sum[:16])
 	}
-	spec.Definition, spec.Behaviour = digest(spec.Description, spec.Schema), digest("", withoutWording(spec.Schema))
 	if from.Kind == tool.Builtin {
 		// A new release's wording must not cost the operator their grants.
 		spec.Definition, spec.Behaviour = string(tool.Builtin), string(tool.Builtin)
 		spec.Listed = abridge(spec.Schema, spec.Unlisted)
+	} else {
+		spec.Definition, spec.Behaviour = digest(spec.Description, spec.Schema), digest("", withoutWording(spec.Schema))
 	}
 	e := &Entry{Tool: t, Spec: spec, Schema: arguments.NewSchema(spec.Schema), disabled: spec.Disabled, offer: from.Offer, implied: isImplied(from.Host), warned: new(atomic.Bool)}
 	if e.server, e.own = splitName(spec.Name); from.Prefix != "" && strings.HasPrefix(spec.Name, from.Prefix) {

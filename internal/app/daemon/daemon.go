@@ -54,6 +54,8 @@ type Options struct {
 	Tools []tool.Tool
 	// Network is what the address guard resolves and dials with. The zero value is the real one.
 	Network egress.Network
+	// Probe finds the sandbox's tier. Nil means sandbox.Probe.
+	Probe func(mode sandbox.Tier, dir string) sandbox.Status
 }
 
 // Daemon is a running sidecar.
@@ -238,10 +240,8 @@ func (d *Daemon) linkChain() error {
 	return d.catalog.Register(tool.Source{Kind: tool.Embedded, Tools: d.options.Tools})
 }
 
-func (d *Daemon) serve() (err error) {
-	if d.server, err = server.New(d.handlers); err != nil {
-		return err
-	}
+func (d *Daemon) serve() error {
+	d.server = server.New(d.handlers)
 	socket, err := d.Dir.Socket()
 	if err != nil {
 		return err

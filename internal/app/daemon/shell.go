@@ -34,7 +34,7 @@ func (d *Daemon) addShellTools() (err error) {
 	redact := func(text string) string { return d.secrets.Redact(text) }
 	d.Sandbox, err = sandbox.New(sandbox.Options{
 		Settings: d.config.Sandbox, Workspace: d.Workspace, Dir: d.Dir.Path("sandbox"),
-		Hidden: d.ownFiles(), HiddenLater: d.approvers.paths, Config: d.config.Path, Guard: d.guard, Redact: redact, Log: d.log,
+		Hidden: d.ownFiles(), HiddenLater: d.approvers.paths, Config: d.config.Path, Guard: d.guard, Redact: redact, Log: d.log, Probe: d.options.Probe,
 	})
 	if err != nil {
 		return err

@@ -32,6 +32,8 @@ type Options struct {
 	// Redact masks the sidecar's secrets. A variable that holds one is given to no command.
 	Redact func(string) string
 	Log    *slog.Logger
+	// Probe finds the tier. Nil means this package's Probe.
+	Probe func(mode Tier, dir string) Status
 }
 
 // Sandbox is safe for concurrent use.
@@ -58,13 +60,16 @@ type Sandbox struct {
 // New starts nothing. The tier is probed when it is first needed.
 func New(o Options) (*Sandbox, error) {
 	o.Dir = RealPath(o.Dir)
+	if o.Probe == nil {
+		o.Probe = Probe
+	}
 	s := &Sandbox{o: o, spaces: map[spaceKey]*space{}, scans: map[string]*scan{}}
 	s.indexes.configName = filepath.Base(RealPath(o.Config))
 	if home, err := os.UserHomeDir(); err == nil {
 		s.userHome = home
 	}
 	s.home = filepath.Join(o.Dir, "home-"+shortHash(o.Workspace))
-	s.status = sync.OnceValue(func() Status { return Probe(o.Mode, o.Dir) })
+	s.status = sync.OnceValue(func() Status { return o.Probe(o.Mode, o.Dir) })
 	s.fixed = sync.OnceValue(s.findFixedRules)
 	s.makeHome = sync.OnceValues(s.furnishHome)
 	s.environments = map[bool]func() environment{}

@@ -78,15 +78,11 @@ type service struct {
 }
 
 // New makes a server that reports NOT_SERVING until SetServing.
-func New(o Options) (*Server, error) {
-	list, err := middleware(o)
-	if err != nil {
-		return nil, err
-	}
+func New(o Options) *Server {
 	svc := &service{Options: o}
 	var unary []grpc.UnaryServerInterceptor
 	stream := []grpc.StreamServerInterceptor{intake{svc}.stream}
-	for _, m := range list {
+	for _, m := range middleware(o) {
 		unary, stream = append(unary, m.Unary), append(stream, m.Stream)
 	}
 	s := &Server{health: health.NewServer(), hosts: o.Hosts, Server: grpc.NewServer(
@@ -104,14 +100,11 @@ func New(o Options) (*Server, error) {
 	grpc_health_v1.RegisterHealthServer(s, s.health)
 	reflection.Register(s)
 	s.setHealth(grpc_health_v1.HealthCheckResponse_NOT_SERVING)
-	return s, nil
+	return s
 }
 
-func middleware(o Options) ([]Middleware, error) {
-	validator, err := protovalidate.New()
-	if err != nil {
-		return nil, err
-	}
+func middleware(o Options) []Middleware {
+	validator := protovalidate.GlobalValidator
 	recovered := recovery.WithRecoveryHandler(func(p any) error {
 		o.Log.Error("panic", "panic", fmt.Sprint(p), "stack", string(debug.Stack()))
 		return errPanic
@@ -132,7 +125,7 @@ func middleware(o Options) ([]Middleware, error) {
 		// Before validation, so that a stranger learns nothing of the contract.
 		Middleware{auth.UnaryServerInterceptor(o.Tokens.authorize), auth.StreamServerInterceptor(o.Tokens.authorize)},
 		Middleware{validate.UnaryServerInterceptor(validator), validate.StreamServerInterceptor(validator)},
-	), nil
+	)
 }
 
 // SetServing turns health to SERVING.

@@ -93,9 +93,14 @@ func Start(t testing.TB, options ...Option) *Sidecar {
 		Log:        slog.New(slog.NewTextHandler(logWriter{s}, &slog.HandlerOptions{Level: slog.LevelDebug})),
 		Now:        s.Now,
 		After:      s.after,
+		Probe:      probeOnce,
 	}
 	if server := os.Getenv(PostgresVariable); server != "" {
 		OnPostgres(NewSchema(t, server))(s)
+	} else {
+		empty, err := emptyStore()
+		Must(t, err)
+		Must(t, os.WriteFile(filepath.Join(s.options.StateDir, "sidecar.db"), empty, 0o600))
 	}
 	Tools(s.standardTools()...)(s)
 	for _, option := range options {
