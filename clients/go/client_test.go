@@ -55,6 +55,7 @@ func counting(t *testing.T, c *toolsidecar.Client, spec toolsidecar.Tool) *atomi
 }
 
 func TestTypedFunctionGetsRepairedArgumentsAndItsCallersContext(t *testing.T) {
+	t.Parallel()
 	type user struct{}
 	type order struct {
 		ID int64 `json:"order_id"`
@@ -78,6 +79,7 @@ func TestTypedFunctionGetsRepairedArgumentsAndItsCallersContext(t *testing.T) {
 }
 
 func TestErrorsPanicsAndUnsendableCallsAreResults(t *testing.T) {
+	t.Parallel()
 	c := dial(t, st.Start(t))
 	st.Must(t, toolsidecar.Register(c, toolsidecar.Tool{Name: "act"}, func(ctx context.Context, args map[string]string) (string, error) {
 		switch {
@@ -101,6 +103,7 @@ func TestErrorsPanicsAndUnsendableCallsAreResults(t *testing.T) {
 }
 
 func TestUnsendableCallsOfABatchAreRefusedInPlace(t *testing.T) {
+	t.Parallel()
 	c := dial(t, st.Start(t))
 	runs := counting(t, c, toolsidecar.Tool{Name: "act"})
 	calls := []*pb.BatchCall{
@@ -125,6 +128,7 @@ func TestUnsendableCallsOfABatchAreRefusedInPlace(t *testing.T) {
 }
 
 func TestNewTurnRenewsTheTurnsBudget(t *testing.T) {
+	t.Parallel()
 	c := dial(t, st.Start(t, st.Config("limits: {per_turn: 1}")))
 	counting(t, c, toolsidecar.Tool{Name: "act"})
 	session := c.Session(toolsidecar.SessionOptions{})
@@ -164,6 +168,7 @@ func TestPrintedCommandApprovesFromAnyFolder(t *testing.T) {
 }
 
 func TestCallWaitsForApprovalAcrossARestartAndRunsOnce(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	c := dial(t, s)
 	runs, told := counting(t, c, toolsidecar.Tool{Name: "list_dir", NeedsApproval: true}), 0
@@ -182,6 +187,7 @@ func TestCallWaitsForApprovalAcrossARestartAndRunsOnce(t *testing.T) {
 }
 
 func TestEndOfContextInterruptsTheFunction(t *testing.T) {
+	t.Parallel()
 	c := dial(t, st.Start(t))
 	ctx, cancel := context.WithCancel(t.Context())
 	stopped := make(chan struct{})
@@ -244,6 +250,7 @@ func TestTLSFilesComeFromOptionsOrTheEnvironment(t *testing.T) {
 }
 
 func TestExampleProgramIsInTheDocsAndRuns(t *testing.T) {
+	t.Parallel()
 	program, err := os.ReadFile(filepath.Join(st.Root(), "examples", "go", "main.go"))
 	st.Must(t, err)
 	page, err := os.ReadFile(filepath.Join(st.Root(), "docs", "clients.md"))

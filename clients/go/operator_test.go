@@ -12,6 +12,7 @@ import (
 )
 
 func TestWatchRidesOutARestartWithNoGapOrDuplicate(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	c, err := toolsidecar.Dial(t.Context(), toolsidecar.Options{StateDir: string(s.Dir), Operator: true})
 	st.Must(t, err)
@@ -34,6 +35,7 @@ func TestWatchRidesOutARestartWithNoGapOrDuplicate(t *testing.T) {
 }
 
 func TestOperatorsSide(t *testing.T) {
+	t.Parallel()
 	s, ctx := st.Start(t), t.Context()
 	c, err := toolsidecar.Dial(ctx, toolsidecar.Options{StateDir: string(s.Dir), Operator: true})
 	st.Must(t, err)
@@ -69,6 +71,7 @@ func TestOperatorsSide(t *testing.T) {
 }
 
 func TestOperatorReadsQuotasAndAcceptsALoss(t *testing.T) {
+	t.Parallel()
 	s, ctx := st.Start(t, st.Config("quotas: [{name: runs, max: 5, window: 1h}]")), t.Context()
 	c, err := toolsidecar.Dial(ctx, toolsidecar.Options{StateDir: string(s.Dir), Operator: true})
 	st.Must(t, err)
@@ -83,6 +86,7 @@ func TestOperatorReadsQuotasAndAcceptsALoss(t *testing.T) {
 }
 
 func TestOperatorUndoesTheLastCall(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	c, err := toolsidecar.Dial(t.Context(), toolsidecar.Options{StateDir: string(s.Dir), Operator: true})
 	st.Must(t, err)
@@ -94,6 +98,7 @@ func TestOperatorUndoesTheLastCall(t *testing.T) {
 }
 
 func TestOperatorErasesAPrincipalsCalls(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	c := must(toolsidecar.Dial(t.Context(), toolsidecar.Options{StateDir: string(s.Dir), Operator: true}))
 	defer c.Close()

@@ -44,6 +44,7 @@ func respond(t *testing.T, session *toolsidecar.Session, response string) *tools
 }
 
 func TestRecordedResponsesGiveTheirMessages(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	session := dial(t, s).Session(toolsidecar.SessionOptions{Builtins: []string{"read_file"}})
 	respondsAsRecorded(t, s, func(response string) string {
@@ -52,6 +53,7 @@ func TestRecordedResponsesGiveTheirMessages(t *testing.T) {
 }
 
 func TestRecordedResponsesGiveTheirMessagesThroughGrpcurl(t *testing.T) {
+	t.Parallel()
 	grpcurl, s := st.Program(t, "grpcurl"), st.Start(t)
 	respondsAsRecorded(t, s, func(response string) string {
 		request := must(json.Marshal(map[string]string{"response_json": response}))
@@ -72,6 +74,7 @@ func uses(id, reason, name string, arguments ...string) string {
 }
 
 func TestResentResponseReplaysInAnySessionAndACutCallNamesItsReason(t *testing.T) {
+	t.Parallel()
 	c := dial(t, st.Start(t))
 	runs := counting(t, c, toolsidecar.Tool{Name: "pay"})
 	for range 2 {
@@ -84,6 +87,7 @@ func TestResentResponseReplaysInAnySessionAndACutCallNamesItsReason(t *testing.T
 }
 
 func TestReplyFitsADefaultClientAndSaysWhatItLeftOut(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("limits: {per_second: 100000}"))
 	var arguments []string
 	for i := range 258 {
@@ -99,6 +103,7 @@ func TestReplyFitsADefaultClientAndSaysWhatItLeftOut(t *testing.T) {
 }
 
 func TestSlowFunctionYieldsAndShowsItsProgress(t *testing.T) {
+	t.Parallel()
 	c, release := dial(t, st.Start(t)), make(chan struct{})
 	st.Must(t, toolsidecar.Register(c, toolsidecar.Tool{Name: "export", Timeout: time.Hour}, func(ctx context.Context, _ struct{}) (string, error) {
 		toolsidecar.Progress(ctx, "half done")
@@ -116,6 +121,7 @@ func TestSlowFunctionYieldsAndShowsItsProgress(t *testing.T) {
 }
 
 func TestScriptsCallsAreOneQuestion(t *testing.T) {
+	t.Parallel()
 	s, questions := st.Start(t), 0
 	session := dial(t, s).Session(toolsidecar.SessionOptions{Builtins: []string{tool.RunScript, "payment"}, OnEscalation: func(ctx context.Context, e *pb.Escalation) error {
 		questions++

@@ -13,6 +13,7 @@ import (
 )
 
 func TestFunctionOutlivesARestartButNotACancel(t *testing.T) {
+	t.Parallel()
 	state, workspace := st.ShortDir(t), t.TempDir()
 	start := func() *exec.Cmd {
 		cmd := exec.Command(st.Binary(t), "serve", "--workspace", workspace, "--state-dir", state) //nolint:noctx // Serve stops it.

@@ -9,6 +9,7 @@ import (
 )
 
 func TestCallsInTextRunUnlessCutOff(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	session := dial(t, s).Session(toolsidecar.SessionOptions{Tools: []string{"counter"}})
 	calls, rest, err := session.ParseCalls(t.Context(), "Counting.\n[TOOL_CALLS]counter[ARGS]{}[TOOL_CALLS]counter[ARGS]{\"n")

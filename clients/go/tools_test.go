@@ -12,6 +12,7 @@ import (
 )
 
 func TestFoundToolsAndReadOutputAreAddedAtTheEnd(t *testing.T) {
+	t.Parallel()
 	c := dial(t, st.Start(t))
 	huge := []string{strings.Repeat("x", 4<<20)}
 	st.Must(t, toolsidecar.Register(c, toolsidecar.Tool{Name: "dump"}, func(context.Context, struct{}) ([]string, error) { return huge, nil }))
@@ -31,6 +32,7 @@ func TestFoundToolsAndReadOutputAreAddedAtTheEnd(t *testing.T) {
 }
 
 func TestCheckRunsNothingAndInterruptEndsACall(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	session := dial(t, s).Session(toolsidecar.SessionOptions{Builtins: []string{"*"}})
 	checked, err := session.Check(t.Context(), toolsidecar.Call{Tool: "payment"})
@@ -49,6 +51,7 @@ func TestCheckRunsNothingAndInterruptEndsACall(t *testing.T) {
 }
 
 func TestDialReportsAWrongToken(t *testing.T) {
+	t.Parallel()
 	_, err := toolsidecar.Dial(t.Context(), toolsidecar.Options{StateDir: string(st.Start(t).Dir), Token: "wrong"})
 	st.Equal(t, "it names the token", err != nil && strings.Contains(err.Error(), "token is wrong"), true)
 }

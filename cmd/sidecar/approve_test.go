@@ -23,6 +23,7 @@ func (u *user) escalate(arguments string) string {
 }
 
 func TestScriptsApproveDenyAndRevoke(t *testing.T) {
+	t.Parallel()
 	u, ledger := askingUser(t)
 	u.expect(u.sidecar("deny", u.escalate(`{"id":1}`), "--reason", "Not today."), 0)
 	u.expect(u.sidecar("call", "mcp__test__write", `{"id":1}`), 1, "Not today.")
@@ -37,6 +38,7 @@ func TestScriptsApproveDenyAndRevoke(t *testing.T) {
 }
 
 func TestInboxShowsTheWholeCallAndTakesDecisions(t *testing.T) {
+	t.Parallel()
 	u, ledger := askingUser(t)
 	const tricky = `{"key":"a\u001b[2J\u202eb\nsecond line"}`
 	u.escalate(tricky)
@@ -69,6 +71,7 @@ func TestInboxShowsTheWholeCallAndTakesDecisions(t *testing.T) {
 }
 
 func TestPolicyTestReportsEachCase(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	config := st.WriteFile(t, "c.yaml", `
 policy:
@@ -92,6 +95,7 @@ tests:
 }
 
 func TestCutOffCallIsRefusedBeforeAnybodyIsAsked(t *testing.T) {
+	t.Parallel()
 	u, _ := askingUser(t)
 	u.expect(u.sidecar("call", "--cut-off", "mcp__test__write", `{"id":1}`), 1, "cut off")
 	u.expect(u.sidecar("call", "--cut-off", "--check", "mcp__test__write", `{"id":1}`), 1, "cut off")

@@ -12,6 +12,7 @@ import (
 )
 
 func TestFullDiskRefusesWritesKeepsResultsAndResumes(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	server, ledger := st.TestServer(t)
 	config := st.WriteFile(t, "c.yaml", server+"policy: {default: allow}")

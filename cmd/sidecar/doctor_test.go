@@ -9,6 +9,7 @@ import (
 )
 
 func TestInitWritesAConfigThatDoctorPasses(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	u.expect(u.sidecar("init"), 0, "--config sidecar.yaml")
 	u.expect(u.sidecar("init"), 2, "left alone")
@@ -18,6 +19,7 @@ func TestInitWritesAConfigThatDoctorPasses(t *testing.T) {
 }
 
 func TestDoctorGivesTheFixForEachFault(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	server, _ := st.TestServer(t)
 	u.expect(u.sidecar("doctor", "--config", st.WriteFile(t, "c.yaml", server+`  gone: {command: no-such-program}
@@ -30,6 +32,7 @@ builder: {provider: anthropic, model: any, api_key_env: NO_SUCH_KEY}`)), 1,
 }
 
 func TestHistoryFollows(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	u.serve()
 	u.expect(u.sidecar("call", "before"), 1)

@@ -14,6 +14,7 @@ import (
 )
 
 func TestErasureThatAFullDiskOrAKillStopsCanBeMadeAgain(t *testing.T) {
+	t.Parallel()
 	const (
 		customer      = "Zelda"
 		callers, each = 16, 40

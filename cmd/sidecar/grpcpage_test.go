@@ -41,6 +41,7 @@ func replies(t *testing.T, text string) (all []map[string]any) {
 }
 
 func TestGRPCPageShowsTheRealReplies(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "shellcheck")
 	st.Program(t, "jq")
 	page, err := os.ReadFile(filepath.Join(st.Root(), "docs", "grpc.md"))

@@ -8,12 +8,14 @@ import (
 )
 
 func TestInitSwitchesTheGuardsOn(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	u.expect(u.sidecar("init"), 0)
 	u.expect(u.sidecar("doctor", "--config", "sidecar.yaml"), 0, "ok       effects: repeats are held", "ok       flow: ask, in shadow")
 }
 
 func TestDoctorWarnsOfWeakGuardsAndStillPasses(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	u.expect(u.sidecar("doctor"), 0, "ok       effects: repeats are held", "warning  flow: it is off")
 	u.expect(u.sidecar("doctor", "--config", st.WriteFile(t, "c.yaml", "effects: {hold_repeats: false}")), 0, "a lost write of remote_trigger\n")

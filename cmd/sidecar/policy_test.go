@@ -15,6 +15,7 @@ tools: {refund: {output: trusted}, send: {destinations: [to]}}
 `
 
 func TestPolicyTestsPlayEarlierCallsTextAndTime(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	file := st.WriteFile(t, "t.yaml", `
 tools:
@@ -31,6 +32,7 @@ tests:
 }
 
 func TestReplayListsWhatAnotherConfigWouldChangeAndRunsNothing(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	u.serve("--config", st.WriteFile(t, "old.yaml", "quotas: [{name: writes, tools: [write_file], max: 9, window: 1h}]\npolicy: {rules: [{tools: [list_dir], decision: deny, name: no lists}]}"))
 	for _, path := range []string{"a", "b", "c", "prod/d"} {
@@ -49,6 +51,7 @@ policy: {rules: [{when: 'paths.exists(p, p.startsWith("prod/"))', decision: deny
 }
 
 func TestPolicyTestRemembersTheEffectOfAnEarlierCall(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	file := st.WriteFile(t, "t.yaml", `
 tests:
@@ -61,6 +64,7 @@ tests:
 }
 
 func TestCallCountsTowardsItsPrincipalsQuota(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	u.serve("--config", st.WriteFile(t, "c.yaml", "quotas: [{name: lists, per: session.principal, max: 1, window: 1h}]"))
 	u.expect(u.sidecar("call", "--principal", "ann", "list_dir"), 0)

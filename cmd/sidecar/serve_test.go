@@ -29,10 +29,9 @@ func newUser(t *testing.T, home string) *user {
 	t.Helper()
 	u := &user{t: t, workspace: filepath.Join(t.TempDir(), "my project"), env: append(os.Environ(), "XDG_STATE_HOME="+home)}
 	st.Must(t, os.Mkdir(u.workspace, 0o700))
-	t.Setenv("XDG_STATE_HOME", home)
 	dir, err := statedir.Find("", u.workspace)
 	st.Must(t, err)
-	u.state = string(dir)
+	u.state = filepath.Join(home, "toolsidecar", filepath.Base(string(dir)))
 	return u
 }
 
@@ -65,6 +64,7 @@ func (u *user) expect(cmd *exec.Cmd, code int, words ...string) string {
 func (u *user) sidecar(args ...string) *exec.Cmd { return u.command(st.Binary(u.t), args...) }
 
 func TestPrintedGrpcurlLineWorksAsItStands(t *testing.T) {
+	t.Parallel()
 	for name, home := range map[string]string{"a space": st.ShortDir(t) + "/it's mine", "too long for a socket": st.ShortDir(t) + "/" + strings.Repeat("x", 100)} {
 		t.Run(name, func(t *testing.T) {
 			u := newUser(t, home)
@@ -82,6 +82,7 @@ func TestPrintedGrpcurlLineWorksAsItStands(t *testing.T) {
 }
 
 func TestGrpcurlPythonAndGoCallARealServer(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	s := u.serve("--config", st.WriteFile(t, ".mcp.json", fmt.Sprintf(`{"mcpServers": {"all": {"command": %q, "startup_timeout": 120}}}`, st.Program(t, "mcp-server-everything"))))
 	const name, arguments = "mcp__all__echo", `{"message": "hello"}`
@@ -97,6 +98,7 @@ func TestGrpcurlPythonAndGoCallARealServer(t *testing.T) {
 }
 
 func TestCallTakesACredentialFromTheEnvironment(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	u.serve()
 	u.env = append(u.env, "ANNS=token-of-ann")
@@ -104,6 +106,7 @@ func TestCallTakesACredentialFromTheEnvironment(t *testing.T) {
 }
 
 func TestCommandsPrintTextAndJSON(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	u.expect(u.sidecar("tools"), 2, "sidecar serve")
 	u.serve()
@@ -120,6 +123,7 @@ func TestCommandsPrintTextAndJSON(t *testing.T) {
 }
 
 func TestSecondSidecarIsRefusedAndAStaleSocketReplaced(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	first := u.serve()
 	u.expect(u.sidecar("serve"), 2, "already running", u.state, strconv.Itoa(first.Cmd.Process.Pid))
@@ -131,6 +135,7 @@ func TestSecondSidecarIsRefusedAndAStaleSocketReplaced(t *testing.T) {
 }
 
 func TestSIGTERMDrainsForABoundedTimeAndStopsEveryChild(t *testing.T) {
+	t.Parallel()
 	for drain, want := range map[string]tool.Status{"1h": tool.OK, "50ms": tool.OutcomeUnknown} {
 		u := newUser(t, st.ShortDir(t))
 		server, ledger := st.TestServer(t)
@@ -156,6 +161,7 @@ func TestSIGTERMDrainsForABoundedTimeAndStopsEveryChild(t *testing.T) {
 }
 
 func TestSIGHUPReloadsTheConfig(t *testing.T) {
+	t.Parallel()
 	u := newUser(t, st.ShortDir(t))
 	config := st.WriteFile(t, "c.yaml", "")
 	s := u.serve("--config", config)

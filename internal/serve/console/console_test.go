@@ -84,6 +84,7 @@ func logIn(t *testing.T, s *st.Sidecar) client {
 }
 
 func TestLinkWorksOnceAndLoginsEnd(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	c, used, late := logIn(t, s), loginBody(link(t, s)), loginBody(link(t, s))
 	c.want("POST login", used, 200, "token")
@@ -96,6 +97,7 @@ func TestLinkWorksOnceAndLoginsEnd(t *testing.T) {
 }
 
 func TestLinksAndLoginsEndWithTheOperatorsToken(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	c, unused := logIn(t, s), loginBody(link(t, s))
 	st.Must(t, os.WriteFile(s.Dir.Path(statedir.OperatorToken), []byte("the-rotated-token"), 0o600))
@@ -104,12 +106,14 @@ func TestLinksAndLoginsEndWithTheOperatorsToken(t *testing.T) {
 }
 
 func TestWithoutHTTPTheErrorSaysWhatToDo(t *testing.T) {
+	t.Parallel()
 	_, err := st.Start(t).Operator.CreateConsoleLink(t.Context(), &pb.CreateConsoleLinkRequest{})
 	st.Equal(t, "the code", status.Code(err), codes.FailedPrecondition)
 	st.Equal(t, "it names the flag", strings.Contains(err.Error(), "sidecar serve --http"), true)
 }
 
 func TestOnlyTheOperatorsOwnPageDecides(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	id := s.Execute("payment", "{}").GetEscalation().GetId()
 	c, decide := logIn(t, s), "POST escalations/"+id
@@ -157,6 +161,7 @@ func TestWildcardAddressGoesByTheNamesInTheCertificate(t *testing.T) {
 }
 
 func TestOverviewsAndPagesAreTheSameOnBothStores(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"SQLite", "PostgreSQL"} {
 		t.Run(name, func(t *testing.T) {
 			options := []st.Option{st.Config("limits: {per_second: unlimited}")}

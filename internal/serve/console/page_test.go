@@ -31,6 +31,7 @@ func cardOf(t *testing.T, result *pb.ToolResult) string {
 }
 
 func TestOperatorDecidesWidensAndRevokesByKeyboard(t *testing.T) {
+	t.Parallel()
 	s := start(t, st.Config(`policy: {rules: [{tools: [exec_command], decision: ask}]}`))
 	b := openBrowser(t, s)
 	st.Equal(t, "the address after login", b.eval(`location.hash`), "#/inbox")
@@ -92,6 +93,7 @@ func TestOperatorDecidesWidensAndRevokesByKeyboard(t *testing.T) {
 }
 
 func TestLiveUpdatesMoveNoButtonAndLoseNoText(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	first, second := s.Execute("payment", `{"n":1}`), cardOf(t, s.Execute("payment", `{"n":2}`))
 	b := openBrowser(t, s)
@@ -119,6 +121,7 @@ func TestLiveUpdatesMoveNoButtonAndLoseNoText(t *testing.T) {
 }
 
 func TestWholeCallIsShownAndStaysText(t *testing.T) {
+	t.Parallel()
 	const markup = `<img src=x><b id=made>bold</b>`
 	s := start(t)
 	session := st.In(&pb.Session{Id: markup + "/a b+%\x01\u202e", Principal: markup})
@@ -154,6 +157,7 @@ const patch = `*** Begin Patch
 *** End Patch`
 
 func TestInboxShowsACommandAsACommandAndAPatchAsADiff(t *testing.T) {
+	t.Parallel()
 	s := start(t, st.Config(`policy: {rules: [{tools: [apply_patch], decision: ask, reason: Changes to the release workflow are reviewed.}]}`))
 	session := st.In(&pb.Session{Id: "fix-flaky-checkout"})
 	s.Execute("exec_command", arguments(t, params{
@@ -181,6 +185,7 @@ func TestInboxShowsACommandAsACommandAndAPatchAsADiff(t *testing.T) {
 }
 
 func TestTimelineFollowsRepairsAttemptsAndBuilds(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "python3")
 	flaky := st.Tool(tool.Spec{Name: "search_orders", Description: "Find orders.", ReadOnly: true, Upstream: "orders"}, func(_ context.Context, call *tool.Call) (tool.Output, error) {
 		if call.Attempt < 3 {

@@ -23,6 +23,7 @@ func (b *browser) waitCount(selector string, n int) {
 }
 
 func TestSupportFindsExportsAndLinksACustomersCalls(t *testing.T) {
+	t.Parallel()
 	s := start(t, st.Config("limits: {per_second: unlimited}"))
 	ana := st.In(&pb.Session{Id: "chat", Principal: "=ana", Labels: map[string]string{"plan": "gold"}})
 	wanted := s.Execute("echo", arguments(t, params{"note": strings.Repeat("x", 300) + " Order A-1042"}), ana)
@@ -73,6 +74,7 @@ func TestSupportFindsExportsAndLinksACustomersCalls(t *testing.T) {
 }
 
 func TestGroupIsOneCardWithSumsAndABoxForEachRow(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	const script = `{"code": "await Promise.allSettled([0.1, 0.2, 40].map((amount, i) => tools.payment({order: 'A' + i, amount})))"}`
 	asked := s.Execute("run_script", script).GetEscalations()
@@ -94,6 +96,7 @@ func TestGroupIsOneCardWithSumsAndABoxForEachRow(t *testing.T) {
 }
 
 func TestChangeOfLoginClearsEveryTab(t *testing.T) {
+	t.Parallel()
 	s := start(t, st.Config(fmt.Sprintf(`approvers: {lead: {token_file: %q, when: "args.n < 100"}}`, st.WriteFile(t, "lead", "token-of-the-lead"))))
 	own, other := cardOf(t, s.Execute("payment", `{"n":1}`)), cardOf(t, s.Execute("payment", `{"n":900}`))
 	b := openBrowser(t, s)
@@ -122,6 +125,7 @@ func TestChangeOfLoginClearsEveryTab(t *testing.T) {
 }
 
 func TestUnknownOutcomesComeFirstAndEditsShowToAll(t *testing.T) {
+	t.Parallel()
 	s := start(t)
 	edited := s.Execute("payment", `{"n":90}`)
 	s.Execute("blocker", `{"order":"lost"}`, st.Timeout(20*time.Millisecond))
@@ -146,6 +150,7 @@ func TestUnknownOutcomesComeFirstAndEditsShowToAll(t *testing.T) {
 }
 
 func TestHistoryIsTrueToWhatRunsNow(t *testing.T) {
+	t.Parallel()
 	lookup := st.Tool(tool.Spec{Name: "lookup_order", ReadOnly: true}, nil)
 	s := start(t, st.Tools(lookup), st.Config("limits: {repeats: 2}\nflow: {mode: ask}"))
 	host, err := s.Client.ServeTools(t.Context())

@@ -36,6 +36,7 @@ func pending(t *testing.T, s *st.Sidecar) int {
 }
 
 func TestOneSessionsCallsAreClearedInTenKeyPresses(t *testing.T) {
+	t.Parallel()
 	s := start(t, st.Config("limits: {per_second: unlimited, per_minute: unlimited}"))
 	ask := func(session string, n int) {
 		s.Execute("payment", fmt.Sprintf(`{"n":%d}`, n), st.In(&pb.Session{Id: session}))
@@ -65,6 +66,7 @@ func TestOneSessionsCallsAreClearedInTenKeyPresses(t *testing.T) {
 }
 
 func TestApproverEditsAndSettlesInAnInboxOfTheirOwn(t *testing.T) {
+	t.Parallel()
 	s := start(t, st.Config(fmt.Sprintf(`{policy: {rules: [{tools: [write_file], decision: ask}]}, approvers: {lead: {token_file: %q, when: "args.?n.orValue(0) <= 100"}}}`,
 		st.WriteFile(t, "lead", "token-of-the-lead"))))
 	st.Must(t, os.WriteFile(filepath.Join(s.Workspace, "app.yaml"), []byte("port: 80\nrequire_auth: true\n"), 0o600))
@@ -106,6 +108,7 @@ func TestApproverEditsAndSettlesInAnInboxOfTheirOwn(t *testing.T) {
 }
 
 func TestHangAndRestartAreTold(t *testing.T) {
+	t.Parallel()
 	l, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	st.Must(t, err)
 	l.Close()
@@ -144,6 +147,7 @@ func TestHangAndRestartAreTold(t *testing.T) {
 }
 
 func TestPageDecidesOverTLSForAnotherSidecarOfItsFleet(t *testing.T) {
+	t.Parallel()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	st.Must(t, err)
 	template := &x509.Certificate{SerialNumber: big.NewInt(1), NotAfter: time.Now().Add(time.Hour), IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)}}
@@ -169,6 +173,7 @@ func TestPageDecidesOverTLSForAnotherSidecarOfItsFleet(t *testing.T) {
 }
 
 func TestTimelineTellsWhatBecameOfEachCall(t *testing.T) {
+	t.Parallel()
 	s := start(t, st.Config(`
 policy:
   rules:

@@ -43,6 +43,7 @@ func hasty(t *testing.T, s *st.Sidecar, sidecar pb.SidecarServiceClient, edit fu
 }
 
 func TestStructuredContentIsWholeAndBounded(t *testing.T) {
+	t.Parallel()
 	flood := strings.Repeat("line\n", 20_000)
 	cases := map[string]struct {
 		text, output string
@@ -77,6 +78,7 @@ func TestStructuredContentIsWholeAndBounded(t *testing.T) {
 }
 
 func TestLongOutputCanBeReadFromStructuredContentAlone(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, withHTTP, st.Config("policy: {default: allow}"))
 	st.Must(t, os.WriteFile(filepath.Join(s.Workspace, "long"), []byte(strings.Repeat("a line\n", 50_000)), 0o600))
 	if status := s.Sandbox.Status(); !status.Tier.Confines() {
@@ -99,6 +101,7 @@ func TestLongOutputCanBeReadFromStructuredContentAlone(t *testing.T) {
 }
 
 func TestHintsAndUntypedSchemasArePassedOn(t *testing.T) {
+	t.Parallel()
 	upstream := sdk.NewServer(&sdk.Implementation{Name: "up"}, nil)
 	upstream.AddTool(&sdk.Tool{
 		Name: "add", InputSchema: json.RawMessage(`{"type":"object"}`), Annotations: &sdk.ToolAnnotations{DestructiveHint: new(false), OpenWorldHint: new(true)},
@@ -128,6 +131,7 @@ func (s spy) ExecuteTool(ctx context.Context, r *pb.ExecuteToolRequest, o ...grp
 }
 
 func TestTraceparentIsPassedOn(t *testing.T) {
+	t.Parallel()
 	const id = "0af7651916cd43dd8448eb211c80319c"
 	s := st.Start(t, withHTTP, st.Tools(st.Tool(tool.Spec{Name: "traced"}, func(ctx context.Context, _ *tool.Call) (tool.Output, error) {
 		return tool.Output{Text: trace.SpanContextFromContext(ctx).TraceID().String()}, nil
@@ -143,6 +147,7 @@ func TestTraceparentIsPassedOn(t *testing.T) {
 }
 
 func TestLongCallSendsProgress(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	c := hasty(t, s, s.Client, func(o *mcpserver.Options) { o.Heartbeat = 100 * time.Millisecond })
 	result := make(chan string)
@@ -155,6 +160,7 @@ func TestLongCallSendsProgress(t *testing.T) {
 const askForBlocker = "policy: {rules: [{tools: [blocker], decision: ask}]}"
 
 func TestApprovedWriteOutlastsTheClientsLimit(t *testing.T) {
+	t.Parallel()
 	for door, transport := range map[string]func(*st.Sidecar) sdk.Transport{
 		"stdio": func(s *st.Sidecar) sdk.Transport { return stdio(t, "--state-dir", string(s.Dir)) },
 		"http":  func(s *st.Sidecar) sdk.Transport { return overHTTP(s, "") },
@@ -201,6 +207,7 @@ func TestApprovedCallIsAnsweredInTimeAndCollectedLater(t *testing.T) {
 }
 
 func TestSessionGrantServesOnlyTheClientThatNamedItself(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, withHTTP)
 	// asks makes a call, approves it for the session if it must be, and reports whether it had to.
 	asks := func(query string) bool {
@@ -219,6 +226,7 @@ func TestSessionGrantServesOnlyTheClientThatNamedItself(t *testing.T) {
 }
 
 func TestClientIsOfferedOnlyItsTools(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, withHTTP)
 	for _, c := range []client{
 		connect(t, stdio(t, "--state-dir", string(s.Dir), "--tools", "ech?,payment"), ""),
@@ -238,6 +246,7 @@ func TestClientIsOfferedOnlyItsTools(t *testing.T) {
 }
 
 func TestEmbeddedTextIsBoundedToo(t *testing.T) {
+	t.Parallel()
 	flood := strings.Repeat("line\n", 20_000)
 	s := st.Start(t, withHTTP, st.Config("output: {max_text_bytes: 2048}"), st.Tools(st.Tool(tool.Spec{Name: "files"}, func(context.Context, *tool.Call) (tool.Output, error) {
 		return tool.Output{Text: flood, Content: []tool.Part{{Type: "resource", URI: "file:///long", Text: flood}, {Type: "resource", URI: "file:///short", Text: "a"}}}, nil

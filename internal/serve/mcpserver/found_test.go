@@ -23,6 +23,7 @@ func (c client) listed() string {
 }
 
 func TestFoundToolsAreListedLastAndOnlyToTheirFinder(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, withHTTP)
 	for i, version := range []string{"2025-06-18", sessionless} {
 		query := fmt.Sprintf("?tools=echo,counter,payment&defer=counter,payment&session=%d", i)
@@ -46,6 +47,7 @@ func TestFoundToolsAreListedLastAndOnlyToTheirFinder(t *testing.T) {
 }
 
 func TestRepeatsAreHeldUnlessTheClientSaysOtherwise(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, withHTTP)
 	for i, c := range []struct {
 		transport sdk.Transport

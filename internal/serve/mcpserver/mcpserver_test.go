@@ -68,6 +68,7 @@ func stdio(t *testing.T, args ...string) sdk.Transport {
 }
 
 func TestCallsOfMCPClientsPassTheChain(t *testing.T) {
+	t.Parallel()
 	for _, version := range []string{"2025-06-18", "2026-07-28"} {
 		for door, transport := range map[string]func(*st.Sidecar) sdk.Transport{
 			"stdio": func(s *st.Sidecar) sdk.Transport { return stdio(t, "--state-dir", string(s.Dir)) },
@@ -106,6 +107,7 @@ func TestCallsOfMCPClientsPassTheChain(t *testing.T) {
 }
 
 func TestHTTPNeedsTheTokenAndItsOwnOrigin(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, withHTTP)
 	for name, c := range map[string]struct {
 		token, origin, host string
@@ -139,11 +141,13 @@ func TestSecondClientTakesOverWhenTheFirstOneLeaves(t *testing.T) {
 }
 
 func TestSidecarAmongItsOwnServersDoesNotLoop(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(fmt.Sprintf("mcpServers: {self: {command: %q, args: [mcp]}}", st.Binary(t))))
 	st.Want(t, s.Execute("mcp__self__echo", "{}"), pb.CallStatus_CALL_STATUS_REFUSED, "among its own MCP servers")
 }
 
 func TestPythonClientWorks(t *testing.T) {
+	t.Parallel()
 	const script = `
 import asyncio, sys
 from mcp import ClientSession, StdioServerParameters

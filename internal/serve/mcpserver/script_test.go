@@ -12,6 +12,7 @@ import (
 )
 
 func TestTwoHundredRefundsTakeOneScriptAndOneApproval(t *testing.T) {
+	t.Parallel()
 	const orders = 200
 	var listed []string
 	for n := range orders {

@@ -26,6 +26,7 @@ func (a actingFor) RoundTrip(r *http.Request) (*http.Response, error) {
 }
 
 func TestClientNamesItsPrincipalAndIsGivenTheServersInstructions(t *testing.T) {
+	t.Parallel()
 	shop := sdk.NewServer(&sdk.Implementation{Name: "shop"}, &sdk.ServerOptions{Instructions: "Amounts are in pence."})
 	shop.AddTool(&sdk.Tool{Name: "pay", InputSchema: json.RawMessage(`{"type":"object"}`)}, func(context.Context, *sdk.CallToolRequest) (*sdk.CallToolResult, error) {
 		return &sdk.CallToolResult{}, nil

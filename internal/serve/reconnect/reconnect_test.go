@@ -13,6 +13,7 @@ import (
 )
 
 func TestSlowFailuresDoNotRenewThePatience(t *testing.T) {
+	t.Parallel()
 	tries := 0
 	err := reconnect.Loop{Conn: st.Dial(t, st.Start(t).Addresses[0], ""), Patience: 500 * time.Millisecond}.Do(t.Context(), func() (bool, error) {
 		tries++

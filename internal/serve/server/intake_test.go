@@ -21,6 +21,7 @@ import (
 )
 
 func TestLargeCallsWaitForMemoryAndSmallOnesGetThrough(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("limits: {in_flight_mb: 1}"), st.With(func(o *daemon.Options) { o.HTTP = "127.0.0.1:0" }))
 	large := fmt.Sprintf(`{"a":%q}`, strings.Repeat("x", 1<<20))
 	running := s.Go("blocker", large, st.Key("running"))
@@ -60,6 +61,7 @@ func TestLargeCallsWaitForMemoryAndSmallOnesGetThrough(t *testing.T) {
 }
 
 func TestCompressedAndOversizedRequestsAreReadAsGRPCWould(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	for _, options := range [][]grpc.CallOption{nil, {grpc.UseCompressor(gzip.Name)}} {
 		response, err := s.Client.ExecuteTool(t.Context(), st.Request("echo", `{"a":1}`), options...)

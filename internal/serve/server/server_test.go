@@ -38,6 +38,7 @@ func knock(t *testing.T, conn *grpc.ClientConn, method string) error {
 }
 
 func TestEveryRPCHasARoleAndKeepsToIt(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.With(func(o *daemon.Options) { o.Listen = []string{"127.0.0.1:0"} }))
 	s.Execute("payment", "{}", st.In(&pb.Session{Id: "open"})) // So that a watch has something to send.
 	socket, tcp := s.Addresses[0], s.Addresses[1]
@@ -64,6 +65,7 @@ func TestEveryRPCHasARoleAndKeepsToIt(t *testing.T) {
 }
 
 func TestProgrammersMistakesAreStatusesWithErrorInfo(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	_, err := s.Client.ExecuteTool(t.Context(), st.Request("echo", "{}", st.Attempts(11)))
 	st.Equal(t, "too many attempts", fmt.Sprint(status.Code(err), " ", reason(err)), "InvalidArgument INVALID_FIELD")
@@ -75,6 +77,7 @@ func TestProgrammersMistakesAreStatusesWithErrorInfo(t *testing.T) {
 }
 
 func TestCallsArePagedInOrderAndCanBeFollowed(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	for i := range 7 {
 		s.Execute("echo", fmt.Sprintf(`{"n":%d}`, i), st.In(&pb.Session{Id: fmt.Sprint(i % 2)}))

@@ -39,6 +39,7 @@ func selfSigned(t *testing.T) (tls.Certificate, string) {
 }
 
 func TestTLSAdmitsOnlyKnownClientsWithAToken(t *testing.T) {
+	t.Parallel()
 	ours, ourFile := selfSigned(t)
 	client, clientFile := selfSigned(t)
 	stranger, _ := selfSigned(t)

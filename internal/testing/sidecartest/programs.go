@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"syscall"
 	"testing"
 )
 
@@ -63,16 +64,32 @@ func Build(t testing.TB, pkg string, flags ...string) string {
 	t.Helper()
 	id := sha256.Sum256([]byte(pkg + strings.Join(flags, " ")))
 	path := filepath.Join(Root(), "bin", "test", fmt.Sprintf("%x", id[:4]), filepath.Base(pkg))
-	build, _ := builds.LoadOrStore(path, sync.OnceValue(func() error {
-		cmd := exec.Command("go", append(append([]string{"build", "-o", path}, flags...), pkg)...) //nolint:noctx // Shared by tests.
-		cmd.Dir, cmd.Env = Root(), slices.Concat(startEnv, []string{"CGO_ENABLED=0"})
-		if out, err := cmd.CombinedOutput(); err != nil {
-			return fmt.Errorf("build %s: %w\n%s", pkg, err, out)
-		}
-		return nil
-	}))
+	build, _ := builds.LoadOrStore(path, sync.OnceValue(func() error { return compile(pkg, path, flags) }))
 	Must(t, build.(func() error)())
 	return path
+}
+
+// compile holds a lock, so that of the test processes that need one program only the first links it.
+func compile(pkg, path string, flags []string) error {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := syscall.Flock(int(dir.Fd()), syscall.LOCK_EX); err != nil {
+		return err
+	}
+	// Debug information doubles the time to link, and git's stamp makes each commit link anew.
+	args := slices.Concat([]string{"build", "-o", path, "-ldflags=-s -w", "-buildvcs=false"}, flags, []string{pkg})
+	cmd := exec.Command("go", args...) //nolint:noctx // Shared by tests.
+	cmd.Dir, cmd.Env = Root(), slices.Concat(startEnv, []string{"CGO_ENABLED=0"})
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("build %s: %w\n%s", pkg, err, out)
+	}
+	return nil
 }
 
 // startEnv is the environment before any test changed it.
