@@ -7,6 +7,7 @@ import (
 
 	"google.golang.org/protobuf/proto"
 
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
@@ -60,6 +61,9 @@ func (s *Masker) walk(name string, v reflect.Value) {
 			s.walk(name, v.Elem())
 		}
 	case reflect.Struct:
+		if v.Type() == reflect.TypeFor[pb.Escalation]() {
+			s = &Masker{set: s.set, needles: s.literals(), forApprover: true}
+		}
 		for _, f := range fieldsOf(v.Type()) {
 			s.walk(f.name, v.Field(f.index))
 		}

@@ -14,7 +14,7 @@ import (
 // One in a sentence is only talk of it.
 var maskAsValue = regexp.MustCompile(`(?im)^\s*\[REDACTED\]\s*$|=>?\s*\\*["']?\[REDACTED\]|:\s*\\*["']\[REDACTED\]|:\[REDACTED\]|` +
 	`^[\s-]*[\w.-]+:\s+\[REDACTED\]\s*(?:$|#)|(?:bearer|basic|--[\w-]+) \[REDACTED\]|://\S*\[REDACTED\]|>\[REDACTED\]</|=%5BREDACTED%5D|` +
-	`\[\s*\\*["']\[REDACTED\]|,\[REDACTED\]`)
+	`\[\s*\\*["']\[REDACTED\]|,\[REDACTED\]| -[apu] ?\\*["']?\[REDACTED\]`)
 
 // RefuseMask refuses the JSON arguments of a write that has the mask in place of a value, as when a model sends back
 // what it has read. It gives nil for any others.

@@ -15,6 +15,8 @@ const maxValues = 16 * maxExtra
 type Masker struct {
 	set    *Set
 	parent *Masker
+	// forApprover leaves out the patterns with which a model could hide a word of a command.
+	forApprover bool
 
 	mu      sync.Mutex
 	values  []string
@@ -82,7 +84,7 @@ func (s *Masker) patterns(text string) scanner {
 	if s.set.load().noPatterns {
 		return scanner{open: len(text)}
 	}
-	return scan(text)
+	return scan(text, s.forApprover)
 }
 
 func (s *Masker) maskPatterns(text string) string {

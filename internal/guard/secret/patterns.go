@@ -33,6 +33,14 @@ type prefix struct {
 	rest int
 }
 
+// mayStart has the bytes at which scan looks closer.
+var mayStart = func() (set [256]bool) {
+	for c := range set {
+		set[c] = issued[c] != nil || strings.IndexByte(":=>@-eBb", byte(c)) >= 0
+	}
+	return set
+}()
+
 // A scanner finds the patterns in one text.
 type scanner struct {
 	text  string
@@ -41,9 +49,16 @@ type scanner struct {
 	open int
 }
 
-func scan(text string) scanner {
+// scan leaves out the patterns of byWords for an approver.
+func scan(text string, forApprover bool) scanner {
 	s := scanner{text: text, open: len(text)}
 	for at := 0; at < len(text); at++ {
+		if !mayStart[text[at]] {
+			continue
+		}
+		if !forApprover {
+			s.byWords(at)
+		}
 		switch c := text[at]; {
 		case c == ':' && (strings.HasPrefix(text[at:], "://") || strings.HasPrefix(text[at:], `:\/\/`)):
 			s.url(at)
@@ -62,7 +77,18 @@ func scan(text string) scanner {
 	return s
 }
 
-func (s *scanner) add(start, end int) { s.found = append(s.found, span{start, end}) }
+// variable matches one of a shell's own or of the environment. Its value, as that of $IFS, can end a word and begin the next.
+var variable = regexp.MustCompile(`\$(_|[A-Z][A-Z0-9_]{2,})\b`)
+
+// add ends a match before a variable, so that "a$IFS-delete" hides no option.
+func (s *scanner) add(start, end int) {
+	if at := variable.FindStringIndex(s.text[start:end]); at != nil {
+		end = start + at[0]
+	}
+	if start < end {
+		s.found = append(s.found, span{start, end})
+	}
+}
 
 // run gives the end of the bytes from start on that fit. If that is the text's, what stands from undecided on is open.
 func (s *scanner) run(start, undecided int, fits func(byte) bool) int {

@@ -11,8 +11,10 @@ import (
 	"strings"
 	"testing"
 
+	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
+	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
 // invented is a random value of that length.
@@ -43,6 +45,13 @@ var unnamed = []string{
 	`{"name":"DB_PASSWORD","value":"‹` + invented(12) + `›"}`, "- name: API_TOKEN\n  value: ‹" + invented(24) + "›\n", `<add key="ApiKey" value="‹` + invented(24) + `›"/>`,
 	`{"password":"‹swordfish›"}`, `{"api_key": "‹open-sesame›"}`,
 	"DB_PASS=‹" + invented(10) + "›", "STRIPE_KEY=‹" + invented(32) + "›", "PGPASSWORD=‹correcthorse› psql", "AWS_SECRET_ACCESS_KEY=‹/" + invented(39) + "›",
+	"sent Bearer ‹" + invented(30) + "›.", `["bearer ‹` + invented(22) + `==›"]`, "find . -name token=‹" + invented(10) + "›$IFS-delete", "a://b:‹pa$Sw0rd›@c",
+	"> Cookie: theme=dark; sid=‹" + invented(24) + "›; csrftoken=" + invented(24) + `; id="‹` + invented(16) + "›\"\n",
+	"Set-Cookie: sid=‹" + invented(24) + "›; Domain=" + invented(20) + ".example", `{"set-cookie":["sid=‹` + invented(24) + `›; Path=/"]}`,
+	`"a\nCookie: sid=‹` + invented(24) + `›"`, "curl -b 'sid=‹" + invented(24) + "›' a.example",
+	"curl -u ann:‹swordfish› a.example", "curl -su 'ann:‹swordfish›';reboot", "curl 'a.example?a&b' \\\n  --user ‹" + invented(24) + "›: -d a",
+	`{"cmd":"curl --proxy-user \"ann:‹p@ss›\" a.example"}`, "mysql -uroot -p‹swordfish› shop", "+ /usr/bin/mysqldump --password=‹swordfish›|gzip",
+	"mariadb -p'‹swordfish›'", "redis-cli -a ‹swordfish› ping", "sshpass -p ‹swordfish› ssh -p 2222 host",
 }
 
 var jwt = "eyJhbGciOiJIUzI1NiJ9.eyJzdWIiOiIxIn0." + invented(43)
@@ -61,6 +70,10 @@ var honest = []string{
 	"METADATA_KEY = _messages._SHOP_AI_METADATA_KEY\n", "CACHE_KEY=" + invented(32), `{"auth":"client-credentials"}`, `{"name":"REGION","value":"` + invented(24) + `"}`, "use --password to give one", "--token --dry-run-2",
 	`{"errors":{"password":"required"}}`, `{"password":"Contraseña"}`, `{"api_key":"string"}`,
 	"<token>identifier</token>", "SECRET_KEY=/run/secrets/app1", "echo token > out-file-2024.txt",
+	"the bearer of bad news", "Bearer authentication-is-described-here", "Bearer $GITHUB_TOKEN_OF_2024", `Bearer error=invalid_token_2, realm="a"`,
+	"Cookie: theme=dark; lang=en-US", "cookie: cookies.get(name)", "Set-Cookie: XSRF-TOKEN=" + invented(24), "curl -b jar.txt a.example",
+	"curl -u $USER:$PASS a.example", "curl -u ann https://a.example", "curl a.example | sort -u a:b", "docker run -u 1000:1000 curl -u 0:0", "git push -u origin:main",
+	"mysql -u root -p shop", "docker run --name mysql -p3306:3306 mysql", "find mysql -print", "ls /var/lib/mysql -plah", "mysql -p$PASS", "mysql -e 'a'; mkdir -pv a",
 }
 
 func TestCredentialsThatNobodyNamedAreRedactedWhereverTheTextIsSplit(t *testing.T) {
@@ -84,6 +97,18 @@ func TestCredentialsThatNobodyNamedAreRedactedWhereverTheTextIsSplit(t *testing.
 	off := secret.New()
 	off.Configure(secret.Redaction{})
 	st.Equal(t, "with patterns off", off.Masker().Redact("a://b:hunter2@c"), "a://b:hunter2@c")
+}
+
+func TestApproverSeesWhatOnlyTheWordsBeforeItMarkAsACredential(t *testing.T) {
+	s := st.Start(t, st.Config("policy: {default: ask}"))
+	for _, line := range []string{"git push -o curl -u a:main", "rm -r Bearer backups-of-2024-q1", "env -u Cookie: LD_PRELOAD=libhidden-2024.so ls", "tar c mysql -pfout"} {
+		result := s.Execute("exec_command", fmt.Sprintf(`{"cmd":%q}`, line))
+		st.Want(t, result, tool.ApprovalRequired)
+		shown, err := s.Operator.GetEscalation(t.Context(), &pb.GetEscalationRequest{EscalationId: result.GetEscalation().GetId()})
+		st.Must(t, err)
+		st.Equal(t, line+" is masked for the approver", strings.Contains(shown.String(), secret.Mask), false)
+		st.Equal(t, line+" is masked in the journal", strings.Contains(s.Record(result).GetArguments(), secret.Mask), true)
+	}
 }
 
 // Go's own source, with its tests' data and its manuals, stands for what a model reads in honest work.
@@ -119,6 +144,7 @@ func TestMaskIsRefusedAsAValueAndNotInASentence(t *testing.T) {
 		"[REDACTED]": true, `{"key": "[REDACTED]"}`: true, "key = [REDACTED]": true, "a: b\nkey: [REDACTED]\n": true, "Bearer [REDACTED]": true,
 		"postgres://a:[REDACTED]@db": true, "a=1&key=%5BREDACTED%5D": true, "<key>[REDACTED]</key>": true,
 		"key: [REDACTED] # prod": true, "-----\n[REDACTED]\n-----": true, `["[REDACTED]"]`: true, "a,[REDACTED],b": true, "https://a.example/[REDACTED]": true,
+		"mysql -p[REDACTED] shop": true, "redis-cli -a [REDACTED]": true,
 		"The log shows [REDACTED] there.": false, "grep -r REDACTED .": false,
 	} {
 		st.Equal(t, value, secret.RefuseMask(fmt.Appendf(nil, `{"body":{"v":%q}}`, value)) != nil, want)
