@@ -52,8 +52,8 @@ func (g *gitIndexes) credentials(path string) map[string][]byte {
 		return known.credentials
 	}
 	stable := time.Since(changeTime(file)) > timeGrain
-	entries := rules.ReadIndex(readSmall(path, maxIndexBytes), func(name string) bool {
-		return rules.IsCredentialName(name) || rules.IsKeyName(name) || name == g.configName
+	entries := rules.ReadIndex(readSmall(path, maxIndexBytes), func(file string) bool {
+		return rules.IsCredential(file) || rules.MayBeKey(file) || filepath.Base(file) == g.configName
 	})
 	found := map[string][]byte{}
 	for _, entry := range entries {

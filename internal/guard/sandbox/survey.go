@@ -151,7 +151,7 @@ const maxKeyFile = 64 << 10
 
 // isPublic reports whether a file only has the name of a private key, as a certificate does.
 func isPublic(path string) bool {
-	if name := filepath.Base(path); !rules.IsKeyName(name) || rules.IsCredentialName(name) {
+	if !rules.MayBeKey(path) || rules.IsCredential(path) {
 		return false
 	}
 	content := readSmall(path, maxKeyFile)
@@ -194,7 +194,7 @@ func readFolder(path string) (f folder, err error) {
 		switch name := entry.Name(); {
 		case name == ".git":
 			f.repository = true
-		case !entry.IsDir() && (rules.IsCredentialName(name) || rules.IsKeyName(name)):
+		case !entry.IsDir() && (rules.IsCredential(path+"/"+name) || rules.MayBeKey(name)):
 			f.credentials = append(f.credentials, name)
 		case entry.IsDir() && !slices.Contains(unsurveyed, name):
 			f.folders = append(f.folders, filepath.Join(path, name))

@@ -195,9 +195,9 @@ func (v *View) Access(path string) Access {
 		}
 	}
 	// The survey goes only so deep, and finds only what exists.
-	switch name := filepath.Base(path); {
+	switch {
 	case slices.ContainsFunc(v.s.fixed().settings, func(r rules.Rule) bool { return r.Path == path }):
-	case rules.IsCredentialName(name) && !isFolder(path) && v.s.untracked(path), rules.IsKeyName(name) && v.s.staysHidden(path):
+	case rules.IsCredential(path) && !isFolder(path) && v.s.untracked(path), rules.MayBeKey(path) && v.s.staysHidden(path):
 		return Hidden
 	case v.s.runsOutside(v.root, path) && !v.opened(path):
 		return min(access, ReadOnly)

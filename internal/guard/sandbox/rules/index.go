@@ -20,9 +20,9 @@ type IndexEntry struct {
 	Modified time.Time
 }
 
-// ReadIndex gives the entries of git's index whose last name is wanted, or nil if it cannot be read. It reads
+// ReadIndex gives the entries of git's index whose path is wanted, or nil if it cannot be read. It reads
 // versions 2 to 4 of the format that gitformat-index(5) describes.
-func ReadIndex(index []byte, wanted func(name string) bool) []IndexEntry {
+func ReadIndex(index []byte, wanted func(path string) bool) []IndexEntry {
 	// The index does not say which hash it uses. Read with the wrong one, its names do not fit their lengths.
 	if found := readIndex(index, sha1.Size, wanted); found != nil {
 		return found
@@ -63,10 +63,10 @@ func readIndex(index []byte, idSize int, wanted func(string) bool) []IndexEntry 
 		if int(flags&lengthMask) != min(len(name), lengthMask) {
 			return nil
 		}
-		if wanted(string(name[bytes.LastIndexByte(name, '/')+1:])) {
+		if path := string(name); wanted(path) {
 			word := func(n int) uint32 { return binary.BigEndian.Uint32(rest[4*n:]) }
 			found = append(found, IndexEntry{
-				Path: string(name), ID: bytes.Clone(rest[statSize : statSize+idSize]), Mode: word(6), Flags: flags,
+				Path: path, ID: bytes.Clone(rest[statSize : statSize+idSize]), Mode: word(6), Flags: flags,
 				Size: word(9), Modified: time.Unix(int64(word(2)), int64(word(3))),
 			})
 		}

@@ -84,12 +84,26 @@ var (
 	credentialNames = []string{
 		".npmrc", ".netrc", "_netrc", ".pgpass", "pgpass.conf", ".my.cnf", ".pypirc", ".git-credentials", ".vault-token", ".s3cfg", ".dev.vars", ".secrets",
 		"secrets.toml", "credentials", "kubeconfig", "master.key", "id_rsa", "id_dsa", "id_ecdsa", "id_ed25519",
+		"kubeconfig.yaml", "kubeconfig.yml", ".dockercfg", ".dockerconfigjson", ".terraformrc", "terraform.rc", "credentials.tfrc.json",
+		"secret.tfvars", "secrets.tfvars", "secrets.auto.tfvars", "application_default_credentials.json", "msal_token_cache.json", ".credentials.json",
+		".boto", ".databrickscfg", "rclone.conf", ".vault_pass", ".vault_pass.txt",
+	}
+	// credentialFolders has, for names that are common elsewhere, the folders in which they hold credentials.
+	credentialFolders = map[string][]string{
+		"config":           {".kube"},
+		"config.json":      {".docker"},
+		"auth.json":        {"containers", ".composer", ".codex"},
+		"credentials.toml": {".cargo"},
+		"hosts.yml":        {"gh"},
+		"credentials.db":   {"gcloud"},
+		"access_tokens.db": {"gcloud"},
+		"oauth_creds.json": {".gemini"},
 	}
 	sampleWords = []string{"example", "sample", "template", "dist", "defaults"}
-	// keyStores are the endings of files that hold private keys, and not as PEM.
-	keyStores  = []string{".p12", ".pfx", ".ppk", ".jks"}
-	backups    = []string{".bak", ".backup", ".old", ".orig", ".save"}
-	keyEndings = []string{".pem", ".key", ".p8", ".asc", "_key", "-key", "_rsa", "_ecdsa", "_ed25519"}
+	// credentialEndings are those of files that hold private keys other than as PEM, or every secret of a deployment.
+	credentialEndings = []string{".p12", ".pfx", ".ppk", ".jks", ".kubeconfig", ".tfstate"}
+	backups           = []string{".bak", ".backup", ".old", ".orig", ".save"}
+	keyEndings        = []string{".pem", ".key", ".p8", ".asc", "_key", "-key", "_rsa", "_ecdsa", "_ed25519"}
 	// keyWords are in the names of the JSON files of service accounts.
 	keyWords = []string{"key", "credentials", "account", "adminsdk"}
 )
@@ -98,24 +112,32 @@ var (
 func original(name string) string {
 	name = strings.TrimSuffix(strings.ToLower(name), "~")
 	if ending := filepath.Ext(name); slices.Contains(backups, ending) {
-		return strings.TrimSuffix(name, ending)
+		name = strings.TrimSuffix(name, ending)
+		// Terraform puts the time before it.
+		if stem, ok := strings.CutSuffix(strings.TrimRight(name, "0123456789"), "."); ok {
+			return stem
+		}
 	}
 	return name
 }
 
-// IsCredentialName reports whether files of this name hold credentials by custom.
-func IsCredentialName(name string) bool {
+// IsCredential reports whether a file holds credentials by custom. Only the last two names of its path count.
+func IsCredential(path string) bool {
+	dir, name := filepath.Split(path)
 	name = original(name)
+	if folders := credentialFolders[name]; folders != nil {
+		return slices.Contains(folders, strings.ToLower(filepath.Base(dir)))
+	}
 	if rest, ok := strings.CutPrefix(name, ".env"); ok && strings.IndexAny(rest, "._-") == 0 || strings.HasSuffix(name, ".env") {
 		stem := strings.TrimSuffix(name, ".env")
 		return !slices.Contains(sampleWords, stem[strings.LastIndexAny(stem, "._-")+1:])
 	}
-	return slices.Contains(credentialNames, name) || slices.Contains(keyStores, filepath.Ext(name))
+	return slices.Contains(credentialNames, name) || slices.Contains(credentialEndings, filepath.Ext(name))
 }
 
-// IsKeyName reports whether a file of this name may be a private key. Only its content tells it from a certificate.
-func IsKeyName(name string) bool {
-	name = original(name)
+// MayBeKey reports whether a file's name may be that of a private key. Only its content tells it from a certificate.
+func MayBeKey(path string) bool {
+	name := original(filepath.Base(path))
 	if strings.HasSuffix(name, ".json") {
 		return slices.ContainsFunc(keyWords, func(word string) bool { return strings.Contains(name, word) })
 	}

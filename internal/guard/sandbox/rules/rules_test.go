@@ -117,9 +117,11 @@ func TestWritableFolderThatBarsTheWayIsHidden(t *testing.T) {
 func TestNamesThatAreProtectedByCustom(t *testing.T) {
 	for name, want := range map[string]bool{".env": true, ".ENV.local": true, ".env.example": false, ".envrc": false, "prod.env": true,
 		"example.env": false, "prod.sample.env": false, ".npmrc": true, "id_rsa": true, "id_rsa.pub": false, "env.go": false,
-		".env-prod": true, ".env_example": false, ".env~": true, "prod.env.bak": true, "id_rsa.old": true, "a.ppk": true, ".environment": false} {
-		if rules.IsCredentialName(name) != want {
-			t.Errorf("IsCredentialName(%q) is not %v", name, want)
+		".env-prod": true, ".env_example": false, ".env~": true, "prod.env.bak": true, "id_rsa.old": true, "a.ppk": true, ".environment": false,
+		"/w/.kube/config": true, ".kube/config.bak": true, "a/config": false, ".docker/config.json": true, "config.json": false, "a.kubeconfig": true,
+		"terraform.tfstate": true, "a/prod.tfstate.backup": true, "terraform.tfstate.1712345678.backup": true, "main.tf": false, "tfstate.go": false} {
+		if rules.IsCredential(name) != want {
+			t.Errorf("IsCredential(%q) is not %v", name, want)
 		}
 	}
 	for path, want := range map[string]bool{
@@ -171,7 +173,7 @@ func TestIndexIsReadAsGitWroteIt(t *testing.T) {
 			t.Fatal(err)
 		}
 		index, _ := os.ReadFile(filepath.Join(dir, ".git", "index"))
-		if got := fmt.Sprintf("%x\n", rules.ReadIndex(index, rules.IsCredentialName)[0].ID); got != string(want) {
+		if got := fmt.Sprintf("%x\n", rules.ReadIndex(index, rules.IsCredential)[0].ID); got != string(want) {
 			t.Errorf("version %s: %s, want %s", version, got, want)
 		}
 		for end := range index {
