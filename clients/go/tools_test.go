@@ -2,8 +2,14 @@ package toolsidecar_test
 
 import (
 	"context"
+	"encoding/json"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"strings"
 	"testing"
+
+	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
 	toolsidecar "github.com/toolsidecar/toolsidecar/clients/go"
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
@@ -29,6 +35,23 @@ func TestFoundToolsAndReadOutputAreAddedAtTheEnd(t *testing.T) {
 	execute(t, session, toolsidecar.Call{Tool: "search_tools", Arguments: `{"query":"dump"}`})
 	st.Equal(t, "the output's size", len(execute(t, session, toolsidecar.Call{Tool: "dump"}).GetOutputJson()), 4<<20+4)
 	st.Equal(t, "at last", listed(), "search_tools dump read_output ")
+}
+
+func TestInstructionsAreThoseOfTheServersInScopeOnce(t *testing.T) {
+	t.Parallel()
+	const said = "Amounts are in pence."
+	shop := sdk.NewServer(&sdk.Implementation{Name: "shop"}, &sdk.ServerOptions{Instructions: said})
+	for i := range 1001 { // They take several pages.
+		shop.AddTool(&sdk.Tool{Name: fmt.Sprint("pay", i), InputSchema: json.RawMessage(`{"type":"object"}`)}, nil)
+	}
+	web := httptest.NewServer(sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return shop }, nil))
+	t.Cleanup(web.Close)
+	c := dial(t, st.Start(t, st.Config(fmt.Sprintf("mcpServers: {shop: {url: %q}}", web.URL))))
+	for scope, want := range map[string]int{"mcp__shop__*": 1, "echo": 0} {
+		instructions, err := c.Session(toolsidecar.SessionOptions{Tools: []string{scope}}).Instructions(t.Context())
+		st.Must(t, err)
+		st.Equal(t, "the times that they stand for "+scope, strings.Count(instructions, said), want)
+	}
 }
 
 func TestCheckRunsNothingAndInterruptEndsACall(t *testing.T) {
