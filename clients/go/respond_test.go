@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -84,6 +85,24 @@ func TestResentResponseReplaysInAnySessionAndACutCallNamesItsReason(t *testing.T
 		st.Want(t, turn.GetResults()[2], tool.Refused, "cut off", "server_timeout")
 	}
 	st.Equal(t, "runs", runs.Load(), 1)
+}
+
+func TestCallThatTheProviderDroppedGetsAResult(t *testing.T) {
+	t.Parallel()
+	session := dial(t, st.Start(t)).Session(toolsidecar.SessionOptions{})
+	for response, want := range map[string]string{
+		`{"candidates": [{"finishReason": "MALFORMED_FUNCTION_CALL", "finishMessage": "print(pay(1"}]}`:        `^{"role":"user","parts":\[{"text":".*No tool ran.*MALFORMED_FUNCTION_CALL.*print\(pay`,
+		`{"candidates": [{"finish_reason": "UNEXPECTED_TOOL_CALL", "content": {"parts": []}}]}`:                `^{"role":"user","parts":\[{"text":".*No tool ran`,
+		`{"stopReason": "malformed_tool_use", "output": {"message": {"role": "assistant", "content": []}}}`:    `^{"role":"user","content":\[{"text":".*No tool ran`,
+		`{"choices": [{"native_finish_reason": "MALFORMED_FUNCTION_CALL", "message": {"role": "assistant"}}]}`: `^{"role":"user","content":".*No tool ran`,
+	} {
+		turn := respond(t, session, response)
+		st.Want(t, turn.GetResults()[0], tool.Refused, "Send it again")
+		if len(turn.Messages) != 1 || !regexp.MustCompile(want).Match(turn.Messages[0]) {
+			t.Errorf("%s gives %s", response, turn.Messages)
+		}
+	}
+	st.Equal(t, "results after a filter", len(respond(t, session, `{"candidates": [{"finishReason": "SAFETY"}]}`).GetResults()), 0)
 }
 
 func TestReplyFitsADefaultClientAndSaysWhatItLeftOut(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 const (
@@ -158,6 +159,21 @@ func (m *Message) Calls(seed string) []envelope.Entry {
 		taken[c.ID] = true
 	}
 	return m.entries()
+}
+
+// Dropped gives the outcome of a call that the provider could not read, and so left out of a message that has no
+// other. Without a result the run would end there. It gives none for any other message.
+func (m *Message) Dropped(seed string) []Outcome {
+	if len(m.calls) > 0 || !m.Stop.malformed {
+		return nil
+	}
+	r := tool.Refuse(tool.Errorf(tool.InvalidParameters, tool.CodeInvalidJSON, "No tool ran: your call could not be read, and was dropped. "+
+		"Send it again as a function call to one of the tools that you were given, with one JSON object as its arguments, in smaller pieces if it is long.%s", m.Stop.Note()))
+	if m.detail != "" {
+		r.Error.Message += fmt.Sprintf(" It added: %q", text.Clip(m.detail, 500))
+	}
+	r.CallID, r.Text, r.Attempts = envelope.NewID(seed), r.Explain(), 1
+	return []Outcome{{Entry: envelope.Entry{ID: r.CallID}, Result: r}}
 }
 
 // A Parser finds the calls in a text, and returns the text that remains.

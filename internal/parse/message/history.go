@@ -31,7 +31,12 @@ func (o Outcome) NeedsRepair() bool { return len(o.Result.Repairs) > 0 && !isObj
 // then the results. Of arguments, texts and images that have more than limit bytes, it says that they are left out.
 func (m *Message) History(outcomes []Outcome, limit int) string {
 	groups := make([][]Outcome, len(m.calls))
+	var told []object
 	for _, o := range outcomes {
+		if len(m.calls) == 0 { // It was Dropped, so there is no call to answer.
+			told = append(told, m.asUser(o.Result.Text))
+			continue
+		}
 		top, _, _ := strings.Cut(o.Position, "#")
 		i, _ := strconv.Atoi(top) // The batch wrote it.
 		groups[i] = append(groups[i], o)
@@ -56,7 +61,14 @@ func (m *Message) History(outcomes []Outcome, limit int) string {
 			blocks, answers, block = append(blocks, written), append(answers, m.answer(written, o, limit)), nil
 		}
 	}
-	return string(encode(m.assemble(blocks, answers)))
+	return string(encode(append(m.assemble(blocks, answers), told...)))
+}
+
+func (m *Message) asUser(words string) object {
+	if m.Format == OpenAI || m.Format == Responses {
+		return newObject("role", "user", "content", words)
+	}
+	return newObject("role", "user", m.listKey(), []object{textBlock(m.Format, words)})
 }
 
 func (m *Message) assemble(blocks, answers []object) (messages []object) {

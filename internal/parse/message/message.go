@@ -39,6 +39,8 @@ type Message struct {
 	Stop   Stop
 	// id is the response's own, and created its time, if it has them.
 	id, created string
+	// detail is what the provider says of the stop reason, if anything.
+	detail string
 	// head is the message, and blocks the list in which its calls stand. The Responses API has only the list.
 	head   object
 	blocks []object
@@ -133,9 +135,6 @@ func (m *Message) takeMessage(holder object) (reasons string, err error) {
 		keys = keys[1:] // In a choice, vLLM has the token that ended the message under that key.
 	}
 	reasons = reasonsOf(holder, keys...) + reasonsOf(m.head)
-	if m.Format != "" && holder.get("finish_reason", "stop_reason").Kind() == 'n' || string(holder.get("done")) == "false" {
-		reasons += unfinished
-	}
 	content := objectsOf(m.head.get("content"))
 	switch {
 	case m.Format != "":
@@ -145,6 +144,9 @@ func (m *Message) takeMessage(holder object) (reasons string, err error) {
 		m.Format = Bedrock
 	case slices.ContainsFunc(content, func(b object) bool { return b.str("type") != "text" && b.str("type") != "refusal" }):
 		m.Format = Anthropic
+	}
+	if m.Format != "" && holder.get("finish_reason", "stop_reason").Kind() == 'n' || string(holder.get("done")) == "false" {
+		reasons += unfinished
 	}
 	if m.head.obj("function_call") != nil {
 		return "", errors.New("the message has a function_call; ask the provider with tools, not with functions")
@@ -168,9 +170,10 @@ func (m *Message) takeItems(items value) (reasons string, err error) {
 
 func (m *Message) takeCandidate(candidate object) (reasons string) {
 	m.Format, m.head = Gemini, candidate.obj("content").with("role", "model")
+	m.detail = candidate.str("finishMessage", "finish_message")
 	// Protobuf's JSON may give an enum as its number, and Google's older SDKs do.
 	if number := candidate.get("finishReason", "finish_reason"); number.Kind() == '0' {
-		return cmp.Or(map[string]string{"1": "STOP", "2": "MAX_TOKENS", "3": "SAFETY"}[string(number)], string(number))
+		return cmp.Or(map[string]string{"1": "STOP", "2": "MAX_TOKENS", "3": "SAFETY", "10": "MALFORMED_FUNCTION_CALL"}[string(number)], string(number))
 	}
 	return reasonsOf(candidate, "finishReason", "finish_reason")
 }

@@ -13,6 +13,8 @@ import (
 type Stop struct {
 	Reason string
 	extent extent
+	// malformed says that the provider could not read a call.
+	malformed bool
 }
 
 // An extent says how many of a message's calls a reason puts in doubt.
@@ -34,13 +36,14 @@ func anyOf(words string) *regexp.Regexp {
 var (
 	complete  = anyOf(`stop end_turn stop_sequence pause_turn tool_calls? tool_use function_call completed? eos eos_token`)
 	overLimit = anyOf(`length model_length max_tokens max_output_tokens model_context_window_exceeded`)
+	malformed = regexp.MustCompile(`(?i)malformed_(function_call|tool_use)|unexpected_tool_call`)
 	withdrawn = regexp.MustCompile(`(?i)refusal|filter|guardrail|safety|recitation|blocklist|prohibited|spii|armor|language|toxic|sensitive`)
 )
 
 // StopOf reads reasons that are parted by spaces. One that is not known to mean "complete" cuts a call off.
 func StopOf(reasons string) (worst Stop) {
 	for reason := range strings.FieldsSeq(reasons) {
-		s := Stop{reason, lastCall}
+		s := Stop{Reason: reason, extent: lastCall}
 		switch {
 		case complete.MatchString(reason):
 			s.extent = noCall
@@ -53,6 +56,7 @@ func StopOf(reasons string) (worst Stop) {
 			worst = s
 		}
 	}
+	worst.malformed = malformed.MatchString(reasons)
 	return worst
 }
 

@@ -50,6 +50,7 @@ func (s *service) Respond(ctx context.Context, req *pb.RespondRequest) (*pb.Resp
 		}
 		nameStop(o.Result, m.Stop)
 	}
+	outcomes = append(outcomes, m.Dropped(request.Key.Name)...)
 	for limit := 2 * MaxMessageBytes; ; limit /= 2 {
 		reply := replyWithin(limit, m, outcomes)
 		if reply.IdempotencyKey = request.Key.Name; proto.Size(reply) <= maxReplyBytes || limit < 128 {
