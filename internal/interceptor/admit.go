@@ -9,10 +9,9 @@ import (
 
 	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
+	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
-	"github.com/toolsidecar/toolsidecar/internal/store/claims"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
-	"github.com/toolsidecar/toolsidecar/internal/store/quotas"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -44,48 +43,46 @@ func (c *Chain) act(ctx context.Context, o *outcome) *tool.Result {
 		}()
 	}
 	if err := c.admit(ctx, o); err != nil {
-		return from("admit", storeRefusal(err))
+		return from("admit", store.Refusal(err))
 	}
 	if !o.Key.IsZero() && r.detach != nil {
 		r.detach()
 	}
 	if o.Spec.Script {
-		o.Script = &script{chain: c, run: r, names: o.repeat.call.Names, kept: map[tool.ExecutionID]bool{}}
+		o.Script = &script{chain: c, run: r, names: o.repeat.Call.Names, kept: map[tool.ExecutionID]bool{}}
 	}
 	defer c.yieldWhenDue(ctx, o)()
 	result := from("retry", c.retry(ctx, o))
-	result.Escalation = cmp.Or(result.Escalation, o.approval(ctx))
+	result.Escalation = cmp.Or(result.Escalation, o.decider.gate.Decision(ctx, &o.Candidate, &o.findings))
 	return result
 }
 
 // admit takes, in one transaction, the call's claims, budgets, quotas and a grant for one run, and records its intent.
 func (c *Chain) admit(ctx context.Context, o *outcome) error {
-	ctx, r, g := context.WithoutCancel(ctx), o.run, o.consent.grant
-	o.Grant, o.EffectID, o.NewEffect = g, o.effectID(), o.repeat.Action != effect.Resume
-	if g != nil && !g.Reach.Widened() && o.edit == nil {
-		o.Previewed = o.consent.preview.State
-	}
+	ctx, r, g := context.WithoutCancel(ctx), o.run, o.findings.Grant
+	o.Grant, o.Previewed = g, o.findings.Previewed(&o.Candidate)
+	o.EffectID, o.NewEffect = o.repeat.EffectID(c.view.Names, &o.Call), o.repeat.Resumes() == ""
 	// What is pending after a grant for one run is a twin's, which this run does not make needless.
-	if q := o.consent.question; q != nil && (g == nil || g.Scope != tool.Once) {
+	if q := o.findings.Question; q != nil && (g == nil || g.Scope != tool.Once) {
 		if err := c.Store.Approvals.NotNeeded(ctx, q); errors.Is(err, approvals.ErrDeniedMeanwhile) {
 			return err // Any other fault is met again below.
 		}
 	}
-	spend := journal.Spend{MayWrite: o.MayWrite(), Harmless: !o.MayWrite() && !o.Spec.Script && r.yield == nil, Budgets: o.findings.budgets}
+	spend := journal.Spend{MayWrite: o.MayWrite(), Harmless: !o.MayWrite() && !o.Spec.Script && r.yield == nil, Budgets: o.findings.Budgets}
 	if o.MayWrite() || !o.Key.IsZero() {
-		spend.Claims = o.wish()
+		spend.Claims = c.Store.Claims.Wish(o.repeat, o.decider.settings.Effects, o.EffectID)
 	}
-	if len(o.findings.uses) > 0 {
-		spend.Charges = append(spend.Charges, c.Store.Quotas.Take(o.findings.uses, o.ExecutionID))
+	if len(o.findings.Uses) > 0 {
+		spend.Charges = append(spend.Charges, c.Store.Quotas.Take(o.findings.Uses, o.ExecutionID))
 	}
-	for _, g := range o.edit.With(g) {
+	for _, g := range o.Edit.With(g) {
 		spend.Charges = append(spend.Charges, c.Store.Approvals.Use(g.ID, o.ExecutionID))
 	}
-	if values := o.approvedValues(); values != nil {
+	if values := o.decider.gate.ApprovedValues(&o.Candidate, &o.findings); values != nil {
 		spend.Charges = append(spend.Charges, c.Store.Exposures.Approve(&o.Session, values))
 	}
 	err := r.intent.Begin(ctx, spend, func() journal.Record { return o.record(nil) })
-	if err == nil && o.MayWrite() && spend.Claims.Caller == effect.Waiting && !r.intent.Yielded() {
+	if err == nil && o.MayWrite() && spend.Claims.Caller() == effect.Waiting && !r.intent.Yielded() {
 		r.receipt.Add(spend.Claims.Session, o.ExecutionID, spend.Claims.Bare())
 	}
 	// A read goes on without the journal, unless that would lift a limit which outlasts the turn.
@@ -94,21 +91,4 @@ func (c *Chain) admit(ctx context.Context, o *outcome) error {
 		return nil
 	}
 	return err
-}
-
-// lostRaces are the store's refusals of a call that another overtook after it was decided. Deciding again says why.
-var lostRaces = []error{claims.ErrOvertaken, journal.ErrBudgetSpent, quotas.ErrOver, approvals.ErrGrantGone, approvals.ErrDeniedMeanwhile}
-
-// storeRefusal is the result of a call that the store turned away or could not record, or nil for a lost race.
-func storeRefusal(err error) *tool.Result {
-	refusal, worded := errors.AsType[*tool.Error](err)
-	switch {
-	case slices.ContainsFunc(lostRaces, func(race error) bool { return errors.Is(err, race) }):
-		return nil
-	case worded:
-		return tool.Refuse(refusal)
-	case errors.Is(err, sqldb.ErrDamaged):
-		return tool.Refuse(journal.Damaged())
-	}
-	return tool.Refuse(journal.Down(err))
 }

@@ -2,38 +2,28 @@ package interceptor
 
 import (
 	"context"
-	"strings"
 	"sync/atomic"
 
 	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
-	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
+	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/tool/text"
-	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
-	"github.com/toolsidecar/toolsidecar/internal/tools/output"
 )
 
 // maxReplacements is how often a waiting call follows its escalation to a new one. Two sidecars that
 // see different files would otherwise replace each other's for ever.
 const maxReplacements = 3
 
-func (p *plan) reason() string {
-	return text.Clip(p.clean(strings.Join(p.findings.reasons, " ")), output.MaxMessage)
-}
-
 // ask puts the call to the operator, and waits for as long as its caller has said. It returns nil if the
 // call is to be decided again.
 func (c *Chain) ask(ctx context.Context, o *outcome) *tool.Result {
-	r, q := o.run, o.consent.question
-	woken, stop := c.Store.Approvals.Await(q)
-	defer stop()
+	r := o.run
 	e, refusal := c.escalate(context.WithoutCancel(ctx), o)
 	if e == nil {
 		return refusal
 	}
-	required := approval.Required(o.Spec.Name, o.reason(), e)
+	required := approval.Required(o.Spec.Name, o.findings.Reason(&o.Candidate), e)
 	patience := min(o.ApprovalWait-c.Now().Sub(r.start), r.timeLeft())
 	if patience <= 0 || r.replacements >= maxReplacements {
 		return required
@@ -42,25 +32,10 @@ func (c *Chain) ask(ctx context.Context, o *outcome) *tool.Result {
 	defer stop()
 	o.Progress(tool.Waiting(e))
 	defer c.yieldWhenDue(ctx, o)()
-	for {
-		now, err := c.Store.Approvals.Standing(ctx, q)
-		if err == nil && now.Grant != nil {
-			return nil
-		} else if err == nil && (now.Escalation == nil || now.Escalation.ID != e.ID || now.Denied()) {
-			break
-		}
-		select {
-		case <-woken:
-		case <-ctx.Done():
-			return nil
-		case <-over:
-			return required
-		case <-c.Store.InFlight.Stopping():
-			return required
-		}
-	}
-	switch ended, err := c.Store.Approvals.Escalation(ctx, e.ID, false); {
-	case err != nil:
+	switch ended, pending := c.Store.Approvals.Wait(ctx, o.findings.Question, e.ID, over, c.Store.InFlight.Stopping()); {
+	case pending:
+		return required
+	case ended == nil:
 	case ended.End == tool.Withdrawn:
 		return approval.Unwanted(ended)
 	case ended.End == tool.Replaced:
@@ -91,16 +66,16 @@ func (c *Chain) escalate(ctx context.Context, o *outcome) (*tool.Escalation, *to
 			}
 		}
 	}
-	if pending := o.consent.pending; pending != nil {
-		if err := c.Store.Approvals.Join(ctx, pending.ID, o.consent.question); err != nil {
-			return nil, storeRefusal(err)
+	if pending := o.findings.Pending; pending != nil {
+		if err := c.Store.Approvals.Join(ctx, pending.ID, o.findings.Question); err != nil {
+			return nil, store.Refusal(err)
 		} else if len(others) == 0 {
 			return pending, nil
 		}
 	}
 	standing, err := c.Store.Approvals.Escalate(ctx, o.decider.settings.Approval, c.askOf(ctx, o.plan, parent), others...)
 	if err != nil {
-		return nil, storeRefusal(err)
+		return nil, store.Refusal(err)
 	}
 	if standing.Denied() {
 		return nil, nil
@@ -109,16 +84,12 @@ func (c *Chain) escalate(ctx context.Context, o *outcome) (*tool.Escalation, *to
 }
 
 func (c *Chain) askOf(ctx context.Context, p *plan, parent tool.ExecutionID) approvals.Ask {
-	q, now := p.consent.question, c.Now()
 	return approvals.Ask{
-		Question: q,
-		Escalation: secret.Message(p.secrets, wire.Escalation(&tool.Escalation{
-			ID: approval.NewID("esc-"), Parent: parent, Session: p.Session, CallID: p.ID, Tool: p.Spec.Name, Arguments: string(p.Arguments),
-			Reason:      text.Clip(p.reason()+p.origins(ctx), output.MaxMessage),
-			Preview:     approval.PreviewText(&p.Call, p.consent.preview, p.policyInput().Args, p.clean),
-			LeavesGuard: q.LeavesGuard, State: tool.Pending, Created: now, Expires: now.Add(p.decider.settings.Approval.TTL),
-		})),
+		Question:   p.findings.Question,
+		Escalation: p.decider.gate.NewEscalation(ctx, &p.Candidate, &p.findings, parent),
 		// The call's twin may have spent the grant that this one found gone.
-		Guard: func(tx *sqldb.Tx) error { return c.Store.Claims.Check(tx, p.wish()) },
+		Guard: func(tx *sqldb.Tx) error {
+			return c.Store.Claims.Check(tx, c.Store.Claims.Wish(p.repeat, p.decider.settings.Effects, p.EffectID))
+		},
 	}
 }

@@ -38,7 +38,7 @@ func (c *Chain) carryOut(ctx context.Context, o *outcome) {
 				o.plan, p.ApprovalWait = p, 0
 			}
 		}
-		if o.repeat.Cause.State.InDoubt() && o.repeat.Cause.ID != "" && !o.repeat.mayRun() && c.settleFirst(ctx, o) {
+		if o.repeat.WaitsForSettling() && c.settleFirst(ctx, o) {
 			continue
 		}
 		switch o.step {

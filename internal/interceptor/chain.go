@@ -20,6 +20,7 @@ import (
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/decide/breaker"
+	"github.com/toolsidecar/toolsidecar/internal/decide/gate"
 	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store"
@@ -67,8 +68,9 @@ type Chain struct {
 	Breakers breaker.Set
 	Sessions limit.Sessions
 
-	settings atomic.Pointer[Settings]
-	view     *store.View
+	// current decides by the settings in force.
+	current atomic.Pointer[decider]
+	view    *store.View
 	// running counts the calls that limits.in_flight bounds.
 	running atomic.Int64
 }
@@ -82,17 +84,18 @@ func New(o Options, s Settings) *Chain {
 }
 
 // Reload gives new settings to the decisions that start from now on.
-func (c *Chain) Reload(s Settings) { c.settings.Store(&s) }
+func (c *Chain) Reload(s Settings) {
+	g := &gate.Gate{
+		Settings: &s.Settings, Ledgers: c.view.Ledgers, Rates: &c.Sessions, Breakers: &c.Breakers, SomeReads: c.Catalog.SomeReads,
+		Workspace: c.Workspace, Now: c.Now, Log: c.Log,
+	}
+	c.current.Store(&decider{catalog: c.Catalog, store: c.view, settings: &s, gate: g, looping: c.Sessions.Looping, now: c.Now, log: c.Log})
+}
 
 // Settings are those in force. They must not be changed.
-func (c *Chain) Settings() *Settings { return c.settings.Load() }
+func (c *Chain) Settings() *Settings { return c.decider().settings }
 
-func (c *Chain) decider() *decider {
-	return &decider{
-		catalog: c.Catalog, store: c.view, settings: c.Settings(), sessions: &c.Sessions, breakers: &c.Breakers,
-		workspace: c.Workspace, now: c.Now, log: c.Log,
-	}
-}
+func (c *Chain) decider() *decider { return c.current.Load() }
 
 // ErrBusy means that a call can be neither run nor refused now, since its key may have run already.
 // It is safe to send again.

@@ -11,7 +11,6 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
-	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
@@ -50,8 +49,10 @@ func (c *Chain) Review(ctx context.Context, requests []tool.Request) []Checked {
 	c.decider().markCopies(ctx, runs)
 	return wire.Each(runs, func(r *run) Checked {
 		o := c.foresee(ctx, r)
-		shown := secret.Message(r.secrets, &pb.Call{Arguments: string(o.Arguments), ShadowDecisions: wire.Each(o.findings.shadows, shadowDecision)}).Value()
-		return Checked{o.result, shown.GetArguments(), o.findings.gatedBy, shown.GetShadowDecisions(), o.Duplicate, !o.MayWrite()}
+		shown := &pb.Call{Arguments: string(o.Arguments)}
+		o.findings.Describe(&o.Candidate, shown)
+		shown = secret.Message(r.secrets, shown).Value()
+		return Checked{o.result, shown.GetArguments(), shown.GetGatedBy(), shown.GetShadowDecisions(), o.Duplicate, !o.MayWrite()}
 	})
 }
 
@@ -68,7 +69,7 @@ func (c *Chain) foresee(ctx context.Context, r *run) *outcome {
 		case o.step == refuse:
 			o.result = o.refusal
 		case o.step == ask:
-			o.result = from("gate", approval.Required(o.Spec.Name, o.reason(), o.consent.pending))
+			o.result = from("gate", approval.Required(o.Spec.Name, o.findings.Reason(&o.Candidate), o.findings.Pending))
 		case o.step == open:
 			children := c.entryRuns(r.call.Request, r.envelope.Children, r)
 			c.decider().markCopies(ctx, children)
@@ -79,8 +80,8 @@ func (c *Chain) foresee(ctx context.Context, r *run) *outcome {
 		case o.step == followEarlier && action != effect.Recheck:
 			o.result = says("The call would wait for the same call, which is running now.")
 		default:
-			o.Grant, o.result = o.consent.grant, says("The call would run.")
-			o.result.Escalation = o.approval(ctx)
+			o.result = says("The call would run.")
+			o.result.Escalation = o.decider.gate.Decision(ctx, &o.Candidate, &o.findings)
 		}
 	})
 	o.present(c.Now())
@@ -101,7 +102,7 @@ func (c *Chain) Assume(ctx context.Context, request tool.Request, output tool.Ou
 			return
 		}
 		if err := c.admit(ctx, o); err != nil {
-			o.result = refusedBy("admit", journal.Down(err))
+			o.result = refusedBy("admit", tool.JournalDown(err))
 			return
 		}
 		o.Attempt, o.dispatches = 1, []tool.Dispatch{{Start: c.Now()}}
@@ -115,12 +116,12 @@ func (c *Chain) Assume(ctx context.Context, request tool.Request, output tool.Ou
 // Reread finds out again what a stored call means, with no repair. It refuses one that cannot be read
 // now, as when its tool is away.
 func (c *Chain) Reread(ctx context.Context, name, arguments string, session tool.Session) (policy.Input, *tool.Error) {
-	d, exact := c.decider(), *c.Settings()
+	d, exact := *c.decider(), *c.Settings()
 	exact.Repair, d.settings = false, &exact
 	read, refusal := d.read(ctx, c.newRun(tool.Request{Name: name, RawArguments: arguments, Session: session}, nil))
 	if refusal != nil {
 		refusal.Error.Message = read.clean(refusal.Error.Message)
 		return policy.Input{}, refusal.Error
 	}
-	return read.policyInput(), nil
+	return read.Input(), nil
 }

@@ -4,22 +4,18 @@ import (
 	"cmp"
 	"context"
 	"log/slog"
+	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
-	"github.com/toolsidecar/toolsidecar/internal/decide/breaker"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
+	"github.com/toolsidecar/toolsidecar/internal/decide/gate"
 	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
-	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
-	"github.com/toolsidecar/toolsidecar/internal/parse/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
-
-// maxNesting is how deep calls may invoke calls.
-const maxNesting = 8
 
 // A decider says what is to become of a call. Nothing that it is given can change anything, so a call may be
 // decided any number of times, and CheckTool only has to leave the plan alone.
@@ -27,16 +23,10 @@ type decider struct {
 	catalog  *catalog.Catalog
 	store    *store.View
 	settings *Settings
-	sessions interface {
-		Looping(lane string, call uint64, most tool.Limit, now time.Time) *limit.Loop
-		CheckRate(session string, limits limit.Settings, now time.Time) *limit.Excess
-	}
-	breakers interface {
-		Check(upstream string, settings breaker.Settings, now time.Time) *breaker.Open
-	}
-	workspace string
-	now       func() time.Time
-	log       *slog.Logger
+	gate     *gate.Gate
+	looping  func(lane string, call uint64, most tool.Limit, now time.Time) *limit.Loop
+	now      func() time.Time
+	log      *slog.Logger
 }
 
 // A step is what a plan says to do. The zero value refuses.
@@ -63,34 +53,12 @@ type plan struct {
 	decider *decider
 
 	*reading
-	repeat   repeat
-	findings findings
-	consent  consent
+	repeat   effect.Repeat
+	findings gate.Findings
 }
 
 func (d *decider) newPlan(r *run, read *reading, refusal *tool.Result) *plan {
 	return &plan{run: r, decider: d, reading: read, refusal: refusal}
-}
-
-// A reading is which call a model means.
-type reading struct {
-	tool.Call
-	secrets *secret.Masker
-	// guessed is made by guessing, when it is first needed.
-	guessed *secret.Masker
-	// opened says that the call is an envelope whose children read its arguments.
-	opened bool
-	// entry is nil if no tool was found, and Arguments if they could not be read.
-	entry   *catalog.Entry
-	repairs []tool.Repair
-	// identity is the same for every spelling of the arguments.
-	identity func() string
-	// edit is set once an approver's edit has taken the place of the model's arguments.
-	edit *approval.Edit
-}
-
-func (r *run) unread() *reading {
-	return &reading{Call: r.call, secrets: r.secrets, identity: r.canonical}
 }
 
 func refusedBy(stage string, e *tool.Error) *tool.Result { return from(stage, tool.Refuse(e)) }
@@ -135,97 +103,46 @@ func (d *decider) judge(ctx context.Context, r *run, read *reading) *plan {
 	if p.refusal != nil {
 		return p
 	}
-	if !p.repeat.mayRun() {
+	if !p.repeat.MayRun() {
 		p.step = followEarlier
 		return p
 	}
-	var refusal *tool.Error
-	if p.findings, refusal = d.gate(ctx, r, read, p.repeat); refusal != nil {
-		p.refusal = refusedBy("gate", refusal)
-		return p
-	}
-	// Approval comes last, so that nobody is asked about a call that would be refused anyway.
-	p.consent, p.refusal = d.approve(ctx, read, p.findings)
-	switch grant := p.consent.grant; {
+	p.findings, p.refusal = d.gate.Judge(ctx, &read.Candidate, p.repeat.Resumes())
+	switch edit := p.findings.Edit(&read.Candidate, cmp.Or(p.repeat.Call.Asked, p.repeat.Call.Identity)); {
 	case p.refusal != nil:
 		from("gate", p.refusal)
-	case grant == nil && len(p.findings.reasons) > 0:
+	case p.findings.MustAsk():
 		p.step = ask
-	case grant != nil && grant.Patch != "" && !read.edit.RestsOn(grant):
-		edited, refusal := p.edited()
-		if refusal != nil {
-			return d.newPlan(r, edited, refusal)
-		}
-		return d.judge(ctx, r, edited)
+	case edit != nil:
+		return d.judgeEdited(ctx, p, edit)
 	default:
 		p.step = proceed
 	}
 	return p
 }
 
-// read is the stages resolve and arguments. It gives as much of a reading as it got to.
-func (d *decider) read(ctx context.Context, r *run) (*reading, *tool.Result) {
-	read := r.unread()
-	switch {
-	case r.envelope != nil:
-		read.Spec, read.opened = envelopeSpec, r.envelope.Fault == nil
-		if fault := r.envelope.Fault; fault != nil {
-			return read, refusedBy("envelope", tool.AsError(fault))
-		}
-		return read, nil
-	case ctx.Err() != nil:
-		return read, from("resolve", tool.SkipEnded(ctx))
+// judgeEdited reads and judges the call that an approver's edit makes of the plan's.
+func (d *decider) judgeEdited(ctx context.Context, p *plan, edit *approval.Edit) *plan {
+	read, grant := p.run.unread(), edit.Grants[0]
+	read.setTool(p.entry, append(slices.Clip(p.repairs), tool.Repair{Kind: "approver_edit", Detail: grant.DecidedBy + " edited the arguments before approving the call"}))
+	read.Edit, read.Arguments = edit, approval.Merge(p.Arguments, []byte(grant.Patch))
+	if err := read.setArguments(string(read.Arguments), false); err != nil {
+		return d.newPlan(p.run, read, refusedBy("arguments", err))
 	}
-	if err := d.resolve(ctx, r, read); err != nil {
-		return read, refusedBy("resolve", err)
+	if err := d.gate.CheckEdit(&read.Candidate); err != nil {
+		return d.newPlan(p.run, read, refusedBy("gate", err))
 	}
-	read.entry.WarnOfFlaws(ctx, d.log)
-	if err := read.setArguments(read.RawArguments, d.settings.Repair); err != nil {
-		return read, refusedBy("arguments", err)
-	}
-	return read, nil
+	return d.judge(ctx, p.run, read)
 }
 
-// resolve finds the tool among those in scope.
-func (d *decider) resolve(ctx context.Context, r *run, read *reading) *tool.Error {
-	if r.depth > maxNesting {
-		return tool.Errorf(tool.ResourceExhausted, tool.CodeNestingTooDeep, "Calls may be nested %d deep, so this one did not run.", maxNesting)
+// objection says why a call that has been admitted may make no further attempt, or returns "".
+func (d *decider) objection(ctx context.Context, admitted *reading) string {
+	exact := tool.Request{Name: admitted.Spec.Name, Session: admitted.Session}
+	// A tool whose source is away for the moment is left to the attempt.
+	if _, _, err := d.catalog.Resolve(ctx, &exact, false); err != nil && !tool.Transient(err.Category) {
+		return "The tool is no longer available."
 	}
-	read.Session.Waits = catalog.MayMeanWaitCall(read.Name) && d.store.Claims.HasYielded(ctx, read.Session.ID)
-	entry, repairs, err := d.catalog.Resolve(ctx, &read.Request, d.settings.Repair)
-	if err == nil {
-		read.entry, read.Spec, read.repairs = entry, &entry.Spec, repairs
-	}
-	if read.CutOff {
-		return arguments.CutOff() // Also where the name means nothing, since that may be where it was cut.
-	}
-	return err
-}
-
-// setArguments repairs and validates a text, and lets the tool say what it needs. Later stages and the tool
-// see only the value that it sets.
-func (read *reading) setArguments(raw string, repair bool) *tool.Error {
-	value, repairs, refusal := read.entry.Read(raw, repair)
-	if refusal != nil {
-		return refusal
-	}
-	read.Arguments, read.repairs = value, append(read.repairs, repairs...)
-	read.identity = sync.OnceValue(func() string { return read.entry.Schema.Identity(value, read.Spec.Cosmetic) })
-	if inspector, ok := read.entry.Tool.(tool.Inspector); ok {
-		traits, err := inspector.Inspect(&read.Call)
-		if err != nil {
-			return tool.AsError(err)
-		}
-		read.Traits = traits
-	}
-	if read.MayWrite() && read.Traits.Meaning.Paths == nil { // A file tool knows what it would replace.
-		return secret.RefuseMask(value)
-	}
-	return nil
-}
-
-func (read *reading) oldIdentities() []string {
-	return read.entry.Schema.OldIdentities(read.Arguments, read.Spec.Cosmetic)
+	return d.gate.Objection(ctx, &admitted.Candidate)
 }
 
 // streak gives the lane in which the call's repeats are counted, and what is the same for them.
@@ -237,13 +154,13 @@ func streak(r *run, read *reading) (lane string, call uint64) {
 	if read.Spec != nil {
 		name = read.Spec.Name
 	}
-	return lane, limit.Hash(name, read.identity(), strconv.FormatBool(read.CutOff))
+	return lane, limit.Hash(name, read.Identity(), strconv.FormatBool(read.CutOff))
 }
 
 // loop stops a call, or a cycle of calls, with unchanged outcomes from repeating for ever.
 func (d *decider) loop(ctx context.Context, r *run, read *reading) *tool.Error {
 	lane, call := streak(r, read)
-	if loop := d.sessions.Looping(lane, call, d.settings.Limits.Repeats, d.now()); loop != nil && ctx.Err() == nil {
+	if loop := d.looping(lane, call, d.settings.Limits.Repeats, d.now()); loop != nil && ctx.Err() == nil {
 		return loop.Refusal()
 	}
 	return nil

@@ -8,10 +8,8 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
-	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
@@ -48,9 +46,9 @@ func (c *Chain) afterRefusal(ctx context.Context, o *outcome) {
 			c.Log.WarnContext(ctx, "a write is held, since the same one failed and may have acted; settle that with `sidecar resolve`. To be held less, "+
 				"give the tool read_only, idempotent, effect_key or not_applied_when, or the session hold_repeats: false", "tool", o.Spec.Name, "earlier", cause.ID)
 		}
-	case action == effect.Overtaken, action == effect.Exists && cause.Identity == o.repeat.call.Identity:
+	case o.repeat.TellsResult():
 		c.collect(ctx, o.run, cause)
-		if o.repeat.call.Named {
+		if o.repeat.Call.Named {
 			c.expose(ctx, o, o.entry) // The refusal holds the earlier result.
 		}
 	}
@@ -85,14 +83,14 @@ func (c *Chain) followEarlier(ctx context.Context, o *outcome) *tool.Result {
 	switch {
 	case errors.Is(err, sqldb.ErrNotFound) && (o.repeat.Action == effect.Replay || o.repeat.Action == effect.Recheck):
 		return c.answerWith(ctx, o, effect.Erased(cause, o.Name), cause)
-	case err != nil && o.repeat.underItsKey():
-		return from("journal", journal.Pending(err))
+	case err != nil && o.repeat.UnderItsKey():
+		return from("journal", tool.ResultPending(err))
 	case err != nil && ctx.Err() != nil:
 		return from("effects", tool.SkipEnded(ctx))
 	case err != nil:
-		return refusedBy("effects", journal.Down(err))
+		return refusedBy("effects", tool.JournalDown(err))
 	case o.repeat.Action == effect.Wait:
-		r.twin = r.twin || o.repeat.call.Held() && cause.Identity == o.repeat.call.Identity && earlier.GetResult().GetStatus() == tool.OK
+		r.twin = r.twin || o.repeat.Call.Held() && cause.Identity == o.repeat.Call.Identity && earlier.GetResult().GetStatus() == tool.OK
 		return nil
 	case o.repeat.Action == effect.Recheck:
 		return c.recheck(ctx, o, earlier)
@@ -140,9 +138,7 @@ func (c *Chain) recheck(ctx context.Context, o *outcome, earlier *pb.Call) *tool
 	defer cancel()
 	switch found, err := c.Settler.FindEffect(bounded, earlier, &o.Session); {
 	case err != nil:
-		return refusedBy("effects", tool.Errorf(tool.PolicyViolation, tool.CodeEarlierOutcomeUnknown,
-			"%s did not run. It repeats the call %s, whose effect a later call may have made, and that cannot be checked now (%s). Send it again later, unchanged.",
-			o.Spec.Name, tool.IDOf(earlier), text.Clip(err.Error(), 300)).TryLater(0))
+		return refusedBy("effects", effect.Unchecked(o.Spec.Name, tool.IDOf(earlier), err))
 	case !found:
 		o.run.effectAbsent = true
 		return nil

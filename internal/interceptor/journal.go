@@ -11,15 +11,13 @@ import (
 	"google.golang.org/protobuf/types/known/durationpb"
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
+	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
-	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
 	"github.com/toolsidecar/toolsidecar/internal/decide/retry"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
-	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
-	"github.com/toolsidecar/toolsidecar/internal/tools/output"
 )
 
 // around is the stages that see every result, whichever stage gave it. journal is outermost, so refusals are
@@ -89,7 +87,7 @@ func (c *Chain) journal(ctx context.Context, o *outcome) journal.Record {
 	}
 	record := o.record(result)
 	err := r.intent.End(ctx, journal.Outcome{
-		Record: record, Whole: secret.Text(o.secrets, o.whole.Text), State: o.state, HasChildren: r.children.Load() > 0, Vouches: o.vouches(),
+		Record: record, Whole: secret.Text(o.Masker, o.whole.Text), State: o.state, HasChildren: r.children.Load() > 0, Vouches: o.vouches(),
 		Unfinished: o.Script != nil && result.Status != tool.OK,
 	})
 	if errors.Is(err, journal.ErrTakenOver) {
@@ -117,7 +115,7 @@ func (c *Chain) settleOwn(ctx context.Context, o *outcome, record *pb.Call) {
 	switch {
 	case record == nil || len(o.dispatches) == 0:
 	case o.repeat.Action == effect.Resume && !o.state.InDoubt():
-		c.Settler.Resumed(context.WithoutCancel(ctx), o.repeat.call.Identity, o.EffectID, o.result)
+		c.Settler.Resumed(context.WithoutCancel(ctx), o.repeat.Call.Identity, o.EffectID, o.result)
 	case o.state.InDoubt():
 		bounded, cancel := o.run.verifyContext(ctx)
 		defer cancel()
@@ -139,12 +137,9 @@ func (o *outcome) record(result *tool.Result) journal.Record {
 		result = o.identify(&tool.Result{})
 	}
 	r := wire.Record(&o.Call, result, o.dispatches, o.run.start)
-	r.GatedBy, r.ShadowDecisions = slices.Clone(o.findings.gatedBy), wire.Each(o.findings.shadows, shadowDecision)
+	o.findings.Describe(&o.Candidate, r)
 	if g := o.run.group; g != nil && g.id != o.Parent {
 		r.BatchId = string(g.id)
-	}
-	if len(o.findings.reasons) > 0 {
-		r.GateReason = o.reason()
 	}
 	if o.EffectID != "" && o.MayWrite() {
 		r.EffectId, r.Timeout = o.EffectID, durationpb.New(retry.Timeout(&o.Call))
@@ -157,9 +152,20 @@ func (o *outcome) record(result *tool.Result) journal.Record {
 	case len(o.repairs) > 0 && o.RawArguments != r.GetArguments():
 		r.RawArguments = o.RawArguments
 	}
-	return secret.Message(o.secrets, r)
+	return secret.Message(o.Masker, r)
 }
 
-func shadowDecision(s policy.Shadow) *pb.ShadowDecision {
-	return &pb.ShadowDecision{Name: s.Name, Decision: s.Verdict.String(), Reason: text.Clip(s.Reason, output.MaxMessage)}
+// expose notes that the session is about to be given the words of a tool, which is nil if it is gone.
+func (c *Chain) expose(ctx context.Context, o *outcome, from *catalog.Entry) {
+	if !o.decider.settings.Flow.On() || o.run.own || from.Trusted() || from != nil && from.Spec.Relays {
+		return
+	}
+	if err := c.Store.Exposures.Expose(ctx, o.Session.ID); err != nil {
+		c.Log.WarnContext(ctx, "a session's exposure is not in the store yet", "session", o.Session.ID, "error", err)
+	}
+}
+
+// vouches reports whether the values in the result may be sent to: those of a trusted read that made no other call.
+func (o *outcome) vouches() bool {
+	return o.decider.settings.Flow.On() && o.result.Status == tool.OK && o.entry.Trusted() && !o.MayWrite() && !o.Spec.Relays && o.run.children.Load() == 0
 }

@@ -3,6 +3,7 @@ package interceptor
 import (
 	"time"
 
+	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
@@ -17,8 +18,10 @@ func (o *outcome) present(now time.Time) {
 	if o.earlier != "" {
 		return // It was presented when it was recorded.
 	}
-	r.Text = o.withEditNote()
-	presenter := output.Presenter{Settings: o.decider.settings.Output, Secrets: o.secrets, Clean: o.clean, CanRead: o.Session.Sees(tool.ReadOutput)}
+	if o.Edit != nil {
+		r.Text = approval.EditNote(o.Masker, o.Arguments, r.Output, len(o.dispatches) > 0)
+	}
+	presenter := output.Presenter{Settings: o.decider.settings.Output, Secrets: o.Masker, Clean: o.clean, CanRead: o.Session.Sees(tool.ReadOutput)}
 	o.whole = presenter.Present(r)
 	for _, d := range o.dispatches {
 		presenter.CleanError(d.Error)
@@ -30,13 +33,13 @@ func (read *reading) clean(s string) string {
 	if read.Arguments == nil && !read.opened {
 		return secret.Text(read.guessing(), s).Value()
 	}
-	return secret.Text(read.secrets, s).Value()
+	return secret.Text(read.Masker, s).Value()
 }
 
 // guessing is the masker for arguments that no tool has read, and so named the credentials of.
 func (read *reading) guessing() *secret.Masker {
 	if read.guessed == nil {
-		read.guessed = read.secrets.Guessing(text.Head(read.RawArguments, tool.MaxArgumentBytes))
+		read.guessed = read.Masker.Guessing(text.Head(read.RawArguments, tool.MaxArgumentBytes))
 	}
 	return read.guessed
 }

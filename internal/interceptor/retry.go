@@ -44,7 +44,7 @@ func (c *Chain) retry(ctx context.Context, o *outcome) *tool.Result {
 			wait >= o.run.timeLeft() || !c.sleep(ctx, wait) || o.MayWrite() && !o.run.intent.Owned() {
 			break
 		}
-		if why := c.decider().objection(ctx, o.plan); why != "" {
+		if why := c.decider().objection(ctx, o.reading); why != "" {
 			stopped := *result.Error
 			stopped.Final, stopped.Message = true, stopped.Message+"\nIt was not tried again. "+why
 			result.Error = &stopped
@@ -99,7 +99,7 @@ func (c *Chain) attempt(parent context.Context, o *outcome) *tool.Result {
 	if e.Delivery == tool.Unsent {
 		return &tool.Result{Status: tool.Failed, Output: output, Error: e}
 	}
-	if vouched, err := effect.Vouches(o.entry.Settings.NotAppliedWhen, o.policyInput(), e); err != nil {
+	if vouched, err := effect.Vouches(o.entry.Settings.NotAppliedWhen, o.Input(), e); err != nil {
 		c.Log.WarnContext(parent, "not_applied_when cannot be evaluated, so it vouches for nothing", "tool", o.Spec.Name, "error", err)
 	} else if vouched {
 		e.Delivery = tool.Declined

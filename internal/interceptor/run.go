@@ -80,9 +80,8 @@ func (c *Chain) newRun(request tool.Request, parent *run) *run {
 	r.call.Root = cmp.Or(request.Root, c.Workspace)
 	r.call.Session.ID = cmp.Or(request.Session.ID, tool.DefaultSession)
 	r.canonical = sync.OnceValue(func() string { return arguments.Canonical(request.RawArguments) })
-	if d := c.Store.Digester; !request.Key.IsZero() {
-		sent := claims.RequestName(d, request.Session.Principal, request.Name, r.canonical())
-		r.key = effect.Key{Name: claims.KeyName(d, r.call.Session.ID, request.Key.Name), Position: request.Key.Position, Request: sent, Root: sent}
+	if !request.Key.IsZero() {
+		r.key = c.view.Names.Keyed(&r.call.Request, r.canonical())
 	}
 	if parent != nil {
 		r.call.Parent, r.depth, r.madeBy = parent.call.ExecutionID, parent.depth+1, parent.madeBy
@@ -108,6 +107,13 @@ func (c *Chain) newRun(request tool.Request, parent *run) *run {
 }
 
 func (r *run) nested() bool { return r.madeBy != "" }
+
+func (r *run) ancestors() (ids []tool.ExecutionID) {
+	for above := r.above; above != nil; above = above.above {
+		ids = append(ids, above.call.ExecutionID)
+	}
+	return ids
+}
 
 // timeLeft is how long the call can go on and still reach its caller.
 func (r *run) timeLeft() time.Duration {

@@ -65,7 +65,7 @@ func (s *script) Kept() int {
 // keep notes the outcome of one of the script's calls. s is nil for any other call.
 func (s *script) keep(ctx context.Context, o *outcome) {
 	ours := o.earlier == "" && o.state == effect.TookEffect || o.earlier != "" && o.repeat.Cause.Caller.IsScript()
-	if s == nil || o.result.Status != tool.OK || !o.repeat.call.Held() && !o.repeat.Cause.Caller.IsScript() {
+	if s == nil || o.result.Status != tool.OK || !o.repeat.Call.Held() && !o.repeat.Cause.Caller.IsScript() {
 		return
 	}
 	if !ours {

@@ -7,8 +7,6 @@ import (
 	"math"
 	"sync"
 
-	"github.com/toolsidecar/toolsidecar/internal/store/claims"
-	"github.com/toolsidecar/toolsidecar/internal/store/journal"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
@@ -33,7 +31,7 @@ func (c *Chain) yieldWhenDue(ctx context.Context, o *outcome) (stop func()) {
 		case <-due:
 			record := now.record(nil)
 			// A call whose result could not be had later keeps its caller waiting.
-			if ctx.Err() == nil && r.intent.Yield(ctx, now.repeat.call, now.step == proceed, record) == nil {
+			if ctx.Err() == nil && r.intent.Yield(ctx, now.repeat.Call, now.step == proceed, record) == nil {
 				r.detach()
 				r.receipt.Drop(r.call.ExecutionID)
 				r.answered.Store(true)
@@ -54,7 +52,7 @@ func (c *Chain) yieldWhenDue(ctx context.Context, o *outcome) (stop func()) {
 func (c *Chain) waitFor(ctx context.Context, o *outcome) *tool.Result {
 	id, patience := o.Traits.Awaits, min(o.Traits.Timeout, o.run.timeLeft(), cmp.Or(o.YieldAfter, math.MaxInt64))
 	claim, err := c.Store.Claims.Claim(ctx, id)
-	theirs := claim.Session == claims.SessionName(c.Store.Digester, o.Session.ID) && claim.Principal == claims.PrincipalName(c.Store.Digester, o.Session.Principal)
+	theirs := claim.Session == c.view.Names.Session(o.Session.ID) && claim.Principal == c.view.Names.Principal(o.Session.Principal)
 	if errors.Is(err, sqldb.ErrNotFound) || err == nil && (!theirs || !claim.Yielded) {
 		return refusedBy("admit", tool.Errorf(tool.ResourceNotFound, tool.CodeOutputNotFound,
 			"This session has no call %q to wait for. Use the execution_id of a result that said it goes on.", text.Clip(string(id), 128)))
@@ -64,7 +62,7 @@ func (c *Chain) waitFor(ctx context.Context, o *outcome) *tool.Result {
 	case ctx.Err() != nil:
 		return from("admit", tool.SkipEnded(ctx))
 	case err != nil:
-		return refusedBy("admit", journal.Down(err))
+		return refusedBy("admit", tool.JournalDown(err))
 	}
 	result := c.answerWith(ctx, o, earlier, claim)
 	if result.Status == tool.OK && !o.Scripted {

@@ -16,6 +16,7 @@ import (
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
 	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
+	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store"
 	"github.com/toolsidecar/toolsidecar/internal/store/approvals"
@@ -59,8 +60,8 @@ func write(id tool.ExecutionID, identity string) effect.Call {
 
 // begin starts a write unless it meets any claim.
 func (b *bench) begin(call effect.Call, spend journal.Spend) (*journal.Intent, error) {
-	spend.MayWrite = true
-	spend.Claims = &claims.Wish{Call: call, Caller: effect.Waiting, Stands: func(met []effect.Claim) bool { return len(met) == 0 }}
+	spend.MayWrite, call.Writes = true, true
+	spend.Claims = &claims.Wish{Call: call, Stands: func(met []effect.Claim) bool { return len(met) == 0 }}
 	in := b.Journal.Arrive(call.ID)
 	return in, in.Begin(b.t.Context(), spend, func() journal.Record { return record(call.ID, tool.Open) })
 }
@@ -144,10 +145,10 @@ var ledgerContract = map[string]func(*testing.T, *bench){
 		st.Equal(t, "pruned", b.met(write("", "i")) == "" && errors.Is(err, sqldb.ErrNotFound), true)
 	},
 	"a call that is refused, or lacks one charge, spends nothing": func(t *testing.T, b *bench) {
-		pool := quotas.Pool{ID: "p", Window: time.Hour}
+		pool := limit.Pool{ID: "p", Window: time.Hour}
 		spend := func(id tool.ExecutionID) journal.Spend {
-			use := quotas.Use{Pool: pool, Amount: big.NewRat(1, 10), Fits: func(used *big.Rat) bool { return used.Sign() == 0 }}
-			return journal.Spend{Budgets: []tool.Budget{{Name: "b", Calls: 2}}, Charges: []func(*sqldb.Tx) error{b.Quotas.Take([]quotas.Use{use}, id)}}
+			use := limit.Use{Pool: pool, Amount: big.NewRat(1, 10), Fits: func(used *big.Rat) bool { return used.Sign() == 0 }}
+			return journal.Spend{Budgets: []tool.Budget{{Name: "b", Calls: 2}}, Charges: []func(*sqldb.Tx) error{b.Quotas.Take([]limit.Use{use}, id)}}
 		}
 		spent := func() string {
 			used, err := b.Quotas.Used(t.Context(), pool)

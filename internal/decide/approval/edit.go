@@ -1,9 +1,13 @@
 package approval
 
 import (
+	"cmp"
 	"slices"
+	"strings"
 
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
 
 // An Edit is an approver's change to a call. A nil one stands for none.
@@ -35,4 +39,17 @@ func (e *Edit) With(g *tool.Grant) (all []*tool.Grant) {
 		all = append(all, e.Grants...)
 	}
 	return all
+}
+
+// maxEchoedEdit is how much of the edited arguments the model is shown.
+const maxEchoedEdit = 4 << 10
+
+// EditNote gives the text of an edited call's output, after words that tell the model of the edit.
+func EditNote(secrets *secret.Masker, arguments []byte, output tool.Output, ran bool) string {
+	what := "it was to run with"
+	if ran {
+		what = "it ran with"
+	}
+	note := "The approver edited this call. In place of your arguments, " + what + ": " + text.Clip(secrets.RedactArguments(string(arguments)), maxEchoedEdit)
+	return strings.TrimSpace(note + "\n\n" + cmp.Or(output.Text, secrets.RedactJSON(string(output.JSON))))
 }

@@ -8,7 +8,7 @@ import (
 // Action is what becomes of a call because of an earlier one.
 type Action int
 
-// The actions. The zero value refuses.
+// The actions. Those before Replay refuse, and so does the zero value.
 const (
 	// Hold refuses the call, since the earlier one may have done its work.
 	Hold Action = iota

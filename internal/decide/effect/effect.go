@@ -152,8 +152,27 @@ type Call struct {
 	MayYield, Yielded bool
 	// Verifiable says that its tool has a "verify".
 	Verifiable bool
-	// Deduplicates is how long its service remembers an effect id.
-	Deduplicates time.Duration
+	// Deduplicates is how long its service remembers an effect id, and Window how long its effect key holds.
+	Deduplicates, Window time.Duration
+	// Writes says that it may change something, and Scripted that a script makes it.
+	Writes, Scripted bool
+}
+
+// Describe fills in what follows from a write's own request and tool.
+func (s Settings) Describe(c *Call, write *tool.Call) {
+	c.Holds, c.Named, c.Shared = s.Holds(&write.Session), write.Session.Principal != "", write.Session.Shared()
+	c.Copy, c.Scripted, c.Deduplicates = write.Duplicate && canBeCopy(write), write.Scripted, write.Deduplicates()
+}
+
+// Caller is where the call's result stands while it runs. Nobody need hear of a read, unless that was told to wait for it.
+func (c Call) Caller() Caller {
+	switch {
+	case c.Scripted && c.Held():
+		return Script
+	case c.Writes || c.Yielded:
+		return Waiting
+	}
+	return Heard
 }
 
 // Held reports whether the call is held where it may repeat an earlier one.

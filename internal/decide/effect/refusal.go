@@ -11,10 +11,12 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool/wire"
 )
 
-// A Refusal words a verdict of Hold, Exists, Duplicate or Overtaken for the model.
+// Refuses reports whether the verdict is one that a Refusal words.
+func (v Verdict) Refuses() bool { return v.Action < Replay }
+
+// A Refusal words a verdict for the model.
 type Refusal struct {
-	Verdict
-	Call Call
+	Repeat
 	// Tool is the name of the call's tool, and Verify how that is verified, if it is.
 	Tool   string
 	Verify *Verify
@@ -25,6 +27,16 @@ type Refusal struct {
 // Result gives the refusal as it stands at a time.
 func (r Refusal) Result(now time.Time) *tool.Result {
 	switch r.Action {
+	case Unsure:
+		return tool.Refuse(tool.JournalDown(errors.New("an earlier result is not written yet")))
+	case KeyClosed:
+		result := tool.Skip(tool.CodeInterrupted, "it was interrupted.")
+		result.Error.Retryable, result.Error.Stage = false, "journal"
+		return result
+	case KeyReused:
+		result := tool.Refuse(tool.Errorf(tool.InvalidParameters, tool.CodeIdempotencyKeyReused, "The tool did not run: %v.", ErrKeyReused))
+		result.Fault, result.Error.Stage = ErrKeyReused, "journal"
+		return result
 	case Exists:
 		return tool.Refuse(r.exists())
 	case Duplicate:
@@ -118,16 +130,11 @@ func (r Refusal) held(now time.Time) *tool.Error {
 // ErrKeyReused is the programmer's mistake that KeyReused stands for.
 var ErrKeyReused = errors.New("this idempotency key was used for another call in this session; use a new key for each call")
 
-// KeyRefusal is the result for KeyReused or KeyClosed.
-func KeyRefusal(action Action) *tool.Result {
-	if action == KeyClosed {
-		result := tool.Skip(tool.CodeInterrupted, "it was interrupted.")
-		result.Error.Retryable = false
-		return result
-	}
-	result := tool.Refuse(tool.Errorf(tool.InvalidParameters, tool.CodeIdempotencyKeyReused, "The tool did not run: %v.", ErrKeyReused))
-	result.Fault = ErrKeyReused
-	return result
+// Unchecked refuses the repeat of a call that was not applied, where a Recheck has failed.
+func Unchecked(name string, earlier tool.ExecutionID, cause error) *tool.Error {
+	return tool.Errorf(tool.PolicyViolation, tool.CodeEarlierOutcomeUnknown,
+		"%s did not run. It repeats the call %s, whose effect a later call may have made, and that cannot be checked now (%s). Send it again later, unchanged.",
+		name, earlier, text.Clip(cause.Error(), 300)).TryLater(0)
 }
 
 // Erased stands for the record of a write that has been erased, and that a call of the tool repeats.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/decide/policy"
+	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
@@ -59,6 +60,22 @@ func (all Quotas) Validate() error {
 		seen[q.Name] = true
 	}
 	return nil
+}
+
+// A Pool is one value of a quota's "per".
+type Pool struct {
+	// ID is a digest of the name and the value.
+	ID, Name string
+	Per      secret.Redacted[string]
+	Window   time.Duration
+}
+
+// A Use is what a call takes of a pool.
+type Use struct {
+	Pool
+	Amount *big.Rat
+	// Fits, if set, says whether a pool that has used so much still has room.
+	Fits func(used *big.Rat) bool
 }
 
 // Decimal is an exact number from 0 up.

@@ -42,6 +42,32 @@ func (a *Approvals) Await(q *approval.Question) (woken <-chan struct{}, stop fun
 	}
 }
 
+// Wait returns when the question has another answer than the pending escalation, or ctx ends. It gives that escalation
+// if it has ended with no grant. It reports pending if it has given up because one of the channels was closed.
+func (a *Approvals) Wait(ctx context.Context, q *approval.Question, id string, over, stopping <-chan struct{}) (ended *tool.Escalation, pending bool) {
+	woken, stop := a.Await(q)
+	defer stop()
+	for {
+		switch now, err := a.Standing(ctx, q); {
+		case err != nil:
+		case now.Grant != nil:
+			return nil, false
+		case now.Escalation == nil || now.Escalation.ID != id || now.Denied():
+			ended, _ = a.Escalation(ctx, id, false) // Without it, the call is only decided again.
+			return ended, false
+		}
+		select {
+		case <-woken:
+		case <-ctx.Done():
+			return nil, false
+		case <-over:
+			return nil, true
+		case <-stopping:
+			return nil, true
+		}
+	}
+}
+
 // HasOpen reports, from memory, whether the session has an escalation that is pending or denied. It lags a moment
 // behind a peer that opens one.
 func (a *Approvals) HasOpen(session string) bool {

@@ -40,8 +40,9 @@ var Expiries = []string{
 
 // Claims is safe for concurrent use.
 type Claims struct {
-	db  *sqldb.DB
-	now func() time.Time
+	db    *sqldb.DB
+	names effect.Namer
+	now   func() time.Time
 	// old says that some rows have the names of an earlier release.
 	old atomic.Bool
 
@@ -57,7 +58,7 @@ type Claims struct {
 
 // New makes the ledger. LookForOld must follow.
 func New(db *sqldb.DB, now func() time.Time) *Claims {
-	return &Claims{db: db, now: now, receipts: map[string]map[*Receipt]bool{}, unsaved: map[tool.ExecutionID]bool{}, reads: map[string][]effect.Claim{}}
+	return &Claims{db: db, names: db.Digest, now: now, receipts: map[string]map[*Receipt]bool{}, unsaved: map[tool.ExecutionID]bool{}, reads: map[string][]effect.Claim{}}
 }
 
 const (
@@ -182,13 +183,13 @@ func (c *Claims) Claim(ctx context.Context, id tool.ExecutionID) (effect.Claim, 
 
 // KnowsKey reports whether any call has started under a key. In doubt one has.
 func (c *Claims) KnowsKey(ctx context.Context, session, key string) bool {
-	known, err := c.db.Reader(ctx).Exists(`SELECT 1 FROM claims WHERE key = ? AND key <> ''`, KeyName(c.db.Digester, session, key))
+	known, err := c.db.Reader(ctx).Exists(`SELECT 1 FROM claims WHERE key = ? AND key <> ''`, c.names.Key(session, key))
 	return known || err != nil
 }
 
 // HasYielded reports whether a call of the session has been answered RUNNING.
 func (c *Claims) HasYielded(ctx context.Context, session string) bool {
-	found, _ := c.db.Reader(ctx).Exists(`SELECT 1 FROM claims WHERE session = ? AND yielded = 1`, SessionName(c.db.Digester, session))
+	found, _ := c.db.Reader(ctx).Exists(`SELECT 1 FROM claims WHERE session = ? AND yielded = 1`, c.names.Session(session))
 	return found
 }
 

@@ -29,13 +29,13 @@ func (c *Claims) OldNames(call *tool.Call, identities func() []string, effectKey
 	if !c.old.Load() {
 		return nil
 	}
-	d, principal, name := c.db.Digester, call.Session.Principal, call.Spec.Name
+	d, principal, name := c.names, call.Session.Principal, call.Spec.Name
 	for _, identity := range slices.Compact(identities()) {
-		names = append(names, effect.Names{Identity: IdentityName(d, principal, name, identity)})
+		names = append(names, effect.Names{Identity: d.Identity(principal, name, identity)})
 	}
-	names[0].Tool = ToolName(d, name, "")
+	names[0].Tool = d.Tool(name, "")
 	if effectKey != "" {
-		names[0].Effect = d.Digest("effect", principal, name, effectKey)
+		names[0].Effect = d("effect", principal, name, effectKey)
 	}
 	return names
 }
@@ -87,12 +87,12 @@ const oldCalls = `SELECT c.seq, c.id, c.session, c.owner, c.may_write, c.digest,
 // Convert makes claims of the keys, unknown outcomes and effects of schema 4, and fills the calls' column principal.
 func Convert(tx *sqldb.Tx, d *sqldb.Digester) error {
 	for after := int64(0); ; {
-		page, err := readOld(tx.Reader, d, after)
+		page, err := readOld(tx.Reader, d.Digest, after)
 		if err != nil {
 			return err
 		}
 		if len(page) == 0 {
-			return convertClosedKeys(tx, d)
+			return convertClosedKeys(tx, d.Digest)
 		}
 		for _, c := range page {
 			after = c.seq
@@ -110,7 +110,7 @@ func Convert(tx *sqldb.Tx, d *sqldb.Digester) error {
 	}
 }
 
-func readOld(r sqldb.Reader, d *sqldb.Digester, after int64) (page []oldCall, err error) {
+func readOld(r sqldb.Reader, d effect.Namer, after int64) (page []oldCall, err error) {
 	var (
 		row    oldCall
 		record []byte
@@ -128,11 +128,11 @@ func readOld(r sqldb.Reader, d *sqldb.Digester, after int64) (page []oldCall, er
 	return page, err
 }
 
-func (c oldCall) converted(d *sqldb.Digester, call *pb.Call) oldCall {
+func (c oldCall) converted(d effect.Namer, call *pb.Call) oldCall {
 	c.principal, c.EffectID = call.GetPrincipal(), call.GetEffectId()
-	c.Session, c.Principal = SessionName(d, c.session), PrincipalName(d, c.principal)
+	c.Session, c.Principal = d.Session(c.session), d.Principal(c.principal)
 	if c.key != "" {
-		c.Key.Name = KeyName(d, c.session, c.key)
+		c.Key.Name = d.Key(c.session, c.key)
 	}
 	c.State, c.Caller, c.Since = effect.DidNotAct, effect.Heard, c.Began
 	switch status := call.GetResult().GetStatus(); {
@@ -155,9 +155,9 @@ func (c oldCall) converted(d *sqldb.Digester, call *pb.Call) oldCall {
 	name := call.GetResult().GetTool()
 	switch {
 	case c.unknown || c.State == effect.Running && c.mayWrite:
-		c.Caller, c.Tool = effect.Unheard, ToolName(d, name, "")
+		c.Caller, c.Tool = effect.Unheard, d.Tool(name, "")
 		if c.Identity == "" { // Release 0.1 kept none.
-			c.Identity = IdentityName(d, c.principal, name, arguments.StoredIdentity(call.GetArguments()))
+			c.Identity = d.Identity(c.principal, name, arguments.StoredIdentity(call.GetArguments()))
 		}
 	case c.Effect == "":
 		c.Identity = ""
@@ -165,14 +165,14 @@ func (c oldCall) converted(d *sqldb.Digester, call *pb.Call) oldCall {
 	return c
 }
 
-func convertClosedKeys(tx *sqldb.Tx, d *sqldb.Digester) error {
+func convertClosedKeys(tx *sqldb.Tx, d effect.Namer) error {
 	var (
 		session, key string
 		created      time.Time
 		closed       = map[string]time.Time{}
 	)
 	err := tx.Each(`SELECT session, key, created FROM keys WHERE closed = 1`, nil, []any{&session, &key, &created}, func() error {
-		closed[KeyName(d, session, key)] = created
+		closed[d.Key(session, key)] = created
 		return nil
 	})
 	for name, at := range closed {

@@ -17,12 +17,19 @@ type Wish struct {
 	Hold time.Duration
 	// Stands reports whether the call may still start, given the claims that it meets now.
 	Stands func([]effect.Claim) bool
-	Caller effect.Caller
 	// EffectID is the one that the call is sent with. Began is set if an earlier call was sent with it first.
 	EffectID string
 	Began    time.Time
-	// Window is how long its effect key holds.
-	Window time.Duration
+}
+
+// Wish gives what a call is to claim. It stands for as long as the verdict on the call is the same.
+func (c *Claims) Wish(r effect.Repeat, s effect.Settings, effectID string) *Wish {
+	w := &Wish{Call: r.Call, Hold: s.Hold, EffectID: effectID}
+	w.Stands = func(earlier []effect.Claim) bool { return s.Decide(r.Call, earlier, c.now()).Action == r.Action }
+	if r.Action == effect.Resume {
+		w.Began = r.Cause.Began
+	}
+	return w
 }
 
 // Bare reports whether the call claims nothing that outlasts its caller's hearing of it.
@@ -54,7 +61,7 @@ func (c *Claims) Take(tx *sqldb.Tx, w *Wish, owner string) error {
 	}
 	now := c.now()
 	insert(tx, effect.Claim{
-		ID: w.ID, Names: w.Names, State: effect.Running, Caller: w.Caller, EffectID: w.EffectID,
+		ID: w.ID, Names: w.Names, State: effect.Running, Caller: w.Caller(), EffectID: w.EffectID,
 		Began: cmp.Or(w.Began, now), Since: now, Window: w.Window, Yielded: w.Yielded,
 	}, owner)
 	if w.Tool != "" {
@@ -135,7 +142,7 @@ func Refund(tx *sqldb.Tx, id tool.ExecutionID) {
 // CloseKey makes sure that no call starts under the key from now on.
 func (c *Claims) CloseKey(ctx context.Context, session, key string) error {
 	return c.db.Write(ctx, sqldb.Synced, func(tx *sqldb.Tx) error {
-		name := KeyName(c.db.Digester, session, key)
+		name := c.names.Key(session, key)
 		tx.Lock("claim", name)
 		closeKey(tx, name, c.now())
 		return nil

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/toolsidecar/toolsidecar/internal/store/claims"
+	"github.com/toolsidecar/toolsidecar/internal/decide/effect"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
@@ -14,7 +14,7 @@ var ErrBudgetSpent = errors.New("the budget is used up")
 
 // budgetRow gives the two names under which a budget is stored. They are digests, since it outlasts the erasing of its session.
 func budgetRow(d *sqldb.Digester, session, budget string) []any {
-	return []any{claims.SessionName(d, session), d.Digest("budget", budget)}
+	return []any{effect.Namer(d.Digest).Session(session), d.Digest("budget", budget)}
 }
 
 // ConvertBudgets gives the budgets of schema 4 their names of today.

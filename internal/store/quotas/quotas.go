@@ -15,7 +15,6 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/decide/limit"
-	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
@@ -39,14 +38,6 @@ type Quotas struct {
 
 // New makes the ledger.
 func New(db *sqldb.DB, now func() time.Time) *Quotas { return &Quotas{db, now} }
-
-// A Pool is one value of a quota's "per".
-type Pool struct {
-	// ID is a digest of the name and the value.
-	ID, Name string
-	Per      secret.Redacted[string]
-	Window   time.Duration
-}
 
 // number reads a sum or an amount from its column.
 type number struct{ big.Rat }
@@ -80,7 +71,7 @@ func used(r sqldb.Reader, pool string, start int64) (*big.Rat, error) {
 func (q *Quotas) start(window time.Duration) int64 { return q.now().Add(-window).UnixMicro() }
 
 // Used is what the pool has used within its window.
-func (q *Quotas) Used(ctx context.Context, p Pool) (*big.Rat, error) {
+func (q *Quotas) Used(ctx context.Context, p limit.Pool) (*big.Rat, error) {
 	return used(q.db.Reader(ctx), p.ID, q.start(p.Window))
 }
 
@@ -89,7 +80,7 @@ const maxFreeing = 100
 
 // Freeing says when as much as is needed comes free. If that takes more than a hundred uses, or more
 // than there are, it says how much those free.
-func (q *Quotas) Freeing(ctx context.Context, p Pool, needed *big.Rat) (freed *big.Rat, at time.Time, err error) {
+func (q *Quotas) Freeing(ctx context.Context, p limit.Pool, needed *big.Rat) (freed *big.Rat, at time.Time, err error) {
 	var (
 		amount  number
 		created int64
@@ -105,18 +96,10 @@ func (q *Quotas) Freeing(ctx context.Context, p Pool, needed *big.Rat) (freed *b
 	return freed, time.UnixMicro(created).Add(p.Window), err
 }
 
-// A Use is what a call takes of a pool.
-type Use struct {
-	Pool
-	Amount *big.Rat
-	// Fits, if set, says whether a pool that has used so much still has room.
-	Fits func(used *big.Rat) bool
-}
-
 // Take returns the charge for a call's uses. It refuses with ErrOver.
-func (q *Quotas) Take(uses []Use, by tool.ExecutionID) func(*sqldb.Tx) error {
+func (q *Quotas) Take(uses []limit.Use, by tool.ExecutionID) func(*sqldb.Tx) error {
 	// Pools are locked in one order everywhere.
-	slices.SortFunc(uses, func(a, b Use) int { return strings.Compare(a.ID, b.ID) })
+	slices.SortFunc(uses, func(a, b limit.Use) int { return strings.Compare(a.ID, b.ID) })
 	return func(tx *sqldb.Tx) error {
 		for _, use := range uses {
 			if err := q.take(tx, use, by); err != nil {
@@ -127,7 +110,7 @@ func (q *Quotas) Take(uses []Use, by tool.ExecutionID) func(*sqldb.Tx) error {
 	}
 }
 
-func (q *Quotas) take(tx *sqldb.Tx, use Use, by tool.ExecutionID) error {
+func (q *Quotas) take(tx *sqldb.Tx, use limit.Use, by tool.ExecutionID) error {
 	tx.Lock("quota", use.ID)
 	now := q.now()
 	start, expires := now.Add(-use.Window).UnixMicro(), now.Add(use.Window).UnixMicro()

@@ -108,7 +108,7 @@ func (r *Runner) Run(ctx context.Context, call *tool.Call) (tool.Output, error) 
 	}
 	began, err := call.Script.Began(ctx)
 	if err != nil {
-		return tool.Output{}, unsent(journal.Down(err))
+		return tool.Output{}, unsent(tool.JournalDown(err))
 	}
 	settings := r.settings.Load()
 	engine, err := r.engines.take(settings)

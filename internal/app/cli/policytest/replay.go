@@ -12,6 +12,7 @@ import (
 
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 	"github.com/toolsidecar/toolsidecar/internal/app/daemon"
+	"github.com/toolsidecar/toolsidecar/internal/decide/gate"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
 	"github.com/toolsidecar/toolsidecar/internal/interceptor"
 	"github.com/toolsidecar/toolsidecar/internal/parse/envelope"
@@ -101,7 +102,7 @@ func (report *Report) add(ctx context.Context, r *rehearsal, call *pb.Call) {
 		ExecutionID: result.GetExecutionId(), Time: call.GetCreateTime().AsTime(), Session: call.GetSessionId(), Tool: result.GetTool(),
 		Arguments: text.Clip(call.GetArguments(), 1000), Was: was, Now: decision(checked.Result),
 	}
-	if change.Now == "allow" && r.standIns[change.Tool] && slices.Contains(call.GetGatedBy(), interceptor.ByTool) {
+	if change.Now == "allow" && r.standIns[change.Tool] && slices.Contains(call.GetGatedBy(), gate.ByTool) {
 		change.Now = "ask" // The agent's function asks for it itself.
 	}
 	switch {
