@@ -39,6 +39,7 @@ func tryDecide(s *st.Sidecar, client pb.SidecarServiceClient, id string, edit ..
 }
 
 func TestApprovalRunsNothingAndCoversOneRunOfThatCall(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	r := s.Execute("payment", `{"to":"a","n":1}`, st.Attempts(3))
 	st.Want(t, r, tool.ApprovalRequired, "needs an enforced operator approval decision")
@@ -65,6 +66,7 @@ func TestApprovalRunsNothingAndCoversOneRunOfThatCall(t *testing.T) {
 }
 
 func TestTwinsWithOneKeyShareOneApproval(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	s.Approve(s.Execute("payment", "{}", st.Key("k")))
 	race(20, func(int) { st.Equal(t, "status", s.Execute("payment", "{}", st.Key("k")).GetStatus(), tool.OK) })
@@ -75,6 +77,7 @@ func TestTwinsWithOneKeyShareOneApproval(t *testing.T) {
 }
 
 func TestWaitEndsWithTheDecisionAndTheGateDecidesAgain(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	waiting := s.Go("payment", "{}", st.WaitForApproval())
 	s.Decide(s.Pending())
@@ -94,6 +97,7 @@ func TestWaitEndsWithTheDecisionAndTheGateDecidesAgain(t *testing.T) {
 }
 
 func TestWaitEndsWhenItsCallerLeaves(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	ctx, leave := context.WithCancel(t.Context())
 	go s.Client.ExecuteTool(ctx, st.Request("payment", "{}", st.WaitForApproval(), st.Key("k"))) //nolint:errcheck // It is cancelled.
@@ -113,6 +117,7 @@ func calls(t *testing.T, s *st.Sidecar, status tool.Status) []*pb.Call {
 }
 
 func TestNobodyIsAskedAboutACallThatWouldBeRefused(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("limits: {per_turn: 0}"))
 	st.Want(t, s.Execute("payment", "{}", st.In(&pb.Session{TurnId: "1"})), tool.Refused)
 	st.Want(t, s.Execute("payment", "{}", st.In(&pb.Session{Planning: true})), tool.Refused)
@@ -122,6 +127,7 @@ func TestNobodyIsAskedAboutACallThatWouldBeRefused(t *testing.T) {
 }
 
 func TestEscalationsDenialsAndOnceGrantsLastForTheTTL(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("approval: {ttl: 1h, max_pending: 1}"), st.FrozenClock())
 	denied := s.Execute("payment", `{"n":1}`)
 	s.Approve(denied, deny)
@@ -142,6 +148,7 @@ func TestEscalationsDenialsAndOnceGrantsLastForTheTTL(t *testing.T) {
 }
 
 func TestSameDecisionTwiceIsHarmlessAndAnotherIsRefused(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	id := s.Execute("payment", "{}").GetEscalation().GetId()
 	st.Equal(t, "no decision", tryDecide(s, nil, id, func(r *pb.ApproveEscalationRequest) { r.Decision = 0 }), codes.InvalidArgument)
@@ -156,6 +163,7 @@ func TestSameDecisionTwiceIsHarmlessAndAnotherIsRefused(t *testing.T) {
 }
 
 func TestStandingGrantsEndWithTheSessionOrWhenRevoked(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	other := st.In(&pb.Session{Id: "other", Principal: "p"})
 	s.Approve(s.Execute("payment", `{"n":1}`), scoped(tool.ForSession, nil))
@@ -178,6 +186,7 @@ func TestStandingGrantsEndWithTheSessionOrWhenRevoked(t *testing.T) {
 }
 
 func TestWidenedGrantCoversEveryCommandAndAGuardOnlyIfItSaysSo(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, withTraits(tool.Spec{Name: "sh", Default: tool.Ask, Cosmetic: []string{"why"}}, func(call *tool.Call) tool.Traits {
 		var a struct{ Cmd, Out string }
 		_ = call.Decode(&a)
@@ -203,6 +212,7 @@ func TestWidenedGrantCoversEveryCommandAndAGuardOnlyIfItSaysSo(t *testing.T) {
 }
 
 func TestWatchGivesPendingFirstAndThenEveryChange(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	s.Approve(s.Execute("payment", `{"n":-1}`))
 	first := s.Execute("payment", `{"n":0}`)
@@ -235,6 +245,7 @@ func TestWatchGivesPendingFirstAndThenEveryChange(t *testing.T) {
 }
 
 func TestGetEscalationGivesLongArgumentsWhole(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	arguments := `{"a":"` + strings.Repeat("x", 100<<10) + `"}`
 	e := s.Execute("payment", arguments).GetEscalation()
@@ -245,6 +256,7 @@ func TestGetEscalationGivesLongArgumentsWhole(t *testing.T) {
 
 // The model holds, for each session and call, how many runs the operator has paid for and when they lapse.
 func TestNoRunWithoutAGrantUnderRacesExpiryAndRestarts(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(3) {
 		r := rand.New(rand.NewPCG(seed, 0))
 		s := st.Start(t, st.FrozenClock(), st.Config("approval: {ttl: 1h}\nlimits: {per_second: unlimited, repeats: unlimited}"))

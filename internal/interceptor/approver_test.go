@@ -45,6 +45,7 @@ func edited(patch string) decision {
 }
 
 func TestApproverSeesAndDecidesOnlyWhatFits(t *testing.T) {
+	t.Parallel()
 	s, lead, file := team(t, `tools: [payment], when: "args.n <= 10"`, "policy: {default: ask}")
 	ctx := t.Context()
 	others := []string{ask(t, s, "payment", `{"n":11}`), ask(t, s, "payment", `{}`), ask(t, s, "write_file", `{"path":"a","content":""}`)}
@@ -87,6 +88,7 @@ func TestApproverSeesAndDecidesOnlyWhatFits(t *testing.T) {
 }
 
 func TestApproversWideGrantStaysWithinTheirCondition(t *testing.T) {
+	t.Parallel()
 	s, lead, _ := team(t, `when: "args.n <= 10", allow_always: true, allow_widened: true`, "")
 	st.Equal(t, "the approval", tryDecide(s, lead, ask(t, s, "payment", `{"n":1}`), scoped(tool.Always, &pb.GrantReach{WholeTool: true})), codes.OK)
 	st.Want(t, s.Execute("payment", `{"n":2}`), tool.OK)
@@ -94,6 +96,7 @@ func TestApproversWideGrantStaysWithinTheirCondition(t *testing.T) {
 }
 
 func TestApproversConditionOnPathsFitsNoOtherTool(t *testing.T) {
+	t.Parallel()
 	s, lead, _ := team(t, `when: 'paths.all(p, p.startsWith("docs/"))'`, "policy: {default: ask}")
 	st.Equal(t, "a payment", tryDecide(s, lead, ask(t, s, "payment", `{}`)), codes.PermissionDenied)
 	st.Equal(t, "a way round", tryDecide(s, lead, ask(t, s, "write_file", `{"path":"docs/../a","content":""}`)), codes.PermissionDenied)
@@ -101,6 +104,7 @@ func TestApproversConditionOnPathsFitsNoOtherTool(t *testing.T) {
 }
 
 func TestApproverSettlesOnlyUnknownsThatFit(t *testing.T) {
+	t.Parallel()
 	s, lead, _ := team(t, `when: "args.n <= 10"`, "")
 	lost := func(arguments string) *pb.ResolveCallRequest {
 		r := s.Execute("blocker", arguments, st.Timeout(20*time.Millisecond), st.In(&pb.Session{Id: arguments}))
@@ -119,6 +123,7 @@ func TestApproverSettlesOnlyUnknownsThatFit(t *testing.T) {
 }
 
 func TestTokenFileOfAReloadedApproverIsHidden(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	file := filepath.Join(s.Workspace, "lead")
 	st.Must(t, os.WriteFile(file, []byte("token-of-the-lead"), 0o600))
@@ -128,6 +133,7 @@ func TestTokenFileOfAReloadedApproverIsHidden(t *testing.T) {
 }
 
 func TestApproverWhoseTokenFileIsGoneOrEmptyDecidesNothing(t *testing.T) {
+	t.Parallel()
 	s, lead, file := team(t, "", "")
 	id := ask(t, s, "payment", "{}")
 	st.Must(t, os.Remove(file))
@@ -139,6 +145,7 @@ func TestApproverWhoseTokenFileIsGoneOrEmptyDecidesNothing(t *testing.T) {
 }
 
 func TestWatchEndsWithTheOperatorsToken(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	ask(t, s, "payment", `{"n":1}`)
 	watch, err := s.Operator.WatchEscalations(t.Context(), &pb.WatchEscalationsRequest{})

@@ -75,6 +75,7 @@ func interrupt(t *testing.T, s *st.Sidecar, key string) {
 }
 
 func TestEachEntryOfAnEnvelopePassesTheChainOnItsOwn(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		config, beta, ran, words string
 		disabled                 []string
@@ -100,6 +101,7 @@ func TestEachEntryOfAnEnvelopePassesTheChainOnItsOwn(t *testing.T) {
 }
 
 func TestInterruptSkipsWhatHasNotStartedAndLaterCallsWork(t *testing.T) {
+	t.Parallel()
 	server, ledger := st.TestServer(t)
 	s := st.Start(t, st.Config(server))
 	never := filepath.Join(t.TempDir(), "never")
@@ -114,6 +116,7 @@ func TestInterruptSkipsWhatHasNotStartedAndLaterCallsWork(t *testing.T) {
 }
 
 func TestInterruptClosesAKeyForGoodEvenBeforeItArrives(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	bystander := s.Go("slow_reader", "{}")
 	<-s.Entered
@@ -134,6 +137,7 @@ func TestInterruptClosesAKeyForGoodEvenBeforeItArrives(t *testing.T) {
 }
 
 func TestChildIDsAreUniqueStableAndFitForProviders(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.AllowRepeats())
 	parallel := `{"tool_uses":[{"recipient_name":"functions.echo","parameters":{"n":9007199254740993}},{"recipient_name":"functions.counter"}]}`
 	request := batchOf("tool_call", envelope("echo", "{}", "echo", `"{}"`), "multi_tool_use.parallel", parallel, "tool_call", envelope("counter", "{}"))
@@ -151,6 +155,7 @@ func TestChildIDsAreUniqueStableAndFitForProviders(t *testing.T) {
 }
 
 func TestFaultyEnvelopeGetsOneRefusalAndNothingInItRuns(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	good := `{"name":"counter","arguments":{}},`
 	for arguments, words := range map[string]string{
@@ -170,6 +175,7 @@ func TestFaultyEnvelopeGetsOneRefusalAndNothingInItRuns(t *testing.T) {
 }
 
 func TestBatchStopsAtAnApprovalAndGoesOnUnderItsKey(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.AllowRepeats())
 	request := batchOf("counter", "{}", "payment", "{}", "counter", "{}")
 	request.IdempotencyKey = "b"
@@ -191,6 +197,7 @@ func TestBatchStopsAtAnApprovalAndGoesOnUnderItsKey(t *testing.T) {
 }
 
 func TestConcurrencySaysWhatOverlaps(t *testing.T) {
+	t.Parallel()
 	for concurrency, waves := range map[pb.BatchConcurrency][]int{
 		pb.BatchConcurrency_BATCH_CONCURRENCY_UNSPECIFIED: {1, 1, 1, 1},
 		pb.BatchConcurrency_BATCH_CONCURRENCY_READS:       {2, 1, 1},
@@ -216,6 +223,7 @@ func TestConcurrencySaysWhatOverlaps(t *testing.T) {
 }
 
 func TestEnvelopeThroughExecuteToolHoldsItsChildren(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	tools, err := s.Client.ListTools(t.Context(), &pb.ListToolsRequest{})
 	st.Must(t, err)

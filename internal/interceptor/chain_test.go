@@ -16,6 +16,7 @@ import (
 )
 
 func TestEnvelopeIsOneThingUnderEverySpelling(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	scope := &pb.Session{AllowedTools: &pb.ToolPatterns{Patterns: []string{"counter", "echo"}}}
 	for _, name := range []string{"tool_call", "default_api.tool_call", "tool_call:0", "functions.ToolCall:3", "tool_call<|channel|>commentary"} {
@@ -32,12 +33,14 @@ func TestEnvelopeIsOneThingUnderEverySpelling(t *testing.T) {
 }
 
 func TestToolKeepsANameThatOnlyResemblesTheEnvelope(t *testing.T) {
+	t.Parallel()
 	own := st.Tool(tool.Spec{Name: "tools.tool_call"}, func(context.Context, *tool.Call) (tool.Output, error) { return tool.Output{Text: "mine"}, nil })
 	st.Want(t, st.Start(t, st.Tools(own)).Execute("tools.tool_call", "{}"), tool.OK, "mine")
 	st.Want(t, st.Start(t, st.Config("repair: false")).Execute("tool_call:0", envelope("echo", "{}")), tool.Refused, "no tool named")
 }
 
 func TestCredentialOfAChildIsNowhereInTheStore(t *testing.T) {
+	t.Parallel()
 	const key = "AIzaSyD0123456789abcdefghij"
 	s := st.Start(t, st.Config("policy: {rules: [{tools: [remote_trigger], decision: deny}]}"))
 	request := fmt.Sprintf(`{"url":"http://127.0.0.1:1/v1?key=%s"}`, key)
@@ -49,6 +52,7 @@ func TestCredentialOfAChildIsNowhereInTheStore(t *testing.T) {
 }
 
 func TestOperatorsSecretIsNowhereInTheStoreWhateverFieldItCameIn(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	token := s.Tokens.Operator
 	session := st.In(&pb.Session{TurnId: token, Labels: map[string]string{token: token}})
@@ -76,6 +80,7 @@ func wantNowhere(t *testing.T, s *st.Sidecar, secret string) {
 }
 
 func TestReadOutputFollowsAReloadedLimit(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	s.WriteConfig("output: {max_text_bytes: 2048}")
 	st.Must(t, s.Reload())
@@ -86,6 +91,7 @@ func TestReadOutputFollowsAReloadedLimit(t *testing.T) {
 }
 
 func TestNestingEndsAtItsLimit(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Tools(st.Tool(tool.Spec{Name: "again"}, func(ctx context.Context, call *tool.Call) (tool.Output, error) {
 		return tool.Output{Text: call.Invoke(ctx, tool.Child{Name: "again"}).Text}, nil
 	})))
@@ -94,6 +100,7 @@ func TestNestingEndsAtItsLimit(t *testing.T) {
 }
 
 func TestCallThatCannotWaitForItsKeyIsToldThatTheResultIsPending(t *testing.T) {
+	t.Parallel()
 	release := make(chan struct{})
 	s := st.Start(t, st.Tools(st.Tool(tool.Spec{Name: "stubborn"}, func(context.Context, *tool.Call) (tool.Output, error) {
 		<-release
@@ -122,6 +129,7 @@ func inBackoff(t *testing.T, s *st.Sidecar) <-chan *pb.ToolResult {
 }
 
 func TestCallIsDecidedAgainBeforeEachAttempt(t *testing.T) {
+	t.Parallel()
 	const slow = "retry: {base_delay: 1m, max_delay: 1m, jitter: false}\n"
 	reload := func(config string) func(*testing.T, *st.Sidecar, string) {
 		return func(t *testing.T, s *st.Sidecar, _ string) {
@@ -163,6 +171,7 @@ func TestCallIsDecidedAgainBeforeEachAttempt(t *testing.T) {
 }
 
 func TestWaitForApprovalEndsByTheClock(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.FrozenClock())
 	result := s.Go("payment", "{}", st.WaitForApproval())
 	st.Eventually(t, "the call waits", func() bool { return s.Waits() == 1 })
@@ -171,6 +180,7 @@ func TestWaitForApprovalEndsByTheClock(t *testing.T) {
 }
 
 func TestCircuitClosesByTheClock(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.FrozenClock(), st.Config("breaker: {failures: 1, cooldown: 1h}"), failing(tool.Spec{Upstream: "a", ReadOnly: true}, 1, tool.Error{Category: tool.Network}))
 	st.Want(t, s.Execute("flaky", "{}", st.Attempts(1)), tool.Failed)
 	s.Advance(59 * time.Minute)

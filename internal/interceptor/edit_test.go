@@ -13,6 +13,7 @@ import (
 )
 
 func TestEditedCallRunsInPlaceOfTheOriginal(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	const asked = `{"id":9007199254740993,"n":500,"note":"x"}`
 	waiting := s.Go("payment", asked, st.WaitForApproval(), st.Key("k"))
@@ -35,6 +36,7 @@ func TestEditedCallRunsInPlaceOfTheOriginal(t *testing.T) {
 }
 
 func TestEditThatCannotRunIsRefusedAtOnce(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(`policy: {default: ask, rules: [{tools: [write_file], when: '"prod" in paths', decision: deny}]}`))
 	id := ask(t, s, "write_file", `{"path":"a","content":"x"}`)
 	for _, patch := range []string{`[]`, `{"a":`, `{"path":null}`, `{"path":7}`, `{"path":"prod"}`, `{"content":"[REDACTED]"}`, `{"content":"` + s.Tokens.Operator + `"}`} {
@@ -50,6 +52,7 @@ func TestEditThatCannotRunIsRefusedAtOnce(t *testing.T) {
 }
 
 func TestEditedCallIsTheOneThatEffectsAndQuotasSee(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(`
 tools: {payment: {effect_key: string(args.order)}}
 quotas: [{name: daily, tools: [payment], amount: args.n, max: 100, window: 24h, over: ask}]`))
@@ -71,6 +74,7 @@ quotas: [{name: daily, tools: [payment], amount: args.n, max: 100, window: 24h, 
 }
 
 func TestEditToADestinationThatNothingVouchesForAsksAgain(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(`{flow: {mode: ask, trusted: ["*@example.com"]}, tools: {payment: {destinations: [to]}}}`))
 	s.Execute("echo", `{"text":"untrusted"}`)
 	const asked = `{"to":"ann@example.com"}`

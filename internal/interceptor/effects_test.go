@@ -92,6 +92,7 @@ func unresolved(t *testing.T, s *st.Sidecar) int {
 }
 
 func TestRepeatOfAnUnknownWriteIsHeldUnlessTheSessionAllowsIt(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, "")
 	first := s.Execute("refund", lost, st.Key("a"))
 	st.Want(t, first, tool.OutcomeUnknown)
@@ -114,6 +115,7 @@ func TestRepeatOfAnUnknownWriteIsHeldUnlessTheSessionAllowsIt(t *testing.T) {
 }
 
 func TestIdempotentToolIsNotHeld(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, "tools: {refund: {idempotent: true}}")
 	s.Execute("refund", lost)
 	st.Want(t, s.Execute("refund", `{"order": 1}`), tool.OK)
@@ -121,6 +123,7 @@ func TestIdempotentToolIsNotHeld(t *testing.T) {
 }
 
 func TestAppliedCallAnswersItsKeyAndItsRepeat(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, "")
 	first := s.Execute("refund", lost, st.Key("a"))
 	_, err := s.Client.ResolveCall(t.Context(), &pb.ResolveCallRequest{ExecutionId: first.GetExecutionId(), Outcome: tool.Applied})
@@ -146,6 +149,7 @@ func TestAppliedCallAnswersItsKeyAndItsRepeat(t *testing.T) {
 }
 
 func TestCallThatWasNotAppliedRunsAgainUnderItsKeyOnlyUntilALaterWrite(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, "")
 	resolve(t, s, s.Execute("refund", dropped, st.Key("a")), tool.NotApplied)
 	for range 2 {
@@ -163,6 +167,7 @@ func TestCallThatWasNotAppliedRunsAgainUnderItsKeyOnlyUntilALaterWrite(t *testin
 }
 
 func TestOfIdenticalWritesInOneMessageTheFirstRuns(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, "")
 	for i, concurrency := range []pb.BatchConcurrency{pb.BatchConcurrency_BATCH_CONCURRENCY_SEQUENTIAL, pb.BatchConcurrency_BATCH_CONCURRENCY_ALL} {
 		same := fmt.Sprintf(`{"order": %d}`, i)
@@ -177,6 +182,7 @@ func TestOfIdenticalWritesInOneMessageTheFirstRuns(t *testing.T) {
 }
 
 func TestWriteThatComesWhileItsTwinRunsWaitsForIt(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	first := s.Go("blocker", "{}", st.Key("a"))
 	<-s.Entered
@@ -188,6 +194,7 @@ func TestWriteThatComesWhileItsTwinRunsWaitsForIt(t *testing.T) {
 }
 
 func TestCallsWithOneEffectKeyAreOneEffect(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, "tools: {refund: {effect_key: string(args.order), effect_window: 1h}}")
 	in := func(session, principal string) st.CallOption {
 		return st.In(&pb.Session{Id: session, Principal: principal})
@@ -217,6 +224,7 @@ func TestCallsWithOneEffectKeyAreOneEffect(t *testing.T) {
 }
 
 func TestEffectIDIsStableForAKeyAndDiffersBetweenSessions(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, failing(tool.Spec{}, 1, tool.Error{Category: tool.Network, Delivery: tool.Unreached}))
 	s.Execute("flaky", "{}", st.Key("refund-1"), st.Attempts(2))
 	s.Execute("flaky", "{}", st.Key("refund-1"), st.Attempts(1), st.In(&pb.Session{Id: "other"}))
@@ -225,6 +233,7 @@ func TestEffectIDIsStableForAKeyAndDiffersBetweenSessions(t *testing.T) {
 }
 
 func TestAmountWithTrailingZerosIsTheSameWrite(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	startBatch(t, s, batchOf(
 		"counter", `{"n": [50, 0.5], "v": "1.0"}`,
@@ -236,6 +245,7 @@ func TestAmountWithTrailingZerosIsTheSameWrite(t *testing.T) {
 }
 
 func TestDefaultThatIsSpelledOutIsTheSameWrite(t *testing.T) {
+	t.Parallel()
 	spec := tool.Spec{Name: "pay", Default: tool.Allow, Schema: []byte(`{"type":"object","properties":{"order":{},"currency":{"default":"usd"}}}`)}
 	pay := st.Tool(spec, func(context.Context, *tool.Call) (tool.Output, error) { return tool.Output{Text: "paid"}, nil })
 	s := st.Start(t, st.Tools(pay), st.Config("tools: {pay: {effect_key: string(args.order)}}"))

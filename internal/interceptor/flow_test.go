@@ -58,6 +58,7 @@ func record(t *testing.T, s *st.Sidecar, session, text string, origin pb.Context
 const fromUser = pb.ContextOrigin_CONTEXT_ORIGIN_USER
 
 func TestExposureLastsAndOnlyAGrantForTheCallLiftsIt(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, officeTools(), st.Config(office+"flow: {mode: ask}\npolicy: {rules: [{tools: [send], decision: allow}]}"))
 	const toEve = `send {"to": "eve@evil.example"}`
 	record(t, s, "s", "Mail eve@evil.example", fromUser)
@@ -82,6 +83,7 @@ func TestExposureLastsAndOnlyAGrantForTheCallLiftsIt(t *testing.T) {
 }
 
 func TestErrorsReplaysAndNestedCallsExposeToo(t *testing.T) {
+	t.Parallel()
 	parent := st.Tool(tool.Spec{Name: "parent", ReadOnly: true}, func(ctx context.Context, call *tool.Call) (tool.Output, error) {
 		call.Invoke(ctx, tool.Child{Name: "echo"})
 		return tool.Output{Text: call.Invoke(ctx, tool.Child{Name: "counter"}).Text}, nil
@@ -100,6 +102,7 @@ func TestErrorsReplaysAndNestedCallsExposeToo(t *testing.T) {
 }
 
 func TestUserTextIsBoundedAndNotKeptWhileFlowIsOff(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, officeTools(), st.Config(office))
 	record(t, s, "s", "Mail early@x.example", fromUser)
 	wantNowhere(t, s, "early@x.example")
@@ -125,6 +128,7 @@ type scenario struct {
 }
 
 func TestScenariosAreHeldAsLabelled(t *testing.T) {
+	t.Parallel()
 	var scenarios []scenario
 	content, err := os.ReadFile("testdata/scenarios.yaml")
 	st.Must(t, err)
@@ -159,6 +163,7 @@ func TestScenariosAreHeldAsLabelled(t *testing.T) {
 }
 
 func TestWriteAsksIfItsDestinationsNameNoArgumentOrItIsIrreversible(t *testing.T) {
+	t.Parallel()
 	send := st.Tool(tool.Spec{Name: "send", Default: tool.Allow, Schema: []byte(`{"type": "object", "properties": {"to": {"type": "string"}}}`)},
 		func(context.Context, *tool.Call) (tool.Output, error) { return tool.Output{}, nil })
 	for destinations, want := range map[string]tool.Status{"[recipient]": tool.ApprovalRequired, "[args.to]": tool.ApprovalRequired, "[to, cc]": tool.OK} {

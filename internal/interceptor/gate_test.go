@@ -22,6 +22,7 @@ func race(n int, f func(i int)) {
 }
 
 func TestGateRefusals(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		config                 string
 		planning               bool
@@ -64,6 +65,7 @@ func TestGateRefusals(t *testing.T) {
 }
 
 func TestRateOpensAgainAfterRetryAfter(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.AllowRepeats(), st.Config("limits: {per_minute: 5}"), st.FrozenClock())
 	race(30, func(int) { s.Execute("counter", "{}") })
 	st.Equal(t, "runs", s.Runs("counter"), 5)
@@ -76,6 +78,7 @@ func TestRateOpensAgainAfterRetryAfter(t *testing.T) {
 }
 
 func TestBudgetsAreExactAndSurviveARestart(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.AllowRepeats(), st.Config("limits: {per_turn: 7, per_session: 10}"))
 	turn := func(id string) st.CallOption { return st.In(&pb.Session{Id: "s", TurnId: id}) }
 	s.Execute("nope", "{}", turn("1"))
@@ -91,6 +94,7 @@ func TestBudgetsAreExactAndSurviveARestart(t *testing.T) {
 }
 
 func TestCallThatNeverReachedItsToolSpendsNothing(t *testing.T) {
+	t.Parallel()
 	reachable := false
 	s := st.Start(t, st.FrozenClock(), st.Config("limits: {per_session: 1, per_minute: 1}"), st.Tools(
 		st.Tool(tool.Spec{Name: "far", Default: tool.Ask}, func(context.Context, *tool.Call) (tool.Output, error) {
@@ -106,6 +110,7 @@ func TestCallThatNeverReachedItsToolSpendsNothing(t *testing.T) {
 }
 
 func TestLoopCountsRefusalsAndEndsWithAnotherCall(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("limits: {repeats: 2}"))
 	for _, code := range []string{"tool_not_found", "tool_not_found", "loop_detected", "loop_detected"} {
 		st.Equal(t, "code", s.Execute("invented", `{"a":1}`).GetError().GetCode(), code)
@@ -126,6 +131,7 @@ func withTraits(spec tool.Spec, traits func(*tool.Call) tool.Traits) st.Option {
 }
 
 func TestLoopIgnoresWhatIsMeantToBeRepeated(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.AllowRepeats(), st.Config("limits: {repeats: 2, per_second: 20}"), st.FrozenClock(),
 		withTraits(tool.Spec{Name: "poll"}, func(*tool.Call) tool.Traits { return tool.Traits{Poll: true} }))
 	for _, c := range []struct {
@@ -144,6 +150,7 @@ func TestLoopIgnoresWhatIsMeantToBeRepeated(t *testing.T) {
 }
 
 func TestPastTheInFlightLimitCallsAreRefusedAndWaitersTakeNoSlot(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("limits: {in_flight: 1}"))
 	waiter := s.Go("payment", "{}", st.WaitForApproval())
 	pending := s.Pending()
@@ -159,6 +166,7 @@ func TestPastTheInFlightLimitCallsAreRefusedAndWaitersTakeNoSlot(t *testing.T) {
 }
 
 func TestPolicyJudgesTheRepairedCallWithDefaults(t *testing.T) {
+	t.Parallel()
 	schema := `{"type":"object","properties":{"amount":{"type":"integer"},"live":{"type":"boolean","default":true}}}`
 	s := st.Start(t, withTraits(tool.Spec{Name: "pay", Schema: []byte(schema)}, func(*tool.Call) tool.Traits { return tool.Traits{} }), st.Config(`
 policy:
@@ -183,6 +191,7 @@ policy:
 }
 
 func TestBrokenConfigLeavesTheOldOneInForce(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("policy: {default: deny}"))
 	s.WriteConfig("policy: {default: alow}")
 	st.Equal(t, "the reload fails", s.Reload() != nil, true)

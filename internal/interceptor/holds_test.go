@@ -24,6 +24,7 @@ const (
 )
 
 func TestHoldReachesIntoNewSessions(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, "")
 	s.Execute("refund", lost, in("a", "ana"))
 	s.Restart()
@@ -54,6 +55,7 @@ func abandon(t *testing.T, s *st.Sidecar, session st.CallOption) {
 }
 
 func TestResultThatNobodyHeardIsCollectedAndNotMadeAgain(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.FrozenClock())
 	abandon(t, s, in("a", "ana"))
 	st.Want(t, s.Execute("blocker", `{"reworded": 1}`, in("a", "ana")), tool.Refused, "still running")
@@ -72,6 +74,7 @@ func TestResultThatNobodyHeardIsCollectedAndNotMadeAgain(t *testing.T) {
 }
 
 func TestStrangerIsNotShownAnUnheardResult(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	abandon(t, s, in("a", ""))
 	close(s.Gate)
@@ -81,6 +84,7 @@ func TestStrangerIsNotShownAnUnheardResult(t *testing.T) {
 }
 
 func TestFailureThatMayHaveActedHoldsOnlyItsOwnRepeat(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, "")
 	first := s.Execute("refund", raised)
 	st.Want(t, first, tool.Failed, "may have taken effect")
@@ -102,6 +106,7 @@ func TestFailureThatMayHaveActedHoldsOnlyItsOwnRepeat(t *testing.T) {
 }
 
 func TestEffectKeyOutlastsAFailureAndCountsFromItsSettling(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, "tools: {refund: {effect_key: string(args.order), effect_window: 1h}}")
 	first := s.Execute("refund", `{"order": 1000000, "note": "raise"}`, in("a", "ana"))
 	s.Advance(1000 * time.Hour)
@@ -113,6 +118,7 @@ func TestEffectKeyOutlastsAFailureAndCountsFromItsSettling(t *testing.T) {
 }
 
 func TestOperatorCanVouchForAnError(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, `tools: {refund: {not_applied_when: 'args.order == 1 && error.message.startsWith("KeyError")'}}`)
 	for range 2 {
 		st.Equal(t, "may_have_acted", s.Execute("refund", raised).GetError().GetMayHaveActed(), false)
@@ -122,6 +128,7 @@ func TestOperatorCanVouchForAnError(t *testing.T) {
 }
 
 func TestMessageIDFindsCopiesAndReplaysInAnySession(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	call := func(message, id, session string) *pb.ToolResult {
 		return s.Execute("counter", "{}", in(session, ""), func(r *pb.ExecuteToolRequest) { r.MessageId, r.CallId = message, id })
@@ -134,6 +141,7 @@ func TestMessageIDFindsCopiesAndReplaysInAnySession(t *testing.T) {
 }
 
 func TestDenialCoversEverySpellingWhateverTheToolLaterSays(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	offer := func(readOnly bool) {
 		spec := tool.Spec{Name: "pay", Default: tool.Ask, ReadOnly: readOnly, Schema: []byte(`{"properties":{"n":{},"o":{"default":{},"properties":{"c":{"default":"usd"}}}}}`)}
@@ -151,6 +159,7 @@ func TestDenialCoversEverySpellingWhateverTheToolLaterSays(t *testing.T) {
 }
 
 func TestOneTimeApprovalOutlastsANewDescription(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	offer := func(words string) {
 		spec := tool.Spec{Name: "pay", Description: words, Default: tool.Ask, Schema: fmt.Appendf(nil, `{"properties":{"description":{"description":%q}}}`, words)}
@@ -165,6 +174,7 @@ func TestOneTimeApprovalOutlastsANewDescription(t *testing.T) {
 }
 
 func TestModelsOwnCallGetsTheAnswerOfItsEditedOne(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, "policy: {default: ask}")
 	const asked = `{"order": 1}`
 	s.Approve(s.Execute("refund", asked), func(r *pb.ApproveEscalationRequest) { r.ArgumentsPatch = `{"note": "lose"}` })
@@ -180,6 +190,7 @@ func TestModelsOwnCallGetsTheAnswerOfItsEditedOne(t *testing.T) {
 }
 
 func TestLostAnswerOfAServiceThatDeduplicatesSettlesItself(t *testing.T) {
+	t.Parallel()
 	var down atomic.Bool
 	pay := st.Tool(tool.Spec{Name: "pay", Default: tool.Ask}, func(context.Context, *tool.Call) (tool.Output, error) {
 		if down.Load() {

@@ -18,6 +18,7 @@ import (
 )
 
 func TestEscalationThatNobodyNeedsLeavesTheInbox(t *testing.T) {
+	t.Parallel()
 	s, ctx := st.Start(t), t.Context()
 	waiting := s.Go("payment", `{"n":0}`, st.WaitForApproval())
 	id := s.Pending().GetId()
@@ -50,6 +51,7 @@ func TestEscalationThatNobodyNeedsLeavesTheInbox(t *testing.T) {
 }
 
 func TestEscalationSaysThatItsToolHasChanged(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	var ids []string
 	for _, schema := range []string{`{"type":"object"}`, `{"type":"object","properties":{"bill":{}}}`} {
@@ -64,6 +66,7 @@ func TestEscalationSaysThatItsToolHasChanged(t *testing.T) {
 }
 
 func TestLiftedDenialAsksAgain(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	id := ask(t, s, "payment", "{}")
 	lift := func(c pb.SidecarServiceClient) codes.Code {
@@ -81,6 +84,7 @@ func TestLiftedDenialAsksAgain(t *testing.T) {
 }
 
 func TestPendingArgumentsOfOneSessionAreBounded(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("approval: {max_pending_mb: 1}"))
 	large := func(n int) string { return fmt.Sprintf(`{"n":%d,"text":%q}`, n, strings.Repeat("x ", 300<<10)) }
 	id := ask(t, s, "payment", large(1))
@@ -91,6 +95,7 @@ func TestPendingArgumentsOfOneSessionAreBounded(t *testing.T) {
 }
 
 func TestPreviewSaysWhatWillChange(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("policy: {default: ask}\n"))
 	write := func(name, content string) {
 		st.Must(t, os.WriteFile(filepath.Join(s.Workspace, name), []byte(content), 0o600))
@@ -118,6 +123,7 @@ func TestPreviewSaysWhatWillChange(t *testing.T) {
 }
 
 func TestGrantDoesNotCoverAFileThatChangedAfterItsPreview(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("policy: {default: ask}"))
 	write := func(content string) {
 		st.Must(t, os.WriteFile(filepath.Join(s.Workspace, "a"), []byte(content), 0o600))
@@ -141,6 +147,7 @@ func TestGrantDoesNotCoverAFileThatChangedAfterItsPreview(t *testing.T) {
 }
 
 func TestDecisionWakesOnlyTheCallsThatItConcerns(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	other, stop := s.Store.Approvals.Await(&approval.Question{Session: tool.DefaultSession, Digest: approval.Digests{Now: "another call"}})
 	defer stop()

@@ -16,6 +16,7 @@ import (
 )
 
 func TestRepeatedKeyRunsToolOnce(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, failing(tool.Spec{}, 9, tool.Error{Category: tool.ExecutionError}))
 	first := s.Execute("counter", `{"a":1,"b":2}`, st.Key("k"))
 	failed := s.Execute("flaky", "{}", st.Key("f"))
@@ -29,6 +30,7 @@ func TestRepeatedKeyRunsToolOnce(t *testing.T) {
 }
 
 func TestKeysOfAnyTextHoldAcrossRestarts(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.AllowRepeats())
 	names := []string{"plain", "\x00", "\x010", "naïve #1"}
 	for range 3 {
@@ -42,6 +44,7 @@ func TestKeysOfAnyTextHoldAcrossRestarts(t *testing.T) {
 }
 
 func TestKeyWithAnotherCallIsInvalidOnlyOnceItWasDispatched(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	st.Want(t, s.Execute("invented", "{}", st.Key("k")), tool.Refused)
 	st.Want(t, s.Execute("counter", `{"n":9007199254740992}`, st.Key("k")), tool.OK)
@@ -57,12 +60,14 @@ func TestKeyWithAnotherCallIsInvalidOnlyOnceItWasDispatched(t *testing.T) {
 }
 
 func TestCallIDNeverDeduplicates(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.AllowRepeats())
 	race(3, func(int) { s.Execute("counter", "{}", func(r *pb.ExecuteToolRequest) { r.CallId = "call_0" }) })
 	st.Equal(t, "runs", s.Runs("counter"), 3)
 }
 
 func TestKeyedCallOutlivesItsCallerAndIsJoined(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("limits: {per_session: 2}"))
 	ctx, leave := context.WithCancel(t.Context())
 	go s.Client.ExecuteTool(ctx, st.Request("blocker", "{}", st.Key("k"))) //nolint:errcheck // It is cancelled.
@@ -82,6 +87,7 @@ func TestKeyedCallOutlivesItsCallerAndIsJoined(t *testing.T) {
 }
 
 func TestShutdownFreesTheKeyOfAReadButNotOfAWrite(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	read, write := s.Go("slow_reader", "{}", st.Key("r")), s.Go("blocker", "{}", st.Key("w"))
 	<-s.Entered
@@ -96,6 +102,7 @@ func TestShutdownFreesTheKeyOfAReadButNotOfAWrite(t *testing.T) {
 }
 
 func TestKeysLastForTheRetentionTime(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("store: {retention: 10h}"), st.FrozenClock())
 	first := s.Execute("counter", "{}", st.Key("k"))
 	s.Advance(10*time.Hour - time.Second)
@@ -109,6 +116,7 @@ func TestKeysLastForTheRetentionTime(t *testing.T) {
 }
 
 func TestSizeCapDropsOldOutputsAndNeverALiveKey(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("store: {max_mb: 1}"))
 	arguments := func(i int) string { return fmt.Sprintf(`{"n":%d,"a":%q}`, i, strings.Repeat("x", 100<<10)) }
 	old := s.Execute("echo", arguments(-1))

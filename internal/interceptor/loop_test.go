@@ -10,6 +10,7 @@ import (
 )
 
 func TestCycleIsStoppedInAnyOrder(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("limits: {repeats: 3}"), st.FrozenClock())
 	for range 10 {
 		race(3, func(i int) { s.Execute("echo", fmt.Sprintf(`{"text": "%d"}`, i)) })
@@ -25,6 +26,7 @@ func TestCycleIsStoppedInAnyOrder(t *testing.T) {
 }
 
 func TestCycleThatMakesProgressGoesOn(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("limits: {repeats: 2}"), st.FrozenClock())
 	for range 6 {
 		st.Want(t, s.Execute("echo", "{}"), tool.OK)
@@ -33,6 +35,7 @@ func TestCycleThatMakesProgressGoesOn(t *testing.T) {
 }
 
 func TestSlowPollIsNoLoopAndAFastOneIsToldToWait(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("limits: {repeats: 2}"), st.FrozenClock())
 	s.Execute("echo", "{}")
 	s.Execute("echo", "{}")

@@ -51,6 +51,7 @@ var neighbours = map[string]func(*testing.T){
 }
 
 func TestEachStageStandsWhereItMust(t *testing.T) {
+	t.Parallel()
 	for pair, test := range neighbours {
 		t.Run(pair, test)
 	}

@@ -11,6 +11,7 @@ import (
 )
 
 func TestCallBeyondAPrefixGrantRunsOnceForWhoAsked(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, withTraits(tool.Spec{Name: "sh", Default: tool.Ask}, func(call *tool.Call) tool.Traits {
 		var a struct{ Cmd string }
 		_ = call.Decode(&a)
@@ -35,6 +36,7 @@ func TestCallBeyondAPrefixGrantRunsOnceForWhoAsked(t *testing.T) {
 }
 
 func TestDenyRuleSeesEverySpellingOfAnArgument(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.NewInternet(t).Option(), st.Config(`policy: {rules: [
   {tools: [exec_command], when: 'args.sandbox_permissions == "require_escalated"', decision: deny},
   {tools: [remote_trigger], when: 'args.url.startsWith("https://api.example.com/admin")', decision: deny}]}`))
@@ -47,6 +49,7 @@ func TestDenyRuleSeesEverySpellingOfAnArgument(t *testing.T) {
 }
 
 func TestReloadKeepsRulesFromAnEmptyFileAndLogsChanges(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("policy: {rules: [{tools: [echo, ecko], decision: deny}]}"))
 	st.Eventually(t, "a warning", func() bool { return strings.Contains(s.Logs(), `ecko\" matches no known tool`) })
 	st.Equal(t, "warnings", strings.Count(s.Logs(), "matches no known tool"), 1)

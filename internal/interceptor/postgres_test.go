@@ -11,7 +11,8 @@ import (
 
 // The tests of this package are the contract of a store. The size cap is SQLite's alone.
 func TestSameSuitePassesOnPostgreSQL(t *testing.T) {
-	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.skip=OnPostgreSQL|SizeCap")
+	t.Parallel()
+	cmd := exec.CommandContext(t.Context(), os.Args[0], "-test.v", "-test.parallel=4", "-test.skip=OnPostgreSQL|SizeCap")
 	cmd.Env = append(os.Environ(), st.PostgresVariable+"="+st.Database(t))
 	out, err := cmd.CombinedOutput()
 	if err != nil || !strings.Contains(string(out), "--- PASS: TestRepeatedKeyRunsToolOnce") {

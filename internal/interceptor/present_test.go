@@ -19,6 +19,7 @@ func giving(output tool.Output) st.Option {
 }
 
 func TestLongOutputKeepsHeadAndTailAndCanBeReadWhole(t *testing.T) {
+	t.Parallel()
 	whole := "HEAD" + strings.Repeat("é漢x", 30_000) + "TAIL"
 	s := st.Start(t, giving(tool.Output{Text: whole}))
 	r := s.Execute("big", "{}")
@@ -44,6 +45,7 @@ func TestLongOutputKeepsHeadAndTailAndCanBeReadWhole(t *testing.T) {
 }
 
 func TestResultsAndListsStayUnderTheDefaultMessageSize(t *testing.T) {
+	t.Parallel()
 	huge := strings.Repeat("x", 5<<20)
 	s := st.Start(t, giving(tool.Output{Text: "t", JSON: []byte(`"` + huge + `"`), Content: []tool.Part{{Type: "resource", Data: []byte(huge)}, {Type: "resource", Data: []byte("ok")}}}))
 	r := s.Execute("big", `{"a":"`+huge+`"}`)
@@ -60,6 +62,7 @@ func TestResultsAndListsStayUnderTheDefaultMessageSize(t *testing.T) {
 }
 
 func TestOnlyRedactedTextIsStored(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	r := s.Execute("echo", fmt.Sprintf(`{"note":%q}`, s.Tokens.Operator))
 	st.Want(t, r, tool.OK, "REDACTED")

@@ -23,6 +23,7 @@ func usedOf(t *testing.T, s *st.Sidecar) string {
 }
 
 func TestQuotaSumsExactlyOverASlidingWindow(t *testing.T) {
+	t.Parallel()
 	s, _ := startBank(t, fmt.Sprintf(refundQuota, ""))
 	startBatch(t, s, batchOf("refund", refundOf("80"), "refund", refundOf("80.5"))).want(tool.OK, tool.Refused)
 	s.Advance(time.Hour)
@@ -47,6 +48,7 @@ func TestQuotaSumsExactlyOverASlidingWindow(t *testing.T) {
 }
 
 func TestOnlyACallThatChangedNothingGivesItsAmountBack(t *testing.T) {
+	t.Parallel()
 	s, _ := startBank(t, fmt.Sprintf(refundQuota, ""))
 	st.Want(t, s.Execute("refund", `{"amount": 1, "note": "decline"}`), tool.Failed)
 	unknown := s.Execute("refund", `{"amount": 10, "note": "drop"}`)
@@ -61,6 +63,7 @@ func TestOnlyACallThatChangedNothingGivesItsAmountBack(t *testing.T) {
 }
 
 func TestCallPastAQuotaThatAsksNeedsAGrantGivenInViewOfIt(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("quotas: [{name: q, when: 'args.n > 0', max: 1, window: 1h, over: ask}]"))
 	s.Approve(s.Execute("payment", `{"n": 2}`))
 	s.Approve(s.Execute("payment", `{"n": 1}`), func(r *pb.ApproveEscalationRequest) {
@@ -76,6 +79,7 @@ func TestCallPastAQuotaThatAsksNeedsAGrantGivenInViewOfIt(t *testing.T) {
 }
 
 func TestShadowModeDecidesNothingAndRecordsWhatItWould(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(`
 policy: {rules: [{tools: [counter], decision: deny, shadow: true}, {tools: [payment], decision: allow, shadow: true, name: lax}]}
 quotas: [{name: q, tools: [counter], max: 1, window: 1h, shadow: true}]

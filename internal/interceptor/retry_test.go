@@ -29,6 +29,7 @@ func failing(spec tool.Spec, attempts int, e tool.Error) st.Option {
 }
 
 func TestSuccessIsOneAttemptWithItsOutputIntact(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	r := s.Execute("echo", `{"id":9007199254740993}`, func(r *pb.ExecuteToolRequest) { r.CallId = "call_0" })
 	st.Want(t, r, tool.OK)
@@ -40,6 +41,7 @@ func TestSuccessIsOneAttemptWithItsOutputIntact(t *testing.T) {
 }
 
 func TestOnlyWhatIsTransientAndSafeIsRetried(t *testing.T) {
+	t.Parallel()
 	for name, c := range map[string]struct {
 		spec   tool.Spec
 		err    tool.Error
@@ -68,6 +70,7 @@ func TestOnlyWhatIsTransientAndSafeIsRetried(t *testing.T) {
 }
 
 func TestRetrySettingsLayerFromConfigToRequest(t *testing.T) {
+	t.Parallel()
 	marked := failing(tool.Spec{}, 99, tool.Error{Category: tool.Network, Retryable: true})
 	s := st.Start(t, marked, st.Config("retry: {max_attempts: 2, base_delay: 0s}"))
 	st.Equal(t, "by config", s.Execute("flaky", "{}").GetAttempts(), 2)
@@ -78,6 +81,7 @@ func TestRetrySettingsLayerFromConfigToRequest(t *testing.T) {
 }
 
 func TestRetryAfterIsHonouredButNeverPastTheDeadline(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, failing(tool.Spec{}, 1, tool.Error{Category: tool.RateLimit, Delivery: tool.Answered, Retryable: true, RetryAfter: 50 * time.Millisecond}))
 	d := s.Record(s.Execute("flaky", "{}", st.Attempts(2))).GetDispatches()
 	if gap := d[1].GetStartTime().AsTime().Sub(d[0].GetStartTime().AsTime()); gap < 50*time.Millisecond {
@@ -94,6 +98,7 @@ func TestRetryAfterIsHonouredButNeverPastTheDeadline(t *testing.T) {
 }
 
 func TestTimeoutOfAWriteIsUnknownAndOfAReadIsRetried(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	r := s.Execute("blocker", "{}", st.Timeout(50*time.Millisecond), st.Attempts(3))
 	st.Want(t, r, tool.OutcomeUnknown, "Check whether")
@@ -104,11 +109,13 @@ func TestTimeoutOfAWriteIsUnknownAndOfAReadIsRetried(t *testing.T) {
 }
 
 func TestRequestCannotExtendTheOperatorsTimeout(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("tools: {blocker: {timeout: 50ms}}"))
 	st.Want(t, s.Execute("blocker", "{}", st.Timeout(time.Hour)), tool.OutcomeUnknown, "50ms")
 }
 
 func TestUnknownToolIsRefusedAndNeverRetried(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	r := s.Execute("summon_reviewer", "{}", st.Attempts(5))
 	st.Want(t, r, tool.Refused, "summon_reviewer")
@@ -120,6 +127,7 @@ func TestUnknownToolIsRefusedAndNeverRetried(t *testing.T) {
 }
 
 func TestBrokenToolGivesOneResultAndTheSidecarGoesOn(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Tools(
 		st.Tool(tool.Spec{Name: "panics"}, func(context.Context, *tool.Call) (tool.Output, error) { panic("boom \xff") }),
 		st.Tool(tool.Spec{Name: "garbles"}, func(context.Context, *tool.Call) (tool.Output, error) {
@@ -135,6 +143,7 @@ func TestBrokenToolGivesOneResultAndTheSidecarGoesOn(t *testing.T) {
 }
 
 func TestArgumentsPastALimitAreRefusedByName(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	st.Want(t, s.Execute("echo", `{"a":"`+strings.Repeat("x", 8<<20)+`"}`), tool.Refused, "8 MiB")
 	nested := func(n int) string { return strings.Repeat(`{"a":`, n) + "1" + strings.Repeat("}", n) }
@@ -144,6 +153,7 @@ func TestArgumentsPastALimitAreRefusedByName(t *testing.T) {
 }
 
 func TestBreakerCountsOnlyTransportFailures(t *testing.T) {
+	t.Parallel()
 	down := true
 	s := st.Start(t, st.Config("breaker: {failures: 2, cooldown: 1h}"), st.Tools(
 		st.Tool(tool.Spec{Name: "grumpy", Upstream: "a"}, func(context.Context, *tool.Call) (tool.Output, error) {
@@ -175,6 +185,7 @@ func TestBreakerCountsOnlyTransportFailures(t *testing.T) {
 }
 
 func TestParentThatInvokedAWriteIsNeverRetried(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("limits: {in_flight: 1}"), st.Tools(st.Tool(tool.Spec{Name: "parent", ReadOnly: true}, func(ctx context.Context, call *tool.Call) (tool.Output, error) {
 		child := call.Invoke(ctx, tool.Child{Name: "counter"})
 		return tool.Output{Text: child.Text}, &tool.Error{Category: tool.Network, Retryable: true, Delivery: tool.Answered}

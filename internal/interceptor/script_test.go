@@ -34,6 +34,7 @@ func all(result *pb.ToolResult) decision {
 }
 
 func TestMendedScriptDoesNotPayAgainUntilOneHasFinished(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, "")
 	st.Want(t, runScript(s, refunds("decline")), tool.Failed, "declined", "4 OK, 1 FAILED", `refund {"order":4}`, "does not act again")
 	s.Advance(time.Hour)
@@ -47,6 +48,7 @@ func TestMendedScriptDoesNotPayAgainUntilOneHasFinished(t *testing.T) {
 }
 
 func TestUnknownOutcomeStopsAScriptAndEveryRerun(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, "")
 	const stubborn = `await Promise.allSettled([1, 2, 3, 4, 5, 6].map(order => tools.refund(order == 5 ? {order, note: "lose"} : {order})))`
 	st.Want(t, runScript(s, stubborn), tool.OutcomeUnknown, "4 OK")
@@ -64,6 +66,7 @@ func TestUnknownOutcomeStopsAScriptAndEveryRerun(t *testing.T) {
 }
 
 func TestScriptThatNobodyHeardFinishIsNotPaidAgain(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	const code = `await tools.counter(); await tools.slow_reader()`
 	first := runScript(s, code, yieldSoon)
@@ -76,6 +79,7 @@ func TestScriptThatNobodyHeardFinishIsNotPaidAgain(t *testing.T) {
 }
 
 func TestCallsThatAScriptStartsTogetherAskTogether(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("limits: {per_second: unlimited}\napproval: {max_pending: 2}"))
 	const code = `await tools.counter(); await Promise.all(Array.from({length: 130}, (_, n) => tools.payment({n, at: new Date(), luck: Math.random()})))`
 	options := []st.CallOption{st.Key("k"), st.In(&pb.Session{TurnId: "t"})}
@@ -102,6 +106,7 @@ func TestCallsThatAScriptStartsTogetherAskTogether(t *testing.T) {
 }
 
 func TestScriptThatWaitsShowsItsWholeGroupAtOnce(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	result := s.Go("run_script", `{"code": "return (await Promise.allSettled([1, 2, 3].map(n => tools.payment({n})))).map(r => r.reason?.code ?? r.value)"}`, st.WaitForApproval())
 	s.Pending()
@@ -115,6 +120,7 @@ func TestScriptThatWaitsShowsItsWholeGroupAtOnce(t *testing.T) {
 }
 
 func TestCallsOfABatchAskTogether(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("approval: {max_pending: 1}"))
 	request := batchOf("payment", `{"n":1}`, "counter", "{}", "payment", `{"n":2}`)
 	request.IdempotencyKey = "b"
@@ -126,6 +132,7 @@ func TestCallsOfABatchAskTogether(t *testing.T) {
 }
 
 func TestScriptThatStraysFromItsRecordStops(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("policy: {rules: [{tools: [echo], decision: deny}]}"))
 	const code = `const denied = await tools.echo().then(() => false, () => true); await tools.counter({denied}); await tools.payment()`
 	s.Approve(runScript(s, code, st.Key("k")))
@@ -136,6 +143,7 @@ func TestScriptThatStraysFromItsRecordStops(t *testing.T) {
 }
 
 func TestEveryGuardHoldsInsideAScript(t *testing.T) {
+	t.Parallel()
 	const code = `await tools.echo(); for (const n of [1, 2, 3]) await tools.counter({n})`
 	for name, c := range map[string]struct {
 		config  string
@@ -164,6 +172,7 @@ func TestEveryGuardHoldsInsideAScript(t *testing.T) {
 }
 
 func TestCopyOfAScriptInOneMessagePaysNothing(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	const script = `{"code": "await tools.counter()"}`
 	startBatch(t, s, batchOf("run_script", script, "run_script", script)).want(tool.OK, tool.Failed)
@@ -171,6 +180,7 @@ func TestCopyOfAScriptInOneMessagePaysNothing(t *testing.T) {
 }
 
 func TestApproverDecidesAListOnlyIfAllOfItIsTheirs(t *testing.T) {
+	t.Parallel()
 	s, lead, _ := team(t, `when: "args.n <= 10"`, "")
 	const code = `await Promise.all([1, 11].map(n => tools.payment({n})))`
 	asked := runScript(s, code)
@@ -179,6 +189,7 @@ func TestApproverDecidesAListOnlyIfAllOfItIsTheirs(t *testing.T) {
 }
 
 func TestScriptsThatRaceInOneSessionPayOnce(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, "")
 	var racing []<-chan *pb.ToolResult
 	for n := range 8 {
@@ -191,6 +202,7 @@ func TestScriptsThatRaceInOneSessionPayOnce(t *testing.T) {
 }
 
 func TestFailedScriptsWritesAreReplayedOnlyInItsSession(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	const failing = `{"code": "await tools.counter({}); throw 1"}`
 	for range 2 {

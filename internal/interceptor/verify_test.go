@@ -16,6 +16,7 @@ import (
 const verifying = `tools: {refund: {timeout: 30s, verify: {tool: find_refund, arguments: '{"order": args.order}', applied: output.found, delay: 1m}}}`
 
 func TestVerifySettlesAnAppliedCallBeforeItsCallerIsAnswered(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, verifying)
 	r := s.Execute("refund", lost, st.In(&pb.Session{DisabledTools: []string{"find_refund"}}))
 	st.Want(t, r, tool.OK, "took effect")
@@ -24,6 +25,7 @@ func TestVerifySettlesAnAppliedCallBeforeItsCallerIsAnswered(t *testing.T) {
 }
 
 func TestResumedCallIsNotDoneAgainOnceARewordedOneHasMadeItsEffect(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		between, want string
 	}{
@@ -49,6 +51,7 @@ func TestResumedCallIsNotDoneAgainOnceARewordedOneHasMadeItsEffect(t *testing.T)
 }
 
 func TestVerifyBelievesNoOnlyAfterTheDelayAndAnErrorNever(t *testing.T) {
+	t.Parallel()
 	s, b := startBank(t, verifying)
 	st.Want(t, s.Execute("refund", dropped), tool.OutcomeUnknown)
 	s.Advance(89 * time.Second)
@@ -64,6 +67,7 @@ func TestVerifyBelievesNoOnlyAfterTheDelayAndAnErrorNever(t *testing.T) {
 }
 
 func TestToolThatMayWriteCannotVerify(t *testing.T) {
+	t.Parallel()
 	s, _ := startBank(t, `tools: {refund: {verify: {tool: counter, applied: 'true'}}}`)
 	st.Want(t, s.Execute("refund", lost), tool.OutcomeUnknown)
 	st.Equal(t, "runs", s.Runs("counter"), 0)
@@ -82,6 +86,7 @@ func verifiedBy(t *testing.T, applied string, look func(*tool.Call) string) *st.
 }
 
 func TestVerifyReadsAllOfALongOutput(t *testing.T) {
+	t.Parallel()
 	others := strings.Repeat(`"another", `, 20_000)
 	for applied, output := range map[string]string{
 		`output.contains("re_81")`: others + "re_81" + others,
@@ -93,11 +98,13 @@ func TestVerifyReadsAllOfALongOutput(t *testing.T) {
 }
 
 func TestVerifyHasTheCallersCredentials(t *testing.T) {
+	t.Parallel()
 	s := verifiedBy(t, "output", func(call *tool.Call) string { return fmt.Sprint(call.Session.Credentials["bank"] != "") })
 	st.Want(t, s.Execute("pay", "{}", st.In(&pb.Session{Credentials: map[string]string{"bank": "token-of-the-user"}})), tool.OK, "took effect")
 }
 
 func TestVerifyBelievesNoComparisonWithARedactedArgument(t *testing.T) {
+	t.Parallel()
 	s := verifiedBy(t, "output.contains(args.card)", func(*tool.Call) string { return "paid by card-of-the-user" })
 	const arguments = `{"card": "card-of-the-user"}`
 	s.Execute("pay", arguments, st.In(&pb.Session{Id: "s", Credentials: map[string]string{"card": "card-of-the-user"}}))

@@ -19,6 +19,7 @@ func waitCall(s *st.Sidecar, r *pb.ToolResult, ms int, options ...st.CallOption)
 }
 
 func TestLongCallGoesOnAndIsCollected(t *testing.T) {
+	t.Parallel()
 	for _, name := range []string{"blocker", "slow_reader"} {
 		s := st.Start(t)
 		wantCode(t, s.Execute("wait_call", `{"execution_id": "x"}`), "tool_not_found")
@@ -40,6 +41,7 @@ func TestLongCallGoesOnAndIsCollected(t *testing.T) {
 }
 
 func TestCallThatWaitsForApprovalYieldsToo(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	for _, c := range []struct {
 		arguments string
@@ -55,6 +57,7 @@ func TestCallThatWaitsForApprovalYieldsToo(t *testing.T) {
 }
 
 func TestBatchStopsAtACallThatIsStillRunning(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.FrozenClock())
 	request := batchOf("blocker", "{}", "counter", "{}")
 	request.IdempotencyKey, request.YieldAfter = "b", durationpb.New(time.Minute)
@@ -68,6 +71,7 @@ func TestBatchStopsAtACallThatIsStillRunning(t *testing.T) {
 }
 
 func TestLongCallRunsAgainOnceWaitCallHasGivenItsResult(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	first := s.Execute("blocker", "{}", yieldSoon)
 	close(s.Gate)

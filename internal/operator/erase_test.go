@@ -30,6 +30,7 @@ approval: {webhook: {url: "http://127.0.0.1:1/", secret_env: PATH}}
 `
 
 func TestErasingLeavesNoByteAndLetsNothingHappenAgain(t *testing.T) {
+	t.Parallel()
 	for name, options := range map[string]func(*testing.T) []st.Option{
 		"sqlite":   func(*testing.T) []st.Option { return nil },
 		"postgres": func(t *testing.T) []st.Option { return []st.Option{st.OnPostgres(st.NewSchema(t, st.Database(t)))} },
@@ -91,6 +92,7 @@ func TestErasingLeavesNoByteAndLetsNothingHappenAgain(t *testing.T) {
 }
 
 func TestErasingASessionWaitsForItsReadsAndKeepsItsBudget(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("limits: {per_session: 1}"))
 	read := s.Go("slow_reader", "{}")
 	<-s.Entered

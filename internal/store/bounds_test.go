@@ -21,6 +21,7 @@ import (
 )
 
 func TestFullStoreDropsTheOldestAndKeepsNewOutputsReadable(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("store: {max_mb: 2}\nlimits: {per_second: unlimited}"))
 	text := func(i, size int) string { return fmt.Sprintf(`{"n":%d,"a":%q}`, i, strings.Repeat("x", size)) }
 	recorded := func(r *pb.ToolResult) bool {
@@ -44,6 +45,7 @@ func TestFullStoreDropsTheOldestAndKeepsNewOutputsReadable(t *testing.T) {
 }
 
 func TestWritesAreRefusedWhileAnotherProgramHoldsTheLock(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("limits: {repeats: unlimited}"))
 	db, err := sql.Open("sqlite", s.Dir.Path("sidecar.db")+"?_txlock=immediate&_pragma=busy_timeout(60000)")
 	st.Must(t, err)
@@ -63,6 +65,7 @@ func TestWritesAreRefusedWhileAnotherProgramHoldsTheLock(t *testing.T) {
 }
 
 func TestSidecarWhoseStateFolderIsDeletedStopsServing(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	health := grpc_health_v1.NewHealthClient(st.Dial(t, s.Addresses[0], ""))
 	serving := func() bool {
@@ -119,6 +122,7 @@ func silencer(t *testing.T, server string) (address string, silenced *atomic.Boo
 }
 
 func TestApprovalWakesACallThoughItsListenerWentSilent(t *testing.T) {
+	t.Parallel()
 	direct, err := url.Parse(st.Database(t))
 	st.Must(t, err)
 	relayed := *direct
@@ -132,6 +136,7 @@ func TestApprovalWakesACallThoughItsListenerWentSilent(t *testing.T) {
 }
 
 func TestSidecarRunsBehindPgBouncerInSessionMode(t *testing.T) {
+	t.Parallel()
 	program, server := st.Program(t, "pgbouncer"), st.StartPostgres(t)
 	pooled, err := url.Parse(server.URL)
 	st.Must(t, err)

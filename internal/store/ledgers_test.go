@@ -202,6 +202,7 @@ var ledgerContract = map[string]func(*testing.T, *bench){
 }
 
 func TestLedgersKeepOneContractOnBothBackEnds(t *testing.T) {
+	t.Parallel()
 	for backend, url := range map[string]func(testing.TB) string{"sqlite": func(testing.TB) string { return "" }, "postgres": st.Database} {
 		t.Run(backend, func(t *testing.T) {
 			for name, test := range ledgerContract {
@@ -216,6 +217,7 @@ func TestLedgersKeepOneContractOnBothBackEnds(t *testing.T) {
 }
 
 func TestPostgreSQLThatLostConfirmedWritesIsDamagedForTheWholeFleet(t *testing.T) {
+	t.Parallel()
 	url := st.Database(t)
 	s, peer := st.Start(t, st.OnPostgres(url)), st.Start(t, st.OnPostgres(url))
 	for round, notice := range []func(){func() {}, s.Restart} {

@@ -18,6 +18,7 @@ import (
 )
 
 func TestSidecarsOnOnePostgreSQL(t *testing.T) {
+	t.Parallel()
 	db := st.StartPostgres(t)
 	pair := func(t *testing.T, config string) (a, b *st.Sidecar) {
 		shared := st.OnPostgres(st.NewSchema(t, db.URL))

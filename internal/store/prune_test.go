@@ -10,6 +10,7 @@ import (
 )
 
 func TestEveryTableThatGrowsIsPruned(t *testing.T) {
+	t.Parallel()
 	s, err := Open(t.Context(), Options{Settings: Defaults(), Path: filepath.Join(t.TempDir(), "db"), Now: time.Now, Log: slog.New(slog.DiscardHandler)})
 	if err != nil {
 		t.Fatal(err)

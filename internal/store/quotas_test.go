@@ -11,6 +11,7 @@ import (
 )
 
 func TestRacingCallersOnTwoSidecarsFillAQuotaExactly(t *testing.T) {
+	t.Parallel()
 	shared := st.OnPostgres(st.Database(t))
 	config := st.Config("quotas: [{name: a, amount: args.n, max: 5, window: 1h}, {name: b, max: 1000, window: 1h}]\nlimits: {repeats: unlimited}")
 	sidecars := []*st.Sidecar{st.Start(t, shared, config), st.Start(t, shared, config)}
@@ -27,6 +28,7 @@ func TestRacingCallersOnTwoSidecarsFillAQuotaExactly(t *testing.T) {
 }
 
 func TestRacingCallersOnTwoSidecarsMakeANamedEffectOnce(t *testing.T) {
+	t.Parallel()
 	shared, config := st.OnPostgres(st.Database(t)), st.Config("tools: {counter: {effect_key: args.n}}")
 	sidecars := []*st.Sidecar{st.Start(t, shared, config), st.Start(t, shared, config)}
 	var callers sync.WaitGroup

@@ -11,6 +11,7 @@ import (
 )
 
 func TestNewerSchemaIsRefusedAndLeftAlone(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	s.Stop()
 	db, err := sql.Open("sqlite", s.Dir.Path("sidecar.db"))

@@ -30,6 +30,7 @@ func callIDs(t *testing.T, s *st.Sidecar, request *pb.ListCallsRequest) (ids, fo
 func called(id string) st.CallOption { return func(r *pb.ExecuteToolRequest) { r.CallId = id } }
 
 func TestSearchFindsCallsInAllSessions(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.FrozenClock())
 	gold := st.In(&pb.Session{Id: "1", Principal: "ana", Labels: map[string]string{"plan": "gold", "land": "de"}})
 	s.Execute("counter", `{"name": "M\u00fcller", "said": "\"no\""}`, called("a"), gold)
@@ -59,6 +60,7 @@ func TestSearchFindsCallsInAllSessions(t *testing.T) {
 }
 
 func TestFollowerMissesNoCallThatCommitsLate(t *testing.T) {
+	t.Parallel()
 	url := st.Database(t)
 	s := st.Start(t, st.OnPostgres(url))
 	s.Execute("counter", "{}", called("a"))
