@@ -114,8 +114,10 @@ type End struct {
 
 // End records how a call ended.
 func (c *Claims) End(tx *sqldb.Tx, id tool.ExecutionID, e End) {
-	const update = `UPDATE claims SET state = ?, since = ?, listed = ?`
-	args := []any{e.State, c.now(), e.State == effect.Unknown, id}
+	update, args := `UPDATE claims SET state = ?, since = ?`, []any{e.State, c.now(), id}
+	if e.State == effect.Unknown {
+		update += `, listed = 1`
+	}
 	switch {
 	case e.Unfinished:
 		Refund(tx, id)
