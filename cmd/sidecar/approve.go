@@ -84,19 +84,14 @@ func (c *client) warnOfPrefix(ctx context.Context, request *pb.ApproveEscalation
 func (c *client) decide(ctx context.Context, request *pb.ApproveEscalationRequest) error {
 	request.DecidedBy = cmp.Or(request.GetDecidedBy(), os.Getenv("USER"))
 	response, err := c.ApproveEscalation(ctx, request)
-	switch e, g := response.GetEscalation(), response.GetGrant(); {
-	case err != nil:
-		return err
-	case c.json:
-		return printJSON(response)
-	case len(request.GetMoreEscalationIds()) > 0:
-		fmt.Printf("%d calls are %s.\n", 1+len(request.GetMoreEscalationIds()), word(e.GetState(), "ESCALATION_STATE_"))
+	e, g := response.GetEscalation(), response.GetGrant()
+	switch more := len(request.GetMoreEscalationIds()); {
+	case more > 0:
+		return c.show(response, err, fmt.Sprintf("%d calls are %s.", 1+more, word(e.GetState(), "ESCALATION_STATE_")))
 	case g == nil:
-		fmt.Printf("Denied %s.\n", e.GetTool())
-	default:
-		fmt.Printf("Approved %s: %s, %s (%s).\n", e.GetTool(), word(g.GetScope(), scopePrefix), reach(g), g.GetId())
+		return c.show(response, err, fmt.Sprintf("Denied %s.", e.GetTool()))
 	}
-	return nil
+	return c.show(response, err, fmt.Sprintf("Approved %s: %s, %s (%s).", e.GetTool(), word(g.GetScope(), scopePrefix), reach(g), g.GetId()))
 }
 
 func reach(g *pb.Grant) string {

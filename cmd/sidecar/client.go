@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
@@ -50,6 +51,25 @@ func withClient(cmd *cobra.Command, role server.Role, run func(ctx context.Conte
 	}
 	return cmd
 }
+
+// show ends a command that made one request: with its error, with the response as JSON, or with the lines for a person.
+// A tab in a line starts the next column.
+func (c *client) show(response proto.Message, err error, lines ...string) error {
+	if err != nil {
+		return err
+	}
+	if c.json {
+		return printJSON(response)
+	}
+	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
+	for _, line := range lines {
+		fmt.Fprintln(table, line)
+	}
+	return table.Flush()
+}
+
+// row is a line for show.
+func row(cells ...string) string { return strings.Join(cells, "\t") }
 
 // printJSON prints a message on one line, with the contract's field names.
 func printJSON(m proto.Message) error {

@@ -40,14 +40,7 @@ func denialsCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}, server.Operator, func(ctx context.Context, c *client, args []string) error {
 		response, err := c.LiftDenial(ctx, &pb.LiftDenialRequest{EscalationId: args[0]})
-		if err != nil {
-			return err
-		}
-		if c.json {
-			return printJSON(response)
-		}
-		fmt.Println("Lifted. The call asks again when it is next sent.")
-		return nil
+		return c.show(response, err, "Lifted. The call asks again when it is next sent.")
 	}))
 	return cmd
 }

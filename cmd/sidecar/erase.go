@@ -25,17 +25,11 @@ No effect can happen again because of it, and no quota refills.`,
 	}, server.Operator, func(ctx context.Context, c *client, _ []string) error {
 		request.ErasedBy = cmp.Or(request.GetErasedBy(), os.Getenv("USER"))
 		response, err := c.EraseCalls(ctx, request)
-		switch {
-		case err != nil:
-			return err
-		case c.json:
-			return printJSON(response)
-		case request.GetDryRun():
-			fmt.Printf("Would erase %d calls.\n", response.GetCalls())
-		default:
-			fmt.Printf("Erased %d calls.\n", response.GetCalls())
+		verb := "Erased"
+		if request.GetDryRun() {
+			verb = "Would erase"
 		}
-		return nil
+		return c.show(response, err, fmt.Sprintf("%s %d calls.", verb, response.GetCalls()))
 	})
 	flags := cmd.Flags()
 	flags.StringVar(&request.Principal, "principal", "", "the end user with this `name`")

@@ -2,9 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"os"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -22,26 +19,17 @@ func grantsCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 	}, server.Operator, func(ctx context.Context, c *client, _ []string) error {
 		grants, err := c.Grants(ctx, "")
-		if err != nil {
-			return err
-		}
-		all := &pb.ListGrantsResponse{Grants: grants}
-		if c.json {
-			return printJSON(all)
-		}
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "ID\tSCOPE\tSESSION\tTOOL\tCOVERS\tBY\tESCALATION")
-		for _, g := range all.GetGrants() {
+		lines := []string{row("ID", "SCOPE", "SESSION", "TOOL", "COVERS", "BY", "ESCALATION")}
+		for _, g := range grants {
 			session := cell(g.GetSessionId(), 40)
 			if g.GetScope() == tool.Always {
 				session = "(all)"
 			} else if g.GetPrincipal() != "" {
 				session += " for " + cell(g.GetPrincipal(), 40)
 			}
-			fmt.Fprintf(table, "%s\t%s\t%s\t%s\t%s\t%s\t%s\n", g.GetId(), word(g.GetScope(), scopePrefix), session,
-				cell(g.GetTool(), 128), reach(g), cell(g.GetDecidedBy(), 40), g.GetEscalationId())
+			lines = append(lines, row(g.GetId(), word(g.GetScope(), scopePrefix), session, cell(g.GetTool(), 128), reach(g), cell(g.GetDecidedBy(), 40), g.GetEscalationId()))
 		}
-		return table.Flush()
+		return c.show(&pb.ListGrantsResponse{Grants: grants}, err, lines...)
 	})
 	cmd.AddCommand(withClient(&cobra.Command{
 		Use:     "revoke GRANT_ID",
@@ -50,14 +38,7 @@ func grantsCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}, server.Operator, func(ctx context.Context, c *client, args []string) error {
 		response, err := c.RevokeGrant(ctx, &pb.RevokeGrantRequest{GrantId: args[0]})
-		if err != nil {
-			return err
-		}
-		if c.json {
-			return printJSON(response)
-		}
-		fmt.Println("Revoked.")
-		return nil
+		return c.show(response, err, "Revoked.")
 	}))
 	return cmd
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/spf13/cobra"
 	"google.golang.org/grpc/health/grpc_health_v1"
@@ -18,17 +17,12 @@ func healthCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 	}, server.Anyone, func(ctx context.Context, c *client, _ []string) error {
 		response, err := grpc_health_v1.NewHealthClient(c.Conn()).Check(ctx, &grpc_health_v1.HealthCheckRequest{})
-		if err != nil {
+		if err := c.show(response, err, response.GetStatus().String()); err != nil {
 			return err
-		}
-		if c.json {
-			err = printJSON(response)
-		} else {
-			fmt.Println(response.GetStatus())
 		}
 		if response.GetStatus() != grpc_health_v1.HealthCheckResponse_SERVING {
 			return exitError(1)
 		}
-		return err
+		return nil
 	})
 }

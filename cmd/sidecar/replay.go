@@ -61,23 +61,15 @@ journal of the running sidecar, starts the new config's MCP servers to read thei
 // wholeCalls yields the calls that the request lists, with all that the journal has of them.
 func (c *client) wholeCalls(ctx context.Context, request *pb.ListCallsRequest) iter.Seq2[*pb.Call, error] {
 	return func(yield func(*pb.Call, error) bool) {
-		for more := true; more; more = request.GetPageToken() != "" {
-			page, err := c.ListCalls(ctx, request)
-			if err != nil {
-				yield(nil, err)
+		for call, err := range c.History(ctx, request) {
+			if call.GetAbridged() {
+				if whole, err := c.GetCall(ctx, &pb.GetCallRequest{ExecutionId: call.GetResult().GetExecutionId()}); err == nil {
+					call = whole.GetCall()
+				}
+			}
+			if !yield(call, err) {
 				return
 			}
-			for _, call := range page.GetCalls() {
-				if call.GetAbridged() {
-					if whole, err := c.GetCall(ctx, &pb.GetCallRequest{ExecutionId: call.GetResult().GetExecutionId()}); err == nil {
-						call = whole.GetCall()
-					}
-				}
-				if !yield(call, nil) {
-					return
-				}
-			}
-			request.PageToken = page.GetNextPageToken()
 		}
 	}
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -37,14 +36,7 @@ func resolveCommand() *cobra.Command {
 			request.Outcome, done = tool.Applied, "Settled as applied. A repeat of the call gets OK, and does not run."
 		}
 		response, err := c.ResolveCall(ctx, request)
-		if err != nil {
-			return err
-		}
-		if c.json {
-			return printJSON(response)
-		}
-		fmt.Println(done)
-		return nil
+		return c.show(response, err, done)
 	})
 	flags := cmd.Flags()
 	flags.BoolVar(&applied, "applied", false, "the call took effect")
@@ -67,16 +59,9 @@ that were under way, or check what they had done.`,
 		Args:    cobra.NoArgs,
 	}, server.Operator, func(ctx context.Context, c *client, _ []string) error {
 		response, err := c.AcceptJournalLoss(ctx, &pb.AcceptJournalLossRequest{})
-		switch {
-		case err != nil:
-			return err
-		case c.json:
-			return printJSON(response)
-		case response.GetWasDamaged():
-			fmt.Println("The loss is accepted. Writes run again.")
-		default:
-			fmt.Println("The journal is sound. Nothing changed.")
+		if response.GetWasDamaged() {
+			return c.show(response, err, "The loss is accepted. Writes run again.")
 		}
-		return nil
+		return c.show(response, err, "The journal is sound. Nothing changed.")
 	})
 }

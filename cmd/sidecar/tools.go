@@ -2,10 +2,7 @@ package main
 
 import (
 	"context"
-	"fmt"
-	"os"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -29,19 +26,15 @@ func toolsCommand() *cobra.Command {
 			}
 			all.Tools, request.PageToken = append(all.Tools, page.GetTools()...), page.GetNextPageToken()
 		}
-		if c.json {
-			return printJSON(all)
-		}
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "NAME\tEFFECT\tDESCRIPTION")
+		lines := []string{row("NAME", "EFFECT", "DESCRIPTION")}
 		for _, t := range all.GetTools() {
 			effect := "may write"
 			if t.GetReadOnly() {
 				effect = "reads"
 			}
 			summary, _, _ := strings.Cut(strings.TrimSpace(t.GetDescription()), "\n")
-			fmt.Fprintf(table, "%s\t%s\t%s\n", cell(t.GetName(), 128), effect, cell(summary, 70))
+			lines = append(lines, row(cell(t.GetName(), 128), effect, cell(summary, 70)))
 		}
-		return table.Flush()
+		return c.show(all, nil, lines...)
 	})
 }

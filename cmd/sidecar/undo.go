@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"fmt"
 
 	"github.com/spf13/cobra"
 
@@ -27,14 +26,7 @@ further time the one before. A file that has changed since is left alone, and li
 			request.ExecutionId = args[0]
 		}
 		response, err := c.UndoCall(ctx, request)
-		if err != nil {
-			return err
-		}
-		if c.json {
-			return printJSON(response)
-		}
-		printUndone(response, request.GetDryRun())
-		return nil
+		return c.show(response, err, undone(response, request.GetDryRun())...)
 	})
 	flags := cmd.Flags()
 	flags.BoolVar(&request.DryRun, "dry-run", false, "only show what would change")
@@ -43,23 +35,24 @@ further time the one before. A file that has changed since is left alone, and li
 	return cmd
 }
 
-func printUndone(response *pb.UndoCallResponse, dryRun bool) {
+func undone(response *pb.UndoCallResponse, dryRun bool) (lines []string) {
 	verb := "restored"
 	if dryRun {
 		verb = "would restore"
 	}
 	for _, path := range response.GetRestored() {
-		fmt.Printf("%s  %s\n", verb, text.VisibleLine(path))
+		lines = append(lines, verb+"  "+text.VisibleLine(path))
 	}
 	for _, path := range response.GetConflicts() {
-		fmt.Printf("conflict  %s\n", text.VisibleLine(path))
+		lines = append(lines, "conflict  "+text.VisibleLine(path))
 	}
 	if len(response.GetConflicts()) > 0 {
-		fmt.Println("A conflict is left as it is: it has changed since, or its old content was not kept.")
+		lines = append(lines, "A conflict is left as it is: it has changed since, or its old content was not kept.")
 	}
 	if len(response.GetRestored()) == 0 {
-		fmt.Println("Nothing to restore.")
+		lines = append(lines, "Nothing to restore.")
 	} else if !dryRun {
-		fmt.Println("To take this back: sidecar undo", response.GetExecutionId())
+		lines = append(lines, "To take this back: sidecar undo "+response.GetExecutionId())
 	}
+	return lines
 }

@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/spf13/cobra"
 
@@ -130,11 +129,7 @@ func wasmListCommand() *cobra.Command {
 			}
 			all.Tools, request.PageToken = append(all.Tools, page.GetTools()...), page.GetNextPageToken()
 		}
-		if c.json {
-			return printJSON(all)
-		}
-		table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-		fmt.Fprintln(table, "NAME\tEFFECT\tSHA-256\tCAPABILITIES")
+		lines := []string{row("NAME", "EFFECT", "SHA-256", "CAPABILITIES")}
 		for _, t := range all.GetTools() {
 			effect := "may write"
 			if t.GetError() != "" {
@@ -142,9 +137,9 @@ func wasmListCommand() *cobra.Command {
 			} else if t.GetReadOnly() {
 				effect = "reads"
 			}
-			fmt.Fprintf(table, "%s\t%s\t%.12s\t%s\n", cell(t.GetName(), 128), effect, t.GetSha256(), text.VisibleLine(cmp.Or(t.GetError(), t.GetCapabilitiesJson())))
+			lines = append(lines, row(cell(t.GetName(), 128), effect, text.Head(t.GetSha256(), 12), text.VisibleLine(cmp.Or(t.GetError(), t.GetCapabilitiesJson()))))
 		}
-		return table.Flush()
+		return c.show(all, nil, lines...)
 	})
 }
 
@@ -156,13 +151,6 @@ func wasmRemoveCommand() *cobra.Command {
 		Args:    cobra.ExactArgs(1),
 	}, server.Operator, func(ctx context.Context, c *client, args []string) error {
 		response, err := c.RemoveTool(ctx, &pb.RemoveToolRequest{Name: args[0]})
-		if err != nil {
-			return err
-		}
-		if c.json {
-			return printJSON(response)
-		}
-		fmt.Println("Removed", text.VisibleLine(args[0]))
-		return nil
+		return c.show(response, err, "Removed "+text.VisibleLine(args[0]))
 	})
 }
