@@ -231,9 +231,14 @@ func (c *Catalog) AwaitStart(ctx context.Context) {
 
 // Ready waits until no source is starting.
 func (c *Catalog) Ready(ctx context.Context) error {
+	return c.waitFor(ctx, func(s *snapshot) []tool.Source { return s.sources })
+}
+
+// waitFor waits until none of the sources that pick gives is starting.
+func (c *Catalog) waitFor(ctx context.Context, pick func(*snapshot) []tool.Source) error {
 	for {
 		s := c.current.Load()
-		if !slices.ContainsFunc(s.sources, func(s tool.Source) bool { return s.State == tool.Starting }) {
+		if !slices.ContainsFunc(pick(s), func(s tool.Source) bool { return s.State == tool.Starting }) {
 			return nil
 		}
 		select {

@@ -61,39 +61,21 @@ func (c *Catalog) AwaitStartFor(ctx context.Context, session *tool.Session) {
 	c.AwaitStart(ctx)
 	ctx, cancel := context.WithTimeout(ctx, ownerPatience)
 	defer cancel()
-	for owner := session.Owner(); ; {
-		s := c.current.Load()
-		if !slices.ContainsFunc(s.copies[owner], func(s tool.Source) bool { return s.State == tool.Starting }) {
-			return
-		}
-		select {
-		case <-s.stale:
-		case <-ctx.Done():
-			return
-		}
-	}
+	_ = c.waitFor(ctx, func(s *snapshot) []tool.Source { return s.copies[session.Owner()] })
 }
 
 // Await waits at most so long until no source in the session's scope is starting. It names those that are not up.
 func (c *Catalog) Await(ctx context.Context, session *tool.Session, wait time.Duration) (missing []string) {
 	ctx, cancel := context.WithTimeout(ctx, wait)
 	defer cancel()
-	for {
-		v, starting := c.current.Load().view(session), false
-		missing = nil
-		for _, s := range v.sources {
-			if s.State != tool.Up && v.reaches(&s) && mayShow(session, s.Prefix) {
-				missing = append(missing, s.Name())
-				starting = starting || s.State == tool.Starting
-			}
-		}
-		if !starting {
-			return missing
-		}
-		select {
-		case <-v.stale:
-		case <-ctx.Done():
-			return missing
-		}
+	var notUp []tool.Source
+	_ = c.waitFor(ctx, func(s *snapshot) []tool.Source {
+		v := s.view(session)
+		notUp = slices.DeleteFunc(slices.Clone(v.sources), func(s tool.Source) bool { return s.State == tool.Up || !v.reaches(&s) || !mayShow(session, s.Prefix) })
+		return notUp
+	})
+	for _, s := range notUp {
+		missing = append(missing, s.Name())
 	}
+	return missing
 }
