@@ -2,7 +2,6 @@ package daemon
 
 import (
 	"cmp"
-	"os"
 	"sync"
 	"time"
 
@@ -15,12 +14,8 @@ import (
 // A tokenFile is read again whenever it may have changed.
 type tokenFile struct {
 	path, token string
-	// own says that the file lies in the state folder, which nothing can replace while the sidecar runs.
-	own bool
 	// read describes the file that token came from. It is zero while a change could go unnoticed.
 	read version
-	// held is that very file, if it is own and no link. Every request looks at it, and this way needs no lookup of a path.
-	held *os.File
 }
 
 // A version changes when a file is written, replaced, moved or removed.
@@ -30,15 +25,8 @@ type version struct {
 }
 
 func (f *tokenFile) version() (version, error) {
-	var (
-		info unix.Stat_t
-		err  error
-	)
-	if f.held != nil {
-		err = unix.Fstat(int(f.held.Fd()), &info)
-	} else {
-		err = unix.Stat(f.path, &info)
-	}
+	var info unix.Stat_t
+	err := unix.Stat(f.path, &info)
 	return version{info.Ino, uint64(info.Nlink), info.Ctim}, err //nolint:unconvert // Its type differs between systems.
 }
 
@@ -53,14 +41,11 @@ func (v version) stable() bool {
 
 // refresh keeps the last token while the file is missing or empty, as it is while it is rewritten.
 func (f *tokenFile) refresh() {
-	if now, err := f.version(); err == nil && now == f.read {
+	now, err := f.version()
+	if err == nil && now == f.read {
 		return
 	}
-	f.forget()
-	if f.own {
-		f.held, _ = os.OpenFile(f.path, os.O_RDONLY|unix.O_NOFOLLOW, 0) // Else its path is looked up.
-	}
-	now, err := f.version()
+	f.read = version{}
 	token, _ := statedir.ReadLine(f.path)
 	if err != nil || token == "" {
 		return
@@ -71,27 +56,12 @@ func (f *tokenFile) refresh() {
 	}
 }
 
-// forget makes the next refresh read the file.
-func (f *tokenFile) forget() {
-	if f.held != nil {
-		f.held.Close()
-	}
-	f.held, f.read = nil, version{}
-}
-
 // followTokens makes a rotated token file count from the next request on.
 func (d *Daemon) followTokens() error {
-	agent := tokenFile{path: cmp.Or(d.options.AgentTokenFile, d.Dir.Path(statedir.AgentToken)), token: d.Tokens.Agent, own: d.options.AgentTokenFile == ""}
-	operator := tokenFile{path: cmp.Or(d.options.OperatorTokenFile, d.Dir.Path(statedir.OperatorToken)), token: d.Tokens.Operator, own: d.options.OperatorTokenFile == ""}
+	agent := tokenFile{path: cmp.Or(d.options.AgentTokenFile, d.Dir.Path(statedir.AgentToken)), token: d.Tokens.Agent}
+	operator := tokenFile{path: cmp.Or(d.options.OperatorTokenFile, d.Dir.Path(statedir.OperatorToken)), token: d.Tokens.Operator}
 	inForce, seen := d.Tokens, d.Tokens
 	var mu sync.Mutex
-	d.onClose(func() error {
-		mu.Lock()
-		defer mu.Unlock()
-		agent.forget()
-		operator.forget()
-		return nil
-	})
 	d.Tokens.Latest = func() server.Tokens {
 		mu.Lock()
 		defer mu.Unlock()
