@@ -21,6 +21,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	lru "github.com/hashicorp/golang-lru/v2"
 
 	"github.com/toolsidecar/toolsidecar/internal/catalog"
 	"github.com/toolsidecar/toolsidecar/internal/decide/approval"
@@ -76,7 +77,8 @@ type Console struct {
 	links, logins passes
 	// boot starts each login token, so that one from before a restart can be told.
 	boot string
-	fits fitCache
+	// fits remembers the answers, since the inbox is polled.
+	fits *lru.Cache[fit, bool]
 }
 
 // New starts nothing.
@@ -90,6 +92,7 @@ func New(o Options) (*Console, error) {
 		return nil, err
 	}
 	c := &Console{o: o, base: base, boot: rand.Text()[:8] + ".", mux: http.NewServeMux(), links: passes{life: linkLife}, logins: passes{life: loginLife}}
+	c.fits, _ = lru.New[fit, bool](10 * maxSifted) // The size is positive.
 	c.mux.Handle("GET "+Path, http.StripPrefix(Path, http.FileServerFS(files)))
 	c.mux.HandleFunc("POST "+Path+"api/login", func(w http.ResponseWriter, r *http.Request) {
 		v, err := c.login(r)

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"sync"
 
 	"buf.build/go/protovalidate"
 	"github.com/go-json-experiment/json/jsontext"
@@ -23,12 +22,7 @@ const (
 	maxSifted = 10_000
 )
 
-// fitCache remembers which escalations are an approver's, since the inbox is polled. A reload makes new approvers.
-type fitCache struct {
-	mu    sync.Mutex
-	known map[fit]bool
-}
-
+// A fit asks whether an escalation is an approver's. A reload makes new approvers.
 type fit struct {
 	approver *approval.Approver
 	id       string
@@ -40,20 +34,12 @@ func (c *Console) sees(r *request, id string, read func() error) bool {
 		return true
 	}
 	key := fit{c.o.Operator.Approver(r.actor.Name), id}
-	c.fits.mu.Lock()
-	fits, known := c.fits.known[key]
-	c.fits.mu.Unlock()
-	if known {
+	if fits, known := c.fits.Get(key); known {
 		return fits
 	}
 	err := read()
 	if err == nil || errors.Is(err, approval.ErrForbidden) && r.Context().Err() == nil {
-		c.fits.mu.Lock()
-		defer c.fits.mu.Unlock()
-		if c.fits.known == nil || len(c.fits.known) > 10*maxSifted {
-			c.fits.known = map[fit]bool{}
-		}
-		c.fits.known[key] = err == nil
+		c.fits.Add(key, err == nil)
 	}
 	return err == nil
 }

@@ -14,29 +14,16 @@ import (
 // also comes at each heartbeat, since many clients then wait on. Events
 // that a slow client leaves no room for are dropped. stop returns once the others have been sent.
 func relay(ctx context.Context, request *sdk.CallToolRequest, heartbeat time.Duration) (progress func(tool.Event), stop func()) {
-	var (
-		once    sync.Once
-		sender  sync.WaitGroup
-		events  chan tool.Event
-		stopped = make(chan struct{})
-	)
-	// Most calls end before they have anything to tell, and so need no goroutine.
-	start := func() {
-		events = make(chan tool.Event, 64)
-		sender.Go(func() { tell(ctx, request, heartbeat, events, stopped) })
-	}
-	if request.Params.GetProgressToken() != nil {
-		once.Do(start)
-	}
+	var sender sync.WaitGroup
+	events, stopped := make(chan tool.Event, 64), make(chan struct{})
+	sender.Go(func() { tell(ctx, request, heartbeat, events, stopped) })
 	progress = func(e tool.Event) {
-		once.Do(start)
 		select {
 		case events <- e:
 		default:
 		}
 	}
 	return progress, func() {
-		once.Do(func() {})
 		close(stopped)
 		sender.Wait()
 	}
