@@ -17,7 +17,8 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 )
 
-var postgresDialect = strings.NewReplacer("{serial}", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "{bytes}", "BYTEA", "{clustered}", "", "{shared}", "TRUE")
+// PostgresDialect fills in the words that stand in braces in a migration.
+var PostgresDialect = strings.NewReplacer("{serial}", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "{bytes}", "BYTEA", "{clustered}", "", "{shared}", "TRUE")
 
 const (
 	// postgresTimeout bounds each read and each transaction.
@@ -103,7 +104,7 @@ func (p *postgres) migrate(ctx context.Context, conversions map[int]Conversion) 
 	if _, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock(hashtextextended('schema//', 0))`); err != nil {
 		return err
 	}
-	return migrate(ctx, tx, postgresDialect, converter(ctx, numbered{tx}, conversions))
+	return migrate(ctx, tx, PostgresDialect, converter(ctx, numbered{tx}, conversions))
 }
 
 func (p *postgres) Reader(ctx context.Context) Reader {

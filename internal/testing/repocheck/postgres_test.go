@@ -10,6 +10,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
+	"github.com/toolsidecar/toolsidecar/internal/store/sqldb"
 	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
@@ -45,8 +46,7 @@ func postgresSchema(t *testing.T, version int) string {
 		st.Must(t, err)
 		steps = append(steps, string(step))
 	}
-	dialect := strings.NewReplacer("{serial}", "BIGINT GENERATED ALWAYS AS IDENTITY PRIMARY KEY", "{bytes}", "BYTEA", "{clustered}", "", "{shared}", "TRUE")
-	return dialect.Replace(strings.Join(steps, "\n"))
+	return sqldb.PostgresDialect.Replace(strings.Join(steps, "\n"))
 }
 
 func copyTable(t *testing.T, from *sql.DB, to *pgx.Conn, table string) {
