@@ -1,6 +1,7 @@
 """Google's ADK, and the SDKs of Google and AWS, which share its virtualenv."""
 
 import asyncio
+import json
 import sys
 
 import botocore.session
@@ -9,8 +10,10 @@ import pytest
 from conftest import PNG, RECORDED
 from google import genai
 from google.adk import Agent
+from google.adk.apps import App, ResumabilityConfig
 from google.adk.code_executors import UnsafeLocalCodeExecutor
-from google.adk.runners import InMemoryRunner
+from google.adk.runners import InMemoryRunner, Runner
+from google.adk.sessions import InMemorySessionService
 from google.adk.tools import AgentTool, FunctionTool
 from google.genai import types
 from scripted import Stopped
@@ -187,3 +190,50 @@ def test_the_recorded_messages_suit_geminis_and_bedrocks_sdks():
             botocore.validate.validate_parameters(request, service.operation_model("Converse").input_shape)
         elif row["format"] == "gemini":
             assert all(types.Content.model_validate(message).parts for message in row["messages"])
+
+
+@pytest.mark.parametrize("yes", [True, False])
+def test_a_script_pauses_once_for_each_group(model, sidecar, yes):
+    paid = []
+    sidecar.tool(lambda order: paid.append(order), name="refund", needs_approval=True)
+    group = "await Promise.all({}.map(order => tools.refund({{order}})));"
+    model.says(("s", "run_script", json.dumps({"code": group.format([1, 2, 3]) + group.format([4, 5])})))
+    sessions = InMemorySessionService()
+
+    def runner():
+        agent = attach(Agent(name="a", model=MODEL), sidecar.session("s", builtins=["run_script"]))
+        return Runner(app_name="shop", agent=agent, session_service=sessions)
+
+    def orders(asked):
+        calls = asked.args["toolConfirmation"]["payload"]["calls"]
+        return [json.loads(call["arguments"])["order"] for call in calls]
+
+    async def main():
+        [first] = await say(runner(), "Go.")
+        assert orders(first) == [1, 2, 3] and paid == []
+        [second] = await say(runner(), confirm(first, True))
+        assert orders(second) == [4, 5] and paid == [1, 2, 3]
+        assert await say(runner(), confirm(second, yes)) == []
+
+    asyncio.run(main())
+    assert paid == [1, 2, 3] + [4, 5] * yes and sidecar.escalations() == []
+    assert len(model.requests) == 2 and ("denied" in str(model.results["s"])) is not yes
+    assert "adk_request_confirmation" not in str(model.requests)
+
+
+@pytest.mark.parametrize("resumable", [True, False])
+def test_a_call_that_adk_has_confirmed_still_pauses_for_the_sidecar(model, sidecar, refund, resumable):
+    agent = Agent(name="a", model=MODEL, tools=[FunctionTool(refund, require_confirmation=True)])
+    attach(agent, sidecar.session(), needs_approval=["refund"])
+    app = App(name="shop", root_agent=agent, resumability_config=ResumabilityConfig(is_resumable=resumable))
+
+    async def main():
+        runner = InMemoryRunner(app=app)
+        [own] = await say(runner, "Go.")
+        [second] = await say(runner, confirm(own, True))
+        assert refund.runs == []
+        assert await say(runner, confirm(second, True)) == []
+
+    model.says(("a", "refund", '{"order": 17}'))
+    asyncio.run(main())
+    assert refund.runs == [17] and len(model.requests) == 2 and model.results == {"a": {"paid": 17}}

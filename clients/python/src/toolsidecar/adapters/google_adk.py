@@ -9,7 +9,9 @@ from typing import Any, TypeVar
 
 from google.adk.agents import BaseAgent, LlmAgent
 from google.adk.code_executors import BuiltInCodeExecutor
-from google.adk.tools import AgentTool, BaseTool
+from google.adk.flows.llm_flows.functions import generate_request_confirmation_event
+from google.adk.models import LlmResponse
+from google.adk.tools import AgentTool, BaseTool, LongRunningFunctionTool
 from google.adk.tools.base_toolset import BaseToolset
 from google.genai import types
 from typing_extensions import Unpack
@@ -41,7 +43,13 @@ A = TypeVar("A", bound=BaseAgent)
 # Reviews are kept under this key of an event's custom_metadata, and so in ADK's session.
 _NOTES = "toolsidecar"
 # These only steer ADK.
-_STEERING = ("transfer_to_agent", "exit_loop", "set_model_response", "finish_task")
+_STEERING = (
+    "transfer_to_agent",
+    "exit_loop",
+    "set_model_response",
+    "finish_task",
+    "adk_request_confirmation",
+)
 
 
 def attach(agent: A, session: Session | AsyncSession, **options: Unpack[Options]) -> A:
@@ -153,7 +161,10 @@ class _Hooks:
             tool.name, tool.description, schema, hints, isinstance(tool, AgentTool)
         )
 
-    async def before_model(self, callback_context: Any, llm_request: Any) -> None:
+    async def before_model(self, callback_context: Any, llm_request: Any) -> Any:
+        if question := _question_again(callback_context):
+            llm_request.tools_dict[_ASKING.name] = _ASKING
+            return LlmResponse(content=question.content)
         groups = [group for group in llm_request.config.tools or () if isinstance(group, types.Tool)]
         declared = {d.name: d for group in groups for d in group.function_declarations or ()}
         tools = {name: llm_request.tools_dict.get(name) for name in declared}
@@ -185,6 +196,7 @@ class _Hooks:
                 group.function_declarations, shown = shown or None, []
         kept = [g for g in llm_request.config.tools or () if g != types.Tool()]
         llm_request.config.tools = kept or None
+        return None
 
     async def after_model(self, callback_context: Any, llm_response: Any) -> None:
         """Change the response in place, since returning one would skip the user's callbacks."""
@@ -229,14 +241,7 @@ class _Hooks:
     async def before_tool(self, tool: Any, args: dict[str, Any], tool_context: Any) -> Any:
         """Return the call's result, or None to leave the call to ADK."""
         call_id, confirmation = tool_context.function_call_id, tool_context.tool_confirmation
-        event = next(
-            (
-                e
-                for e in reversed(tool_context.session.events)
-                if any(c.id == call_id for c in e.get_function_calls())
-            ),
-            None,
-        )
+        event = _event_of(tool_context.session.events, call_id)
         notes = (getattr(event, "custom_metadata", None) or {}).get(_NOTES, {})
         reviewed = notes.get("calls", {}).get(call_id)
         if not self._routes(tool):
@@ -275,11 +280,36 @@ class _Hooks:
         if result.status is Status.APPROVAL_REQUIRED and self._bridge.pauses:
             about = await off_loop(run.describe, result)
             tool_context.request_confirmation(hint=about["reason"], payload=about)
-            tool_context.actions.skip_summarization = True
+            tool_context.actions.skip_summarization = not confirmation  # Else before_model asks.
         output, intact = run.output(result) or (None, False)
         if images := [types.Part.from_bytes(data=p.data, mime_type=p.mime_type) for p in images_of(result)]:
             return {"result": result.text, "images": images}
         return _response(tool, output) if intact else {"error" if result.error else "result": result.text}
+
+
+def adk_request_confirmation(**_: Any) -> None:
+    """As a long-running tool that gives nothing, it ends the run until the user answers."""
+
+
+_ASKING = LongRunningFunctionTool(adk_request_confirmation)
+
+
+def _question_again(context: Any) -> Any:
+    """ADK drops the question of a call that it has just resumed, so that is put in the model's place."""
+    events, author = context.session.events, (context.agent_name, context.branch)
+    last = next((e for e in reversed(events) if e.author == "user" or (e.author, e.branch) == author), None)
+    if last is None or last.actions.skip_summarization:
+        return None
+    for call_id in last.actions.requested_tool_confirmations:
+        if _shown([last], call_id):
+            calls = _event_of(events, call_id)
+            return generate_request_confirmation_event(context.get_invocation_context(), calls, last)
+    return None
+
+
+def _event_of(events: list[Any], call_id: str) -> Any:
+    """The event in which the model made a call, or None."""
+    return next((e for e in reversed(events) if any(c.id == call_id for c in e.get_function_calls())), None)
 
 
 def _shown(events: list[Any], call_id: str) -> list[str]:
@@ -290,7 +320,7 @@ def _shown(events: list[Any], call_id: str) -> list[str]:
 
 
 def _request_id(context: Any) -> object:
-    return context.invocation_id, context._invocation_context.branch
+    return context.invocation_id, context.branch
 
 
 def _response(tool: Any, output: Any) -> Any:
