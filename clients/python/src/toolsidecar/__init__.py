@@ -3,8 +3,9 @@
 The generated stubs are in `toolsidecar.v1`, and the framework adapters in `toolsidecar.adapters`.
 """
 
+from ._approvals import Approver
 from ._build import BuildOptions
-from ._calls import Approver, CallOptions
+from ._calls import CallOptions
 from ._client import AsyncSidecar, Sidecar
 from ._errors import OutcomeUnknown, SidecarError, SidecarUnavailable, ToolError
 from ._functions import CallContext, current_call

@@ -12,9 +12,10 @@ from typing import Any, TypedDict
 import grpc
 
 from . import _threads
-from ._calls import LONGEST_WAIT, Scope, to_duration
+from ._calls import LONGEST_WAIT
 from ._endpoint import StrPath
 from ._errors import SidecarError, require_known
+from ._scope import Scope, to_duration
 from ._threads import Pause, Steps
 from .v1 import sidecar_pb2 as pb
 from .v1.sidecar_pb2_grpc import SidecarServiceStub
@@ -184,9 +185,9 @@ class Build:
         if escalation.id in self._asked:
             return False
         self._asked.add(escalation.id)
-        decided = yield from self._scope.ask(escalation)
+        decided = yield from self._scope.approvals.ask(escalation)
         if not decided and self._wait > 0:
-            self._scope.announce([escalation])
+            self._scope.approvals.announce([escalation])
         return decided
 
     def _leave(self) -> None:

@@ -8,12 +8,14 @@ import uuid
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypedDict, TypeVar, cast, overload
 
-from . import _calls, _operator
+from . import _operator
+from ._approvals import Approvals, Approver
 from ._connection import Connection
 from ._endpoint import StrPath, discover
 from ._errors import SidecarError, require_known
 from ._functions import make_function
 from ._process import Process
+from ._scope import Scope, as_list, to_duration
 from ._session import AsyncSession, Session
 from ._threads import off_loop
 from .v1 import sidecar_pb2 as pb
@@ -128,7 +130,7 @@ class _Base(Generic[S]):
         schema, timeout = fields.pop("schema", None), fields.pop("timeout", None)
 
         def add(function: F) -> F:
-            spec = pb.HostedTool(**fields, timeout=_calls.to_duration(timeout) if timeout else None)
+            spec = pb.HostedTool(**fields, timeout=to_duration(timeout) if timeout else None)
             self._connection.add(make_function(function, spec, schema, local_names))
             return function
 
@@ -150,7 +152,7 @@ class _Base(Generic[S]):
         principal: str = "",
         labels: Mapping[str, str] | None = None,
         credentials: Mapping[str, str] | None = None,
-        on_approval: _calls.Approver | None = None,
+        on_approval: Approver | None = None,
         approval_wait: float = math.inf,
         timeout: float | None = None,
         hold_repeats: bool | None = None,
@@ -184,17 +186,18 @@ class _Base(Generic[S]):
             principal=principal,
             labels=labels,
             credentials=credentials,
-            disabled_tools=_calls.as_list(disabled),
-            deferred_tools=_calls.as_list(deferred),
+            disabled_tools=as_list(disabled),
+            deferred_tools=as_list(deferred),
             hold_repeats=hold_repeats,
         )
-        allowed = None if tools is None else _calls.as_list(tools)
-        scope = _calls.Scope(
+        allowed = None if tools is None else as_list(tools)
+        approvals = Approvals(self._connection, on_approval)
+        scope = Scope(
             self._connection,
             session,
             allowed,
-            _calls.as_list(builtins),
-            on_approval,
+            as_list(builtins),
+            approvals,
             approval_wait,
             timeout,
             yield_after,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import concurrent.futures
+import contextlib
 import contextvars
 import inspect
 import logging
@@ -76,19 +77,17 @@ class Host:
         self.runs: dict[_Run, _Stream] = {}
         self._opener, self._reconnect = opener, reconnect
         self._lock = threading.RLock()
-        self._stream: _Stream | None = None
+        self.stream: _Stream | None = None
         self._callers: dict[tuple[str, str], list[Caller]] = {}
 
     def register(self, current: Callable[[], Mapping[str, Function]], patience: float) -> None:
         """Return once the sidecar has acknowledged the functions. It raises what the stream ended with."""
         with self._lock:
-            stream, functions = self._stream, current()
-            if stream and stream.ready() and functions is self.functions:
-                return
-            if stream is None or stream.error or functions is not self.functions:
-                if stream is None or stream.error:
-                    stream = self._stream = _Stream(self, self._opener)
-                self.functions = functions
+            stream, functions = self.stream, current()
+            if stream is None or stream.error:
+                stream = _Stream(self, self._opener)
+            if stream is not self.stream or functions is not self.functions:
+                self.stream, self.functions = stream, functions
                 specs = {**{name: f.spec for name, f in functions.items()}, **self.extra}
                 stream.register(
                     pb.ToolRegistration(
@@ -107,19 +106,19 @@ class Host:
         self.runs.update(dict.fromkeys(adopted, stream))
         return [run.call.execution_id for run in adopted]
 
-    @property
-    def stream(self) -> _Stream | None:
-        return self._stream
-
-    def add_caller(self, session: str, key: str, caller: Caller) -> None:
+    @contextlib.contextmanager
+    def serving(self, session: str, key: str, caller: Caller) -> Iterator[None]:
+        """Let the functions that are called under a key inherit from `caller`."""
         with self._lock:
-            self._callers.setdefault((session, key), []).append(caller)
-
-    def remove_caller(self, session: str, key: str, caller: Caller) -> None:
-        with self._lock:
-            self._callers[session, key].remove(caller)
-            if not self._callers[session, key]:
-                del self._callers[session, key]
+            callers = self._callers.setdefault((session, key), [])
+            callers.append(caller)
+        try:
+            yield
+        finally:
+            with self._lock:
+                callers.remove(caller)
+                if not callers:
+                    del self._callers[session, key]
 
     def _caller_of(self, call: pb.HostedCall) -> Caller:
         key = call.idempotency_key
@@ -164,7 +163,7 @@ class Host:
 
     def close(self) -> None:
         with self._lock:
-            stream, self._stream, runs, self.runs = self._stream, None, self.runs, {}
+            stream, self.stream, runs, self.runs = self.stream, None, self.runs, {}
         if stream:
             stream.close()
         for run in runs:
@@ -191,9 +190,6 @@ class _Stream:
 
     def send(self, message: pb.ServeToolsRequest) -> None:
         self._outbox.put(message)
-
-    def ready(self) -> bool:
-        return not (self.error or self._unacknowledged)
 
     def ends_within(self, seconds: float) -> bool:
         with self._changed:

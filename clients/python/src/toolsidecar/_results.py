@@ -8,10 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any, Literal, NamedTuple
 
+from ._endpoint import MAX_MESSAGE_BYTES
 from ._errors import encodable
 from .v1 import sidecar_pb2 as pb
 
 Arguments = str | Mapping[str, Any] | None
+
+SEARCH_TOOLS, READ_OUTPUT, WAIT_CALL, RUN_SCRIPT = "search_tools", "read_output", "wait_call", "run_script"
+# What is left of a message for the calls, beside the session.
+ROOM = MAX_MESSAGE_BYTES - (2 << 20)
 
 _ENCODER = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 
@@ -150,7 +155,7 @@ def escalations_of(results: Iterable[pb.ToolResult]) -> list[pb.Escalation]:
     return list({e.id: e for r in waiting for e in r.escalations or [r.escalation] if e.id}.values())
 
 
-def encode(call: Call, room: int) -> pb.BatchCall | Result:
+def encode(call: Call, room: int = ROOM) -> pb.BatchCall | Result:
     """Put a call in the contract's form, or refuse it if it cannot be sent in `room` bytes."""
     try:
         arguments = "{}" if call.arguments is None else call.arguments

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import grpc
 
-from . import _messages
+from . import _calls, _listing, _messages
 from ._build import Build, BuildOptions
-from ._calls import CallOptions, Scope
+from ._calls import CallOptions
 from ._errors import SidecarError, require_known
 from ._messages import Format, Turn
 from ._results import Arguments, Call, CutOffCall, Result, new_call
+from ._scope import Scope
 from ._threads import Steps, blocking, for_asyncio
 from .v1 import sidecar_pb2 as pb
 
@@ -56,7 +57,7 @@ class Session(_Base):
         `cut_off` says that the provider stopped the model before the call was complete.
         """
         require_known(options, CallOptions)
-        return (yield from self._scope.execute(new_call(tool, arguments, call_id, cut_off), options))
+        return (yield from _calls.execute(self._scope, new_call(tool, arguments, call_id, cut_off), options))
 
     @blocking
     def execute_batch(
@@ -64,7 +65,7 @@ class Session(_Base):
     ) -> Steps[list[Result]]:
         """Run the calls of one model message. An envelope gives a result for each call in it."""
         require_known(options, CallOptions)
-        return (yield from self._scope.execute_batch(list(map(_call, calls)), concurrency, options))
+        return (yield from _calls.execute_batch(self._scope, list(map(_call, calls)), concurrency, options))
 
     @blocking
     def respond(
@@ -100,7 +101,7 @@ class Session(_Base):
             concurrency=pb.BatchConcurrency.Value("BATCH_CONCURRENCY_" + concurrency.upper()),
         )
         with _bad_values():
-            return (yield from self._scope.holding(hold_repeats).respond(request, options))
+            return (yield from _calls.respond(self._scope.holding(hold_repeats), request, options))
 
     def parse_calls(self, text: str) -> tuple[list[Call], str]:
         """Find the calls that a model wrote as text, for `execute_batch`, and the text that remains."""
@@ -112,11 +113,11 @@ class Session(_Base):
 
     def tools(self, query: str = "") -> list[pb.Tool]:
         """List the tools to show the model, or those in scope that match `query`, best first."""
-        return self._scope.list_tools(query).tools
+        return _listing.list_tools(self._scope, query).tools
 
     def instructions(self) -> str:
         """What the MCP servers in scope say of how to use their tools, for the system prompt."""
-        return self._scope.list_tools().instructions
+        return _listing.list_tools(self._scope).instructions
 
     def tool_definitions(self, format: Format, query: str = "") -> list[dict[str, Any]]:
         """List the tools in the shape that a provider's API takes.
@@ -124,7 +125,7 @@ class Session(_Base):
         Call it before each request: found tools, and read_output after a truncated result, are added last.
         """
         with _bad_values():
-            return self._scope.list_tools(query, format or "none").definitions
+            return _listing.list_tools(self._scope, query, format or "none").definitions
 
     def build(
         self, description: str | None = None, **options: Unpack[BuildOptions]

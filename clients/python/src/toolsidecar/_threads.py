@@ -14,7 +14,7 @@ import functools
 import os
 import queue
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
@@ -67,7 +67,8 @@ workers = Workers()
 os.register_at_fork(after_in_child=workers.forget)
 
 
-def _spawn(function: Callable[[], T], source: Origin | None) -> asyncio.Future[T]:
+def spawn(function: Callable[[], T], source: Origin | None = None) -> concurrent.futures.Future[T]:
+    """Start a function on a worker, with the current context variables."""
     future: concurrent.futures.Future[T] = concurrent.futures.Future()
 
     def work() -> None:
@@ -79,7 +80,21 @@ def _spawn(function: Callable[[], T], source: Origin | None) -> asyncio.Future[T
                 future.set_exception(error)
 
     workers.run(functools.partial(contextvars.copy_context().run, work))
-    return asyncio.wrap_future(future)
+    return future
+
+
+@contextlib.contextmanager
+def interruptible(interrupt: Callable[[], None]) -> Iterator[None]:
+    """Call `interrupt` if Ctrl-C comes inside, or if the task that the thread works for is cancelled."""
+    source = origin.get() or Origin()
+    source.interrupt = interrupt
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit):
+        interrupt()
+        raise
+    finally:
+        source.interrupt = None
 
 
 @contextlib.asynccontextmanager
@@ -91,14 +106,14 @@ async def _on_behalf() -> AsyncIterator[Origin]:
         source.cancelled.set()
         if interrupt := source.interrupt:
             with contextlib.suppress(asyncio.CancelledError):
-                await asyncio.shield(_spawn(interrupt, None))
+                await asyncio.shield(asyncio.wrap_future(spawn(interrupt)))
         raise
 
 
 async def off_loop(function: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
     """Await a blocking function. Cancelling the task interrupts the call that it is making."""
     async with _on_behalf() as source:
-        return await _spawn(lambda: function(*args, **kwargs), source)
+        return await asyncio.wrap_future(spawn(lambda: function(*args, **kwargs), source))
 
 
 @dataclass(frozen=True)
@@ -130,16 +145,16 @@ def block_on(steps: Steps[T]) -> T:
 async def await_steps(steps: Steps[T]) -> T:
     """`off_loop` for steps. It holds no thread during their pauses."""
 
-    def advance(value: Any) -> Pause | tuple[T]:
+    def advance() -> Pause | tuple[T]:
         try:
             return steps.send(value)
         except StopIteration as end:
             return (end.value,)  # A future cannot carry StopIteration.
 
-    value = None
+    value: Any = None
     with contextlib.ExitStack() as paused:
         async with _on_behalf() as source:
-            while isinstance(step := await _spawn(functools.partial(advance, value), source), Pause):
+            while isinstance(step := await asyncio.wrap_future(spawn(advance, source)), Pause):
                 paused.callback(steps.close)
                 value = await step.awaiting()
                 paused.pop_all()  # Steps that a worker is running cannot be closed.

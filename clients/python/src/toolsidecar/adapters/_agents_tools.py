@@ -23,11 +23,11 @@ from agents.tool import (
 from agents.tool_context import ToolContext
 from openai.types.responses import ResponseFunctionToolCall
 
-from .._calls import RUN_SCRIPT, Scope
 from .._errors import ToolError
 from .._failures import Reworded
 from .._functions import CallContext
-from .._results import Call, Result, Status, escalations_of, json_object, same_arguments
+from .._results import RUN_SCRIPT, Call, Result, Status, escalations_of, json_object, same_arguments
+from .._scope import Scope
 from .._threads import await_steps, off_loop
 from ..v1 import sidecar_pb2 as pb
 from ._history import qualified
@@ -292,12 +292,11 @@ class Router:
         # Nobody is asked about a call that would be refused, but a hold or a limit may have ended since.
         unasked = reviewed["status"] == Status.REFUSED and not approved
         if approved and context.is_tool_approved(name, "any other call"):  # The user has said "always".
-            scope = replace(
-                scope,
-                on_approval=lambda e: (
-                    True if scope.connection.endpoint.operator_token and e.tool == name else None
-                ),
+            is_operator = scope.approvals.is_operator
+            always = replace(
+                scope.approvals, on_approval=lambda e: True if is_operator and e.tool == name else None
             )
+            scope = replace(scope, approvals=always)
 
         def native(call: CallContext) -> Any:
             return self._run_own(tool, raising(), context, call.arguments, unasked)

@@ -9,8 +9,9 @@ from typing import Any
 
 from typing_extensions import NotRequired, TypedDict
 
-from .._calls import MAX_BATCH, ROOM, Scope, new_key
-from .._results import Call, Result, Status, encode, json_object, new_call
+from .._calls import MAX_BATCH, new_key
+from .._results import ROOM, Call, Result, Status, encode, json_object, new_call
+from .._scope import Scope
 from ..v1 import sidecar_pb2 as pb
 from ._history import UNREADABLE
 
@@ -61,9 +62,8 @@ def review_message(
             pb.BatchCall(tool=c.proto.requested_tool, arguments="{") if isinstance(c, Result) else c
             for c in part
         ]
-        reply = scope.review(
-            pb.ReviewMessageRequest(calls=sent, stop_reason=reason, message_id=(message_id or "")[:128])
-        )
+        request = pb.ReviewMessageRequest(calls=sent, stop_reason=reason, message_id=(message_id or "")[:128])
+        reply = scope.ask("ReviewMessage", request, lambda reply: (call.result for call in reply.calls))
         message, replies = message or reply.message_id or new_key(), [*replies, *reply.calls]
     reviews = [_read(scope, call, reply, reason) for call, reply in zip(calls, replies, strict=True)]
     routed = [

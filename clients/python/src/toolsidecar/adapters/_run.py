@@ -10,12 +10,13 @@ from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from .. import _operator
-from .._calls import RUN_SCRIPT, Scope, as_one
+from .. import _calls, _operator
+from .._approvals import as_one
 from .._errors import SidecarError, ToolError
 from .._failures import Reworded
 from .._functions import CallContext, Handler
-from .._results import Decision, Result, Status, escalations_of, new_call
+from .._results import RUN_SCRIPT, Decision, Result, Status, escalations_of, new_call
+from .._scope import Scope
 from .._threads import Steps, await_steps, block_on
 from ._order import Order
 from ._review import Review, call_of, stable_key
@@ -71,6 +72,7 @@ class Run:
                 scope, tools=[n for n in scope.tools or () if n not in scope.extra or n in self._scripted]
             )
         self._bridge, self._scope, self._reviewed, self._key = bridge, scope, reviewed, reviewed["key"]
+        self._approvals = scope.approvals
         self._call = call_of(reviewed, call_id)
         self._native, self._render, self._caught = native, render, caught
         self._passes, self._failures = passes, failures
@@ -119,12 +121,12 @@ class Run:
 
     def deny(self, answer: Decision, shown: Sequence[str]) -> Steps[str]:
         """Take a no, and give the words for the model. A script's say what it had done before it asked."""
-        if not self._scope.connection.endpoint.operator_token:
+        if not self._approvals.is_operator:
             for escalation_id in shown:
-                self._scope.withdraw(escalation_id)
+                self._approvals.withdraw(escalation_id)
         else:
             if shown:
-                self._scope.decide(shown, answer)
+                self._approvals.decide(shown, answer)
             if self._reviewed["name"] == RUN_SCRIPT:
                 result = yield from self._send(wait=False)
                 if result.status is not Status.APPROVAL_REQUIRED:
@@ -138,11 +140,11 @@ class Run:
             if result.replayed:
                 return
             if result.status is Status.APPROVAL_REQUIRED:
-                if self._scope.connection.endpoint.operator_token and result.proto.escalation.id in shown:
+                if self._approvals.is_operator and result.proto.escalation.id in shown:
                     with contextlib.suppress(SidecarError):  # The call of its own is told what is wrong.
                         _operator.decide(self._scope.connection, result.proto.escalation.id, answer)
                         return
-                self._scope.withdraw(result.proto.escalation.id)
+                self._approvals.withdraw(result.proto.escalation.id)
         edited = json.dumps(arguments, separators=(",", ":"), ensure_ascii=False)
         self._call, self._key = (
             new_call(self._call.tool, edited, self._call.call_id),
@@ -156,23 +158,23 @@ class Run:
         result = yield from self._send(wait=False)
         if result.status is not Status.APPROVAL_REQUIRED:
             return result
-        is_operator = self._scope.connection.endpoint.operator_token
         answered = [e.id for e in escalations_of([result.proto]) if e.id in shown]
-        if answer and answered and is_operator:
-            self._scope.decide(answered, answer)
+        if answer and answered and self._approvals.is_operator:
+            self._approvals.decide(answered, answer)
             return (yield from self._send(wait=not self._bridge.pauses))
         if answer and not answer.approve:
             for escalation in escalations_of([result.proto]):
-                self._scope.withdraw(escalation.id)
+                self._approvals.withdraw(escalation.id)
             return result
         # Where the person is the operator and was shown another question, nobody else would answer this one.
-        if self._bridge.pauses and (not wait or (answer and is_operator)):
+        if self._bridge.pauses and (not wait or (answer and self._approvals.is_operator)):
             return result
         return (yield from self._send(wait=True))
 
     def _send(self, wait: bool) -> Steps[Result]:
         while True:
-            result = yield from self._scope.execute(
+            result = yield from _calls.execute(
+                self._scope,
                 self._call,
                 {"idempotency_key": self._key, "approval_wait": None if wait else 0},
                 self._handle if self._native else None,
@@ -237,7 +239,7 @@ class Run:
 
     def describe(self, result: Result) -> dict[str, Any]:
         """The question to put to a person. It notes in the review what that is, so save the review again."""
-        group = [self._scope.whole(escalation) for escalation in escalations_of([result.proto])]
+        group = [self._approvals.whole(escalation) for escalation in escalations_of([result.proto])]
         one, self._reviewed["shown"] = as_one(group), [escalation.id for escalation in group]
         return {
             "escalation_id": one.id,
@@ -247,5 +249,5 @@ class Run:
             "calls": [{"tool": escalation.tool, "arguments": escalation.arguments} for escalation in group],
             "reason": one.reason,
             "preview": one.preview,
-            "command": self._scope.command(*group),
+            "command": self._approvals.command(*group),
         }

@@ -9,24 +9,26 @@ and the sidecar calls back to run the framework's tool.
 from __future__ import annotations
 
 import asyncio
+import concurrent.futures
 import contextlib
 import contextvars
 import functools
 import json
 import logging
 import re
-import threading
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypedDict, TypeVar
 
 from typing_extensions import Unpack
 
-from .._calls import RUN_SCRIPT, SEARCH_TOOLS, WAIT_CALL, Scope, as_list, to_duration
 from .._errors import SidecarError, require_known
 from .._functions import running
+from .._listing import all_tools, is_empty, is_latent, list_tools
+from .._results import RUN_SCRIPT, SEARCH_TOOLS, WAIT_CALL
+from .._scope import Scope, as_list, to_duration
 from .._session import AsyncSession, Session
-from .._threads import off_loop, workers
+from .._threads import off_loop, spawn
 from ..v1 import sidecar_pb2 as pb
 from ._history import UNKNOWN_TOOL, images_of
 from ._order import Order, Recent
@@ -94,11 +96,11 @@ class Bridge:
         self._warned: set[str] = set()
         self._recorded, self._orders = Recent(4096), Recent(1024)
         # A callback decides on the spot.
-        self.pauses = options.get("pause", True) and self._scope.on_approval is None
+        self.pauses = options.get("pause", True) and self._scope.approvals.on_approval is None
         self.session_id = session.id
         self._listed: list[pb.Tool] | None = None
         self._offered: dict[str, pb.Tool] = {}
-        self._first_list: threading.Event | None = None
+        self._first_list: concurrent.futures.Future[None] | None = None
         # What the framework's tools returned, for a step that runs again and is replayed.
         self.outputs: Recent = Recent(256)
 
@@ -111,24 +113,15 @@ class Bridge:
         if self._listed is None and not _on_loop():
             self.refresh()
         elif self._listed is None and self._first_list is None:
-            self._first_list = threading.Event()
-            workers.run(self._list_first)
-            self._first_list.wait(_LOOP_PATIENCE)
+            self._first_list = spawn(self.refresh)  # If it fails, the next refresh raises.
+            concurrent.futures.wait([self._first_list], _LOOP_PATIENCE)
         return self._offered
-
-    def _list_first(self) -> None:
-        with contextlib.suppress(SidecarError):  # The next refresh raises it.
-            self.refresh()
-        if self._first_list:
-            self._first_list.set()
 
     def refresh(self) -> None:
         """Bring `offered` up to date. Call it before each request to the model."""
-        if self._stays_empty() or (
-            self._listed is not None and self._scope.all_tools().tools == self._listed
-        ):
+        if self._stays_empty() or (self._listed is not None and all_tools(self._scope).tools == self._listed):
             return
-        listing, offered = self._scope.all_tools("openai-responses"), {}
+        listing, offered = all_tools(self._scope, "openai-responses"), {}
         for tool, definition in zip(listing.tools, listing.definitions, strict=True):
             offered[tool.name] = plain = pb.Tool()
             plain.CopyFrom(tool)
@@ -141,7 +134,7 @@ class Bridge:
             await off_loop(self.refresh)
 
     def _stays_empty(self) -> bool:
-        return self._listed == [] and self._scope.is_empty
+        return self._listed == [] and is_empty(self._scope)
 
     async def arranging(self, function: Callable[..., T], *args: Any) -> T:
         """Call what calls `arrange`, which asks the sidecar only if the session has deferred tools."""
@@ -155,7 +148,7 @@ class Bridge:
         """Report whether the sidecar adds this tool unasked. A framework's tool of that name replaces it."""
         tool = self.offered.get(name)
         return tool is not None and (
-            self._scope.is_latent(tool) or (name in (SEARCH_TOOLS, WAIT_CALL) and tool.source == "builtin")
+            is_latent(self._scope, tool) or (name in (SEARCH_TOOLS, WAIT_CALL) and tool.source == "builtin")
         )
 
     def arrange(
@@ -174,7 +167,7 @@ class Bridge:
         scope = self.scope((name for name in names if name not in kept), natives)
         ours = set(scope.tools or ())
         listed = (
-            {tool.name: tool for tool in scope.list_tools().tools} if scope.session.deferred_tools else None
+            {tool.name: tool for tool in list_tools(scope).tools} if scope.session.deferred_tools else None
         )
         hidden = set() if listed is None else ours - listed.keys()
         helpers = {name for name in ours - scope.extra.keys() if self.is_helper(name)}

@@ -27,10 +27,10 @@ from pydantic_ai.toolsets import AbstractToolset, ToolsetTool, WrapperToolset
 from pydantic_core import SchemaValidator, core_schema
 from typing_extensions import Unpack
 
-from .._calls import Scope
 from .._errors import ToolError
 from .._functions import CallContext, Handler, running
 from .._results import Call, Decision, Status, same_arguments
+from .._scope import Scope
 from .._session import AsyncSession, Session
 from .._threads import off_loop
 from ..v1 import sidecar_pb2 as pb
