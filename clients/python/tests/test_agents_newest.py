@@ -34,3 +34,9 @@ def test_the_runner_hears_how_the_model_takes_live_input(model, sidecar):
 
     agent = attach(Agent(name="a", model=Patient("m", AsyncOpenAI())), sidecar.session())
     assert run_loop.get_model(agent, RunConfig()).get_live_input_mode() == "queue"
+
+
+def test_the_runner_sees_the_class_of_the_model_and_charges_its_turn_itself(model, sidecar):
+    agent = Agent(name="a", model="m")
+    chosen = run_loop.get_model(attach(agent, sidecar.session()), RunConfig())
+    assert isinstance(chosen, OpenAIResponsesModel) and not chosen._reports_dispatch(stream=False)

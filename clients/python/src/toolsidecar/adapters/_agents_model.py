@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import copy
+import functools
+import inspect
 from collections.abc import AsyncIterator
 from typing import Any
 
-from agents import FunctionTool, Model, ModelResponse, ModelSettings, Tool
+from agents import FunctionTool, Model, ModelResponse, Tool
 from openai.types.responses import ResponseCompletedEvent, ResponseFunctionToolCall, ResponseOutputMessage
 
 from .._results import CutOffCall, new_call
@@ -16,58 +18,48 @@ from ._agents_tools import Router, definition_of
 from ._history import fresh_id, qualified, take_calls
 from .bridge import UNKNOWN_TOOL, Review, hostable, review_message
 
+_REQUEST = inspect.signature(functools.partial(Model.get_response, None))  # type: ignore[arg-type]
 
-class ReviewedModel(Model):
-    """Rewrites each call before the runner can raise on it."""
+
+class ReviewedModel:
+    """Rewrites each call before the runner can raise on it. In all else it passes for the model."""
 
     def __init__(self, inner: Model, router: Router) -> None:
         self._inner, self._router = inner, router
 
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """The runner has checks for some classes of models."""
+        return type(self._inner)
+
     def __getattr__(self, name: str) -> Any:
-        """The runner asks a model about more than its interface has, such as prompt_cache_key."""
         return getattr(object.__getattribute__(self, "_inner"), name)
 
-    def _get_request_settings(self, settings: ModelSettings, **request: Any) -> ModelSettings:
-        return self._inner._get_request_settings(settings, **request)
+    def _reports_dispatch(self, *, stream: bool) -> bool:
+        """The runner would wait for a report from this object, and not from the model inside."""
+        return False
 
-    async def _step(self, history: Any, tools: list[Tool], handoffs: list[Any]) -> _Step:
+    async def _step(self, request: inspect.BoundArguments) -> _Step:
+        """It puts the tools to show into the request."""
+        history, tools, handoffs = (request.arguments[name] for name in ("input", "tools", "handoffs"))
         await self._router.abandon_rejected(history)
-        return await self._router.bridge.arranging(_Step, self._router, history, tools, handoffs)
+        step = await self._router.bridge.arranging(_Step, self._router, history, tools, handoffs)
+        request.arguments["tools"] = step.tools
+        return step
 
-    async def get_response(
-        self,
-        system_instructions: str | None,
-        input: Any,
-        model_settings: ModelSettings,
-        tools: list[Tool],
-        output_schema: Any,
-        handoffs: list[Any],
-        *args: Any,
-        **kwargs: Any,
-    ) -> ModelResponse:
-        step = await self._step(input, tools, handoffs)
-        response = await step.listener.listen(self._inner, streamed=False).get_response(
-            system_instructions, input, model_settings, step.tools, output_schema, handoffs, *args, **kwargs
-        )
-        response = copy.copy(response)
+    async def get_response(self, *args: Any, **kwargs: Any) -> ModelResponse:
+        request = _REQUEST.bind(*args, **kwargs)
+        step = await self._step(request)
+        model = step.listener.listen(self._inner, streamed=False)
+        response = copy.copy(await model.get_response(*request.args, **request.kwargs))
         response.output = await step.rewrite(response.output, response.response_id)
         return response
 
-    async def stream_response(
-        self,
-        system_instructions: str | None,
-        input: Any,
-        model_settings: ModelSettings,
-        tools: list[Tool],
-        output_schema: Any,
-        handoffs: list[Any],
-        *args: Any,
-        **kwargs: Any,
-    ) -> AsyncIterator[Any]:
-        step = await self._step(input, tools, handoffs)
-        events: Any = step.listener.listen(self._inner, streamed=True).stream_response(
-            system_instructions, input, model_settings, step.tools, output_schema, handoffs, *args, **kwargs
-        )
+    async def stream_response(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
+        request = _REQUEST.bind(*args, **kwargs)
+        step = await self._step(request)
+        model = step.listener.listen(self._inner, streamed=True)
+        events: Any = model.stream_response(*request.args, **request.kwargs)
         # Whether a call is complete is known only at the end, so its last event waits until then.
         held: list[Any] = []
         try:
@@ -87,22 +79,6 @@ class ReviewedModel(Model):
         finally:
             if hasattr(events, "aclose"):
                 await events.aclose()
-
-    def get_default_model_settings(self) -> ModelSettings | None:
-        return self._inner.get_default_model_settings()
-
-    def get_retry_advice(self, request: Any) -> Any:
-        return self._inner.get_retry_advice(request)
-
-    def get_live_input_mode(self) -> Any:
-        """Only versions that ask for it have it."""
-        return self.__getattr__("get_live_input_mode")()
-
-    async def _cleanup_on_run_end(self, owner: object) -> None:
-        await self._inner._cleanup_on_run_end(owner)
-
-    async def close(self) -> None:
-        await self._inner.close()
 
 
 class _Step:

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from agents import Agent, Handoff, Model, RunConfig, RunContextWrapper, Tool
+from agents import Agent, Handoff, RunConfig, RunContextWrapper, Tool
 from agents.run_internal import run_loop
 from typing_extensions import Unpack
 
@@ -172,7 +172,7 @@ def _wrap_choice_of_model() -> None:
     """
     choose = run_loop.get_model
 
-    def get_model(agent: Agent[Any], run_config: RunConfig) -> Model:
+    def get_model(agent: Agent[Any], run_config: RunConfig) -> Any:
         attachment: _Attachment | None = getattr(agent, "_sidecar", None)
         model = choose(agent, run_config)
         return ReviewedModel(model, attachment.router) if attachment else model
