@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, TypedDict, TypeVar, ca
 from . import _operator
 from ._approvals import Approvals, Approver
 from ._connection import Connection
-from ._endpoint import StrPath, discover
+from ._endpoint import ConnectOptions, StrPath, discover
 from ._errors import SidecarError, require_known
 from ._functions import make_function
 from ._process import Process
@@ -68,37 +68,13 @@ class _Base(Generic[S]):
 
     @classmethod
     def connect(
-        cls,
-        address: str | None = None,
-        *,
-        workspace: StrPath | None = None,
-        state_dir: StrPath | None = None,
-        token: str | None = None,
-        operator_token: str | None = None,
-        tls: bool = False,
-        tls_ca: StrPath | None = None,
-        tls_cert: StrPath | None = None,
-        tls_key: StrPath | None = None,
-        reconnect_timeout: float = 30,
+        cls, address: str | None = None, *, reconnect_timeout: float = 30, **options: Unpack[ConnectOptions]
     ) -> Self:
         """Find a running sidecar: at `address`, at $SIDECAR_ADDRESS, or by the workspace's state folder.
 
-        A call rides out `reconnect_timeout` seconds without a sidecar. `operator_token`, which may be
-        an approver's, is sent only for the operator's methods. Over TCP, `tls` or any of the TLS files
-        turns TLS on.
+        A call rides out `reconnect_timeout` seconds without a sidecar.
         """
-        endpoint = discover(
-            address,
-            workspace=workspace,
-            state_dir=state_dir,
-            token=token,
-            operator_token=operator_token,
-            tls=tls,
-            tls_ca=tls_ca,
-            tls_cert=tls_cert,
-            tls_key=tls_key,
-        )
-        return cls(Connection(endpoint, reconnect_timeout))
+        return cls(Connection(discover(address, options), reconnect_timeout))
 
     @property
     def address(self) -> str:

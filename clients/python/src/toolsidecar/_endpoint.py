@@ -5,13 +5,14 @@ from __future__ import annotations
 import hashlib
 import os
 import socket
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
 import grpc
 
-from ._errors import SidecarError, SidecarUnavailable
+from ._errors import SidecarError, SidecarUnavailable, require_known
 
 StrPath = str | os.PathLike[str]
 
@@ -92,18 +93,22 @@ class Endpoint:
         )
 
 
-def discover(
-    address: str | None = None,
-    *,
-    state_dir: StrPath | None = None,
-    workspace: StrPath | None = None,
-    token: str | None = None,
-    operator_token: str | None = None,
-    tls: bool = False,
-    tls_ca: StrPath | None = None,
-    tls_cert: StrPath | None = None,
-    tls_key: StrPath | None = None,
-) -> Endpoint:
+class ConnectOptions(TypedDict, total=False):
+    workspace: StrPath | None
+    state_dir: StrPath | None
+    token: str | None
+    # It may be an approver's, and is sent only for the operator's methods.
+    operator_token: str | None
+    # Over TCP, this or any of the files turns TLS on.
+    tls: bool
+    tls_ca: StrPath | None
+    tls_cert: StrPath | None
+    tls_key: StrPath | None
+
+
+def discover(address: str | None, options: ConnectOptions) -> Endpoint:
+    require_known(options, ConnectOptions)
+    state_dir, workspace = options.get("state_dir"), options.get("workspace")
     if not (address or state_dir or workspace):
         address = os.environ.get("SIDECAR_ADDRESS")
     folder = find_state_dir(state_dir, workspace)
@@ -113,21 +118,24 @@ def discover(
             f"no sidecar is running on the state folder {folder}; start one with `sidecar serve`, "
             "name one with SIDECAR_ADDRESS, or use Sidecar.start()"
         )
-    token = token or os.environ.get("SIDECAR_TOKEN")
+    token = options.get("token") or os.environ.get("SIDECAR_TOKEN")
     pems = None
     if not address.startswith("unix:"):
         token = token or read_line(folder / "agent.token")
-        pems = _read_tls(tls, CA=tls_ca, KEY=tls_key, CERT=tls_cert)
-    endpoint = Endpoint(address, folder if address == local else None, token, operator_token, pems)
+        pems = _read_tls(options)
+    endpoint = Endpoint(
+        address, folder if address == local else None, token, options.get("operator_token"), pems
+    )
     endpoint.probe()
     return endpoint
 
 
-def _read_tls(wanted: bool, **files: StrPath | None) -> tuple[bytes | None, ...] | None:
-    ca, key, cert = (path or os.environ.get("SIDECAR_TLS_" + name) for name, path in files.items())
+def _read_tls(options: Mapping[str, Any]) -> tuple[bytes | None, ...] | None:
+    names = ("tls_ca", "tls_key", "tls_cert")
+    ca, key, cert = (options.get(name) or os.environ.get("SIDECAR_" + name.upper()) for name in names)
     if bool(key) != bool(cert):
         raise SidecarError("a client certificate needs both tls_cert and tls_key")
-    if not (wanted or ca or cert):
+    if not (options.get("tls") or ca or cert):
         return None
     try:
         return tuple(Path(path).read_bytes() if path else None for path in (ca, key, cert))

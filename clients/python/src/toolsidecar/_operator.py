@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypedDict
 import grpc
 
 from ._connection import Connection
-from ._errors import SidecarError, SidecarUnavailable
+from ._errors import SidecarError, SidecarUnavailable, require_known
 from ._results import Decision, Status
 from ._threads import for_asyncio, off_loop
 from .v1 import sidecar_pb2 as pb
@@ -242,8 +242,7 @@ class Operator:
 
     def history(self, *, limit: int | None = None, **only: Unpack[HistoryFilter]) -> list[pb.Call]:
         """List recorded calls, oldest first. The agent's role is enough."""
-        if unknown := only.keys() - HistoryFilter.__annotations__.keys():
-            raise TypeError(f"history has no filter {min(unknown)!r}")
+        require_known(only, HistoryFilter)
         request = pb.ListCallsRequest(
             session_id=only.get("session", ""),
             principal=only.get("principal", ""),

@@ -21,23 +21,20 @@ class Recent:
 
     def __init__(self, size: int) -> None:
         self._size = size
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         self._items: collections.OrderedDict[object, Any] = collections.OrderedDict()
 
     def put(self, key: object, value: Any) -> None:
         with self._lock:
-            self._put(key, value)
+            self._items[key] = value
+            self._items.move_to_end(key)
+            if len(self._items) > self._size:
+                self._items.popitem(last=False)
 
     def setdefault(self, key: object, value: Any) -> Any:
         with self._lock:
-            return self._put(key, self._items.get(key, value))
-
-    def _put(self, key: object, value: Any) -> Any:
-        self._items[key] = value
-        self._items.move_to_end(key)
-        if len(self._items) > self._size:
-            self._items.popitem(last=False)
-        return value
+            self.put(key, self._items.get(key, value))
+            return self._items[key]
 
     def get(self, key: object) -> Any:
         with self._lock:
