@@ -1,4 +1,5 @@
 import base64
+import gc
 import importlib.metadata
 import importlib.util
 import json
@@ -7,8 +8,10 @@ import shutil
 import subprocess
 import tempfile
 import time
+from collections.abc import Generator
 from pathlib import Path
 
+import certifi
 import pytest
 from scripted import ScriptedModel
 from toolsidecar import Sidecar
@@ -37,6 +40,17 @@ HAS_ADK = importlib.util.find_spec("google.adk") is not None
 collect_ignore = [] if HAS_ADK else ["test_adk.py"]
 if HAS_ADK or importlib.metadata.version("openai-agents").startswith("0.28"):
     collect_ignore.append("test_agents_newest.py")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection() -> Generator[None, object, object]:
+    """The frameworks' modules stay to the end, and the garbage collector would walk them again and again."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
@@ -117,8 +131,18 @@ def server():
     server.kill()
 
 
+@pytest.fixture(scope="session")
+def one_certificate(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    path = tmp_path_factory.mktemp("roots") / "root.pem"
+    first, end, _ = certifi.contents().partition("-----END CERTIFICATE-----\n")
+    path.write_text(first + end)
+    return path
+
+
 @pytest.fixture
-def model(monkeypatch):
+def model(monkeypatch, one_certificate):
+    # Each HTTP client reads the trusted roots, although it needs none here. All of them take 30 ms.
+    monkeypatch.setenv("SSL_CERT_FILE", str(one_certificate))
     with ScriptedModel() as scripted:
         monkeypatch.setenv("OPENAI_BASE_URL", scripted.url)
         monkeypatch.setenv("GOOGLE_GEMINI_BASE_URL", scripted.url)

@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+import venv
 
 import pytest
 from conftest import ROOT
@@ -62,7 +63,7 @@ def test_fails(sidecar):
     sidecar.session().execute("picky")
 """
     (tmp_path / "test_mine.py").write_text(examples("testing.md")[0] + failing)
-    command = [sys.executable, "-m", "pytest", "-p", "toolsidecar.pytest_plugin"]
+    command = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "toolsidecar.pytest_plugin"]
     output = subprocess.run(command, capture_output=True, text=True).stdout
     assert "1 failed, 2 passed" in output and "wrong order" in output
 
@@ -76,8 +77,18 @@ def test_demo_tells_its_story():
 
 def install_and_run_the_first_example(requirement, monkeypatch):
     monkeypatch.delenv("PYTHONPATH")
-    run(sys.executable, "-m", "venv", "venv")
-    run("venv/bin/pip", "install", "-q", requirement)
+    venv.create("venv", symlinks=True)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "--python",
+        "venv/bin/python",
+        "install",
+        "-q",
+        "--no-compile",
+        requirement,
+    )
     assert "sidecar" in run("venv/bin/sidecar", "--version")
     run("venv/bin/python", "-c", examples("clients.md")[0], env={**os.environ, "PATH": ""})
 
@@ -91,10 +102,14 @@ def test_a_wheel_from_dist_carries_the_binary(tmp_path, monkeypatch):
 def test_installing_from_git_builds_the_binary(tmp_path, monkeypatch):
     # A repository of its own holds the files as they are now, committed or not.
     copy = tmp_path / "repository"
-    for name in ("cmd", "internal", "gen", "clients"):
+    for name in ("cmd", "clients/python"):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns(".*_cache", "__pycache__"))
     for name in ("go.mod", "go.sum"):
         shutil.copy(ROOT / name, copy)
+    # Go's cache goes by folder, and pip clones to a new one. So only the command is compiled there.
+    module = run("go", "list", "-m", cwd=ROOT).strip()
+    edits = f"-module={module}/copy", f"-require={module}@v0.0.0", f"-replace={module}={ROOT}"
+    run("go", "mod", "edit", *edits, cwd=copy)
     git = ["git", "-C", copy, "-c", "user.name=test", "-c", "user.email=test@example.com"]
     for command in (["init", "-q"], ["add", "."], ["commit", "-qm", "copy", "--no-gpg-sign"]):
         run(*git, *command)

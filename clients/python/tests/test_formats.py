@@ -12,10 +12,12 @@ from pydantic import TypeAdapter
 from scripted import Stopped
 from toolsidecar.v1 import sidecar_pb2 as pb
 
+INPUT_ITEM = TypeAdapter(ResponseInputItemParam)
+
 
 def valid(items):
     for item in items:
-        TypeAdapter(ResponseInputItemParam).validate_python(item)
+        INPUT_ITEM.validate_python(item)
     return items
 
 
