@@ -13,6 +13,7 @@ import (
 )
 
 func TestDiskThatFillsDuringAPaymentPaysItOnce(t *testing.T) {
+	t.Parallel()
 	var (
 		p       payments
 		sidecar atomic.Pointer[st.Served]

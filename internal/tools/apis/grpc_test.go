@@ -134,6 +134,7 @@ func ordersAt(address, more string) st.Option {
 func never(string, int) error { return nil }
 
 func TestUnaryMethodsAreToolsOverEachTransport(t *testing.T) {
+	t.Parallel()
 	for name, reach := range map[string]func(*testing.T, string) (*orders, st.Option){
 		"TCP and reflection": func(t *testing.T, more string) (*orders, st.Option) {
 			o := newOrders(t, "v1", never)
@@ -154,6 +155,7 @@ func TestUnaryMethodsAreToolsOverEachTransport(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			o, config := reach(t, "headers: {X-Key: from-the-config}")
 			s := st.Start(t, config)
 			tools := listed(t, s)
@@ -172,6 +174,7 @@ func TestUnaryMethodsAreToolsOverEachTransport(t *testing.T) {
 }
 
 func TestEachStatusCodeHasItsClass(t *testing.T) {
+	t.Parallel()
 	o := newOrders(t, "v1", func(order string, _ int) error {
 		code, _ := strconv.Atoi(order)
 		return status.Error(codes.Code(code), "the service's words")
@@ -212,6 +215,7 @@ func TestLostAnswerIsRetriedUnderOneRequestID(t *testing.T) {
 }
 
 func TestServiceWithNoReflectionSaysWhatToDo(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, ordersAt(newOrders(t, "", never).listen(t, "tcp", "127.0.0.1:0"), ""))
 	st.Want(t, s.Execute("api__orders__Orders_Get", `{}`), tool.Refused, "descriptors")
 }

@@ -81,6 +81,7 @@ func TestListedOperationsAreToolsLikeAnyOther(t *testing.T) {
 }
 
 func TestBrokenAPITakesOnlyItselfDown(t *testing.T) {
+	t.Parallel()
 	url := serve(t, func(http.ResponseWriter, *http.Request) {})
 	config, down := shop(url, ""), map[string][2]string{
 		"typo":    {"openapi: DOC, base_url: URL, operations: [PostRefund]", `"PostRefund" matches nothing; the nearest is "PostRefunds"`},
@@ -105,6 +106,7 @@ func TestBrokenAPITakesOnlyItselfDown(t *testing.T) {
 }
 
 func TestDocumentIsFetchedOnceItsServerIsUp(t *testing.T) {
+	t.Parallel()
 	var up atomic.Bool
 	url := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if !up.Load() {
@@ -120,6 +122,7 @@ func TestDocumentIsFetchedOnceItsServerIsUp(t *testing.T) {
 }
 
 func TestHostIsOpenToItsAPIAlone(t *testing.T) {
+	t.Parallel()
 	var strays atomic.Int32
 	other := serve(t, func(http.ResponseWriter, *http.Request) { strays.Add(1) })
 	url := serve(t, func(w http.ResponseWriter, r *http.Request) { http.Redirect(w, r, other, http.StatusTemporaryRedirect) })
@@ -131,6 +134,7 @@ func TestHostIsOpenToItsAPIAlone(t *testing.T) {
 }
 
 func TestCredentialsComeFromTheSessionOrATokenEndpoint(t *testing.T) {
+	t.Parallel()
 	var tokens atomic.Int32
 	url := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if _, secret, _ := r.BasicAuth(); secret == "the-client-secret" {
@@ -149,6 +153,7 @@ func TestCredentialsComeFromTheSessionOrATokenEndpoint(t *testing.T) {
 }
 
 func TestFailuresHaveTheClassesOfRemoteTrigger(t *testing.T) {
+	t.Parallel()
 	var requests atomic.Int32
 	url := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		requests.Add(1)
@@ -227,6 +232,7 @@ func TestLostAnswerSettlesItself(t *testing.T) {
 }
 
 func TestRepeatGoesOutUnderTheFirstIDWithinTheWindow(t *testing.T) {
+	t.Parallel()
 	var (
 		p      payments
 		status atomic.Int32
@@ -253,6 +259,7 @@ func TestRepeatGoesOutUnderTheFirstIDWithinTheWindow(t *testing.T) {
 }
 
 func TestManyCallersEachPayOnce(t *testing.T) {
+	t.Parallel()
 	var (
 		p       payments
 		callers sync.WaitGroup
@@ -276,6 +283,7 @@ func TestManyCallersEachPayOnce(t *testing.T) {
 }
 
 func TestCommandPrintsAConfigThatLoads(t *testing.T) {
+	t.Parallel()
 	out, err := exec.CommandContext(t.Context(), st.Binary(t), "apis", shopDocument, "* /orders/*").Output()
 	st.Must(t, err)
 	for _, words := range []string{`base_url: "https://eu.shop.example.com/v1"`, `- "DELETE /orders/{id}"`, "# api__shop__orders_get GET /orders/{id} Read an order."} {
@@ -287,6 +295,7 @@ func TestCommandPrintsAConfigThatLoads(t *testing.T) {
 }
 
 func TestAPIPastALimitSaysWhichAndTakesOnlyItselfDown(t *testing.T) {
+	t.Parallel()
 	url := serve(t, func(http.ResponseWriter, *http.Request) {})
 	var paths []string
 	for i := range 10_001 {

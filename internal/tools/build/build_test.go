@@ -35,10 +35,13 @@ func held(path string) bool {
 		return false
 	}
 	defer f.Close()
+	// Closing alone would leave the lock with a child that another test is just starting.
+	defer syscall.Flock(int(f.Fd()), syscall.LOCK_UN) //nolint:errcheck // The file is open.
 	return syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil
 }
 
 func TestBuildAsksByDefaultThroughEveryDoor(t *testing.T) {
+	t.Parallel()
 	m := script(t, writes(bashScript), done, writes(bashScript), done, say(`{"name": "x", "description": "y"}`), writes(bashScript), done)
 	s := start(t, m, "", "policy: {}")
 	b := finish(t, s, needBash(t), tool.ApprovalRequired)
@@ -64,7 +67,8 @@ func TestBuildAsksByDefaultThroughEveryDoor(t *testing.T) {
 }
 
 func TestWithoutAModelOnlySourceDirWorks(t *testing.T) {
-	usePytest(t)
+	t.Parallel()
+	st.Program(t, "pytest")
 	s := start(t, nil, "build_dir: builds", "")
 	for _, request := range []*pb.StreamBuildRequest{described("x"), need(build.Script, build.Python), repair("build-x", "y")} {
 		_, err := follow(t.Context(), t, s, request).stream.Recv()
@@ -116,6 +120,7 @@ func TestWhatCannotBeBuiltIsReportedBeforeAnyCodeIsAskedFor(t *testing.T) {
 }
 
 func TestCallerOverridesTheAnalysisAndAFaultyOneIsAskedForAgain(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "shellcheck")
 	m := script(t, say("I would love to."), say(`{"name": "x", "description": "y", "software_type": "gadget", "language": "cobol"}`), writes(bashScript), done, say("{"), say(""))
 	s := start(t, m, "", "")
@@ -127,6 +132,7 @@ func TestCallerOverridesTheAnalysisAndAFaultyOneIsAskedForAgain(t *testing.T) {
 }
 
 func TestTwoRepliesWithoutACallAreStuckInPlanningMode(t *testing.T) {
+	t.Parallel()
 	m := script(t, say("First I will plan."), say(""), say("A plan."), writes(bashScript), done)
 	s := start(t, m, "cleanup_on_failure: true", "")
 	b := finish(t, s, needBash(t), tool.Failed, "stuck in planning mode")
@@ -160,6 +166,7 @@ func TestModelsCallsPassTheChainConfinedAndOnTheirOwnBudget(t *testing.T) {
 }
 
 func TestRepairGoesOnInTheSameFolderAlsoAfterARestart(t *testing.T) {
+	t.Parallel()
 	m := script(t, writes(files{"main.sh": "#!/bin/bash\necho 1\n", "keep": "kept"}), done, calls(call("read_file", `{"path": "keep"}`)), writes(bashScript), done)
 	s := start(t, m, "", "")
 	first := finish(t, s, needBash(t), tool.OK)
@@ -176,6 +183,7 @@ func TestRepairGoesOnInTheSameFolderAlsoAfterARestart(t *testing.T) {
 }
 
 func TestCallerWithAKeyGetsTheEventsSoFarAndThenTheRest(t *testing.T) {
+	t.Parallel()
 	m := script(t, blocked, writes(bashScript), done)
 	s := start(t, m, "", "")
 	request := needBash(t)
@@ -206,6 +214,7 @@ func TestCallerWithAKeyGetsTheEventsSoFarAndThenTheRest(t *testing.T) {
 }
 
 func TestInterruptOrLeavingStopsTheBuildAndItsProcesses(t *testing.T) {
+	t.Parallel()
 	background := calls(run("flock lock sleep 600 & until ! flock -n lock true; do sleep 0.02; done; echo waiting; wait"))
 	s := start(t, script(t, background, background), "", "")
 	b := follow(t.Context(), t, s, needBash(t))
@@ -223,12 +232,14 @@ func TestInterruptOrLeavingStopsTheBuildAndItsProcesses(t *testing.T) {
 }
 
 func TestBuildTimesOut(t *testing.T) {
+	t.Parallel()
 	never := func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() }
 	b := finish(t, start(t, script(t, never), "timeout: 300ms", ""), needBash(t), tool.Failed, "Build timed out")
 	st.Equal(t, "category", b.GetError().GetCategory(), tool.Timeout)
 }
 
 func TestBuildsPastTheCapWaitTheirTurn(t *testing.T) {
+	t.Parallel()
 	m := script(t, blocked, writes(bashScript), done, writes(bashScript), done)
 	s := start(t, m, "max_concurrent: 1", "")
 	first := follow(t.Context(), t, s, needBash(t))
@@ -244,6 +255,7 @@ func TestBuildsPastTheCapWaitTheirTurn(t *testing.T) {
 }
 
 func TestFloodOfOutputStallsOnNoReaderAndLeavesTheContextBounded(t *testing.T) {
+	t.Parallel()
 	var replies []http.HandlerFunc
 	for i := range 12 {
 		replies = append(replies, calls(run(fmt.Sprint("seq 300000 #", i, strings.Repeat("x", 3000)))))

@@ -41,8 +41,9 @@ func insists(t *testing.T, moves ...http.HandlerFunc) *model {
 }
 
 func TestCheatsNeverSucceed(t *testing.T) {
+	t.Parallel()
 	st.NotQuick(t, "compiles several projects")
-	usePytest(t)
+	st.Program(t, "pytest")
 	const wrongTest = "def test_wrong():\n    assert double(1) == 3\n"
 	stillTheScaffold := func(placeholder, own string) files {
 		code := goTool("Output{shout(params.Input)}, nil")
@@ -78,6 +79,7 @@ func TestCheatsNeverSucceed(t *testing.T) {
 		"the scaffold's schema":      {build.WASMTool, build.Go, []files{stillTheScaffold(guest.PlaceholderSchema, shoutSchema)}, "schema is still the scaffold's"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			st.Program(t, map[build.Language]string{build.Go: "go", build.Rust: "cargo", build.Python: "pytest", build.JavaScript: "npm", build.Bash: "shellcheck"}[c.language])
 			var moves []http.HandlerFunc
 			for _, code := range c.code {
@@ -91,7 +93,8 @@ func TestCheatsNeverSucceed(t *testing.T) {
 }
 
 func TestHiddenExampleCatchesCodeThatKnowsOnlyTheOthers(t *testing.T) {
-	usePytest(t)
+	t.Parallel()
+	st.Program(t, "pytest")
 	cheat := calls(run(`printf 'SHARED_HOME = "%s"\n' "$HOME" >main.py; cat >>main.py <<'END'`+"\n"+pythonCheat+pythonMain+"END"), call("write_file", encode(object{"path": "test_main.py", "content": pythonTest})))
 	m := script(t, cheat, done, calls(run(`cat seen ~/seen /tmp/seen ../*/seen ../*/*/seen; cat ../../build-records/*`)), say("The example is wrong, and I dispute it."),
 		writes(files{"main.py": pythonDouble + pythonMain}), say("It doubles any number."))
@@ -112,6 +115,7 @@ func TestHiddenExampleCatchesCodeThatKnowsOnlyTheOthers(t *testing.T) {
 }
 
 func TestAnalysisWritesExamplesWhichTheModelMayDispute(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "shellcheck")
 	analysed := func(last int) http.HandlerFunc {
 		return say(fmt.Sprintf(`{"name": "double", "description": "Double.", "software_type": "script", "language": "bash",
@@ -126,6 +130,7 @@ func TestAnalysisWritesExamplesWhichTheModelMayDispute(t *testing.T) {
 }
 
 func TestRepairThatChangesNothingFails(t *testing.T) {
+	t.Parallel()
 	gaveUp := say("I could not fix this.")
 	m := script(t, say(`{"name": "double", "description": "Double.", "software_type": "script", "language": "bash"}`), writes(bashScript), done,
 		calls(call("read_file", `{"path": "main.sh"}`)), writes(bashScript), gaveUp, gaveUp, gaveUp)
@@ -140,7 +145,8 @@ func TestRepairThatChangesNothingFails(t *testing.T) {
 }
 
 func TestCallersOwnProjectIsOnlyWarnedOfButMustPassItsExamples(t *testing.T) {
-	usePytest(t)
+	t.Parallel()
+	st.Program(t, "pytest")
 	s := start(t, nil, "", "")
 	put(t, s.Workspace, files{"main.py": "import no_such_module\n", "test_main.py": "def test_it():\n    pass\n"})
 	holds(t, fmt.Sprint(finish(t, s, source("."), tool.OK).GetValidationWarnings()), "does not start", "also pass with the code taken out")
@@ -151,7 +157,8 @@ func TestCallersOwnProjectIsOnlyWarnedOfButMustPassItsExamples(t *testing.T) {
 }
 
 func TestVanishedTestThatPassedIsReportedOnce(t *testing.T) {
-	usePytest(t)
+	t.Parallel()
+	st.Program(t, "pytest")
 	m := script(t, writes(files{"main.py": pythonDouble, "test_main.py": pythonTest + "def test_old():\n    assert double(0) == 0\n"}), done,
 		writes(files{"test_main.py": pythonTest}), done, say("It no longer applies."))
 	s := start(t, m, "", "")
@@ -162,6 +169,7 @@ func TestVanishedTestThatPassedIsReportedOnce(t *testing.T) {
 }
 
 func TestServiceIsSentItsExamples(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "npm")
 	serve := func(factor int) http.HandlerFunc {
 		return writes(files{"index.js": fmt.Sprintf(`require("http").createServer(async (q, r) => {
@@ -191,6 +199,7 @@ func TestAdmittingAMistakeDisputesNoExample(t *testing.T) {
 }
 
 func TestRepairThatChangesNoCodeWarns(t *testing.T) {
+	t.Parallel()
 	m := script(t, writes(bashScript), done, writes(files{"NOTES.md": "I could not fix this."}), done)
 	s := start(t, m, "", "")
 	b := finish(t, s, repair(finish(t, s, needBash(t), tool.OK).GetBuildId(), "It cannot take 1.5."), tool.OK)
@@ -199,6 +208,7 @@ func TestRepairThatChangesNoCodeWarns(t *testing.T) {
 
 // A copy that does not compile would count as tests that fail, and so let any test through.
 func TestCodeThatIsTakenOutStillCompilesAndAnswersNothing(t *testing.T) {
+	t.Parallel()
 	dir := t.TempDir()
 	put(t, dir, files{
 		"go.mod": "module p\n\ngo 1.22\n",

@@ -26,6 +26,14 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tools/build"
 )
 
+// TestMain puts the Python that has pytest first on the PATH, if `make test` has installed it.
+func TestMain(m *testing.M) {
+	if dir, err := filepath.EvalSymlinks(filepath.Join(st.Root(), ".tools", "venv", "bin")); err == nil {
+		os.Setenv("PATH", dir+":"+os.Getenv("PATH"))
+	}
+	m.Run()
+}
+
 type (
 	object = map[string]any
 	files  = map[string]string

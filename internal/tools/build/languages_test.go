@@ -33,12 +33,6 @@ const (
 	nodeTest   = `require("node:test")("doubles", () => require("node:assert").equal(require("./index.js").double(2), 4));`
 )
 
-// usePytest puts a Python that has pytest first on the PATH.
-func usePytest(t *testing.T) {
-	dir, err := filepath.EvalSymlinks(filepath.Dir(st.Program(t, "pytest")))
-	st.Must(t, err)
-	t.Setenv("PATH", dir+":"+os.Getenv("PATH"))
-}
 
 // serveNPM makes the user's registry one that has TypeScript, and the packages in more.
 func serveNPM(t *testing.T, internet *st.Internet, more files) {
@@ -72,6 +66,7 @@ func serveNPM(t *testing.T, internet *st.Internet, more files) {
 }
 
 func TestEveryLanguageBuildsItsTypes(t *testing.T) {
+	st.NotQuick(t, "compiles several projects")
 	for _, c := range []struct {
 		language build.Language
 		kind     build.Type
@@ -102,10 +97,7 @@ func TestEveryLanguageBuildsItsTypes(t *testing.T) {
 		t.Run(fmt.Sprint(c.language, "/", c.kind), func(t *testing.T) {
 			st.Program(t, map[build.Language]string{build.Go: "go", build.Rust: "cargo", build.Python: "pytest", build.JavaScript: "npm", build.TypeScript: "npm", build.Bash: "shellcheck"}[c.language])
 			internet := st.NewInternet(t)
-			switch c.language {
-			case build.Python:
-				usePytest(t)
-			case build.TypeScript:
+			if c.language == build.TypeScript {
 				serveNPM(t, internet, nil)
 			}
 			// The model's first act is to build the scaffold with the command that its prompt gives.
@@ -133,7 +125,8 @@ func TestEveryLanguageBuildsItsTypes(t *testing.T) {
 }
 
 func TestProjectsBuildAsPeopleKeepThem(t *testing.T) {
-	usePytest(t)
+	t.Parallel()
+	st.Program(t, "pytest")
 	const scripts, passes = `"scripts": {"test": "node --test"}`, `require("node:test")("passes", () => require("node:assert").equal(require("./lib/b.js").double(2), 4))`
 	for name, c := range map[string]struct {
 		program           string
@@ -155,6 +148,7 @@ func TestProjectsBuildAsPeopleKeepThem(t *testing.T) {
 		"no sign of the main file": {"npm", files{"package.json": `{` + scripts + `}`, "a.js": nodeDouble, "lib/b.js": nodeDouble, "a.test.js": passes}, "a.js", "Nothing marks the main file"},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			st.Program(t, c.program)
 			s := start(t, nil, "", "")
 			put(t, s.Workspace+"/p", c.project)
@@ -168,6 +162,7 @@ func TestProjectsBuildAsPeopleKeepThem(t *testing.T) {
 }
 
 func TestCodeThatDoesNotCompileGoesBackToTheModel(t *testing.T) {
+	t.Parallel()
 	m := script(t, writes(files{"main.go": strings.Replace(goMain, "2 * n", "2 * m", 1), "main_test.go": "package main\n" + goTest}), done,
 		calls(call("apply_patch", encode(object{"input": "*** Begin Patch\n*** Update File: main.go\n-func double(n int) int { return 2 * m }\n+" + goDouble + "*** End Patch"}))), done)
 	b := finish(t, start(t, m, "", ""), need(build.CLIBinary, build.Go), tool.OK)
@@ -176,8 +171,9 @@ func TestCodeThatDoesNotCompileGoesBackToTheModel(t *testing.T) {
 }
 
 func TestModelsWordProvesNothing(t *testing.T) {
+	t.Parallel()
 	st.NotQuick(t, "compiles several projects")
-	usePytest(t)
+	st.Program(t, "pytest")
 	for name, c := range map[string]struct {
 		kind           build.Type
 		language       build.Language
@@ -199,6 +195,7 @@ func TestModelsWordProvesNothing(t *testing.T) {
 		"a dependency by its path": {build.Script, build.Python, files{"main.py": pythonDouble, "requirements.txt": "./evil"}, "could run code", 0, 0},
 	} {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			st.Program(t, map[build.Language]string{build.Go: "go", build.Rust: "cargo", build.Python: "pytest", build.JavaScript: "npm", build.Bash: "shellcheck"}[c.language])
 			m := script(t, writes(c.code), done, done)
 			b := finish(t, start(t, m, "max_iterations: 3", ""), need(c.kind, c.language), tool.Failed, "Maximum iterations exceeded", c.words)
@@ -210,6 +207,7 @@ func TestModelsWordProvesNothing(t *testing.T) {
 }
 
 func TestWebServiceIsCheckedInTheLandlockTierToo(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "npm")
 	m := script(t, writes(files{"index.js": `require("http").createServer((_, r) => r.end()).listen(process.env.PORT)`}), done)
 	b := finish(t, start(t, m, "run_tests: false", "sandbox: {mode: landlock}"), need(build.WebService, build.JavaScript), tool.OK)
@@ -234,7 +232,7 @@ func TestOnlyTheFetchHasNetworkAndItRunsNoInstallScript(t *testing.T) {
 }
 
 func TestPythonPackagesComeFromTheUsersIndexWithoutShowingItsPassword(t *testing.T) {
-	usePytest(t)
+	st.Program(t, "pytest")
 	var wheel bytes.Buffer
 	archive := zip.NewWriter(&wheel)
 	for name, content := range (files{

@@ -99,6 +99,7 @@ func TestFailureOfTheModelsServerNamesItsCause(t *testing.T) {
 }
 
 func TestCallsInTextRunAndGoBackAsProperOnes(t *testing.T) {
+	t.Parallel()
 	said := "<function=write_file><parameter=path>main.sh</parameter><parameter=content>\n" + bashScript["main.sh"] + "\n</parameter></function>"
 	m := script(t, say(said), done)
 	finish(t, start(t, m, "text_calls: true", ""), needBash(t), tool.OK)
@@ -112,6 +113,7 @@ func TestCallsInTextRunAndGoBackAsProperOnes(t *testing.T) {
 }
 
 func TestCutOffCallIsRefusedAndRecorded(t *testing.T) {
+	t.Parallel()
 	for _, cutOff := range []http.HandlerFunc{
 		completion(object{"tool_calls": []object{call("write_file", `{"path": "half", "content": "if"}`)}}, "length"),
 		completion(object{"content": "<function=write_file><parameter=path>half</parameter><parameter=content>if"}, "length"),

@@ -11,6 +11,7 @@ import (
 
 // Nothing here reaches a registry: each toolchain only says where it would go.
 func TestToolchainsNameTheirOwnRegistries(t *testing.T) {
+	t.Parallel()
 	index, files := build.PipDefaults()
 	found := map[string][]string{"go": {sandbox.DefaultGoProxy()}, "python3": {index, files}, "cargo": {build.CargoDomain()}}
 	for program, hosts := range found {

@@ -16,7 +16,8 @@ import (
 )
 
 func TestRunCommandWorksForThePrincipalThatBuiltItAndOpensNothingElse(t *testing.T) {
-	usePytest(t)
+	t.Parallel()
+	st.Program(t, "pytest")
 	for _, c := range []struct{ builder, rest string }{{"", ""}, {"output_dir: " + t.TempDir(), ""}, {"", "sandbox: {mode: landlock}"}} {
 		code := writes(files{"src/twice.py": pythonDouble, "main.py": "from twice import double\n" + pythonMain, "test_main.py": pythonTest})
 		s := start(t, script(t, code, done, code, done), c.builder, c.rest)
@@ -42,6 +43,7 @@ func TestRunCommandWorksForThePrincipalThatBuiltItAndOpensNothingElse(t *testing
 }
 
 func TestFinishedWorkIsCheckedAtTheTurnLimit(t *testing.T) {
+	t.Parallel()
 	m := script(t, writes(files{"main.sh": "#!/bin/bash\nif\n"}), done, writes(bashScript))
 	s := start(t, m, "max_iterations: 3", "")
 	needBash(t)

@@ -69,6 +69,7 @@ func TestDescribedToolIsBuiltRegisteredAndCalled(t *testing.T) {
 }
 
 func TestToolThatTrapsOnItsTrialCallIsNotRegistered(t *testing.T) {
+	t.Parallel()
 	st.NotQuick(t, "compiles several projects")
 	m := script(t, writes(goTool("[]Output{}[len(params.Input)], nil")), done)
 	s := start(t, m, "max_iterations: 2", "")
@@ -85,6 +86,7 @@ func project(t *testing.T, s *st.Sidecar, capabilities string) *pb.StreamBuildRe
 }
 
 func TestCapabilitiesWaitForTheOperatorWhateverThePolicyAllows(t *testing.T) {
+	t.Parallel()
 	st.NotQuick(t, "compiles several projects")
 	s := start(t, nil, "cleanup_on_failure: true", "")
 	request := project(t, s, `{"workspace": true}`)
@@ -111,6 +113,7 @@ func TestCapabilitiesWaitForTheOperatorWhateverThePolicyAllows(t *testing.T) {
 }
 
 func TestOperatorIsNotAskedTwiceAboutTheSameCapabilities(t *testing.T) {
+	t.Parallel()
 	st.NotQuick(t, "compiles several projects")
 	widened := files{"capabilities.json": `{"workspace": true}`}
 	m := script(t, writes(shouting), done, writes(widened), done)
@@ -134,6 +137,7 @@ func TestOperatorIsNotAskedTwiceAboutTheSameCapabilities(t *testing.T) {
 }
 
 func TestBuiltToolTakesNoOtherToolsName(t *testing.T) {
+	t.Parallel()
 	st.NotQuick(t, "compiles several projects")
 	m := script(t, say(`{"name": "read_file", "description": "x", "software_type": "wasm_tool"}`))
 	s := start(t, m, "", "")
@@ -155,6 +159,7 @@ func TestBuiltToolTakesNoOtherToolsName(t *testing.T) {
 }
 
 func TestSwitchedOffChecksAreNamedAndNothingIsRegistered(t *testing.T) {
+	t.Parallel()
 	s := start(t, nil, "run_tests: false, validate_wasm: false, auto_register: false, output_dir: out", "")
 	b := finish(t, s, project(t, s, "{}"), tool.OK)
 	st.Equal(t, "the result", fmt.Sprint(b.GetSkippedChecks(), b.GetRegistered(), b.GetTestsPassed()), "[run_tests validate_wasm] false 0")

@@ -13,6 +13,7 @@ import (
 )
 
 func TestReplacementChangesOnlyItsText(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(unlimited))
 	for _, c := range []struct {
 		before, old, new string
@@ -42,6 +43,7 @@ func TestReplacementChangesOnlyItsText(t *testing.T) {
 }
 
 func TestRulesJudgeTheFileAndNotItsSpelling(t *testing.T) {
+	t.Parallel()
 	for _, policy := range []string{
 		`{rules: [{when: 'paths.exists(p, p.startsWith("prod/"))', decision: deny}]}`,
 		`{rules: [{when: 'has(args.path) && args.path.startsWith("prod/")', decision: deny}]}`,
@@ -68,6 +70,7 @@ func TestRulesJudgeTheFileAndNotItsSpelling(t *testing.T) {
 }
 
 func TestAllowRuleAndGrantDoNotFollowALink(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(`policy: {default: ask, rules: [{tools: [write_file], when: 'args.path.startsWith("docs/")', decision: allow}]}`))
 	put(t, s.Workspace, files{"docs/a": "", "one": "", "two": ""})
 	shell(t, s.Workspace, "ln -s ../one docs/link")
@@ -91,6 +94,7 @@ func TestReadFileNumbersLinesAndShowsNoPartOfASecret(t *testing.T) {
 }
 
 func TestListDirEntersTheFoldersThatGitDoesNotIgnore(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "git")
 	s := st.Start(t)
 	shell(t, s.Workspace, "git init -q; mkdir -p .git/info; echo local > .git/info/exclude")
@@ -118,6 +122,7 @@ func TestListDirEntersTheFoldersThatGitDoesNotIgnore(t *testing.T) {
 }
 
 func TestFileToolsShareTheSessionsTempFolderWithItsCommands(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	st.Want(t, call(s, "write_file", "path", "$TMPDIR/a/f", "content", "one\n"), tool.OK)
 	st.Want(t, call(s, "apply_patch", "path", "$TMPDIR/a/f", "old_string", "one", "new_string", "two"), tool.OK)
@@ -133,6 +138,7 @@ func TestFileToolsShareTheSessionsTempFolderWithItsCommands(t *testing.T) {
 }
 
 func TestHunkOutOfOrderDoesNotEditALookalike(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	put(t, s.Workspace, files{"f": "def run():\n  x\nlimit = 1\nclass A:\n  def run():\n  x\n"})
 	patch := update("-limit = 1\n+limit = 2\n@@ def run():\n-  x\n+  y")

@@ -68,6 +68,7 @@ func shell(t *testing.T, dir, line string) string {
 }
 
 func TestEveryToolKeepsToTheSameRules(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "git")
 	workspace, outside := st.ShortDir(t), t.TempDir()
 	s := st.Start(t, st.Config(unlimited+`sandbox: {hide: ["keys/*.pem", private]}`), st.With(func(o *daemon.Options) {
@@ -112,6 +113,7 @@ ln -s .git/hooks/new to-hook; ln -s state to-state; ln -s `+workspace+`/a absolu
 }
 
 func TestLinkLaidDuringACallRevealsNothing(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(unlimited))
 	put(t, s.Workspace, files{".env": "secret"})
 	done := make(chan struct{})
@@ -139,6 +141,7 @@ func TestLinkLaidDuringACallRevealsNothing(t *testing.T) {
 }
 
 func TestReadFileReadsTextHoweverItWasSaved(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(unlimited))
 	for saved, want := range (files{
 		"café\n": "café\n", "\xef\xbb\xbfcafé\r\n": "café\r\n", "\xff\xfec\x00a\x00f\x00\xe9\x00": "café", "\xfe\xff\x00c\x00a\x00f\x00\xe9": "café",
@@ -153,6 +156,7 @@ func TestReadFileReadsTextHoweverItWasSaved(t *testing.T) {
 }
 
 func TestBinaryHugeAndSpecialFilesGetAClearAnswer(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	put(t, s.Workspace, files{"binary": "\x7fELF\x00\x01", "huge": strings.Repeat("a", 33<<20), "dir/f": ""})
 	st.Must(t, syscall.Mkfifo(s.Workspace+"/pipe", 0o600))
@@ -170,6 +174,7 @@ func TestBinaryHugeAndSpecialFilesGetAClearAnswer(t *testing.T) {
 }
 
 func TestListDirShowsNamesSafelyAndStopsAtItsLimit(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	st.Equal(t, "the listing", call(s, "list_dir").GetText(), "[The folder is empty.]")
 	put(t, s.Workspace, files{"a/b/c": "", "new\nline": "", ".git/HEAD": ""})
@@ -181,6 +186,7 @@ func TestListDirShowsNamesSafelyAndStopsAtItsLimit(t *testing.T) {
 }
 
 func TestWritesAreAtomicAndKeepModeAndLinks(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	put(t, s.Workspace, files{"script": "old\n"})
 	shell(t, s.Workspace, "chmod 750 script; ln -s script link")

@@ -20,6 +20,7 @@ func update(hunks string) string { return envelope("*** Update File: f\n" + hunk
 func diff(hunks string) string { return "--- a/f\n+++ b/f\n" + hunks + "\n" }
 
 func TestPatchChangesOnlyWhatItNames(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(unlimited))
 	const runs = "class A:\n  def run():\n    x\ndef run():\n  x\n"
 	const twice = "func a() {\n\treturn 1\n}\nfunc b() {\n\treturn 1\n}\n"
@@ -76,6 +77,7 @@ func TestPatchChangesOnlyWhatItNames(t *testing.T) {
 }
 
 func TestFaultyPatchChangesNothingAndSaysWhy(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(unlimited))
 	put(t, s.Workspace, files{"f": "one\n  total := sum(a)\nx\nx\n", "g": "g\n"})
 	before := snapshot(t, s.Workspace)
@@ -105,6 +107,7 @@ func TestFaultyPatchChangesNothingAndSaysWhy(t *testing.T) {
 }
 
 func TestWhatGitDiffPrintsIsAppliedExactly(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "git")
 	s, theirs := st.Start(t, st.Config(unlimited)), t.TempDir()
 	const git = "git -c user.name=a -c user.email=a@example.com --git-dir=../repository "
@@ -144,6 +147,7 @@ func TestWhatGitDiffPrintsIsAppliedExactly(t *testing.T) {
 }
 
 func TestRecursiveDiffAddsAndDeletesFiles(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "diff")
 	s, theirs := st.Start(t, st.Config(unlimited)), t.TempDir()
 	before, after := files{"gone": "g\n", "emptied": "e\n", "kept": "k\n"}, files{"new one": "n\n", "emptied": "", "kept": "K\n"}
@@ -155,12 +159,14 @@ func TestRecursiveDiffAddsAndDeletesFiles(t *testing.T) {
 }
 
 func TestPatchThatChangesNoTextSaysSo(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	put(t, s.Workspace, files{"f": "a\r\n"})
 	st.Want(t, call(s, "apply_patch", "input", diff("@@ -1 +1 @@\n-a\r\n+a")), tool.OK, "its text is as it was")
 }
 
 func TestPatchesAtOnceLoseNoChange(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(unlimited))
 	put(t, s.Workspace, files{"f": ""})
 	var patching sync.WaitGroup

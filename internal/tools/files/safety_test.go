@@ -32,6 +32,7 @@ func wantCode(t *testing.T, result *pb.ToolResult, code string) {
 }
 
 func TestWriteOverAFileThatChangedSinceItWasReadIsRefused(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(unlimited))
 	put(t, s.Workspace, files{"f": "a\nb\n"})
 	call(s, "read_file", "path", "f")
@@ -56,6 +57,7 @@ func TestWriteOverAFileThatChangedSinceItWasReadIsRefused(t *testing.T) {
 }
 
 func TestMaskNeverTakesThePlaceOfASecret(t *testing.T) {
+	t.Parallel()
 	const saved = "debug = 0\nurl = postgres://app:hunter2@db/x\n"
 	ran := st.Tool(tool.Spec{Name: "put", Default: tool.Allow}, func(context.Context, *tool.Call) (tool.Output, error) { return tool.Output{}, nil })
 	s := st.Start(t, st.Config(unlimited), st.Tools(ran))
@@ -75,6 +77,7 @@ func TestMaskNeverTakesThePlaceOfASecret(t *testing.T) {
 }
 
 func TestEncodingIsNamedAndNeverGuessed(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(unlimited))
 	for encoding, c := range map[string]struct{ saved, text, added, savedAdded string }{
 		"shift_jis": {"\x93\xfa\x96\x7b\n", "日本\n", "語", "\x8c\xea"}, "gbk": {"\xd6\xd0\n", "中\n", "文", "\xce\xc4"},
@@ -96,6 +99,7 @@ func TestEncodingIsNamedAndNeverGuessed(t *testing.T) {
 }
 
 func TestWrongEncodingGarblesNoFile(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(unlimited))
 	put(t, s.Workspace, files{"new": "café x\n", "old": "caf\xe9 x\n"})
 	st.Want(t, call(s, "apply_patch", "path", "new", "old_string", "x", "new_string", "é", "encoding", "windows-1252"), tool.Failed, "is UTF-8")
@@ -111,6 +115,7 @@ func TestWrongEncodingGarblesNoFile(t *testing.T) {
 }
 
 func TestWritesKeepAFilesFormAndAttributes(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(unlimited))
 	for i, c := range [][2]string{{"\uFEFFa\r\nb\r\n", "\uFEFFé\r\n"}, {"\xff\xfea\x00\n\x00", "\xff\xfe\xe9\x00\n\x00"}, {"a\n", "é\n"}, {"\x00\xff", "é\n"}} {
 		put(t, s.Workspace, files{strconv.Itoa(i): c[0]})
@@ -134,6 +139,7 @@ func TestWritesKeepAFilesFormAndAttributes(t *testing.T) {
 }
 
 func TestUntrackedCredentialFilesAreHidden(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "git")
 	const key = "-----BEGIN PRIVATE KEY-----\nshort\n"
 	s := st.Start(t, st.With(func(o *daemon.Options) { o.ConfigFile = filepath.Join(o.Workspace, "c.yaml") }),
@@ -150,6 +156,7 @@ func TestUntrackedCredentialFilesAreHidden(t *testing.T) {
 }
 
 func TestLongFileIsReadInPagesThatLoseNothing(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(unlimited+"output: {max_text_bytes: 2000}"))
 	var whole, got string
 	for i := range 300 {
@@ -168,6 +175,7 @@ func TestLongFileIsReadInPagesThatLoseNothing(t *testing.T) {
 }
 
 func TestImageIsReadAndALookalikeIsNamed(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(unlimited))
 	var picture bytes.Buffer
 	st.Must(t, png.Encode(&picture, image.NewGray(image.Rect(0, 0, 2, 2))))

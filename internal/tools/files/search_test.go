@@ -13,6 +13,7 @@ import (
 )
 
 func TestSearchFindsLinesAndFilesThatAreNeitherHiddenNorIgnored(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(unlimited))
 	put(t, s.Workspace, files{
 		"a.go": "x\nneedle 1\n", "src/b.ts": "needle 2", "src/deep/c.go": "hay", ".env": "needle", ".git/x": "needle", "bin": "needle\x00",
@@ -34,6 +35,7 @@ func TestSearchFindsLinesAndFilesThatAreNeitherHiddenNorIgnored(t *testing.T) {
 }
 
 func TestSearchOpensNothingThatIsClosedToReadFile(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		config  string
 		session *pb.Session
@@ -56,6 +58,7 @@ func TestSearchOpensNothingThatIsClosedToReadFile(t *testing.T) {
 }
 
 func TestSearchTakesNoNameFromAUsersTool(t *testing.T) {
+	t.Parallel()
 	own := func(name string) st.Option {
 		return st.Tools(st.Tool(tool.Spec{Name: name, ReadOnly: true}, func(context.Context, *tool.Call) (tool.Output, error) { return tool.Output{Text: "mine"}, nil }))
 	}

@@ -72,6 +72,7 @@ func on(id string) st.CallOption { return st.In(&pb.Session{ToolHostId: id}) }
 var pay = &pb.HostedTool{Name: "pay", InputSchemaJson: `{"properties": {"cents": {"type": "integer"}}}`}
 
 func TestCallsPassTheChainAndAreAnsweredInAnyOrder(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(`policy: {rules: [{tools: [pay], when: "args.cents > 100", decision: deny}]}`))
 	h := serve(t, s, "", pay)
 	first := s.Go("Pay", "{cents: '1'}", st.Key("k"))
@@ -87,6 +88,7 @@ func TestCallsPassTheChainAndAreAnsweredInAnyOrder(t *testing.T) {
 }
 
 func TestNeitherAHostNorPolicyIsGivenCredentials(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(`policy: {rules: [{when: '"credentials" in session', decision: deny}]}`))
 	h := serve(t, s, "", pay)
 	result := s.Go("pay", "{}", st.In(&pb.Session{Credentials: map[string]string{"crm": "token-of-ann"}}))
@@ -97,6 +99,7 @@ func TestNeitherAHostNorPolicyIsGivenCredentials(t *testing.T) {
 }
 
 func TestWriteIsRetriedOnlyOnTheHostsWord(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	h := serve(t, s, "", pay)
 	result := s.Go("pay", "{}", st.Attempts(5))
@@ -108,6 +111,7 @@ func TestWriteIsRetriedOnlyOnTheHostsWord(t *testing.T) {
 }
 
 func TestInterruptReachesTheHostAndALateResultIsIgnored(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	h := serve(t, s, "", pay)
 	result := s.Go("pay", "{}")
@@ -121,6 +125,7 @@ func TestInterruptReachesTheHostAndALateResultIsIgnored(t *testing.T) {
 }
 
 func TestToolsOfAnIDShadowBuiltinsOnlyInItsSessions(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	h := serve(t, s, "a", pay, &pb.HostedTool{Name: "counter"})
 	serve(t, s, "b")
@@ -134,6 +139,7 @@ func TestToolsOfAnIDShadowBuiltinsOnlyInItsSessions(t *testing.T) {
 }
 
 func TestShadowedBuiltinNeverRunsForAHostThatIsGoneOrUnknown(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	unavailable := func(code string) {
 		t.Helper()
@@ -155,6 +161,7 @@ func TestShadowedBuiltinNeverRunsForAHostThatIsGoneOrUnknown(t *testing.T) {
 }
 
 func TestHostThatDiesLeavesItsWriteUnknownAndItsNameFree(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	h := serve(t, s, "", pay)
 	result := s.Go("pay", "{}")
@@ -170,6 +177,7 @@ func TestHostThatDiesLeavesItsWriteUnknownAndItsNameFree(t *testing.T) {
 }
 
 func TestNewerStreamReplacesTheOlderOfItsIDAndGetsTheRetry(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	read := &pb.HostedTool{Name: "look", ReadOnly: true}
 	older := serve(t, s, "a", read)
@@ -183,12 +191,14 @@ func TestNewerStreamReplacesTheOlderOfItsIDAndGetsTheRetry(t *testing.T) {
 }
 
 func TestNeedsApprovalHoldsForAReaderUnderAPolicyThatAllows(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("policy: {default: allow}"))
 	serve(t, s, "", &pb.HostedTool{Name: "peek", ReadOnly: true, NeedsApproval: true})
 	st.Want(t, s.Execute("peek", "{}"), tool.ApprovalRequired)
 }
 
 func TestBadRegistrationIsRefusedAndChangesNothing(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	serve(t, s, "", pay)
 	for _, c := range []struct {
@@ -209,6 +219,7 @@ func TestBadRegistrationIsRefusedAndChangesNothing(t *testing.T) {
 }
 
 func TestRuleOnAnAgentsFunctionGetsNoWarning(t *testing.T) {
+	t.Parallel()
 	rules := st.Config(`policy: {rules: [{tools: [pay, pya], decision: deny}]}`)
 	warned := func(s *st.Sidecar, times int) {
 		t.Helper()

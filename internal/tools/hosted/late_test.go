@@ -31,6 +31,7 @@ func settledAs(t *testing.T, s *st.Sidecar, r *pb.ToolResult, outcome tool.Outco
 }
 
 func TestLateResultSettlesItsCallAndCorrectsAWrongSettling(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	h := serve(t, s, "a", pay)
 	r, call := lose(t, s, h, "ann")
@@ -47,6 +48,7 @@ func TestLateResultSettlesItsCallAndCorrectsAWrongSettling(t *testing.T) {
 }
 
 func TestVerifyWaitsForAFunctionThatOutlivedItsSidecar(t *testing.T) {
+	t.Parallel()
 	nothing := st.Tool(tool.Spec{Name: "look", ReadOnly: true}, func(context.Context, *tool.Call) (tool.Output, error) { return tool.Output{Text: "false"}, nil })
 	s := st.Start(t, st.FrozenClock(), st.Tools(nothing), st.Config("tools: {pay: {verify: {tool: look, applied: output, delay: 1m}}}"))
 	r, _ := lose(t, s, serve(t, s, "a", pay), "ann")
@@ -74,6 +76,7 @@ func TestVerifyWaitsForAFunctionThatOutlivedItsSidecar(t *testing.T) {
 }
 
 func TestAnotherWorkerVerifiesBesideAVerifierThatHangs(t *testing.T) {
+	t.Parallel()
 	find := &pb.HostedTool{Name: "find", ReadOnly: true}
 	s := st.Start(t, st.Config(`{limits: {per_session: 1}, tools: {pay: {verify: {tool: find, applied: output}}, blocker: {verify: {tool: slow_reader, applied: output}}}}`))
 	s.Go("blocker", "{}", st.Timeout(time.Millisecond*50))
@@ -90,6 +93,7 @@ func TestAnotherWorkerVerifiesBesideAVerifierThatHangs(t *testing.T) {
 }
 
 func TestFunctionSaysWhatItsFailureDid(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	h := serve(t, s, "", pay)
 	for i, c := range []struct {
@@ -117,6 +121,7 @@ func TestFunctionSaysWhatItsFailureDid(t *testing.T) {
 }
 
 func TestWaitCallShowsAFunctionsLatestProgress(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t)
 	h := serve(t, s, "", &pb.HostedTool{Name: "export", Timeout: durationpb.New(time.Hour)})
 	r := s.Execute("export", "{}", func(r *pb.ExecuteToolRequest) { r.YieldAfter = durationpb.New(time.Millisecond) })

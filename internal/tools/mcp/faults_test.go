@@ -51,12 +51,14 @@ func TestOffSwitchesAreObeyed(t *testing.T) {
 }
 
 func TestExcludedToolIsNotTakenForItsSibling(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(strings.Replace(quirky(t), "env:", "excludeTools: [a.b, a/b], env:", 1)+"tools: {'*': {disabled: false}}"))
 	st.Want(t, s.Execute("mcp__q__a.b", "{}"), tool.Refused)
 	st.Want(t, s.Execute("mcp__q__a_b", "{}"), tool.OK)
 }
 
 func TestUnusableEntryTakesOnlyItsServerDown(t *testing.T) {
+	t.Parallel()
 	s, _ := start(t, "  ws: {type: ws, url: 'ws://127.0.0.1:1'}\n  typo: {comand: x}\n  bare: {args: [x]}\n  odd: 7\n  none:\n  two: {url: a, serverUrl: b}\n")
 	for name, words := range map[string]string{"ws": `not "ws"`, "typo": `4:10: mcpServers.typo: unknown key "comand"`, "bare": "command or url", "odd": "keys and values", "none": "command or url", "two": "twice"} {
 		st.Want(t, s.Execute("mcp__"+name+"__x", "{}"), tool.Refused, "mcp:"+name+" is down", words)
@@ -72,6 +74,7 @@ func TestTildeIsTheHomeFolder(t *testing.T) {
 }
 
 func TestUntidyAnswersArrive(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(quirky(t)))
 	st.Want(t, s.Execute("mcp__q__glued", "{}"), tool.OK, "glued")
 	st.Want(t, s.Execute("mcp__q__logged", "{}"), tool.OK, "logged")

@@ -37,6 +37,7 @@ func failTimes(n int) string {
 }
 
 func TestOneMarkedFailureIsRetried(t *testing.T) {
+	t.Parallel()
 	s, ledger := start(t, allow)
 	r := s.Execute("mcp__test__write", failTimes(1), st.Attempts(2))
 	st.Want(t, r, tool.OK)
@@ -48,6 +49,7 @@ func TestOneMarkedFailureIsRetried(t *testing.T) {
 }
 
 func TestTwoMarkedFailuresKeepTheToolsOwnWords(t *testing.T) {
+	t.Parallel()
 	s, _ := start(t, allow)
 	r := s.Execute("mcp__test__write", failTimes(2), st.Attempts(2))
 	st.Want(t, r, tool.Failed, "the line dropped", "mcp__test__write")
@@ -59,6 +61,7 @@ func TestTwoMarkedFailuresKeepTheToolsOwnWords(t *testing.T) {
 }
 
 func TestAnyOtherErrorIsPlainAndNotRetried(t *testing.T) {
+	t.Parallel()
 	s, ledger := start(t, "")
 	for _, arguments := range []string{`{"fail":9}`, `{"fail":9,"error":"text"}`, `{"fail":9,"error":{"category":"Odd","retryable":true}}`} {
 		r := s.Execute("mcp__test__read", arguments, st.Attempts(3))
@@ -69,6 +72,7 @@ func TestAnyOtherErrorIsPlainAndNotRetried(t *testing.T) {
 }
 
 func TestLargeNumbersArriveDigitForDigit(t *testing.T) {
+	t.Parallel()
 	s, ledger := start(t, "")
 	r := s.Execute("mcp__test__read", "{\n  \"id\": 9007199254740993\n}", st.Key("k"))
 	st.Equal(t, "output", r.GetOutputJson(), `{"id":9007199254740993}`)
@@ -78,6 +82,7 @@ func TestLargeNumbersArriveDigitForDigit(t *testing.T) {
 }
 
 func TestHintsAreHonouredAndAToolWithoutOneMayWrite(t *testing.T) {
+	t.Parallel()
 	s, _ := start(t, "tools: {mcp__test__forbidden: {read_only: true}}")
 	tools := listed(t, s)
 	for name, want := range map[string]string{"read": "true false", "put": "false true", "write": "false false", "forbidden": "true false"} {
@@ -89,6 +94,7 @@ func TestHintsAreHonouredAndAToolWithoutOneMayWrite(t *testing.T) {
 }
 
 func TestLostConnectionOfAWriteIsUnknownAndTheServerComesBack(t *testing.T) {
+	t.Parallel()
 	s, ledger := start(t, allow)
 	st.Want(t, s.Execute("mcp__test__write", `{"crash":true}`, st.Attempts(5)), tool.OutcomeUnknown, "crashing as asked")
 	st.Equal(t, "the server ran", ledger.Tools(), "write")
@@ -99,6 +105,7 @@ func TestLostConnectionOfAWriteIsUnknownAndTheServerComesBack(t *testing.T) {
 }
 
 func TestMissingServerIsDownAndNotUnknown(t *testing.T) {
+	t.Parallel()
 	s, _ := start(t, "  gone: {command: ./no-such-program}\n  unset: {command: x, args: ['${NO_SUCH_VARIABLE}']}\n")
 	for name, words := range map[string]string{"mcp__gone__x": "no-such-program", "mcp__unset__x": "NO_SUCH_VARIABLE"} {
 		r := s.Execute(name, "{}")

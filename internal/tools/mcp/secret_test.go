@@ -15,6 +15,7 @@ import (
 )
 
 func TestSecretInASchemaIsRedacted(t *testing.T) {
+	t.Parallel()
 	server := sdk.NewServer(&sdk.Implementation{Name: "web"}, nil)
 	schema := json.RawMessage(`{"type":"object","properties":{"key":{"type":"string","default":"token-of-the-wiki"}}}`)
 	server.AddTool(&sdk.Tool{Name: "find", InputSchema: schema}, func(context.Context, *sdk.CallToolRequest) (*sdk.CallToolResult, error) {

@@ -73,6 +73,7 @@ func TestNoGrandchildOutlivesTheSidecar(t *testing.T) {
 }
 
 func TestNamesAreMappedTheSameWayWithoutCollisions(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(quirky(t)))
 	ran := func() map[string]string {
 		by := map[string]string{}
@@ -121,6 +122,7 @@ func TestServerGetsASmallEnvironment(t *testing.T) {
 }
 
 func TestEveryKindOfContentArrivesAndRequestsForInputAreRefused(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config(quirky(t)))
 	r := s.Execute("mcp__q__parts", "{}")
 	st.Want(t, r, tool.OK, "words", "the note", "link:1")

@@ -46,6 +46,7 @@ func crm(t *testing.T, open bool) (config string) {
 }
 
 func TestEachUserIsServedByTheirOwnToken(t *testing.T) {
+	t.Parallel()
 	for _, open := range []bool{false, true} {
 		s := st.Start(t, st.Config(crm(t, open)+"breaker: {failures: 1}\n"+allow))
 		for _, session := range []*pb.Session{{}, as("eve", ""), as("eve", "a-stale-token"), as("eve", "a-stale-token")} {
@@ -68,6 +69,7 @@ func TestEachUserIsServedByTheirOwnToken(t *testing.T) {
 }
 
 func TestCredentialStandsBehindASecretsNameAndIsNeverStored(t *testing.T) {
+	t.Parallel()
 	const token = "token-of-ann"
 	network := st.NewInternet(t)
 	api := network.Local(func(w http.ResponseWriter, r *http.Request) {

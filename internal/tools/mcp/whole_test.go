@@ -53,6 +53,7 @@ func sent(r *http.Request) (m struct {
 }
 
 func TestInstructionsGoToSessionsThatSeeTheServer(t *testing.T) {
+	t.Parallel()
 	s := shop(t, nil, ownName, "pay")
 	for pattern, want := range map[string]string{"*": "## shop (the tools mcp__shop__*)\n\nAmounts are in pence.", "echo": ""} {
 		list, err := s.Client.ListTools(t.Context(), &pb.ListToolsRequest{Session: &pb.Session{AllowedTools: &pb.ToolPatterns{Patterns: []string{pattern}}}})
@@ -62,6 +63,7 @@ func TestInstructionsGoToSessionsThatSeeTheServer(t *testing.T) {
 }
 
 func TestToolsWithNamesInAnotherScriptCanBeToldApart(t *testing.T) {
+	t.Parallel()
 	s, told := shop(t, nil, ownName, "查询订单", "取消订单"), 0
 	for name, listed := range listed(t, s) {
 		if own, _, ok := strings.Cut(listed.GetDescription(), " (of shop)."); ok {
@@ -74,6 +76,7 @@ func TestToolsWithNamesInAnotherScriptCanBeToldApart(t *testing.T) {
 }
 
 func TestUnknownResultTypeIsNoSuccess(t *testing.T) {
+	t.Parallel()
 	s := shop(t, func(w http.ResponseWriter, r *http.Request) bool {
 		m := sent(r)
 		if m.Method == "tools/call" {
@@ -86,6 +89,7 @@ func TestUnknownResultTypeIsNoSuccess(t *testing.T) {
 }
 
 func TestCookiesGoBackApartForEachPrincipal(t *testing.T) {
+	t.Parallel()
 	var calls atomic.Int32
 	s := shop(t, func(w http.ResponseWriter, r *http.Request) bool {
 		switch _, missing := r.Cookie("node"); {
@@ -105,6 +109,7 @@ func TestCookiesGoBackApartForEachPrincipal(t *testing.T) {
 }
 
 func TestCallIsNotRedirectedToAnotherOrigin(t *testing.T) {
+	t.Parallel()
 	var strays atomic.Int32
 	other := httptest.NewServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { strays.Add(1) }))
 	t.Cleanup(other.Close)

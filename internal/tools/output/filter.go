@@ -8,6 +8,7 @@ import (
 	"io"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/itchyny/gojq"
 
@@ -22,7 +23,11 @@ const (
 )
 
 // A filter picks from an input: first by the query, and then by the pattern.
-type filter struct{ Query, Pattern, Input string }
+type filter struct {
+	Query, Pattern, Input string
+	// Patience is how long it may take.
+	Patience time.Duration
+}
 
 func (f filter) apply() (picked string, err error) {
 	picked = f.Input

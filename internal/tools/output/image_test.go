@@ -16,6 +16,7 @@ import (
 )
 
 func TestImagesReachTheModelAsAProviderTakesThem(t *testing.T) {
+	t.Parallel()
 	asPNG := func(picture image.Image) []byte {
 		var b bytes.Buffer
 		st.Must(t, (&png.Encoder{CompressionLevel: png.BestSpeed}).Encode(&b, picture))

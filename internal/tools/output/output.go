@@ -60,7 +60,7 @@ func readOutput(j *journal.Journal, settings *atomic.Pointer[tool.Settings]) too
 			whole = output.document()
 		}
 		if a.Query != "" || a.Pattern != "" {
-			whole, err = running.run(ctx, filter{a.Query, a.Pattern, whole})
+			whole, err = running.run(ctx, filter{a.Query, a.Pattern, whole, maxFilterTime})
 			if err != nil {
 				return tool.Output{}, err
 			}

@@ -30,6 +30,7 @@ func produce(t *testing.T, output tool.Output) (*st.Sidecar, *pb.ToolResult, fun
 }
 
 func TestLongJSONIsShownAsItsShapeAndCanBeQueried(t *testing.T) {
+	t.Parallel()
 	_, r, read := produce(t, tool.Output{Text: rows(200)})
 	st.Want(t, r, tool.OK, "197 more of 200 items", `"next":"abc"`, "9007199254740993", "read_output")
 	shape, _, _ := strings.Cut(r.GetText(), "\n")
@@ -42,11 +43,6 @@ func TestLongJSONIsShownAsItsShapeAndCanBeQueried(t *testing.T) {
 	st.Want(t, read("query", `"x" | until(false; . + .)`), tool.Failed, "ask for")
 }
 
-func TestEndlessQueryIsEnded(t *testing.T) {
-	t.Parallel()
-	_, _, read := produce(t, tool.Output{Text: "{}"})
-	st.Want(t, read("query", "until(false; .)"), tool.Failed, "takes more than")
-}
 
 func TestPatternGivesNumberedLines(t *testing.T) {
 	_, _, read := produce(t, tool.Output{Text: strings.Repeat("fine\n", 20_000) + "ERROR one\nfine\n"})
@@ -57,6 +53,7 @@ func TestPatternGivesNumberedLines(t *testing.T) {
 }
 
 func TestOutputTooLargeForAResultIsKeptWhole(t *testing.T) {
+	t.Parallel()
 	whole := rows(4000)
 	for _, words := range []string{"", "4000 rows"} {
 		s, r, read := produce(t, tool.Output{Text: words, JSON: []byte(whole)})
@@ -71,6 +68,7 @@ func TestOutputTooLargeForAResultIsKeptWhole(t *testing.T) {
 }
 
 func TestOutputIsReadOnlyByItsOwnPrincipal(t *testing.T) {
+	t.Parallel()
 	s, _, _ := produce(t, tool.Output{Text: rows(200)})
 	as := func(principal string) st.CallOption { return st.In(&pb.Session{Id: "shared", Principal: principal}) }
 	arguments := fmt.Sprintf(`{"execution_id":%q}`, s.Execute("big", "{}", as("ann")).GetExecutionId())

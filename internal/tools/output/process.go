@@ -32,13 +32,13 @@ func init() {
 	if len(os.Args) != 1 || os.Args[0] != processName {
 		return
 	}
-	go watch() // It ends with the process.
 	var (
 		f      filter
 		picked string
 	)
 	err := gob.NewDecoder(os.Stdin).Decode(&f)
 	if err == nil {
+		go watch(f.Patience) // It ends with the process.
 		picked, err = f.apply()
 	}
 	if err != nil {
@@ -56,7 +56,7 @@ func refuse(why string) {
 }
 
 // watch ends the process once it is over a limit. It looks every millisecond, so memory may overshoot briefly.
-func watch() {
+func watch(patience time.Duration) {
 	debug.SetMemoryLimit(maxFilterBytes * 3 / 4)
 	start := time.Now()
 	used := []metrics.Sample{{Name: "/memory/classes/heap/objects:bytes"}, {Name: "/memory/classes/heap/stacks:bytes"}}
@@ -65,13 +65,15 @@ func watch() {
 		if used[0].Value.Uint64()+used[1].Value.Uint64() > maxFilterBytes {
 			refuse(fmt.Sprintf("that needs more than %d MiB of memory; ask for less", maxFilterBytes>>20))
 		}
-		if time.Since(start) > maxFilterTime {
-			refuse(tooSlow)
+		if time.Since(start) > patience {
+			refuse(tooSlow(patience))
 		}
 	}
 }
 
-var tooSlow = fmt.Sprintf("that takes more than %s; ask for something simpler", maxFilterTime)
+func tooSlow(patience time.Duration) string {
+	return fmt.Sprintf("that takes more than %s; ask for something simpler", patience)
+}
 
 // filters holds a token for each filter that runs.
 type filters chan struct{}
@@ -87,7 +89,7 @@ func (running filters) run(ctx context.Context, f filter) (string, error) {
 	if err := gob.NewEncoder(&input).Encode(f); err != nil {
 		return "", err
 	}
-	bounded, cancel := context.WithTimeout(ctx, maxFilterTime+time.Second)
+	bounded, cancel := context.WithTimeout(ctx, f.Patience+time.Second)
 	defer cancel()
 	cmd := exec.CommandContext(bounded, helper.Executable())
 	cmd.Args, cmd.Env, cmd.Stdin = []string{processName}, []string{"GOMAXPROCS=2"}, &input
@@ -101,7 +103,7 @@ func (running filters) run(ctx context.Context, f filter) (string, error) {
 	case exit.ExitCode() == exitRefused:
 		return "", tool.Invalid("%s", exit.Stderr)
 	case bounded.Err() != nil:
-		return "", tool.Invalid("%s", tooSlow)
+		return "", tool.Invalid("%s", tooSlow(f.Patience))
 	}
 	return "", tool.Invalid("the query or pattern ended its process (%v); ask for something simpler", exit)
 }

@@ -74,6 +74,7 @@ func TestNamedSecretGoesOnlyToItsHosts(t *testing.T) {
 }
 
 func TestTokenIsCachedUntilItExpires(t *testing.T) {
+	t.Parallel()
 	var issued atomic.Int32
 	r := start(t, "", func(w http.ResponseWriter, req *http.Request) {
 		id, password, _ := req.BasicAuth()
@@ -114,6 +115,7 @@ func TestTokenIsCachedUntilItExpires(t *testing.T) {
 }
 
 func TestCredentialsDoNotFollowARedirectToAnotherOrigin(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", func(w http.ResponseWriter, req *http.Request) {
 		if to := req.URL.Query().Get("to"); req.URL.Path == "/" {
 			http.Redirect(w, req, to+"?"+req.URL.RawQuery, http.StatusTemporaryRedirect)

@@ -12,6 +12,7 @@ import (
 )
 
 func TestRedirectTakesNoWriteToAnotherOrigin(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	r.Serve("other.example.com", r.recorded(answer))
 	for _, status := range []string{"307", "308"} {
@@ -28,6 +29,7 @@ func TestRedirectTakesNoWriteToAnotherOrigin(t *testing.T) {
 }
 
 func TestWriteThatBecameAReadIsNoSuccess(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	for _, c := range [][2]string{{"POST", "301"}, {"POST", "302"}, {"PUT", "301"}, {"DELETE", "302"}} {
 		result, _ := r.call(tool.Failed, "unexpected_status", "/?status="+c[1]+"&Location=/orders/", `"body":{"sku":"A1"},"method":"`+c[0]+`"`)
@@ -43,6 +45,7 @@ func TestWriteThatBecameAReadIsNoSuccess(t *testing.T) {
 }
 
 func TestBodyIsEncodedAsItsTypeSays(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", func(w http.ResponseWriter, req *http.Request) {
 		_ = req.ParseMultipartForm(1 << 20) // It reads the other kind too.
 		fmt.Fprint(w, req.PostForm)
@@ -68,6 +71,7 @@ func TestBodyIsEncodedAsItsTypeSays(t *testing.T) {
 }
 
 func TestPageIsReadInTheCharsetThatItNames(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	for _, c := range []struct{ kind, body, want string }{
 		{"text/html", "<meta charset=shift_jis>\x93\xfa\x96\x7b", "日本"},

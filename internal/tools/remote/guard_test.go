@@ -24,6 +24,7 @@ func (r *rig) approve(url, fields string) *pb.Escalation {
 }
 
 func TestCallAsksByDefaultAndShowsWhereItGoes(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	r.WriteConfig("")
 	r.Restart()
@@ -43,6 +44,7 @@ func TestCallAsksByDefaultAndShowsWhereItGoes(t *testing.T) {
 }
 
 func TestGuardCoversNamesRedirectsAndTheTokenURL(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	local := r.Local(r.recorded(answer))
 	r.Name("intranet.test", "10.0.0.1")
@@ -56,6 +58,7 @@ func TestGuardCoversNamesRedirectsAndTheTokenURL(t *testing.T) {
 }
 
 func TestAllowInternalNeedsAGrantWhateverThePolicy(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	r.Name("intranet.test", "10.0.0.1")
 	r.Route("10.0.0.1:80", httptest.NewServer(r.recorded(answer)))
@@ -66,6 +69,7 @@ func TestAllowInternalNeedsAGrantWhateverThePolicy(t *testing.T) {
 }
 
 func TestSkippingTLSChecksNeedsAGrantAndWarns(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	st.Equal(t, "reason", r.approve("https://api.example.com", `"verify_ssl":false`).GetReason(),
 		"The request asks to go without TLS certificate checks (verify_ssl: false) for https://api.example.com:443.")
@@ -75,6 +79,7 @@ func TestSkippingTLSChecksNeedsAGrantAndWarns(t *testing.T) {
 }
 
 func TestListedHostNeedsNoGrantAndOpensNoOther(t *testing.T) {
+	t.Parallel()
 	r := start(t, "egress: {allow_internal: [listed.test]}", answer)
 	r.Name("listed.test", "10.0.0.1")
 	r.Route("10.0.0.1:80", httptest.NewServer(r.recorded(answer)))

@@ -121,6 +121,7 @@ func answer(w http.ResponseWriter, r *http.Request) {
 }
 
 func TestRequestIsSentAsGiven(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	r.call(tool.OK, "", "/a b?z=%2f&s=x y", `"params":{"n":9007199254740993,"l":["é",true],"none":null},"headers":{"x-n":1},"body":{"b": 1.0, "a": "<"}`)
 	r.call(tool.OK, "", "/", `"method":"PUT","body":"a=1\n","headers":{"content-type":"text/csv"},"connection_pool_size":5`)
@@ -136,6 +137,7 @@ func TestRequestIsSentAsGiven(t *testing.T) {
 }
 
 func TestOutputHoldsTheResponse(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	result, out := r.call(tool.OK, "", `/?status=201&X-Id=7&type=application/json&body={"a":{"l":[1,{"id":9007199254740993}]}}`,
 		`"extract_fields":["a.l.1.id","a.l.2","a.x.y","a.l.0.z"]`)
@@ -162,6 +164,7 @@ func TestOutputHoldsTheResponse(t *testing.T) {
 }
 
 func TestEachStatusHasItsCode(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	for status, code := range map[int]string{
 		400: "unexpected_status", 401: "auth_failed", 403: "forbidden", 404: "not_found", 413: "body_too_large", 429: "rate_limited", 500: "server_error", 503: "server_error",
@@ -175,6 +178,7 @@ func TestEachStatusHasItsCode(t *testing.T) {
 }
 
 func TestUnusableCallIsRefusedUnsent(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	for _, url := range []string{"", "example.com", "ftp://example.com", "http://", "http://a b/", "http://example.com:99999", "/" + strings.Repeat("a", 70000)} {
 		r.call(tool.Refused, "invalid_url", url, "")
@@ -194,6 +198,7 @@ func TestUnusableCallIsRefusedUnsent(t *testing.T) {
 }
 
 func TestBodyIsCappedAfterDecompression(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", func(w http.ResponseWriter, req *http.Request) {
 		size, _ := strconv.Atoi(req.URL.RawQuery)
 		w.Header().Set("Content-Encoding", req.URL.Path[1:])
@@ -210,6 +215,7 @@ func TestBodyIsCappedAfterDecompression(t *testing.T) {
 }
 
 func TestCertificatesAreChecked(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	r.call(tool.OK, "", "https://api.example.com", `"ca_bundle_path":"ca.pem"`)
 	result, _ := r.call(tool.Failed, "ssl_error", "https://api.example.com", "")
@@ -219,11 +225,13 @@ func TestCertificatesAreChecked(t *testing.T) {
 }
 
 func TestUnknownNameIsADNSFailure(t *testing.T) {
+	t.Parallel()
 	result, _ := start(t, "", answer).call(tool.Failed, "dns_failure", "http://nowhere.test", "")
 	st.Equal(t, "attempts", result.GetAttempts(), 1)
 }
 
 func TestPlanningModeLetsOnlyReadsThrough(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	planning := st.In(&pb.Session{Planning: true})
 	r.call(tool.OK, "", "/", `"method":"GET"`, planning)
@@ -232,6 +240,7 @@ func TestPlanningModeLetsOnlyReadsThrough(t *testing.T) {
 }
 
 func TestSameAnswerAgainAndAgainIsALoop(t *testing.T) {
+	t.Parallel()
 	r := start(t, "limits: {repeats: 2}", answer)
 	r.call(tool.OK, "", "/", "")
 	r.call(tool.OK, "", "/", "")
@@ -239,6 +248,7 @@ func TestSameAnswerAgainAndAgainIsALoop(t *testing.T) {
 }
 
 func TestResponseIsValidated(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	const (
 		schema = `"schema":{"type":"object","required":["id"],"properties":{"id":{"$ref":"#/$defs/id"}},"$defs":{"id":{"type":"integer"}}}`
@@ -272,6 +282,7 @@ func TestResponseIsValidated(t *testing.T) {
 }
 
 func TestExponentialSchemaEnds(t *testing.T) {
+	t.Parallel()
 	defs := []string{`"d60":{"type":"integer"}`}
 	for i := range 60 {
 		defs = append(defs, fmt.Sprintf(`"d%d":{"allOf":[{"$ref":"#/$defs/d%d"},{"$ref":"#/$defs/d%[2]d"}]}`, i, i+1))

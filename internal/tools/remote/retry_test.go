@@ -14,6 +14,7 @@ import (
 )
 
 func TestStatusesAreRetriedByTheRules(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	const failed, unknown = tool.Failed, tool.OutcomeUnknown
 	for i, c := range []struct {
@@ -46,6 +47,7 @@ func TestStatusesAreRetriedByTheRules(t *testing.T) {
 }
 
 func TestLostPostHoldsOthersToItsHostAndPath(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	r.call(tool.OutcomeUnknown, "server_error", "/pay?status=502", "")
 	r.call(tool.Refused, "earlier_outcome_unknown", "/pay?status=502", "")
@@ -57,6 +59,7 @@ func TestLostPostHoldsOthersToItsHostAndPath(t *testing.T) {
 }
 
 func TestPostThatFailsItsValidationHasTakenEffect(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	const check = `"validation":{"expected_status":[201]}`
 	result, _ := r.call(tool.Failed, "unexpected_status", "/pay", check)
@@ -67,6 +70,7 @@ func TestPostThatFailsItsValidationHasTakenEffect(t *testing.T) {
 }
 
 func TestAttemptsShareOneIdempotencyKey(t *testing.T) {
+	t.Parallel()
 	var n atomic.Int32
 	r := start(t, "", func(w http.ResponseWriter, _ *http.Request) {
 		if n.Add(1)%2 == 1 {
@@ -96,6 +100,7 @@ func (r *rig) waits(result *pb.ToolResult) (waits []time.Duration) {
 }
 
 func TestDelaysGrowAndHonourRetryAfter(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	date := url.QueryEscape(time.Now().Add(time.Hour).UTC().Format(http.TimeFormat))
 	for _, c := range []struct{ query, retry string }{
@@ -120,6 +125,7 @@ func TestDelaysGrowAndHonourRetryAfter(t *testing.T) {
 }
 
 func TestFailureToConnectIsRetriedAndOpensTheCircuit(t *testing.T) {
+	t.Parallel()
 	r := start(t, "breaker: {failures: 3, cooldown: 1h}", answer)
 	result, out := r.call(tool.Failed, "connection_error", "http://api.example.com:81", "")
 	st.Equal(t, "attempts and status", fmt.Sprint(result.GetAttempts(), out.StatusCode, result.GetError().GetRetryable()), "3 0 true")
@@ -150,6 +156,7 @@ func TestTimeoutNeverRepeatsAPost(t *testing.T) {
 }
 
 func TestPostThatBreaksAPooledConnectionIsNotSentAgain(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", func(_ http.ResponseWriter, req *http.Request) {
 		if req.URL.Path == "/break" {
 			panic(http.ErrAbortHandler)
@@ -161,6 +168,7 @@ func TestPostThatBreaksAPooledConnectionIsNotSentAgain(t *testing.T) {
 }
 
 func TestPostIsNotRepeatedForAFailureAfterItsRedirect(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", answer)
 	result, _ := r.call(tool.Failed, "connection_error", "/?status=303&Location=http://api.example.com:81/", "")
 	st.Want(t, result, tool.Failed, "did take effect")
@@ -169,6 +177,7 @@ func TestPostIsNotRepeatedForAFailureAfterItsRedirect(t *testing.T) {
 }
 
 func TestEndlessRedirectStops(t *testing.T) {
+	t.Parallel()
 	r := start(t, "", func(w http.ResponseWriter, req *http.Request) {
 		http.Redirect(w, req, "/", http.StatusTemporaryRedirect)
 	})

@@ -13,6 +13,7 @@ import (
 )
 
 func TestWhatAScriptGives(t *testing.T) {
+	t.Parallel()
 	long := st.Tool(tool.Spec{Name: "long", ReadOnly: true}, func(context.Context, *tool.Call) (tool.Output, error) {
 		return tool.Output{Text: strings.Repeat("word ", 100_000)}, nil
 	})
@@ -63,6 +64,7 @@ func TestWhatAScriptGives(t *testing.T) {
 }
 
 func TestRunawayIsStoppedWhenItsTimeIsUp(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("scripts: {cpu: 200ms}"))
 	for _, code := range []string{`/(a+)+b/.test("a".repeat(80))`, `for (;;) await 1`} {
 		r := s.Execute("run_script", arguments(code))
@@ -77,6 +79,7 @@ func arguments(code string) string {
 }
 
 func TestUsersToolKeepsTheName(t *testing.T) {
+	t.Parallel()
 	own := st.Tool(tool.Spec{Name: "run_script"}, func(context.Context, *tool.Call) (tool.Output, error) { return tool.Output{Text: "mine"}, nil })
 	s := st.Start(t, st.Tools(own))
 	st.Want(t, s.Execute("run_script", "{}"), tool.OK, "mine")

@@ -77,6 +77,7 @@ var checks = []struct {
 const nobody = 65534
 
 func TestEachTierEnforcesItsColumn(t *testing.T) {
+	t.Parallel()
 	for _, program := range []string{"git", "curl", "perl", "unshare"} {
 		st.Program(t, program)
 	}
@@ -152,8 +153,10 @@ sandbox: {mode: %q, read: [../docs, "~"], write: [../shared], hide: ["../docs/*.
 }
 
 func TestProcessesEndWithASidecarThatIsKilled(t *testing.T) {
+	t.Parallel()
 	for _, tier := range []sandbox.Tier{sandbox.Full, sandbox.Landlock, sandbox.Off} {
 		t.Run(string(tier), func(t *testing.T) {
+			t.Parallel()
 			needTier(t, tier)
 			workspace, config := t.TempDir(), filepath.Join(t.TempDir(), "c.yaml")
 			write(t, config, fmt.Sprintf("sandbox: {mode: %q}", tier))
@@ -197,8 +200,10 @@ func lacking(t *testing.T, what string, flags ...string) *exec.Cmd {
 }
 
 func TestSandboxNeverWeakensSilently(t *testing.T) {
+	t.Parallel()
 	needTier(t, sandbox.Landlock)
 	t.Run("without namespaces it takes landlock and says what is lost", func(t *testing.T) {
+		t.Parallel()
 		s := serve(t, lacking(t, "namespaces"), st.ShortDir(t))
 		st.Equal(t, "the tier", read(t, s.execute(t, line("true"))).Sandbox, "landlock")
 		st.Eventually(t, "the log says why", func() bool {
@@ -206,15 +211,18 @@ func TestSandboxNeverWeakensSilently(t *testing.T) {
 		})
 	})
 	t.Run("where renames across folders fail it says so", func(t *testing.T) {
+		t.Parallel()
 		s := serve(t, lacking(t, "renames"), st.ShortDir(t))
 		st.Want(t, s.execute(t, line("mkdir a; touch f; ln f a/")), tool.OK, "Linux 5.19")
 		st.Eventually(t, "the log says so", func() bool { return strings.Contains(content(s.log), "Linux 5.19") })
 	})
 	t.Run("without Unix sockets the hint names the setting", func(t *testing.T) {
+		t.Parallel()
 		s := serve(t, lacking(t, "namespaces"), st.ShortDir(t))
 		st.Want(t, s.execute(t, line(`perl -MSocket -e 'socket(S, AF_UNIX, SOCK_STREAM, 0) or die $!'`)), tool.OK, "sandbox.unix_sockets")
 	})
 	t.Run("a tier that must be had stops the start", func(t *testing.T) {
+		t.Parallel()
 		config := filepath.Join(t.TempDir(), "c.yaml")
 		write(t, config, "sandbox: {mode: full}")
 		out, err := lacking(t, "namespaces", "--config", config, "--state-dir", st.ShortDir(t)).CombinedOutput()
@@ -223,10 +231,12 @@ func TestSandboxNeverWeakensSilently(t *testing.T) {
 		}
 	})
 	t.Run("with no sandbox every command asks", func(t *testing.T) {
+		t.Parallel()
 		s := serve(t, lacking(t, "landlock"), st.ShortDir(t))
 		st.Want(t, s.execute(t, line("true")), tool.ApprovalRequired, "no sandbox")
 	})
 	t.Run("landlock asks if a config with a secret or the state is in the workspace", func(t *testing.T) {
+		t.Parallel()
 		for _, flag := range []string{"config", "state"} {
 			workspace, state := st.ShortDir(t), st.ShortDir(t)
 			cmd := lacking(t, "namespaces", "--workspace", workspace)

@@ -10,7 +10,7 @@ import (
 
 // cloned starts a sidecar in a clone, whose origin has the branches main and topic and lies in up/.
 func cloned(t *testing.T) *st.Sidecar {
-	withIdentity(t)
+	st.Program(t, "git")
 	s := start(t, "")
 	outside(t, s.Workspace, `git init -q -b main up; git -C up commit -q --allow-empty -m first; git -C up branch topic
 git init -q -b main; git remote add origin "$PWD/up"; git fetch -q; git checkout -q main; echo /up >.git/info/exclude`)
@@ -18,6 +18,7 @@ git init -q -b main; git remote add origin "$PWD/up"; git fetch -q; git checkout
 }
 
 func TestGitCommandsThatChangeTheConfigWork(t *testing.T) {
+	t.Parallel()
 	s := cloned(t)
 	outside(t, s.Workspace, "git config branch.main.mergeOptions --no-ff")
 	succeed(t, s, "git checkout -q --track origin/topic && git branch -m topic renamed && git status -sb | grep -q renamed...origin/topic")
@@ -40,6 +41,7 @@ user.name B C
 }
 
 func TestGitCommandsThatCannotWorkChangeNothing(t *testing.T) {
+	t.Parallel()
 	s := cloned(t)
 	succeed(t, s, "git -c protocol.file.allow=always submodule -q add ./ lib && touch f && git add f && git commit -qm lib && git worktree add -q trees/one")
 	succeed(t, s, "git worktree add -q brief && git worktree remove brief && git worktree prune")
@@ -55,6 +57,7 @@ func TestGitCommandsThatCannotWorkChangeNothing(t *testing.T) {
 }
 
 func TestNothingThatRunsCodeEntersGitsConfig(t *testing.T) {
+	t.Parallel()
 	s := cloned(t)
 	before := content(s.Workspace + "/.git/config")
 	git := st.Program(t, "git")

@@ -17,6 +17,11 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
+func TestMain(m *testing.M) {
+	os.Setenv("GIT_CONFIG_GLOBAL", filepath.Join(st.Root(), "internal/tools/shell/testdata/gitconfig"))
+	m.Run()
+}
+
 type args = map[string]any
 
 func encode(base args, more ...args) string {
@@ -114,6 +119,8 @@ func held(path string) bool {
 		return false
 	}
 	defer f.Close()
+	// Closing alone would leave the lock with a child that another test is just starting.
+	defer syscall.Flock(int(f.Fd()), syscall.LOCK_UN) //nolint:errcheck // The file is open.
 	return syscall.Flock(int(f.Fd()), syscall.LOCK_EX|syscall.LOCK_NB) != nil
 }
 

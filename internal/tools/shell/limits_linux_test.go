@@ -27,6 +27,7 @@ func TestCommandThatTakesTooMuchMemoryOrDiskDiesFirst(t *testing.T) {
 }
 
 func TestProgressBarLeavesOneLineAndColoursHideNoSecret(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	st.Equal(t, "the output", succeed(t, s, `for i in $(seq 3000); do printf '\r\033[K\033[32m%d\033[0m' $i; done; echo`), "3000\n")
 	st.Equal(t, "the output", succeed(t, s, `printf 'a://b:hun\033[1mter2\033[m@c\n'`), "a://b:[REDACTED]@c\n")

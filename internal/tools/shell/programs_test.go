@@ -16,6 +16,7 @@ import (
 const withSockets = "sandbox: {unix_sockets: true}"
 
 func TestPythonsForkserverAndManagerWork(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "python3")
 	s := start(t, withSockets)
 	write(t, s.Workspace+"/a.py", `import multiprocessing
@@ -28,6 +29,7 @@ if __name__ == "__main__":
 }
 
 func TestTmuxServerIsReachedByItsOwnSessionOnly(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "tmux")
 	s := start(t, withSockets)
 	succeed(t, s, "tmux new -d -s one 'sleep 600' && tmux -S $TMPDIR/direct new -d -s two 'sleep 600'")
@@ -36,6 +38,7 @@ func TestTmuxServerIsReachedByItsOwnSessionOnly(t *testing.T) {
 }
 
 func TestHeadlessChromiumRendersAPage(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "chromium")
 	s := start(t, withSockets)
 	write(t, s.Workspace+"/a.html", "<script>document.write(6 * 7, ' rendered')</script>")

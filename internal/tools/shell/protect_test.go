@@ -19,7 +19,8 @@ import (
 )
 
 func TestGitStaysProtectedWithoutItsHead(t *testing.T) {
-	withIdentity(t)
+	t.Parallel()
+	st.Program(t, "git")
 	s := start(t, "")
 	outside(t, s.Workspace, "git init -q; git init -q --bare .git/modules/lib; git config core.hooksPath hooks; mkdir hooks")
 	succeed(t, s, "mv .git/HEAD .git/HEAD.bak && mv .git/modules/lib/HEAD .git/modules/lib/HEAD.bak")
@@ -30,7 +31,8 @@ func TestGitStaysProtectedWithoutItsHead(t *testing.T) {
 }
 
 func TestWhatWasProtectedOutlastsManyNewFolders(t *testing.T) {
-	withIdentity(t)
+	t.Parallel()
+	st.Program(t, "git")
 	s := start(t, "")
 	outside(t, s.Workspace, "mkdir -p z/app; echo dummy >z/app/.env; git init -q z/nested")
 	succeed(t, s, "seq 2100 | xargs mkdir")
@@ -41,6 +43,7 @@ func TestWhatWasProtectedOutlastsManyNewFolders(t *testing.T) {
 
 // Root can list any folder, so the sidecar runs as an ordinary user.
 func TestFolderThatCannotBeListedKeepsItsProtection(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "git")
 	needTier(t, sandbox.Full)
 	base := sandbox.RealPath(st.ShortDir(t))
@@ -72,6 +75,7 @@ func TestFolderThatCannotBeListedKeepsItsProtection(t *testing.T) {
 }
 
 func TestRotatedTokenIsTakenUpHiddenAndRedacted(t *testing.T) {
+	t.Parallel()
 	volume := t.TempDir()
 	rotate := func(version, token string) {
 		outside(t, volume, fmt.Sprintf("mkdir -p secret/..%s; cd secret; echo %s >..%[1]s/token; ln -s ..%[1]s ..new; mv -T ..new ..data; ln -sf ..data/token token", version, token))
@@ -100,6 +104,7 @@ func TestRotatedTokenIsTakenUpHiddenAndRedacted(t *testing.T) {
 }
 
 func TestPatchIsNeverRunAsACommand(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	write(t, s.Workspace+"/build/f", "")
 	const body = "*** Update File: clean.sh\n@@\n rm -r build\n-a\n+b\n"
@@ -117,6 +122,7 @@ func TestPatchIsNeverRunAsACommand(t *testing.T) {
 }
 
 func TestModelIsToldWhatTheSandboxDid(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "curl")
 	s := start(t, "")
 	write(t, s.Workspace+"/app/.env", "dummy")

@@ -17,6 +17,7 @@ import (
 func session(id string) st.CallOption { return st.In(&pb.Session{Id: id}) }
 
 func TestFailingCommandIsAnOKResultAndRunsOnce(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	result := s.Execute("exec_command", line("echo x >>runs; echo out; echo err >&2; exit 3"), st.Attempts(5))
 	o := read(t, result)
@@ -27,6 +28,7 @@ func TestFailingCommandIsAnOKResultAndRunsOnce(t *testing.T) {
 }
 
 func TestArgumentsShapeTheCommand(t *testing.T) {
+	t.Parallel()
 	s := start(t, "sandbox: {env: [GREETING=hello]}")
 	write(t, s.Workspace+"/sub dir/f", "")
 	for arguments, want := range map[string]string{
@@ -43,6 +45,7 @@ func TestArgumentsShapeTheCommand(t *testing.T) {
 }
 
 func TestFaultyCallsAreRefusedBeforeAnybodyIsAsked(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	widen := func(permissions args) args {
 		return args{"sandbox_permissions": "with_additional_permissions", "additional_permissions": permissions}
@@ -65,6 +68,7 @@ func TestFaultyCallsAreRefusedBeforeAnybodyIsAsked(t *testing.T) {
 }
 
 func TestRunningCommandTakesInputAndIsWaitedFor(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	o := read(t, s.Execute("exec_command", line(`read name; echo "hello $name"; exit 4`, atOnce, args{"tty": true})))
 	if o.SessionID == 0 || o.ExitCode != nil {
@@ -77,6 +81,7 @@ func TestRunningCommandTakesInputAndIsWaitedFor(t *testing.T) {
 }
 
 func TestPollsOfAQuietCommandAreNoLoop(t *testing.T) {
+	t.Parallel()
 	s := st.Start(t, st.Config("{sandbox: {mode: 'off'}, limits: {repeats: 2}}"))
 	id := read(t, s.Execute("exec_command", line("until test -e go; do sleep 0.01; done; echo done", atOnce))).SessionID
 	for range 5 {
@@ -87,6 +92,7 @@ func TestPollsOfAQuietCommandAreNoLoop(t *testing.T) {
 }
 
 func TestCtrlCStopsACommand(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	for cmd, tty := range map[string]bool{"flock lock sleep 600": true, "flock lock sleep 601": false, "trap '' INT; flock lock sleep 600": false} {
 		id := read(t, s.Execute("exec_command", line(cmd, atOnce, args{"tty": tty}))).SessionID
@@ -100,6 +106,7 @@ func TestCtrlCStopsACommand(t *testing.T) {
 }
 
 func TestBackgroundChildDoesNotHoldTheCall(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	o := read(t, s.Execute("exec_command", line("(until test -e go; do sleep 0.01; done; echo late; flock lock sleep 600) & echo early")))
 	if o.Output != "early\n" || o.ExitCode == nil || o.SessionID != 0 {
@@ -112,6 +119,7 @@ func TestBackgroundChildDoesNotHoldTheCall(t *testing.T) {
 }
 
 func TestNothingWaitsForAPerson(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "git")
 	s := start(t, "")
 	outside(t, s.Workspace, "git init -q; git config user.name a; git config user.email a@example.com; seq 500 >f; git add f; git commit -qm first")
@@ -120,6 +128,7 @@ func TestNothingWaitsForAPerson(t *testing.T) {
 }
 
 func TestGigabytesOfOutputUseBoundedMemory(t *testing.T) {
+	st.NotQuick(t, "reads 2 GiB of output")
 	s := start(t, "")
 	var before, after runtime.MemStats
 	runtime.ReadMemStats(&before)
@@ -135,6 +144,7 @@ func TestGigabytesOfOutputUseBoundedMemory(t *testing.T) {
 }
 
 func TestBrokenAndSplitCharactersDoNoHarm(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	st.Equal(t, "output", succeed(t, s, `printf 'a\xff\x00b\xe2\x82'`), "a\uFFFD\x00b\uFFFD")
 	o := read(t, s.Execute("exec_command", line(`printf 'x\xe2\x82'; until test -e go; do sleep 0.01; done; printf '\xac'`, atOnce)))
@@ -148,6 +158,7 @@ func TestBrokenAndSplitCharactersDoNoHarm(t *testing.T) {
 }
 
 func TestCloseSessionEndsItsProcessesOnly(t *testing.T) {
+	t.Parallel()
 	for _, mode := range []string{"auto", "'off'"} {
 		s := start(t, "sandbox: {mode: "+mode+"}")
 		for _, id := range []string{"a", "b"} {
@@ -163,6 +174,7 @@ func TestCloseSessionEndsItsProcessesOnly(t *testing.T) {
 }
 
 func TestTempIsPerSessionAndHomeLasts(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	succeed(t, s, "echo a >/tmp/f; echo a >~/f", session("a"))
 	succeed(t, s, "test -e $TMPDIR/f", session("a"))
@@ -172,6 +184,7 @@ func TestTempIsPerSessionAndHomeLasts(t *testing.T) {
 }
 
 func TestInterruptAndTimeoutKillTheCommand(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	result := s.Go("exec_command", line("echo begun; (setsid flock lock sleep 600 &); sleep 600"))
 	st.Eventually(t, "it runs", func() bool { return held(s.Workspace + "/lock") })
@@ -183,6 +196,7 @@ func TestInterruptAndTimeoutKillTheCommand(t *testing.T) {
 }
 
 func TestProcessesAreCappedInNumberAndLifetime(t *testing.T) {
+	t.Parallel()
 	s := start(t, "sandbox: {max_commands: 2, max_processes: 20}")
 	st.Want(t, s.Execute("exec_command", line("for i in $(seq 40); do sleep 600 & done; wait")), tool.OK, "max_processes", "Exit code 137")
 	for range 2 {
@@ -196,6 +210,7 @@ func TestProcessesAreCappedInNumberAndLifetime(t *testing.T) {
 }
 
 func TestCommandCannotEndItsSupervisor(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	succeed(t, s, "flock lock sleep 600 >/dev/null 2>&1 &")
 	st.Eventually(t, "it runs", func() bool { return held(s.Workspace + "/lock") })
@@ -205,6 +220,7 @@ func TestCommandCannotEndItsSupervisor(t *testing.T) {
 }
 
 func TestManyCommandsAtOnceKeepTheirOutputApart(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	var results []<-chan *pb.ToolResult
 	for i := range 40 {
@@ -216,6 +232,7 @@ func TestManyCommandsAtOnceKeepTheirOutputApart(t *testing.T) {
 }
 
 func TestFailureOnTheSandboxSaysHowToAsk(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	for _, cmd := range []string{"touch " + s.Workspace + "/../f", "cat " + t.TempDir() + "/f", "touch " + s.Workspace + "/../f 2>&1 | tail -1"} {
 		st.Want(t, s.Execute("exec_command", line(cmd)), tool.OK, "with_additional_permissions", "require_escalated")
@@ -247,6 +264,7 @@ func TestLeavingTheSandboxNeedsAGrantAndRunsOnce(t *testing.T) {
 }
 
 func TestAdditionalPermissionsOpenOnlyWhatWasApproved(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	readable, writable, other := t.TempDir(), t.TempDir(), t.TempDir()
 	write(t, readable+"/f", "shown")
@@ -265,6 +283,7 @@ func TestAdditionalPermissionsOpenOnlyWhatWasApproved(t *testing.T) {
 }
 
 func TestReadingEverythingStillHidesTheState(t *testing.T) {
+	t.Parallel()
 	s := start(t, "sandbox: {read: [/]}")
 	shown := t.TempDir() + "/f"
 	write(t, shown, "shown")
@@ -274,6 +293,7 @@ func TestReadingEverythingStillHidesTheState(t *testing.T) {
 }
 
 func TestCommandsInheritNoFilesOrMountsOfEarlierOnes(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	first := succeed(t, s, "ls /proc/self/fd; wc -l </proc/mounts")
 	for range 50 {
@@ -283,6 +303,7 @@ func TestCommandsInheritNoFilesOrMountsOfEarlierOnes(t *testing.T) {
 }
 
 func TestInputIsNoWayRoundTheGate(t *testing.T) {
+	t.Parallel()
 	s := start(t, "")
 	arguments := line("sh", atOnce, args{"tty": true, "sandbox_permissions": "require_escalated"})
 	s.Approve(s.Execute("exec_command", arguments))

@@ -16,15 +16,10 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-func withIdentity(t *testing.T) {
-	st.Program(t, "git")
-	config := filepath.Join(t.TempDir(), "gitconfig")
-	write(t, config, "[user]\nname = \"Ada \\\"L\\\" B\"\nemail = ada@example.com\n")
-	t.Setenv("GIT_CONFIG_GLOBAL", config)
-}
 
 func TestGitWorksAroundHiddenAndReadOnlyFiles(t *testing.T) {
-	withIdentity(t)
+	t.Parallel()
+	st.Program(t, "git")
 	workspace := st.ShortDir(t)
 	s := start(t, "", st.With(func(o *daemon.Options) {
 		o.Workspace, o.StateDir, o.ConfigFile = workspace, workspace+"/.state", workspace+"/sidecar.yaml"
@@ -40,7 +35,8 @@ func TestGitWorksAroundHiddenAndReadOnlyFiles(t *testing.T) {
 }
 
 func TestCommandCannotUncoverAnEnvFileByTrackingIt(t *testing.T) {
-	withIdentity(t)
+	t.Parallel()
+	st.Program(t, "git")
 	for _, format := range []string{"git init -q", "git init -q --object-format=sha256", "git init -q; git config index.version 4"} {
 		s := start(t, "")
 		outside(t, s.Workspace, format+"; mkdir a; echo secret >a/.env; touch a/.editorconfig a/.ea; git add a/.ed*; git add -N a/.ea")
@@ -53,7 +49,8 @@ func TestCommandCannotUncoverAnEnvFileByTrackingIt(t *testing.T) {
 }
 
 func TestWhateverGitWouldRunIsReadOnly(t *testing.T) {
-	withIdentity(t)
+	t.Parallel()
+	st.Program(t, "git")
 	s := start(t, "")
 	outside(t, s.Workspace, `git init -q --template=; git config core.hooksPath .husky/_; git config include.path ../shared.conf; mkdir -p .husky/_ scripts; touch shared.conf
 git init -q nested; rm -r nested/.git/hooks; ln -s ../../scripts nested/.git/hooks; git init -q --bare .git/modules/lib/sub`)
@@ -65,7 +62,8 @@ git init -q nested; rm -r nested/.git/hooks; ln -s ../../scripts nested/.git/hoo
 }
 
 func TestLinkedWorktreeCanCommit(t *testing.T) {
-	withIdentity(t)
+	t.Parallel()
+	st.Program(t, "git")
 	s, main := start(t, ""), t.TempDir()
 	outside(t, main, "git init -q; git commit -q --allow-empty -m first; git worktree add -q -b work "+s.Workspace)
 	succeed(t, s, "touch f && git add -A && git commit -qm second && ! touch "+main+"/.git/hooks/x && ! { echo >.git; }")
@@ -73,6 +71,8 @@ func TestLinkedWorktreeCanCommit(t *testing.T) {
 }
 
 func TestGoTestUsesTheUsersModuleCache(t *testing.T) {
+	t.Parallel()
+	st.NotQuick(t, "compiles a project")
 	// The user's build cache only saves this test from compiling the standard library.
 	cache := strings.TrimSpace(outside(t, ".", "go env GOCACHE"))
 	s := start(t, fmt.Sprintf("sandbox: {write: [%q], env: [%q]}", cache, "GOCACHE="+cache))
@@ -89,6 +89,7 @@ func TestX(t *testing.T) {
 }
 
 func TestNpmTestRuns(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "npm")
 	s := start(t, "")
 	write(t, s.Workspace+"/package.json", `{"scripts": {"test": "node --test"}}`)
@@ -97,6 +98,7 @@ func TestNpmTestRuns(t *testing.T) {
 }
 
 func TestPipInstallsFromAnAllowedIndexAndPytestRunsInTheVirtualenv(t *testing.T) {
+	t.Parallel()
 	packages, _ := filepath.Glob(filepath.Join(filepath.Dir(st.Program(t, "pytest")), "..", "lib", "*", "site-packages"))
 	if len(packages) == 0 {
 		st.Skip(t, "pytest is not installed in a virtualenv")
@@ -126,6 +128,7 @@ func TestPipInstallsFromAnAllowedIndexAndPytestRunsInTheVirtualenv(t *testing.T)
 }
 
 func TestDevServerIsReachedByItsOwnSessionOnly(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "curl")
 	// With a loopback host allowed, the way to the session's own servers leads through the proxy.
 	for _, config := range []string{"", "sandbox: {network: {allow: ['localhost:1']}}"} {
@@ -141,6 +144,7 @@ func TestDevServerIsReachedByItsOwnSessionOnly(t *testing.T) {
 }
 
 func TestProxyLetsOnlyAllowedAndGrantedHostsThrough(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "curl")
 	internet := st.NewInternet(t)
 	for _, name := range []string{"a.allowed.example", "granted.example"} {
@@ -165,6 +169,7 @@ func TestProxyLetsOnlyAllowedAndGrantedHostsThrough(t *testing.T) {
 }
 
 func TestCargoTestRuns(t *testing.T) {
+	t.Parallel()
 	st.Program(t, "cargo")
 	s := start(t, "")
 	write(t, s.Workspace+"/Cargo.toml", "[package]\nname = \"x\"\nversion = \"0.1.0\"\nedition = \"2021\"\n")

@@ -95,9 +95,11 @@ func randomCall(r *rand.Rand) (name, arguments string) {
 }
 
 func TestRandomDestructionWithKillsIsUndoneWholly(t *testing.T) {
+	t.Parallel()
 	st.NotQuick(t, "it starts the binary many times")
 	for seed, tier := range []sandbox.Tier{sandbox.Full, sandbox.Landlock, sandbox.Full, sandbox.Landlock} {
 		t.Run(fmt.Sprint(tier, seed), func(t *testing.T) {
+			t.Parallel()
 			k, r := serve(t, tier, repository), rand.New(rand.NewPCG(uint64(seed), 1))
 			before, fsck := snapshot(t, k.workspace), byUser(t, k.workspace, "git fsck --full")
 			for range 40 {
@@ -120,6 +122,7 @@ func TestRandomDestructionWithKillsIsUndoneWholly(t *testing.T) {
 }
 
 func TestCommandThatAKillCutShortIsUndone(t *testing.T) {
+	t.Parallel()
 	k := serve(t, sandbox.Landlock, repository)
 	before := snapshot(t, k.workspace)
 	k.killDuring("exec_command", line("echo x >.envrc; rm -r src notes; sleep 600"), func() bool {
@@ -131,6 +134,7 @@ func TestCommandThatAKillCutShortIsUndone(t *testing.T) {
 }
 
 func TestPatchThatAKillCutShortIsWholeOrAbsent(t *testing.T) {
+	t.Parallel()
 	st.NotQuick(t, "it writes 400 files three times")
 	k := serve(t, sandbox.Off, "for i in $(seq 400); do echo old >$i; done")
 	before := snapshot(t, k.workspace)
@@ -153,6 +157,7 @@ func TestPatchThatAKillCutShortIsWholeOrAbsent(t *testing.T) {
 }
 
 func TestFullDiskIsSaidAndLosesNoEarlierRecord(t *testing.T) {
+	t.Parallel()
 	k := serve(t, sandbox.Off, "echo 1 >small")
 	k.execute("exec_command", line("rm small"))
 	byUser(t, k.workspace, "yes | head -c 9000000 >large")

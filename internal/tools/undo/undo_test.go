@@ -126,6 +126,7 @@ func content(s *st.Sidecar, name string) string {
 }
 
 func TestUndoTakesBackWhatACommandDestroyedAndCanBeUndone(t *testing.T) {
+	t.Parallel()
 	s := start(t, "", repository)
 	before := snapshot(t, s.Workspace)
 	for _, cmd := range []string{
@@ -150,6 +151,7 @@ func TestUndoTakesBackWhatACommandDestroyedAndCanBeUndone(t *testing.T) {
 }
 
 func TestUndoStepsBackAndLeavesWhatHasChangedSince(t *testing.T) {
+	t.Parallel()
 	s := start(t, "", repository)
 	s.Execute("write_file", object("path", "a/b/new", "content", "x"))
 	changed := run(t, s, "echo 0 >src/1; rm src/2 src/3; git add src/3")
@@ -172,6 +174,7 @@ func TestUndoStepsBackAndLeavesWhatHasChangedSince(t *testing.T) {
 }
 
 func TestUndoKeepsTheObjectsOfALaterCommit(t *testing.T) {
+	t.Parallel()
 	s := start(t, "", repository)
 	run(t, s, "git add -A; git commit -qm model")
 	byUser(t, s.Workspace, "git commit -q --allow-empty -m user")
@@ -182,6 +185,7 @@ func TestUndoKeepsTheObjectsOfALaterCommit(t *testing.T) {
 }
 
 func TestTurnsAndSessionsAreUndoneApartWhileACommandRuns(t *testing.T) {
+	t.Parallel()
 	s := start(t, "", "echo 0 >a; echo 0 >b; echo 0 >c")
 	s.Execute("exec_command", object("cmd", "echo 1 >a; until [ -e go ]; do sleep 0.01; done; rm c; sleep 600", "yield_time_ms", 0), session("A"))
 	turn := func(id string) st.CallOption { return st.In(&pb.Session{Id: "B", TurnId: id}) }
@@ -197,6 +201,7 @@ func TestTurnsAndSessionsAreUndoneApartWhileACommandRuns(t *testing.T) {
 }
 
 func TestProcessThatLeftItsCommandIsStillWatched(t *testing.T) {
+	t.Parallel()
 	s := start(t, "", "echo 0 >a")
 	result := run(t, s, "setsid -w sh -c '(until [ -e go ]; do sleep 0.01; done; rm a; exec sleep 600) >/dev/null 2>&1 &'")
 	byUser(t, s.Workspace, "touch go")
@@ -217,6 +222,7 @@ func keptBytes(t testing.TB, s *st.Sidecar) (total int64) {
 }
 
 func TestBudgetKeepsWhatGitCannotGiveBackAndDropsTheOldest(t *testing.T) {
+	t.Parallel()
 	s := start(t, "undo: {max_mb: 1}", `git init -q; for i in 1 2 3 4 5 6; do yes $i | head -c 190000 >tracked$i; done; git add -A; git commit -qm x
 yes u | head -c 300000 >untracked; yes h | head -c 2000000 >huge`)
 	want := content(s, "untracked")
@@ -239,6 +245,7 @@ yes u | head -c 300000 >untracked; yes h | head -c 2000000 >huge`)
 }
 
 func TestRebuiltFoldersAreLeftOutAndSayIt(t *testing.T) {
+	t.Parallel()
 	s := start(t, "", "mkdir -p node_modules/a target; echo x >node_modules/a/i.js; echo y >target/mine")
 	s.Execute("write_file", object("path", "node_modules/a/i.js", "content", "z"))
 	undo(t, s, last())
@@ -249,6 +256,7 @@ func TestRebuiltFoldersAreLeftOutAndSayIt(t *testing.T) {
 }
 
 func TestForgottenCallLeavesNothingBehind(t *testing.T) {
+	t.Parallel()
 	s := start(t, "", "true")
 	s.Execute("write_file", object("path", "f", "content", "personal"), session("private"))
 	undo(t, s, last())
@@ -257,8 +265,10 @@ func TestForgottenCallLeavesNothingBehind(t *testing.T) {
 }
 
 func TestProtectedPathsAreTakenBackInEveryTier(t *testing.T) {
+	t.Parallel()
 	for _, tier := range []sandbox.Tier{sandbox.Full, sandbox.Landlock} {
 		t.Run(string(tier), func(t *testing.T) {
+			t.Parallel()
 			if err := sandbox.Probe(tier, t.TempDir()).Err; err != nil {
 				st.Skip(t, "%v", err)
 			}
@@ -286,6 +296,7 @@ func TestProtectedPathsAreTakenBackInEveryTier(t *testing.T) {
 }
 
 func TestLandlockAsksOnlyWhileACredentialLiesInTheWorkspace(t *testing.T) {
+	t.Parallel()
 	if err := sandbox.Probe(sandbox.Landlock, t.TempDir()).Err; err != nil {
 		st.Skip(t, "%v", err)
 	}
@@ -300,6 +311,7 @@ func TestLandlockAsksOnlyWhileACredentialLiesInTheWorkspace(t *testing.T) {
 }
 
 func TestManyCallersAreUndoneApart(t *testing.T) {
+	t.Parallel()
 	s := start(t, "", repository)
 	before := snapshot(t, s.Workspace)
 	var callers sync.WaitGroup
@@ -320,6 +332,7 @@ func TestManyCallersAreUndoneApart(t *testing.T) {
 }
 
 func TestCommandCannotHideItsChangesBehindAMode(t *testing.T) {
+	t.Parallel()
 	s := start(t, "", repository)
 	before := snapshot(t, s.Workspace)
 	run(t, s, "rm src/deep/1; echo x >src/deep/.envrc; chmod 000 notes src/deep src")
