@@ -8,13 +8,11 @@ import (
 	"fmt"
 	"mime"
 	"net/http"
-	"regexp"
-	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 
-	"github.com/go-json-experiment/json/jsontext"
+	"github.com/tidwall/gjson"
 	"golang.org/x/net/html/charset"
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
@@ -70,7 +68,7 @@ func (x *exchange) report(call *tool.Call) *report {
 			r.Notes = append(r.Notes, r.redact("After a redirect, this answer is from "+withoutQuery(x.response.Request.URL)))
 		}
 		if guessed {
-			r.Notes = append(r.Notes, "The body is not UTF-8 and names no charset that fits it, so characters beyond ASCII may be wrong.")
+			r.Notes = append(r.Notes, "The body is not UTF-8 and its charset is in doubt, so characters beyond ASCII may be wrong.")
 		}
 		start := strings.TrimLeft(content, " \t\r\n")
 		looksLikeJSON := isJSON(mediaType) || strings.HasPrefix(start, "{") || strings.HasPrefix(start, "[")
@@ -95,33 +93,21 @@ func isJSON(mediaType string) bool {
 	return strings.HasSuffix(mediaType, "/json") || strings.HasSuffix(mediaType, "+json")
 }
 
-// declared matches the charset in an XML declaration, or in a <meta> tag that lies past the KiB which the library reads.
-var declared = regexp.MustCompile(`(?i)(?:^\s*<\?xml[^>]*encoding|<meta[^>]*charset)\s*=\s*["']?([\w-]+)`)
-
-// decode gives a body as UTF-8 text, by its byte order mark, its Content-Type or its own declaration.
+// decode gives a body as UTF-8 text, by its byte order mark, its Content-Type or a page's <meta> tag.
 func decode(contentType string, body []byte) (mediaType, content string, isText, guessed bool) {
 	mediaType, _, _ = mime.ParseMediaType(contentType) // A malformed one says nothing.
-	encoding, name, certain := charset.DetermineEncoding(body, contentType)
 	isPage, valid := mediaType == "" || strings.Contains(mediaType, "html"), utf8.Valid(body)
-	// The library takes a page of which it knows nothing for Windows-1252.
-	certain = certain || isPage && name != "windows-1252"
-	if !certain && !valid {
-		if match := declared.FindSubmatch(body[:min(len(body), 64<<10)]); match != nil {
-			if named, _ := charset.Lookup(string(match[1])); named != nil {
-				encoding, certain = named, true
-			}
-		}
-	}
-	if certain || isPage && !valid {
-		if decoded, err := encoding.NewDecoder().Bytes(body); err == nil {
-			body = decoded
-		}
+	// The library reads only the first KiB, and takes whatever it knows nothing of for Windows-1252.
+	encoding, name, certain := charset.DetermineEncoding(body, contentType)
+	named := certain || isPage && name != "windows-1252"
+	if named || isPage && !valid {
+		body, _ = encoding.NewDecoder().Bytes(body) // These decoders replace what they cannot read.
 	}
 	if bytes.IndexByte(body, 0) >= 0 {
 		return mediaType, "", false, false
 	}
 	content = strings.TrimPrefix(text.Valid(string(body)), "\uFEFF")
-	return mediaType, content, true, !valid && (!certain || strings.Contains(content, "\uFFFD"))
+	return mediaType, content, true, !valid && (!named || strings.Contains(content, "\uFFFD"))
 }
 
 // extract fills in the fields at the dotted paths, until they are as large as a body may be.
@@ -131,7 +117,7 @@ func (r *report) extract(paths []string) {
 	for _, path := range paths {
 		var value json.RawMessage
 		if r.parsed {
-			value = lookUp(r.content, strings.Split(path, "."))
+			value = lookUp(r.content, path)
 		}
 		if len(value) > room {
 			value = fmt.Appendf(nil, `"[left out: the extracted fields are over the limit of %d MiB]"`, maxBodyBytes>>20)
@@ -140,37 +126,14 @@ func (r *report) extract(paths []string) {
 	}
 }
 
-// lookUp returns the value at a path of names and indexes, exactly as it was written, or nil.
-func lookUp(document string, path []string) json.RawMessage {
-	dec := jsontext.NewDecoder(strings.NewReader(document), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
-	for _, step := range path {
-		open, err := dec.ReadToken()
-		kind := open.Kind()
-		if err != nil || kind != '{' && kind != '[' {
-			return nil
-		}
-		for i := 0; ; i++ {
-			if next := dec.PeekKind(); next == '}' || next == ']' {
-				return nil
-			}
-			name := strconv.Itoa(i)
-			if kind == '{' {
-				token, err := dec.ReadToken()
-				if err != nil {
-					return nil
-				}
-				name = token.String()
-			}
-			if name == step {
-				break
-			}
-			if dec.SkipValue() != nil {
-				return nil
-			}
-		}
+// lookUp returns the value at a dotted path of names and indexes, exactly as it was written, or nil.
+func lookUp(document, path string) json.RawMessage {
+	// Of the library's syntax, only the dots keep their meaning.
+	value := gjson.Get(document, strings.ReplaceAll(gjson.Escape(path), `\.`, "."))
+	if !value.Exists() || strings.HasPrefix(path, "..") { // That would read JSON Lines.
+		return nil
 	}
-	value, _ := dec.ReadValue() // It is nil on an error.
-	return json.RawMessage(value)
+	return json.RawMessage(value.Raw)
 }
 
 // output finishes the report with the attempt's failure, which may be nil.
