@@ -42,8 +42,8 @@ func (c *stdio) callDirectly(ctx context.Context, params *callParams) error {
 	select {
 	case <-answered:
 		return nil
-	case <-c.gone.done:
-		return c.gone.err
+	case <-c.gone.Done():
+		return context.Cause(c.gone)
 	case <-ctx.Done():
 	}
 	go func() { // It ends within cancelPatience.

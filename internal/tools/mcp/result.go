@@ -126,7 +126,7 @@ func (c content) part() (tool.Part, string) {
 	if c.Resource != nil {
 		c = *c.Resource
 	}
-	data, err := decodeBase64(cmp.Or(c.Data, c.Blob))
+	data, err := base64.StdEncoding.DecodeString(cmp.Or(c.Data, c.Blob))
 	found := http.DetectContentType(data)
 	if strings.HasPrefix(found, "image/") {
 		c.MIMEType = found
@@ -146,12 +146,4 @@ func (c content) part() (tool.Part, string) {
 		return part, fmt.Sprintf("[%s, %d bytes]", label, len(data))
 	}
 	return part, strings.TrimSuffix("["+label+"]\n"+shown, "\n")
-}
-
-// decodeBase64 also reads a data URL, the alphabet for URLs, and data without padding.
-func decodeBase64(text string) ([]byte, error) {
-	if _, data, ok := strings.Cut(text, ";base64,"); ok {
-		text = data
-	}
-	return base64.RawStdEncoding.DecodeString(strings.NewReplacer("-", "+", "_", "/").Replace(strings.TrimRight(text, "=\r\n")))
 }

@@ -48,7 +48,8 @@ func TestContentOfEachKindReachesTheText(t *testing.T) {
 		`{"type":"resource","resource":{"uri":"f:a","blob":"AAE="}}`:                       "[resource f:a, 2 bytes]",
 		`{"type":"resource_link","uri":"f:a","name":"a","description":"in pence"}`:         "[resource_link f:a]\na\nin pence",
 		`{"type":"json","json":{"a":1}}`:                                                   "[json]\n" + `{"type":"json","json":{"a":1}}`,
-		`{"type":"image","data":"data:image/png;base64,iVBORw0KGgo"}`:                      "[image image/png, 8 bytes]",
+		`{"type":"image","data":"data:image/png;base64,iVBORw0KGgo"}`:                      "[image, whose data is not base64]",
+		`{"type":"image","data":"iVBORw0KGgo="}`:                                           "[image image/png, 8 bytes]",
 	} {
 		var r callResult
 		if err := json.Unmarshal([]byte(`{"content":[`+block+`]}`), &r); err != nil {

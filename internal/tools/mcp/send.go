@@ -13,8 +13,8 @@ func (c *stdio) send(ctx context.Context, line []byte) error {
 	case c.writing <- struct{}{}:
 	case <-ctx.Done():
 		return ctx.Err()
-	case <-c.gone.done:
-		return c.gone.err
+	case <-c.gone.Done():
+		return context.Cause(c.gone)
 	}
 	return c.write(line)
 }

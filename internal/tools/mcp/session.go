@@ -37,38 +37,13 @@ func (e unsentError) Unwrap() error { return e.error }
 // lenient reads what servers really write.
 var lenient = jsonv2.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
 
-// An ending keeps the first reason that it is given.
-type ending struct {
-	done chan struct{}
-	err  error
-	once sync.Once
-}
-
-func newEnding() *ending { return &ending{done: make(chan struct{})} }
-
-func (e *ending) end(err error) {
-	e.once.Do(func() {
-		e.err = err
-		close(e.done)
-	})
-}
-
-// cause is nil before the end.
-func (e *ending) cause() error {
-	select {
-	case <-e.done:
-		return e.err
-	default:
-		return nil
-	}
-}
-
 // A session is one life of a server, on any transport.
 type session struct {
 	*router
 	client *sdk.ClientSession
 	// retired ends when the session is to get no more calls. Those that run may still be answered.
-	retired *ending
+	retired context.Context
+	retire  context.CancelCauseFunc
 	// lost says why no answer can come any more, if the transport knows that better than the SDK.
 	lost func() error
 	// direct, if set, sends calls in place of the SDK.
@@ -85,13 +60,12 @@ type session struct {
 }
 
 func newSession() *session {
+	retired, retire := context.WithCancelCause(context.Background())
 	return &session{
 		router:  &router{changed: newSignal(), pending: map[string]pendingRequest{}},
-		retired: newEnding(), doubted: newSignal(), running: map[int64]bool{}, lost: func() error { return nil },
+		retired: retired, retire: retire, doubted: newSignal(), running: map[int64]bool{}, lost: func() error { return nil },
 	}
 }
-
-func (s *session) retire(why error) { s.retired.end(why) }
 
 // newClient makes a client with no capability, which answers a request for input or sampling with an error.
 func (s *session) newClient() *sdk.Client {

@@ -27,7 +27,7 @@ type stdio struct {
 	writing chan struct{}
 	forSDK  chan jsonrpc.Message
 	// gone ends once the process has ended and all its output has been read.
-	gone *ending
+	gone context.Context
 	// spoke says that the server has sent a message.
 	spoke       atomic.Bool
 	directCalls atomic.Int64
@@ -39,15 +39,17 @@ type stdio struct {
 // with "server/discover": the other way round, many older servers would crash or never answer.
 func (u *upstream) launch(ctx context.Context, settings Server) (_ *session, err error) {
 	for _, version := range []string{lastHandshakeVersion, ""} {
+		gone, end := context.WithCancelCause(context.WithoutCancel(ctx))
 		c := &stdio{
 			session: newSession(), redact: u.redact, writing: make(chan struct{}, 1), forSDK: make(chan jsonrpc.Message),
-			gone: newEnding(), closing: make(chan struct{}),
+			gone: gone, closing: make(chan struct{}),
 		}
 		if c.process, err = startProcess(settings, u.Workspace); err != nil {
+			end(err)
 			return nil, err
 		}
-		go c.read() // Close waits for it.
-		c.lost = c.gone.cause
+		go func() { end(c.read()) }() // Close waits for it.
+		c.lost = func() error { return context.Cause(gone) }
 		if c.client, err = c.newClient().Connect(ctx, c, &sdk.ClientSessionOptions{ProtocolVersion: version}); err == nil {
 			c.close = func() {
 				c.Close()
@@ -63,13 +65,14 @@ func (u *upstream) launch(ctx context.Context, settings Server) (_ *session, err
 		case ctx.Err() != nil:
 			return nil, errors.New(c.explain(errSlowStart.Error(), u.redact))
 		case !c.spoke.Load():
-			return nil, c.gone.err
+			return nil, context.Cause(c.gone)
 		}
 	}
 	return nil, fmt.Errorf("no session could be opened: %w", err)
 }
 
-func (c *stdio) read() {
+// read returns, once the process has ended, why it did.
+func (c *stdio) read() error {
 	lines := bufio.NewScanner(c.stdout)
 	lines.Buffer(make([]byte, 64<<10), maxMessageBytes)
 	for lines.Scan() {
@@ -82,7 +85,7 @@ func (c *stdio) read() {
 		why = errors.New(c.explain(fmt.Sprintf("its process ended (%v)", c.cmd.ProcessState), c.redact))
 	}
 	c.retire(why)
-	c.gone.end(why)
+	return why
 }
 
 func (c *stdio) route(line []byte) {
@@ -111,8 +114,8 @@ func (c *stdio) Read(ctx context.Context) (jsonrpc.Message, error) {
 	select {
 	case m := <-c.forSDK:
 		return m, nil
-	case <-c.gone.done:
-		return nil, c.gone.err
+	case <-c.gone.Done():
+		return nil, context.Cause(c.gone)
 	case <-ctx.Done():
 		return nil, ctx.Err()
 	}
@@ -141,7 +144,7 @@ func (c *stdio) Close() error {
 	c.once.Do(func() {
 		close(c.closing)
 		c.stop()
-		<-c.gone.done
+		<-c.gone.Done()
 	})
 	return nil
 }

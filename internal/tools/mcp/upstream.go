@@ -147,8 +147,8 @@ func (u *upstream) serve(ctx context.Context) error {
 		select {
 		case <-ctx.Done():
 			return ctx.Err()
-		case <-s.retired.done:
-			return s.retired.err
+		case <-s.retired.Done():
+			return context.Cause(s.retired)
 		case <-doubted:
 			if s.hangs(ctx, cmp.Or(u.settings.StartupTimeout.Duration, defaultHang)) {
 				s.retire(errHung)
@@ -157,7 +157,7 @@ func (u *upstream) serve(ctx context.Context) error {
 			s.changed.raise()
 		case <-s.changed:
 			listing, cancel := context.WithTimeout(ctx, patience)
-			if err := u.refresh(listing, s); err != nil && s.retired.cause() == nil && ctx.Err() == nil {
+			if err := u.refresh(listing, s); err != nil && s.retired.Err() == nil && ctx.Err() == nil {
 				u.Log.Warn("an MCP server's tools stay as they were", "reason", err)
 			}
 			cancel()
@@ -257,7 +257,7 @@ func (u *upstream) current(ctx context.Context) (*session, error) {
 		switch {
 		case down != nil:
 			return nil, unsentError{down}
-		case s != nil && s.retired.cause() == nil:
+		case s != nil && s.retired.Err() == nil:
 			return s, nil
 		}
 		select {
