@@ -110,17 +110,20 @@ func (s *step) stop() string {
 	return strings.TrimSpace(output + strings.Join(s.Notes(), "\n"))
 }
 
+// wait is stop, once the step has exited or ctx has ended.
+func (s *step) wait(ctx context.Context) string {
+	defer context.AfterFunc(ctx, s.Kill)()
+	<-s.Exited()
+	return s.stop()
+}
+
 // execute runs a line to its end. If it fails, the error is a flaw with the code.
 func (j *job) execute(ctx context.Context, code, line string, c sandbox.Command, read func(string) bool) error {
 	s, err := j.start(ctx, line, c, read)
 	if err != nil {
 		return err
 	}
-	select {
-	case <-s.Exited():
-	case <-ctx.Done():
-	}
-	output := s.stop()
+	output := s.wait(ctx)
 	switch {
 	case ctx.Err() != nil:
 		return ctx.Err()

@@ -3,12 +3,11 @@ package build
 import (
 	"encoding/json"
 	"fmt"
-	"maps"
-	"math/big"
 	"regexp"
 	"slices"
 	"strings"
 
+	parsed "github.com/toolsidecar/toolsidecar/internal/parse/arguments"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 	"github.com/toolsidecar/toolsidecar/internal/tool/text"
 )
@@ -152,32 +151,7 @@ func (e example) matches(answer string) bool {
 }
 
 // sameJSON disregards the order of keys, and how a number is written.
-func sameJSON(a, b string) bool {
-	read := func(s string) (value any) {
-		decoder := json.NewDecoder(strings.NewReader(s))
-		decoder.UseNumber()
-		_ = decoder.Decode(&value) // Both are valid.
-		return value
-	}
-	return sameValue(read(a), read(b))
-}
-
-func sameValue(a, b any) bool {
-	switch a := a.(type) {
-	case map[string]any:
-		b, ok := b.(map[string]any)
-		return ok && maps.EqualFunc(a, b, sameValue)
-	case []any:
-		b, ok := b.([]any)
-		return ok && slices.EqualFunc(a, b, sameValue)
-	case json.Number:
-		b, _ := b.(json.Number)
-		x, _, errA := big.ParseFloat(string(a), 10, 512, big.ToNearestEven)
-		y, _, errB := big.ParseFloat(string(b), 10, 512, big.ToNearestEven)
-		return a == b || errA == nil && errB == nil && x.Cmp(y) == 0
-	}
-	return a == b
-}
+func sameJSON(a, b string) bool { return parsed.StoredIdentity(a) == parsed.StoredIdentity(b) }
 
 // String quotes the example for a model.
 func (e example) String() string {

@@ -107,12 +107,10 @@ type prose string
 const maxProse = 64 << 10
 
 func (p *prose) UnmarshalJSON(data []byte) error {
-	var s string
-	if json.Unmarshal(data, &s) != nil {
-		s = string(data)
-	}
-	*p = prose(text.Clip(s, maxProse))
-	return nil
+	var whole literal
+	err := whole.UnmarshalJSON(data)
+	*p = prose(text.Clip(string(whole), maxProse))
+	return err
 }
 
 func (r *requirement) proto() *pb.BuildRequirement {

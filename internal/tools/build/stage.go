@@ -134,14 +134,10 @@ func (s *stage) runProgram(ctx context.Context, e example, patience time.Duratio
 	if err != nil {
 		return ending{}, err
 	}
-	var end ending
-	select {
-	case <-p.Exited():
-	case <-time.After(patience):
-		end.timedOut = true
-	case <-ctx.Done():
-	}
-	end.stderr = p.stop()
+	bounded, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	end := ending{stderr: p.wait(bounded)}
+	end.timedOut = bounded.Err() != nil
 	end.code, end.stdout = p.ExitCode(), text.Valid(string(readFile(s.files, "output", maxAnswerBytes)))
 	if info, err := s.files.Stat("output"); err == nil && info.Size() > maxAnswerBytes {
 		end.stdout = fmt.Sprintf("[more than %d MiB]", maxAnswerBytes>>20)

@@ -149,11 +149,7 @@ func (j *job) succeeds(ctx context.Context, line string, c sandbox.Command, read
 	if err != nil {
 		return false
 	}
-	select {
-	case <-p.Exited():
-	case <-ctx.Done():
-	}
-	p.stop()
+	p.wait(ctx)
 	return ctx.Err() == nil && p.ExitCode() == 0
 }
 
