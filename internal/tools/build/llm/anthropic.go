@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -13,7 +12,7 @@ import (
 
 const anthropicMaxTokens = 16384
 
-type message struct {
+type anthropicMessage struct {
 	Content    []json.RawMessage `json:"content"`
 	StopReason string            `json:"stop_reason"`
 	Usage      struct {
@@ -24,20 +23,16 @@ type message struct {
 	} `json:"usage"`
 }
 
+func (m anthropicMessage) holdsReply() bool { return m.Content != nil || m.StopReason != "" }
+
 func (c *Client) message(ctx context.Context, r Request) (*Reply, error) {
 	header := http.Header{"Anthropic-Version": {"2023-06-01"}}
 	if c.key != "" {
 		header.Set("X-Api-Key", c.key)
 	}
-	var answer message
 	messages := anthropicMessages(r)
-	if err := c.post(ctx, r, c.endpoint("/v1/messages", "/v1"), header, c.messageRequest(r, messages), func(data []byte) error {
-		answer = message{}
-		if err := json.Unmarshal(data, &answer); err != nil || answer.Content != nil || answer.StopReason != "" {
-			return err
-		}
-		return errors.New("no message")
-	}); err != nil {
+	answer, err := post[anthropicMessage](ctx, c, r, c.endpoint("/v1/messages", "/v1"), header, c.messageRequest(r, messages))
+	if err != nil {
 		return nil, err
 	}
 	reply := &Reply{

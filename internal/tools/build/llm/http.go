@@ -31,19 +31,20 @@ const (
 // A redirect would take the key to a server that the operator did not name.
 var client = &http.Client{CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }}
 
-// post sends a request until read accepts the answer, or a failure is not worth another try.
-func (c *Client) post(ctx context.Context, r Request, address string, header http.Header, body object, read func([]byte) error) error {
+// post sends a request until the answer holds a reply, or a failure is not worth another try.
+func post[A interface{ holdsReply() bool }](ctx context.Context, c *Client, r Request, address string, header http.Header, body object) (*A, error) {
 	maps.Copy(body, c.Request)
 	payload := marshal(body)
 	for attempt := 1; ; attempt++ {
-		failure := send(ctx, address, header, payload, read)
+		var answer A
+		failure := send(ctx, address, header, payload, func(data []byte) bool { return json.Unmarshal(data, &answer) == nil && answer.holdsReply() })
 		switch {
 		case failure == nil:
-			return nil
+			return &answer, nil
 		case ctx.Err() != nil:
-			return ctx.Err()
+			return nil, ctx.Err()
 		case !failure.Retryable || attempt == maxAttempts || failure.RetryAfter > maxRetryAfter:
-			return failure
+			return nil, failure
 		}
 		delay := cmp.Or(failure.RetryAfter, time.Duration(float64(firstDelay<<(attempt-1))*(1-rand.Float64()/4)))
 		if r.Retrying != nil {
@@ -52,12 +53,12 @@ func (c *Client) post(ctx context.Context, r Request, address string, header htt
 		select {
 		case <-time.After(delay):
 		case <-ctx.Done():
-			return ctx.Err()
+			return nil, ctx.Err()
 		}
 	}
 }
 
-func send(ctx context.Context, address string, header http.Header, payload []byte, read func([]byte) error) *tool.Error {
+func send(ctx context.Context, address string, header http.Header, payload []byte, read func([]byte) bool) *tool.Error {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, address, bytes.NewReader(payload))
 	if err != nil {
 		return tool.Answerf(tool.ExecutionError, tool.CodeModelError, "builder.base_url cannot be used")
@@ -84,7 +85,7 @@ func send(ctx context.Context, address string, header http.Header, payload []byt
 		return tool.Answerf(tool.ExecutionError, tool.CodeModelError, "the model's answer has more than %d MiB", maxReplyBytes>>20)
 	case response.StatusCode != http.StatusOK:
 		failure = statusError(response.StatusCode, data)
-	case read(data) != nil:
+	case !read(data):
 		failure = tool.Answerf(tool.Unavailable, tool.CodeModelError, "the server's answer holds no reply; check builder.provider and builder.base_url: %s", explanation(data))
 		failure.Retryable = json.Valid(data) // Gateways report a failure upstream so.
 	default:

@@ -11,10 +11,10 @@ import (
 	"fmt"
 	"net/url"
 	"os"
-	"slices"
 	"strings"
 	"sync/atomic"
 
+	"github.com/toolsidecar/toolsidecar/internal/parse/message"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -208,12 +208,8 @@ func (c *Client) findTextCalls(r Request, reply *Reply) {
 	}
 }
 
-// wasCut reports whether a server's stop reason says that the reply is unfinished.
-func wasCut(reason string) bool {
-	return slices.Contains([]string{
-		"length", "model_length", "max_tokens", "model_context_window_exceeded", "insufficient_system_resource", "abort", "error",
-	}, strings.ToLower(reason))
-}
+// wasCut reports whether a server's stop reason leaves the reply's last call in doubt.
+func wasCut(reason string) bool { return message.StopOf(reason).Cuts(true, false) }
 
 func refused(why string) error {
 	return tool.Answerf(tool.ExecutionError, tool.CodeModelRefused, "the model refused: %s", cmp.Or(why, "it gave no reason"))

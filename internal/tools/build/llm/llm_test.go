@@ -42,6 +42,7 @@ func TestRepliesAreRead(t *testing.T) {
 		{"text and a call", "anthropic", `{"content":[{"type":"thinking"},{"type":"text","text":"hi"},` + use + `]}`, `hi [{a f {"n":1}}]`},
 		{"a cut call", "anthropic", `{"stop_reason":"max_tokens","content":[` + use + `]}`, ` [] cut [{a f {"n":1}}]`},
 		{"a cut call", "openai-responses", `{"status":"incomplete","output":[{"type":"function_call","call_id":"a","name":"f","arguments":"{}"}]}`, " [] cut [{a f {}}]"},
+		{"an unknown reason", "anthropic", `{"stop_reason":"server_timeout","content":[` + use + `]}`, ` [] cut [{a f {"n":1}}]`},
 		{"a refusal", "anthropic", `{"stop_reason":"refusal"}`, "the model refused: it gave no reason"},
 	} {
 		reply, err := complete(t, c.provider, "", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, c.body) })

@@ -6,7 +6,6 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/json"
-	"errors"
 	"net/http"
 	"strings"
 )
@@ -38,6 +37,8 @@ type completion struct {
 	} `json:"usage"`
 }
 
+func (c completion) holdsReply() bool { return len(c.Choices) > 0 }
+
 func (c *Client) openAIHeader() http.Header {
 	header := http.Header{}
 	if c.key != "" {
@@ -50,15 +51,9 @@ func (c *Client) openAIHeader() http.Header {
 }
 
 func (c *Client) chatCompletion(ctx context.Context, r Request, adapted bool) (*Reply, error) {
-	var answer completion
 	messages := chatMessages(r)
-	if err := c.post(ctx, r, c.endpoint("/chat/completions"), c.openAIHeader(), c.chatRequest(r, messages, adapted), func(data []byte) error {
-		answer = completion{}
-		if err := json.Unmarshal(data, &answer); err != nil || len(answer.Choices) > 0 {
-			return err
-		}
-		return errors.New("no choices")
-	}); err != nil {
+	answer, err := post[completion](ctx, c, r, c.endpoint("/chat/completions"), c.openAIHeader(), c.chatRequest(r, messages, adapted))
+	if err != nil {
 		return nil, err
 	}
 	choice := answer.Choices[0]

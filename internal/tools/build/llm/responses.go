@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"strings"
 )
 
@@ -20,6 +19,8 @@ type response struct {
 	} `json:"usage"`
 }
 
+func (r response) holdsReply() bool { return r.Output != nil && r.Status != "failed" }
+
 type responseItem struct {
 	Type, Status, Name, Arguments string
 	CallID                        string `json:"call_id"`
@@ -27,14 +28,8 @@ type responseItem struct {
 }
 
 func (c *Client) response(ctx context.Context, r Request, adapted bool) (*Reply, error) {
-	var answer response
-	if err := c.post(ctx, r, c.endpoint("/responses"), c.openAIHeader(), c.responseRequest(r, adapted), func(data []byte) error {
-		answer = response{}
-		if err := json.Unmarshal(data, &answer); err != nil || answer.Output != nil && answer.Status != "failed" {
-			return err
-		}
-		return errors.New("no output")
-	}); err != nil {
+	answer, err := post[response](ctx, c, r, c.endpoint("/responses"), c.openAIHeader(), c.responseRequest(r, adapted))
+	if err != nil {
 		return nil, err
 	}
 	if answer.Incomplete.Reason == "content_filter" {
