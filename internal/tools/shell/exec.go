@@ -270,11 +270,9 @@ const refusalPatience = 2 * time.Second
 // await is wait that also ends soon after a host is refused, so that the model hears of it.
 func (c *command) await(ctx context.Context, done <-chan struct{}, limit time.Duration) bool {
 	deadline := time.Now().Add(limit)
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
 	select {
 	case <-done:
-	case <-timer.C:
+	case <-time.After(limit):
 	case <-c.Refusal():
 		return wait(ctx, done, min(refusalPatience, time.Until(deadline)))
 	case <-ctx.Done():
@@ -285,11 +283,9 @@ func (c *command) await(ctx context.Context, done <-chan struct{}, limit time.Du
 
 // wait reports false if ctx ended first.
 func wait(ctx context.Context, done <-chan struct{}, limit time.Duration) bool {
-	timer := time.NewTimer(limit)
-	defer timer.Stop()
 	select {
 	case <-done:
-	case <-timer.C:
+	case <-time.After(limit):
 	case <-ctx.Done():
 		return closed(done)
 	}

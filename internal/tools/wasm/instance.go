@@ -223,10 +223,8 @@ func (in *instance) answer(at, variant uint64, s string) {
 
 func (in *instance) sleep(d time.Duration) {
 	in.leaveCore()
-	timer := time.NewTimer(d)
-	defer timer.Stop()
 	select {
-	case <-timer.C:
+	case <-time.After(d):
 	case <-in.ctx.Done():
 	}
 }

@@ -6,7 +6,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"log/slog"
 	"maps"
@@ -16,11 +15,11 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
 	"time"
 
 	"github.com/toolsidecar/toolsidecar/internal/guard/egress"
 	"github.com/toolsidecar/toolsidecar/internal/guard/secret"
+	"github.com/toolsidecar/toolsidecar/internal/parse/document"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
@@ -162,18 +161,7 @@ func (m *Manager) loadFiles(ctx context.Context, name string) (*Tool, error) {
 }
 
 // ReadModule reads a plain file of at most MaxModuleBytes.
-func ReadModule(path string) ([]byte, error) {
-	// Without O_NONBLOCK, opening a named pipe would wait for a writer.
-	f, err := os.OpenFile(path, os.O_RDONLY|syscall.O_NONBLOCK, 0)
-	if err != nil {
-		return nil, err
-	}
-	defer f.Close()
-	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() || info.Size() > MaxModuleBytes {
-		return nil, fmt.Errorf("%s is not a file of at most %d MiB", path, MaxModuleBytes>>20)
-	}
-	return io.ReadAll(io.LimitReader(f, MaxModuleBytes))
-}
+func ReadModule(path string) ([]byte, error) { return document.ReadFile(path, MaxModuleBytes) }
 
 func (m *Manager) register(t *Tool) error {
 	if err := m.Registrar.Register(tool.Source{Kind: tool.WASM, ID: t.Name, Tools: []tool.Tool{t}}); err != nil {
