@@ -32,18 +32,21 @@ type blobs struct {
 	dir   string
 	sizes map[digest]int64
 	total int64
+	// unsynced is shared with the log.
+	unsynced unsynced
 }
 
 func (b *blobs) open(parent string) error {
 	b.dir, b.sizes = filepath.Join(parent, "contents"), map[digest]int64{}
+	b.unsynced = unsynced{filepath.Dir(parent): true}
 	entries, err := os.ReadDir(b.dir)
 	for _, entry := range entries {
 		name, _ := hex.DecodeString(entry.Name())
-		if info, err := entry.Info(); err == nil && len(name) == sha256.Size {
+		if info, err := entry.Info(); err == nil && len(name) == sha256.Size && (info.Size() > 0 || digest(name) == sha256.Sum256(nil)) {
 			b.sizes[digest(name)] = onDisk(info.Size())
 			b.total += onDisk(info.Size())
 		} else {
-			_ = os.Remove(filepath.Join(b.dir, entry.Name())) // A crash left it.
+			_ = os.Remove(filepath.Join(b.dir, entry.Name())) // A crash left it, or a power failure emptied it.
 		}
 	}
 	if errors.Is(err, fs.ErrNotExist) {
@@ -143,6 +146,7 @@ func (b *blobs) add(from io.Reader) (d digest, err error) {
 	if err := os.Rename(temp.Name(), b.path(d)); err != nil {
 		return d, err
 	}
+	b.unsynced[b.path(d)], b.unsynced[b.dir] = true, true
 	b.sizes[d] = onDisk(size)
 	b.total += onDisk(size)
 	return d, nil

@@ -6,9 +6,7 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path"
 	"slices"
-	"strings"
 	"syscall"
 	"time"
 
@@ -154,16 +152,13 @@ func (h *History) makeRoom(root *os.Root, budget int64, changed []content, repla
 func ranked(root *os.Root, index *node) (all []content) {
 	clean := map[*node]bool{}
 	index.each("", func(name string, n *node) {
-		if n.Kind != file {
-			return
+		if n.Kind == file {
+			all = append(all, content{name: name, node: n})
 		}
-		all = append(all, content{name: name, node: n})
-		if tree, ok := strings.CutSuffix("/"+name, "/.git/index"); ok && n.Size <= maxParsed {
-			for _, e := range rules.ReadIndex(readFile(root, name, n.Size), anyName) {
-				if f := index.find(path.Join(".", tree, e.Path)); f != nil {
-					clean[f] = uint32(f.Size) == e.Size && f.Modified == e.Modified.UnixNano()
-				}
-			}
+	})
+	eachTracked(root, index, func(name string, e rules.IndexEntry) {
+		if f := index.find(name); f != nil {
+			clean[f] = uint32(f.Size) == e.Size && f.Modified == e.Modified.UnixNano()
 		}
 	})
 	for i, f := range all {
@@ -235,11 +230,21 @@ func Survey(o Options) (c Coverage, err error) {
 	}
 	defer root.Close()
 	index := &node{state: state{Kind: folder}}
-	for _, s := range differences(&o, index) {
-		if index.set(s, func(string, state) {}); s.State.Skipped {
-			c.Skipped = append(c.Skipped, s.Path)
+	see := func(seen []sighting) bool {
+		for _, s := range seen {
+			index.set(s, func(string, state) {})
 		}
+		return seen != nil
 	}
+	see(differences(&o, index))
+	for see(unskipTracked(&o, index)) {
+		see(differences(&o, index))
+	}
+	index.each("", func(name string, n *node) {
+		if n.Skipped {
+			c.Skipped = append(c.Skipped, name)
+		}
+	})
 	all, total := ranked(root, index), int64(0)
 	for _, f := range all {
 		total += onDisk(f.Size)

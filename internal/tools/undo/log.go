@@ -92,13 +92,14 @@ func (h *History) compact() error {
 		return err
 	}
 	encoder := gob.NewEncoder(f)
-	if err = encoder.Encode(&all); err == nil {
+	if err = errors.Join(encoder.Encode(&all), f.Sync()); err == nil {
 		err = os.Rename(f.Name(), h.logPath())
 	}
 	if err != nil {
 		return errors.Join(err, f.Close(), os.Remove(f.Name()))
 	}
 	h.log, h.encoder = f, encoder
+	h.blobs.unsynced[h.o.Dir] = true
 	h.compacted, _ = f.Seek(0, io.SeekCurrent)
 	return nil
 }

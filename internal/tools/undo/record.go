@@ -119,9 +119,14 @@ func (h *History) Edit(call *tool.Call, paths []string, write func() error) (Rep
 	return c.report, err
 }
 
+// begin returns once the disk has all that it takes to undo the call, or the log says why not.
 func (h *History) begin(c *Command) {
 	h.open, h.unsaved.Began = append(h.open, c), append(h.unsaved.Began, c)
 	h.saveFor(c)
+	h.blobs.unsynced[h.logPath()] = true
+	if err := h.blobs.unsynced.sync(h.o.Dir); err != nil {
+		h.o.Log.Warn("undo's copies cannot be synced, so a power failure may lose them", "error", err)
+	}
 }
 
 func (h *History) finish(c *Command) {
@@ -205,6 +210,7 @@ func (h *History) walk(asked time.Time) {
 	}
 	h.walked = time.Now()
 	h.attribute(h.observe(differences(&h.o, h.index), nil))
+	h.enterTracked()
 }
 
 // observe enters sightings in the index, keeps their contents and those of the urgent paths, and gives the changes by path.
@@ -252,7 +258,11 @@ func (h *History) observe(seen []sighting, urgent []string) (changes []change) {
 	for i, c := range changes {
 		changes[i].After = h.index.stateAt(c.Path)
 	}
-	return slices.DeleteFunc(changes, func(c change) bool { return c.Before.same(c.After) })
+	changes = slices.DeleteFunc(changes, func(c change) bool { return c.Before.same(c.After) })
+	if slices.ContainsFunc(changes, change.mayTrackSkipped) {
+		h.trackedEntered = false
+	}
+	return changes
 }
 
 func (h *History) noteSkipped(name string) {

@@ -63,8 +63,10 @@ type History struct {
 	walked time.Time
 	// replan says that a content was not kept for a reason that may have passed.
 	replan bool
-	pulse  *time.Timer
-	closed bool
+	// trackedEntered says that git is known to track no file in a skipped folder.
+	trackedEntered bool
+	pulse          *time.Timer
+	closed         bool
 
 	// unsaved is what has yet to be added to the log. encoder is nil while that must be written anew.
 	unsaved   event

@@ -22,6 +22,7 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/guard/sandbox"
 	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 	"github.com/toolsidecar/toolsidecar/internal/tool"
+	history "github.com/toolsidecar/toolsidecar/internal/tools/undo"
 )
 
 const (
@@ -253,6 +254,35 @@ func TestRebuiltFoldersAreLeftOutAndSayIt(t *testing.T) {
 	st.Want(t, run(t, s, "rm -r node_modules target"), tool.OK, `Undo does not cover what is in "node_modules"`)
 	done := undo(t, s, last())
 	st.Equal(t, "the undo", fmt.Sprint(done.GetRestored(), done.GetConflicts()), "[target target/mine] [node_modules]")
+}
+
+func TestRebuiltFolderIsCoveredOnceGitTracksAFileInIt(t *testing.T) {
+	t.Parallel()
+	s := start(t, "", `git init -q; mkdir -p node_modules/a/node_modules app/node_modules; echo x >node_modules/a/node_modules/i.js
+git add -A; git commit -qm x; echo unsaved >>node_modules/a/node_modules/i.js; echo y >app/node_modules/i.js`)
+	coverage, err := history.Survey(history.Options{Settings: history.Defaults(), Workspace: s.Workspace})
+	st.Must(t, err)
+	st.Equal(t, "the skipped folders", fmt.Sprint(coverage.Skipped), "[app/node_modules]")
+	before := snapshot(t, s.Workspace)
+	// Undoing the git add must not take the files that it brought into sight for new ones.
+	for _, cmd := range []string{"rm -r node_modules", "echo z >node_modules/a/node_modules/i.js", "git add app", "rm -r app"} {
+		st.Equal(t, cmd, run(t, s, cmd).GetText(), "[Exit code 0.]")
+		st.Equal(t, cmd+": the conflicts", fmt.Sprint(undo(t, s, last()).GetConflicts()), "[]")
+		wantTree(t, cmd, s.Workspace, before)
+		s.Restart()
+	}
+}
+
+func TestCopyThatAPowerFailureEmptiedIsMadeAgain(t *testing.T) {
+	t.Parallel()
+	s := start(t, "", "true")
+	run(t, s, "echo work >f; touch empty")
+	s.Stop()
+	byUser(t, s.Dir.Path("undo", "contents"), `for copy in *; do : >"$copy"; done`)
+	s.Restart()
+	run(t, s, "rm f empty")
+	st.Equal(t, "restored", fmt.Sprint(undo(t, s, last()).GetRestored()), "[empty f]")
+	st.Equal(t, "the file", content(s, "f"), "work\n")
 }
 
 func TestForgottenCallLeavesNothingBehind(t *testing.T) {
