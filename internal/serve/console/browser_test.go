@@ -13,13 +13,31 @@ import (
 	st "github.com/toolsidecar/toolsidecar/internal/testing/sidecartest"
 )
 
-// browser drives headless Chromium through the DevTools protocol, on a pipe.
-type browser struct {
-	t       *testing.T
+// chromium is a headless Chromium that takes the DevTools protocol on a pipe. It serves one test at a time.
+type chromium struct {
+	cmd     *exec.Cmd
+	dir     string
+	log     strings.Builder
 	in, out *os.File
 	replies *json.Decoder
 	id      int
-	session string
+}
+
+// idle holds those that a test is done with, since a start costs more than most tests.
+var idle = make(chan *chromium, 64)
+
+func TestMain(m *testing.M) {
+	m.Run()
+	for len(idle) > 0 {
+		(<-idle).close()
+	}
+}
+
+// browser is a tab in a context of its own, which shares no storage with another.
+type browser struct {
+	*chromium
+	t                *testing.T
+	context, session string
 }
 
 // nulToSpace lets a JSON decoder read messages that end in a zero byte.
@@ -37,39 +55,71 @@ func (r nulToSpace) Read(p []byte) (int, error) {
 
 type params = map[string]any
 
-// openBrowser logs a new browser in. An uncaught exception or a breach of the CSP fails the test.
-func openBrowser(t *testing.T, s *st.Sidecar, flags ...string) *browser {
+func startChromium(t *testing.T, flags []string) *chromium {
 	t.Helper()
+	program := st.Program(t, "chromium")
+	dir, err := os.MkdirTemp("", "chromium") //nolint:usetesting // It outlives the test.
+	st.Must(t, err)
 	args := []string{
 		"--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking", "--disable-component-update",
 		"--disable-sync", "--disable-dev-shm-usage", "--no-proxy-server", "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-		"--hide-scrollbars", "--remote-debugging-pipe", "--user-data-dir=" + st.ShortDir(t),
+		"--hide-scrollbars", "--remote-debugging-pipe", "--user-data-dir=" + dir,
 	}
 	args = append(args, flags...)
 	if os.Geteuid() == 0 {
 		args = append(args, "--no-sandbox") // Chromium does not start as root otherwise.
 	}
-	cmd := exec.Command(st.Program(t, "chromium"), args...) //nolint:noctx // It is closed in good order below.
+	cmd := exec.Command(program, args...) //nolint:noctx // It is closed in good order below.
 	theirIn, in, err := os.Pipe()
 	st.Must(t, err)
 	out, theirOut, err := os.Pipe()
 	st.Must(t, err)
-	var log strings.Builder
-	cmd.ExtraFiles, cmd.Stderr, cmd.WaitDelay = []*os.File{theirIn, theirOut}, &log, time.Second
+	c := &chromium{cmd: cmd, dir: dir, in: in, out: out, replies: json.NewDecoder(nulToSpace{out})}
+	cmd.ExtraFiles, cmd.Stderr, cmd.WaitDelay = []*os.File{theirIn, theirOut}, &c.log, time.Second
 	st.Must(t, cmd.Start())
 	theirIn.Close()
 	theirOut.Close()
-	t.Cleanup(func() {
-		fmt.Fprint(in, `{"id":0,"method":"Browser.close"}`+"\x00")
-		defer time.AfterFunc(10*time.Second, func() { _ = cmd.Process.Kill() }).Stop()
-		if err := cmd.Wait(); err != nil && t.Failed() {
-			t.Logf("Chromium: %v\n%s", err, &log)
+	return c
+}
+
+func (c *chromium) close() {
+	fmt.Fprint(c.in, `{"id":0,"method":"Browser.close"}`+"\x00")
+	defer time.AfterFunc(10*time.Second, func() { _ = c.cmd.Process.Kill() }).Stop()
+	_ = c.cmd.Wait() // Its state stays in cmd.
+	c.in.Close()
+	c.out.Close()
+	_ = os.RemoveAll(c.dir)
+}
+
+// openBrowser logs a new browser in. An uncaught exception or a breach of the CSP fails the test.
+func openBrowser(t *testing.T, s *st.Sidecar, flags ...string) *browser {
+	t.Helper()
+	b := &browser{t: t}
+	if flags == nil {
+		select {
+		case b.chromium = <-idle:
+		default:
 		}
-		in.Close()
-		out.Close()
+	}
+	if b.chromium == nil {
+		b.chromium = startChromium(t, flags)
+	}
+	t.Cleanup(func() {
+		if flags == nil && !t.Failed() {
+			idle <- b.chromium
+			return
+		}
+		b.close()
+		if t.Failed() {
+			t.Logf("Chromium: %v\n%s", b.cmd.ProcessState, &b.log)
+		}
 	})
-	b := &browser{t: t, in: in, out: out, replies: json.NewDecoder(nulToSpace{out})}
-	target := b.send("Target.createTarget", params{"url": "about:blank"})
+	b.context = b.send("Target.createBrowserContext", nil).BrowserContextID
+	t.Cleanup(func() {
+		b.session = ""
+		b.send("Target.disposeBrowserContext", params{"browserContextId": b.context})
+	})
+	target := b.send("Target.createTarget", params{"url": "about:blank", "browserContextId": b.context})
 	b.session = b.send("Target.attachToTarget", params{"targetId": target.TargetID, "flatten": true}).SessionID
 	b.send("Runtime.enable", nil)
 	b.send("Log.enable", nil)
@@ -81,10 +131,10 @@ func openBrowser(t *testing.T, s *st.Sidecar, flags ...string) *browser {
 }
 
 type answer struct {
-	TargetID, SessionID string
-	Data                []byte
-	Result              struct{ Value any }
-	ExceptionDetails    any
+	BrowserContextID, TargetID, SessionID string
+	Data                                  []byte
+	Result                                struct{ Value any }
+	ExceptionDetails                      any
 }
 
 func (b *browser) send(method string, p params) answer {

@@ -46,7 +46,7 @@ func TestSupportFindsExportsAndLinksACustomersCalls(t *testing.T) {
 	b.look("search")
 
 	folder := t.TempDir()
-	b.send("Browser.setDownloadBehavior", params{"behavior": "allow", "downloadPath": folder})
+	b.send("Browser.setDownloadBehavior", params{"behavior": "allow", "downloadPath": folder, "browserContextId": b.context})
 	saved := func(format string) (content []byte) {
 		b.click("[value=" + format + "]")
 		st.Eventually(t, "the export is saved", func() bool {
@@ -102,8 +102,8 @@ func TestChangeOfLoginClearsEveryTab(t *testing.T) {
 	b := openBrowser(t, s)
 	b.place(other)
 	second := *b
-	second.id, second.session = 1<<20, ""
-	target := second.send("Target.createTarget", params{"url": s.URL + "/console/"})
+	second.session = ""
+	target := second.send("Target.createTarget", params{"browserContextId": b.context, "url": s.URL + "/console/"})
 	second.session = second.send("Target.attachToTarget", params{"targetId": target.TargetID, "flatten": true}).SessionID
 	second.place(other)
 
