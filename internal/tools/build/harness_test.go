@@ -126,6 +126,9 @@ var goCache = sync.OnceValue(func() string {
 	return strings.TrimSpace(string(out))
 })
 
+// hurried spares the toolchains what no test looks at: pytest's plugins, Go's debug information and Rust's optimiser.
+const hurried = "PYTEST_DISABLE_PLUGIN_AUTOLOAD=1, GOFLAGS=-ldflags=-w, CARGO_PROFILE_RELEASE_OPT_LEVEL=0"
+
 // config lets builds run unasked. The user's Go cache only saves compiling the standard library for each test.
 func config(m *model, builder, rest string) string {
 	if m != nil {
@@ -135,7 +138,7 @@ func config(m *model, builder, rest string) string {
 		rest += "\npolicy: {default: allow}"
 	}
 	if !strings.Contains(rest, "sandbox:") {
-		rest += fmt.Sprintf("\nsandbox: {write: [%q], env: [%q, PYTEST_DISABLE_PLUGIN_AUTOLOAD=1]}", goCache(), "GOCACHE="+goCache())
+		rest += fmt.Sprintf("\nsandbox: {write: [%q], env: [%q, %s]}", goCache(), "GOCACHE="+goCache(), hurried)
 	}
 	return fmt.Sprintf("builder: {%s}\n%s", builder, rest)
 }

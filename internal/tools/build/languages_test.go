@@ -33,7 +33,6 @@ const (
 	nodeTest   = `require("node:test")("doubles", () => require("node:assert").equal(require("./index.js").double(2), 4));`
 )
 
-
 // serveNPM makes the user's registry one that has TypeScript, and the packages in more.
 func serveNPM(t *testing.T, internet *st.Internet, more files) {
 	st.Program(t, "npm")

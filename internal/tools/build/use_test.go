@@ -18,7 +18,7 @@ import (
 func TestRunCommandWorksForThePrincipalThatBuiltItAndOpensNothingElse(t *testing.T) {
 	t.Parallel()
 	st.Program(t, "pytest")
-	for _, c := range []struct{ builder, rest string }{{"", ""}, {"output_dir: " + t.TempDir(), ""}, {"", "sandbox: {mode: landlock}"}} {
+	for _, c := range []struct{ builder, rest string }{{"", ""}, {"output_dir: " + t.TempDir(), ""}, {"", "sandbox: {mode: landlock, env: [" + hurried + "]}"}} {
 		code := writes(files{"src/twice.py": pythonDouble, "main.py": "from twice import double\n" + pythonMain, "test_main.py": pythonTest})
 		s := start(t, script(t, code, done, code, done), c.builder, c.rest)
 		built := map[string]*follower{}

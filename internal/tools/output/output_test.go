@@ -43,7 +43,6 @@ func TestLongJSONIsShownAsItsShapeAndCanBeQueried(t *testing.T) {
 	st.Want(t, read("query", `"x" | until(false; . + .)`), tool.Failed, "ask for")
 }
 
-
 func TestPatternGivesNumberedLines(t *testing.T) {
 	_, _, read := produce(t, tool.Output{Text: strings.Repeat("fine\n", 20_000) + "ERROR one\nfine\n"})
 	st.Equal(t, "the match", read("pattern", "(?i)^error").GetText(), "20001: ERROR one")

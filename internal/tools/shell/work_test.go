@@ -16,7 +16,6 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-
 func TestGitWorksAroundHiddenAndReadOnlyFiles(t *testing.T) {
 	t.Parallel()
 	st.Program(t, "git")

@@ -198,7 +198,7 @@ func TestCommandsTakeAProjectFromNewToRemoved(t *testing.T) {
 	for path := range guest.Rust.Files() {
 		files[path] = string(read(t, filepath.Join(dir, "project", path)))
 	}
-	write(t, filepath.Join(dir, "mine.wasm"), build(t, "new", files, "cargo check && "+guest.Rust.Build, guest.Rust.Artifact))
+	write(t, filepath.Join(dir, "mine.wasm"), build(t, "new", files, "cargo check --release && "+guest.Rust.Build, guest.Rust.Artifact))
 	write(t, filepath.Join(dir, "mine.capabilities.json"), []byte("\xff\xfe"+strings.Join(strings.Split(`{"workspace":true}`, ""), "\x00")+"\x00"))
 	sidecar(`Installed mine, with the capabilities {"workspace"`, "wasm", "add", "mine.wasm")
 	sidecar("not implemented", "call", "mine", "{}")
