@@ -27,7 +27,7 @@ CREATE TABLE claims (
 	moved_on  INTEGER NOT NULL DEFAULT 0, -- its session has since succeeded with a write that could be held
 	listed    INTEGER NOT NULL DEFAULT 0, -- it waits for somebody to settle it
 	old       INTEGER NOT NULL DEFAULT 0  -- its identity or effect is in the form of an earlier release
-) {clustered};
+);
 -- A write that ends well passes through claims_by_identity, and never enters the indexes on "caller = 0".
 CREATE INDEX claims_by_key ON claims (key, position) WHERE key <> '';
 CREATE INDEX claims_by_message ON claims (message) WHERE message <> '';
