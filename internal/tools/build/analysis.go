@@ -27,7 +27,7 @@ func (j *job) analyze(ctx context.Context) error {
 			return err
 		}
 		if reply.Cut {
-			err = errors.New("it was cut off at the token limit (builder.max_tokens)")
+			err = errors.New("it was cut off at the token limit (builder.max_tokens) or by the provider")
 		}
 		if request.Turns != nil {
 			return tool.Answerf(tool.ExecutionError, tool.CodeAnalysisFailed, "The model's answer is no requirement: %v.\n%s", err, text.Clip(reply.Text, 500))

@@ -32,7 +32,7 @@ func (j *job) ask(ctx context.Context, request llm.Request) (*llm.Reply, error) 
 
 const (
 	nudge = "You have not called a tool yet, so nothing has been written. Do not plan or explain: call write_file or apply_patch now."
-	cut   = "Your reply was cut off at the token limit, and its unfinished call was not run. Write less at a time: smaller files, or apply_patch."
+	cut   = "Your reply was cut off at the token limit or by the provider, and its unfinished call was not run. Write less at a time: smaller files, or apply_patch."
 )
 
 // A dialogue is what implement knows of the turns so far.
@@ -97,8 +97,8 @@ func (j *job) answerTurn(ctx context.Context, d *dialogue, turn *llm.Turn) (done
 		}
 		turn.Note, d.lastCall = j.fetchIfChanged(ctx), cmp.Or(failure, d.lastCall)
 		if turn.Cut {
-			j.log("The reply was cut off at the token limit (builder.max_tokens).", "")
-			turn.Note, d.lastCall = cut+"\n"+turn.Note, "A reply was cut off at the token limit (builder.max_tokens)."
+			j.log("The reply was cut off at the token limit (builder.max_tokens) or by the provider.", "")
+			turn.Note, d.lastCall = cut+"\n"+turn.Note, "A reply was cut off at the token limit (builder.max_tokens) or by the provider."
 		}
 	case !d.acted && !d.nudged && j.doubted == nil && j.turnsLeft() > 0:
 		j.log("The model called no tool, so it is told to.", "")
