@@ -37,7 +37,7 @@ test-go: test-tools
 	$(CGO) go run ./internal/testing/sidecartest/withpostgres go test -timeout 30m $(GOTEST) ./...
 
 test-python: build test-tools .tools/newest/ready
-	$(VENV)/bin/python -m pytest -q $(PYTEST) clients/python
+	$(VENV)/bin/python -m pytest -q -p xdist -n auto --maxprocesses 4 --dist worksteal $(PYTEST) clients/python
 	PYTHONPATH=$(T)/newest $(VENV)/bin/python -m pytest -q $(addprefix clients/python/tests/test_,agents_newest.py openai_agents.py pydantic_ai.py routes.py)
 	.tools/adk/bin/python -m pytest -q -k adk $(addprefix clients/python/tests/test_,adapters.py adk.py effects.py flow.py scale.py)
 

@@ -34,7 +34,10 @@ func TestSidecarsOnOnePostgreSQL(t *testing.T) {
 		st.Equal(t, "the joined call", (<-joined).GetExecutionId(), (<-running).GetExecutionId())
 		var all sync.WaitGroup
 		for i := range 40 {
-			all.Go(func() { []*st.Sidecar{a, b}[i%2].Execute("counter", "{}", st.Key(fmt.Sprint(i/2))) })
+			// Each key has its own arguments, since the same call at the same time is a duplicate.
+			all.Go(func() {
+				[]*st.Sidecar{a, b}[i%2].Execute("counter", fmt.Sprintf(`{"n":%d}`, i/2), st.Key(fmt.Sprint(i/2)))
+			})
 		}
 		all.Wait()
 		st.Equal(t, "runs", a.Runs("counter")+b.Runs("counter")+b.Runs("blocker"), 5)

@@ -29,6 +29,7 @@ func TestDamagedJournalRefusesKeyedWritesUntilTheLossIsAccepted(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			h, state := newHarness(t, ""), st.ShortDir(t)
+			h.flags = nil // It needs no crash points, and so no binary of its own.
 			write := func(s *st.Served, i int) *pb.ToolResult {
 				response, err := s.Client.ExecuteTool(t.Context(), st.Request("mcp__test__write", "{}", st.Key(fmt.Sprint(i))))
 				st.Must(t, err)
