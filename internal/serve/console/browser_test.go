@@ -139,6 +139,16 @@ type answer struct {
 
 func (b *browser) send(method string, p params) answer {
 	b.t.Helper()
+	a, refusal := b.try(method, p)
+	if refusal != nil {
+		b.t.Fatalf("%s %v: %s", method, p, refusal)
+	}
+	return a
+}
+
+// try is send for a command that Chromium may refuse.
+func (b *browser) try(method string, p params) (_ answer, refusal json.RawMessage) {
+	b.t.Helper()
 	b.id++
 	request, err := json.Marshal(struct {
 		ID      int    `json:"id"`
@@ -162,10 +172,10 @@ func (b *browser) send(method string, p params) answer {
 		case m.Method == "Runtime.exceptionThrown", m.Method == "Log.entryAdded" && strings.Contains(string(m.Params), `"source":"security"`):
 			b.t.Fatalf("the page reported: %s", m.Params)
 		case m.ID != b.id:
-		case m.Error != nil || m.Result.ExceptionDetails != nil:
-			b.t.Fatalf("%s %v: %s %v", method, p, m.Error, m.Result.ExceptionDetails)
+		case m.Result.ExceptionDetails != nil:
+			b.t.Fatalf("%s %v: %v", method, p, m.Result.ExceptionDetails)
 		default:
-			return m.Result
+			return m.Result, m.Error
 		}
 	}
 }
@@ -177,18 +187,28 @@ func (b *browser) eval(format string, args ...any) any {
 	return b.send("Runtime.evaluate", params{"expression": fmt.Sprintf(format, args...), "returnByValue": true, "awaitPromise": true}).Result.Value
 }
 
+// waitUntil waits until an expression is true. Chromium refuses to evaluate it while a tab is between two documents.
+func (b *browser) waitUntil(format string, args ...any) {
+	b.t.Helper()
+	expression := fmt.Sprintf(format, args...)
+	st.Eventually(b.t, expression, func() bool {
+		a, refusal := b.try("Runtime.evaluate", params{"expression": expression, "returnByValue": true})
+		return refusal == nil && a.Result.Value == true
+	})
+}
+
 // waitText waits until each of the texts is on show.
 func (b *browser) waitText(texts ...string) {
 	b.t.Helper()
 	for _, text := range texts {
-		st.Eventually(b.t, "the page shows "+text, func() bool { return b.eval(`document.body?.innerText.includes(%q)`, text) == true })
+		b.waitUntil(`document.body?.innerText.includes(%q)`, text)
 	}
 }
 
 // place waits for an element, and returns its middle in the viewport.
 func (b *browser) place(selector string) [2]float64 {
 	b.t.Helper()
-	st.Eventually(b.t, "the page has "+selector, func() bool { return b.eval(`!!document.querySelector(%q)`, selector) == true })
+	b.waitUntil(`!!document.querySelector(%q)`, selector)
 	at := b.eval(`(r => [r.x + r.width / 2, r.y + r.height / 2])(document.querySelector(%q).getBoundingClientRect())`, selector).([]any)
 	return [2]float64{at[0].(float64), at[1].(float64)}
 }

@@ -15,7 +15,12 @@ import (
 	"github.com/toolsidecar/toolsidecar/internal/tool"
 )
 
-func (b *browser) reload() { b.send("Page.reload", nil) }
+// reload returns once the old document is gone.
+func (b *browser) reload() {
+	b.eval(`window.beforeReload = true`)
+	b.send("Page.reload", nil)
+	b.waitUntil(`!window.beforeReload`)
+}
 
 func (b *browser) waitCount(selector string, n int) {
 	b.t.Helper()

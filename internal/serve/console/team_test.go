@@ -126,7 +126,7 @@ func TestHangAndRestartAreTold(t *testing.T) {
 	t.Cleanup(front.Close)
 	b := openBrowser(t, s)
 	b.visit(strings.Replace(link(t, s), s.URL, front.URL, 1))
-	st.Eventually(t, "the page has moved", func() bool { return b.eval(`location.origin`) == front.URL })
+	b.waitUntil(`location.origin == %q`, front.URL)
 	b.fill(card+"[name=reason]", strings.Repeat("é", 2049))
 	b.waitText("4,098 bytes, and the limit is 4,096")
 	b.fill(card+"[name=reason]", strings.Repeat("é", 2048))
