@@ -39,13 +39,16 @@ func (d *decider) byKey(ctx context.Context, r *run, read *reading) *plan {
 }
 
 // claimsOf says what a call claims, and how far it can repeat another.
-func (d *decider) claimsOf(r *run, read *reading) (call effect.Call, refusal *tool.Error) {
-	call = effect.Call{ID: read.ExecutionID, Arrived: r.start, MayYield: r.yield != nil, Yielded: r.intent.Yielded(), Writes: read.MayWrite()}
+func (d *decider) claimsOf(r *run, read *reading) (effect.Call, *tool.Error) {
+	call := effect.Call{ID: read.ExecutionID, Arrived: r.start, MayYield: r.yield != nil, Yielded: r.intent.Yielded(), Writes: read.MayWrite()}
 	var meaning effect.Meaning
 	if settings := &read.entry.Settings; call.Writes {
 		if settings.EffectKey != nil {
-			meaning.EffectKey, refusal = effect.KeyOf(settings.EffectKey, read.Input())
-			call.Window = cmp.Or(settings.EffectWindow, effect.DefaultWindow)
+			value, refusal := effect.KeyOf(settings.EffectKey, read.Input())
+			if refusal != nil {
+				return call, refusal
+			}
+			meaning.EffectKey, call.Window = value, cmp.Or(settings.EffectWindow, effect.DefaultWindow)
 		}
 		if read.Edit != nil {
 			meaning.Asked = read.Edit.Asked
@@ -59,7 +62,7 @@ func (d *decider) claimsOf(r *run, read *reading) (call effect.Call, refusal *to
 		call.Names = d.store.Names.Claims(&read.Call, meaning)
 	}
 	call.Key = r.key
-	return call, refusal
+	return call, nil
 }
 
 // meet reads the claims that a call meets, and gives the verdict. One that refuses comes with its result.
