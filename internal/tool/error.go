@@ -8,6 +8,9 @@ import (
 	pb "github.com/toolsidecar/toolsidecar/gen/toolsidecar/v1"
 )
 
+// MaxMessage bounds an error's message, or the reason why a call asks.
+const MaxMessage = 8 << 10
+
 // Category is the kind of a failure.
 type Category = pb.ErrorCategory
 

@@ -105,7 +105,7 @@ func (g *Gate) NewEscalation(ctx context.Context, c *Candidate, f *Findings, par
 	now := g.Now()
 	return secret.Message(c.Masker, wire.Escalation(&tool.Escalation{
 		ID: approval.NewID("esc-"), Parent: parent, Session: c.Session, CallID: c.ID, Tool: c.Spec.Name, Arguments: string(c.Arguments),
-		Reason:      text.Clip(f.Reason(c)+g.origins(ctx, c, f), maxReason),
+		Reason:      text.Clip(f.Reason(c)+g.origins(ctx, c, f), tool.MaxMessage),
 		Preview:     approval.PreviewText(&c.Call, f.preview, c.Input().Args, c.redact),
 		LeavesGuard: f.Question.LeavesGuard, State: tool.Pending, Created: now, Expires: now.Add(g.Approval.TTL),
 	}))

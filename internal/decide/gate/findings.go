@@ -16,9 +16,6 @@ import (
 // ByTool stands in a record's gated_by where the tool itself asks for approval.
 const ByTool = "tool"
 
-// maxReason bounds the words that say why a call asks.
-const maxReason = 8 << 10
-
 // Findings are what the gate has found out about a call.
 type Findings struct {
 	// Budgets and Uses are what the call is to spend.
@@ -58,14 +55,14 @@ func (f *Findings) Reason(c *Candidate) string {
 	if len(f.reasons) == 0 {
 		return ""
 	}
-	return text.Clip(c.redact(strings.Join(f.reasons, " ")), maxReason)
+	return text.Clip(c.redact(strings.Join(f.reasons, " ")), tool.MaxMessage)
 }
 
 // Describe says in a call's record what has gated it, or would have.
 func (f *Findings) Describe(c *Candidate, record *pb.Call) {
 	record.GatedBy, record.GateReason = slices.Clone(f.gatedBy), f.Reason(c)
 	record.ShadowDecisions = wire.Each(f.shadows, func(s policy.Shadow) *pb.ShadowDecision {
-		return &pb.ShadowDecision{Name: s.Name, Decision: s.Verdict.String(), Reason: text.Clip(s.Reason, maxReason)}
+		return &pb.ShadowDecision{Name: s.Name, Decision: s.Verdict.String(), Reason: text.Clip(s.Reason, tool.MaxMessage)}
 	})
 }
 

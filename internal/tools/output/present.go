@@ -14,9 +14,8 @@ import (
 
 // These bounds keep a result under gRPC's default of 4 MiB.
 const (
-	// MaxMessage bounds an error's message or a reason, and MaxName a name, a code or a repair's words.
-	MaxMessage = 8 << 10
-	MaxName    = 512
+	// MaxName bounds a name, a code or a repair's words.
+	MaxName = 512
 
 	maxTextSetting = 1 << 20
 	// maxPayload is shared by the text, the JSON, the content parts and the escalations.
@@ -79,7 +78,7 @@ func (p Presenter) Present(r *tool.Result) Kept {
 // CleanError redacts and bounds a failure, which may be nil.
 func (p Presenter) CleanError(e *tool.Error) {
 	if e != nil {
-		e.Message, e.Code = text.Clip(p.Clean(e.Message), MaxMessage), text.Clip(p.Clean(e.Code), MaxName)
+		e.Message, e.Code = text.Clip(p.Clean(e.Message), tool.MaxMessage), text.Clip(p.Clean(e.Code), MaxName)
 	}
 }
 
